@@ -1,0 +1,48 @@
+# The front door; CMake does the building. docs/contributing.md explains the targets.
+
+BUILD ?= build
+# A prefix that holds llama.cpp and the other libraries. Name your own to build against a CUDA or Metal llama.cpp.
+DEPS_PREFIX ?= $(abspath build/env)
+LINT_PREFIX ?= $(abspath build/lint)
+JOBS ?= $(shell getconf _NPROCESSORS_ONLN)
+
+export PATH := $(DEPS_PREFIX)/bin:$(PATH)
+ENVIRONMENT := $(if $(filter $(abspath build/env),$(DEPS_PREFIX)),$(DEPS_PREFIX)/.ready)
+CONFIGURE := cmake -S . -G Ninja -DCMAKE_PREFIX_PATH=$(DEPS_PREFIX) --log-level=WARNING $(CMAKE_FLAGS)
+
+.PHONY: all test sanitize lint format demo clean
+
+all: $(BUILD)/build.ninja
+	cmake --build $(BUILD) -j $(JOBS)
+
+$(abspath build/env)/.ready: environment.yml
+	scripts/environment.sh $< $(@D) && touch $@
+
+$(abspath build/lint)/.ready: environment-lint.yml
+	scripts/environment.sh $< $(@D) && touch $@
+
+$(BUILD)/build.ninja: $(ENVIRONMENT)
+	$(CONFIGURE) -B $(BUILD)
+
+# TESTS is a regular expression over names such as graph/replay.
+test: all
+	cmake --build $(BUILD) -j $(JOBS) --target tests
+	ctest --test-dir $(BUILD) -j $(JOBS) --output-on-failure --no-tests=error -R '$(or $(TESTS),.)'
+
+sanitize: $(ENVIRONMENT)
+	$(CONFIGURE) -B $(BUILD)/sanitize -DSNUG_SANITIZE=ON
+	cmake --build $(BUILD)/sanitize -j $(JOBS) --target tests
+	ctest --test-dir $(BUILD)/sanitize -j $(JOBS) --output-on-failure --no-tests=error -E '^real/' -R '$(or $(TESTS),.)'
+
+# FILES narrows lint and format to the files named.
+lint: all $(LINT_PREFIX)/.ready
+	PATH="$(LINT_PREFIX)/bin:$$PATH" scripts/lint.sh $(BUILD) $(JOBS) $(FILES)
+
+format: $(LINT_PREFIX)/.ready
+	$(LINT_PREFIX)/bin/clang-format -i $(or $(FILES),$$(git ls-files -co --exclude-standard '*.c' '*.h'))
+
+demo: all
+	$(BUILD)/snug fit HuggingFaceTB/SmolLM2-135M-Instruct --size 90MB -o $(BUILD)/small.gguf --force
+
+clean:
+	cmake --build $(BUILD) --target clean

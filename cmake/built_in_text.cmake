@@ -1,0 +1,1 @@
+# Adds the text under data/ to library_sources.

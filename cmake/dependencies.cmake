@@ -1,0 +1,41 @@
+# Other people's libraries, gathered in the target `dependencies`.
+
+find_package(OpenMP REQUIRED COMPONENTS C)
+add_library(dependencies INTERFACE)
+# By flag, not by path, so that snug shares the OpenMP runtime that oneDNN and ggml load.
+target_compile_options(dependencies INTERFACE ${OpenMP_C_FLAGS})
+target_link_options(dependencies INTERFACE ${OpenMP_C_FLAGS})
+target_link_libraries(dependencies INTERFACE m)
+
+# The names after the header are alternatives.
+function(depend_on target header)
+  find_path(${ARGV2}_INCLUDE ${header} REQUIRED)
+  find_library(${ARGV2}_LIBRARY NAMES ${ARGN} REQUIRED)
+  target_include_directories(${target} SYSTEM INTERFACE ${${ARGV2}_INCLUDE})
+  target_link_libraries(${target} INTERFACE ${${ARGV2}_LIBRARY})
+endfunction()
+
+depend_on(dependencies llama.h llama)
+depend_on(dependencies ggml.h ggml)
+depend_on(dependencies ggml.h ggml-base)
+depend_on(dependencies ggml-cpu.h ggml-cpu)
+depend_on(dependencies dnnl.h dnnl)
+depend_on(dependencies jansson.h jansson)
+depend_on(dependencies curl/curl.h curl)
+depend_on(dependencies openssl/evp.h crypto)
+depend_on(dependencies pcre2.h pcre2-8)
+
+# conda-forge's llama.cpp brings MKL, so its LAPACK costs nothing more.
+find_library(lapack_LIBRARY NAMES mkl_rt openblas lapack REQUIRED)
+target_link_libraries(dependencies INTERFACE ${lapack_LIBRARY})
+
+# conda-forge's build calls itself number 1; its package record knows better.
+get_filename_component(LLAMA_PREFIX ${llama_INCLUDE} DIRECTORY)
+file(GLOB llama_record ${LLAMA_PREFIX}/conda-meta/llama.cpp-*.json)
+if(llama_record MATCHES "llama\\.cpp-([0-9]+)-")
+  set(LLAMA_BUILD ${CMAKE_MATCH_1})
+else()
+  file(GLOB llama_config ${LLAMA_PREFIX}/lib*/cmake/llama/llama-config.cmake)
+  file(STRINGS ${llama_config} llama_line REGEX "LLAMA_BUILD_NUMBER")
+  string(REGEX MATCH "[0-9]+" LLAMA_BUILD "${llama_line}")
+endif()

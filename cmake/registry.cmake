@@ -1,0 +1,17 @@
+# Writes a table with an entry for each C file in FOLDER, so that adding a command or a renderer is adding a file.
+# NAME in the two patterns stands for the file's name. The template takes @declarations@ and @entries@.
+function(add_registry sources_variable folder declaration entry template)
+  file(GLOB files CONFIGURE_DEPENDS ${folder}/*.c)
+  set(declarations "")
+  set(entries "")
+  foreach(file ${files})
+    get_filename_component(name ${file} NAME_WE)
+    string(REPLACE NAME ${name} line "${declaration}")
+    string(APPEND declarations "${line};\n")
+    string(REPLACE NAME ${name} line "${entry}")
+    string(APPEND entries "    ${line},\n")
+  endforeach()
+  get_filename_component(generated ${template} NAME_WLE)
+  configure_file(${template} generated/${generated} @ONLY)
+  set(${sources_variable} ${${sources_variable}} ${files} ${PROJECT_BINARY_DIR}/generated/${generated} PARENT_SCOPE)
+endfunction()

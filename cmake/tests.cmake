@@ -1,0 +1,36 @@
+# tests/FOLDER/test_NAME.c becomes the program FOLDER_NAME and the test FOLDER/NAME.
+
+add_library(test_framework INTERFACE)
+depend_on(test_framework cmocka.h cmocka)
+
+file(GLOB support_sources CONFIGURE_DEPENDS tests/support/*.c)
+add_library(test_support STATIC EXCLUDE_FROM_ALL ${support_sources})
+target_include_directories(test_support PUBLIC tests)
+target_link_libraries(test_support PUBLIC internals test_framework)
+target_compile_definitions(test_support PUBLIC
+  SOURCE_FOLDER="${PROJECT_SOURCE_DIR}" BUILD_FOLDER="${PROJECT_BINARY_DIR}" LLAMA_TOOLS="${LLAMA_PREFIX}/bin")
+
+add_custom_target(tests DEPENDS snug)
+file(GLOB test_sources CONFIGURE_DEPENDS tests/*/test_*.c)
+foreach(source ${test_sources})
+  string(REGEX MATCH "([^/]+)/test_([^/]+)\\.c$" matched ${source})
+  set(program ${CMAKE_MATCH_1}_${CMAKE_MATCH_2})
+  add_executable(${program} EXCLUDE_FROM_ALL ${source})
+  set_target_properties(${program} PROPERTIES RUNTIME_OUTPUT_DIRECTORY tests)
+  target_link_libraries(${program} PRIVATE test_support)
+  add_dependencies(tests ${program})
+  add_test(NAME ${CMAKE_MATCH_1}/${CMAKE_MATCH_2} COMMAND ${program})
+  # Tests run side by side, and a spinning thread would steal its neighbour's core.
+  set_tests_properties(${CMAKE_MATCH_1}/${CMAKE_MATCH_2} PROPERTIES TIMEOUT 900 ENVIRONMENT OMP_WAIT_POLICY=passive)
+endforeach()
+
+# bench/NAME.c becomes the program bench/NAME.
+add_custom_target(benchmarks DEPENDS snug)
+file(GLOB bench_sources CONFIGURE_DEPENDS bench/*.c)
+foreach(source ${bench_sources})
+  get_filename_component(name ${source} NAME_WE)
+  add_executable(bench_${name} EXCLUDE_FROM_ALL ${source})
+  set_target_properties(bench_${name} PROPERTIES RUNTIME_OUTPUT_DIRECTORY bench OUTPUT_NAME ${name})
+  target_link_libraries(bench_${name} PRIVATE internals)
+  add_dependencies(benchmarks bench_${name})
+endforeach()

@@ -1,0 +1,65 @@
+/* Contexts and results, which every command uses. */
+#ifndef SNUG_CORE_H
+#define SNUG_CORE_H
+
+#include <stdbool.h>
+#include <stddef.h>
+#include <stdint.h>
+
+/* Threads, progress and the last error. A context runs one command at a time. */
+typedef struct snug_context snug_context;
+/* A jansson object, for programs that use that library too. */
+typedef struct json_t snug_result;
+
+typedef struct {
+    const char *const *items;
+    size_t count;
+} snug_strings;
+
+/* A whole number for which zero is a value of its own. */
+typedef struct {
+    bool given;
+    int64_t value;
+} snug_optional;
+
+typedef struct {
+    int64_t threads; /* 0: every core that this process may use */
+    const char *cpu; /* scalar, avx2, avx512 or neon; NULL: the best that this processor has */
+    uint64_t memory; /* bytes that the work may hold; 0: most of what is free */
+    bool force;      /* outputs may replace existing files, though never an input */
+    /* Both are called on the thread that runs the command, and may be NULL. */
+    void (*progress)(void *user, const char *phase, double fraction);
+    void (*note)(void *user, const char *message);
+    void *user;
+} snug_settings;
+
+typedef enum { SNUG_PASS = 0, SNUG_FAIL = 1, SNUG_ERROR = 2, SNUG_INCONCLUSIVE = 3 } snug_status;
+
+const char *snug_version(void);
+const char *snug_llama_version(void);
+
+/* NULL when memory is out. */
+snug_context *snug_context_new(void);
+bool snug_configure(snug_context *context, const snug_settings *settings);
+void snug_context_free(snug_context *context);
+/* Why the last call failed, in a line or two. */
+const char *snug_error(const snug_context *context);
+/* Makes the running command, and every later one, fail soon and cleanly. Safe in a signal handler. */
+void snug_cancel(snug_context *context);
+
+/* Reads 4GB, 3.5GiB, 900m or plain bytes. K, M, G and T are powers of 1000; with an i, of 1024. */
+bool snug_parse_size(const char *text, uint64_t *bytes);
+/* The candidate that `word` is most likely a slip for, or NULL. */
+const char *snug_nearest_word(const char *word, snug_strings candidates);
+
+/* The caller frees both strings with free(). */
+char *snug_result_json(const snug_result *result);
+char *snug_result_text(const snug_result *result);
+/* Paths read as in "candidates.0.kld.mean". A missing value gives NaN or NULL. */
+double snug_result_number(const snug_result *result, const char *path);
+const char *snug_result_string(const snug_result *result, const char *path);
+/* From the result's `verdict`; a result without one has passed. */
+snug_status snug_result_status(const snug_result *result);
+void snug_result_free(snug_result *result);
+
+#endif

@@ -1,0 +1,7 @@
+/* Recipes and importance matrices. */
+#ifndef SNUG_RECIPE_H
+#define SNUG_RECIPE_H
+
+#include "core.h"
+
+#endif

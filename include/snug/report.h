@@ -1,0 +1,7 @@
+/* Publishing results. */
+#ifndef SNUG_REPORT_H
+#define SNUG_REPORT_H
+
+#include "core.h"
+
+#endif

@@ -1,0 +1,13 @@
+#!/bin/sh
+# Usage: lint.sh BUILD JOBS [FILE...]. Formatting, clang-tidy, ruff and mypy; any finding fails.
+set -eu
+build=$1 jobs=$2
+shift 2
+files=${*:-$(git ls-files -co --exclude-standard)}
+matching() { printf '%s\n' $files | grep -E "$1" || true; }
+
+matching '\.[ch]$' | xargs -r clang-format --dry-run --Werror
+matching '\.c$' | xargs -r -n 4 -P "$jobs" clang-tidy --quiet -p "$build" --extra-arg=-fno-caret-diagnostics
+matching '\.py$' | xargs -r ruff check --quiet --line-length 120
+matching '\.py$' | xargs -r ruff format --quiet --line-length 120 --check
+matching '\.py$' | grep -v '^tests/' | xargs -r mypy --strict --ignore-missing-imports --cache-dir "$build/mypy"

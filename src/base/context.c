@@ -1,0 +1,101 @@
+#include "base/context.h"
+
+#include "base/host.h"
+#include "base/text.h"
+
+#include <omp.h>
+#include <stdarg.h>
+#include <stdio.h>
+#include <stdlib.h>
+#include <string.h>
+#include <strings.h>
+
+enum { MAX_THREADS = 1024 };
+
+snug_context *snug_context_new(void) {
+    snug_context *context = calloc(1, sizeof *context);
+    if (context)
+        snug_configure(context, &(snug_settings){0});
+    return context;
+}
+
+static bool choose_cpu(snug_context *context, const char *name) {
+    for (int level = CPU_LEVEL_COUNT - 1; level >= 0; level--) {
+        if (host_runs(level) && (!name || strcasecmp(name, cpu_level_name(level)) == 0)) {
+            context->cpu = level;
+            return true;
+        }
+    }
+    return fail(context, "this processor cannot run '%s' kernels; the kinds are scalar, avx2, avx512 and neon", name);
+}
+
+bool snug_configure(snug_context *context, const snug_settings *settings) {
+    context_begin(context);
+    if (settings->threads < 0 || settings->threads > MAX_THREADS)
+        return fail(context, "the number of threads must lie between 1 and %d", MAX_THREADS);
+    context->settings = *settings;
+    context->threads = settings->threads ? (int)settings->threads : MIN(host_cores(), MAX_THREADS);
+    context->memory = settings->memory ? settings->memory : host_free_memory() / 4 * 3;
+    return choose_cpu(context, settings->cpu);
+}
+
+void snug_context_free(snug_context *context) {
+    free(context);
+}
+
+const char *snug_error(const snug_context *context) {
+    return context->error;
+}
+
+void snug_cancel(snug_context *context) {
+    atomic_store(&context->cancelled, true);
+}
+
+void context_begin(snug_context *context) {
+    atomic_store(&context->failed, false);
+    context->error[0] = '\0';
+}
+
+void context_record_error(snug_context *context, const char *format, ...) {
+    if (atomic_exchange(&context->failed, true))
+        return;
+    va_list arguments;
+    va_start(arguments, format);
+    vsnprintf(context->error, sizeof context->error, format, arguments);
+    va_end(arguments);
+    text_make_printable(context->error);
+}
+
+bool fail_within(snug_context *context, const char *format, ...) {
+    char place[sizeof context->error / 2];
+    char cause[sizeof context->error];
+    va_list arguments;
+    va_start(arguments, format);
+    vsnprintf(place, sizeof place, format, arguments);
+    va_end(arguments);
+    memcpy(cause, context->error, sizeof cause);
+    context_begin(context);
+    return fail(context, "%s: %s", place, cause);
+}
+
+bool context_running(snug_context *context) {
+    return !atomic_load(&context->cancelled) || fail(context, "interrupted");
+}
+
+bool context_progress(snug_context *context, const char *phase, double fraction) {
+    if (context->settings.progress && omp_get_thread_num() == 0)
+        context->settings.progress(context->settings.user, phase, fraction);
+    return context_running(context);
+}
+
+void context_note(snug_context *context, const char *format, ...) {
+    if (!context->settings.note)
+        return;
+    char message[4096];
+    va_list arguments;
+    va_start(arguments, format);
+    vsnprintf(message, sizeof message, format, arguments);
+    va_end(arguments);
+    text_make_printable(message);
+    context->settings.note(context->settings.user, message);
+}

@@ -1,0 +1,153 @@
+#include "base/file.h"
+
+#include "base/size.h"
+#include "base/text.h"
+
+#include <errno.h>
+#include <fcntl.h>
+#include <ftw.h>
+#include <stdio.h>
+#include <stdlib.h>
+#include <string.h>
+#include <sys/mman.h>
+#include <sys/stat.h>
+#include <sys/statvfs.h>
+#include <unistd.h>
+
+bool file_map(snug_context *context, const char *path, mapped_file *file) {
+    *file = (mapped_file){0};
+    int descriptor = open(path, O_RDONLY | O_CLOEXEC | O_NONBLOCK);
+    if (descriptor < 0)
+        return fail(context, "cannot read %s: %s", path, strerror(errno));
+    struct stat status;
+    bool ok = (fstat(descriptor, &status) == 0 && S_ISREG(status.st_mode)) ||
+              fail(context, "%s is not an ordinary file", path);
+    if (ok && status.st_size > 0) {
+        void *bytes = mmap(NULL, status.st_size, PROT_READ, MAP_SHARED, descriptor, 0);
+        ok = bytes != MAP_FAILED || fail(context, "cannot map %s: %s", path, strerror(errno));
+        if (ok)
+            *file = (mapped_file){bytes, status.st_size};
+    }
+    close(descriptor);
+    return ok;
+}
+
+void file_unmap(mapped_file *file) {
+    if (file->bytes)
+        munmap((void *)file->bytes, file->size);
+    *file = (mapped_file){0};
+}
+
+void file_release_pages(const void *bytes, uint64_t size) {
+    uint64_t into_page = (uintptr_t)bytes % sysconf(_SC_PAGESIZE);
+    madvise((char *)bytes - into_page, size + into_page, MADV_DONTNEED);
+}
+
+static bool read_all(snug_context *context, const char *path, uint64_t limit, text *out) {
+    int descriptor = open(path, O_RDONLY | O_CLOEXEC);
+    if (descriptor < 0)
+        return fail(context, "cannot read %s: %s", path, strerror(errno));
+    struct stat status;
+    bool too_large = fstat(descriptor, &status) == 0 && (uint64_t)status.st_size > limit;
+    char chunk[1 << 16];
+    ssize_t got = 0;
+    while (!too_large && (got = read(descriptor, chunk, sizeof chunk)) > 0) {
+        text_add(out, chunk, got);
+        too_large = out->length > limit || out->failed;
+    }
+    bool ok = got >= 0 || fail(context, "cannot read %s: %s", path, strerror(errno));
+    close(descriptor);
+    return ok && (!too_large || fail(context, "%s is larger than the limit of %s", path, size_describe(limit).text));
+}
+
+static char *clean_text(pool *memory, const char *path, const text *raw, size_t *length) {
+    char *clean = pool_alloc(memory, raw->length + 1, 1);
+    if (!clean)
+        return NULL;
+    size_t kept = 0, line = 1;
+    for (size_t at = raw->length >= 3 && memcmp(raw->bytes, "\xef\xbb\xbf", 3) == 0 ? 3 : 0; at < raw->length;) {
+        const char *character = raw->bytes + at;
+        size_t size = *character ? utf8_character_length(character, raw->length - at) : 0;
+        if (!size)
+            return fail_null(memory->context, "%s is not UTF-8 text (line %zu); save it as UTF-8", path, line);
+        line += *character == '\n';
+        at += size;
+        if (character[0] != '\r' || character[1] != '\n') {
+            memcpy(clean + kept, character, size);
+            kept += size;
+        }
+    }
+    if (length)
+        *length = kept;
+    return clean;
+}
+
+char *file_read_text(pool *memory, const char *path, uint64_t limit, size_t *length) {
+    text raw = {0};
+    char *clean = read_all(memory->context, path, limit, &raw) ? clean_text(memory, path, &raw, length) : NULL;
+    text_free(&raw);
+    return clean;
+}
+
+bool file_exists(const char *path) {
+    return access(path, F_OK) == 0;
+}
+
+bool file_is_folder(const char *path) {
+    struct stat status;
+    return stat(path, &status) == 0 && S_ISDIR(status.st_mode);
+}
+
+const char *file_base_name(const char *path) {
+    const char *slash = strrchr(path, '/');
+    return slash ? slash + 1 : path;
+}
+
+char *file_parent(pool *memory, const char *path) {
+    const char *slash = strrchr(path, '/');
+    return slash ? pool_string(memory, path, MAX(slash - path, 1)) : pool_string(memory, ".", 1);
+}
+
+bool folder_create(snug_context *context, const char *path) {
+    if (file_is_folder(path))
+        return true;
+    pool memory = {.context = context};
+    const char *parent = file_parent(&memory, path);
+    bool ok = parent && (strcmp(parent, path) == 0 || folder_create(context, parent));
+    pool_free(&memory);
+    if (!ok || mkdir(path, 0777) == 0)
+        return ok;
+    int cause = errno;
+    return file_is_folder(path) || fail(context, "cannot create the folder %s: %s", path, strerror(cause));
+}
+
+static int remove_entry(const char *path, const struct stat *status, int kind, struct FTW *place) {
+    (void)status, (void)kind, (void)place;
+    remove(path);
+    return 0;
+}
+
+void folder_remove(const char *path) {
+    nftw(path, remove_entry, 16, FTW_DEPTH | FTW_PHYS);
+}
+
+char *folder_in_cache(pool *memory, const char *name) {
+    const char *cache = getenv("XDG_CACHE_HOME"), *home = getenv("HOME");
+    char *path = NULL;
+    if (cache && *cache)
+        path = pool_format(memory, "%s/snug/%s", cache, name);
+    else if (home && *home)
+        path = pool_format(memory, "%s/.cache/snug/%s", home, name);
+    else
+        return fail_null(memory->context, "no folder for the cache: set HOME or XDG_CACHE_HOME");
+    return path && folder_create(memory->context, path) ? path : NULL;
+}
+
+bool folder_require_space(snug_context *context, const char *folder, uint64_t bytes) {
+    struct statvfs disk;
+    if (statvfs(folder, &disk) != 0)
+        return fail(context, "cannot use the folder %s: %s", folder, strerror(errno));
+    uint64_t free_bytes = (uint64_t)disk.f_bavail * disk.f_frsize;
+    return bytes <= free_bytes || fail(context, "not enough disk space in %s: %s is needed and %s is free", folder,
+                                       size_describe(bytes).text, size_describe(free_bytes).text);
+}

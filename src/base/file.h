@@ -1,0 +1,33 @@
+/* Reading files, and the folders that snug keeps. */
+#pragma once
+
+#include "base/pool.h"
+
+typedef struct {
+    const uint8_t *bytes; /* NULL for an empty file */
+    uint64_t size;
+} mapped_file;
+
+bool file_map(snug_context *context, const char *path, mapped_file *file);
+void file_unmap(mapped_file *file);
+/* Lets mapped bytes leave resident memory. They stay readable. Only for bytes from file_map. */
+void file_release_pages(const void *bytes, uint64_t size);
+
+/* A whole UTF-8 text file or pipe of at most `limit` bytes, ending in a zero, without a byte-order mark and with CRLF
+ * as LF. Anything else is refused by name and line. `length` may be NULL. */
+char *file_read_text(pool *memory, const char *path, uint64_t limit, size_t *length);
+
+bool file_exists(const char *path);
+bool file_is_folder(const char *path);
+/* What follows the last slash. */
+const char *file_base_name(const char *path);
+/* What comes before it, or ".". */
+char *file_parent(pool *memory, const char *path);
+
+/* With its parents. */
+bool folder_create(snug_context *context, const char *path);
+/* With all that is in it. Links are not followed. */
+void folder_remove(const char *path);
+/* snug/NAME under XDG_CACHE_HOME or ~/.cache, created. */
+char *folder_in_cache(pool *memory, const char *name);
+bool folder_require_space(snug_context *context, const char *folder, uint64_t bytes);

@@ -1,0 +1,12 @@
+/* What this machine offers the process. A container's limits count. */
+#pragma once
+
+#include "base/context.h"
+
+int host_cores(void);
+uint64_t host_total_memory(void);
+uint64_t host_free_memory(void);
+bool host_runs(cpu_level level);
+const char *cpu_level_name(cpu_level level);
+/* Seconds on a clock that never steps back. */
+double host_seconds(void);

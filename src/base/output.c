@@ -1,0 +1,118 @@
+#include "base/output.h"
+
+#include "base/file.h"
+
+#include <errno.h>
+#include <fcntl.h>
+#include <stdio.h>
+#include <string.h>
+#include <sys/file.h>
+#include <sys/stat.h>
+#include <unistd.h>
+
+static bool is_same_file(const struct stat *status, const char *path) {
+    struct stat other;
+    return path && stat(path, &other) == 0 && other.st_dev == status->st_dev && other.st_ino == status->st_ino;
+}
+
+static bool may_replace(snug_context *context, const char *path, snug_strings inputs) {
+    struct stat status;
+    if (stat(path, &status) != 0)
+        return (errno == ENOENT && *path) || fail(context, "cannot write '%s': %s", path, strerror(errno));
+    for (size_t i = 0; i < inputs.count; i++)
+        if (is_same_file(&status, inputs.items[i]))
+            return fail(context, "the output %s is also an input; choose another name", path);
+    if (!S_ISREG(status.st_mode))
+        return fail(context, "the output %s is not an ordinary file; choose another name", path);
+    return context->settings.force || fail(context, "%s exists; add --force to replace it", path);
+}
+
+bool output_check(snug_context *context, const char *path, snug_strings inputs, uint64_t bytes) {
+    pool memory = {.context = context};
+    const char *folder = file_parent(&memory, path);
+    bool ok = folder && may_replace(context, path, inputs) &&
+              (access(folder, W_OK) == 0 || fail(context, "cannot write in %s: %s", folder, strerror(errno))) &&
+              folder_require_space(context, folder, bytes);
+    pool_free(&memory);
+    return ok;
+}
+
+static bool fail_writing(output_file *file) {
+    return fail(file->memory.context, "cannot write %s: %s", file->path, strerror(errno));
+}
+
+bool output_resume(snug_context *context, const char *path, output_file *file) {
+    *file = (output_file){.memory = {.context = context}, .resumable = true};
+    const char *name = file_base_name(path);
+    file->path = pool_format(&file->memory, "%s", path);
+    file->partial_path = pool_format(&file->memory, "%.*s.%.230s.snug-partial", (int)(name - path), path, name);
+    if (!file->path || !file->partial_path)
+        return false;
+    int descriptor = open(file->partial_path, O_RDWR | O_CREAT | O_CLOEXEC | O_NOFOLLOW, 0666);
+    if (descriptor < 0)
+        return fail_writing(file);
+    /* The lock's last holder may have renamed this very file between our open and our lock. */
+    struct stat status;
+    if (flock(descriptor, LOCK_EX | LOCK_NB) != 0 || fstat(descriptor, &status) != 0 ||
+        !is_same_file(&status, file->partial_path)) {
+        close(descriptor);
+        return fail(context, "another run is writing %s", path);
+    }
+    file->descriptor = descriptor;
+    file->size = status.st_size;
+    file->is_open = true;
+    return true;
+}
+
+bool output_open(snug_context *context, const char *path, output_file *file) {
+    bool ok = output_resume(context, path, file);
+    file->resumable = false;
+    return ok && output_resize(file, 0);
+}
+
+bool output_write_at(output_file *file, uint64_t offset, const void *bytes, uint64_t size) {
+    for (uint64_t done = 0; done < size;) {
+        ssize_t written = pwrite(file->descriptor, (const char *)bytes + done, size - done, (off_t)(offset + done));
+        if (written < 0 && errno != EINTR)
+            return fail_writing(file);
+        done += MAX(written, 0);
+    }
+    file->size = MAX(file->size, offset + size);
+    return true;
+}
+
+bool output_write(output_file *file, const void *bytes, uint64_t size) {
+    return output_write_at(file, file->size, bytes, size);
+}
+
+bool output_resize(output_file *file, uint64_t size) {
+    file->size = size;
+    return ftruncate(file->descriptor, (off_t)size) == 0 || fail_writing(file);
+}
+
+bool output_commit(output_file *file) {
+    if (!context_running(file->memory.context))
+        return false;
+    if (fsync(file->descriptor) != 0 || rename(file->partial_path, file->path) != 0)
+        return fail_writing(file);
+    close(file->descriptor);
+    file->is_open = false;
+    return true;
+}
+
+void output_close(output_file *file) {
+    if (file->is_open) {
+        if (!file->resumable || file->size == 0)
+            unlink(file->partial_path);
+        close(file->descriptor);
+    }
+    pool_free(&file->memory);
+    *file = (output_file){0};
+}
+
+bool output_save(snug_context *context, const char *path, const void *bytes, uint64_t size) {
+    output_file file;
+    bool ok = output_open(context, path, &file) && output_write(&file, bytes, size) && output_commit(&file);
+    output_close(&file);
+    return ok;
+}

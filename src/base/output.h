@@ -1,0 +1,31 @@
+/* Files that appear whole or not at all. The bytes go to a hidden, locked neighbour, which a commit renames. */
+#pragma once
+
+#include "base/pool.h"
+
+typedef struct {
+    pool memory;
+    const char *path;
+    const char *partial_path; /* readable before the commit */
+    int descriptor;
+    uint64_t size;
+    bool is_open, resumable;
+} output_file;
+
+/* Call before the long work. Refuses a path that is one of `inputs` (NULL items are skipped), that exists without
+ * --force, or whose folder is missing, read-only or without room for `bytes`. */
+bool output_check(snug_context *context, const char *path, snug_strings inputs, uint64_t bytes);
+
+bool output_open(snug_context *context, const char *path, output_file *file);
+/* Keeps what an unfinished run wrote: `size` tells how much. Closing without a commit keeps it again. */
+bool output_resume(snug_context *context, const char *path, output_file *file);
+bool output_write(output_file *file, const void *bytes, uint64_t size);
+bool output_write_at(output_file *file, uint64_t offset, const void *bytes, uint64_t size);
+/* Cuts the file, or extends it with zeros. */
+bool output_resize(output_file *file, uint64_t size);
+bool output_commit(output_file *file);
+/* Always call it. It discards an uncommitted file, and does nothing to a zeroed struct. */
+void output_close(output_file *file);
+
+/* Open, write, commit and close in one. */
+bool output_save(snug_context *context, const char *path, const void *bytes, uint64_t size);

@@ -1,0 +1,90 @@
+#include "engine/backend.h"
+
+#include <pthread.h>
+#include <stdio.h>
+#include <string.h>
+
+/* libllama has one log callback for the whole process, so what it says is kept for each thread. */
+static _Thread_local char first_error[512];
+static _Thread_local text *recorded_log;
+
+static void hear_log(enum ggml_log_level level, const char *message, void *user) {
+    (void)user;
+    if (recorded_log)
+        text_add(recorded_log, message, strlen(message));
+    if (level == GGML_LOG_LEVEL_ERROR && !first_error[0])
+        snprintf(first_error, sizeof first_error, "%.*s", (int)strcspn(message, "\n"), message);
+}
+
+static void start_once(void) {
+    llama_log_set(hear_log, NULL);
+    llama_backend_init();
+    ggml_cpu_init();
+}
+
+void engine_start(void) {
+    static pthread_once_t once = PTHREAD_ONCE_INIT;
+    pthread_once(&once, start_once);
+    first_error[0] = '\0';
+}
+
+bool engine_fail(snug_context *context, const char *what) {
+    return context_running(context) && fail(context, "%s%s%s", what, first_error[0] ? ": " : "", first_error);
+}
+
+void engine_record_log(text *log) {
+    recorded_log = log;
+}
+
+struct llama_model_params engine_cpu_model_parameters(void) {
+    static ggml_backend_dev_t no_devices[] = {NULL};
+    struct llama_model_params parameters = llama_model_default_params();
+    parameters.devices = no_devices;
+    parameters.n_gpu_layers = 0;
+    parameters.use_mmap = true;
+    parameters.use_extra_bufts = false;
+    return parameters;
+}
+
+static bool keep_loading(float progress, void *context) {
+    (void)progress;
+    return context_running(context);
+}
+
+struct llama_model *engine_load_model(snug_context *context, const char *path, struct llama_model_params parameters) {
+    engine_start();
+    parameters.progress_callback = keep_loading;
+    parameters.progress_callback_user_data = context;
+    struct llama_model *model = llama_model_load_from_file(path, parameters);
+    if (!model)
+        engine_fail(context, "llama.cpp cannot load the model");
+    return model;
+}
+
+struct llama_context *engine_new_context(snug_context *context, struct llama_model *model,
+                                         struct llama_context_params parameters) {
+    engine_start();
+    parameters.n_threads = parameters.n_threads_batch = context->threads;
+    struct llama_context *state = llama_init_from_model(model, parameters);
+    if (!state)
+        engine_fail(context, "llama.cpp cannot start the model with these settings");
+    return state;
+}
+
+bool engine_decode(snug_context *context, struct llama_context *state, const int32_t *tokens, int64_t first,
+                   int64_t count, bool all_outputs) {
+    engine_start();
+    struct llama_batch batch = llama_batch_init((int32_t)count, 0, 1);
+    batch.n_tokens = (int32_t)count;
+    for (int64_t i = 0; i < count; i++) {
+        batch.token[i] = tokens[first + i];
+        batch.pos[i] = (llama_pos)(first + i);
+        batch.n_seq_id[i] = 1;
+        batch.seq_id[i][0] = 0;
+        batch.logits[i] = (int8_t)(all_outputs || i == count - 1);
+    }
+    bool ok = llama_decode(state, batch) == 0 || engine_fail(context, "llama.cpp could not decode a row");
+    llama_synchronize(state);
+    llama_batch_free(batch);
+    return ok && context_running(context);
+}

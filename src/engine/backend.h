@@ -1,0 +1,22 @@
+/* Starting libllama, and turning its log into errors. Private to this folder. */
+#pragma once
+
+#include "base/text.h"
+
+#include <llama.h>
+
+/* Call before anything else in libllama. It also forgets this thread's last logged error. */
+void engine_start(void);
+/* Fails with `what`, followed by the first error that libllama logged on this thread since engine_start. */
+bool engine_fail(snug_context *context, const char *what);
+/* Until called with NULL, this thread's log is also added to `log`. */
+void engine_record_log(text *log);
+
+/* Mapped weights on the CPU alone, in their stored layout. */
+struct llama_model_params engine_cpu_model_parameters(void);
+struct llama_model *engine_load_model(snug_context *context, const char *path, struct llama_model_params parameters);
+struct llama_context *engine_new_context(snug_context *context, struct llama_model *model,
+                                         struct llama_context_params parameters);
+/* Decodes tokens [first, first + count) of sequence 0, with outputs at all of them or only at the last. */
+bool engine_decode(snug_context *context, struct llama_context *state, const int32_t *tokens, int64_t first,
+                   int64_t count, bool all_outputs);

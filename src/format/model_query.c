@@ -1,0 +1,147 @@
+/* Questions about an open GGUF: its keys, its tensors and their values. */
+#include "format/model_file.h"
+
+#include "base/parallel.h"
+#include "base/result.h"
+#include "base/size.h"
+
+#include <math.h>
+#include <stdio.h>
+#include <stdlib.h>
+#include <string.h>
+
+const model_entry *model_find_entry(const model_file *model, const char *key) {
+    for (size_t i = 0; i < model->entry_count; i++)
+        if (strcmp(model->entries[i].key, key) == 0)
+            return &model->entries[i];
+    return NULL;
+}
+
+double model_entry_number(const model_entry *entry, uint64_t index, double absent) {
+    if (!entry || entry->type == GGUF_TYPE_STRING || index >= entry->count)
+        return absent;
+    union {
+        uint64_t u64;
+        int64_t i64;
+        int32_t i32;
+        int16_t i16;
+        int8_t i8;
+        float f32;
+        double f64;
+    } value = {0};
+    uint64_t size = entry->element_bytes / entry->count;
+    memcpy(&value, entry->elements + index * size, size);
+    switch (entry->type) {
+    case GGUF_TYPE_INT8:
+        return value.i8;
+    case GGUF_TYPE_INT16:
+        return value.i16;
+    case GGUF_TYPE_INT32:
+        return value.i32;
+    case GGUF_TYPE_INT64:
+        return (double)value.i64;
+    case GGUF_TYPE_FLOAT32:
+        return value.f32;
+    case GGUF_TYPE_FLOAT64:
+        return value.f64;
+    default:
+        return (double)value.u64;
+    }
+}
+
+int64_t model_integer(const model_file *model, const char *key, int64_t absent) {
+    double value = model_entry_number(model_find_entry(model, key), 0, NAN);
+    return fabs(value) < 0x1p62 ? (int64_t)value : absent;
+}
+
+const char *model_next_string(const uint8_t **cursor, uint64_t *length) {
+    memcpy(length, *cursor, sizeof *length);
+    const char *string = (const char *)*cursor + sizeof *length;
+    *cursor += sizeof *length + *length;
+    return string;
+}
+
+const char *model_string(const model_file *model, const char *key, pool *memory) {
+    const model_entry *entry = model_find_entry(model, key);
+    if (!entry || entry->type != GGUF_TYPE_STRING || entry->is_array)
+        return NULL;
+    const uint8_t *cursor = entry->elements;
+    uint64_t length = 0;
+    const char *string = model_next_string(&cursor, &length);
+    return pool_string(memory, string, length);
+}
+
+int64_t model_tensor_rows(const model_tensor *tensor) {
+    return tensor->shape[1] * tensor->shape[2] * tensor->shape[3];
+}
+
+uint64_t model_tensor_bytes_as(const model_tensor *tensor, const tensor_type *type) {
+    return tensor_type_row_bytes(type, tensor->shape[0]) * model_tensor_rows(tensor);
+}
+
+uint64_t model_parameters(const model_file *model) {
+    uint64_t total = 0;
+    for (size_t i = 0; i < model->tensor_count; i++)
+        total += model->tensors[i].shape[0] * model_tensor_rows(&model->tensors[i]);
+    return total;
+}
+
+tensor_role model_tensor_role(const char *name) {
+    tensor_role role = {.layer = -1};
+    size_t digits = strncmp(name, "blk.", 4) == 0 ? strspn(name + 4, "0123456789") : 0;
+    if (digits > 0 && digits < 7 && name[4 + digits] == '.') {
+        role.layer = (int)strtol(name + 4, NULL, 10);
+        name += 5 + digits;
+    }
+    const char *dot = strrchr(name, '.');
+    size_t length = dot && strcmp(dot, ".weight") == 0 ? (size_t)(dot - name) : strlen(name);
+    snprintf(role.kind, sizeof role.kind, "%.*s", (int)length, name);
+    return role;
+}
+
+enum { ROWS_PER_TASK = 128 };
+
+typedef struct {
+    snug_context *context;
+    const model_tensor *tensor;
+    int64_t first, count;
+    float *values;
+} row_read;
+
+/* On the bits, which compilers vectorise: the exponent of a NaN or infinity carries into the sign. */
+static bool all_finite(const float *values, int64_t count) {
+    uint32_t carried = 0;
+#pragma omp simd reduction(| : carried)
+    for (int64_t i = 0; i < count; i++) {
+        uint32_t bits;
+        memcpy(&bits, values + i, sizeof bits);
+        carried |= (bits & 0x7f800000) + 0x00800000;
+    }
+    return !(carried >> 31);
+}
+
+static bool read_some_rows(void *user, int64_t index, int worker) {
+    (void)worker;
+    const row_read *job = user;
+    const model_tensor *tensor = job->tensor;
+    int64_t start = index * ROWS_PER_TASK, count = MIN(ROWS_PER_TASK, job->count - start) * tensor->shape[0];
+    const uint8_t *bytes = tensor->data + (job->first + start) * tensor_type_row_bytes(&tensor->type, tensor->shape[0]);
+    float *values = job->values + start * tensor->shape[0];
+    tensor_type_decode(tensor->type.id, bytes, values, count);
+    return all_finite(values, count) ||
+           fail(job->context, "tensor %s holds a NaN or an infinity; the model is damaged", tensor->name);
+}
+
+bool model_read_rows(snug_context *context, const model_tensor *tensor, int64_t first, int64_t count, float *values) {
+    if (!tensor_type_is_decodable(tensor->type.id))
+        return fail(context, "tensor %s is of type %s, which holds no weights", tensor->name, tensor->type.name);
+    row_read job = {context, tensor, first, count, values};
+    return parallel_for(context, divide_up(count, ROWS_PER_TASK), read_some_rows, &job);
+}
+
+bool model_add_inputs(snug_context *context, const model_file *model, const char *role, snug_result *result) {
+    for (size_t part = 0; part < model->part_count; part++)
+        if (!result_add_input(context, result, role, model->paths[part], NULL, 0))
+            return false;
+    return true;
+}

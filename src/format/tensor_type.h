@@ -1,0 +1,28 @@
+/* Tensor types by their GGUF number: the linked ggml's, and those of ik_llama.cpp, which snug can size but not read. */
+#pragma once
+
+#include "base/context.h"
+
+#include <ggml.h>
+
+typedef struct {
+    int id;
+    char name[16]; /* upper case, as in Q4_K */
+    int block;     /* weights in a block; a row holds whole blocks */
+    int block_bytes;
+    int row_header_bytes;
+    bool standard; /* known to the linked ggml, so that `id` is an enum ggml_type */
+} tensor_type;
+
+enum { TENSOR_TYPE_ID_LIMIT = 400 };
+
+bool tensor_type_find(int64_t id, tensor_type *type);
+/* For an id that is known to exist. */
+tensor_type tensor_type_of(int id);
+/* In any letter case. The error suggests the nearest name. */
+bool tensor_type_parse(snug_context *context, const char *name, tensor_type *type);
+uint64_t tensor_type_row_bytes(const tensor_type *type, int64_t columns);
+
+bool tensor_type_is_decodable(int id);
+/* Through ggml's own dequantizer. `count` is a whole number of blocks. */
+void tensor_type_decode(int id, const void *bytes, float *values, int64_t count);

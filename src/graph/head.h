@@ -1,0 +1,27 @@
+/* From final hidden states to logits: z = scale · (W h + bias), then softcap · tanh(z / softcap) if there is a cap. */
+#pragma once
+
+#include "format/model_file.h"
+
+typedef enum {
+    ACTIVATIONS_Q8,   /* rounded to 8 bits before each quantized weight, as llama.cpp's CPU kernels do */
+    ACTIVATIONS_FLOAT /* left alone */
+} activation_mode;
+
+/* How many activations share a scale before a weight of this type: 32, 256, or 0 where they stay floats. */
+int activation_block(activation_mode mode, int weight_type);
+
+typedef struct {
+    model_tensor weight; /* shape[0] is the width, shape[1] the vocabulary */
+    const float *bias;   /* may be NULL */
+    float scale, softcap;
+    activation_mode activations;
+    bool approximate;      /* see dense.h */
+    const float *expanded; /* the weight as floats, or NULL to decode it at each call */
+} model_head;
+
+/* Makes head_logits quicker, if the floats take no more than `allowance` bytes. */
+bool head_expand(model_head *head, pool *memory, uint64_t allowance);
+/* logits[positions × count] for the tokens from `first` on, from hidden[positions × width]. Any thread may call it. */
+bool head_logits(snug_context *context, const model_head *head, const float *hidden, int64_t positions, int64_t first,
+                 int64_t count, float *logits);

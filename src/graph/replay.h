@@ -1,0 +1,88 @@
+/* Graph replay. libllama builds a model's compute graph; snug captures it and runs it in f32, a row of tokens on each
+ * core and as many blocks at a time as memory allows. The bits depend on neither threads nor memory. */
+#pragma once
+
+#include "engine/token_row.h"
+#include "graph/head.h"
+
+typedef struct replay replay;
+
+typedef struct {
+    activation_mode activations;
+    bool approximate;        /* see dense.h */
+    uint64_t memory;         /* 0: all that the context allows */
+    const char *work_folder; /* where activations spill when memory is short; NULL: snug's cache */
+} replay_settings;
+
+/* Also runs one short row through libllama, and fails if the two disagree. The model must outlive the replay. */
+replay *replay_open(snug_context *context, const model_file *model, const replay_settings *settings);
+void replay_close(replay *run);
+/* Not expanded. */
+model_head replay_head(const replay *run);
+
+enum { USE_PRODUCT = 1, USE_LOOKUP = 2, USE_HEAD = 4, USE_OTHER = 8 };
+/* The ways in which the graph reads this tensor of the model; 0 if it never does. */
+int replay_tensor_uses(const replay *run, const model_tensor *tensor);
+
+/* From now on the model's `tensor` is read from `replacement`, which has its shape and any type, and which the caller
+ * keeps alive. NULL restores the model's own. After replacing the head, ask replay_head again. */
+void replay_substitute(replay *run, const model_tensor *tensor, const model_tensor *replacement);
+
+/* A place where weights meet activations. Weights that read one input share a site. */
+enum { SITE_MAX_WEIGHTS = 8 };
+typedef struct {
+    int use;   /* USE_PRODUCT, USE_LOOKUP or USE_HEAD */
+    int index; /* in graph order, below replay_site_count() */
+    const model_tensor *weights[SITE_MAX_WEIGHTS];
+    int weight_count;
+    int64_t matrices;   /* in each weight: experts, heads, or 1 */
+    bool has_gradients; /* false where an op without a reverse rule lies between this site and the head */
+} tap_site;
+
+int replay_site_count(const replay *run);
+const tap_site *replay_site(const replay *run, int index);
+
+/* What one row sent through one matrix of a site. Vectors are contiguous, and padding is left out. */
+typedef struct {
+    const tap_site *site;
+    int lane; /* as given to replay_seed */
+    int64_t matrix, count;
+    const float *inputs;      /* [count × columns]; NULL for a look-up */
+    const int32_t *looked_up; /* [count] rows of the weight, for a look-up */
+    const float
+        *gradients[SITE_MAX_WEIGHTS]; /* of each weight's output, [count × its length]; NULL forwards and at the head */
+} tap;
+
+/* A site's taps arrive in row order, one at a time; different sites' may arrive on different threads at once. `begin`
+ * and `end` bracket all of a site's taps, on the caller's thread. Only `observe` is required. */
+typedef struct {
+    uint64_t (*bytes)(void *user, const tap_site *site); /* held between begin and end */
+    bool (*begin)(void *user, const tap_site *site);
+    bool (*observe)(void *user, const tap *seen);
+    bool (*end)(void *user, const tap_site *site);
+    void *user;
+} observer;
+
+/* Fills gradient[length × width], which arrives zeroed, from a row's final hidden states. It runs on several threads at
+ * once, each with its own `lane` below the context's thread count; that row's head tap comes before the lane is reused.
+ */
+typedef bool replay_seed(void *user, size_t row, int lane, const float *hidden, float *gradient);
+
+/* Every block's input for some rows, so that a change to a late block need not run the early ones again. */
+typedef struct replay_trail replay_trail;
+replay_trail *replay_trail_new(snug_context *context);
+void replay_trail_free(replay_trail *trail);
+
+typedef struct {
+    const token_row *rows; /* of any lengths; with an observer all are padded to the longest */
+    size_t count;
+    float *const *hidden;  /* if given, hidden[i][length × width] receives row i's final hidden states */
+    const observer *watch; /* may be NULL */
+    replay_seed *seed;     /* if given, gradients flow back from it to the taps. It gets the observer's `user` */
+    replay_trail *trail;   /* an empty one is filled; a full one, for the same rows, stands in for the layers ... */
+    int first_layer;       /* ... before this one. Use 0 when the embedding has changed */
+    const char *phase;     /* for progress; NULL shows none */
+} replay_job;
+
+/* A NaN or infinity is an error that names the row, the position and the first tensor to hold one. */
+bool replay_run(replay *run, const replay_job *job);

@@ -1,0 +1,28 @@
+/* The few operations that GCC's vector extensions lack, for NEON. See simd/vector.h. */
+#pragma once
+
+#include <arm_neon.h>
+
+#define SIMD_TABLE(family) const family family##_neon
+enum { LANES = 4 };
+typedef float floats __attribute__((vector_size(16)));
+
+static inline floats lanes_fma(floats a, floats b, floats c) {
+    return (floats)vfmaq_f32((float32x4_t)c, (float32x4_t)a, (float32x4_t)b);
+}
+
+static inline floats lanes_min(floats a, floats b) {
+    return (floats)vminq_f32((float32x4_t)a, (float32x4_t)b);
+}
+
+static inline floats lanes_max(floats a, floats b) {
+    return (floats)vmaxq_f32((float32x4_t)a, (float32x4_t)b);
+}
+
+static inline floats lanes_round(floats a) {
+    return (floats)vrndnq_f32((float32x4_t)a);
+}
+
+static inline floats lanes_round_to_half(floats a) {
+    return (floats)vcvt_f32_f16(vcvt_f16_f32((float32x4_t)a));
+}

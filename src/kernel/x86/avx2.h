@@ -1,0 +1,28 @@
+/* The few operations that GCC's vector extensions lack, for AVX2. See simd/vector.h. */
+#pragma once
+
+#include <immintrin.h>
+
+#define SIMD_TABLE(family) const family family##_avx2
+enum { LANES = 8 };
+typedef float floats __attribute__((vector_size(32)));
+
+static inline floats lanes_fma(floats a, floats b, floats c) {
+    return _mm256_fmadd_ps(a, b, c);
+}
+
+static inline floats lanes_min(floats a, floats b) {
+    return _mm256_min_ps(a, b);
+}
+
+static inline floats lanes_max(floats a, floats b) {
+    return _mm256_max_ps(a, b);
+}
+
+static inline floats lanes_round(floats a) {
+    return _mm256_round_ps(a, _MM_FROUND_TO_NEAREST_INT | _MM_FROUND_NO_EXC);
+}
+
+static inline floats lanes_round_to_half(floats a) {
+    return _mm256_cvtph_ps(_mm256_cvtps_ph(a, _MM_FROUND_TO_NEAREST_INT));
+}

@@ -1,0 +1,28 @@
+/* The few operations that GCC's vector extensions lack, for AVX-512. See simd/vector.h. */
+#pragma once
+
+#include <immintrin.h>
+
+#define SIMD_TABLE(family) const family family##_avx512
+enum { LANES = 16 };
+typedef float floats __attribute__((vector_size(64)));
+
+static inline floats lanes_fma(floats a, floats b, floats c) {
+    return _mm512_fmadd_ps(a, b, c);
+}
+
+static inline floats lanes_min(floats a, floats b) {
+    return _mm512_min_ps(a, b);
+}
+
+static inline floats lanes_max(floats a, floats b) {
+    return _mm512_max_ps(a, b);
+}
+
+static inline floats lanes_round(floats a) {
+    return _mm512_roundscale_ps(a, _MM_FROUND_TO_NEAREST_INT | _MM_FROUND_NO_EXC);
+}
+
+static inline floats lanes_round_to_half(floats a) {
+    return _mm512_cvtph_ps(_mm512_cvtps_ph(a, _MM_FROUND_TO_NEAREST_INT));
+}

@@ -1,0 +1,34 @@
+/* Rounding a matrix to a ggml type so that the change D keeps ½ tr(G D H Dᵀ) small, where H is the curvature over its
+ * columns and G that over its rows. Functions use all cores, or one inside parallel_for, and give the same bytes. */
+#pragma once
+
+#include "base/context.h"
+
+/* One side of the curvature: symmetric, positive semi-definite, of any scale, perhaps with zeros on its diagonal. */
+typedef struct {
+    int64_t size;
+    const float *diagonal; /* NULL: ones */
+    const float *matrix; /* [size × size], of which the lower triangle is read; NULL where only the diagonal is known */
+} curvature_side;
+
+/* A side, damped, ordered and factored: made once, and shared by every type and by tensors with one input. */
+typedef struct feedback feedback;
+typedef enum { OVER_COLUMNS, OVER_ROWS } feedback_direction;
+/* Keeps nothing of `side`. */
+feedback *feedback_new(snug_context *context, curvature_side side, feedback_direction direction);
+void feedback_free(feedback *factor);
+
+typedef struct {
+    const float *weights; /* [rows × columns], finite */
+    int64_t rows, columns;
+    const feedback *over_columns, *over_rows;
+} rounding_problem;
+
+/* The quantized types that snug encodes. */
+const int *rounding_types(size_t *count);
+/* Writes rows × ggml_row_size(type, columns) bytes. The type may also be F32, F16 or BF16. */
+bool round_matrix(snug_context *context, const rounding_problem *problem, int type, void *bytes);
+/* For each type, the ½ tr(G D H Dᵀ) that round_matrix would leave, estimated from about `sample_rows` rows drawn by G's
+ * diagonal. Infinite where the type cannot hold the weights. */
+bool rounding_costs(snug_context *context, const rounding_problem *problem, const int *types, size_t type_count,
+                    int64_t sample_rows, double *costs);

@@ -1,0 +1,15 @@
+#include "report/render.h"
+
+#include <string.h>
+
+char *snug_result_text(const snug_result *result) {
+    const char *schema = snug_result_string(result, "schema");
+    for (const renderer_entry *entry = RENDERERS; schema && entry->render; entry++) {
+        if (strncmp(entry->schema_prefix, schema, strlen(entry->schema_prefix)) == 0) {
+            text out = {0};
+            (*entry->render)(&out, result);
+            return text_finish(&out);
+        }
+    }
+    return snug_result_json(result);
+}
