@@ -1,0 +1,12 @@
+/* A model as users name it: any part of a GGUF, a folder of safetensors, or OWNER/NAME[@REVISION] on the hub. */
+#pragma once
+
+#include "format/model_file.h"
+
+/* Downloads and converts into snug's cache where that is needed; model->paths then name the cached GGUF. Call
+ * model_close whatever the outcome. */
+bool source_open(snug_context *context, const char *source, model_extent extent, model_file *model);
+
+/* For default file names: "SmolLM2-135M-Instruct", without folder, owner, revision, part number or a type such as
+ * -BF16. Never empty, and safe as a file name. NULL only when memory is out. */
+char *source_short_name(pool *memory, const char *source);
