@@ -1,15 +1,25 @@
-/* A panel: rows of token ids with where they came from, sealed by hashes. Every command that reads text makes one. */
+/* A panel: rows of token ids with where they came from, sealed by hashes. Every command that reads text makes one.
+ * Each function that fills a panel zeroes it first; call panel_free whatever the outcome. */
 #pragma once
 
-#include "base/hash.h"
+#include "base/result.h"
 #include "engine/token_row.h"
 #include "format/model_file.h"
+
+enum { PANEL_DEFAULT_ROW_LENGTH = 512, PANEL_MAX_TOKENS = 1 << 24, PANEL_MAX_ROWS = 1 << 20 };
 
 typedef struct {
     const char *id, *domain;
     const char *document; /* rows of one document are resampled together */
     digest token_hash;    /* of the ids as little-endian int32 */
 } row_label;
+
+/* A file that was read to make a panel. */
+typedef struct {
+    const char *path;
+    uint64_t bytes;
+    digest hash;
+} panel_input;
 
 typedef struct {
     pool memory;
@@ -19,7 +29,10 @@ typedef struct {
     int64_t tokens;
     int64_t vocabulary;
     digest hash;           /* of the rows and their labels */
-    digest tokenizer_hash; /* of the vocabulary: equal where ids mean the same */
+    digest tokenizer_hash; /* of the vocabulary: equal where ids mean the same. Empty where it is not known */
+    int64_t block_tokens;  /* if not 0, long texts fell into blocks of this many tokens, which count as documents */
+    panel_input *inputs;   /* not sealed, and not stored */
+    size_t input_count;
 } panel;
 
 typedef enum { BUILT_IN_NONE, BUILT_IN_CALIBRATION, BUILT_IN_HELD_OUT } built_in_text;
@@ -27,12 +40,35 @@ typedef enum { BUILT_IN_NONE, BUILT_IN_CALIBRATION, BUILT_IN_HELD_OUT } built_in
 typedef struct {
     snug_strings sources;   /* [DOMAIN=]FILE: text, a folder, JSON Lines, token ids or a stored panel */
     built_in_text built_in; /* used when there are no sources */
-    int64_t row_length;     /* the longest row; 0 means 512 */
-    bool pack;              /* join documents so that rows are full; a stored panel's rows stay as they are */
+    int64_t row_length;     /* the longest row; 0 means 512. A stored panel's rows stay as they are */
+    bool pack;              /* join documents so that every row is full; a stored panel's rows stay as they are */
     int64_t max_tokens;     /* 0: all. The rows kept are spread over the domains and documents */
     int64_t min_tokens;     /* fewer is an error that says how much text is needed */
+    bool equal_domains;     /* every domain gets the same number of tokens */
+    snug_strings fields;    /* the fields of a JSON Lines record that hold its text */
 } panel_request;
 
-/* Call panel_free whatever the outcome. */
+/* Rows hold at least two tokens. The model's header is enough. */
 bool panel_make(snug_context *context, const model_file *model, const panel_request *request, panel *out);
+/* Copies and seals. `labels` may be NULL, and so may any string in them: a row is then its own document, in the domain
+ * "text". `tokenizer` may be NULL. */
+bool panel_from_rows(snug_context *context, const token_row *rows, const row_label *labels, size_t count,
+                     int64_t vocabulary, const digest *tokenizer, panel *out);
 void panel_free(panel *rows);
+
+/* The stored form, "snug.panel/1". Reading checks every hash. */
+json_t *panel_to_json(snug_context *context, const panel *rows);
+bool panel_from_json(snug_context *context, const json_t *stored, panel *out);
+bool panel_load(snug_context *context, const char *path, panel *out);
+/* From its first bytes. False for a pipe, which is left unread. */
+bool panel_has_magic(const char *path);
+
+/* Refuses a model in which the panel's ids mean something else. */
+bool panel_check_model(snug_context *context, const panel *rows, const model_file *model);
+/* Equal rows of tokens, whatever their labels. */
+bool panel_same_tokens(const panel *a, const panel *b);
+
+/* {sha256, tokenizer_sha256, vocabulary, rows, tokens, documents, block_tokens, domains: [{name, rows, tokens}]} */
+json_t *panel_summary(snug_context *context, const panel *rows);
+/* Adds the files that were read to the result's inputs. */
+bool panel_add_inputs(snug_context *context, const panel *rows, const char *role, json_t *result);

@@ -1,0 +1,46 @@
+/* A model's vocabulary without its weights: text to tokens and back. engine/chat.h adds conversations. */
+#pragma once
+
+#include "base/hash.h"
+#include "base/text.h"
+#include "format/model_file.h"
+
+enum { NO_TOKEN = -1 };
+
+typedef struct tokenizer tokenizer;
+
+/* A growing list. Start with `token_list list = {0}`; end with token_list_free. */
+typedef struct {
+    int32_t *ids;
+    int64_t count, capacity;
+} token_list;
+
+bool token_list_add(snug_context *context, token_list *list, const int32_t *ids, int64_t count);
+void token_list_free(token_list *list);
+
+/* Errors of later calls go to this context. The model may be closed afterwards. */
+tokenizer *tokenizer_open(snug_context *context, const model_file *model);
+/* Takes NULL. */
+void tokenizer_close(tokenizer *words);
+
+int64_t tokenizer_size(const tokenizer *words);
+/* The token that the model wants before any text, or NO_TOKEN. */
+int32_t tokenizer_bos(const tokenizer *words);
+/* The token that ends a text, or NO_TOKEN. */
+int32_t tokenizer_eos(const tokenizer *words);
+
+typedef enum {
+    SPECIALS_AS_TEXT,   /* "<|im_end|>" is ten characters */
+    SPECIALS_AS_TOKENS, /* "<|im_end|>" is the control token */
+} special_tokens;
+
+/* Appends to `list`, without BOS or EOS. `string` is valid UTF-8. */
+bool tokenizer_encode(const tokenizer *words, const char *string, size_t length, special_tokens specials,
+                      token_list *list);
+/* Appends the tokens' bytes, which need not be whole UTF-8 characters. Control tokens are spelled out, and an id
+ * outside the vocabulary reads "<#id>". */
+void tokenizer_decode(const tokenizer *words, const int32_t *ids, int64_t count, text *out);
+
+/* The SHA-256 of what each id spells. Padding entries, token types and merges are left out, so it is equal across the
+ * quantizations and converters of one model. It needs the header alone. `size` may be NULL. */
+bool tokenizer_hash(snug_context *context, const model_file *model, digest *hash, int64_t *size);

@@ -1,0 +1,41 @@
+/* What a quantization was calibrated on, in a form that cannot be read, and how much of a panel it has seen. */
+#pragma once
+
+#include "format/model_writer.h"
+#include "panel/panel.h"
+
+/* Zeroed, it stands for "no fingerprint". */
+typedef struct {
+    int64_t tokens;        /* of the calibration rows */
+    int gram;              /* tokens in an n-gram */
+    digest tokenizer_hash; /* may be empty */
+    const uint8_t *bits;
+    uint64_t bytes; /* depends on `tokens` alone */
+} fingerprint;
+
+bool fingerprint_make(pool *memory, const panel *calibration, fingerprint *out);
+/* Replaces every key under "snug.calibration.". */
+void fingerprint_store(const fingerprint *print, model_writer *writer);
+/* A model without one gives a zeroed fingerprint, and true. */
+bool fingerprint_load(pool *memory, const model_file *model, fingerprint *out);
+/* For a capture of a candidate. "No fingerprint" is JSON's null; reading takes NULL for it too. */
+json_t *fingerprint_to_json(const fingerprint *print);
+bool fingerprint_from_json(pool *memory, const json_t *stored, fingerprint *out);
+
+typedef enum { EXPOSURE_UNKNOWN, EXPOSURE_HELD_OUT, EXPOSURE_CALIBRATION_DOMAIN } exposure_label;
+
+typedef struct {
+    exposure_label label;
+    const char *reason;  /* a phrase for the user */
+    double overlap;      /* the share of the panel's n-grams that calibration held; NaN if nothing could be tested */
+    int64_t tested;      /* n-grams behind that figure */
+    double *row_overlap; /* for each row, likewise */
+    int64_t rows_seen;   /* rows that are mostly calibration text */
+} exposure;
+
+/* Overlaps are corrected for the sketch's false positives. `print` may be NULL or zeroed. */
+bool fingerprint_measure(pool *memory, const fingerprint *print, const panel *rows, exposure *out);
+/* "unknown", "held-out" or "calibration-domain". */
+const char *exposure_name(exposure_label label);
+/* {label, reason, overlap, tested_ngrams, rows_seen} */
+json_t *exposure_to_json(const exposure *measured);
