@@ -1,5 +1,7 @@
 /* The tiny models that other tests rely on run in libllama, and say something. */
+#include "base/http.h"
 #include "engine/logits.h"
+#include "support/server.h"
 #include "support/tiny_model.h"
 
 #include <math.h>
@@ -38,7 +40,24 @@ static void logits_are_spread_and_depend_on_context(void **state) {
     }
 }
 
+static void llama_server_chats_with_one(void **state) {
+    fixture *test = *state;
+    tiny_model_write(test, "tiny.gguf", (tiny_model_options){.width = 64});
+    test_server server = server_start(test, "-m tiny.gguf -c 256");
+    json_t *body = json_pack("{s:[{s:s,s:s}],s:i,s:i,s:b}", "messages", "role", "user", "content", "hello",
+                             "max_tokens", 32, "temperature", 0, "ignore_eos", true);
+    http_client *client = http_open(test->context, server.url, NULL);
+    json_t *reply = http_json(client, &(http_request){.path = "/v1/chat/completions", .body = body});
+    assert_ok(test, reply);
+    assert_near(snug_result_number(reply, "usage.completion_tokens"), 32, 0);
+    json_decref(reply);
+    json_decref(body);
+    http_close(client);
+    server_stop(&server);
+}
+
 int main(void) {
-    const struct CMUnitTest tests[] = {TEST(logits_are_spread_and_depend_on_context)};
+    const struct CMUnitTest tests[] = {TEST(logits_are_spread_and_depend_on_context),
+                                       TEST(llama_server_chats_with_one)};
     return cmocka_run_group_tests(tests, NULL, NULL);
 }
