@@ -1,0 +1,36 @@
+/* From the paths and flags that a user gives to sides over one panel. Every mismatch is refused here, before the long
+ * work. `compare` is this, score.h and summary.h. */
+#pragma once
+
+#include "measure/summary.h"
+
+typedef enum { STORED_MODEL, STORED_CAPTURE, STORED_BASE_FILE, STORED_DUMP } stored_kind;
+
+typedef struct {
+    const char *path;
+    stored_kind kind;
+    model_file file; /* of a model or a capture */
+    side *logits;
+} compared;
+
+typedef struct {
+    pool memory;
+    panel rows;
+    int64_t from; /* the first scored position */
+    model_arithmetic arithmetic;
+    compared *sides; /* the reference, then the candidates */
+    size_t count;
+    const model_file *vocabulary; /* a file with the tokenizer's keys; NULL if no side has them */
+    snug_strings calibration;
+} comparison;
+
+/* Reads all options but `rows_output` and `seed`. Call comparison_close whatever the outcome. */
+bool comparison_open(snug_context *context, const snug_compare_options *options, comparison *out);
+void comparison_close(comparison *open);
+
+/* Every row, into out[count - 1], which the comparison's pool then backs. */
+bool comparison_score(comparison *open, scores *out);
+/* Adds the inputs with their hashes, the settings, `panel` and `reference` to a result. */
+bool comparison_describe(comparison *open, json_t *result);
+/* For sides[index]: {path, kind, arithmetic, bytes, bits_per_weight, exposure, overlap}. */
+json_t *comparison_describe_candidate(comparison *open, size_t index);

@@ -1,0 +1,45 @@
+/* Scoring candidates against a reference: a few values for each position, kept so that summary.h can pool them. */
+#pragma once
+
+#include "measure/side.h"
+
+/* Of a row of T tokens, positions `from` to T - 2 are scored: those with a next token. */
+typedef struct {
+    const panel *rows;
+    const size_t *selection; /* the rows to score, in this order; NULL: all */
+    size_t selected;
+    int64_t from;
+    const char *phase; /* for progress; NULL shows none */
+} score_request;
+
+typedef struct {
+    float kld;                          /* KL(reference ‖ candidate) in nats; infinite if the candidate has a zero */
+    float reference_nll, candidate_nll; /* of the next token */
+    float confidence, margin;           /* the reference's top probability, and its lead over the second */
+    float cosine;                       /* of the final hidden states; NaN where a side has none */
+    int32_t reference_top, candidate_top;
+    float top5; /* the share of the reference's five likeliest tokens that are among the candidate's five */
+} position_score;
+
+typedef struct {
+    size_t row; /* of the panel */
+    int64_t count;
+    const position_score *positions; /* [count], the first at position `from` */
+} row_scores;
+
+typedef struct {
+    const panel *source;
+    int64_t from;
+    row_scores *rows; /* those with a scored position */
+    size_t row_count;
+    int64_t positions;
+} scores;
+
+/* Fills out[count] in `memory`. A NaN is an error that names the side, the row and the position. */
+bool score_sides(pool *memory, const score_request *request, side *reference, side *const *candidates, size_t count,
+                 scores *out);
+
+/* The candidate's probability of the next token, minus the reference's. */
+double score_probability_change(const position_score *at);
+/* The mean KLD. */
+double row_scores_kld(const row_scores *row);

@@ -1,0 +1,72 @@
+/* A side of a comparison: anything that yields logits at the positions of a panel's rows. The logits at position i
+ * predict token i + 1. Sides are read a batch of rows, a tile of positions and a chunk of the vocabulary at a time, so
+ * that nothing holds row length × vocabulary. Models, panels and replays must outlive the sides made from them. */
+#pragma once
+
+#include "engine/session.h"
+#include "graph/replay.h"
+#include "panel/panel.h"
+
+enum { TILE_POSITIONS = 256 };
+
+typedef struct {
+    size_t row; /* of the panel */
+    int64_t first, count;
+} position_span;
+
+/* Part of one long row, or several short ones. */
+typedef struct {
+    const position_span *spans;
+    size_t span_count;
+    int64_t positions;
+} position_tile;
+
+typedef struct side side;
+
+/* Each kind of side starts its own struct with this one. */
+struct side {
+    pool memory;
+    const char *name;       /* for messages */
+    const char *arithmetic; /* in words, for the result */
+    const panel *rows;
+    int64_t vocabulary;
+    int64_t first_position; /* it holds nothing before this */
+    bool clamped;           /* a base file: log-probabilities, with a floor under them */
+    const model_head *head; /* NULL without hidden states */
+    const float *hidden;    /* with a head: the tile's final hidden states, [positions × width] */
+
+    /* Readies these rows. May be NULL. */
+    bool (*load)(side *self, const size_t *rows, size_t count);
+    /* Readies a tile within the loaded rows. May be NULL. */
+    bool (*seek)(side *self, const position_tile *tile);
+    /* logits[positions × count] for the tokens from `first` on. Any thread may call it. */
+    bool (*logits)(const side *self, const position_tile *tile, int64_t first, int64_t count, float *logits);
+    /* May be NULL. */
+    void (*release)(side *self);
+};
+
+/* How a model runs. All zero: by replay, with 8-bit activations. */
+typedef struct {
+    activation_mode activations;
+    uint64_t memory; /* for a replay; 0: all that the context allows */
+    bool engine;
+    session_settings session; /* its `blas` follows from `activations` */
+} model_arithmetic;
+
+/* Checks the user's words. */
+bool arithmetic_parse(snug_context *context, const snug_arithmetic_options *options, model_arithmetic *out);
+
+/* Runs the model whenever it is scored. */
+side *side_from_model(snug_context *context, const model_file *model, const panel *rows, const model_arithmetic *how);
+/* The same through the caller's replay, with whatever is substituted in it at the time of scoring. */
+side *side_from_replay(snug_context *context, const char *name, replay *run, const panel *rows);
+/* Replays every row now and keeps the final hidden states in memory, to be scored against many times. */
+side *side_remember(snug_context *context, const model_file *model, const panel *rows, const model_arithmetic *how);
+/* Borrows hidden[row][length × width], as replay_run fills it. Rows that are never scored may be NULL. */
+side *side_from_hidden(snug_context *context, const char *name, model_head head, float *const *hidden,
+                       const panel *rows);
+/* Takes NULL too. */
+void side_close(side *self);
+
+/* For the kinds of side: `size` zeroed bytes that start with a side and belong to its pool. */
+side *side_new(snug_context *context, size_t size, const char *name, const panel *rows);
