@@ -12,6 +12,7 @@ typedef struct {
     int block_bytes;
     int row_header_bytes;
     bool standard; /* known to the linked ggml, so that `id` is an enum ggml_type */
+    int row_group; /* rows that are stored interleaved; a matrix holds whole groups */
 } tensor_type;
 
 enum { TENSOR_TYPE_ID_LIMIT = 400 };
@@ -22,6 +23,18 @@ tensor_type tensor_type_of(int id);
 /* In any letter case. The error suggests the nearest name. */
 bool tensor_type_parse(snug_context *context, const char *name, tensor_type *type);
 uint64_t tensor_type_row_bytes(const tensor_type *type, int64_t columns);
+/* Bits for a weight, without the row header. */
+double tensor_type_bits(const tensor_type *type);
+/* As ggml or ik_llama.cpp spells it, whose tools mind the letter case: q4_K, iq4_ks. */
+const char *tensor_type_spelling(int id);
+
+/* Whether the type's blocks and row groups fit a tensor of this shape. */
+bool tensor_type_fits(const tensor_type *type, const int64_t *shape);
+/* Floats and quantized types that a quantizer can write; not integers, nor ggml's types for activations. */
+bool tensor_type_holds_weights(int id);
+/* The candidate nearest in bits, the larger of two as near, among those that fit `shape`, which may be NULL. -1 if
+ * none fits. */
+int tensor_type_nearest(const tensor_type *type, const int64_t *shape, const int *candidates, size_t count);
 
 bool tensor_type_is_decodable(int id);
 /* Through ggml's own dequantizer. `count` is a whole number of blocks. */

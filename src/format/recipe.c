@@ -1,0 +1,248 @@
+/* Reading recipes as people keep them: in a file of rules, in a shell script, or on a command line. */
+#include "format/recipe.h"
+
+#include "base/result.h"
+
+#include <string.h>
+#include <sys/stat.h>
+
+#define PCRE2_CODE_UNIT_WIDTH 8
+#include <pcre2.h>
+
+/* An honest rule takes a few hundred steps on a name. */
+enum { MATCH_STEP_LIMIT = 50000 };
+
+static const char BLANKS[] = " \t\r\f\v";
+static const char WORD[] = "abcdefghijklmnopqrstuvwxyzABCDEFGHIJKLMNOPQRSTUVWXYZ0123456789_";
+
+bool recipe_rule_matches(const recipe *rules, const recipe_rule *rule, const char *name, bool *matches) {
+    int status = pcre2_match(rule->code, (PCRE2_SPTR)name, PCRE2_ZERO_TERMINATED, 0, 0, rules->match, rules->limits);
+    *matches = status >= 0;
+    return *matches || status == PCRE2_ERROR_NOMATCH ||
+           fail(rules->memory.context,
+                "%s, line %d: the regex '%.200s' backtracks without end on %s; take out its nested or repeated * and +",
+                rules->label, rule->line, rule->pattern, name);
+}
+
+bool recipe_match(const recipe *rules, const char *name, const recipe_rule **rule) {
+    bool matches = false;
+    *rule = NULL;
+    for (size_t i = 0; i < rules->count && !matches; i++) {
+        if (!recipe_rule_matches(rules, &rules->rules[i], name, &matches))
+            return false;
+        *rule = matches ? &rules->rules[i] : NULL;
+    }
+    return context_running(rules->memory.context);
+}
+
+/* Without PCRE2's short cuts, which would hide a regex that hangs the plain backtracking of llama-quantize. */
+static bool compile(snug_context *context, recipe_rule *rule) {
+    uint32_t options =
+        PCRE2_CASELESS | PCRE2_DOLLAR_ENDONLY | PCRE2_NO_START_OPTIMIZE | PCRE2_NO_AUTO_POSSESS | PCRE2_NEVER_UTF;
+    int error = 0;
+    PCRE2_SIZE offset = 0;
+    rule->code = pcre2_compile((PCRE2_SPTR)rule->pattern, PCRE2_ZERO_TERMINATED, options, &error, &offset, NULL);
+    if (rule->code)
+        return true;
+    PCRE2_UCHAR cause[160];
+    pcre2_get_error_message(error, cause, sizeof cause);
+    return fail(context, "the regex '%.200s' is broken at character %zu: %s%s", rule->pattern, (size_t)MAX(offset, 1),
+                cause, rule->pattern[0] == '*' ? "; a regex spells the wildcard .*" : "");
+}
+
+static bool add_rule(recipe *rules, const char *pattern, const char *type_name, int line) {
+    snug_context *context = rules->memory.context;
+    if (rules->count == RECIPE_MAX_RULES)
+        return fail(context, "a recipe may have at most %d rules", RECIPE_MAX_RULES);
+    recipe_rule rule = {.pattern = pattern, .line = line};
+    recipe_rule *grown = pool_grow(&rules->memory, rules->rules, rules->count, sizeof *grown);
+    if (!grown || !tensor_type_parse(context, type_name, &rule.type) || !compile(context, &rule))
+        return false;
+    grown[rules->count++] = rule;
+    rules->rules = grown;
+    if (!rule.type.standard)
+        rules->dialect = QUANTIZER_IK;
+    return true;
+}
+
+static bool take_word(const char **at, const char *word) {
+    size_t length = strlen(word);
+    if (strncmp(*at, word, length) != 0 || ((*at)[length] && (*at)[length] != '=' && !strchr(BLANKS, (*at)[length])))
+        return false;
+    *at += length + ((*at)[length] == '=');
+    return true;
+}
+
+/* Passes what may stand between rules: blanks, commas, and the flags, quotes and continuations of a command line. */
+static const char *skip_separators(recipe *rules, const char *at, char *quote) {
+    while (*at) {
+        if (*at == '"' || *at == '\'') {
+            *quote = *quote == *at ? '\0' : *at;
+            at++;
+        } else if (take_word(&at, "--custom-q")) {
+            rules->dialect = QUANTIZER_IK;
+        } else if (*at == ',') {
+            rules->dialect = QUANTIZER_IK;
+            at++;
+        } else if (strchr(BLANKS, *at)) {
+            at++;
+        } else if (!take_word(&at, "--tensor-type") && !take_word(&at, "\\")) {
+            break;
+        }
+    }
+    return at;
+}
+
+/* Up to the '=' or a blank, or a comma that is not part of the regex. */
+static size_t pattern_length(const char *at) {
+    size_t length = 0;
+    for (int depth = 0; at[length] && at[length] != '=' && !strchr(BLANKS, at[length]); length++) {
+        if (at[length] == ',' && depth <= 0)
+            break;
+        depth += (strchr("([{", at[length]) != NULL) - (strchr(")]}", at[length]) != NULL);
+    }
+    return length;
+}
+
+/* Within double quotes a shell drops the backslash before another or before a dollar. */
+static void unescape(char *pattern) {
+    char *to = pattern;
+    for (const char *from = pattern; *from; from++) {
+        from += from[0] == '\\' && (from[1] == '\\' || from[1] == '$');
+        *to++ = *from;
+    }
+    *to = '\0';
+}
+
+static bool read_rule(recipe *rules, const char **cursor, int line, char quote) {
+    snug_context *context = rules->memory.context;
+    const char *at = *cursor;
+    size_t length = pattern_length(at);
+    const char *equals = at + length + strspn(at + length, BLANKS);
+    if (*equals != '=' || !length)
+        return fail(context, "'%.60s' is no rule; a rule reads regex=type, with no space in the regex", at);
+    if (length > RECIPE_MAX_PATTERN)
+        return fail(context, "a regex may have at most %d characters", RECIPE_MAX_PATTERN);
+    const char *type = equals + 1 + strspn(equals + 1, BLANKS);
+    size_t type_length = strcspn(type, " \t\r\f\v,\"'#\\");
+    if (!type_length)
+        return fail(context, "the rule '%.*s=' has no type", (int)MIN(length, 200), at);
+    char *pattern = pool_string(&rules->memory, at, length),
+         *name = pool_string(&rules->memory, type, MIN(type_length, 60));
+    if (!pattern || !name)
+        return false;
+    for (const char *c = pattern; *c; c++)
+        if (*c < '!' || *c > '~')
+            return fail(context,
+                        "the regex '%.200s' has a character outside ASCII, as editors and web pages put in; retype it",
+                        pattern);
+    if (quote == '"')
+        unescape(pattern);
+    *cursor = type + type_length;
+    return add_rule(rules, pattern, name, line);
+}
+
+/* What follows NAME=" at the start of a line, or NULL. */
+static const char *after_assignment(const char *line) {
+    line += strspn(line, BLANKS);
+    size_t name = strspn(line, WORD);
+    if (!name || strncasecmp(line, "custom", 6) != 0)
+        return NULL;
+    line += name + strspn(line + name, BLANKS);
+    if (*line != '=')
+        return NULL;
+    line += 1 + strspn(line + 1, BLANKS);
+    return *line == '"' || *line == '\'' ? line : NULL;
+}
+
+static bool has_assignment(const char *content) {
+    for (const char *line = content; line; line = strchr(line, '\n') ? strchr(line, '\n') + 1 : NULL)
+        if (after_assignment(line))
+            return true;
+    return false;
+}
+
+/* In a script only the quoted value of `custom` holds rules, and reading stops at its closing quote. */
+static bool read_line(recipe *rules, const char *at, int line, bool in_script, char *quote) {
+    while (*(at = skip_separators(rules, at, quote)) && *at != '#' && (!in_script || *quote))
+        if (!read_rule(rules, &at, line, *quote))
+            return fail_within(rules->memory.context, "%s, line %d", rules->label, line);
+    return true;
+}
+
+static bool read_rules(recipe *rules, char *content) {
+    bool in_script = has_assignment(content);
+    int line = 1, opened = 0;
+    char quote = '\0';
+    if (in_script)
+        rules->dialect = QUANTIZER_IK;
+    for (const char *at; (at = strsep(&content, "\n")); line++) {
+        if (in_script && !quote) {
+            if (!(at = after_assignment(at)))
+                continue;
+            if (opened)
+                return fail(rules->memory.context,
+                            "%s, line %d: a second recipe follows that of line %d; keep one in a file", rules->label,
+                            line, opened);
+            opened = line;
+        }
+        if (!read_line(rules, at, line, in_script, &quote))
+            return false;
+    }
+    if (in_script && quote)
+        return fail(rules->memory.context, "%s, line %d: the quote is never closed, so the recipe may be cut short",
+                    rules->label, opened);
+    return rules->count || fail(rules->memory.context, "%s holds no rule; a rule reads regex=type", rules->label);
+}
+
+/* So that a runaway regex is refused at once, with or without a model. */
+static bool try_rules(const recipe *rules) {
+    static const char *const names[] = {"blk.10.ffn_down_exps.weight", "blk.10.attn_compressor_gate.weight"};
+    bool ok = true, matches = false;
+    for (size_t i = 0; ok && i < rules->count * COUNT_OF(names); i++)
+        ok = recipe_rule_matches(rules, &rules->rules[i / COUNT_OF(names)], names[i % COUNT_OF(names)], &matches);
+    return ok;
+}
+
+bool recipe_load(snug_context *context, const char *source, recipe *out) {
+    bool is_file = file_exists(source) || !strchr(source, '=');
+    *out = (recipe){.memory = {.context = context},
+                    .path = is_file ? source : NULL,
+                    .label = is_file ? source : "the recipe",
+                    .dialect = QUANTIZER_LLAMA,
+                    .match = pcre2_match_data_create(1, NULL),
+                    .limits = pcre2_match_context_create(NULL)};
+    if (!out->match || !out->limits)
+        return fail(context, "out of memory");
+    pcre2_set_match_limit(out->limits, MATCH_STEP_LIMIT);
+    if (is_file && model_has_magic(source))
+        return fail(context, "%s is a GGUF, not a recipe; `snug recipe show` recovers its recipe", source);
+    char *content = is_file ? file_read_text(&out->memory, source, RECIPE_MAX_BYTES, NULL)
+                            : pool_string(&out->memory, source, strlen(source));
+    if (!content || !(out->text = pool_string(&out->memory, content, strlen(content))))
+        return false;
+    return read_rules(out, content) && try_rules(out);
+}
+
+bool recipe_add_input(const recipe *rules, const char *role, snug_result *result) {
+    snug_context *context = rules->memory.context;
+    if (!rules->path)
+        return json_object_set_new(json_object_get(result, "settings"), role, result_text(rules->text)) == 0 ||
+               fail(context, "out of memory");
+    struct stat status;
+    if (stat(rules->path, &status) == 0 && S_ISREG(status.st_mode))
+        return result_add_input(context, result, role, rules->path, NULL, 0);
+    /* A pipe cannot be read twice. */
+    digest hash;
+    return hash_bytes(context, rules->text, strlen(rules->text), &hash) &&
+           result_add_input(context, result, role, rules->path, &hash, strlen(rules->text));
+}
+
+void recipe_free(recipe *rules) {
+    for (size_t i = 0; i < rules->count; i++)
+        pcre2_code_free(rules->rules[i].code);
+    pcre2_match_data_free(rules->match);
+    pcre2_match_context_free(rules->limits);
+    pool_free(&rules->memory);
+    *rules = (recipe){0};
+}
