@@ -4,4 +4,69 @@
 
 #include "core.h"
 
+/* A machine, and how llama-server is to run on it. Zero means llama-server's default. */
+typedef struct {
+    uint64_t ram;    /* 0: this machine's, or its container's limit */
+    uint64_t vram;   /* of each GPU; 0: what is free on those in this machine */
+    uint64_t margin; /* to leave on each device; 0: a tenth of RAM up to 4 GiB, a quarter of VRAM up to 1 GiB */
+
+    snug_optional context_length; /* -c */
+    snug_optional parallel;
+    int64_t batch, micro_batch; /* -b, -ub */
+    const char *cache_type_k, *cache_type_v;
+    const char *flash_attention; /* on, off or auto */
+    bool kv_unified, swa_full, no_kv_offload;
+
+    const char *devices;    /* GPUs by name, joined by commas, or "none" */
+    const char *gpu_layers; /* a number, "all" or "auto" */
+    snug_optional cpu_expert_layers;
+    bool cpu_experts;              /* of every layer */
+    snug_strings tensor_overrides; /* REGEX=DEVICE, joined by commas */
+    bool no_mmap, no_repack;
+
+    snug_optional cache_ram; /* MiB; -1 is without limit */
+    snug_optional checkpoints;
+
+    const char *projector; /* --mmproj */
+    bool no_projector_offload;
+    const char *draft, *draft_gpu_layers;
+} snug_serving;
+
+typedef struct {
+    const char *model;  /* its header is enough, except to verify */
+    const char *recipe; /* size the file that this recipe would make of it */
+    snug_serving serving;
+    bool verify;        /* boot llama-server, and set what it takes beside the projection */
+    const char *server; /* the program to boot; NULL: the llama-server that came with the linked libllama */
+    const char *log;    /* the same from a llama-server log, which also fills the settings that were not given */
+} snug_ledger_options;
+
+/* The memory that llama-server will take, item by item. The verdict is FAIL if it does not fit, or if a measured buffer
+ * is over 1 MiB from its projection. */
+snug_result *snug_ledger(snug_context *context, const snug_ledger_options *options);
+
+typedef struct {
+    snug_strings targets; /* a GGUF, two to compare, or a server's URL */
+    int64_t rounds;       /* measurements of each figure: 3 for a server, 4 of each side in a comparison, else 1 */
+    int64_t generate;     /* tokens to decode in each: 128 for a server, else a quarter of a micro-batch */
+
+    /* For models. The context is 4096 tokens at most, unless given. */
+    snug_serving serving;
+    /* A comparison's second side differs in these, where they are set. */
+    snug_serving second;
+    int64_t second_threads;
+
+    /* For a server. */
+    const char *model_name;   /* NULL: the first that it lists */
+    const char *key_variable; /* the environment variable with its API key; NULL: LLAMA_API_KEY */
+    int64_t streams;          /* at once; 0: its slots, from 2 to 4 */
+    int64_t prompt_tokens;    /* for prefill; 0: 2048, or what a slot holds */
+    int64_t depth;            /* for decoding at depth; 0: 8192, or what a slot holds */
+    double stall_seconds;     /* of silence before giving up; 0: 120 */
+} snug_bench_options;
+
+/* Speed of a model over depth, or of a running server. If a server fails after some arms have finished, the result
+ * keeps them, and has the verdict ERROR with the cause in `error`. */
+snug_result *snug_bench(snug_context *context, const snug_bench_options *options);
+
 #endif

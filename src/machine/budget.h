@@ -1,0 +1,45 @@
+/* From a machine to byte budgets for `fit`: where each tensor will live, and how much room each device has for tensors
+ * once everything else in the ledger is paid for. */
+#pragma once
+
+#include "format/model_file.h"
+
+#include <jansson.h>
+
+/* Of several GPUs, the first is used. */
+typedef enum { BUDGET_CPU, BUDGET_GPU, BUDGET_DEVICES } budget_device;
+
+typedef struct budget_home budget_home;
+
+typedef struct {
+    pool memory;
+    const model_file *model;
+    uint64_t bytes[BUDGET_DEVICES]; /* for all the tensors on it, norms included; 0 for a GPU that is not used */
+    snug_serving serving;           /* with every choice pinned */
+    snug_strings assumptions;       /* sentences for the user: the memory, context and placement that were chosen */
+    budget_home *homes;
+    uint64_t largest_streamed_bytes;
+} machine_budget;
+
+/* Needs only the header. What `wanted` sets is kept; the rest is chosen. `ram` without `vram` means no GPU; with
+ * neither it is this machine. Fails if nothing is left for tensors. Call budget_free whatever the outcome. */
+bool budget_plan(snug_context *context, const model_file *model, const snug_serving *wanted, machine_budget *budget);
+void budget_free(machine_budget *budget);
+
+/* In all three, `tensor` indexes model->tensors. */
+
+/* What it takes of bytes[device] when stored as `type`. A tied embedding takes room on both devices, or twice on the
+ * CPU if llama.cpp repacks that type. A tensor that llama.cpp does not load takes none. */
+uint64_t budget_tensor_bytes(const machine_budget *budget, size_t tensor, int type, budget_device device);
+/* False for a type without GPU kernels there, or one too large for the room kept to stream CPU weights to the GPU. */
+bool budget_allows(const machine_budget *budget, size_t tensor, int type);
+/* The CPU's work on it for each generated token: the weights that it multiplies, times decode_cost(type). It is 0 on
+ * the GPU, and for an embedding that is only looked up. */
+double budget_decode_work(const machine_budget *budget, size_t tensor, int type);
+
+/* The time that a CPU takes over a weight of this type, where Q4_K is 1. */
+double decode_cost(int type);
+
+/* The result of `snug ledger` for the written file, with the llama-server line in "command" and the sentences above in
+ * "assumptions". ledger_text (report/text/ledger.c) prints it. */
+json_t *budget_ledger(snug_context *context, const machine_budget *budget, const char *path);
