@@ -29,6 +29,7 @@ const int *rounding_types(size_t *count);
 /* Writes rows × ggml_row_size(type, columns) bytes. The type may also be F32, F16 or BF16. */
 bool round_matrix(snug_context *context, const rounding_problem *problem, int type, void *bytes);
 /* For each type, the ½ tr(G D H Dᵀ) that round_matrix would leave, estimated from about `sample_rows` rows drawn by G's
- * diagonal. Infinite where the type cannot hold the weights. */
+ * diagonal. G and H count as damped, so feedback gets no credit for directions that calibration merely missed.
+ * Infinite where the type cannot hold the weights. */
 bool rounding_costs(snug_context *context, const rounding_problem *problem, const int *types, size_t type_count,
                     int64_t sample_rows, double *costs);

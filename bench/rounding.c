@@ -1,0 +1,91 @@
+/* One thread's time to round a matrix with feedback on both sides, beside ggml_quantize_chunk with an importance
+ * matrix. Usage: rounding [ROWS [COLUMNS]] */
+#include "quantize/rounding.h"
+#include "base/pool.h"
+#include "base/random.h"
+#include "format/tensor_type.h"
+#include "kernel/dense.h"
+
+#include <omp.h>
+#include <stdio.h>
+#include <stdlib.h>
+
+enum { REPEATS = 3, CURVATURE_SAMPLES = 256, GGML_ROWS = 64 };
+
+static float *normal_values(pool *memory, int64_t count, float size) {
+    uint64_t seed = count;
+    float *values = POOL_ARRAY(memory, float, count);
+    for (int64_t i = 0; values && i < count; i++)
+        values[i] = size * (float)random_normal(&seed);
+    return values;
+}
+
+static feedback *random_feedback(pool *memory, int64_t size, feedback_direction direction) {
+    float *samples = normal_values(memory, CURVATURE_SAMPLES * size, 1), *gram = POOL_ARRAY(memory, float, size *size);
+    if (memory->failed || !dense_add_gram(memory->context, samples, CURVATURE_SAMPLES, size, gram, false))
+        return NULL;
+    double start = omp_get_wtime();
+    feedback *factor = feedback_new(memory->context, (curvature_side){size, NULL, gram}, direction);
+    printf("factoring the %s' curvature: %.0f ms\n", direction == OVER_ROWS ? "rows" : "columns",
+           1e3 * (omp_get_wtime() - start));
+    return factor;
+}
+
+/* ggml's time for a row does not depend on their number, so it gets only a few. */
+static bool time_type(snug_context *context, const rounding_problem *problem, const float *importance, int type,
+                      void *bytes) {
+    double ours = INFINITY, theirs = INFINITY, costs = INFINITY, cost = 0;
+    int64_t few = MIN(problem->rows, GGML_ROWS);
+    ggml_quantize_init(type);
+    for (int repeat = 0; repeat < REPEATS; repeat++) {
+        double start = omp_get_wtime();
+        if (!round_matrix(context, problem, type, bytes))
+            return false;
+        double rounded = omp_get_wtime();
+        if (!rounding_costs(context, problem, &type, 1, 64, &cost))
+            return false;
+        double estimated = omp_get_wtime();
+        ggml_quantize_chunk(type, problem->weights, bytes, 0, few, problem->columns, importance);
+        theirs = fmin(theirs, (omp_get_wtime() - estimated) / (double)few);
+        ours = fmin(ours, (rounded - start) / (double)problem->rows);
+        costs = fmin(costs, estimated - rounded);
+    }
+    double per_weight = 1e9 / (double)problem->columns;
+    printf("%-8s %14.1f %14.1f %7.2f %12.1f\n", tensor_type_of(type).name, ours * per_weight, theirs * per_weight,
+           ours / theirs, 1e3 * costs);
+    return true;
+}
+
+static bool time_types(pool *memory, int64_t rows, int64_t columns) {
+    float *weights = normal_values(memory, rows * columns, 0.05F), *importance = normal_values(memory, columns, 1);
+    void *bytes = POOL_ARRAY(memory, float, rows *columns);
+    feedback *over_columns = random_feedback(memory, columns, OVER_COLUMNS);
+    feedback *over_rows = random_feedback(memory, rows, OVER_ROWS);
+    bool ok = over_columns && over_rows;
+    for (int64_t j = 0; ok && j < columns; j++)
+        importance[j] = expf(importance[j]);
+    printf("%-8s %14s %14s %7s %12s\n", "type", "snug ns/weight", "ggml ns/weight", "ratio", "estimate ms");
+    size_t count = 0;
+    const int *types = rounding_types(&count);
+    rounding_problem problem = {weights, rows, columns, over_columns, over_rows};
+    for (size_t i = 0; ok && i < count; i++)
+        ok = columns % ggml_blck_size(types[i]) || time_type(memory->context, &problem, importance, types[i], bytes);
+    feedback_free(over_columns);
+    feedback_free(over_rows);
+    return ok;
+}
+
+int main(int count, char **arguments) {
+    int64_t rows = count > 1 ? strtol(arguments[1], NULL, 10) : 1024;
+    int64_t columns = count > 2 ? strtol(arguments[2], NULL, 10) : 1024;
+    snug_context *context = snug_context_new();
+    if (!context)
+        return 2;
+    pool memory = {.context = context};
+    bool ok = snug_configure(context, &(snug_settings){.threads = 1}) && time_types(&memory, rows, columns);
+    if (!ok)
+        fprintf(stderr, "%s\n", snug_error(context));
+    pool_free(&memory);
+    snug_context_free(context);
+    return ok ? 0 : 2;
+}

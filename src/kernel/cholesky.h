@@ -1,0 +1,30 @@
+/* A block LDL factorization that chooses its own order, for error feedback.
+ *
+ * In that order A = (I + F) S (I + F)ᵀ, where S is block diagonal and F lies strictly above it. For a row vector e,
+ * e A eᵀ = Σ z S zᵀ over the blocks of z = e + e F: each block's error, plus what earlier blocks pass on to it.
+ * The determinant of S is fixed, so its trace is least when its blocks are alike. The order is therefore built from the
+ * end, each time taking the indices that those already taken explain best. */
+#pragma once
+
+#include "base/context.h"
+
+enum { CHOLESKY_LARGEST_BLOCK = 32 };
+
+typedef struct {
+    /* A has `diagonal` on its diagonal and scale · matrix off it. Only the lower triangle is read. */
+    const float *matrix, *diagonal;
+    double scale;
+    int64_t size;
+    int64_t padded; /* a multiple of `block`; the indices from `size` on stand alone, and come last */
+    int64_t block;
+    int64_t run;  /* neighbours that stay together and in order: 1 or `block` */
+    int64_t nest; /* longer runs that stay together; 0 for none */
+
+    int64_t *order;  /* [padded] */
+    float *feedback; /* F, [padded × padded]; only the part above the diagonal blocks means anything */
+    int64_t stride;  /* between its rows */
+    float *blocks;   /* S, [padded / block][block × block] */
+    bool definite;   /* when false, the other results mean nothing */
+} block_factors;
+
+bool cholesky_by_blocks(snug_context *context, block_factors *factors);

@@ -1,0 +1,59 @@
+/* Kernels that round one block of 32 columns in a strip of 16 rows. Rows lie in the vector lanes, so every array ends
+ * in [STRIP_ROWS]. A weight is stored as scale · level + offset; the weights that share a scale are a span. */
+#pragma once
+
+#include "kernel/simd.h"
+
+enum { STRIP_ROWS = 16, BLOCK_COLUMNS = 32, SHORTEST_SPAN = 16, BLOCK_SPANS = BLOCK_COLUMNS / SHORTEST_SPAN };
+#define LARGEST_HALF 65504.0F
+
+typedef float strip[STRIP_ROWS];
+
+/* The curvature within a block, once later blocks have made up for what they can: an error e, taken in `order`, costs
+ * Σ pivots · (e + e feedback)². */
+typedef struct {
+    uint8_t order[BLOCK_COLUMNS];
+    bool coupled; /* false where feedback is zero */
+    float pivots[BLOCK_COLUMNS];
+    float feedback[BLOCK_COLUMNS][BLOCK_COLUMNS]; /* [to][from], from < to */
+} block_metric;
+
+typedef enum { LEVELS_UNIFORM, LEVELS_IQ4, LEVELS_FP4 } level_kind;
+typedef enum { SCALE_HALF, SCALE_POWER_OF_TWO, SCALE_MULTIPLE } scale_kind;
+
+/* What a type can store, and how widely to search it. */
+typedef struct {
+    int span;
+    level_kind levels;
+    float lowest, highest;
+    scale_kind scales;
+    float lowest_multiple, highest_multiple; /* of the super-block's units, for scales and offsets alike */
+    bool has_offset;
+
+    int tries;               /* a multiple of 4 */
+    float narrowest, widest; /* scales to try, relative to that which just covers the span */
+    int refits;              /* rounds of four more tries, at the least-squares scales of the best so far */
+} level_grid;
+
+typedef struct {
+    strip scale, offset;
+} block_units;
+
+/* Columns stand as in `targets`. */
+typedef struct {
+    strip levels[BLOCK_COLUMNS], values[BLOCK_COLUMNS];
+    strip scales[BLOCK_SPANS], offsets[BLOCK_SPANS];
+    strip cost;
+} rounded_strip;
+
+typedef struct {
+    /* sums[j] += Σ factors[i][j] · terms[i], over i below `depth`, for the 32 columns j. */
+    void (*feed)(strip *sums, const float *factors, int64_t factor_stride, const float *terms, int64_t term_stride,
+                 int64_t depth);
+    /* Searches the scales, judging each by the cost that rounding with feedback leaves. `units` is read only for
+     * SCALE_MULTIPLE. */
+    void (*round_block)(const level_grid *grid, const block_metric *metric, const block_units *units,
+                        const strip *targets, rounded_strip *out);
+} round_kernels;
+
+DECLARE_KERNEL_TABLES(round_kernels);

@@ -1,0 +1,75 @@
+#include "quantize/rounding.h"
+
+#include "base/parallel.h"
+#include "base/size.h"
+#include "format/tensor_type.h"
+#include "quantize/rounding_tile.h"
+
+#include <inttypes.h>
+
+enum { FLOATS_PER_TASK = 1 << 16 };
+
+static bool is_float_type(int type) {
+    return type == GGML_TYPE_F32 || type == GGML_TYPE_F16 || type == GGML_TYPE_BF16;
+}
+
+bool rounding_check(snug_context *context, const rounding_problem *problem, int type) {
+    tensor_type known;
+    if (!tensor_type_find(type, &known))
+        return fail(context, "no type has the number %d", type);
+    if (!is_float_type(type) && !encoder_of(type))
+        return fail(context, "snug cannot write the type %s", known.name);
+    if (problem->over_columns->size != problem->columns || problem->over_rows->size != problem->rows)
+        return fail(context, "its curvature belongs to a matrix of another shape");
+    return true;
+}
+
+void round_to_floats(const float *weights, int64_t count, int type, void *bytes) {
+    if (type == GGML_TYPE_F32) {
+        memcpy(bytes, weights, count * sizeof(float));
+        return;
+    }
+    float largest = type == GGML_TYPE_F16 ? LARGEST_HALF : 0x1.fep127F;
+    for (int64_t i = 0; i < count; i++) {
+        float weight = MIN(MAX(weights[i], -largest), largest);
+        uint16_t bits = type == GGML_TYPE_F16 ? ggml_fp32_to_fp16(weight) : ggml_fp32_to_bf16(weight).bits;
+        memcpy((uint8_t *)bytes + i * sizeof bits, &bits, sizeof bits);
+    }
+}
+
+typedef struct {
+    const float *weights;
+    int64_t count;
+    int type;
+    uint8_t *bytes;
+} conversion;
+
+static bool convert_part(void *user, int64_t index, int worker) {
+    (void)worker;
+    const conversion *job = user;
+    int64_t first = index * FLOATS_PER_TASK;
+    round_to_floats(job->weights + first, MIN(FLOATS_PER_TASK, job->count - first), job->type,
+                    job->bytes + first * ggml_type_size(job->type));
+    return true;
+}
+
+bool round_matrix(snug_context *context, const rounding_problem *problem, int type, void *bytes) {
+    if (!rounding_check(context, problem, type))
+        return false;
+    if (problem->columns % ggml_blck_size(type))
+        return fail(context, "%s needs rows that are a multiple of %d, and these have %" PRId64 " weights",
+                    tensor_type_of(type).name, tensor_type_of(type).block, problem->columns);
+    if (is_float_type(type)) {
+        conversion job = {problem->weights, problem->rows * problem->columns, type, bytes};
+        return parallel_for(context, divide_up(job.count, FLOATS_PER_TASK), convert_part, &job);
+    }
+    return round_tiles(&(matrix_rounding){.context = context,
+                                          .type = encoder_of(type),
+                                          .weights = problem->weights,
+                                          .rows = problem->rows,
+                                          .columns = problem->columns,
+                                          .row_order = problem->over_rows->order,
+                                          .over_columns = problem->over_columns,
+                                          .over_rows = problem->over_rows->passed ? problem->over_rows : NULL,
+                                          .bytes = bytes});
+}

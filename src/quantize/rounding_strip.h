@@ -1,0 +1,25 @@
+/* The step between tiles and kernels: one strip of rows across up to a super-block of columns. */
+#pragma once
+
+#include "quantize/types/encoder.h"
+
+enum { PANEL_BLOCKS = SUPER_BLOCK_COLUMNS / BLOCK_COLUMNS };
+
+/* Columns stand in the order of rounding. */
+typedef struct {
+    const round_kernels *kernels;
+    const encoder *type;
+    const feedback *over_columns;
+    int64_t first, width; /* places along the order */
+
+    strip shifted[SUPER_BLOCK_COLUMNS]; /* the weights, plus what earlier rows pass on */
+    strip targets[SUPER_BLOCK_COLUMNS]; /* the same, plus what earlier columns pass on */
+
+    strip errors[SUPER_BLOCK_COLUMNS]; /* shifted - rounded */
+    block_units units;
+    rounded_strip blocks[PANEL_BLOCKS];
+} strip_rounding;
+
+void round_strip(strip_rounding *job);
+/* Writes the blocks of the strip's `row` to their places in that row's bytes. */
+void pack_strip_row(const strip_rounding *job, int row, uint8_t *row_bytes);

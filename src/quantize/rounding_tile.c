@@ -1,0 +1,164 @@
+#include "quantize/rounding_tile.h"
+
+#include "base/parallel.h"
+#include "base/size.h"
+#include "kernel/dense.h"
+#include "quantize/rounding_strip.h"
+
+typedef struct {
+    float from_rows[TILE_COLUMNS][TILE_ROWS], from_columns[TILE_COLUMNS][TILE_ROWS];
+    strip weights[TILE_COLUMNS];
+    strip_rounding strip;
+} workspace;
+
+/* A band is a row of tiles, and a panel a column of them. */
+typedef struct {
+    const matrix_rounding *job;
+    int64_t bands, panels;
+    workspace *workspaces;
+    float *shifted_errors; /* X: [band, or worker where rows pass nothing on][column][TILE_ROWS] */
+    float *errors;         /* E: [panel][row][TILE_COLUMNS]; only where rows pass it on */
+    int64_t wave;          /* band + panel of the tiles that are ready */
+} sweep;
+
+typedef struct {
+    int64_t first_row, first_column, rows, columns; /* rows are padded to whole strips */
+    float *shifted_errors, *errors;                 /* of its band and of its panel */
+} tile;
+
+/* What all earlier tiles pass on to this one. */
+static bool gather_feedback(const matrix_rounding *job, tile at, workspace *space) {
+    const feedback *columns = job->over_columns, *rows = job->over_rows;
+    matrix_product product = {.rows = at.columns, .columns = at.rows, .c_stride = TILE_ROWS};
+    if (columns->passed && at.first_column) {
+        product.depth = at.first_column;
+        product.a = transposed(columns->passed + at.first_column, columns->stride);
+        product.b = plain(at.shifted_errors, TILE_ROWS);
+        product.c = space->from_columns[0];
+        if (!dense_product(job->context, product))
+            return false;
+    } else
+        memset(space->from_columns, 0, sizeof space->from_columns);
+    if (!rows || !at.first_row) {
+        memset(space->from_rows, 0, sizeof space->from_rows);
+        return true;
+    }
+    product.depth = at.first_row;
+    product.a = transposed(at.errors, TILE_COLUMNS);
+    product.b = plain(rows->passed + at.first_row, rows->stride);
+    product.c = space->from_rows[0];
+    return dense_product(job->context, product);
+}
+
+/* Weights beyond the type's reach are cut to it, since their errors would swamp all later targets. */
+static void load_weights(const matrix_rounding *job, tile at, int64_t first_row, strip *weights) {
+    float reach = encoder_reach(job->type);
+    if (first_row + STRIP_ROWS > job->rows)
+        memset(weights, 0, at.columns * sizeof(strip));
+    for (int row = 0; row < STRIP_ROWS && first_row + row < job->rows; row++) {
+        const float *source = job->weights + job->row_order[first_row + row] * job->columns;
+        const int64_t *order = job->over_columns->order + at.first_column;
+        for (int64_t j = 0; j < at.columns; j++) {
+            float raised = MAX(source[order[j]], -reach);
+            weights[j][row] = MIN(raised, reach);
+        }
+    }
+}
+
+static void aim_strip(const matrix_rounding *job, tile at, int64_t within, workspace *space) {
+    strip_rounding *strip_job = &space->strip;
+    load_weights(job, at, at.first_row + within, space->weights);
+    for (int64_t j = 0; j < at.columns; j++)
+        for (int row = 0; row < STRIP_ROWS; row++)
+            strip_job->shifted[j][row] = space->weights[j][row] + space->from_rows[j][within + row];
+    const feedback *rows = job->over_rows;
+    for (int64_t j = 0; rows && j < at.columns; j += BLOCK_COLUMNS)
+        strip_job->kernels->feed(strip_job->shifted + j, at.errors + at.first_row * TILE_COLUMNS + j, TILE_COLUMNS,
+                                 rows->passed + at.first_row * rows->stride + at.first_row + within, rows->stride,
+                                 within);
+    for (int64_t j = 0; j < at.columns; j++)
+        for (int row = 0; row < STRIP_ROWS; row++)
+            strip_job->targets[j][row] = strip_job->shifted[j][row] + space->from_columns[j][within + row];
+}
+
+static void keep_row(const matrix_rounding *job, tile at, int64_t place, int row, const workspace *space) {
+    const rounded_strip *blocks = space->strip.blocks;
+    if (job->bytes)
+        pack_strip_row(&space->strip, row,
+                       job->bytes + job->row_order[place] * ggml_row_size(job->type->type, job->columns));
+    for (int64_t j = 0; at.errors && j < at.columns; j++)
+        at.errors[place * TILE_COLUMNS + j] =
+            space->weights[j][row] - blocks[j / BLOCK_COLUMNS].values[j % BLOCK_COLUMNS][row];
+    for (int64_t j = 0; job->row_costs && j < at.columns / BLOCK_COLUMNS; j++)
+        job->row_costs[place] += blocks[j].cost[row];
+    for (int64_t j = 0; job->row_changes && j < at.columns; j++)
+        job->row_changes[place] += space->strip.errors[j][row] * space->strip.errors[j][row];
+}
+
+static bool round_tile(const sweep *all, int64_t band, int64_t panel, int worker) {
+    const matrix_rounding *job = all->job;
+    int64_t padded_rows = round_up(job->rows, STRIP_ROWS);
+    tile at = {.first_row = band * TILE_ROWS, .first_column = panel * TILE_COLUMNS};
+    at.rows = MIN(TILE_ROWS, padded_rows - at.first_row);
+    at.columns = MIN(TILE_COLUMNS, job->columns - at.first_column);
+    at.shifted_errors = all->shifted_errors + (job->over_rows ? band : worker) * job->columns * TILE_ROWS;
+    at.errors = job->over_rows ? all->errors + panel * padded_rows * TILE_COLUMNS : NULL;
+
+    workspace *space = &all->workspaces[worker];
+    space->strip.kernels = KERNELS(round_kernels, job->context->cpu);
+    space->strip.type = job->type;
+    space->strip.over_columns = job->over_columns;
+    space->strip.first = at.first_column;
+    space->strip.width = at.columns;
+    if (!gather_feedback(job, at, space))
+        return false;
+    for (int64_t within = 0; within < at.rows; within += STRIP_ROWS) {
+        aim_strip(job, at, within, space);
+        round_strip(&space->strip);
+        for (int64_t j = 0; j < at.columns; j++)
+            memcpy(at.shifted_errors + (at.first_column + j) * TILE_ROWS + within, space->strip.errors[j],
+                   sizeof(strip));
+        for (int row = 0; row < STRIP_ROWS && at.first_row + within + row < job->rows; row++)
+            keep_row(job, at, at.first_row + within + row, row, space);
+    }
+    return true;
+}
+
+static bool round_band(void *user, int64_t band, int worker) {
+    const sweep *all = user;
+    for (int64_t panel = 0; panel < all->panels; panel++)
+        if (!round_tile(all, band, panel, worker))
+            return false;
+    return true;
+}
+
+static bool round_tile_of_wave(void *user, int64_t index, int worker) {
+    const sweep *all = user;
+    int64_t band = MIN(all->wave, all->bands - 1) - index;
+    return round_tile(all, band, all->wave - band, worker);
+}
+
+/* A tile needs those above it and those to its left, so each anti-diagonal can run at once. */
+static bool round_waves(sweep *all) {
+    int64_t waves = all->bands + all->panels - 1;
+    for (all->wave = 0; all->wave < waves; all->wave++) {
+        int64_t ready = MIN(MIN(all->wave + 1, waves - all->wave), MIN(all->bands, all->panels));
+        if (!parallel_for(all->job->context, ready, round_tile_of_wave, all))
+            return false;
+    }
+    return true;
+}
+
+bool round_tiles(const matrix_rounding *job) {
+    pool memory = {.context = job->context};
+    int workers = parallel_workers(job->context);
+    sweep all = {.job = job, .bands = divide_up(job->rows, TILE_ROWS), .panels = divide_up(job->columns, TILE_COLUMNS)};
+    all.workspaces = POOL_ARRAY(&memory, workspace, workers);
+    all.shifted_errors = POOL_ARRAY(&memory, float, (job->over_rows ? all.bands : workers) * job->columns * TILE_ROWS);
+    if (job->over_rows)
+        all.errors = POOL_ARRAY(&memory, float, all.panels *round_up(job->rows, STRIP_ROWS) * TILE_COLUMNS);
+    bool ok = !memory.failed &&
+              (job->over_rows ? round_waves(&all) : parallel_for(job->context, all.bands, round_band, &all));
+    pool_free(&memory);
+    return ok;
+}

@@ -1,0 +1,29 @@
+/* Rounding a whole matrix, tile by tile, for round_matrix and rounding_costs.
+ *
+ * With the error E = W - Q, and N and F the feedback over rows and over columns, the cost is a sum over blocks of the
+ * squares of (I + N)ᵀ E (I + F). So each block aims at W + NᵀE + X F, where X = E + NᵀE and both products need only
+ * what is already rounded (YAQA: Tseng, Sun and De Sa, 2025). */
+#pragma once
+
+#include "quantize/types/encoder.h"
+
+enum { TILE_ROWS = 64, TILE_COLUMNS = SUPER_BLOCK_COLUMNS };
+
+typedef struct {
+    snug_context *context;
+    const encoder *type;
+    const float *weights;
+    int64_t rows, columns;
+    const int64_t *row_order;        /* the row of `weights` at each place */
+    const feedback *over_columns;    /* never NULL */
+    const feedback *over_rows;       /* NULL where rows pass nothing on */
+    uint8_t *bytes;                  /* may be NULL */
+    double *row_costs, *row_changes; /* at each place, added to: e H eᵀ, unscaled, and |e|². May be NULL. */
+} matrix_rounding;
+
+bool round_tiles(const matrix_rounding *job);
+
+/* Fails unless the feedback fits the matrix, and the type is a float type or one of rounding_types(). */
+bool rounding_check(snug_context *context, const rounding_problem *problem, int type);
+/* To F32, F16 or BF16. Weights too large for the type become its largest. */
+void round_to_floats(const float *weights, int64_t count, int type, void *bytes);
