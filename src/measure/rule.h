@@ -1,0 +1,82 @@
+/* Rules: bounds on statistics, written before any result, and the verdict that they give. docs/gates.md has the
+ * format, "snug.rule/1". */
+#pragma once
+
+#include "measure/summary.h"
+
+typedef enum { AT_MOST, AT_LEAST, WITHIN } bound_direction; /* WITHIN bounds the magnitude */
+
+typedef struct {
+    const char *key; /* a path in summary.h's object */
+    bound_direction direction;
+    double ideal; /* of a model against itself */
+    bool for_decisions;
+} rule_statistic;
+
+typedef struct {
+    const rule_statistic *statistic;
+    const char *domain; /* NULL: all rows together. "*": each domain */
+    double limit;
+} rule_bound;
+
+typedef struct {
+    const char *name;
+    const char *path; /* NULL unless it was read from a file */
+    digest hash;      /* of what it demands, however that is laid out */
+    rule_bound *bounds;
+    size_t count;
+    double near_tie;   /* an argmax may move where the reference's top-2 margin is no more than this */
+    bool point_values; /* means are compared without their intervals */
+} gate_rule;
+
+/* `source` is "kev" or a file. */
+bool rule_load(pool *memory, const char *source, gate_rule *rule);
+bool rule_from_kld(pool *memory, double most, gate_rule *rule);
+/* Sets `key` of the result to the rule with its `sha256`, adds its file to the inputs, and tells the user the hash. */
+bool rule_record(snug_context *context, const gate_rule *rule, const char *key, json_t *result);
+/* Before the long work: refuses bounds on a domain that the rows lack, or on a statistic that they cannot give. */
+bool rule_check_rows(snug_context *context, const gate_rule *rule, const panel *rows, bool decisions);
+bool rule_has_bound_on(const gate_rule *rule, const char *key);
+
+/* How a decision's probabilities moved, over all of its options. */
+typedef struct {
+    double abs_max, abs_mean;
+} option_change;
+
+/* A decision counts as a row with one scored position. */
+typedef struct {
+    scores scored;
+    const option_change *options; /* for each row of the panel; NULL for running text */
+} evidence;
+
+/* Call judgement_free whatever the outcome. */
+typedef struct {
+    snug_status verdict;
+    double ratio;          /* the worst check's distance from the ideal, over its bound's: above 1 breaks the rule */
+    double cautious_ratio; /* the same at the bad end of each interval: at most 1 in a PASS */
+    json_t *checks;        /* [{name, domain, status, value, direction, bound, ratio, interval, rows_needed}] */
+    json_t *statistics;
+} judgement;
+
+typedef enum {
+    JUDGE_POINTS, /* quick, for a search: no intervals */
+    JUDGE_FULLY,
+} judge_depth;
+
+/* For running text: `&(evidence){.scored = scored}`. */
+bool rule_judge(snug_context *context, const gate_rule *rule, const evidence *seen, judge_depth depth, judgement *out);
+/* From statistics alone. A mean with a null interval is INCONCLUSIVE unless its value breaks the bound. */
+bool rule_judge_statistics(snug_context *context, const gate_rule *rule, json_t *statistics, judgement *out);
+void judgement_free(judgement *judged);
+
+/* summary.h's object, with `flips`, `near_ties`, `near_tie_flips` and `dp.row_mean`. */
+json_t *evidence_statistics(snug_context *context, const evidence *seen, double near_tie,
+                            const summary_request *request);
+/* The rows for which keep[row of the panel] is set. */
+bool evidence_subset(pool *memory, const evidence *seen, const bool *keep, evidence *out);
+/* A row's |dp|: over a decision's options, or over the next tokens of running text. */
+option_change evidence_row_change(const evidence *seen, const row_scores *row);
+
+const char *verdict_name(snug_status verdict);
+/* FAIL outweighs INCONCLUSIVE, which outweighs PASS. */
+snug_status verdict_worse(snug_status a, snug_status b);
