@@ -16,10 +16,12 @@ all: $(BUILD)/build.ninja
 	cmake --build $(BUILD) -j $(JOBS)
 
 $(abspath build/env)/.ready: environment.yml
-	scripts/environment.sh $< $(@D) && touch $@
+	cmp -s $< $@ || scripts/environment.sh $< $(@D)
+	cp $< $@
 
 $(abspath build/lint)/.ready: environment-lint.yml
-	scripts/environment.sh $< $(@D) && touch $@
+	cmp -s $< $@ || scripts/environment.sh $< $(@D)
+	cp $< $@
 
 $(BUILD)/build.ninja: $(ENVIRONMENT)
 	$(CONFIGURE) -B $(BUILD)

@@ -32,6 +32,9 @@ typedef struct {
     const flag *flags;
     size_t options_size;
     snug_result *(*run)(snug_context *context, const void *options);
+    /* A table shared with other commands, for a struct that lies within the options. May be NULL. */
+    const flag *more_flags;
+    size_t more_offset;
 } command;
 
 /* Flags that every command takes. */

@@ -145,6 +145,8 @@ static const flag *next_positional(const flag *item) {
 bool flags_parse(const command *chosen, int count, char **arguments, common_options *common, void *options) {
     spellings all = {0};
     add_spellings(&all, chosen->flags, options);
+    if (chosen->more_flags)
+        add_spellings(&all, chosen->more_flags, (char *)options + chosen->more_offset);
     add_spellings(&all, COMMON_FLAGS, common);
     const flag *open = next_positional(chosen->flags);
     bool flags_ended = false, open_has_value = false;
@@ -170,8 +172,13 @@ bool flags_parse(const command *chosen, int count, char **arguments, common_opti
     return false;
 }
 
-void flags_release(const command *chosen, void *options) {
-    for (const flag *item = chosen->flags; item->names; item++)
+static void release_lists(const flag *table, void *options) {
+    for (const flag *item = table; item && item->names; item++)
         if (item->kind == FLAG_STRINGS)
             free((void *)((snug_strings *)((char *)options + item->offset))->items);
+}
+
+void flags_release(const command *chosen, void *options) {
+    release_lists(chosen->flags, options);
+    release_lists(chosen->more_flags, (char *)options + chosen->more_offset);
 }

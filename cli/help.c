@@ -13,7 +13,7 @@ void help_overview(FILE *out) {
 }
 
 static void list_flags(FILE *out, const flag *table) {
-    for (const flag *item = table; item->names; item++) {
+    for (const flag *item = table; item && item->names; item++) {
         char label[96];
         snprintf(label, sizeof label, "%s %s", item->names, item->value_name ? item->value_name : "");
         fprintf(out, "  %-28s %s\n", label, item->help);
@@ -27,6 +27,7 @@ void help_command(FILE *out, const command *chosen) {
             fprintf(out, " %s%s", item->names, item->kind == FLAG_STRINGS ? "..." : "");
     fputs(" [FLAGS]\n\n", out);
     list_flags(out, chosen->flags);
+    list_flags(out, chosen->more_flags);
     fputc('\n', out);
     list_flags(out, COMMON_FLAGS);
     fprintf(out, "\nexample:\n  %s\n", chosen->example);

@@ -5,6 +5,7 @@
 #include <errno.h>
 #include <fcntl.h>
 #include <stdio.h>
+#include <stdlib.h>
 #include <string.h>
 #include <sys/file.h>
 #include <sys/stat.h>
@@ -70,6 +71,33 @@ bool output_open(snug_context *context, const char *path, output_file *file) {
     return ok && output_resize(file, 0);
 }
 
+bool output_open_scratch(snug_context *context, const char *folder, output_file *file) {
+    *file = (output_file){.memory = {.context = context}, .is_scratch = true};
+    folder = folder ? folder : folder_in_cache(&file->memory, "scratch");
+    char *path = folder ? pool_format(&file->memory, "%s/snug-XXXXXX", folder) : NULL;
+    if (!path)
+        return false;
+    file->path = path;
+    file->descriptor = mkostemp(path, O_CLOEXEC);
+    if (file->descriptor < 0)
+        return fail_writing(file);
+    unlink(path);
+    file->is_open = true;
+    file->partial_path = pool_format(&file->memory, "/dev/fd/%d", file->descriptor);
+    return file->partial_path;
+}
+
+bool output_read_at(output_file *file, uint64_t offset, void *bytes, uint64_t size) {
+    for (uint64_t done = 0; done < size;) {
+        ssize_t got = pread(file->descriptor, (char *)bytes + done, size - done, (off_t)(offset + done));
+        if (got == 0 || (got < 0 && errno != EINTR))
+            return fail(file->memory.context, "cannot read %s back: %s", file->path,
+                        got ? strerror(errno) : "too short");
+        done += MAX(got, 0);
+    }
+    return true;
+}
+
 bool output_write_at(output_file *file, uint64_t offset, const void *bytes, uint64_t size) {
     for (uint64_t done = 0; done < size;) {
         ssize_t written = pwrite(file->descriptor, (const char *)bytes + done, size - done, (off_t)(offset + done));
@@ -77,7 +105,8 @@ bool output_write_at(output_file *file, uint64_t offset, const void *bytes, uint
             return fail_writing(file);
         done += MAX(written, 0);
     }
-    file->size = MAX(file->size, offset + size);
+    if (offset + size > file->size)
+        file->size = offset + size;
     return true;
 }
 
@@ -102,7 +131,7 @@ bool output_commit(output_file *file) {
 
 void output_close(output_file *file) {
     if (file->is_open) {
-        if (!file->resumable || file->size == 0)
+        if (!file->is_scratch && (!file->resumable || file->size == 0))
             unlink(file->partial_path);
         close(file->descriptor);
     }

@@ -9,7 +9,7 @@ typedef struct {
     const char *partial_path; /* readable before the commit */
     int descriptor;
     uint64_t size;
-    bool is_open, resumable;
+    bool is_open, resumable, is_scratch;
 } output_file;
 
 /* Call before the long work. Refuses a path that is one of `inputs` (NULL items are skipped), that exists without
@@ -19,7 +19,12 @@ bool output_check(snug_context *context, const char *path, snug_strings inputs, 
 bool output_open(snug_context *context, const char *path, output_file *file);
 /* Keeps what an unfinished run wrote: `size` tells how much. Closing without a commit keeps it again. */
 bool output_resume(snug_context *context, const char *path, output_file *file);
+/* A file with no name, in `folder` or else in snug's cache, so that not even a kill leaves it behind. It is never
+ * committed; `partial_path` opens it within this process. */
+bool output_open_scratch(snug_context *context, const char *folder, output_file *file);
+bool output_read_at(output_file *file, uint64_t offset, void *bytes, uint64_t size);
 bool output_write(output_file *file, const void *bytes, uint64_t size);
+/* Several threads may read and write at once, within the file's size. */
 bool output_write_at(output_file *file, uint64_t offset, const void *bytes, uint64_t size);
 /* Cuts the file, or extends it with zeros. */
 bool output_resize(output_file *file, uint64_t size);

@@ -9,7 +9,6 @@ typedef struct replay replay;
 
 typedef struct {
     activation_mode activations;
-    bool approximate;        /* see dense.h */
     uint64_t memory;         /* 0: all that the context allows */
     const char *work_folder; /* where activations spill when memory is short; NULL: snug's cache */
 } replay_settings;
@@ -28,6 +27,9 @@ int replay_tensor_uses(const replay *run, const model_tensor *tensor);
  * keeps alive. NULL restores the model's own. After replacing the head, ask replay_head again. */
 void replay_substitute(replay *run, const model_tensor *tensor, const model_tensor *replacement);
 
+/* False, naming the op, if gradients would have to pass through one that has no reverse rule. */
+bool replay_can_reverse(const replay *run);
+
 /* A place where weights meet activations. Weights that read one input share a site. */
 enum { SITE_MAX_WEIGHTS = 8 };
 typedef struct {
@@ -36,7 +38,7 @@ typedef struct {
     const model_tensor *weights[SITE_MAX_WEIGHTS];
     int weight_count;
     int64_t matrices;   /* in each weight: experts, heads, or 1 */
-    bool has_gradients; /* false where an op without a reverse rule lies between this site and the head */
+    bool has_gradients; /* false where no gradient reaches it, as when it only feeds a choice */
 } tap_site;
 
 int replay_site_count(const replay *run);
@@ -78,10 +80,12 @@ typedef struct {
     size_t count;
     float *const *hidden;  /* if given, hidden[i][length × width] receives row i's final hidden states */
     const observer *watch; /* may be NULL */
-    replay_seed *seed;     /* if given, gradients flow back from it to the taps. It gets the observer's `user` */
-    replay_trail *trail;   /* an empty one is filled; a full one, for the same rows, stands in for the layers ... */
-    int first_layer;       /* ... before this one. Use 0 when the embedding has changed */
-    const char *phase;     /* for progress; NULL shows none */
+    replay_seed
+        *seed; /* if given, gradients flow back from it to the taps. It needs an observer, and gets its `user` */
+    replay_trail *trail; /* an empty one is filled; a full one, for the same rows, stands in for the layers ... */
+    int first_layer;     /* ... before this one. Use 0 when the embedding has changed */
+    bool approximate;    /* see dense.h */
+    const char *phase;   /* for progress; NULL shows none */
 } replay_job;
 
 /* A NaN or infinity is an error that names the row, the position and the first tensor to hold one. */

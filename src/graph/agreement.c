@@ -1,0 +1,74 @@
+#include "graph/agreement.h"
+
+#include "base/random.h"
+#include "engine/logits.h"
+
+#include <math.h>
+#include <stdlib.h>
+
+static double relative_error(const float *logits, const float *expected, int64_t vocabulary) {
+    double mean = 0, shift = 0, error = 0, size = 0;
+    for (int64_t i = 0; i < vocabulary; i++) {
+        mean += expected[i] / (double)vocabulary;
+        shift += (logits[i] - expected[i]) / (double)vocabulary;
+    }
+    for (int64_t i = 0; i < vocabulary; i++) {
+        error += (logits[i] - expected[i] - shift) * (logits[i] - expected[i] - shift);
+        size += (expected[i] - mean) * (expected[i] - mean);
+    }
+    return isfinite(error) ? sqrt(error / (size + 1e-30)) : INFINITY;
+}
+
+static int compare_doubles(const void *a, const void *b) {
+    return (*(const double *)a > *(const double *)b) - (*(const double *)a < *(const double *)b);
+}
+
+/* The median, because a near-tie between experts may rightly send a position either way. */
+double logit_disagreement(const float *logits, const float *expected, int64_t vocabulary) {
+    double errors[AGREEMENT_TOKENS];
+    for (int i = 0; i < AGREEMENT_TOKENS; i++)
+        errors[i] = relative_error(logits + i * vocabulary, expected + i * vocabulary, vocabulary);
+    qsort(errors, AGREEMENT_TOKENS, sizeof *errors, compare_doubles);
+    return isinf(errors[AGREEMENT_TOKENS - 1]) ? INFINITY : errors[AGREEMENT_TOKENS / 2];
+}
+
+/* libllama may round activations to the weights' width, or to 8 bits, where this replay rounds nothing. */
+static double tolerance_for(const model_file *model) {
+    double tolerance = 0.005;
+    for (size_t i = 0; i < model->tensor_count; i++)
+        if (model->tensors[i].type.id != GGML_TYPE_F32)
+            tolerance = fmax(tolerance, model->tensors[i].type.block > 1 ? 0.2 : 0.05);
+    return tolerance;
+}
+
+static bool judge(snug_context *context, const model_file *model, double disagreement) {
+    if (isinf(disagreement))
+        return fail(context, "%s gives NaN in llama.cpp. If it is F16, its activations overflow: use BF16",
+                    model->paths[0]);
+    return disagreement < tolerance_for(model) ||
+           fail(context,
+                "snug's replay of %s differs from llama.cpp by %.0f%% of the logits, so its figures would be wrong",
+                model->paths[0], 100 * disagreement);
+}
+
+bool replay_agrees_with_libllama(snug_context *context, replay *run, const model_file *model) {
+    model_head head = replay_head(run);
+    int64_t vocabulary = head.weight.shape[1];
+    int32_t tokens[AGREEMENT_TOKENS];
+    uint64_t seed = 1;
+    /* A phrase and its repeats, so that attention and positions matter to the logits. */
+    for (int i = 0; i < AGREEMENT_TOKENS; i++)
+        tokens[i] = i < 12 ? (int32_t)random_below(&seed, MIN(vocabulary, 8192)) : tokens[i - 12];
+    token_row row = {tokens, AGREEMENT_TOKENS};
+
+    pool memory = {.context = context};
+    float *hidden = POOL_ARRAY(&memory, float, AGREEMENT_TOKENS *head.weight.shape[0]);
+    float *logits = POOL_ARRAY(&memory, float, AGREEMENT_TOKENS *vocabulary);
+    float *expected = POOL_ARRAY(&memory, float, AGREEMENT_TOKENS *vocabulary);
+    bool ok = !memory.failed && replay_run(run, &(replay_job){.rows = &row, .count = 1, .hidden = &hidden}) &&
+              head_logits(context, &head, hidden, AGREEMENT_TOKENS, 0, vocabulary, logits) &&
+              engine_row_logits(context, model, row, vocabulary, expected) &&
+              judge(context, model, logit_disagreement(logits, expected, vocabulary));
+    pool_free(&memory);
+    return ok;
+}

@@ -1,0 +1,169 @@
+/* What follows from a graph's edges: when each root lives, where gradients flow, the blocks, and the sites. */
+#include "graph/graph.h"
+
+#include <limits.h>
+
+static void find_lifetimes(graph *built) {
+    for (int i = 0; i < built->count; i++) {
+        built->nodes[i].first_touch = INT_MAX;
+        built->nodes[i].last_touch = -1;
+    }
+    for (int i = 0; i < built->count; i++) {
+        for (int slot = 0; built->nodes[i].runs && slot <= GGML_MAX_SRC; slot++) {
+            int root = graph_touched_root(built, i, slot);
+            if (root >= 0) {
+                built->nodes[root].first_touch = MIN(built->nodes[root].first_touch, i);
+                built->nodes[root].last_touch = i;
+            }
+        }
+    }
+    built->nodes[built->nodes[built->hidden].root].last_touch = built->count;
+}
+
+static int use_of_first_source(const graph *built, const captured_node *node) {
+    const model_tensor *weight = node->sources[0] < 0 ? NULL : built->nodes[node->sources[0]].is.weight;
+    if (!weight || !tensor_type_is_decodable(weight->type.id) || weight->shape[3] > 1 || node->tensor.ne[3] > 1)
+        return 0;
+    if (node->tensor.op == GGML_OP_GET_ROWS)
+        return weight->shape[2] == 1 && node->tensor.ne[2] == 1 ? USE_LOOKUP : 0;
+    if (node->tensor.op != GGML_OP_MUL_MAT && node->tensor.op != GGML_OP_MUL_MAT_ID)
+        return 0;
+    return built->nodes[node->sources[1]].is.tensor.nb[0] == sizeof(float) ? USE_PRODUCT : 0;
+}
+
+static void find_uses(graph *built) {
+    const model_tensor *tensors = built->model->tensors;
+    built->uses[built->head_weight - tensors] = USE_HEAD;
+    if (built->head_bias)
+        built->uses[built->head_bias - tensors] = USE_OTHER;
+    for (int i = 0; i < built->count; i++) {
+        graph_node *node = &built->nodes[i];
+        node->use = node->runs ? use_of_first_source(built, &node->is) : 0;
+        for (int slot = 0; node->runs && slot < GGML_MAX_SRC; slot++) {
+            int root = graph_touched_root(built, i, slot);
+            if (root >= 0 && built->nodes[root].is.weight)
+                built->uses[built->nodes[root].is.weight - tensors] |= slot == 0 && node->use ? node->use : USE_OTHER;
+        }
+    }
+}
+
+/* A root has a gradient if it depends on a site, and the hidden states depend smoothly on it. */
+static bool find_gradients(graph *built) {
+    bool *varies = POOL_ARRAY(&built->memory, bool, built->count);
+    if (!varies)
+        return false;
+    for (int i = 0; i < built->count; i++) {
+        const graph_node *node = &built->nodes[i];
+        for (int slot = 0; node->runs && !node->rule.is_constant && slot < GGML_MAX_SRC; slot++) {
+            int root = graph_touched_root(built, i, slot);
+            varies[node->root] |= node->use || (root >= 0 && varies[root]);
+        }
+    }
+    built->nodes[built->nodes[built->hidden].root].has_gradient = true;
+    for (int i = built->count - 1; i >= 0; i--) {
+        graph_node *node = &built->nodes[i];
+        if (!node->runs || node->rule.is_constant || !built->nodes[node->root].has_gradient)
+            continue;
+        for (int slot = 0; slot < GGML_MAX_SRC; slot++) {
+            int root = graph_touched_root(built, i, slot);
+            if (root >= 0 && varies[root])
+                node->reverses = built->nodes[root].has_gradient = true;
+        }
+    }
+    return true;
+}
+
+bool graph_require_reverse_rules(const graph *built) {
+    for (int i = 0; i < built->count; i++) {
+        const struct ggml_tensor *tensor = &built->nodes[i].is.tensor;
+        if (built->nodes[i].reverses && !built->nodes[i].rule.reverse)
+            return fail(built->memory.context, "snug has no reverse rule for the op %s (%s, of type %s)",
+                        ggml_op_desc(tensor), tensor->name, ggml_type_name(tensor->type));
+    }
+    return true;
+}
+
+static int layer_of(const graph *built, int index) {
+    int layer = -1;
+    for (int slot = 0; built->nodes[index].runs && slot < GGML_MAX_SRC; slot++) {
+        int root = graph_touched_root(built, index, slot);
+        if (root >= 0 && built->nodes[root].is.weight)
+            layer = MAX(layer, model_tensor_role(built->nodes[root].is.weight->name).layer);
+    }
+    return layer;
+}
+
+static int narrowest_boundary(const graph *built, int first, int last) {
+    int best = last;
+    uint64_t least = UINT64_MAX;
+    for (int boundary = first; boundary <= last; boundary++) {
+        uint64_t bytes = graph_carry_bytes(built, boundary);
+        if (bytes < least) {
+            least = bytes;
+            best = boundary;
+        }
+    }
+    return best;
+}
+
+/* A block ends between the last use of one layer's weights and the first of the next's, where least is carried. */
+static void find_blocks(graph *built) {
+    int layer = -1, last_use = 0;
+    built->block_count = 1;
+    for (int i = 0; i < built->count; i++) {
+        int own = layer_of(built, i);
+        if (own > layer && layer >= 0)
+            built->blocks[built->block_count++] = (graph_block){narrowest_boundary(built, last_use + 1, i), own};
+        layer = MAX(layer, own);
+        last_use = own >= 0 ? i : last_use;
+    }
+    built->blocks[built->block_count] = (graph_block){built->count, INT_MAX};
+}
+
+static bool shares_input(const graph *built, const graph_site *entry, const graph_site *alone) {
+    const captured_node *first = &built->nodes[entry->nodes[0]].is, *node = &built->nodes[alone->nodes[0]].is;
+    return alone->site.use == USE_PRODUCT && entry->site.weight_count < SITE_MAX_WEIGHTS &&
+           entry->site.matrices == alone->site.matrices && entry->site.has_gradients == alone->site.has_gradients &&
+           first->tensor.op == node->tensor.op && first->sources[1] == node->sources[1] &&
+           first->sources[2] == node->sources[2];
+}
+
+static void add_to_sites(graph *built, int index, int block) {
+    const graph_node *node = &built->nodes[index];
+    const model_tensor *weight = built->nodes[node->is.sources[0]].is.weight;
+    graph_site alone = {
+        {node->use, built->site_count, {weight}, 1, weight->shape[2], node->has_gradient}, {index}, block};
+    for (int i = built->site_count - 1; i >= 0 && built->sites[i].block == block; i--) {
+        graph_site *entry = &built->sites[i];
+        if (shares_input(built, entry, &alone)) {
+            entry->site.weights[entry->site.weight_count] = weight;
+            entry->nodes[entry->site.weight_count++] = index;
+            return;
+        }
+    }
+    built->sites[built->site_count++] = alone;
+}
+
+static void find_sites(graph *built) {
+    for (int block = 0; block < built->block_count; block++)
+        for (int i = built->blocks[block].first_node; i < built->blocks[block + 1].first_node; i++)
+            if (built->nodes[i].use)
+                add_to_sites(built, i, block);
+    tap_site head = {USE_HEAD, built->site_count, {built->head_weight}, 1, 1, true};
+    built->sites[built->site_count++] = (graph_site){head, {built->hidden}, built->block_count - 1};
+}
+
+bool graph_analyse(graph *built) {
+    built->uses = POOL_ARRAY(&built->memory, int, built->model->tensor_count);
+    built->blocks = POOL_ARRAY(&built->memory, graph_block, built->count + 2);
+    built->sites = POOL_ARRAY(&built->memory, graph_site, built->count + 1);
+    if (!built->uses || !built->blocks || !built->sites)
+        return false;
+    find_lifetimes(built);
+    find_uses(built);
+    if (!find_gradients(built))
+        return false;
+    find_blocks(built);
+    find_sites(built);
+    return true;
+}

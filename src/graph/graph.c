@@ -1,0 +1,156 @@
+/* From libllama's graph to snug's. */
+#include "graph/graph.h"
+
+#include "base/size.h"
+
+#include <math.h>
+
+static bool only_views(enum ggml_op op) {
+    return op == GGML_OP_NONE || op == GGML_OP_VIEW || op == GGML_OP_RESHAPE || op == GGML_OP_PERMUTE ||
+           op == GGML_OP_TRANSPOSE;
+}
+
+/* The source whose memory a node shares, or -1. Other ops that libllama runs in place get memory of their own here,
+ * because their reverse rules need the input. */
+static int aliased_source(const captured_node *node) {
+    enum ggml_op op = node->tensor.op;
+    if (!node->is_view)
+        return -1;
+    if (op == GGML_OP_SET_ROWS || op == GGML_OP_CPY)
+        return node->sources[op == GGML_OP_CPY ? 1 : 2];
+    return only_views(op) || op == GGML_OP_SET || op == GGML_OP_ACC ? node->sources[0] : -1;
+}
+
+/* Weights are expanded to floats, so the strides of a weight and of its views must follow. */
+static void expand_to_floats(graph_node *node) {
+    struct ggml_tensor *tensor = &node->is.tensor;
+    size_t block = ggml_blck_size(tensor->type), size = ggml_type_size(tensor->type);
+    for (int axis = 0; axis < GGML_MAX_DIMS; axis++)
+        tensor->nb[axis] = tensor->nb[axis] == size && (axis == 0 || tensor->ne[0] != (int64_t)block)
+                               ? sizeof(float)
+                               : tensor->nb[axis] / size * block * sizeof(float);
+    node->offset = node->offset / size * block * sizeof(float);
+    tensor->type = GGML_TYPE_F32;
+}
+
+static void resolve_views(graph *built) {
+    for (int i = 0; i < built->count; i++) {
+        graph_node *node = &built->nodes[i];
+        int aliased = aliased_source(&node->is);
+        node->root = aliased < 0 ? i : built->nodes[aliased].root;
+        if (aliased >= 0) {
+            const captured_node *root = &built->nodes[node->root].is;
+            node->offset = node->is.tensor.view_offs - (root->is_view ? root->tensor.view_offs : 0);
+        }
+        const model_tensor *weight = built->nodes[node->root].is.weight;
+        if (weight && tensor_type_is_decodable(weight->type.id))
+            expand_to_floats(node);
+        if (node->is.weight)
+            memcpy(node->is.tensor.ne, node->is.weight->shape, sizeof node->is.tensor.ne);
+    }
+}
+
+static const captured_node *source_of(const graph *built, const captured_node *node, int slot) {
+    return node->sources[slot] < 0 ? NULL : &built->nodes[node->sources[slot]].is;
+}
+
+static float parameter(const captured_node *node, int index) {
+    return op_parameter(&(op_call){.tensor = &node->tensor}, index);
+}
+
+/* Walks back from the logits over what may follow the head's product: a bias, a scale and a soft cap. */
+static bool cut_head(graph *built) {
+    const captured_node *node = &built->nodes[built->count - 1].is;
+    float scale = 1;
+    for (; node && node->tensor.op != GGML_OP_MUL_MAT; node = source_of(built, node, 0)) {
+        const struct ggml_tensor *tensor = &node->tensor;
+        const captured_node *second = source_of(built, node, 1);
+        if (tensor->op == GGML_OP_SCALE && parameter(node, 1) == 0 && !built->head_bias) {
+            scale *= parameter(node, 0);
+        } else if (tensor->op == GGML_OP_UNARY && ggml_get_unary_op(tensor) == GGML_UNARY_OP_TANH &&
+                   built->head_softcap == 0 && !built->head_bias) {
+            built->head_softcap = scale;
+        } else if (tensor->op == GGML_OP_ADD && second && second->weight && !built->head_bias) {
+            built->head_bias = second->weight;
+        } else {
+            return fail(built->memory.context, "this model's logits end in the op %s, which snug cannot replay there",
+                        ggml_op_desc(tensor));
+        }
+    }
+    const captured_node *weight = node ? source_of(built, node, 0) : NULL,
+                        *hidden = node ? source_of(built, node, 1) : NULL;
+    if (!weight || !weight->weight || !hidden || hidden->tensor.type != GGML_TYPE_F32 ||
+        !ggml_is_contiguous(&hidden->tensor) || ggml_nrows(&hidden->tensor) != built->row_length)
+        return fail(built->memory.context, "this model has no head that turns each position into logits");
+    built->head_weight = weight->weight;
+    built->head_scale = scale;
+    built->hidden = node->sources[1];
+    return true;
+}
+
+static bool is_float_matrices(const captured_node *node) {
+    return node && node->tensor.type == GGML_TYPE_F32 && node->tensor.nb[0] == sizeof(float) && node->tensor.ne[3] == 1;
+}
+
+/* The two nodes before it are dropped later, unless something else reads them. */
+static void fuse_attention(const graph *built, captured_node *node) {
+    const captured_node *softmax = node->tensor.op == GGML_OP_MUL_MAT ? source_of(built, node, 1) : NULL;
+    if (!softmax || softmax->tensor.op != GGML_OP_SOFT_MAX || parameter(softmax, 1) != 0)
+        return;
+    const captured_node *scores = source_of(built, softmax, 0), *mask = source_of(built, softmax, 1);
+    if (!scores || scores->tensor.op != GGML_OP_MUL_MAT || !is_float_matrices(mask) || mask->tensor.ne[2] != 1 ||
+        !is_float_matrices(source_of(built, scores, 0)) || !is_float_matrices(source_of(built, scores, 1)) ||
+        !is_float_matrices(source_of(built, node, 0)))
+        return;
+    int sources[] = {scores->sources[1], scores->sources[0], node->sources[0], softmax->sources[1],
+                     softmax->sources[2]};
+    memcpy(node->sources, sources, sizeof sources);
+    node->tensor.op = OP_ATTENTION;
+    node->tensor.op_params[0] = softmax->tensor.op_params[0];
+}
+
+/* A node runs if a later one that runs reads its root. That keeps writes to a cache, which no edge leads from. */
+static bool drop_dead_nodes(graph *built) {
+    bool *read_later = POOL_ARRAY(&built->memory, bool, built->count);
+    if (!read_later)
+        return false;
+    read_later[built->nodes[built->hidden].root] = true;
+    for (int i = built->count - 1; i >= 0; i--) {
+        graph_node *node = &built->nodes[i];
+        node->runs = read_later[node->root] && !only_views(node->is.tensor.op) && ggml_nelements(&node->is.tensor) > 0;
+        node->rule = op_rule_for(&node->is.tensor);
+        for (int slot = 0; node->runs && slot < GGML_MAX_SRC; slot++)
+            if (graph_touched_root(built, i, slot) >= 0)
+                read_later[graph_touched_root(built, i, slot)] = true;
+    }
+    return true;
+}
+
+bool graph_build(snug_context *context, const model_file *model, int64_t row_length, graph *out) {
+    *out = (graph){.memory = {.context = context}, .model = model, .row_length = row_length};
+    const captured_node *captured = graph_capture(&out->memory, model, row_length, &out->count);
+    out->nodes = captured ? POOL_ARRAY(&out->memory, graph_node, out->count) : NULL;
+    if (!out->nodes)
+        return false;
+    for (int i = 0; i < out->count; i++)
+        out->nodes[i].is = captured[i];
+    resolve_views(out);
+    for (int i = 0; i < out->count; i++)
+        fuse_attention(out, &out->nodes[i].is);
+    return cut_head(out) && drop_dead_nodes(out) && graph_analyse(out);
+}
+
+void graph_free(graph *built) {
+    pool_free(&built->memory);
+}
+
+uint64_t node_bytes(const graph_node *root) {
+    return round_up((int64_t)ggml_nbytes(&root->is.tensor), 64);
+}
+
+uint64_t graph_carry_bytes(const graph *built, int boundary) {
+    uint64_t bytes = 0;
+    for (int i = 0; i < boundary; i++)
+        bytes += node_crosses(&built->nodes[i], boundary) ? node_bytes(&built->nodes[i]) : 0;
+    return bytes;
+}

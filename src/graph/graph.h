@@ -1,0 +1,74 @@
+/* A captured graph made ready to run: views resolved, attention fused, the head cut off, dead nodes dropped, and the
+ * rest divided into blocks. Private to this folder. */
+#pragma once
+
+#include "engine/graph_capture.h"
+#include "graph/op.h"
+#include "graph/replay.h"
+
+/* Memory belongs to roots. A view, or an op that writes in place, lies `offset` bytes into its root. */
+typedef struct {
+    captured_node is;
+    int root;
+    uint64_t offset;
+    bool runs;     /* it computes something that the hidden states depend on */
+    bool reverses; /* gradients pass through it to an input */
+    int use;       /* USE_PRODUCT or USE_LOOKUP, where its first source is a weight used so */
+    op_rule rule;
+
+    /* For roots alone: the first and last nodes that run and touch it. */
+    int first_touch, last_touch;
+    bool has_gradient;
+} graph_node;
+
+typedef struct {
+    int first_node, layer;
+} graph_block;
+
+typedef struct {
+    tap_site site;
+    int nodes[SITE_MAX_WEIGHTS]; /* the head's is the hidden states */
+    int block;
+} graph_site;
+
+typedef struct {
+    pool memory;
+    const model_file *model;
+    int64_t row_length;
+    graph_node *nodes;
+    int count;
+    int hidden;          /* its root's last touch is `count` */
+    graph_block *blocks; /* and one more, whose first node is `count` */
+    int block_count;
+    graph_site *sites;
+    int site_count;
+    int *uses; /* for each of the model's tensors */
+    const model_tensor *head_weight, *head_bias;
+    float head_scale, head_softcap;
+} graph;
+
+/* Call graph_free whatever the outcome. */
+bool graph_build(snug_context *context, const model_file *model, int64_t row_length, graph *out);
+void graph_free(graph *built);
+/* The second half of graph_build: liveness, gradients, blocks and sites. */
+bool graph_analyse(graph *built);
+/* Fails, naming the op, if gradients must pass through one that has no rule. */
+bool graph_require_reverse_rules(const graph *built);
+
+/* The root of source number `slot`, or -1. Slot GGML_MAX_SRC is the node itself. */
+static inline int graph_touched_root(const graph *built, int index, int slot) {
+    int touched = slot == GGML_MAX_SRC ? index : built->nodes[index].is.sources[slot];
+    return touched < 0 ? -1 : built->nodes[touched].root;
+}
+
+static inline bool node_lives_in_arena(const graph_node *root) {
+    return root->is.kind == NODE_COMPUTED || root->is.kind == NODE_STATE;
+}
+
+/* Whether a root is carried from the nodes before `boundary` to those from it on. */
+static inline bool node_crosses(const graph_node *root, int boundary) {
+    return node_lives_in_arena(root) && root->first_touch < boundary && boundary <= root->last_touch;
+}
+
+uint64_t node_bytes(const graph_node *root);
+uint64_t graph_carry_bytes(const graph *built, int boundary);

@@ -1,0 +1,72 @@
+#include "graph/head.h"
+
+#include "kernel/dense.h"
+#include "kernel/rows.h"
+
+#include <ggml-cpu.h>
+#include <math.h>
+
+/* A whole number of dense.c's tiles. */
+enum { TOKENS_PER_STEP = 4096 };
+
+int activation_block(activation_mode mode, int weight_type) {
+    if (mode == ACTIVATIONS_FLOAT || !ggml_is_quantized(weight_type))
+        return 0;
+    return (int)ggml_blck_size(ggml_get_type_traits_cpu(weight_type)->vec_dot_type);
+}
+
+bool head_expand(model_head *head, pool *memory, uint64_t allowance) {
+    uint64_t count = head->weight.shape[0] * head->weight.shape[1];
+    if (head->expanded || count * sizeof(float) > allowance)
+        return true;
+    float *values = POOL_ARRAY(memory, float, count);
+    if (!values || !model_read_rows(memory->context, &head->weight, 0, head->weight.shape[1], values))
+        return false;
+    head->expanded = values;
+    return true;
+}
+
+static bool multiply(pool *memory, const model_head *head, const float *hidden, int64_t positions, int64_t first,
+                     int64_t count, float *logits) {
+    int64_t width = head->weight.shape[0];
+    float *decoded = head->expanded ? NULL : POOL_ARRAY(memory, float, MIN(count, TOKENS_PER_STEP) * width);
+    for (int64_t done = 0; done < count; done += TOKENS_PER_STEP) {
+        int64_t step = MIN(TOKENS_PER_STEP, count - done);
+        if (!head->expanded &&
+            !(decoded && model_read_rows(memory->context, &head->weight, first + done, step, decoded)))
+            return false;
+        const float *rows = head->expanded ? head->expanded + (first + done) * width : decoded;
+        if (!dense_product(memory->context,
+                           (matrix_product){positions, step, width, plain(hidden, width), transposed(rows, width),
+                                            logits + done, count, .approximate = head->approximate}))
+            return false;
+    }
+    return true;
+}
+
+static void finish(const row_kernels *kernels, const model_head *head, int64_t first, int64_t count, float *logits) {
+    if (head->bias)
+        kernels->add(logits, logits, head->bias + first, count);
+    if (head->scale != 1)
+        kernels->scale(logits, logits, head->scale, 0, count);
+    for (int64_t i = 0; head->softcap != 0 && i < count; i++)
+        logits[i] = head->softcap * tanhf(logits[i] / head->softcap);
+}
+
+bool head_logits(snug_context *context, const model_head *head, const float *hidden, int64_t positions, int64_t first,
+                 int64_t count, float *logits) {
+    const row_kernels *kernels = KERNELS(row_kernels, context->cpu);
+    pool memory = {.context = context};
+    int block = activation_block(head->activations, head->weight.type.id);
+    if (block) {
+        float *rounded = POOL_ARRAY(&memory, float, positions * head->weight.shape[0]);
+        if (rounded)
+            kernels->round_to_8_bits(rounded, hidden, block, positions * head->weight.shape[0]);
+        hidden = rounded;
+    }
+    bool ok = hidden && multiply(&memory, head, hidden, positions, first, count, logits);
+    for (int64_t position = 0; ok && position < positions; position++)
+        finish(kernels, head, first, count, logits + position * count);
+    pool_free(&memory);
+    return ok;
+}

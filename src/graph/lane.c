@@ -1,0 +1,140 @@
+#include "graph/lane.h"
+
+#include <inttypes.h>
+#include <math.h>
+
+static view view_at(const graph_node *node, const void *root_data) {
+    view result = {.data = root_data ? (char *)root_data + node->offset : NULL, .type = node->is.tensor.type};
+    memcpy(result.ne, node->is.tensor.ne, sizeof result.ne);
+    memcpy(result.nb, node->is.tensor.nb, sizeof result.nb);
+    return result;
+}
+
+view lane_value(const lane *self, int index) {
+    const graph_node *node = &self->part->built->nodes[index];
+    const captured_node *root = &self->part->built->nodes[node->root].is;
+    switch (root->kind) {
+    case NODE_WEIGHT:
+        return view_at(node, weights_slot(self->weights, root->weight)->values);
+    case NODE_TOKENS:
+        return view_at(node, self->tokens);
+    case NODE_CONSTANT:
+        return view_at(node, root->constant);
+    default:
+        return view_at(node, self->arena + self->part->value_at[node->root]);
+    }
+}
+
+view lane_gradient(const lane *self, int index) {
+    const graph_node *node = &self->part->built->nodes[index];
+    bool exists = self->part->mode == STAGE_REVERSE && self->part->built->nodes[node->root].has_gradient;
+    return view_at(node, exists ? self->arena + self->part->gradient_at[node->root] : NULL);
+}
+
+op_call lane_call(lane *self, int index) {
+    const graph_node *nodes = self->part->built->nodes, *node = &nodes[index];
+    op_call call = {
+        self->context,    KERNELS(row_kernels, self->context->cpu), &self->space,
+        &node->is.tensor, .out = lane_value(self, index),           .out_gradient = lane_gradient(self, index)};
+    for (int slot = 0; slot < GGML_MAX_SRC; slot++) {
+        if (node->is.sources[slot] >= 0) {
+            call.in[slot] = lane_value(self, node->is.sources[slot]);
+            call.in_gradient[slot] = lane_gradient(self, node->is.sources[slot]);
+        }
+    }
+    if (node->use) {
+        const model_tensor *weight = weights_slot(self->weights, nodes[node->is.sources[0]].is.weight)->source;
+        call.table = node->use == USE_LOOKUP ? weight : NULL;
+        call.activation_block = activation_block(self->activations, weight->type.id);
+        call.approximate = self->approximate;
+    }
+    return call;
+}
+
+static bool step_forward(lane *self, int index) {
+    const graph *built = self->part->built;
+    for (int slot = 0; slot <= GGML_MAX_SRC; slot++) {
+        int root = graph_touched_root(built, index, slot);
+        if (root >= 0 && built->nodes[root].is.kind == NODE_STATE && built->nodes[root].first_touch == index)
+            memset(lane_value(self, root).data, 0, node_bytes(&built->nodes[root]));
+    }
+    /* The table of rotations is known by where its positions lie, which proves nothing about positions in the arena. */
+    const captured_node *node = &built->nodes[index].is;
+    if (node->tensor.op == GGML_OP_ROPE && node_lives_in_arena(&built->nodes[graph_touched_root(built, index, 1)]))
+        self->space.rope_key.positions = NULL;
+    op_call call = lane_call(self, index);
+    return context_running(self->context) && built->nodes[index].rule.forward(&call);
+}
+
+bool lane_forward(lane *self) {
+    self->space.rope_key.positions = NULL;
+    for (int i = self->part->first_node; i < self->part->end_node; i++)
+        if (self->part->built->nodes[i].runs && !step_forward(self, i))
+            return false;
+    return true;
+}
+
+bool lane_reverse(lane *self) {
+    const graph *built = self->part->built;
+    for (int i = self->part->end_node - 1; i >= self->part->first_node; i--) {
+        for (int slot = 0; built->nodes[i].runs && slot <= GGML_MAX_SRC; slot++) {
+            int root = graph_touched_root(built, i, slot);
+            if (root >= 0 && built->nodes[root].has_gradient && built->nodes[root].last_touch == i)
+                memset(lane_gradient(self, root).data, 0, node_bytes(&built->nodes[root]));
+        }
+        if (built->nodes[i].reverses) {
+            op_call call = lane_call(self, i);
+            if (!context_running(self->context) || !built->nodes[i].rule.reverse(&call))
+                return false;
+        }
+    }
+    return true;
+}
+
+/* The first row with a NaN or an infinity, or -1. Masks hold minus infinity by design. */
+static int64_t first_bad_row(const view *v, bool may_be_mask) {
+    for (int64_t row = 0; v->type == GGML_TYPE_F32 && row < view_rows(v); row++) {
+        float *values = view_row_like(v, v, row);
+        for (int64_t i = 0; i < v->ne[0]; i++) {
+            float value = *view_element(v, values, i);
+            if (!isfinite(value) && !(may_be_mask && value < 0))
+                return row;
+        }
+    }
+    return -1;
+}
+
+bool lane_ends_finite(const lane *self) {
+    const stage *part = self->part;
+    for (int i = 0; i < part->end_node; i++) {
+        if (!node_crosses(&part->built->nodes[i], part->end_node))
+            continue;
+        view carried = lane_value(self, i);
+        if (first_bad_row(&carried, part->end_node < part->built->count) >= 0)
+            return false;
+    }
+    return true;
+}
+
+bool lane_explain_overflow(lane *self) {
+    const graph *built = self->part->built;
+    const char *weight = "the model's input";
+    for (int i = self->part->first_node; i < self->part->end_node; i++) {
+        if (!built->nodes[i].runs)
+            continue;
+        for (int slot = 0; slot < GGML_MAX_SRC; slot++) {
+            int root = graph_touched_root(built, i, slot);
+            weight = root >= 0 && built->nodes[root].is.weight ? built->nodes[root].is.weight->name : weight;
+        }
+        if (!step_forward(self, i))
+            return false;
+        view out = lane_value(self, i);
+        int64_t bad = first_bad_row(&out, !built->nodes[i].has_gradient);
+        if (bad >= 0)
+            return fail(self->context,
+                        "a NaN or an infinity arises in %s, after tensor %s, at row %zu, position %" PRId64,
+                        built->nodes[i].is.tensor.name, weight, self->row,
+                        (out.ne[1] == built->row_length ? bad : bad / out.ne[1]) % built->row_length);
+    }
+    return fail(self->context, "the hidden states of row %zu are not finite", self->row);
+}

@@ -1,0 +1,35 @@
+/* One row's passage through a stage, on one thread and in an arena of its own. Private to this folder. */
+#pragma once
+
+#include "graph/stage.h"
+#include "graph/weights.h"
+
+typedef struct {
+    snug_context *context;
+    const weight_cache *weights;
+    activation_mode activations;
+    bool approximate;
+    const stage *part;
+    int index;
+    char *arena;
+    int32_t *tokens; /* padded to the graph's length */
+    size_t row;
+    int64_t length;
+    workspace space;
+} lane;
+
+/* What crosses the stage's first boundary must be in the arena. */
+bool lane_forward(lane *self);
+/* The gradients of what crosses the last boundary must be in the arena. */
+bool lane_reverse(lane *self);
+/* Whether what crosses the last boundary holds no NaN, nor the hidden states an infinity. */
+bool lane_ends_finite(const lane *self);
+/* Runs forwards again, to fail with the place where the first bad value arises. */
+bool lane_explain_overflow(lane *self);
+
+view lane_value(const lane *self, int node);
+view lane_gradient(const lane *self, int node);
+op_call lane_call(lane *self, int node);
+
+/* Shows the observer what this lane's row sent through a site. */
+bool lane_show_site(lane *self, const graph_site *entry, const tap_site *site, const observer *watch, scratch *room);

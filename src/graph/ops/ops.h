@@ -1,0 +1,37 @@
+/* The steps that the table of rules is made of. */
+#pragma once
+
+#include "graph/op.h"
+
+/* Any op at all, through ggml's own CPU kernels on this thread. */
+op_step forward_by_ggml;
+
+op_step binary_forward, binary_reverse;
+op_step scale_forward, scale_reverse;
+op_step pointwise_reverse;
+bool pointwise_has_slope(const struct ggml_tensor *tensor);
+op_step glu_forward, glu_reverse;
+
+op_step rms_norm_forward, norm_reverse;
+op_step softmax_reverse;
+op_step rope_forward, rope_reverse;
+op_step attention_forward, attention_reverse;
+
+op_step product_forward, product_reverse;
+op_step expert_product_forward, expert_product_reverse;
+
+op_step copy_forward, copy_reverse;
+op_step get_rows_forward, get_rows_reverse;
+op_step set_rows_forward, set_rows_reverse;
+op_step concat_reverse, pad_reverse, spread_reverse, add_id_reverse;
+
+op_step convolution_reverse, state_space_reverse, delta_net_reverse;
+
+/* The output vectors (i1, i2) of a product that come from one matrix of its weight. */
+typedef struct {
+    int32_t i1, i2;
+} vector_place;
+/* `places` has room for all of the output's vectors. Tokens from `length` on, of `padded_length`, are left out. */
+int64_t product_places(const op_call *call, int64_t matrix, int64_t length, int64_t padded_length,
+                       vector_place *places);
+void gather_vectors(const view *from, const vector_place *places, int64_t count, float *to);

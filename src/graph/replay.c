@@ -1,0 +1,197 @@
+/* An open model with a graph for each padded row length, and the sorting of a job's rows among those graphs. */
+#include "graph/replay.h"
+
+#include "base/size.h"
+#include "graph/agreement.h"
+#include "graph/sweep.h"
+
+#include <inttypes.h>
+#include <stdlib.h>
+
+typedef struct known_graph {
+    graph built;
+    struct known_graph *next;
+} known_graph;
+
+struct replay {
+    pool memory;
+    const model_file *model;
+    replay_settings settings;
+    weight_cache weights;
+    known_graph *graphs;
+    const graph *first; /* answers the questions that do not depend on the length */
+    const float *head_bias;
+};
+
+struct replay_trail {
+    spill store;
+    bool is_full;
+};
+
+/* Steps of at most an eighth, so that few graphs serve all lengths and little is wasted. */
+static int64_t padded_length(int64_t length) {
+    int64_t step = 32;
+    while (16 * step <= length)
+        step *= 2;
+    return round_up(length, step);
+}
+
+static const graph *graph_for(replay *run, int64_t length) {
+    for (const known_graph *known = run->graphs; known; known = known->next)
+        if (known->built.row_length == length)
+            return &known->built;
+    known_graph *fresh = POOL_ARRAY(&run->memory, known_graph, 1);
+    if (!fresh)
+        return NULL;
+    if (!graph_build(run->memory.context, run->model, length, &fresh->built)) {
+        graph_free(&fresh->built);
+        return NULL;
+    }
+    fresh->next = run->graphs;
+    run->graphs = fresh;
+    return &fresh->built;
+}
+
+static bool load_head_bias(replay *run) {
+    const model_tensor *bias = run->first->head_bias;
+    float *values = bias ? POOL_ARRAY(&run->memory, float, bias->shape[0]) : NULL;
+    run->head_bias = values;
+    return !bias || (values && model_read_rows(run->memory.context, bias, 0, 1, values));
+}
+
+replay *replay_open(snug_context *context, const model_file *model, const replay_settings *settings) {
+    replay *run = calloc(1, sizeof *run);
+    if (!run)
+        return fail_null(context, "out of memory");
+    *run = (replay){.memory = {.context = context}, .model = model, .settings = *settings};
+    run->settings.memory = settings->memory ? settings->memory : context->memory;
+    run->settings.activations = ACTIVATIONS_FLOAT;
+    run->first = weights_start(&run->memory, model, &run->weights) ? graph_for(run, AGREEMENT_TOKENS) : NULL;
+    if (!run->first || !load_head_bias(run) || !replay_agrees_with_libllama(context, run, model)) {
+        replay_close(run);
+        return NULL;
+    }
+    run->settings.activations = settings->activations;
+    return run;
+}
+
+void replay_close(replay *run) {
+    if (!run)
+        return;
+    for (known_graph *known = run->graphs; known; known = known->next)
+        graph_free(&known->built);
+    weights_free(&run->weights);
+    pool_free(&run->memory);
+    free(run);
+}
+
+model_head replay_head(const replay *run) {
+    const graph *built = run->first;
+    return (model_head){*weights_slot(&run->weights, built->head_weight)->source, run->head_bias, built->head_scale,
+                        built->head_softcap, .activations = run->settings.activations};
+}
+
+int replay_tensor_uses(const replay *run, const model_tensor *tensor) {
+    return run->first->uses[tensor - run->model->tensors];
+}
+
+void replay_substitute(replay *run, const model_tensor *tensor, const model_tensor *replacement) {
+    weights_substitute(&run->weights, tensor, replacement);
+}
+
+int replay_site_count(const replay *run) {
+    return run->first->site_count;
+}
+
+const tap_site *replay_site(const replay *run, int index) {
+    return &run->first->sites[index].site;
+}
+
+bool replay_can_reverse(const replay *run) {
+    return graph_require_reverse_rules(run->first);
+}
+
+replay_trail *replay_trail_new(snug_context *context) {
+    replay_trail *trail = calloc(1, sizeof *trail);
+    return trail ? trail : fail_null(context, "out of memory");
+}
+
+void replay_trail_free(replay_trail *trail) {
+    if (trail)
+        spill_close(&trail->store);
+    free(trail);
+}
+
+/* graphs[i] is the graph that row i runs in. */
+static bool choose_graphs(replay *run, const replay_job *job, const graph **graphs) {
+    snug_context *context = run->memory.context;
+    int64_t longest = 0;
+    for (size_t i = 0; i < job->count; i++) {
+        if (job->rows[i].length < 1 || job->rows[i].length > MAX_ROW_LENGTH)
+            return fail(context, "row %zu has %" PRId64 " tokens; a row has 1 to %d", i, job->rows[i].length,
+                        MAX_ROW_LENGTH);
+        longest = MAX(longest, job->rows[i].length);
+    }
+    for (size_t i = 0; i < job->count; i++) {
+        graphs[i] = graph_for(run, padded_length(job->watch ? longest : job->rows[i].length));
+        if (!graphs[i])
+            return false;
+        if (job->watch && graphs[i]->site_count != run->first->site_count)
+            return fail(context, "this model's graph changes with the row length, which snug cannot follow");
+    }
+    return !job->seed || graph_require_reverse_rules(graphs[0]);
+}
+
+static bool prepare_trail(replay *run, const replay_job *job, const graph *const *graphs) {
+    uint64_t bytes = 0;
+    for (size_t i = 0; i < job->count; i++)
+        bytes += sweep_trail_bytes(graphs[i], graphs[i]->block_count);
+    if (job->watch || (job->trail->is_full && job->trail->store.size != bytes))
+        return fail(run->memory.context, "a trail serves the rows that made it, and no observer");
+    if (job->trail->is_full)
+        return true;
+    spill_close(&job->trail->store);
+    return spill_open(run->memory.context, bytes, run->settings.memory / 4, run->settings.work_folder,
+                      &job->trail->store);
+}
+
+static bool sweep_each_graph(replay *run, const replay_job *job, const graph **graphs, size_t *members) {
+    sweep_request request = {run->memory.context, run->settings,     &run->weights, .public_sites = run->first->sites,
+                             .job = job,          .members = members};
+    request.trail = job->trail ? &job->trail->store : NULL;
+    request.trail_is_full = job->trail && job->trail->is_full;
+    double total = 0;
+    for (size_t i = 0; i < job->count; i++)
+        total += (double)graphs[i]->row_length;
+    for (size_t first = 0; first < job->count; first++) {
+        if (!(request.built = graphs[first]))
+            continue;
+        request.count = 0;
+        for (size_t i = first; i < job->count; i++) {
+            if (graphs[i] == request.built) {
+                members[request.count++] = i;
+                graphs[i] = NULL;
+            }
+        }
+        request.progress_from = request.progress_to;
+        request.progress_to += (double)request.count * (double)request.built->row_length / total;
+        if (!sweep_rows(&request))
+            return false;
+        request.trail_base += request.count * sweep_trail_bytes(request.built, request.built->block_count);
+    }
+    return true;
+}
+
+bool replay_run(replay *run, const replay_job *job) {
+    if (job->count == 0)
+        return true;
+    pool memory = {.context = run->memory.context};
+    const graph **graphs = POOL_ARRAY(&memory, const graph *, job->count);
+    size_t *members = POOL_ARRAY(&memory, size_t, job->count);
+    bool ok = graphs && members && choose_graphs(run, job, graphs) &&
+              (!job->trail || prepare_trail(run, job, graphs)) && sweep_each_graph(run, job, graphs, members);
+    if (ok && job->trail)
+        job->trail->is_full = true;
+    pool_free(&memory);
+    return ok;
+}

@@ -1,0 +1,16 @@
+/* How a sweep spends its memory: which blocks form a stage, and how many rows run at once. Private to this folder. */
+#pragma once
+
+#include "graph/stage.h"
+#include "graph/sweep.h"
+
+typedef struct {
+    int *starts; /* the first block of each stage, and then the block count */
+    int stage_count;
+    int lanes;
+    stage_mode mode;
+    bool weights_all_fit;
+    uint64_t carry_allowance; /* what may wait in memory between stages */
+} schedule;
+
+bool schedule_make(pool *memory, const sweep_request *request, schedule *out);

@@ -1,0 +1,73 @@
+#include "graph/weights.h"
+
+bool weights_start(pool *memory, const model_file *model, weight_cache *cache) {
+    *cache = (weight_cache){model, POOL_ARRAY(memory, weight_slot, model->tensor_count)};
+    for (size_t i = 0; cache->slots && i < model->tensor_count; i++)
+        cache->slots[i] = (weight_slot){{.context = memory->context}, &model->tensors[i], NULL};
+    return cache->slots;
+}
+
+static void unload(weight_slot *slot) {
+    pool_free(&slot->memory);
+    slot->values = NULL;
+}
+
+void weights_free(weight_cache *cache) {
+    for (size_t i = 0; cache->slots && i < cache->model->tensor_count; i++)
+        unload(&cache->slots[i]);
+}
+
+void weights_substitute(weight_cache *cache, const model_tensor *tensor, const model_tensor *replacement) {
+    weight_slot *slot = weights_slot(cache, tensor);
+    if (replacement || slot->source != tensor)
+        unload(slot);
+    slot->source = replacement ? replacement : tensor;
+}
+
+/* Tables that are only looked up are read from the file a row at a time. */
+static bool is_needed(const graph *built, const graph_node *node, int first, int end) {
+    return node->is.weight && node->first_touch < end && node->last_touch >= first &&
+           built->uses[node->is.weight - built->model->tensors] & (USE_PRODUCT | USE_OTHER);
+}
+
+static uint64_t element_count(const model_tensor *tensor) {
+    return tensor->shape[0] * model_tensor_rows(tensor);
+}
+
+uint64_t weights_bytes(const graph *built, int first, int end) {
+    uint64_t bytes = 0;
+    for (int i = 0; i < end; i++)
+        if (is_needed(built, &built->nodes[i], first, end))
+            bytes += element_count(built->nodes[i].is.weight) * sizeof(float);
+    return bytes;
+}
+
+static bool load(weight_slot *slot, const model_tensor *own) {
+    const model_tensor *source = slot->source;
+    if (!tensor_type_is_decodable(source->type.id)) {
+        slot->values = source->data;
+        return true;
+    }
+    float *values = POOL_ARRAY(&slot->memory, float, element_count(source));
+    if (!values || !model_read_rows(slot->memory.context, source, 0, model_tensor_rows(source), values)) {
+        unload(slot);
+        return false;
+    }
+    if (source == own)
+        file_release_pages(source->data, source->bytes);
+    slot->values = values;
+    return true;
+}
+
+bool weights_load(weight_cache *cache, const graph *built, int first, int end, bool keep_others) {
+    for (int i = 0; !keep_others && i < built->count; i++)
+        if (built->nodes[i].is.weight && !is_needed(built, &built->nodes[i], first, end))
+            unload(weights_slot(cache, built->nodes[i].is.weight));
+    for (int i = 0; i < end; i++) {
+        const model_tensor *weight = built->nodes[i].is.weight;
+        if (is_needed(built, &built->nodes[i], first, end) && !weights_slot(cache, weight)->values &&
+            !load(weights_slot(cache, weight), weight))
+            return false;
+    }
+    return true;
+}

@@ -1,0 +1,28 @@
+/* The model's weights as floats, as many at a time as the stages ask for. Private to this folder. */
+#pragma once
+
+#include "graph/graph.h"
+
+typedef struct {
+    pool memory;
+    const model_tensor *source; /* the model's tensor, or what stands in for it */
+    const void *values;         /* NULL until loaded */
+} weight_slot;
+
+typedef struct {
+    const model_file *model;
+    weight_slot *slots; /* one for each of the model's tensors */
+} weight_cache;
+
+bool weights_start(pool *memory, const model_file *model, weight_cache *cache);
+void weights_free(weight_cache *cache);
+void weights_substitute(weight_cache *cache, const model_tensor *tensor, const model_tensor *replacement);
+
+static inline weight_slot *weights_slot(const weight_cache *cache, const model_tensor *tensor) {
+    return &cache->slots[tensor - cache->model->tensors];
+}
+
+/* What the nodes from `first` to before `end` need, expanded. */
+uint64_t weights_bytes(const graph *built, int first, int end);
+/* Loads those. Without `keep_others`, it frees every other weight first. */
+bool weights_load(weight_cache *cache, const graph *built, int first, int end, bool keep_others);
