@@ -51,7 +51,7 @@ static int execute(const command *chosen, common_options *common, const void *op
     catch_signals(context);
     snug_result *result = snug_configure(context, &common->settings) ? chosen->run(context, options) : NULL;
     progress_clear(&display);
-    if (!result)
+    if (!result || snug_result_status(result) == SNUG_ERROR)
         fprintf(stderr, "snug: %s\n", snug_error(context));
     int status = result ? print_result(result, common->json) : SNUG_ERROR;
     snug_result_free(result);

@@ -58,7 +58,8 @@ char *snug_result_text(const snug_result *result);
 /* Paths read as in "candidates.0.kld.mean". A missing value gives NaN or NULL. */
 double snug_result_number(const snug_result *result, const char *path);
 const char *snug_result_string(const snug_result *result, const char *path);
-/* From the result's `verdict`; a result without one has passed. */
+/* From the result's `verdict`; a result without one has passed. With SNUG_ERROR the result holds the work that
+ * was finished, and snug_error() has the cause. */
 snug_status snug_result_status(const snug_result *result);
 void snug_result_free(snug_result *result);
 

@@ -96,6 +96,8 @@ snug_status snug_result_status(const snug_result *result) {
     const char *verdict = snug_result_string(result, "verdict");
     if (!verdict || strcmp(verdict, "PASS") == 0)
         return SNUG_PASS;
+    if (strcmp(verdict, "ERROR") == 0)
+        return SNUG_ERROR;
     return strcmp(verdict, "INCONCLUSIVE") == 0 ? SNUG_INCONCLUSIVE : SNUG_FAIL;
 }
 

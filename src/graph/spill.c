@@ -6,8 +6,10 @@
 
 bool spill_open(snug_context *context, uint64_t size, uint64_t memory_allowed, const char *folder, spill *out) {
     *out = (spill){.memory = {.context = context}, .size = size};
-    if (size <= memory_allowed)
-        return out->bytes = pool_alloc(&out->memory, size, 1);
+    if (size <= memory_allowed) {
+        out->bytes = pool_alloc(&out->memory, size, 1);
+        return out->bytes;
+    }
     folder = folder ? folder : folder_in_cache(&out->memory, "scratch");
     return folder && folder_require_space(context, folder, size) && output_open_scratch(context, folder, &out->file) &&
            output_resize(&out->file, size);

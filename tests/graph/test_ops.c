@@ -1,0 +1,287 @@
+/* One table of cases: each op's forward step against ggml's, and its reverse rule against finite differences. */
+#include "base/random.h"
+#include "graph/ops/ops.h"
+#include "support/support.h"
+
+#include <ggml-cpu.h>
+#include <math.h>
+
+typedef struct {
+    struct ggml_context *ggml;
+    uint64_t seed;
+    int variant;
+} maker;
+
+typedef struct ggml_tensor tensor;
+
+static tensor *shifted(maker *m, float shift, float spread, int64_t a, int64_t b, int64_t c, int64_t d) {
+    tensor *made = ggml_new_tensor_4d(m->ggml, GGML_TYPE_F32, a, b, c, d);
+    for (int64_t i = 0; i < ggml_nelements(made); i++) {
+        /* Away from multiples of a half, where ReLU and the clamps below have their corners. */
+        float value = spread * (float)random_normal(&m->seed), corner = rintf(2 * value) / 2;
+        ((float *)made->data)[i] = shift + (fabsf(value - corner) < 0.03F ? corner + 0.06F : value);
+    }
+    return made;
+}
+
+static tensor *noise(maker *m, int64_t a, int64_t b, int64_t c) {
+    return shifted(m, 0, 1, a, b, c, 1);
+}
+
+/* Distinct along the first axis, given a bound prime to 3. */
+static tensor *indices(maker *m, enum ggml_type type, int64_t a, int64_t b, int bound) {
+    tensor *made = ggml_new_tensor_2d(m->ggml, type, a, b);
+    for (int64_t i = 0; i < a * b; i++) {
+        int64_t index = (3 * (i % a) + i / a) % bound;
+        memcpy((char *)made->data + i * made->nb[0], &index, made->nb[0]);
+    }
+    return made;
+}
+
+static tensor *make_binary(maker *m) {
+    static const int64_t shapes[3][3] = {{19, 3, 2}, {19, 1, 1}, {1, 3, 2}};
+    tensor *(*const ops[])(struct ggml_context *, tensor *, tensor *) = {ggml_add, ggml_sub, ggml_mul, ggml_div};
+    const int64_t *shape = shapes[m->variant % 3];
+    return ops[m->variant / 3](m->ggml, noise(m, 19, 3, 2), shifted(m, 3, 0.4F, shape[0], shape[1], shape[2], 1));
+}
+
+static tensor *make_unary(maker *m) {
+    static const enum ggml_unary_op functions[] = {
+        GGML_UNARY_OP_NEG,        GGML_UNARY_OP_RELU,     GGML_UNARY_OP_EXP,  GGML_UNARY_OP_TANH,
+        GGML_UNARY_OP_SIGMOID,    GGML_UNARY_OP_SOFTPLUS, GGML_UNARY_OP_SILU, GGML_UNARY_OP_GELU,
+        GGML_UNARY_OP_GELU_QUICK, GGML_UNARY_OP_GELU_ERF};
+    return ggml_unary(m->ggml, noise(m, 40, 30, 1), functions[m->variant]);
+}
+
+static tensor *make_pointwise(maker *m) {
+    tensor *(*const ops[])(struct ggml_context *, tensor *) = {ggml_sqr, ggml_sqrt, ggml_log};
+    return ops[m->variant](m->ggml, shifted(m, 3, 0.4F, 19, 3, 1, 1));
+}
+
+static tensor *make_clamp(maker *m) {
+    tensor *in = noise(m, 19, 3, 1), *out = ggml_clamp(m->ggml, in, -0.5F, 1);
+    out->view_src = NULL;
+    out->data = ggml_dup_tensor(m->ggml, in)->data;
+    return out;
+}
+
+static tensor *make_scale(maker *m) {
+    return ggml_scale_bias(m->ggml, noise(m, 19, 3, 2), 1.7F, 0.3F);
+}
+
+static tensor *make_glu(maker *m) {
+    if (m->variant >= GGML_GLU_OP_COUNT)
+        return ggml_glu(m->ggml, noise(m, 38, 3, 1), GGML_GLU_OP_SWIGLU, m->variant > GGML_GLU_OP_COUNT);
+    if (m->variant == GGML_GLU_OP_SWIGLU_OAI)
+        return ggml_swiglu_oai(m->ggml, noise(m, 19, 3, 1), noise(m, 19, 3, 1), 1.702F, 1);
+    return ggml_glu_split(m->ggml, noise(m, 43, 30, 1), noise(m, 43, 30, 1), m->variant);
+}
+
+static tensor *make_norm(maker *m) {
+    tensor *(*const ops[])(struct ggml_context *, tensor *, float) = {ggml_rms_norm, ggml_norm, ggml_l2_norm};
+    return ops[m->variant](m->ggml, shifted(m, 0.5F, 1, 19, 3, 2, 1), 1e-3F);
+}
+
+static tensor *make_softmax(maker *m) {
+    return ggml_soft_max_ext(m->ggml, noise(m, 19, 3, 2), noise(m, 19, 3, 1), 0.7F, 0);
+}
+
+static tensor *make_rope(maker *m) {
+    tensor *in = noise(m, 24, 3, 5);
+    if (m->variant == 2)
+        return ggml_rope_multi(m->ggml, in, indices(m, GGML_TYPE_I32, 20, 1, 50), NULL, 16, (int[4]){3, 3, 2, 0},
+                               GGML_ROPE_TYPE_IMROPE, 64, 100, 1, 0, 1, 32, 1);
+    return ggml_rope_ext(m->ggml, in, indices(m, GGML_TYPE_I32, 5, 1, 50), shifted(m, 3, 0.2F, 8, 1, 1, 1), 16,
+                         m->variant ? GGML_ROPE_TYPE_NEOX : GGML_ROPE_TYPE_NORMAL, 64, 100, 0.5F, 1, 1.1F, 32, 1);
+}
+
+static tensor *make_product(maker *m) {
+    return ggml_mul_mat(m->ggml, noise(m, 19, 7, m->variant + 1), noise(m, 19, 5, 4));
+}
+
+static tensor *make_expert_product(maker *m) {
+    return ggml_mul_mat_id(m->ggml, noise(m, 19, 7, 11), noise(m, 19, m->variant + 1, 5),
+                           indices(m, GGML_TYPE_I32, 2, 5, 11));
+}
+
+static tensor *make_copy(maker *m) {
+    tensor *in = noise(m, 6, 4, 3);
+    if (m->variant == 2)
+        return ggml_cpy(m->ggml, in, noise(m, 12, 6, 1));
+    if (m->variant == 3)
+        return ggml_dup(m->ggml, in);
+    return ggml_cont_2d(m->ggml, m->variant ? ggml_transpose(m->ggml, in) : ggml_permute(m->ggml, in, 0, 2, 1, 3), 18,
+                        4);
+}
+
+static tensor *make_rows(maker *m) {
+    if (m->variant == 2)
+        return ggml_get_rows(m->ggml, noise(m, 5, 4, 2), indices(m, GGML_TYPE_I32, 6, 2, 4));
+    int64_t width = m->variant ? 1 : 9;
+    return ggml_set_rows(m->ggml, noise(m, width, 7, 1), noise(m, width, 4, 1), indices(m, GGML_TYPE_I64, 4, 1, 7));
+}
+
+static tensor *make_concat(maker *m) {
+    return ggml_concat(m->ggml, noise(m, 4, 4, 2), ggml_transpose(m->ggml, noise(m, 4, 4, 2)), m->variant);
+}
+
+static tensor *make_reshaping(maker *m) {
+    tensor *in = noise(m, 5, 2, 3);
+    if (m->variant == 0)
+        return ggml_pad_ext(m->ggml, in, 1, 2, 0, 1, 2, 0, 0, 0);
+    if (m->variant == 1)
+        return ggml_repeat_4d(m->ggml, in, 10, 6, 3, 1);
+    return m->variant == 2 ? ggml_sum_rows(m->ggml, in)
+                           : ggml_add_id(m->ggml, in, noise(m, 5, 4, 1), indices(m, GGML_TYPE_I32, 2, 3, 4));
+}
+
+static tensor *make_convolution(maker *m) {
+    return ggml_ssm_conv(m->ggml, noise(m, 9, 5, 1), noise(m, 4, 5, 1));
+}
+
+static tensor *make_scan(maker *m) {
+    return ggml_ssm_scan(m->ggml, noise(m, 16, 3, 4), noise(m, 3, 4, 6), noise(m, 4, 6, 1),
+                         shifted(m, -0.5F, 0.1F, m->variant ? 16 : 1, 4, 1, 1), noise(m, 16, 2, 6), noise(m, 16, 2, 6),
+                         indices(m, GGML_TYPE_I32, 1, 1, 1));
+}
+
+static tensor *make_delta_net(maker *m) {
+    return ggml_gated_delta_net(m->ggml, noise(m, 8, 2, 6), shifted(m, 0, 0.35F, 8, 2, 6, 1), noise(m, 8, 4, 6),
+                                shifted(m, -0.4F, 0.1F, m->variant ? 8 : 1, 4, 6, 1),
+                                shifted(m, 0.5F, 0.1F, 1, 4, 6, 1), noise(m, 8 * 8 * 4, 1, 1));
+}
+
+/* Grouped heads over two tiles of queries, causal with a window, and with sinks or without. */
+static tensor *make_attention(maker *m) {
+    enum { TOKENS = 150, CELLS = 160, WINDOW = 20 };
+    tensor *query = ggml_permute(m->ggml, noise(m, 8, 4, TOKENS), 0, 2, 1, 3), *mask = noise(m, CELLS, TOKENS, 1);
+    tensor *key = ggml_permute(m->ggml, noise(m, 8, 2, CELLS), 0, 2, 1, 3);
+    for (int i = 0; i < CELLS * TOKENS; i++)
+        ((float *)mask->data)[i] = i % CELLS <= i / CELLS && i % CELLS > i / CELLS - WINDOW ? 0 : -INFINITY;
+    tensor *weights = ggml_soft_max_ext(m->ggml, ggml_mul_mat(m->ggml, key, query), mask, 0.4F, 0);
+    ggml_soft_max_add_sinks(weights, m->variant ? noise(m, 4, 1, 1) : NULL);
+    return ggml_mul_mat(m->ggml, noise(m, CELLS, 6, 2), weights);
+}
+
+static const struct {
+    tensor *(*make)(maker *m);
+    int variants;
+    unsigned inputs;        /* a bit for each that has a gradient */
+    int64_t weighed_values; /* of the output; 0 for all. A recurrence's last state follows its outputs */
+} CASES[] = {
+    {make_binary, 12, 3, 0},     {make_unary, 10, 1, 0},          {make_pointwise, 3, 1, 0},
+    {make_clamp, 1, 1, 0},       {make_scale, 1, 1, 0},           {make_glu, GGML_GLU_OP_COUNT + 2, 3, 0},
+    {make_norm, 3, 1, 0},        {make_softmax, 1, 1, 0},         {make_rope, 3, 1, 0},
+    {make_product, 2, 3, 0},     {make_expert_product, 2, 2, 0},  {make_copy, 4, 1, 0},
+    {make_rows, 3, 1, 0},        {make_concat, 3, 3, 0},          {make_reshaping, 4, 1, 0},
+    {make_convolution, 1, 1, 0}, {make_scan, 2, 0x36, 3 * 4 * 6}, {make_delta_net, 2, 0x1f, 8 * 4 * 6},
+    {make_attention, 2, 7, 0},
+};
+
+static view view_of(const tensor *from, void *data) {
+    view made = {.data = data, .type = from->type};
+    memcpy(made.ne, from->ne, sizeof made.ne);
+    memcpy(made.nb, from->nb, sizeof made.nb);
+    return made;
+}
+
+static void fuse_attention(tensor *out) {
+    const tensor *softmax = out->src[1];
+    tensor *sources[] = {softmax->src[0]->src[1], softmax->src[0]->src[0], out->src[0], softmax->src[1],
+                         softmax->src[2]};
+    memcpy((void *)out->src, (void *)sources, sizeof sources);
+    out->op = OP_ATTENTION;
+    out->op_params[0] = softmax->op_params[0];
+}
+
+static double weighed_output(fixture *test, const op_call *call, const float *weights, int64_t count) {
+    assert_ok(test, op_rule_for(call->tensor).forward(call));
+    double sum = 0;
+    for (int64_t i = 0; i < count; i++)
+        sum += (double)weights[i] * ((const float *)call->out.data)[i];
+    return sum;
+}
+
+static void check_slope(fixture *test, const op_call *call, int input, const float *weights, uint64_t *seed) {
+    const float step = 0.006F;
+    int64_t count = ggml_nelements(call->tensor->src[input]), outputs = ggml_nelements(call->tensor);
+    float *values = (float *)call->in[input].data, *saved = pool_copy(&test->memory, values, count * sizeof(float));
+    float *direction = POOL_ARRAY(&test->memory, float, count);
+    double predicted = 0, size = 0, sides[2];
+    for (int64_t i = 0; i < count; i++) {
+        /* Leaning along the gradient keeps the slope well above the noise of f16 tables. */
+        float gradient = ((const float *)call->in_gradient[input].data)[i] - 1;
+        direction[i] = (float)(2 * random_uniform(seed) - 1) + copysignf(0.7F, gradient);
+        predicted += (double)direction[i] * gradient;
+        size += fabsf(direction[i] * gradient);
+    }
+    for (int side = 0; side < 2; side++) {
+        for (int64_t i = 0; i < count; i++)
+            values[i] = saved[i] + (side ? step : -step) * direction[i];
+        sides[side] = weighed_output(test, call, weights, outputs);
+    }
+    memcpy(values, saved, count * sizeof(float));
+    double measured = (sides[1] - sides[0]) / (2 * step);
+    if (!(size > 0 && fabs(measured - predicted) < 4e-3 * size))
+        fail_msg("%s, input %d: slope %g by differences, %g by the rule", ggml_op_desc(call->tensor), input, measured,
+                 predicted);
+}
+
+static void check_case(fixture *test, size_t index, maker *m) {
+    tensor *out = CASES[index].make(m);
+    struct ggml_cgraph *by_ggml = ggml_new_graph(m->ggml);
+    ggml_build_forward_expand(by_ggml, out);
+    float *before = pool_copy(&test->memory, out->data, ggml_nbytes(out));
+    assert_int_equal(ggml_graph_compute_with_ctx(m->ggml, by_ggml, 1), GGML_STATUS_SUCCESS);
+    const float *expected = pool_copy(&test->memory, out->data, ggml_nbytes(out));
+    if (CASES[index].make == make_attention)
+        fuse_attention(out);
+
+    workspace space = {0};
+    op_call call = {test->context, KERNELS(row_kernels, test->context->cpu), &space, out, .out = view_of(out, before)};
+    for (int i = 0; i < GGML_MAX_SRC && out->src[i]; i++)
+        call.in[i] = view_of(out->src[i], out->src[i]->data);
+    for (int i = 0; i < GGML_MAX_SRC; i++) {
+        if (!out->src[i] || !(CASES[index].inputs >> i & 1))
+            continue;
+        /* Rules must add to what is there. */
+        tensor *ones = shifted(m, 1, 0, ggml_nelements(out->src[i]), 1, 1, 1);
+        call.in_gradient[i] = view_of(out->src[i], ggml_set_f32(ones, 1)->data);
+    }
+    int64_t count = ggml_nelements(out);
+    float *weights = noise(m, count, 1, 1)->data;
+    for (int64_t i = CASES[index].weighed_values; i > 0 && i < count; i++)
+        weights[i] = 0;
+    weighed_output(test, &call, weights, count);
+    for (int64_t i = 0; i < count; i++)
+        assert_near(before[i], expected[i], 2e-5 * (1 + fabsf(expected[i])));
+
+    call.out_gradient = view_of(out, pool_copy(&test->memory, weights, count * sizeof *weights));
+    assert_ok(test, op_rule_for(out).reverse(&call));
+    for (int i = 0; i < GGML_MAX_SRC; i++)
+        if (call.in_gradient[i].data)
+            check_slope(test, &call, i, weights, &m->seed);
+    workspace_free(&space);
+}
+
+static void every_rule_matches_ggml_and_finite_differences(void **state) {
+    fixture *test = *state;
+    bool covered[GGML_OP_COUNT] = {[OP_ATTENTION] = true};
+    ggml_cpu_init();
+    for (size_t i = 0; i < COUNT_OF(CASES); i++) {
+        for (int variant = 0; variant < CASES[i].variants; variant++) {
+            maker m = {ggml_init((struct ggml_init_params){.mem_size = 8 << 20}), i, variant};
+            covered[CASES[i].make(&m)->op] = true;
+            check_case(test, i, &m);
+            ggml_free(m.ggml);
+        }
+    }
+    for (int op = 0; op < GGML_OP_COUNT; op++)
+        if (op_rule_for(&(tensor){.op = op}).reverse && !covered[op])
+            fail_msg("no case tests the rule for %s", ggml_op_name(op));
+}
+
+int main(void) {
+    const struct CMUnitTest tests[] = {TEST(every_rule_matches_ggml_and_finite_differences)};
+    return cmocka_run_group_tests(tests, NULL, NULL);
+}
