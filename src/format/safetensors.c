@@ -1,6 +1,7 @@
 #include "format/safetensors.h"
 
 #include "base/size.h"
+#include "format/limited_json.h"
 
 #include <ggml.h>
 #include <inttypes.h>
@@ -97,10 +98,10 @@ static bool parse(snug_context *context, safetensors_file *file) {
         return fail(context, "the header is past the limit of %d MiB", SAFETENSORS_MAX_HEADER_BYTES >> 20);
     if (length > whole->size - LENGTH_BYTES)
         return fail(context, "the file is truncated in its header; download it again");
-    json_error_t error;
-    file->header = json_loadb((const char *)whole->bytes + LENGTH_BYTES, length, JSON_REJECT_DUPLICATES, &error);
+    file->header =
+        limited_json_parse(context, (const char *)whole->bytes + LENGTH_BYTES, length, JSON_REJECT_DUPLICATES);
     if (!file->header)
-        return fail(context, "the header is damaged: %s", error.text);
+        return false;
     if (json_object_size(file->header) > SAFETENSORS_MAX_TENSORS)
         return fail(context, "past the limit of %d tensors", SAFETENSORS_MAX_TENSORS);
     file->tensors = POOL_ARRAY(&file->memory, safetensors_tensor, json_object_size(file->header));

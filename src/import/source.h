@@ -10,3 +10,12 @@ bool source_open(snug_context *context, const char *source, model_extent extent,
 /* For default file names: "SmolLM2-135M-Instruct", without folder, owner, revision, part number or a type such as
  * -BF16. Never empty, and safe as a file name. NULL only when memory is out. */
 char *source_short_name(pool *memory, const char *source);
+
+typedef struct {
+    const char *folder; /* of the checkpoint; NULL if the source is a GGUF */
+    const char *commit; /* NULL unless it came from the hub */
+} source_place;
+
+/* The first half of source_open: it downloads, but does not convert. `destination` is the folder that will need room
+ * for the GGUF; NULL means the cache. */
+bool source_find(pool *memory, const char *source, const char *destination, source_place *place);

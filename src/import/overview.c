@@ -1,0 +1,46 @@
+#include "import/overview.h"
+
+#include "import/conversion.h"
+
+static json_t *count_or_null(const model_file *model, pool *memory, const char *family, const char *name) {
+    const char *key = family ? pool_format(memory, "%s.%s", family, name) : NULL;
+    int64_t value = key ? model_integer(model, key, -1) : -1;
+    return value < 0 ? json_null() : json_integer(value);
+}
+
+bool overview_add(snug_context *context, const model_file *model, json_t *result) {
+    pool memory = {.context = context};
+    const char *family = model_string(model, "general.architecture", &memory);
+    const model_entry *tokens = model_find_entry(model, "tokenizer.ggml.tokens");
+    uint64_t weights = model_parameters(model), tensor_bytes = 0;
+    for (size_t i = 0; i < model->tensor_count; i++)
+        tensor_bytes += model->tensors[i].bytes;
+    tensor_type commonest = commonest_type(model->tensors, model->tensor_count);
+    const struct {
+        const char *path;
+        json_t *value;
+    } facts[] = {
+        {"model.name", result_text(model_string(model, "general.name", &memory))},
+        {"model.architecture", result_text(family)},
+        {"model.layers", count_or_null(model, &memory, family, "block_count")},
+        {"model.experts", count_or_null(model, &memory, family, "expert_count")},
+        {"model.context_length", count_or_null(model, &memory, family, "context_length")},
+        {"model.vocabulary", tokens ? json_integer((json_int_t)tokens->count) : json_null()},
+        {"model.pre_tokenizer", result_text(model_string(model, "tokenizer.ggml.pre", &memory))},
+        {"model.chat_template", json_boolean(model_find_entry(model, "tokenizer.chat_template"))},
+        {"model.tied",
+         json_boolean(model_find_tensor(model, "token_embd.weight") && !model_find_tensor(model, "output.weight"))},
+        {"model.type", json_string(commonest.name)},
+        {"model.tensors", json_integer((json_int_t)model->tensor_count)},
+        {"model.weights", json_integer((json_int_t)weights)},
+        {"model.bytes", json_integer((json_int_t)model->bytes)},
+        {"model.tensor_bytes", json_integer((json_int_t)tensor_bytes)},
+        {"model.bits_per_weight", result_real(8.0 * (double)tensor_bytes / (double)weights)},
+        {"model.file_bits_per_weight", result_real(8.0 * (double)model->bytes / (double)weights)},
+    };
+    bool ok = !memory.failed;
+    for (size_t i = 0; i < COUNT_OF(facts); i++)
+        ok = result_set(context, result, facts[i].path, facts[i].value) && ok;
+    pool_free(&memory);
+    return ok;
+}

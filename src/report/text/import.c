@@ -1,0 +1,17 @@
+#include "report/render.h"
+
+#include "base/size.h"
+
+static void render(text *out, const json_t *result) {
+    text_printf(out, "wrote ");
+    text_add_printable(out, snug_result_string(result, "output.path"), 0);
+    text_printf(out, ": %s, ", size_describe(json_integer_value(result_get(result, "output.bytes"))).text);
+    text_add_printable(out, snug_result_string(result, "model.architecture"), 0);
+    text_printf(out, ", %.0f weights in %.0f tensors, mostly ", snug_result_number(result, "model.weights"),
+                snug_result_number(result, "model.tensors"));
+    text_add_printable(out, snug_result_string(result, "model.type"), 0);
+    text_printf(out, ", %s a chat template\n",
+                json_is_true(result_get(result, "model.chat_template")) ? "with" : "without");
+}
+
+const text_renderer import_text = render;
