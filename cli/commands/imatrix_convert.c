@@ -1,0 +1,24 @@
+#include "command.h"
+
+static const flag FLAGS[] = {
+    {"IMATRIX", NULL, FLAG_STRING, offsetof(snug_imatrix_convert_options, input), "in either format"},
+    {"-o --output", "FILE", FLAG_STRING, offsetof(snug_imatrix_convert_options, output), "the matrix to write"},
+    {"--format --output-format", "gguf|dat", FLAG_STRING, offsetof(snug_imatrix_convert_options, format),
+     "default: dat for *.dat, otherwise gguf"},
+    {"-c --chunk-size", "N", FLAG_COUNT, offsetof(snug_imatrix_convert_options, chunk_size),
+     "tokens in each chunk of a .dat input, which does not record it (512)"},
+    {0},
+};
+
+static snug_result *run(snug_context *context, const void *options) {
+    return snug_imatrix_convert(context, options);
+}
+
+const command imatrix_convert_command = {
+    .name = "imatrix convert",
+    .summary = "Convert an importance matrix between GGUF and .dat",
+    .example = "snug imatrix convert imatrix.gguf -o imatrix.dat",
+    .flags = FLAGS,
+    .options_size = sizeof(snug_imatrix_convert_options),
+    .run = run,
+};

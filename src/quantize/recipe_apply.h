@@ -1,0 +1,27 @@
+/* What llama-quantize makes of a recipe: each tensor's type, and the size of the file. */
+#pragma once
+
+#include "format/recipe.h"
+
+typedef struct {
+    const model_tensor *source;
+    model_tensor *written;        /* the same tensors with their new types and bytes */
+    const recipe_rule **taken_by; /* NULL where no rule matches */
+    size_t count;
+} applied_recipe;
+
+/* "tensor-type" or "custom-q". NULL leaves `dialect` as it is. */
+bool recipe_parse_format(snug_context *context, const char *name, quantizer *dialect);
+const char *recipe_format_name(quantizer dialect);
+/* NULL means Q8_0, the one preset that gives every tensor the same type. */
+bool recipe_parse_base(snug_context *context, const char *name, tensor_type *base);
+
+bool recipe_apply(pool *memory, const recipe *rules, const tensor_type *base, const model_tensor *tensors, size_t count,
+                  applied_recipe *out);
+/* What the tool writes where `type` does not fit the rows; -1 where it stops. */
+int recipe_fallback(quantizer dialect, const tensor_type *type, const model_tensor *tensor);
+/* With the model's keys and the two that the tool always sets. */
+bool recipe_file_bytes(snug_context *context, const model_file *model, const applied_recipe *applied, uint64_t *bytes);
+
+/* Adds a model to the result's inputs by the hash of its first header: hashing the weights could take an hour. */
+bool recipe_add_header_input(snug_context *context, const model_file *model, const char *role, snug_result *result);

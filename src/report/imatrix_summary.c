@@ -1,0 +1,39 @@
+#include "report/imatrix_summary.h"
+
+#include "report/tensor_names.h"
+
+void text_add_imatrix_summary(text *out, const json_t *result) {
+    text_printf(out, "%.0f entries from %.0f chunks, as %s", snug_result_number(result, "entries"),
+                snug_result_number(result, "chunks"), snug_result_string(result, "format"));
+    const json_t *datasets = result_get(result, "datasets");
+    for (size_t i = 0; i < json_array_size(datasets); i++) {
+        text_printf(out, "%s", i ? ", " : "; data: ");
+        text_add_printable(out, json_string_value(json_array_get(datasets, i)), 0);
+    }
+    text_printf(out, "\n");
+}
+
+void text_add_idle_experts(text *out, const json_t *result, size_t most_lines) {
+    const json_t *list = result_get(result, "experts_without_data");
+    size_t count = json_array_size(list);
+    if (count)
+        text_printf(out, "\nExperts that no token reached (more varied text or --vocab-sweep may reach them):\n");
+    for (size_t i = 0; i < MIN(count, most_lines); i++) {
+        const json_t *item = json_array_get(list, i), *experts = result_get(item, "experts");
+        text_printf(out, "  ");
+        text_add_printable(out, snug_result_string(item, "name"), 32);
+        text_printf(out, " %zu of %.0f: ", json_array_size(experts), snug_result_number(item, "of"));
+        text_add_ranges(out, experts);
+        text_printf(out, "\n");
+    }
+    if (count > most_lines)
+        text_printf(out, "  and in %zu more tensors, which snug imatrix stats lists\n", count - most_lines);
+}
+
+void text_add_written_imatrix(text *out, const json_t *result) {
+    text_printf(out, "Wrote ");
+    text_add_printable(out, snug_result_string(result, "output.path"), 0);
+    text_printf(out, ": ");
+    text_add_imatrix_summary(out, result);
+    text_add_idle_experts(out, result, 6);
+}
