@@ -2,6 +2,7 @@
 
 #include <inttypes.h>
 #include <math.h>
+#include <stdio.h>
 #include <stdlib.h>
 #include <string.h>
 
@@ -103,6 +104,29 @@ static bool match_entry(imatrix *matrix, imatrix_entry *entry, const model_tenso
                 matrix->path, entry->matrices, entry->columns, entry->name, matrices, tensor->shape[0]);
 }
 
+/* llama-imatrix files a weight that the graph reshapes into groups of rows as "NAME (reshaped)", with means for each
+ * group. Their average serves the whole tensor. */
+static bool adopt_reshaped_entries(imatrix *matrix, const model_file *model) {
+    const imatrix sorted = *matrix;
+    for (const model_tensor *tensor = model->tensors; tensor < model->tensors + model->tensor_count; tensor++) {
+        char name[2 * GGML_MAX_NAME];
+        snprintf(name, sizeof name, "%s (reshaped)", tensor->name);
+        const imatrix_entry *grouped = imatrix_find(&sorted, name);
+        if (!grouped || imatrix_find(&sorted, tensor->name) || tensor->shape[2] * tensor->shape[3] != 1)
+            continue;
+        int64_t columns = tensor->shape[0], groups = grouped->columns * grouped->matrices / columns;
+        if (groups * columns != grouped->columns * grouped->matrices || tensor->shape[1] % groups != 0)
+            continue;
+        imatrix_entry *entry = imatrix_add(matrix, tensor->name, columns, 1);
+        if (!entry)
+            return false;
+        entry->counts[0] = grouped->counts[0];
+        for (int64_t i = 0; i < groups * columns; i++)
+            entry->means[i % columns] += grouped->means[i] / (float)groups;
+    }
+    return imatrix_index(matrix);
+}
+
 /* Some strangers are allowed: ik_llama.cpp records tensors that it merges while loading. So are some missing layers:
  * those that predict further tokens never run. */
 bool imatrix_match_model(imatrix *matrix, const model_file *model) {
@@ -112,6 +136,8 @@ bool imatrix_match_model(imatrix *matrix, const model_file *model) {
         int layer = model_tensor_role(model->tensors[i].name).layer;
         layers = MAX(layers, layer + 1);
     }
+    if (!adopt_reshaped_entries(matrix, model))
+        return false;
     size_t strangers = 0;
     for (size_t i = 0; i < matrix->count; i++) {
         imatrix_entry *entry = &matrix->entries[i];

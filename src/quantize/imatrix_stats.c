@@ -171,12 +171,12 @@ snug_result *snug_imatrix_stats(snug_context *context, const snug_imatrix_stats_
     imatrix matrix = {0};
     model_file model = {0};
     bool ok = result && imatrix_open(context, options->input, 0, &matrix) &&
-              result_add_input(context, result, "imatrix", options->input, NULL, 0);
+              result_add_input(context, result, "imatrix", options->input, NULL, 0) && add_statistics(&matrix, result);
     if (ok && options->model)
         ok = source_open(context, options->model, MODEL_HEADER_ONLY, &model) && imatrix_match_model(&matrix, &model) &&
              recipe_add_header_input(context, &model, "model", result) &&
              result_set(context, result, "tensors_without_data", list_tensors_without_data(&matrix, &model));
-    ok = ok && imatrix_describe(&matrix, matrix.format, result) && add_statistics(&matrix, result);
+    ok = ok && imatrix_describe(&matrix, matrix.format, result);
     model_close(&model);
     imatrix_free(&matrix);
     return result_finish(result, ok);

@@ -87,6 +87,22 @@ static void refuses_another_models_matrix(void **state) {
     assert_false(file_exists("out.gguf"));
 }
 
+static void uses_the_entry_of_a_reshaped_weight(void **state) {
+    fixture *test = *state;
+    tiny_model_write(test, "m.gguf", (tiny_model_options){.width = 64, .header_only = true});
+    imatrix matrix = {.memory = {.context = test->context}};
+    imatrix_add(&matrix, "blk.1.attn_k.weight", 64, 1);
+    imatrix_entry *grouped = imatrix_add(&matrix, "blk.1.attn_q.weight (reshaped)", 128, 1);
+    grouped->means[5] = 1;
+    grouped->means[64 + 5] = 4;
+    model_file model;
+    assert_ok(test,
+              model_open(test->context, "m.gguf", MODEL_HEADER_ONLY, &model) && imatrix_match_model(&matrix, &model));
+    assert_near(imatrix_find(&matrix, "blk.1.attn_q.weight")->means[5], 2.5, 0);
+    model_close(&model);
+    imatrix_free(&matrix);
+}
+
 static void refuses_damaged_files(void **state) {
     fixture *test = *state;
     make_stock_pair(test);
@@ -127,6 +143,7 @@ int main(void) {
                                        TEST(lists_what_lacks_data),
                                        TEST(refuses_another_models_matrix),
                                        TEST(refuses_damaged_files),
+                                       TEST(uses_the_entry_of_a_reshaped_weight),
                                        TEST(no_cut_of_a_dat_passes_but_before_its_trailer)};
     return cmocka_run_group_tests(tests, NULL, NULL);
 }

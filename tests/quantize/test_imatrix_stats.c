@@ -100,7 +100,7 @@ static void gives_the_layer_averages_of_a_published_table(void **state) {
     fixture *test = *state;
     const char *page = shared_path(test, "seeds/dsv4-128gb-recipe.txt");
     char *tensors =
-        (char *)run_ok(test, "awk '$2 == \"I\" && NF == 15 && $3 ~ /^[0-9]+$/ {print $3, $5, $11}' %s", page).out;
+        (char *)run_ok(test, "awk '$2 == \"I\" && NF >= 15 {print $3, $(NF - 10), $(NF - 4)}' %s", page).out;
     char *layers = (char *)run_ok(test, "awk '$2 == \"I\" && NF == 6 {print $4}' %s", page).out;
     imatrix matrix = {.memory = {.context = test->context}, .chunk_size = 1};
     while (tensors[1]) {
