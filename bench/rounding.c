@@ -10,7 +10,7 @@
 #include <stdio.h>
 #include <stdlib.h>
 
-enum { REPEATS = 3, CURVATURE_SAMPLES = 256, GGML_ROWS = 64 };
+enum { REPEATS = 3, CURVATURE_SAMPLES = 256, GGML_ROWS = 64, LONGEST_BLOCK = 256 };
 
 static float *normal_values(pool *memory, int64_t count, float size) {
     uint64_t seed = count;
@@ -21,7 +21,8 @@ static float *normal_values(pool *memory, int64_t count, float size) {
 }
 
 static feedback *random_feedback(pool *memory, int64_t size, feedback_direction direction) {
-    float *samples = normal_values(memory, CURVATURE_SAMPLES * size, 1), *gram = POOL_ARRAY(memory, float, size *size);
+    float *samples = normal_values(memory, CURVATURE_SAMPLES * size, 1),
+          *gram = POOL_ARRAY(memory, float, (size * size));
     if (memory->failed || !dense_add_gram(memory->context, samples, CURVATURE_SAMPLES, size, gram, false))
         return NULL;
     double start = omp_get_wtime();
@@ -29,6 +30,34 @@ static feedback *random_feedback(pool *memory, int64_t size, feedback_direction 
     printf("factoring the %s' curvature: %.0f ms\n", direction == OVER_ROWS ? "rows" : "columns",
            1e3 * (omp_get_wtime() - start));
     return factor;
+}
+
+/* Over the first rows, with the importances as H. */
+static double weighted_error(const rounding_problem *problem, const float *importance, int type, const uint8_t *bytes) {
+    int64_t block = ggml_blck_size(type);
+    double sum = 0;
+    for (int64_t first = 0; first < MIN(problem->rows, GGML_ROWS) * problem->columns; first += block) {
+        float values[LONGEST_BLOCK];
+        tensor_type_decode(type, bytes + ggml_row_size(type, first), values, block);
+        for (int64_t j = 0; j < block; j++)
+            sum += importance[(first + j) % problem->columns] * pow(values[j] - problem->weights[first + j], 2);
+    }
+    return sum;
+}
+
+/* snug's error over that of ggml's `bytes`, when both know only the importances. */
+static double error_ratio(snug_context *context, rounding_problem problem, const float *importance, int type,
+                          void *bytes) {
+    double theirs = weighted_error(&problem, importance, type, bytes);
+    problem.rows = MIN(problem.rows, GGML_ROWS);
+    feedback *columns = feedback_new(context, (curvature_side){problem.columns, importance, NULL}, OVER_COLUMNS);
+    feedback *rows = feedback_new(context, (curvature_side){problem.rows, NULL, NULL}, OVER_ROWS);
+    problem.over_columns = columns;
+    problem.over_rows = rows;
+    bool ok = columns && rows && round_matrix(context, &problem, type, bytes);
+    feedback_free(columns);
+    feedback_free(rows);
+    return ok ? weighted_error(&problem, importance, type, bytes) / theirs : NAN;
 }
 
 /* ggml's time for a row does not depend on their number, so it gets only a few. */
@@ -51,20 +80,21 @@ static bool time_type(snug_context *context, const rounding_problem *problem, co
         costs = fmin(costs, estimated - rounded);
     }
     double per_weight = 1e9 / (double)problem->columns;
-    printf("%-8s %14.1f %14.1f %7.2f %12.1f\n", tensor_type_of(type).name, ours * per_weight, theirs * per_weight,
-           ours / theirs, 1e3 * costs);
+    printf("%-8s %14.1f %14.1f %7.2f %12.1f %12.2f\n", tensor_type_of(type).name, ours * per_weight,
+           theirs * per_weight, ours / theirs, 1e3 * costs, error_ratio(context, *problem, importance, type, bytes));
     return true;
 }
 
 static bool time_types(pool *memory, int64_t rows, int64_t columns) {
     float *weights = normal_values(memory, rows * columns, 0.05F), *importance = normal_values(memory, columns, 1);
-    void *bytes = POOL_ARRAY(memory, float, rows *columns);
+    void *bytes = POOL_ARRAY(memory, float, (rows * columns));
     feedback *over_columns = random_feedback(memory, columns, OVER_COLUMNS);
     feedback *over_rows = random_feedback(memory, rows, OVER_ROWS);
     bool ok = over_columns && over_rows;
     for (int64_t j = 0; ok && j < columns; j++)
         importance[j] = expf(importance[j]);
-    printf("%-8s %14s %14s %7s %12s\n", "type", "snug ns/weight", "ggml ns/weight", "ratio", "estimate ms");
+    printf("%-8s %14s %14s %7s %12s %12s\n", "type", "snug ns/weight", "ggml ns/weight", "ratio", "estimate ms",
+           "error ratio");
     size_t count = 0;
     const int *types = rounding_types(&count);
     rounding_problem problem = {weights, rows, columns, over_columns, over_rows};

@@ -4,6 +4,8 @@
 
 #include "kernel/simd.h"
 
+#include <math.h>
+
 enum { STRIP_ROWS = 16, BLOCK_COLUMNS = 32, SHORTEST_SPAN = 16, BLOCK_SPANS = BLOCK_COLUMNS / SHORTEST_SPAN };
 #define LARGEST_HALF 65504.0F
 
@@ -18,7 +20,35 @@ typedef struct {
     float feedback[BLOCK_COLUMNS][BLOCK_COLUMNS]; /* [to][from], from < to */
 } block_metric;
 
-typedef enum { LEVELS_UNIFORM, LEVELS_IQ4, LEVELS_FP4 } level_kind;
+typedef enum {
+    LEVELS_UNIFORM,
+    LEVELS_IQ4,
+    LEVELS_FP4,
+    /* The others take a group of levels at a time from a code book. */
+    BOOK_WITH_ANY_SIGNS,
+    BOOK_WITH_EVEN_SIGNS,  /* an even number of every eight are negative */
+    BOOK_SHIFTED_PER_SPAN, /* no signs, but one is added to all levels, or taken from all */
+    BOOK_SHIFTED_PER_GROUP,
+} level_kind;
+
+enum { LONGEST_GROUP = 8, MOST_DIGITS = 8, MOST_HALVES = 81, MOST_ENTRIES = 2048 };
+
+/* An entry is four of eight levels, or eight of three. Each half of it, the head and the tail, is numbered by reading
+ * its levels as digits, the first one highest. */
+typedef struct {
+    int group, digits, halves;
+    float levels[MOST_DIGITS];
+    float half_levels[MOST_HALVES][LONGEST_GROUP / 2];
+    float typical;               /* typical_size of all its entries' levels */
+    uint8_t tails[MOST_ENTRIES]; /* of the entries, sorted by head */
+    uint16_t ends[MOST_HALVES];  /* of each head's tails */
+} code_book;
+
+/* Between the root mean square and the largest value: a code book's best scale follows this more closely than either.
+ */
+static inline float typical_size(float fourth_powers, int count) {
+    return sqrtf(sqrtf(fourth_powers / (float)count));
+}
 typedef enum { SCALE_HALF, SCALE_POWER_OF_TWO, SCALE_MULTIPLE } scale_kind;
 
 /* What a type can store, and how widely to search it. */
@@ -29,9 +59,10 @@ typedef struct {
     scale_kind scales;
     float lowest_multiple, highest_multiple; /* of the super-block's units, for scales and offsets alike */
     bool has_offset;
+    const code_book *book; /* with one, multiples are odd */
 
     int tries;               /* a multiple of 4 */
-    float narrowest, widest; /* scales to try, relative to that which just covers the span */
+    float narrowest, widest; /* scales to try, relative to that which just covers or suits the span */
     int refits;              /* rounds of four more tries, at the least-squares scales of the best so far */
 } level_grid;
 
@@ -47,9 +78,13 @@ typedef struct {
 } rounded_strip;
 
 typedef struct {
-    /* sums[j] += Σ factors[i][j] · terms[i], over i below `depth`, for the 32 columns j. */
-    void (*feed)(strip *sums, const float *factors, int64_t factor_stride, const float *terms, int64_t term_stride,
-                 int64_t depth);
+    const float *values;
+    int64_t per_term, per_column;
+} strided;
+
+typedef struct {
+    /* sums[j] += Σ factor(i, j) · terms[i], over i below `depth`, for the 32 columns j. */
+    void (*feed)(strip *sums, strided factors, const float *terms, int64_t term_stride, int64_t depth);
     /* Searches the scales, judging each by the cost that rounding with feedback leaves. `units` is read only for
      * SCALE_MULTIPLE. */
     void (*round_block)(const level_grid *grid, const block_metric *metric, const block_units *units,

@@ -1,4 +1,4 @@
-/* simd/vector.h for a single lane, in plain C: with it, the searches of round_levels.h are their own scalar twins. */
+/* simd/vector.h for a single lane, in plain C: with it, the searches of round_search.h are their own scalar twins. */
 #pragma once
 
 #include <ggml.h>

@@ -9,6 +9,7 @@
 
 /* The diagonal gains damping · (itself + FLOOR · its median). */
 static const float DAMPING[] = {[OVER_COLUMNS] = 0.05F, [OVER_ROWS] = 0.2F}, FLOOR = 0.1F, MOST_DAMPING = 100;
+static const int SHORTEST_RUNS[] = {[SPANS_OF_32] = 32, [SPANS_OF_16] = 16, [GROUPS] = 4};
 /* Keeps the rows of a wide matrix out of each other's cache sets. */
 enum { STRIDE_PADDING = 16 };
 
@@ -63,16 +64,17 @@ static int lightest_run(double rest[][BLOCK_COLUMNS], const bool *taken, int fir
 }
 
 /* As cholesky_by_blocks does, but a column at a time and within one block. */
-static void factor_block(const float *block, int span, block_metric *metric) {
+static void factor_block(const float *block, int shortest_run, block_metric *metric) {
     double rest[BLOCK_COLUMNS][BLOCK_COLUMNS], shares[BLOCK_COLUMNS][BLOCK_COLUMNS] = {{0}};
     bool taken[BLOCK_COLUMNS] = {0};
     for (int i = 0; i < BLOCK_COLUMNS; i++)
         for (int j = 0; j < BLOCK_COLUMNS; j++)
             rest[i][j] = block[MIN(i, j) * BLOCK_COLUMNS + MAX(i, j)];
-    for (int place = BLOCK_COLUMNS - 1, first = 0; place >= 0; place--) {
-        if (place % span == span - 1)
-            first = lightest_run(rest, taken, 0, BLOCK_COLUMNS, span);
-        int column = lightest_run(rest, taken, first, span, 1);
+    for (int place = BLOCK_COLUMNS - 1, column = 0; place >= 0; place--) {
+        for (int run = BLOCK_COLUMNS / 2; run >= shortest_run; run /= 2)
+            if (place % run == run - 1)
+                column = lightest_run(rest, taken, column - column % (2 * run), 2 * run, run);
+        column = lightest_run(rest, taken, column - column % shortest_run, shortest_run, 1);
         taken[column] = true;
         metric->order[place] = (uint8_t)column;
         metric->pivots[place] = (float)rest[column][column];
@@ -100,8 +102,8 @@ static bool make_metrics(feedback *factor, const float *blocks) {
             float diagonal[BLOCK_COLUMNS * BLOCK_COLUMNS] = {0};
             for (int i = 0; i < BLOCK_COLUMNS; i++)
                 diagonal[i * BLOCK_COLUMNS + i] = factor->weights[index * BLOCK_COLUMNS + i];
-            factor_block(blocks ? blocks + index * BLOCK_COLUMNS * BLOCK_COLUMNS : diagonal,
-                         kind == SPANS_OF_32 ? BLOCK_COLUMNS : SHORTEST_SPAN, &factor->metrics[kind][index]);
+            factor_block(blocks ? blocks + index * BLOCK_COLUMNS * BLOCK_COLUMNS : diagonal, SHORTEST_RUNS[kind],
+                         &factor->metrics[kind][index]);
         }
     }
     return true;
@@ -123,7 +125,7 @@ static bool factor_matrix(feedback *factor, pool *scratch, const float *matrix, 
                              .order = factor->order,
                              .feedback = factor->passed,
                              .stride = factor->stride,
-                             .blocks = POOL_ARRAY(scratch, float, padded *block)};
+                             .blocks = POOL_ARRAY(scratch, float, (padded * block))};
     if (!factor->passed || !factors.blocks)
         return false;
     float damping = DAMPING[direction];

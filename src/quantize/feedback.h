@@ -7,8 +7,8 @@
 
 enum { SUPER_BLOCK_COLUMNS = 256 };
 
-/* A block's columns are ordered so that spans of this length stay together. */
-typedef enum { SPANS_OF_32, SPANS_OF_16, METRIC_KINDS } metric_kind;
+/* What the order within a block keeps together: nothing, spans of 16, or also the groups of 8 and 4 of code books. */
+typedef enum { SPANS_OF_32, SPANS_OF_16, GROUPS, METRIC_KINDS } metric_kind;
 
 /* Places count along `order`. Over columns it keeps blocks whole, and super-blocks too where rows hold whole ones. */
 struct feedback {

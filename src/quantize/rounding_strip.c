@@ -4,10 +4,14 @@
 
 static const float SMALLEST_HALF = 0x1p-24F;
 
-/* Never zero, so that multiples of it can be recovered, nor so far below `unit` that the largest would clip. */
-static float storable_unit(float unit) {
-    float size = MIN(MAX(fabsf(unit), SMALLEST_HALF) + SMALLEST_HALF / 4, LARGEST_HALF);
-    return copysignf(ggml_fp16_to_fp32(ggml_fp32_to_fp16(size)), unit);
+/* Rounds a subnormal unit mostly upwards, so that the largest multiple does not clip. */
+static float storable_unit(const encoder *type, float unit) {
+    float size = MIN(MAX(fabsf(unit), SMALLEST_HALF) + SMALLEST_HALF / 4, largest_unit(type));
+    return unit == 0 ? 0 : copysignf(ggml_fp16_to_fp32(ggml_fp32_to_fp16(size)), unit);
+}
+
+static int multiple_of(float unit, float value) {
+    return unit == 0 ? 0 : (int)lrintf(value / unit);
 }
 
 /* The scale at which the levels just cover a span, with the sign that needs least. */
@@ -23,43 +27,49 @@ static void choose_units(strip_rounding *job) {
     const level_grid *grid = &job->type->grid;
     strip widest = {0}, lowest = {0};
     for (int first = 0; first < SUPER_BLOCK_COLUMNS; first += grid->span) {
-        strip least, greatest;
+        strip least, greatest, fourth_powers = {0};
         for (int row = 0; row < STRIP_ROWS; row++)
             least[row] = greatest[row] = job->targets[first][row];
-        for (int j = first + 1; j < first + grid->span; j++)
+        for (int j = first; j < first + grid->span; j++)
             for (int row = 0; row < STRIP_ROWS; row++) {
                 least[row] = MIN(least[row], job->targets[j][row]);
                 greatest[row] = MAX(greatest[row], job->targets[j][row]);
+                float square = job->targets[j][row] * job->targets[j][row];
+                fourth_powers[row] += square * square;
             }
         for (int row = 0; row < STRIP_ROWS; row++) {
-            float scale = covering_scale(grid, least[row], greatest[row]);
+            float scale = job->book ? typical_size(fourth_powers[row], grid->span) / job->book->book.typical
+                                    : covering_scale(grid, least[row], greatest[row]);
             widest[row] = fabsf(scale) > fabsf(widest[row]) ? scale : widest[row];
             lowest[row] = MIN(lowest[row], least[row]);
         }
     }
     float multiple = grid->lowest_multiple < 0 ? grid->lowest_multiple : grid->highest_multiple;
     for (int row = 0; row < STRIP_ROWS; row++) {
-        job->units.scale[row] = storable_unit(job->type->headroom * widest[row] / multiple);
-        job->units.offset[row] = -storable_unit(job->type->headroom * fabsf(lowest[row] / multiple));
+        job->units.scale[row] = storable_unit(job->type, job->type->headroom * widest[row] / multiple);
+        job->units.offset[row] = -storable_unit(job->type, job->type->headroom * fabsf(lowest[row] / multiple));
     }
 }
 
 void round_strip(strip_rounding *job) {
-    const level_grid *grid = &job->type->grid;
+    level_grid grid = job->type->grid;
+    grid.book = job->book ? &job->book->book : NULL;
     const feedback *columns = job->over_columns;
-    const block_metric *metrics = columns->metrics[grid->span == BLOCK_COLUMNS ? SPANS_OF_32 : SPANS_OF_16];
-    if (grid->scales == SCALE_MULTIPLE)
+    const block_metric *metrics = columns->metrics[grid.book                    ? GROUPS
+                                                   : grid.span == BLOCK_COLUMNS ? SPANS_OF_32
+                                                                                : SPANS_OF_16];
+    if (grid.scales == SCALE_MULTIPLE)
         choose_units(job);
     for (int64_t first = 0; first < job->width; first += BLOCK_COLUMNS) {
         int64_t place = job->first + first;
         rounded_strip *block = &job->blocks[first / BLOCK_COLUMNS];
         if (columns->passed)
-            job->kernels->feed(job->targets + first, columns->passed + job->first * columns->stride + place,
-                               columns->stride, job->errors[0], STRIP_ROWS, first);
-        job->kernels->round_block(grid, &metrics[place / BLOCK_COLUMNS], &job->units, job->targets + first, block);
+            job->kernels->feed(job->targets + first,
+                               (strided){columns->passed + job->first * columns->stride + place, columns->stride, 1},
+                               job->errors[0], STRIP_ROWS, first);
+        job->kernels->round_block(&grid, &metrics[place / BLOCK_COLUMNS], &job->units, job->targets + first, block);
         for (int j = 0; j < BLOCK_COLUMNS; j++)
-            for (int row = 0; row < STRIP_ROWS; row++)
-                job->errors[first + j][row] = job->shifted[first + j][row] - block->values[j][row];
+            strip_subtract(job->errors[first + j], job->shifted[first + j], block->values[j]);
     }
 }
 
@@ -72,8 +82,8 @@ static void gather_block(const strip_rounding *job, const rounded_strip *from, i
     to->scale = multiples ? job->units.scale[row] : from->scales[0][row];
     to->offset = multiples ? job->units.offset[row] : from->offsets[0][row];
     for (int span = 0; multiples && span < BLOCK_COLUMNS / grid->span; span++) {
-        to->scales[column / grid->span + span] = (int)lrintf(from->scales[span][row] / to->scale);
-        to->offsets[column / grid->span + span] = (int)lrintf(from->offsets[span][row] / to->offset);
+        to->scales[column / grid->span + span] = multiple_of(to->scale, from->scales[span][row]);
+        to->offsets[column / grid->span + span] = multiple_of(to->offset, from->offsets[span][row]);
     }
 }
 
@@ -86,6 +96,8 @@ void pack_strip_row(const strip_rounding *job, int row, uint8_t *row_bytes) {
         gather_block(job, &job->blocks[first / BLOCK_COLUMNS], row, (int)(column % length), &block);
         if ((first + BLOCK_COLUMNS) % length)
             continue;
+        if (job->book)
+            book_find_entries(job->book, &block);
         uint8_t *bytes = row_bytes + column / length * size;
         memset(bytes, 0, size);
         job->type->pack(&block, bytes);

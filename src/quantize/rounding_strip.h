@@ -1,7 +1,7 @@
 /* The step between tiles and kernels: one strip of rows across up to a super-block of columns. */
 #pragma once
 
-#include "quantize/types/encoder.h"
+#include "quantize/types/book.h"
 
 enum { PANEL_BLOCKS = SUPER_BLOCK_COLUMNS / BLOCK_COLUMNS };
 
@@ -9,6 +9,7 @@ enum { PANEL_BLOCKS = SUPER_BLOCK_COLUMNS / BLOCK_COLUMNS };
 typedef struct {
     const round_kernels *kernels;
     const encoder *type;
+    const indexed_book *book; /* NULL for a type without one */
     const feedback *over_columns;
     int64_t first, width; /* places along the order */
 
@@ -19,6 +20,16 @@ typedef struct {
     block_units units;
     rounded_strip blocks[PANEL_BLOCKS];
 } strip_rounding;
+
+static inline void strip_add(float *restrict sum, const float *restrict a, const float *restrict b) {
+    for (int row = 0; row < STRIP_ROWS; row++)
+        sum[row] = a[row] + b[row];
+}
+
+static inline void strip_subtract(float *restrict difference, const float *restrict a, const float *restrict b) {
+    for (int row = 0; row < STRIP_ROWS; row++)
+        difference[row] = a[row] - b[row];
+}
 
 void round_strip(strip_rounding *job);
 /* Writes the blocks of the strip's `row` to their places in that row's bytes. */

@@ -15,9 +15,10 @@ typedef struct {
 typedef struct {
     const matrix_rounding *job;
     int64_t bands, panels;
+    const indexed_book *book;
     workspace *workspaces;
     float *shifted_errors; /* X: [band, or worker where rows pass nothing on][column][TILE_ROWS] */
-    float *errors;         /* E: [panel][row][TILE_COLUMNS]; only where rows pass it on */
+    float *errors;         /* E: [column][over_rows->stride]; only where rows pass it on */
     int64_t wave;          /* band + panel of the tiles that are ready */
 } sweep;
 
@@ -44,7 +45,7 @@ static bool gather_feedback(const matrix_rounding *job, tile at, workspace *spac
         return true;
     }
     product.depth = at.first_row;
-    product.a = transposed(at.errors, TILE_COLUMNS);
+    product.a = plain(at.errors, rows->stride);
     product.b = plain(rows->passed + at.first_row, rows->stride);
     product.c = space->from_rows[0];
     return dense_product(job->context, product);
@@ -58,8 +59,16 @@ static void load_weights(const matrix_rounding *job, tile at, int64_t first_row,
     for (int row = 0; row < STRIP_ROWS && first_row + row < job->rows; row++) {
         const float *source = job->weights + job->row_order[first_row + row] * job->columns;
         const int64_t *order = job->over_columns->order + at.first_column;
-        for (int64_t j = 0; j < at.columns; j++) {
-            float raised = MAX(source[order[j]], -reach);
+        for (int64_t first = 0; first < at.columns; first += BLOCK_COLUMNS) {
+#pragma GCC unroll 32
+            for (int j = 0; j < BLOCK_COLUMNS; j++)
+                weights[first + j][row] = source[order[first] + j];
+        }
+    }
+    for (int64_t j = 0; j < at.columns; j++) {
+#pragma omp simd
+        for (int row = 0; row < STRIP_ROWS; row++) {
+            float raised = MAX(weights[j][row], -reach);
             weights[j][row] = MIN(raised, reach);
         }
     }
@@ -69,16 +78,14 @@ static void aim_strip(const matrix_rounding *job, tile at, int64_t within, works
     strip_rounding *strip_job = &space->strip;
     load_weights(job, at, at.first_row + within, space->weights);
     for (int64_t j = 0; j < at.columns; j++)
-        for (int row = 0; row < STRIP_ROWS; row++)
-            strip_job->shifted[j][row] = space->weights[j][row] + space->from_rows[j][within + row];
+        strip_add(strip_job->shifted[j], space->weights[j], space->from_rows[j] + within);
     const feedback *rows = job->over_rows;
     for (int64_t j = 0; rows && j < at.columns; j += BLOCK_COLUMNS)
-        strip_job->kernels->feed(strip_job->shifted + j, at.errors + at.first_row * TILE_COLUMNS + j, TILE_COLUMNS,
-                                 rows->passed + at.first_row * rows->stride + at.first_row + within, rows->stride,
-                                 within);
+        strip_job->kernels->feed(
+            strip_job->shifted + j, (strided){at.errors + j * rows->stride + at.first_row, 1, rows->stride},
+            rows->passed + at.first_row * rows->stride + at.first_row + within, rows->stride, within);
     for (int64_t j = 0; j < at.columns; j++)
-        for (int row = 0; row < STRIP_ROWS; row++)
-            strip_job->targets[j][row] = strip_job->shifted[j][row] + space->from_columns[j][within + row];
+        strip_add(strip_job->targets[j], strip_job->shifted[j], space->from_columns[j] + within);
 }
 
 static void keep_row(const matrix_rounding *job, tile at, int64_t place, int row, const workspace *space) {
@@ -86,13 +93,8 @@ static void keep_row(const matrix_rounding *job, tile at, int64_t place, int row
     if (job->bytes)
         pack_strip_row(&space->strip, row,
                        job->bytes + job->row_order[place] * ggml_row_size(job->type->type, job->columns));
-    for (int64_t j = 0; at.errors && j < at.columns; j++)
-        at.errors[place * TILE_COLUMNS + j] =
-            space->weights[j][row] - blocks[j / BLOCK_COLUMNS].values[j % BLOCK_COLUMNS][row];
     for (int64_t j = 0; job->row_costs && j < at.columns / BLOCK_COLUMNS; j++)
         job->row_costs[place] += blocks[j].cost[row];
-    for (int64_t j = 0; job->row_changes && j < at.columns; j++)
-        job->row_changes[place] += space->strip.errors[j][row] * space->strip.errors[j][row];
 }
 
 static bool round_tile(const sweep *all, int64_t band, int64_t panel, int worker) {
@@ -102,11 +104,12 @@ static bool round_tile(const sweep *all, int64_t band, int64_t panel, int worker
     at.rows = MIN(TILE_ROWS, padded_rows - at.first_row);
     at.columns = MIN(TILE_COLUMNS, job->columns - at.first_column);
     at.shifted_errors = all->shifted_errors + (job->over_rows ? band : worker) * job->columns * TILE_ROWS;
-    at.errors = job->over_rows ? all->errors + panel * padded_rows * TILE_COLUMNS : NULL;
+    at.errors = job->over_rows ? all->errors + at.first_column * job->over_rows->stride : NULL;
 
     workspace *space = &all->workspaces[worker];
     space->strip.kernels = KERNELS(round_kernels, job->context->cpu);
     space->strip.type = job->type;
+    space->strip.book = all->book;
     space->strip.over_columns = job->over_columns;
     space->strip.first = at.first_column;
     space->strip.width = at.columns;
@@ -118,6 +121,9 @@ static bool round_tile(const sweep *all, int64_t band, int64_t panel, int worker
         for (int64_t j = 0; j < at.columns; j++)
             memcpy(at.shifted_errors + (at.first_column + j) * TILE_ROWS + within, space->strip.errors[j],
                    sizeof(strip));
+        for (int64_t j = 0; job->over_rows && j < at.columns; j++)
+            strip_subtract(at.errors + j * job->over_rows->stride + at.first_row + within, space->weights[j],
+                           space->strip.blocks[j / BLOCK_COLUMNS].values[j % BLOCK_COLUMNS]);
         for (int row = 0; row < STRIP_ROWS && at.first_row + within + row < job->rows; row++)
             keep_row(job, at, at.first_row + within + row, row, space);
     }
@@ -156,8 +162,10 @@ bool round_tiles(const matrix_rounding *job) {
     all.workspaces = POOL_ARRAY(&memory, workspace, workers);
     all.shifted_errors = POOL_ARRAY(&memory, float, (job->over_rows ? all.bands : workers) * job->columns * TILE_ROWS);
     if (job->over_rows)
-        all.errors = POOL_ARRAY(&memory, float, all.panels *round_up(job->rows, STRIP_ROWS) * TILE_COLUMNS);
-    bool ok = !memory.failed &&
+        all.errors = POOL_ARRAY(&memory, float, job->columns * job->over_rows->stride);
+    if (job->type->book_entries)
+        all.book = book_read(&memory, job->type);
+    bool ok = !memory.failed && (all.book || !job->type->book_entries) &&
               (job->over_rows ? round_waves(&all) : parallel_for(job->context, all.bands, round_band, &all));
     pool_free(&memory);
     return ok;

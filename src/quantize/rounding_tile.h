@@ -14,11 +14,11 @@ typedef struct {
     const encoder *type;
     const float *weights;
     int64_t rows, columns;
-    const int64_t *row_order;        /* the row of `weights` at each place */
-    const feedback *over_columns;    /* never NULL */
-    const feedback *over_rows;       /* NULL where rows pass nothing on */
-    uint8_t *bytes;                  /* may be NULL */
-    double *row_costs, *row_changes; /* at each place, added to: e H eᵀ, unscaled, and |e|². May be NULL. */
+    const int64_t *row_order;     /* the row of `weights` at each place */
+    const feedback *over_columns; /* never NULL */
+    const feedback *over_rows;    /* NULL where rows pass nothing on */
+    uint8_t *bytes;               /* may be NULL */
+    double *row_costs;            /* at each place, added to: e H eᵀ, unscaled. May be NULL. */
 } matrix_rounding;
 
 bool round_tiles(const matrix_rounding *job);

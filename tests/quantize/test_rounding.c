@@ -4,7 +4,7 @@
 #include "base/random.h"
 #include "format/tensor_type.h"
 #include "kernel/dense.h"
-#include "quantize/feedback.h"
+#include "quantize/types/encoder.h"
 
 #include <stdlib.h>
 #include <string.h>
@@ -152,6 +152,28 @@ static size_t type_count(void) {
     return count;
 }
 
+/* ggml takes seconds to index these books. bench/rounding compares them with it too. */
+static bool slow_to_start_in_ggml(int type) {
+    return type == GGML_TYPE_IQ1_S || type == GGML_TYPE_IQ1_M || type == GGML_TYPE_IQ2_XS || type == GGML_TYPE_IQ2_S;
+}
+
+/* No quantizer of Gaussian weights leaves less than 4^-bits of their variance. */
+static void every_type_comes_near_the_rate_distortion_bound(void **state) {
+    sample made = random_sample(state, 32, 512);
+    for (int64_t i = 0; i < made.rows * made.columns; i++)
+        made.weights[i] = normal(&made);
+    rounding_problem problem = problem_of(&made, IDENTITY, IDENTITY);
+    for (size_t t = 0; t < type_count(); t++) {
+        int type = type_list()[t];
+        const float *values = decoded(&made, type, rounded(&made, &problem, type));
+        double error = 0, bits = 8.0 * (double)ggml_type_size(type) / (double)ggml_blck_size(type);
+        for (int64_t i = 0; i < made.rows * made.columns; i++)
+            error += pow(values[i] - made.weights[i], 2) / (double)(made.rows * made.columns);
+        assert_ratio(type, error * pow(4, bits), 1, bits < 2.5 ? 2.2 : 5);
+    }
+    problem_free(problem);
+}
+
 static void every_type_beats_ggml_at_its_own_weighted_error(void **state) {
     sample made = random_sample(state, 32, 512);
     keep_diagonal(made.g, made.rows);
@@ -160,6 +182,8 @@ static void every_type_beats_ggml_at_its_own_weighted_error(void **state) {
     void *theirs = floats(&made, made.rows * made.columns);
     for (size_t i = 0; i < type_count(); i++) {
         int type = type_list()[i];
+        if (slow_to_start_in_ggml(type))
+            continue;
         ggml_quantize_chunk(type, made.weights, theirs, 0, made.rows, made.columns,
                             diagonal_of(&made, made.h, made.columns));
         assert_ratio(type, cost_of(&made, &problem, type) / true_cost(&made, type, theirs), 0.3, 0.99);
@@ -273,7 +297,9 @@ static void odd_weights_and_dead_channels_give_finite_blocks(void **state) {
             assert_ok(made.test, rounding_costs(made.test->context, &problem, &type, 1, 16, &estimate));
             assert_true(size == -3e38F ? isinf(estimate) : estimate >= 0);
             if (isfinite(estimate))
-                assert_ratio(type, error, 0, fabsf(size) * (constant ? 0.2 : 0.4) + (size == 0 ? 0 : 1e-6));
+                assert_ratio(type, error, 0,
+                             fabsf(size) * (constant && !encoder_of(type)->book_entries ? 0.2 : 0.4) +
+                                 (size == 0 ? 0 : 1e-6));
         }
     }
     problem_free(problem);
@@ -334,6 +360,7 @@ static void bad_curvature_and_types_are_refused(void **state) {
 
 int main(void) {
     const struct CMUnitTest tests[] = {
+        TEST(every_type_comes_near_the_rate_distortion_bound),
         TEST(every_type_beats_ggml_at_its_own_weighted_error),
         TEST(feedback_lowers_the_true_cost_and_estimates_follow_it),
         TEST(a_few_heavy_rows_do_not_upset_the_estimate),

@@ -3,10 +3,9 @@
 
 #include "kernel/simd/vector.h"
 
-#include "kernel/round_levels.h"
+#include "kernel/round_search.h"
 
-static void feed(strip *sums, const float *factors, int64_t factor_stride, const float *terms, int64_t term_stride,
-                 int64_t depth) {
+static void feed(strip *sums, strided factors, const float *terms, int64_t term_stride, int64_t depth) {
     enum { VECTORS = STRIP_ROWS / LANES, COLUMNS = 8 / VECTORS };
     for (int first = 0; first < BLOCK_COLUMNS; first += COLUMNS) {
         floats totals[COLUMNS * VECTORS];
@@ -14,9 +13,10 @@ static void feed(strip *sums, const float *factors, int64_t factor_stride, const
         for (int k = 0; k < COLUMNS * VECTORS; k++)
             totals[k] = lanes_load(sums[first + k / VECTORS] + k % VECTORS * LANES);
         for (int64_t i = 0; i < depth; i++) {
+            const float *row = factors.values + i * factors.per_term + first * factors.per_column;
             UNROLLED
             for (int k = 0; k < COLUMNS * VECTORS; k++)
-                totals[k] = lanes_fma(lanes_all(factors[i * factor_stride + first + k / VECTORS]),
+                totals[k] = lanes_fma(lanes_all(row[k / VECTORS * factors.per_column]),
                                       lanes_load(terms + i * term_stride + k % VECTORS * LANES), totals[k]);
         }
         UNROLLED

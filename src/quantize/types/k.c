@@ -2,19 +2,21 @@
 #include "quantize/types/encoder.h"
 
 /* Two bits of each weight from bit `shift` on. In each half of the super-block, byte l holds weights l + 32 k. */
-static void put_bit_pairs(uint8_t *bytes, const int8_t *levels, int zero, int shift) {
-    for (int j = 0; j < 256; j++)
-        bytes[j / 128 * 32 + j % 32] |= ((levels[j] + zero) >> shift & 3) << j % 128 / 32 * 2;
+static void put_bit_pairs(uint8_t *restrict bytes, const int8_t *restrict levels, int zero, int shift) {
+    for (int run = 0; run < 8; run++)
+        for (int l = 0; l < 32; l++)
+            bytes[run / 4 * 32 + l] |= ((levels[32 * run + l] + zero) >> shift & 3) << run % 4 * 2;
 }
 
 /* Bit `shift` of each weight. Byte l holds weights l + 32 k. */
-static void put_single_bits(uint8_t *bytes, const int8_t *levels, int zero, int shift) {
-    for (int j = 0; j < 256; j++)
-        bytes[j % 32] |= ((levels[j] + zero) >> shift & 1) << j / 32;
+static void put_single_bits(uint8_t *restrict bytes, const int8_t *restrict levels, int zero, int shift) {
+    for (int run = 0; run < 8; run++)
+        for (int l = 0; l < 32; l++)
+            bytes[l] |= ((levels[32 * run + l] + zero) >> shift & 1) << run;
 }
 
 /* The low four bits. A byte holds two weights that stand `apart`. */
-static void put_nibbles(uint8_t *bytes, const int8_t *levels, int zero, int apart) {
+static void put_nibbles(uint8_t *restrict bytes, const int8_t *restrict levels, int zero, int apart) {
     for (int first = 0; first < 256; first += 2 * apart)
         for (int j = first; j < first + apart; j++)
             *bytes++ = ((levels[j] + zero) & 15) | ((levels[j + apart] + zero) & 15) << 4;
@@ -93,7 +95,7 @@ const encoder q3_k_encoder = {
              .scales = SCALE_MULTIPLE,
              .lowest_multiple = -32,
              .highest_multiple = 31,
-             .tries = 12,
+             .tries = 8,
              .narrowest = 0.75F,
              .widest = 1.25F,
              .refits = 1},
@@ -141,7 +143,7 @@ const encoder q6_k_encoder = {
              .scales = SCALE_MULTIPLE,
              .lowest_multiple = -128,
              .highest_multiple = 127,
-             .tries = 16,
+             .tries = 12,
              .narrowest = 0.98F,
              .widest = 1.16F,
              .refits = 1},
