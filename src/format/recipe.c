@@ -12,7 +12,7 @@
 /* An honest rule takes a few hundred steps on a name. */
 enum { MATCH_STEP_LIMIT = 50000 };
 
-static const char BLANKS[] = " \t\r\f\v";
+static const char BLANKS[] = " \t\f\v";
 static const char WORD[] = "abcdefghijklmnopqrstuvwxyzABCDEFGHIJKLMNOPQRSTUVWXYZ0123456789_";
 
 bool recipe_rule_matches(const recipe *rules, const recipe_rule *rule, const char *name, bool *matches) {
@@ -124,7 +124,7 @@ static bool read_rule(recipe *rules, const char **cursor, int line, char quote) 
     if (length > RECIPE_MAX_PATTERN)
         return fail(context, "a regex may have at most %d characters", RECIPE_MAX_PATTERN);
     const char *type = equals + 1 + strspn(equals + 1, BLANKS);
-    size_t type_length = strcspn(type, " \t\r\f\v,\"'#\\");
+    size_t type_length = strcspn(type, " \t\f\v,\"'#\\");
     if (!type_length)
         return fail(context, "the rule '%.*s=' has no type", (int)MIN(length, 200), at);
     char *pattern = pool_string(&rules->memory, at, length),
@@ -156,7 +156,7 @@ static const char *after_assignment(const char *line) {
 }
 
 static bool has_assignment(const char *content) {
-    for (const char *line = content; line; line = strchr(line, '\n') ? strchr(line, '\n') + 1 : NULL)
+    for (const char *line = content; line; line = strpbrk(line, "\r\n") ? strpbrk(line, "\r\n") + 1 : NULL)
         if (after_assignment(line))
             return true;
     return false;
@@ -176,7 +176,7 @@ static bool read_rules(recipe *rules, char *content) {
     char quote = '\0';
     if (in_script)
         rules->dialect = QUANTIZER_IK;
-    for (const char *at; (at = strsep(&content, "\n")); line++) {
+    for (const char *at; (at = strsep(&content, "\r\n")); line++) {
         if (in_script && !quote) {
             if (!(at = after_assignment(at)))
                 continue;

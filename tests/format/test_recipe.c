@@ -10,6 +10,7 @@ static void reads_rules_however_they_were_saved(void **state) {
     } forms[] = {
         {"blk\\.1\\.ffn=q8_0\nffn_(up|down)=q4_k\n", 2},
         {"\xef\xbb\xbf# mine\r\n\r\n  blk\\.1\\.ffn = Q8_0  # keep = high\r\n\tffn_(up|down)=Q4_K \r\n", 4},
+        {"blk\\.1\\.ffn=q8_0\r# old Mac\rffn_(up|down)=q4_k\r", 3},
         {"blk\\.1\\.ffn=q8_0 ffn_(up|down)=q4_k", 1},
         {"blk\\.1\\.ffn=q8_0, ffn_(up|down)=q4_K,\n", 1},
         {"--custom-q \"blk\\\\.1\\\\.ffn=q8_0,ffn_(up|down)=q4_K\"", 1},
