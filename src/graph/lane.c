@@ -2,6 +2,7 @@
 
 #include <inttypes.h>
 #include <math.h>
+#include <stdio.h>
 
 static view view_at(const graph_node *node, const void *root_data) {
     view result = {.data = root_data ? (char *)root_data + node->offset : NULL, .type = node->is.tensor.type};
@@ -116,7 +117,10 @@ bool lane_ends_finite(const lane *self) {
     return true;
 }
 
-bool lane_explain_overflow(lane *self) {
+bool lane_explain_overflow(lane *self, const char *const *row_names) {
+    char number[24];
+    snprintf(number, sizeof number, "%zu", self->row);
+    const char *row = row_names ? row_names[self->row] : number;
     const graph *built = self->part->built;
     const char *weight = "the model's input";
     for (int i = self->part->first_node; i < self->part->end_node; i++) {
@@ -132,9 +136,9 @@ bool lane_explain_overflow(lane *self) {
         int64_t bad = first_bad_row(&out, !built->nodes[i].has_gradient);
         if (bad >= 0)
             return fail(self->context,
-                        "a NaN or an infinity arises in %s, after tensor %s, at row %zu, position %" PRId64,
-                        built->nodes[i].is.tensor.name, weight, self->row,
+                        "a NaN or an infinity arises in %s, after tensor %s, at row %s, position %" PRId64,
+                        built->nodes[i].is.tensor.name, weight, row,
                         (out.ne[1] == built->row_length ? bad : bad / out.ne[1]) % built->row_length);
     }
-    return fail(self->context, "the hidden states of row %zu are not finite", self->row);
+    return fail(self->context, "the hidden states of row %s are not finite", row);
 }

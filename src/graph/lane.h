@@ -25,7 +25,7 @@ bool lane_reverse(lane *self);
 /* Whether what crosses the last boundary holds no NaN, nor the hidden states an infinity. */
 bool lane_ends_finite(const lane *self);
 /* Runs forwards again, to fail with the place where the first bad value arises. */
-bool lane_explain_overflow(lane *self);
+bool lane_explain_overflow(lane *self, const char *const *row_names);
 
 view lane_value(const lane *self, int node);
 view lane_gradient(const lane *self, int node);

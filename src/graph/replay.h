@@ -82,10 +82,11 @@ typedef struct {
     const observer *watch; /* may be NULL */
     replay_seed
         *seed; /* if given, gradients flow back from it to the taps. It needs an observer, and gets its `user` */
-    replay_trail *trail; /* an empty one is filled; a full one, for the same rows, stands in for the layers ... */
-    int first_layer;     /* ... before this one. Use 0 when the embedding has changed */
-    bool approximate;    /* see dense.h */
-    const char *phase;   /* for progress; NULL shows none */
+    replay_trail *trail;      /* an empty one is filled; a full one, for the same rows, stands in for the layers ... */
+    int first_layer;          /* ... before this one. Use 0 when the embedding has changed */
+    bool approximate;         /* see dense.h */
+    const char *phase;        /* for progress; NULL shows none */
+    const char *const *names; /* of the rows, for messages; NULL numbers them */
 } replay_job;
 
 /* A NaN or infinity is an error that names the row, the position and the first tensor to hold one. */

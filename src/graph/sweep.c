@@ -97,7 +97,7 @@ static bool run_row(void *user, int64_t index, int worker) {
     if (!move_carry(self, LOAD_VALUES, part->first_node, entering) || !lane_forward(self))
         return false;
     if (!lane_ends_finite(self))
-        return move_carry(self, LOAD_VALUES, part->first_node, entering) && lane_explain_overflow(self);
+        return move_carry(self, LOAD_VALUES, part->first_node, entering) && lane_explain_overflow(self, job->names);
     bool is_last = part->end_node == part->built->count;
     if (is_last && !finish_row(job, self))
         return false;
