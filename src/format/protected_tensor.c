@@ -2,7 +2,7 @@
 
 #include <fnmatch.h>
 
-enum { BY_NEITHER = 0, BY_BOTH = QUANTIZER_LLAMA | QUANTIZER_IK };
+enum { BY_NEITHER = 0, BY_LLAMA = 1 << QUANTIZER_LLAMA, BY_IK = 1 << QUANTIZER_IK, BY_BOTH = BY_LLAMA | BY_IK };
 
 typedef struct {
     const char *names; /* a shell wildcard */
@@ -14,28 +14,28 @@ static const protection BY_NAME[] = {
     {"*_norm.weight*", "a norm", BY_BOTH},
     {"*ffn_gate_inp.weight*", "a router", BY_BOTH},
     {"*ssm_conv1d*", "a convolution", BY_BOTH},
-    {"*shortconv.conv.weight*", "a convolution", QUANTIZER_LLAMA},
-    {"*.patch_embd*", "a convolution", QUANTIZER_LLAMA},
-    {"*.patch_merger*", "a convolution", QUANTIZER_LLAMA},
-    {"*sam.neck.*", "a convolution", QUANTIZER_LLAMA},
-    {"*sam.net_*", "a convolution", QUANTIZER_LLAMA},
+    {"*shortconv.conv.weight*", "a convolution", BY_LLAMA},
+    {"*.patch_embd*", "a convolution", BY_LLAMA},
+    {"*.patch_merger*", "a convolution", BY_LLAMA},
+    {"*sam.neck.*", "a convolution", BY_LLAMA},
+    {"*sam.net_*", "a convolution", BY_LLAMA},
     {"position_embd.weight", "a position table", BY_BOTH},
     {"*attn_rel_b.weight*", "a position table", BY_BOTH},
-    {"*.position_embd*", "a position table", QUANTIZER_LLAMA},
-    {"*sam.pos_embd*", "a position table", QUANTIZER_LLAMA},
-    {"*.rel_pos*", "a position table", QUANTIZER_LLAMA},
+    {"*.position_embd*", "a position table", BY_LLAMA},
+    {"*sam.pos_embd*", "a position table", BY_LLAMA},
+    {"*.rel_pos*", "a position table", BY_LLAMA},
     {"*_ape.weight", "a position table", BY_NEITHER},
     {"token_types.weight", "a table of token types", BY_BOTH},
-    {"*altup*", "a small mixing matrix", QUANTIZER_LLAMA},
-    {"*laurel*", "a small mixing matrix", QUANTIZER_LLAMA},
-    {"*per_layer_model_proj*", "a small mixing matrix", QUANTIZER_LLAMA},
-    {"*time_mix_first.weight*", "a small mixing matrix", QUANTIZER_LLAMA},
-    {"*time_mix_[wva][012].weight*", "a small mixing matrix", QUANTIZER_LLAMA},
-    {"*time_mix_g[12].weight*", "a small mixing matrix", QUANTIZER_LLAMA},
-    {"*time_mix_decay_w[12].weight*", "a small mixing matrix", QUANTIZER_LLAMA},
-    {"*time_mix_lerp_fused.weight*", "a small mixing matrix", QUANTIZER_LLAMA},
-    {"*ssm_x.weight*", NULL, QUANTIZER_IK},
-    {"*ssm_dt.weight*", NULL, QUANTIZER_IK},
+    {"*altup*", "a small mixing matrix", BY_LLAMA},
+    {"*laurel*", "a small mixing matrix", BY_LLAMA},
+    {"*per_layer_model_proj*", "a small mixing matrix", BY_LLAMA},
+    {"*time_mix_first.weight*", "a small mixing matrix", BY_LLAMA},
+    {"*time_mix_[wva][012].weight*", "a small mixing matrix", BY_LLAMA},
+    {"*time_mix_g[12].weight*", "a small mixing matrix", BY_LLAMA},
+    {"*time_mix_decay_w[12].weight*", "a small mixing matrix", BY_LLAMA},
+    {"*time_mix_lerp_fused.weight*", "a small mixing matrix", BY_LLAMA},
+    {"*ssm_x.weight*", NULL, BY_IK},
+    {"*ssm_dt.weight*", NULL, BY_IK},
 };
 
 static protection find_protection(const model_tensor *tensor) {
@@ -57,5 +57,5 @@ const char *tensor_protection(const model_tensor *tensor) {
 }
 
 bool quantizer_skips(quantizer tool, const model_tensor *tensor) {
-    return find_protection(tensor).skipped_by & (int)tool;
+    return find_protection(tensor).skipped_by & (1 << tool);
 }

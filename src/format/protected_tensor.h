@@ -8,6 +8,6 @@
 const char *tensor_protection(const model_tensor *tensor);
 
 /* The two programs called llama-quantize. */
-typedef enum { QUANTIZER_LLAMA = 1, QUANTIZER_IK = 2 } quantizer;
+typedef enum { QUANTIZER_LLAMA, QUANTIZER_IK } quantizer;
 /* Whether that program copies the tensor whatever a rule says. */
 bool quantizer_skips(quantizer tool, const model_tensor *tensor);

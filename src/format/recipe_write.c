@@ -53,18 +53,17 @@ static int compare_drafts(const void *left, const void *right) {
     return order ? order : strcmp(a->tail, b->tail);
 }
 
-/* Layers of one decade, as 7, 1[0-4] or 2[13-5]. */
+/* Layers of one decade, as 7, 1[0-4] or 2[13-5]. Only the last run is a range, since people misread [0-25]. */
 static void add_decade(text *out, const placed_tensor *tensors, size_t count) {
+    size_t last_run = count - 1;
+    while (last_run > 0 && tensors[last_run - 1].layer + 1 == tensors[last_run].layer)
+        last_run--;
     if (tensors[0].layer >= 10)
         text_printf(out, "%d", tensors[0].layer / 10);
     text_add(out, "[", count > 1);
-    for (size_t first = 0, last = 0; first < count; first = ++last) {
-        while (last + 1 < count && tensors[last + 1].layer == tensors[last].layer + 1)
-            last++;
-        text_printf(out, "%d", tensors[first].layer % 10);
-        if (last > first)
-            text_printf(out, "%s%d", last > first + 1 ? "-" : "", tensors[last].layer % 10);
-    }
+    for (size_t i = 0; i < count; i++)
+        if (i <= last_run || i == count - 1)
+            text_printf(out, "%s%d", i > last_run + 1 ? "-" : "", tensors[i].layer % 10);
     text_add(out, "]", count > 1);
 }
 

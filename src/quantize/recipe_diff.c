@@ -56,11 +56,12 @@ static bool resolve_types(comparison *both, const tensor_type *base) {
     return both->tensors[1];
 }
 
-/* Either tensor may be NULL. */
-static json_t *describe_change(const comparison *both, const model_tensor *first, const model_tensor *second) {
+/* One of the tensors may be NULL. */
+static json_t *describe_change(const comparison *both, const char *name, const model_tensor *first,
+                               const model_tensor *second) {
     int64_t change = (int64_t)(second ? second->bytes : 0) - (int64_t)(first ? first->bytes : 0);
-    return json_pack("{s:o, s:s?, s:s?, s:o}", "name", result_text(first ? first->name : second->name), "first",
-                     first ? first->type.name : NULL, "second", second ? second->type.name : NULL, "bytes",
+    return json_pack("{s:o, s:s?, s:s?, s:o}", "name", result_text(name), "first", first ? first->type.name : NULL,
+                     "second", second ? second->type.name : NULL, "bytes",
                      both->has_sizes ? json_integer(change) : json_null());
 }
 
@@ -74,13 +75,14 @@ static bool list_changes(const comparison *both) {
         int order = a == both->counts[0]   ? 1
                     : b == both->counts[1] ? -1
                                            : compare_names(&both->tensors[0][a], &both->tensors[1][b]);
+        const char *name = order <= 0 ? both->tensors[0][a].name : both->tensors[1][b].name;
         const model_tensor *first = order <= 0 ? &both->tensors[0][a++] : NULL,
                            *second = order >= 0 ? &both->tensors[1][b++] : NULL;
         if (first && second && memcmp(first->shape, second->shape, sizeof first->shape) != 0)
             return fail(context, "the two are of different models: %s has another shape in each", first->name);
         if (first && second && first->type.id == second->type.id)
             same++;
-        else if (json_array_append_new(changes, describe_change(both, first, second)) != 0)
+        else if (json_array_append_new(changes, describe_change(both, name, first, second)) != 0)
             return fail(context, "out of memory");
     }
     return result_set(context, both->result, "same", json_integer(same)) &&

@@ -44,7 +44,7 @@ const char *recipe_layer_selector(const char *pattern, size_t *length) {
 static bool check_class(finding_list *findings, const recipe_rule *rule, const char *open) {
     int length = (int)(class_end(open) - open + 1);
     size_t low = strspn(open + 1, DIGITS), high = open[1 + low] == '-' ? strspn(open + 2 + low, DIGITS) : 0;
-    if (low && high > 1 && (size_t)length == low + high + 3 &&
+    if (low && high == 2 && (size_t)length == low + high + 3 &&
         strtol(open + 1, NULL, 10) < strtol(open + 2 + low, NULL, 10))
         return finding_add(findings, rule, FINDING_WARNING, "slip",
                            "%.*s matches one digit, not a range of numbers; spell ranges as in ([5-9]|1[0-2])", length,

@@ -87,7 +87,7 @@ static void writes_few_anchored_rules(void **state) {
                                         matrix_named("output_norm.weight", GGML_TYPE_F32)};
     size_t count = 2;
     for (int layer = 0; layer < 24; layer++) {
-        bool special = layer < 3 || layer == 5 || layer == 21;
+        bool special = layer < 3 || layer == 5 || layer >= 21;
         tensors[count++] = matrix_named(pool_format(&test->memory, "blk.%d.attn_output.weight", layer), GGML_TYPE_Q4_K);
         tensors[count++] = matrix_named(pool_format(&test->memory, "blk.%d.ffn_up.weight", layer), GGML_TYPE_Q4_K);
         tensors[count++] = matrix_named(pool_format(&test->memory, "blk.%d.ffn_down.weight", layer),
@@ -95,7 +95,7 @@ static void writes_few_anchored_rules(void **state) {
     }
     assert_string_equal(recipe_write(&test->memory, tensors, count, QUANTIZER_LLAMA),
                         "^output\\.weight$=q6_K\n"
-                        "^blk\\.([0-25]|21)\\.ffn_down\\.weight$=q8_0\n"
+                        "^blk\\.([0125]|2[1-3])\\.ffn_down\\.weight$=q8_0\n"
                         "^blk\\.[0-9]+\\.(attn_output|ffn_down|ffn_up)\\.weight$=q4_K\n");
 }
 

@@ -85,6 +85,13 @@ static void predicts_what_stock_does_with_a_careless_recipe(void **state) {
     assert_predicted(test, "out.gguf", printed_json(test, checked));
 }
 
+static void an_export_of_many_layers_has_no_findings(void **state) {
+    fixture *test = *state;
+    tiny_model_write(test, "SOURCE.gguf", (tiny_model_options){.layers = 120, .header_only = true});
+    write_mixture(test, "deep.gguf", (int[]){GGML_TYPE_Q4_K, GGML_TYPE_Q6_K}, 2, 1);
+    run_ok(test, "snug recipe show deep.gguf -o recipe.txt && snug recipe check recipe.txt SOURCE.gguf --strict");
+}
+
 static void recovers_a_recipe_with_ik_types(void **state) {
     fixture *test = *state;
     tiny_model_write(test, "SOURCE.gguf", (tiny_model_options){.layers = 3, .header_only = true});
@@ -131,6 +138,7 @@ int main(void) {
     const struct CMUnitTest tests[] = {TEST(stock_reproduces_an_export_on_every_architecture),
                                        TEST(a_preset_comes_back_to_the_bit),
                                        TEST(predicts_what_stock_does_with_a_careless_recipe),
+                                       TEST(an_export_of_many_layers_has_no_findings),
                                        TEST(recovers_a_recipe_with_ik_types),
                                        TEST(says_what_stock_cannot_reproduce),
                                        TEST(compares_files_and_recipes)};
