@@ -27,3 +27,6 @@ int64_t session_vocabulary(const session *live);
 /* logits[count × vocabulary] from position `first` on, valid until the next call. A call that goes on where the last
  * one ended, in the same row, keeps the state; any other starts afresh. */
 const float *session_logits(session *live, token_row row, int64_t first, int64_t count);
+/* The final hidden states behind those logits, [count × width]. */
+const float *session_hidden(session *live);
+int64_t session_width(const session *live);

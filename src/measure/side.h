@@ -32,8 +32,9 @@ struct side {
     int64_t vocabulary;
     int64_t first_position; /* it holds nothing before this */
     bool clamped;           /* a base file: log-probabilities, with a floor under them */
-    const model_head *head; /* NULL without hidden states */
-    const float *hidden;    /* with a head: the tile's final hidden states, [positions × width] */
+    int64_t width;          /* 0 without hidden states */
+    const float *hidden;    /* the tile's final hidden states, [positions × width] */
+    const model_head *head; /* NULL where logits come by other means */
 
     /* Readies these rows. May be NULL. */
     bool (*load)(side *self, const size_t *rows, size_t count);
@@ -70,3 +71,5 @@ void side_close(side *self);
 
 /* For the kinds of side: `size` zeroed bytes that start with a side and belong to its pool. */
 side *side_new(snug_context *context, size_t size, const char *name, const panel *rows);
+/* The side if `ok`; otherwise closes it and gives NULL. */
+side *side_finish(side *self, bool ok);

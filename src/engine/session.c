@@ -1,0 +1,168 @@
+#include "engine/session.h"
+
+#include "base/size.h"
+#include "engine/backend.h"
+
+#include <dlfcn.h>
+#include <pthread.h>
+#include <stdlib.h>
+#include <strings.h>
+
+enum { MAX_BACKENDS = 64 };
+
+struct session {
+    snug_context *context;
+    struct llama_model *model;
+    struct llama_context *state;
+    int64_t batch;
+    const int32_t *row; /* whose first `decoded` tokens the state holds */
+    int64_t decoded;
+};
+
+static bool parse_cache_type(snug_context *context, const char *name, enum ggml_type *type) {
+    static const enum ggml_type ALLOWED[] = {GGML_TYPE_F16,  GGML_TYPE_F32,  GGML_TYPE_BF16,
+                                             GGML_TYPE_Q8_0, GGML_TYPE_Q5_1, GGML_TYPE_Q5_0,
+                                             GGML_TYPE_Q4_1, GGML_TYPE_Q4_0, GGML_TYPE_IQ4_NL};
+    for (size_t i = 0; i < COUNT_OF(ALLOWED); i++) {
+        *type = ALLOWED[i];
+        if (!name || strcasecmp(name, ggml_type_name(*type)) == 0)
+            return true;
+    }
+    return fail(context, "'%s' is not a cache type; use f32, f16, bf16, q8_0, q5_1, q5_0, q4_1, q4_0 or iq4_nl", name);
+}
+
+static bool is_accelerator(ggml_backend_reg_t backend) {
+    return ggml_backend_reg_dev_count(backend) > 0 &&
+           ggml_backend_dev_type(ggml_backend_reg_dev_get(backend, 0)) == GGML_BACKEND_DEVICE_TYPE_ACCEL;
+}
+
+bool session_has_blas(void) {
+    engine_start();
+    return ggml_backend_dev_by_type(GGML_BACKEND_DEVICE_TYPE_ACCEL) != NULL;
+}
+
+bool session_check_settings(snug_context *context, const session_settings *settings) {
+    enum ggml_type k, v;
+    if (!parse_cache_type(context, settings->cache_type_k, &k) ||
+        !parse_cache_type(context, settings->cache_type_v, &v))
+        return false;
+    if (ggml_is_quantized(v) && settings->flash == SESSION_FLASH_OFF)
+        return fail(context, "a quantized V cache needs flash attention; leave out --flash-attn off");
+    if (settings->blas && !session_has_blas())
+        return fail(context, "this llama.cpp has no BLAS back end to keep activations in floats; leave out --engine");
+    return settings->gpu_layers == 0 || llama_supports_gpu_offload() ||
+           fail(context, "llama.cpp finds no GPU; leave out -ngl");
+}
+
+/* Unregistering closes a back end's library if ggml loaded it, and it must come back. */
+static void unregister(ggml_backend_reg_t backend) {
+    Dl_info library;
+    void *handle = dladdr(backend, &library) ? dlopen(library.dli_fname, RTLD_NOW | RTLD_NOLOAD | RTLD_NODELETE) : NULL;
+    if (handle)
+        dlclose(handle);
+    ggml_backend_unload(backend);
+}
+
+/* libllama gives a new context every ACCEL device in ggml's registry, and has no parameter against it. So they leave
+ * the registry for that moment. The back ends behind them leave and return as well, which keeps the order. */
+static struct llama_context *new_context_without_blas(session *live, struct llama_context_params parameters) {
+    static pthread_mutex_t registry = PTHREAD_MUTEX_INITIALIZER;
+    pthread_mutex_lock(&registry);
+    ggml_backend_reg_t backends[MAX_BACKENDS];
+    size_t count = 0, all = MIN(ggml_backend_reg_count(), MAX_BACKENDS);
+    for (size_t i = 0; i < all; i++)
+        if (count > 0 || is_accelerator(ggml_backend_reg_get(i)))
+            backends[count++] = ggml_backend_reg_get(i);
+    for (size_t i = 0; i < count; i++)
+        if (is_accelerator(backends[i]))
+            unregister(backends[i]);
+    struct llama_context *state = engine_new_context(live->context, live->model, parameters);
+    for (size_t i = 0; i < count; i++) {
+        if (!is_accelerator(backends[i]))
+            unregister(backends[i]);
+        ggml_backend_register(backends[i]);
+    }
+    pthread_mutex_unlock(&registry);
+    return state;
+}
+
+static bool start(session *live, const char *path, const session_settings *settings, int64_t longest_row) {
+    static const enum llama_flash_attn_type FLASH[] = {[SESSION_FLASH_AUTO] = LLAMA_FLASH_ATTN_TYPE_AUTO,
+                                                       [SESSION_FLASH_OFF] = LLAMA_FLASH_ATTN_TYPE_DISABLED,
+                                                       [SESSION_FLASH_ON] = LLAMA_FLASH_ATTN_TYPE_ENABLED};
+    struct llama_context_params parameters = llama_context_default_params();
+    if (!session_check_settings(live->context, settings) ||
+        !parse_cache_type(live->context, settings->cache_type_k, &parameters.type_k) ||
+        !parse_cache_type(live->context, settings->cache_type_v, &parameters.type_v))
+        return false;
+    parameters.n_ctx = (uint32_t)round_up(MAX(longest_row, live->batch), 256);
+    parameters.n_batch = parameters.n_ubatch = (uint32_t)live->batch;
+    parameters.flash_attn_type = FLASH[settings->flash];
+    parameters.embeddings = true;
+    parameters.pooling_type = LLAMA_POOLING_TYPE_NONE;
+
+    struct llama_model_params loading = engine_cpu_model_parameters();
+    /* Repacked weights are what users run, but they never reach BLAS. */
+    loading.use_extra_bufts = !settings->blas;
+    if (settings->gpu_layers != 0) {
+        loading.devices = NULL;
+        loading.n_gpu_layers = settings->gpu_layers;
+    }
+    if (!(live->model = engine_load_model(live->context, path, loading)))
+        return false;
+    live->state = settings->blas ? engine_new_context(live->context, live->model, parameters)
+                                 : new_context_without_blas(live, parameters);
+    return live->state != NULL;
+}
+
+session *session_open(snug_context *context, const model_file *model, const session_settings *settings,
+                      int64_t longest_row, int64_t most_outputs) {
+    session *live = malloc(sizeof *live);
+    if (!live)
+        return fail_null(context, "out of memory");
+    *live = (session){.context = context, .batch = most_outputs};
+    if (start(live, model->paths[0], settings, longest_row))
+        return live;
+    session_close(live);
+    return NULL;
+}
+
+void session_close(session *live) {
+    if (!live)
+        return;
+    llama_free(live->state);
+    llama_model_free(live->model);
+    free(live);
+}
+
+int64_t session_vocabulary(const session *live) {
+    return llama_vocab_n_tokens(llama_model_get_vocab(live->model));
+}
+
+int64_t session_width(const session *live) {
+    return llama_model_n_embd_out(live->model);
+}
+
+const float *session_logits(session *live, token_row row, int64_t first, int64_t count) {
+    int64_t at = live->row == row.tokens && live->decoded == first ? first : 0;
+    if (at == 0)
+        llama_memory_clear(llama_get_memory(live->state), true);
+    live->row = NULL;
+    while (at < first) {
+        /* In even batches: a short last one would miss BLAS. */
+        int64_t step = divide_up(first - at, divide_up(first - at, live->batch));
+        if (!engine_decode(live->context, live->state, row.tokens, at, step, true))
+            return NULL;
+        at += step;
+    }
+    if (!engine_decode(live->context, live->state, row.tokens, first, count, true))
+        return NULL;
+    live->row = row.tokens;
+    live->decoded = first + count;
+    const float *logits = llama_get_logits(live->state);
+    return logits ? logits : fail_null(live->context, "llama.cpp gives no logits for this model");
+}
+
+const float *session_hidden(session *live) {
+    return llama_get_embeddings(live->state);
+}

@@ -1,0 +1,133 @@
+/* Sides of final hidden states and a head: in memory, or fresh from a replay. */
+#include "measure/side_kinds.h"
+
+#include <string.h>
+
+static bool gather_tile(side *base, const position_tile *tile) {
+    hidden_side *self = (hidden_side *)base;
+    float *out = self->tile;
+    for (size_t i = 0; i < tile->span_count; out += tile->spans[i++].count * base->width)
+        if (!self->read(self, tile->spans[i], out))
+            return false;
+    return true;
+}
+
+static bool multiply_by_head(const side *self, const position_tile *tile, int64_t first, int64_t count, float *logits) {
+    return head_logits(self->memory.context, self->head, self->hidden, tile->positions, first, count, logits);
+}
+
+bool hidden_side_start(hidden_side *self, model_head head) {
+    side *base = &self->base;
+    base->width = head.weight.shape[0];
+    base->vocabulary = head.weight.shape[1];
+    self->head = head;
+    if (head.bias)
+        self->head.bias = pool_copy(&base->memory, head.bias, base->vocabulary * sizeof *head.bias);
+    base->hidden = self->tile = POOL_ARRAY(&base->memory, float, TILE_POSITIONS * base->width);
+    base->head = &self->head;
+    base->seek = gather_tile;
+    base->logits = multiply_by_head;
+    base->arithmetic = head.activations == ACTIVATIONS_Q8 ? "graph replay in f32, 8-bit activations"
+                                                          : "graph replay in f32, float activations";
+    return !base->memory.failed;
+}
+
+typedef struct {
+    hidden_side hidden;
+    float *const *states; /* for each row of the panel */
+    float **loaded;       /* the same, where a replay fills them */
+    pool batch;
+    replay *run;
+    bool owns_run;
+} memory_side;
+
+static bool read_from_memory(hidden_side *self, position_span span, float *out) {
+    int64_t width = self->base.width;
+    memcpy(out, ((memory_side *)self)->states[span.row] + span.first * width, span.count * width * sizeof *out);
+    return true;
+}
+
+side *side_from_hidden(snug_context *context, const char *name, model_head head, float *const *hidden,
+                       const panel *rows) {
+    memory_side *self = (memory_side *)side_new(context, sizeof *self, name, rows);
+    if (!self)
+        return NULL;
+    self->states = hidden;
+    self->hidden.read = read_from_memory;
+    return side_finish(&self->hidden.base, hidden_side_start(&self->hidden, head));
+}
+
+/* `rows` may be NULL for the first `count`. */
+static bool replay_rows(memory_side *self, const size_t *rows, size_t count, const char *phase) {
+    const side *base = &self->hidden.base;
+    pool_free(&self->batch);
+    token_row *tokens = POOL_ARRAY(&self->batch, token_row, count);
+    float **states = POOL_ARRAY(&self->batch, float *, count);
+    const char **names = POOL_ARRAY(&self->batch, const char *, count);
+    for (size_t i = 0; i < count && !self->batch.failed; i++) {
+        size_t row = rows ? rows[i] : i;
+        tokens[i] = base->rows->rows[row];
+        names[i] = base->rows->labels[row].id;
+        self->loaded[row] = states[i] = POOL_ARRAY(&self->batch, float, tokens[i].length * base->width);
+    }
+    replay_job job = {.rows = tokens, .count = count, .hidden = states, .names = names, .phase = phase};
+    return !self->batch.failed && (replay_run(self->run, &job) || fail_within(base->memory.context, "%s", base->name));
+}
+
+static bool load_by_replay(side *base, const size_t *rows, size_t count) {
+    memory_side *self = (memory_side *)base;
+    /* The caller may have substituted the head since. */
+    self->hidden.head = replay_head(self->run);
+    return replay_rows(self, rows, count, NULL);
+}
+
+static void release_replay(side *base) {
+    memory_side *self = (memory_side *)base;
+    pool_free(&self->batch);
+    if (self->owns_run)
+        replay_close(self->run);
+}
+
+side *side_from_replay(snug_context *context, const char *name, replay *run, const panel *rows) {
+    memory_side *self = (memory_side *)side_from_hidden(context, name, replay_head(run), NULL, rows);
+    if (!self)
+        return NULL;
+    side *base = &self->hidden.base;
+    self->run = run;
+    self->batch.context = context;
+    self->states = self->loaded = POOL_ARRAY(&base->memory, float *, rows->count);
+    base->load = load_by_replay;
+    base->release = release_replay;
+    return side_finish(base, self->loaded);
+}
+
+static side *open_replay(snug_context *context, const model_file *model, const panel *rows,
+                         const model_arithmetic *how) {
+    replay *run =
+        replay_open(context, model, &(replay_settings){.activations = how->activations, .memory = how->memory});
+    if (!run) {
+        fail_within(context, "%s", model->paths[0]);
+        return NULL;
+    }
+    side *self = side_from_replay(context, model->paths[0], run, rows);
+    if (self)
+        ((memory_side *)self)->owns_run = true;
+    else
+        replay_close(run);
+    return self;
+}
+
+side *side_from_model(snug_context *context, const model_file *model, const panel *rows, const model_arithmetic *how) {
+    return how->engine ? side_from_engine(context, model, rows, how) : open_replay(context, model, rows, how);
+}
+
+side *side_remember(snug_context *context, const model_file *model, const panel *rows, const model_arithmetic *how) {
+    side *base = open_replay(context, model, rows, how);
+    memory_side *self = (memory_side *)base;
+    if (!self || !replay_rows(self, NULL, rows->count, "running the reference"))
+        return side_finish(base, false);
+    replay_close(self->run);
+    self->owns_run = false;
+    base->load = NULL;
+    return base;
+}
