@@ -23,6 +23,9 @@ tokenizer *tokenizer_open(snug_context *context, const model_file *model);
 /* Takes NULL. */
 void tokenizer_close(tokenizer *words);
 
+snug_context *tokenizer_context(const tokenizer *words);
+/* As the model stores it, or NULL. */
+const char *tokenizer_chat_template(const tokenizer *words);
 int64_t tokenizer_size(const tokenizer *words);
 /* The token that the model wants before any text, or NO_TOKEN. */
 int32_t tokenizer_bos(const tokenizer *words);

@@ -6,7 +6,8 @@
 #include "engine/token_row.h"
 #include "format/model_file.h"
 
-enum { PANEL_DEFAULT_ROW_LENGTH = 512, PANEL_MAX_TOKENS = 1 << 24, PANEL_MAX_ROWS = 1 << 20 };
+enum { PANEL_DEFAULT_ROW_LENGTH = 512, PANEL_MAX_TOKENS = 1 << 24, PANEL_MAX_ROWS = 1 << 18 };
+enum { PANEL_MAX_DOMAINS = 256, PANEL_MAX_FILE_BYTES = 1 << 28 };
 
 typedef struct {
     const char *id, *domain;
@@ -28,9 +29,9 @@ typedef struct {
     size_t count;
     int64_t tokens;
     int64_t vocabulary;
-    digest hash;           /* of the rows and their labels */
+    digest hash;           /* of the rows' tokens, domains and grouping into documents; not of any name of a file */
     digest tokenizer_hash; /* of the vocabulary: equal where ids mean the same. Empty where it is not known */
-    int64_t block_tokens;  /* if not 0, long texts fell into blocks of this many tokens, which count as documents */
+    int64_t block_tokens;  /* if not 0, long texts fell into blocks of at most so many tokens, each a document */
     panel_input *inputs;   /* not sealed, and not stored */
     size_t input_count;
 } panel;
@@ -51,18 +52,24 @@ typedef struct {
 /* Rows hold at least two tokens. The model's header is enough. */
 bool panel_make(snug_context *context, const model_file *model, const panel_request *request, panel *out);
 /* Copies and seals. `labels` may be NULL, and so may any string in them: a row is then its own document, in the domain
- * "text". `tokenizer` may be NULL. */
+ * "text". `tokenizer_digest` may be NULL. */
 bool panel_from_rows(snug_context *context, const token_row *rows, const row_label *labels, size_t count,
-                     int64_t vocabulary, const digest *tokenizer, panel *out);
+                     int64_t vocabulary, const digest *tokenizer_digest, panel *out);
 void panel_free(panel *rows);
 
 /* The stored form, "snug.panel/1". Reading checks every hash. */
 json_t *panel_to_json(snug_context *context, const panel *rows);
 bool panel_from_json(snug_context *context, const json_t *stored, panel *out);
 bool panel_load(snug_context *context, const char *path, panel *out);
+/* The same, for a file that has been read. */
+bool panel_parse(snug_context *context, const char *path, const char *content, panel *out);
+bool panel_save(snug_context *context, const panel *rows, const char *path);
+/* Whether a text starts as a stored panel does, even a damaged one. */
+bool panel_text_has_magic(const char *start);
 /* From its first bytes. False for a pipe, which is left unread. */
 bool panel_has_magic(const char *path);
 
+bool panel_hash_tokens(snug_context *context, token_row row, digest *out);
 /* Refuses a model in which the panel's ids mean something else. */
 bool panel_check_model(snug_context *context, const panel *rows, const model_file *model);
 /* Equal rows of tokens, whatever their labels. */
@@ -70,5 +77,9 @@ bool panel_same_tokens(const panel *a, const panel *b);
 
 /* {sha256, tokenizer_sha256, vocabulary, rows, tokens, documents, block_tokens, domains: [{name, rows, tokens}]} */
 json_t *panel_summary(snug_context *context, const panel *rows);
+/* Hashes a file that has been read. A pipe cannot be read twice, so its hash is that of `content`. */
+bool panel_describe_input(pool *memory, const char *path, const char *content, panel_input *out);
+/* Copies them. */
+bool panel_set_inputs(panel *rows, const panel_input *inputs, size_t count);
 /* Adds the files that were read to the result's inputs. */
 bool panel_add_inputs(snug_context *context, const panel *rows, const char *role, json_t *result);

@@ -1,0 +1,32 @@
+#include "command.h"
+
+#include <stdlib.h>
+
+static const flag FLAGS[] = {
+    {"PANEL", NULL, FLAG_STRING, offsetof(snug_panel_send_options, panel), "a panel or a capture plan"},
+    {"URL", NULL, FLAG_STRING, offsetof(snug_panel_send_options, url), "a server, or its completions endpoint"},
+    {"-m --model", "NAME", FLAG_STRING, offsetof(snug_panel_send_options, model),
+     "the server's name for the model (the only one that it lists)"},
+    {"--api-key", "KEY", FLAG_STRING, offsetof(snug_panel_send_options, api_key),
+     "sent as a bearer key; LLAMA_API_KEY keeps it off the command line"},
+    {"--first-row", "N", FLAG_OPTIONAL, offsetof(snug_panel_send_options, first_row),
+     "start at this row, counting from 0"},
+    {"--timeout", "SECONDS", FLAG_REAL, offsetof(snug_panel_send_options, timeout), "how long to wait for a row (600)"},
+    {0},
+};
+
+static snug_result *run(snug_context *context, const void *options) {
+    snug_panel_send_options chosen = *(const snug_panel_send_options *)options;
+    if (!chosen.api_key)
+        chosen.api_key = getenv("LLAMA_API_KEY");
+    return snug_panel_send(context, &chosen);
+}
+
+const command panel_send_command = {
+    .name = "panel send",
+    .summary = "Post a panel's rows to a server as raw token ids",
+    .example = "snug panel send my.panel http://localhost:8080",
+    .flags = FLAGS,
+    .options_size = sizeof(snug_panel_send_options),
+    .run = run,
+};

@@ -1,0 +1,23 @@
+#include "command.h"
+
+static const flag FLAGS[] = {
+    {"PANEL", NULL, FLAG_STRING, offsetof(snug_panel_verify_options, panel), "a panel or a capture plan"},
+    {"-m --model", "MODEL", FLAG_STRING, offsetof(snug_panel_verify_options, model),
+     "also check that the ids mean the same in this model"},
+    {"-o --output", "FILE", FLAG_STRING, offsetof(snug_panel_verify_options, output),
+     "the table of rows (rows.tsv beside the panel)"},
+    {0},
+};
+
+static snug_result *run(snug_context *context, const void *options) {
+    return snug_panel_verify(context, options);
+}
+
+const command panel_verify_command = {
+    .name = "panel verify",
+    .summary = "Check every hash of a panel or a plan, and list its rows",
+    .example = "snug panel verify my.panel",
+    .flags = FLAGS,
+    .options_size = sizeof(snug_panel_verify_options),
+    .run = run,
+};

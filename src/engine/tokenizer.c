@@ -1,0 +1,194 @@
+#include "engine/tokenizer.h"
+
+#include "engine/backend.h"
+
+#include <ctype.h>
+#include <stdio.h>
+#include <stdlib.h>
+#include <string.h>
+
+/* libllama splits words with a recursive regex, which overflows the stack on a very long word or run of spaces. It also
+ * cannot be interrupted, so a long text goes to it in parts. */
+enum { LONGEST_RUN = 4096, PART_BYTES = 1 << 20 };
+
+struct tokenizer {
+    snug_context *context;
+    struct llama_model *model;
+    const struct llama_vocab *vocabulary;
+};
+
+static int32_t *token_list_reserve(snug_context *context, token_list *list, int64_t more) {
+    if (!list->ids || more > list->capacity - list->count) {
+        int64_t capacity = 2 * list->count + more + 1;
+        int32_t *grown = realloc(list->ids, capacity * sizeof *grown);
+        if (!grown)
+            return fail_null(context, "out of memory for %lld tokens", (long long)capacity);
+        list->ids = grown;
+        list->capacity = capacity;
+    }
+    return list->ids + list->count;
+}
+
+bool token_list_add(snug_context *context, token_list *list, const int32_t *ids, int64_t count) {
+    int32_t *end = token_list_reserve(context, list, count);
+    if (end && count) {
+        memcpy(end, ids, count * sizeof *ids);
+        list->count += count;
+    }
+    return end != NULL;
+}
+
+void token_list_free(token_list *list) {
+    free(list->ids);
+    *list = (token_list){0};
+}
+
+static const model_entry *find_spellings(snug_context *context, const model_file *model) {
+    const model_entry *entry = model_find_entry(model, "tokenizer.ggml.tokens");
+    if (!entry || !entry->is_array || entry->type != GGUF_TYPE_STRING || !entry->count)
+        return fail_null(context, "%s has no tokenizer, so it cannot read text", model->paths[0]);
+    return entry;
+}
+
+tokenizer *tokenizer_open(snug_context *context, const model_file *model) {
+    if (!find_spellings(context, model))
+        return NULL;
+    tokenizer *words = calloc(1, sizeof *words);
+    if (!words)
+        return fail_null(context, "out of memory");
+    struct llama_model_params parameters = engine_cpu_model_parameters();
+    parameters.vocab_only = true;
+    words->context = context;
+    words->model = engine_load_model(context, model->paths[0], parameters);
+    words->vocabulary = words->model ? llama_model_get_vocab(words->model) : NULL;
+    if (words->vocabulary && llama_vocab_type(words->vocabulary) != LLAMA_VOCAB_TYPE_NONE)
+        return words;
+    context_record_error(context, "%s has no tokenizer, so it cannot read text", model->paths[0]);
+    tokenizer_close(words);
+    return NULL;
+}
+
+void tokenizer_close(tokenizer *words) {
+    if (words && words->model)
+        llama_model_free(words->model);
+    free(words);
+}
+
+snug_context *tokenizer_context(const tokenizer *words) {
+    return words->context;
+}
+
+const char *tokenizer_chat_template(const tokenizer *words) {
+    return llama_model_chat_template(words->model, NULL);
+}
+
+int64_t tokenizer_size(const tokenizer *words) {
+    return llama_vocab_n_tokens(words->vocabulary);
+}
+
+int32_t tokenizer_bos(const tokenizer *words) {
+    return llama_vocab_get_add_bos(words->vocabulary) ? llama_vocab_bos(words->vocabulary) : NO_TOKEN;
+}
+
+int32_t tokenizer_eos(const tokenizer *words) {
+    return llama_vocab_eos(words->vocabulary);
+}
+
+static size_t next_part_length(const char *string, size_t length) {
+    size_t run = 0;
+    for (size_t at = 1; at < length; at++) {
+        unsigned char byte = string[at], before = string[at - 1];
+        run = (byte <= ' ') == (before <= ' ') ? run + 1 : 0;
+        bool starts_line = before == '\n' && isalpha(byte), starts_character = (byte & 0xc0) != 0x80;
+        if ((at >= PART_BYTES && starts_line) || (starts_character && (run >= LONGEST_RUN || at >= 4 * PART_BYTES)))
+            return at;
+    }
+    return length;
+}
+
+static bool encode_part(const tokenizer *words, const char *string, int32_t length, bool specials, token_list *list) {
+    /* A negative count asks for more room. */
+    for (int32_t count = -(length + 2); count != INT32_MIN;) {
+        int32_t *end = token_list_reserve(words->context, list, -count);
+        if (!end)
+            return false;
+        count = llama_tokenize(words->vocabulary, string, length, end, -count, false, specials);
+        if (count >= 0) {
+            list->count += count;
+            return true;
+        }
+    }
+    return fail(words->context, "llama.cpp cannot tokenize the text");
+}
+
+bool tokenizer_encode(const tokenizer *words, const char *string, size_t length, special_tokens specials,
+                      token_list *list) {
+    for (size_t at = 0, part; at < length; at += part) {
+        part = next_part_length(string + at, length - at);
+        if (!context_running(words->context) ||
+            !encode_part(words, string + at, (int32_t)part, specials == SPECIALS_AS_TOKENS, list))
+            return false;
+    }
+    return true;
+}
+
+void tokenizer_decode(const tokenizer *words, const int32_t *ids, int64_t count, text *out) {
+    text_add(out, "", 0);
+    for (int64_t i = 0; i < count; i++) {
+        char piece[1024];
+        int32_t length = ids[i] >= 0 && ids[i] < tokenizer_size(words)
+                             ? llama_token_to_piece(words->vocabulary, ids[i], piece, sizeof piece, 0, true)
+                             : -1;
+        if (length >= 0)
+            text_add(out, piece, length);
+        else
+            text_printf(out, "<#%d>", ids[i]);
+    }
+}
+
+/* Converters fill the gap between a tokenizer and its larger embedding with made-up names, or leave it out. */
+static bool is_padding(const char *spelling, uint64_t length) {
+    static const char *const FORMS[][2] = {{"[PAD", "]"}, {"<dummy", ">"}};
+    for (size_t i = 0; i < COUNT_OF(FORMS); i++) {
+        size_t at = strlen(FORMS[i][0]);
+        if (length < at + 2 || memcmp(spelling, FORMS[i][0], at) != 0)
+            continue;
+        while (at < length - 1 && isdigit((unsigned char)spelling[at]))
+            at++;
+        if (at == length - 1 && spelling[at] == *FORMS[i][1])
+            return true;
+    }
+    return length == 0;
+}
+
+/* Some converters spell U+2581 in added tokens as the space that it stands for. */
+static void add_spelling(text *out, const char *spelling, uint64_t length) {
+    for (const char *mark; (mark = memmem(spelling, length, "\xe2\x96\x81", 3)); spelling = mark + 3) {
+        text_add(out, spelling, mark - spelling);
+        text_add(out, " ", 1);
+        length -= mark + 3 - spelling;
+    }
+    text_add(out, spelling, length);
+}
+
+bool tokenizer_hash(snug_context *context, const model_file *model, digest *hash, int64_t *size) {
+    const model_entry *entry = find_spellings(context, model);
+    if (!entry)
+        return false;
+    text listing = {0};
+    const uint8_t *cursor = entry->elements;
+    for (uint64_t id = 0, length = 0; id < entry->count; id++) {
+        const char *spelling = model_next_string(&cursor, &length);
+        if (is_padding(spelling, length))
+            continue;
+        text_printf(&listing, "%llu ", (unsigned long long)id);
+        add_spelling(&listing, spelling, length);
+        text_add(&listing, "", 1);
+    }
+    bool ok =
+        listing.failed ? fail(context, "out of memory") : hash_bytes(context, listing.bytes, listing.length, hash);
+    text_free(&listing);
+    if (size)
+        *size = (int64_t)entry->count;
+    return ok;
+}

@@ -1,0 +1,160 @@
+/* From a request to a panel: read, tokenize, select, lay out, seal. */
+#include "panel/built_in.h"
+#include "panel/selection.h"
+
+#include <stdlib.h>
+#include <string.h>
+
+typedef struct {
+    corpus texts;
+    tokenizer *words;
+    digest tokenizer_hash;
+    token_list separator;
+    int weights[PANEL_MAX_DOMAINS];
+    selection chosen;
+} maker;
+
+static bool check_request(snug_context *context, const panel_request *request) {
+    if (request->row_length && (request->row_length < 2 || request->row_length > MAX_ROW_LENGTH))
+        return fail(context, "a row must be 2 to %d tokens long", MAX_ROW_LENGTH);
+    if (request->max_tokens && (request->max_tokens < 2 || request->max_tokens > PANEL_MAX_TOKENS))
+        return fail(context, "a panel holds 2 to %d tokens", PANEL_MAX_TOKENS);
+    return request->sources.count || request->built_in != BUILT_IN_NONE || fail(context, "no text was given");
+}
+
+static bool read_texts(maker *state) {
+    corpus *texts = &state->texts;
+    texts->kept = json_array();
+    texts->names = json_object();
+    texts->fields_seen = json_object();
+    if (!texts->kept || !texts->names || !texts->fields_seen)
+        return fail(texts->memory.context, "out of memory");
+    return texts->request->sources.count ? sources_read(texts) : built_in_read(texts, texts->request->built_in);
+}
+
+static bool only_finished_rows(const corpus *texts) {
+    for (size_t i = 0; i < texts->count; i++)
+        if (!texts->documents[i].is_row)
+            return false;
+    return true;
+}
+
+static int in_source_order(const void *left, const void *right) {
+    const excerpt *a = left, *b = right;
+    return a->document != b->document ? (a->document > b->document ? 1 : -1)
+                                      : (a->first > b->first) - (a->first < b->first);
+}
+
+static bool select_rows(maker *state) {
+    corpus *texts = &state->texts;
+    const panel_request *request = texts->request;
+    bool built_in = !request->sources.count;
+    selection_rules rules = {.row_length = texts->row_length,
+                             .max_tokens = request->max_tokens,
+                             .equal_domains = request->equal_domains,
+                             .weights = state->weights};
+    if (!only_finished_rows(texts)) {
+        state->words = tokenizer_open(texts->memory.context, texts->model);
+        if (!state->words || !corpus_tokenize(texts, state->words) ||
+            !tokenizer_encode(state->words, "\n\n", 2, SPECIALS_AS_TEXT, &state->separator))
+            return false;
+        rules.lead = tokenizer_bos(state->words) != NO_TOKEN;
+        rules.separator = state->separator.count;
+        rules.pack = request->pack;
+        /* Held-out rows are resampled by document, so packed ones should mix as few as they can. */
+        rules.shorten = built_in && (request->built_in == BUILT_IN_CALIBRATION || !request->pack);
+        if (!built_in && !corpus_cut_blocks(texts, rules.row_length - rules.lead))
+            return false;
+    }
+    for (int i = 0; i < texts->domain_count; i++)
+        state->weights[i] = built_in ? built_in_share(texts->domains[i]) : 1;
+    if (!selection_make(&texts->memory, texts, &rules, &state->chosen))
+        return false;
+    if (!built_in && !rules.pack && state->chosen.count)
+        qsort(state->chosen.excerpts, state->chosen.count, sizeof(excerpt), in_source_order);
+    return true;
+}
+
+/* The row takes the labels of its largest excerpt. */
+static bool lay_out_row(maker *state, const excerpt *parts, size_t count, token_row *row, row_label *label) {
+    corpus *texts = &state->texts;
+    const excerpt *largest = parts;
+    int32_t bos = texts->documents[parts->document].is_row ? NO_TOKEN : tokenizer_bos(state->words);
+    int64_t length = bos != NO_TOKEN;
+    for (size_t i = 0; i < count; i++) {
+        length += parts[i].gap + parts[i].count;
+        largest = parts[i].count > largest->count ? &parts[i] : largest;
+    }
+    int32_t *end = POOL_ARRAY(&texts->memory, int32_t, length);
+    if (!end)
+        return false;
+    *row = (token_row){end, length};
+    if (bos != NO_TOKEN)
+        *end++ = bos;
+    for (const excerpt *part = parts; part < parts + count; part++) {
+        if (part->gap)
+            end = mempcpy(end, state->separator.ids, part->gap * sizeof *end);
+        end = mempcpy(end, texts->documents[part->document].tokens.tokens + part->first, part->count * sizeof *end);
+    }
+    const document *source = &texts->documents[largest->document];
+    bool keeps_id = texts->input_count == 1 && length == source->tokens.length;
+    *label = (row_label){
+        .id = keeps_id ? source->row_id : NULL, .domain = texts->domains[source->domain], .document = source->name};
+    return true;
+}
+
+static bool check_enough(const maker *state, int64_t tokens) {
+    const corpus *texts = &state->texts;
+    const panel_request *request = texts->request;
+    int64_t unit = request->pack && state->words ? texts->row_length : 1, held = 0;
+    int64_t needed = (MAX(request->min_tokens, 2) + unit - 1) / unit * unit;
+    if (tokens >= MAX(request->min_tokens, 2))
+        return true;
+    for (size_t i = 0; i < texts->count; i++)
+        held += texts->documents[i].tokens.length;
+    if (request->max_tokens && request->max_tokens < needed)
+        return fail(texts->memory.context, "too few tokens: %lld were asked for, and at least %lld are needed",
+                    (long long)request->max_tokens, (long long)needed);
+    return fail(texts->memory.context,
+                "too little text: %s%s holds %lld tokens, and at least %lld are needed (about %lld kB of English)",
+                request->sources.count ? request->sources.items[0] : "the built-in text",
+                request->sources.count > 1 ? " with the rest" : "", (long long)held, (long long)needed,
+                (long long)needed / 220 + 1);
+}
+
+static bool seal(maker *state, panel *out) {
+    corpus *texts = &state->texts;
+    const selection *chosen = &state->chosen;
+    token_row *rows = POOL_ARRAY(&texts->memory, token_row, chosen->rows);
+    row_label *labels = POOL_ARRAY(&texts->memory, row_label, chosen->rows);
+    if (!rows || !labels)
+        return false;
+    int64_t tokens = 0;
+    for (size_t row = 0, first = 0, end = 0; row < chosen->rows; row++, first = end) {
+        while (end < chosen->count && chosen->excerpts[end].row == chosen->excerpts[first].row)
+            end++;
+        if (!lay_out_row(state, chosen->excerpts + first, end - first, &rows[row], &labels[row]))
+            return false;
+        tokens += rows[row].length;
+    }
+    if (!check_enough(state, tokens) || !panel_from_rows(texts->memory.context, rows, labels, chosen->rows,
+                                                         texts->vocabulary, &state->tokenizer_hash, out))
+        return false;
+    out->block_tokens = texts->block_tokens;
+    return panel_set_inputs(out, texts->inputs, texts->input_count);
+}
+
+bool panel_make(snug_context *context, const model_file *model, const panel_request *request, panel *out) {
+    *out = (panel){.memory = {.context = context}};
+    maker state = {.texts = {.memory = {.context = context}, .model = model, .request = request}};
+    state.texts.row_length = request->row_length ? request->row_length : PANEL_DEFAULT_ROW_LENGTH;
+    if (request->max_tokens)
+        state.texts.row_length = MIN(state.texts.row_length, request->max_tokens);
+    bool ok = check_request(context, request) &&
+              tokenizer_hash(context, model, &state.tokenizer_hash, &state.texts.vocabulary) && read_texts(&state) &&
+              select_rows(&state) && seal(&state, out);
+    token_list_free(&state.separator);
+    tokenizer_close(state.words);
+    corpus_free(&state.texts);
+    return ok;
+}

@@ -1,0 +1,8 @@
+/* What the results of the panel commands share. */
+#pragma once
+
+#include "report/render.h"
+
+void panel_text_summary(text *out, const json_t *result);
+/* "Wrote PATH", for the path at `key`. */
+void panel_text_written(text *out, const json_t *result, const char *key);

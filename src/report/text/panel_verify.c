@@ -1,0 +1,9 @@
+#include "report/panel_text.h"
+
+static void render(text *out, const json_t *result) {
+    panel_text_summary(out, result);
+    text_printf(out, "Every hash matches.\n");
+    panel_text_written(out, result, "output.path");
+}
+
+const text_renderer panel_verify_text = render;
