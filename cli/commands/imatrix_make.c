@@ -1,0 +1,32 @@
+#include "command.h"
+
+static const flag FLAGS[] = {
+    {"MODEL", NULL, FLAG_STRING, offsetof(snug_imatrix_make_options, model),
+     "a GGUF, a checkpoint folder or a hub name"},
+    {"-o --output", "FILE", FLAG_STRING, offsetof(snug_imatrix_make_options, output), "the matrix to write"},
+    {"--format --output-format", "gguf|dat", FLAG_STRING, offsetof(snug_imatrix_make_options, format),
+     "default: dat for *.dat, otherwise gguf"},
+    {"-f --calibration", "FILE", FLAG_STRINGS, offsetof(snug_imatrix_make_options, calibration),
+     "text, a folder, JSON Lines or a panel; may repeat (the built-in text)"},
+    {"--tokens", "N", FLAG_COUNT, offsetof(snug_imatrix_make_options, tokens),
+     "the most tokens of text to use (all of yours; 32k of the built-in)"},
+    {"-c --row-length", "N", FLAG_COUNT, offsetof(snug_imatrix_make_options, row_length), "tokens in a row (512)"},
+    {"--vocab-sweep", NULL, FLAG_SWITCH, offsetof(snug_imatrix_make_options, vocab_sweep),
+     "add rows that hold every token of the vocabulary"},
+    {"--process-output", NULL, FLAG_SWITCH, offsetof(snug_imatrix_make_options, process_output),
+     "add an entry for the head, or for an embedding tied to it"},
+    {0},
+};
+
+static snug_result *run(snug_context *context, const void *options) {
+    return snug_imatrix_make(context, options);
+}
+
+const command imatrix_make_command = {
+    .name = "imatrix make",
+    .summary = "Compute an importance matrix for llama-quantize",
+    .example = "snug imatrix make model.gguf -o imatrix.gguf",
+    .flags = FLAGS,
+    .options_size = sizeof(snug_imatrix_make_options),
+    .run = run,
+};

@@ -1,0 +1,10 @@
+/* An importance matrix from one forward replay: the mean square of every input to every matrix product in the layers.
+ */
+#pragma once
+
+#include "engine/token_row.h"
+#include "format/imatrix.h"
+
+/* Adds the entries to `matrix`, and indexes it. The head's, if asked for, has the name of its tensor, which is the
+ * embedding's where the two are tied. */
+bool imatrix_collect(const model_file *model, const token_row *rows, size_t count, bool with_head, imatrix *matrix);

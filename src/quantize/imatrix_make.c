@@ -1,0 +1,89 @@
+/* snug imatrix make */
+#include "base/output.h"
+#include "base/size.h"
+#include "import/source.h"
+#include "panel/panel.h"
+#include "panel/vocabulary_sweep.h"
+#include "quantize/imatrix_collect.h"
+#include "quantize/imatrix_output.h"
+
+#include <string.h>
+
+enum { BUILT_IN_TOKENS = 32768 };
+
+static bool check_output(pool *memory, const char *output, const model_file *model, const panel *text) {
+    const char **inputs = POOL_ARRAY(memory, const char *, model->part_count + text->input_count);
+    if (!inputs)
+        return false;
+    size_t count = 0;
+    for (size_t i = 0; i < model->part_count; i++)
+        inputs[count++] = model->paths[i];
+    for (size_t i = 0; i < text->input_count; i++)
+        inputs[count++] = text->inputs[i].path;
+    uint64_t bytes = 0;
+    for (const model_tensor *tensor = model->tensors; tensor < model->tensors + model->tensor_count; tensor++)
+        bytes += (tensor->shape[0] + 1) * tensor->shape[2] * tensor->shape[3] * sizeof(float);
+    return output_check(memory->context, output, (snug_strings){inputs, count}, bytes);
+}
+
+/* The names end up in published models, so they go without their folders. */
+static bool name_datasets(imatrix *matrix, const snug_imatrix_make_options *options) {
+    static const char built_in[] = "snug's calibration text", sweep[] = "vocabulary sweep";
+    bool ok = options->calibration.count || imatrix_add_dataset(matrix, built_in, strlen(built_in));
+    for (size_t i = 0; ok && i < options->calibration.count; i++) {
+        const char *name = file_base_name(options->calibration.items[i]);
+        ok = !*name || imatrix_add_dataset(matrix, name, strlen(name));
+    }
+    return ok && (!options->vocab_sweep || imatrix_add_dataset(matrix, sweep, strlen(sweep)));
+}
+
+static bool collect(imatrix *matrix, const model_file *model, const panel *text,
+                    const snug_imatrix_make_options *options, json_t *result) {
+    snug_context *context = matrix->memory.context;
+    token_row *rows = text->rows;
+    size_t count = text->count;
+    int64_t longest = 1, tokens = 0;
+    for (size_t i = 0; i < count; i++)
+        longest = MAX(longest, rows[i].length);
+    if (options->vocab_sweep && !vocabulary_sweep_append(&matrix->memory, model, options->row_length, &rows, &count))
+        return false;
+    for (size_t i = 0; i < count; i++)
+        tokens += rows[i].length;
+    matrix->chunk_size = longest;
+    matrix->chunk_count = divide_up(tokens, longest);
+    return result_set(context, result, "settings",
+                      json_pack("{s:I, s:I, s:b, s:b}", "tokens", (json_int_t)text->tokens, "row_length",
+                                (json_int_t)longest, "vocab_sweep", options->vocab_sweep, "process_output",
+                                options->process_output)) &&
+           result_set(context, result, "panel", panel_summary(context, text)) &&
+           result_set(context, result, "tokens", json_integer(tokens)) && name_datasets(matrix, options) &&
+           imatrix_collect(model, rows, count, options->process_output, matrix);
+}
+
+snug_result *snug_imatrix_make(snug_context *context, const snug_imatrix_make_options *options) {
+    context_begin(context);
+    if (!options->model)
+        return fail_null(context, "imatrix make needs a model");
+    panel_request request = {.sources = options->calibration,
+                             .built_in = BUILT_IN_CALIBRATION,
+                             .row_length = options->row_length,
+                             .pack = true,
+                             .max_tokens =
+                                 options->tokens || options->calibration.count ? options->tokens : BUILT_IN_TOKENS};
+    json_t *result = result_new(context, "snug.imatrix_make/1");
+    imatrix matrix = {.memory = {.context = context}, .path = options->model};
+    imatrix_format format = IMATRIX_GGUF;
+    model_file model = {0};
+    panel text = {0};
+    bool ok =
+        result && imatrix_choose_format(context, options->format, options->output, &format) &&
+        output_check(context, options->output, (snug_strings){&options->model, 1}, 0) &&
+        source_open(context, options->model, MODEL_WITH_DATA, &model) && panel_make(context, &model, &request, &text) &&
+        check_output(&matrix.memory, options->output, &model, &text) &&
+        model_add_inputs(context, &model, "model", result) && panel_add_inputs(context, &text, "calibration", result) &&
+        collect(&matrix, &model, &text, options, result) && imatrix_publish(&matrix, options->output, format, result);
+    panel_free(&text);
+    model_close(&model);
+    imatrix_free(&matrix);
+    return result_finish(result, ok);
+}
