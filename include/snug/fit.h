@@ -3,5 +3,42 @@
 #define SNUG_FIT_H
 
 #include "core.h"
+#include "machine.h"
+
+/* What a model's curvature is measured on. */
+typedef struct {
+    snug_strings text;     /* files, folders or panels; none: the built-in calibration text */
+    int64_t tokens;        /* 32768 */
+    int64_t row_length;    /* 512 */
+    bool vocabulary_sweep; /* add rows that hold every token */
+    const char *work; /* a folder that keeps the curvature for later runs; NULL: the cache, until this run is done */
+} snug_calibration;
+
+typedef struct {
+    const char *model;  /* a GGUF, a folder of safetensors, or a name on the hub */
+    const char *output; /* a file or a folder; NULL: a name made of the model's and the nearest preset's */
+
+    /* One target at most. With none, and no recipe, the target is this machine. */
+    uint64_t size;
+    const char *bits_per_weight; /* "4.25", or "3,4,5" for three files */
+    const char *like;            /* a GGUF whose size to match */
+    double max_kld;              /* the smallest file that meets this bound, ... */
+    const char *rule;            /* ... or this rule */
+    snug_serving serving;        /* a machine */
+
+    const char *types;   /* those allowed, joined by commas */
+    const char *recipe;  /* its rules pin their tensors */
+    const char *imatrix; /* stands in for calibration */
+    snug_calibration calibration;
+    snug_strings held_out;   /* text for the proof; none: the built-in held-out text */
+    int64_t held_out_tokens; /* 8192; twice that with a bound or a rule */
+    bool dry_run;            /* stop once the types are chosen */
+} snug_fit_options;
+
+/* Writes the most faithful file that meets the target, and measures it on held-out text. */
+snug_result *snug_fit(snug_context *context, const snug_fit_options *options);
+
+/* The KLD that each tensor alone is predicted to cause at Q4_0. */
+snug_result *snug_sensitivity(snug_context *context, const char *model, const snug_calibration *calibration);
 
 #endif

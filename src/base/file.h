@@ -19,6 +19,8 @@ char *file_read_text(pool *memory, const char *path, uint64_t limit, size_t *len
 
 bool file_exists(const char *path);
 bool file_is_folder(const char *path);
+/* Whether `path` still names the file that `descriptor` has open. */
+bool file_is_open_as(const char *path, int descriptor);
 /* What follows the last slash. */
 const char *file_base_name(const char *path);
 /* What comes before it, or ".". */

@@ -55,7 +55,7 @@ bool output_resume(snug_context *context, const char *path, output_file *file) {
     /* The lock's last holder may have renamed this very file between our open and our lock. */
     struct stat status;
     if (flock(descriptor, LOCK_EX | LOCK_NB) != 0 || fstat(descriptor, &status) != 0 ||
-        !is_same_file(&status, file->partial_path)) {
+        !file_is_open_as(file->partial_path, descriptor)) {
         close(descriptor);
         return fail(context, "another run is writing %s", path);
     }

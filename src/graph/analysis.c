@@ -131,8 +131,12 @@ static bool shares_input(const graph *built, const graph_site *entry, const grap
 static void add_to_sites(graph *built, int index, int block) {
     const graph_node *node = &built->nodes[index];
     const model_tensor *weight = built->nodes[node->is.sources[0]].is.weight;
+    bool shares_inputs =
+        node->is.tensor.op == GGML_OP_MUL_MAT_ID && built->nodes[node->is.sources[1]].is.tensor.ne[1] == 1;
     graph_site alone = {
-        {node->use, built->site_count, {weight}, 1, weight->shape[2], node->has_gradient}, {index}, block};
+        {node->use, built->site_count, {weight}, 1, weight->shape[2], shares_inputs, node->has_gradient},
+        {index},
+        block};
     for (int i = built->site_count - 1; i >= 0 && built->sites[i].block == block; i--) {
         graph_site *entry = &built->sites[i];
         if (shares_input(built, entry, &alone)) {
@@ -149,7 +153,7 @@ static void find_sites(graph *built) {
         for (int i = built->blocks[block].first_node; i < built->blocks[block + 1].first_node; i++)
             if (built->nodes[i].use)
                 add_to_sites(built, i, block);
-    tap_site head = {USE_HEAD, built->site_count, {built->head_weight}, 1, 1, true};
+    tap_site head = {USE_HEAD, built->site_count, {built->head_weight}, 1, 1, true, true};
     built->sites[built->site_count++] = (graph_site){head, {built->hidden}, built->block_count - 1};
 }
 

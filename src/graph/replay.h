@@ -38,6 +38,7 @@ typedef struct {
     const model_tensor *weights[SITE_MAX_WEIGHTS];
     int weight_count;
     int64_t matrices;   /* in each weight: experts, heads, or 1 */
+    bool shares_inputs; /* its matrices are sent vectors of one space, as experts are before their gated unit */
     bool has_gradients; /* false where no gradient reaches it, as when it only feeds a choice */
 } tap_site;
 

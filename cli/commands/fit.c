@@ -1,0 +1,42 @@
+#include "serving_flags.h"
+
+#define AT(member) offsetof(snug_fit_options, member)
+
+static const flag FLAGS[] = {
+    {"MODEL", NULL, FLAG_STRING, AT(model), "a GGUF, a folder of safetensors, or a name on the hub"},
+    {"-o --output", "PATH", FLAG_STRING, AT(output), "a file or a folder (default: MODEL-snug-PRESET.gguf)"},
+    {"--size", "SIZE", FLAG_SIZE, AT(size), "the most that the file may take: 4GB, 3.5GiB"},
+    {"--bpw", "BITS", FLAG_STRING, AT(bits_per_weight), "the same in bits per weight; 3,4,5 makes three files"},
+    {"--like", "FILE", FLAG_STRING, AT(like), "the size of this GGUF"},
+    {"--max-kld", "X", FLAG_REAL, AT(max_kld), "the smallest file whose mean KLD is at most X"},
+    {"--rule", "RULE", FLAG_STRING, AT(rule), "the smallest file that passes this rule"},
+    {"--types", "LIST", FLAG_STRING, AT(types), "use only these, as in q4_k,q6_k,q8_0"},
+    {"--recipe", "FILE", FLAG_STRING, AT(recipe), "regex=type rules that pin their tensors"},
+    {"--imatrix", "FILE", FLAG_STRING, AT(imatrix), "use this in place of calibration: quick, and less faithful"},
+    {"--calibration", "FILE", FLAG_STRINGS, AT(calibration.text),
+     "text to calibrate on; may repeat (default: built in)"},
+    {"--tokens", "N", FLAG_COUNT, AT(calibration.tokens), "calibration tokens (default: 32k)"},
+    {"--row-length", "N", FLAG_COUNT, AT(calibration.row_length), "tokens in a row (default: 512)"},
+    {"--vocab-sweep", NULL, FLAG_SWITCH, AT(calibration.vocabulary_sweep), "also calibrate on every token once"},
+    {"--held-out", "FILE", FLAG_STRINGS, AT(held_out), "text for the proof; may repeat (default: built in)"},
+    {"--held-out-tokens", "N", FLAG_COUNT, AT(held_out_tokens), "tokens of it (default: 8k)"},
+    {"--work", "FOLDER", FLAG_STRING, AT(calibration.work),
+     "keep the curvature here, so that later runs skip calibration"},
+    {"--dry-run", NULL, FLAG_SWITCH, AT(dry_run), "stop once the types are chosen, and print the recipe"},
+    {0},
+};
+
+static snug_result *run(snug_context *context, const void *options) {
+    return snug_fit(context, options);
+}
+
+const command fit_command = {
+    "fit",
+    "make the most faithful GGUF that fits a size or a machine",
+    "snug fit HuggingFaceTB/SmolLM2-135M-Instruct --size 90MB -o small.gguf",
+    FLAGS,
+    sizeof(snug_fit_options),
+    run,
+    SERVING_FLAGS,
+    AT(serving),
+};

@@ -1,0 +1,55 @@
+/* Where the two factors of each matrix's curvature come from. The KL divergence that a change D to a weight causes is
+ * about ½ tr(G D H Dᵀ), with H over its inputs and G over its outputs. docs/method.md says how they are measured. */
+#pragma once
+
+#include "format/imatrix.h"
+#include "graph/replay.h"
+#include "quantize/rounding.h"
+
+/* Weights that share an H. */
+typedef struct {
+    const model_tensor *weights[SITE_MAX_WEIGHTS];
+    int weight_count;
+    int slots[SITE_MAX_WEIGHTS]; /* each weight's place in its site */
+    int site;                    /* -1 where nothing was measured */
+    int lookup_site;             /* of a head that is also the embedding; otherwise -1 */
+} curvature_group;
+
+typedef struct {
+    pool memory;
+    const model_file *model;
+    const char *folder;        /* of measured curvature, or NULL ... */
+    const imatrix *importance; /* ... where this stands in for it */
+    curvature_group *groups;   /* every tensor that may be quantized is in exactly one */
+    size_t group_count;
+} curvature;
+
+/* Call curvature_free whatever the outcome. These two only form the groups. */
+bool curvature_from_replay(snug_context *context, const model_file *model, const replay *run, curvature *out);
+bool curvature_from_imatrix(snug_context *context, const model_file *model, const imatrix *importance, curvature *out);
+void curvature_free(curvature *source);
+
+/* The next two need `folder`, which must belong to this model and these rows: what is there already is kept. */
+
+/* Disk space that curvature_measure will take. */
+uint64_t curvature_missing_bytes(const curvature *source, const replay *run);
+/* One pass forwards and one backwards. */
+bool curvature_measure(const curvature *source, replay *run, const token_row *rows, size_t count);
+/* What it leaves of the context's memory for that replay. */
+uint64_t curvature_replay_memory(const snug_context *context);
+
+/* The noise is the mean square of what rounding each input to 8 bits loses, in blocks of 32 and then of 256. */
+typedef struct {
+    curvature_side side;
+    const float *noise; /* [2 × columns], or NULL */
+} input_curvature;
+
+bool curvature_input(pool *memory, const curvature *source, const curvature_group *group, int64_t matrix,
+                     input_curvature *out);
+bool curvature_output(pool *memory, const curvature *source, const curvature_group *group, int weight, int64_t matrix,
+                      curvature_side *out);
+/* How many calibration tokens reached each matrix of a measured group. */
+const float *curvature_tokens(pool *memory, const curvature *source, const curvature_group *group);
+
+/* Whether the group's costs say how much it matters. The others get a safe type. */
+bool curvature_is_known(const curvature *source, const curvature_group *group);

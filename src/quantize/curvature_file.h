@@ -1,0 +1,31 @@
+/* One site's curvature in the work folder: a GGUF of F32 tensors with a row for each matrix. "input" is H, "output.N"
+ * is the G of the site's Nth weight, and "noise" and "tokens" are as in curvature.h. A full matrix is stored as its
+ * lower triangle. Private to the curvature files. */
+#pragma once
+
+#include "quantize/curvature.h"
+
+/* A running sum, [matrices × size], or [matrices × size × size] if it is full. */
+typedef struct {
+    float *values;
+    int64_t size;
+    bool is_full;
+} moment;
+
+typedef struct {
+    moment input, noise, tokens, outputs[SITE_MAX_WEIGHTS];
+} site_moments;
+
+/* Sizes alone, without values. A weight that may not be quantized gets an output of size 0. */
+site_moments site_moments_shape(const tap_site *site, int64_t model_width);
+
+static inline int64_t moment_floats(const moment *sum) {
+    return sum->is_full ? sum->size * sum->size : sum->size;
+}
+
+uint64_t curvature_file_bytes(const site_moments *sums, int64_t matrices);
+char *curvature_file_path(pool *memory, const char *folder, int site);
+bool curvature_file_write(snug_context *context, const char *path, const site_moments *sums, int64_t matrices);
+/* One row of tensor `name` as a side of this size, full or diagonal as it was stored. */
+bool curvature_file_read(pool *memory, const char *folder, int site, const char *name, int64_t matrix, int64_t size,
+                         curvature_side *out);

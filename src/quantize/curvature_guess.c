@@ -1,0 +1,67 @@
+/* G is taken as a multiple of the identity, such that an error of a given share of a matrix's output costs what it
+ * typically does in a tensor of its kind. */
+#include "quantize/curvature_guess.h"
+
+#include <string.h>
+
+enum { SAMPLED_ROWS = 64 };
+
+/* Relative only: from `snug inspect --sensitivity` on the models in docs/figures.md, summed over the layers. */
+static const struct {
+    const char *prefix;
+    double sensitivity;
+} KINDS[] = {
+    {"token_embd", 0.5},  {"output", 4},     {"attn_q", 0.5}, {"attn_k", 0.7}, {"attn_v", 2},
+    {"attn_output", 1.5}, {"ffn_gate", 1.5}, {"ffn_up", 2},   {"ffn_down", 3},
+};
+
+static double kind_sensitivity(const char *kind) {
+    for (size_t i = 0; i < COUNT_OF(KINDS); i++)
+        if (strncmp(kind, KINDS[i].prefix, strlen(KINDS[i].prefix)) == 0)
+            return KINDS[i].sensitivity;
+    return 2;
+}
+
+bool guess_is_possible(const imatrix *importance, const model_tensor *weight) {
+    return imatrix_find(importance, weight->name) || model_tensor_role(weight->name).layer < 0;
+}
+
+const float *guess_input(const imatrix *importance, const model_tensor *weight, int64_t matrix) {
+    const imatrix_entry *entry = imatrix_find(importance, weight->name);
+    return entry && matrix < entry->matrices ? entry->means + matrix * entry->columns : NULL;
+}
+
+static double share_of_tokens(const imatrix_entry *entry, int64_t matrix) {
+    double total = 0;
+    for (int64_t i = 0; entry && i < entry->matrices; i++)
+        total += entry->counts[i] + 1;
+    return entry && matrix < entry->matrices ? (entry->counts[matrix] + 1) / total : 1;
+}
+
+static double sensitivity_of(const model_file *model, const imatrix *importance, const model_tensor *weight) {
+    tensor_role role = model_tensor_role(weight->name);
+    bool is_tied = strcmp(role.kind, "token_embd") == 0 && !model_find_tensor(model, "output.weight");
+    double whole = kind_sensitivity(role.kind) + (is_tied ? kind_sensitivity("output") : 0);
+    return role.layer < 0 ? whole : whole / MAX(imatrix_last_layer(importance) + 1, 1);
+}
+
+const float *guess_output(pool *memory, const model_file *model, const imatrix *importance, const model_tensor *weight,
+                          int64_t matrix) {
+    int64_t columns = weight->shape[0], rows = weight->shape[1], sampled = MIN(rows, SAMPLED_ROWS);
+    const float *squares = guess_input(importance, weight, matrix);
+    float *row = POOL_ARRAY(memory, float, columns), *diagonal = POOL_ARRAY(memory, float, rows);
+    if (!row || !diagonal)
+        return NULL;
+    double energy = 1e-20;
+    for (int64_t i = 0; i < sampled; i++) {
+        if (!model_read_rows(memory->context, weight, matrix * rows + i * rows / sampled, 1, row))
+            return NULL;
+        for (int64_t column = 0; column < columns; column++)
+            energy +=
+                (double)row[column] * row[column] * (squares ? squares[column] : 1) * (double)rows / (double)sampled;
+    }
+    double share = share_of_tokens(imatrix_find(importance, weight->name), matrix);
+    for (int64_t i = 0; i < rows; i++)
+        diagonal[i] = (float)(sensitivity_of(model, importance, weight) * share / energy);
+    return diagonal;
+}

@@ -1,0 +1,126 @@
+/* The file that `fit` writes: its name, its header and its record of how it was made. */
+#include "quantize/fit_job.h"
+
+#include <stdio.h>
+#include <string.h>
+
+enum { QUANTIZATION_VERSION = 2 };
+
+const preset *fit_preset(const fit_job *job, uint64_t tensor_bytes) {
+    return preset_nearest(8.0 * (double)tensor_bytes / (double)model_parameters(&job->model));
+}
+
+/* A hash that is not known yet is as long as one that is. */
+static void record_source(fit_job *job) {
+    const char **hashes = POOL_ARRAY(&job->header.memory, const char *, job->model.part_count);
+    const json_t *inputs = result_get(job->result, "inputs");
+    digest unknown;
+    snprintf(unknown.hex, sizeof unknown.hex, "%064d", 0);
+    for (size_t i = 0, part = 0; hashes && part < job->model.part_count; i++) {
+        const json_t *input = json_array_get(inputs, i);
+        if (!input || strcmp(snug_result_string(input, "role"), "model") == 0)
+            hashes[part++] = input ? snug_result_string(input, "sha256") : unknown.hex;
+    }
+    if (hashes)
+        model_set_strings(&job->header, "snug.source.sha256", (snug_strings){hashes, job->model.part_count});
+}
+
+static const char *method_words(fit_job *job) {
+    const snug_fit_options *options = job->options;
+    const calibration *measuring = &job->measuring;
+    const char *curvature_words =
+        options->imatrix
+            ? "an importance matrix"
+            : pool_format(&job->memory, "%zu rows of %s text (panel %s)%s", measuring->text.count,
+                          options->calibration.text.count ? "the maker's" : "built-in", measuring->text.hash.hex,
+                          options->calibration.vocabulary_sweep ? " and a vocabulary sweep" : "");
+    static const char *const targets[] = {[TARGET_SIZES] = "a size",
+                                          [TARGET_MACHINE] = "a machine",
+                                          [TARGET_RULE] = "a bound on divergence",
+                                          [TARGET_RECIPE] = "a recipe"};
+    return curvature_words
+               ? pool_format(&job->memory, "snug fit to %s%s, with curvature from %s", targets[job->target],
+                             options->recipe && job->target != TARGET_RECIPE ? " and a recipe" : "", curvature_words)
+               : NULL;
+}
+
+bool fit_prepare_header(fit_job *job) {
+    model_writer *header = &job->header;
+    const char *method = method_words(job);
+    if (!method)
+        return false;
+    model_copy_keys(header, &job->model);
+    model_remove_keys(header, "quantize.");
+    model_remove_keys(header, "snug.");
+    model_set_u32(header, "general.quantization_version", QUANTIZATION_VERSION);
+    model_set_u32(header, "general.file_type", 0);
+    model_set_string(header, "snug.version", snug_version());
+    model_set_string(header, "snug.method", method);
+    record_source(job);
+    if (!job->options->imatrix)
+        fingerprint_store(&job->print, header);
+    for (size_t i = 0; i < job->model.tensor_count; i++) {
+        const model_tensor *tensor = &job->model.tensors[i];
+        model_add_tensor(header, tensor->name, tensor->type.id, tensor->dimensions, tensor->shape);
+    }
+    job->header_bytes = model_writer_header_bytes(header);
+    return !header->memory.failed;
+}
+
+static bool names_the_file(const fit_job *job) {
+    return job->options->output && !file_is_folder(job->options->output);
+}
+
+static const char *path_for(fit_job *job, size_t index, const preset *label) {
+    const char *output = job->options->output;
+    const char *bits = job->file_count > 1 ? pool_format(&job->memory, "-%sbpw", job->size_labels[index]) : "";
+    if (!bits)
+        return NULL;
+    if (!names_the_file(job))
+        return pool_format(&job->memory, "%s%s%s-snug%s-%s.gguf", output ? output : "",
+                           output && output[strlen(output) - 1] != '/' ? "/" : "", job->short_name, bits, label->name);
+    size_t length = strlen(output),
+           stem = length > 5 && strcmp(output + length - 5, ".gguf") == 0 ? length - 5 : length;
+    return pool_format(&job->memory, "%.*s%s%s", (int)stem, output, bits, output + stem);
+}
+
+const char *fit_output_path(fit_job *job, size_t index) {
+    return path_for(job, index, fit_preset(job, plan_measure(&job->choices).chosen));
+}
+
+/* A default name depends on the size reached, so every name that this file might get must be free. */
+static bool check_output(fit_job *job, size_t index, uint64_t *bytes_so_far) {
+    plan_sizes range = plan_measure(&job->choices);
+    if (job->target == TARGET_SIZES) {
+        range.most = MIN(range.most, job->sizes[index] - job->header_bytes);
+        range.least = MAX(range.least, range.most / 100 * 97);
+    } else if (job->target == TARGET_MACHINE) {
+        range.most = MIN(range.most, job->machine.bytes[BUDGET_CPU] + job->machine.bytes[BUDGET_GPU]);
+    }
+    *bytes_so_far += job->header_bytes + range.most;
+    const preset *last = fit_preset(job, range.most);
+    for (const preset *label = names_the_file(job) ? last : fit_preset(job, MIN(range.least, range.most));
+         label <= last; label++) {
+        const char *path = path_for(job, index, label);
+        if (!path || !output_check(job->context, path, job->input_paths, *bytes_so_far))
+            return false;
+    }
+    return true;
+}
+
+bool fit_check_outputs(fit_job *job) {
+    uint64_t bytes = 0;
+    for (size_t i = 0; !job->options->dry_run && i < job->file_count; i++)
+        if (!check_output(job, i, &bytes))
+            return false;
+    return true;
+}
+
+bool fit_write(fit_job *job, output_file *file) {
+    for (size_t i = 0; i < job->model.tensor_count; i++)
+        model_retype_tensor(&job->header, i, plan_type(&job->choices, i));
+    model_set_u32(&job->header, "general.file_type", fit_preset(job, plan_measure(&job->choices).chosen)->file_type);
+    record_source(job);
+    return output_resize(file, 0) && model_write_header(&job->header, file) &&
+           plan_write_tensors(job->context, &job->choices, job->source, file);
+}

@@ -1,0 +1,134 @@
+/* The result of `fit`. docs/fit.md lists its keys. */
+#include "base/host.h"
+#include "quantize/fit_job.h"
+#include "quantize/recipe_export.h"
+
+#include <math.h>
+#include <string.h>
+
+static json_t *integer_or_null(uint64_t value) {
+    return value ? json_integer((json_int_t)value) : json_null();
+}
+
+bool fit_describe_inputs(fit_job *job) {
+    static const char *const targets[] = {
+        [TARGET_SIZES] = "size", [TARGET_MACHINE] = "machine", [TARGET_RULE] = "rule", [TARGET_RECIPE] = "recipe"};
+    const snug_fit_options *options = job->options;
+    snug_context *context = job->context;
+    json_t *settings =
+        json_pack("{s:s, s:o, s:o, s:o, s:b, s:b, s:s}", "target", targets[job->target], "bits_per_weight",
+                  result_text(options->bits_per_weight), "like", result_text(options->like), "types",
+                  result_text(options->types), "built_in_held_out", options->held_out.count == 0, "dry_run",
+                  options->dry_run, "kernels", cpu_level_name(context->cpu));
+    json_t *model = json_pack(
+        "{s:o, s:o, s:o, s:I, s:I}", "source", result_text(options->model), "name", result_text(job->short_name),
+        "architecture", result_text(model_string(&job->model, "general.architecture", &job->memory)), "parameters",
+        (json_int_t)model_parameters(&job->model), "bytes", (json_int_t)job->model.bytes);
+    bool ok = result_set(context, job->result, "settings", settings);
+    return result_set(context, job->result, "model", model) && ok &&
+           model_add_inputs(context, &job->model, "model", job->result) &&
+           (!options->recipe || recipe_add_input(&job->rules, "recipe", job->result)) &&
+           (!options->imatrix || result_add_input(context, job->result, "imatrix", options->imatrix, NULL, 0)) &&
+           (options->dry_run || panel_add_inputs(context, &job->held_out, "held_out", job->result));
+}
+
+static bool describe_recipe(fit_job *job, const preset *label, json_t *into) {
+    for (size_t i = 0; i < job->model.tensor_count; i++)
+        model_retype_tensor(&job->header, i, plan_type(&job->choices, i));
+    recipe_export_request request = {
+        job->header.tensors,     job->header.tensor_count, QUANTIZER_LLAMA, "recipe.txt", "SOURCE.gguf", true,
+        {true, label->file_type}};
+    json_t *exported = json_object();
+    return result_set(job->context, into, "recipe", exported) && recipe_export(job->context, &request, exported);
+}
+
+bool fit_describe_file(fit_job *job, size_t index, const char *path, const output_file *written, json_t *into) {
+    snug_context *context = job->context;
+    uint64_t tensor_bytes = plan_measure(&job->choices).chosen, bytes = job->header_bytes + tensor_bytes;
+    const preset *label = fit_preset(job, tensor_bytes);
+    digest hash;
+    if (written && !hash_file(context, written->partial_path, &hash, &bytes))
+        return false;
+    json_t *output = json_pack("{s:o, s:I, s:o, s:f, s:s, s:o}", "path", result_text(path), "bytes", (json_int_t)bytes,
+                               "target_bytes", integer_or_null(job->sizes[index]), "bits_per_weight",
+                               8.0 * (double)bytes / (double)model_parameters(&job->model), "preset", label->name,
+                               "sha256", result_text(written ? hash.hex : NULL));
+    speed_trade trade = job->choices.trade;
+    /* An importance matrix ranks tensors, but gives no scale. */
+    double predicted = job->options->imatrix ? NAN : plan_cost(&job->choices);
+    return result_set(context, into, "output", output) &&
+           result_set(context, into, "predicted_kld", result_real(predicted)) &&
+           result_set(context, into, "tensors", plan_describe_tensors(&job->choices, true)) &&
+           result_set(context, into, "kinds", plan_describe_kinds(result_get(into, "tensors"))) &&
+           describe_recipe(job, label, into) &&
+           (job->target != TARGET_MACHINE ||
+            result_set(context, into, "speed_trade",
+                       json_pack("{s:f, s:f}", "cpu_work_ratio", trade.work_ratio, "kld_ratio", trade.kld_ratio)));
+}
+
+bool fit_describe_proof(fit_job *job, json_t *statistics, json_t *into) {
+    snug_context *context = job->context;
+    exposure seen;
+    return result_set(context, into, "held_out", statistics) &&
+           fingerprint_measure(&job->memory, &job->print, &job->held_out, &seen) &&
+           result_set(context, into, "held_out.exposure", exposure_to_json(&seen)) &&
+           result_set(context, into, "held_out.panel", panel_summary(context, &job->held_out));
+}
+
+/* Summed costs understate KLD, so the curve is scaled to pass through the measured point. */
+static bool describe_frontier(fit_job *job) {
+    enum { POINTS = 16 };
+    double scale =
+        snug_result_number(job->result, "held_out.kld.mean") / snug_result_number(job->result, "predicted_kld");
+    if (!isfinite(scale) || job->target == TARGET_RECIPE)
+        return true;
+    plan_sizes range = plan_measure(&job->choices);
+    double most = fmax(fmin((double)range.most, (double)model_parameters(&job->model)), (double)range.least);
+    json_t *points = json_array();
+    bool ok = result_set(job->context, job->result, "frontier", points);
+    for (int i = 0; ok && i < POINTS; i++) {
+        double bytes = ceil((double)range.least * pow(most / (double)range.least, (double)i / (POINTS - 1)));
+        bool fits = false;
+        ok = plan_allocate(job->context, &job->choices, (uint64_t)bytes, NULL, &fits);
+        if (ok && fits)
+            json_array_append_new(
+                points, json_pack("{s:I, s:o}", "bytes",
+                                  (json_int_t)job->header_bytes + (json_int_t)plan_measure(&job->choices).chosen, "kld",
+                                  result_real(scale * plan_cost(&job->choices))));
+    }
+    return ok;
+}
+
+static bool describe_experts(fit_job *job) {
+    pool memory = {.context = job->context};
+    const curvature *source = job->source;
+    double *counts = NULL;
+    int64_t count = 0, unreached = 0;
+    for (const curvature_group *group = source->groups; group < source->groups + source->group_count; group++) {
+        bool is_stack = group->site >= 0 && strstr(group->weights[0]->name, "ffn_down_exps");
+        const float *tokens = is_stack ? curvature_tokens(&memory, source, group) : NULL;
+        for (int64_t i = 0; tokens && i < group->weights[0]->shape[2]; i++) {
+            if (!(counts = pool_grow(&memory, counts, count, sizeof *counts)))
+                break;
+            counts[count++] = tokens[i];
+            unreached += tokens[i] == 0;
+        }
+        memory.failed |= is_stack && !tokens;
+        if (memory.failed)
+            break;
+    }
+    bool ok = !memory.failed;
+    if (ok && counts) {
+        sort_doubles(counts, count);
+        ok =
+            result_set(job->context, job->result, "experts",
+                       json_pack("{s:I, s:I, s:f, s:f}", "count", (json_int_t)count, "unreached", (json_int_t)unreached,
+                                 "least_tokens", counts[0], "median_tokens", sorted_quantile(counts, count, 0.5)));
+    }
+    pool_free(&memory);
+    return ok;
+}
+
+bool fit_describe_model(fit_job *job) {
+    return describe_frontier(job) && describe_experts(job);
+}

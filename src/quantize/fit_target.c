@@ -1,0 +1,118 @@
+/* What the user asked the file to fit. */
+#include "base/size.h"
+#include "quantize/fit_job.h"
+
+#include <inttypes.h>
+#include <stdlib.h>
+#include <string.h>
+
+static bool names_a_machine(const snug_serving *serving) {
+    return serving->ram || serving->vram || serving->context_length.given;
+}
+
+bool fit_choose_target(fit_job *job) {
+    const snug_fit_options *options = job->options;
+    int sizes = (options->size > 0) + !!options->bits_per_weight + !!options->like;
+    int rules = (options->max_kld > 0) + !!options->rule, machines = names_a_machine(&options->serving);
+    if (sizes + rules + machines > 1)
+        return fail(job->context,
+                    "give one target: --size, --bpw, --like, --max-kld, --rule, or a machine (--ram, --vram, -c)");
+    if (rules && options->dry_run)
+        return fail(job->context, "--max-kld and --rule measure real files, so they cannot be a --dry-run");
+    if (options->imatrix &&
+        (options->calibration.text.count || options->calibration.vocabulary_sweep || options->calibration.tokens))
+        return fail(job->context,
+                    "--imatrix stands in for calibration; leave out --calibration, --tokens and --vocab-sweep");
+    job->target = sizes                          ? TARGET_SIZES
+                  : rules                        ? TARGET_RULE
+                  : options->recipe && !machines ? TARGET_RECIPE
+                                                 : TARGET_MACHINE;
+    job->file_count = 1;
+    return true;
+}
+
+static bool read_bits_per_weight(fit_job *job) {
+    const char *list = job->options->bits_per_weight;
+    job->file_count = 0;
+    for (const char *at = list; *(at += strspn(at, ", ")); at += strcspn(at, ", ")) {
+        char *label = pool_string(&job->memory, at, strcspn(at, ", ")), *end = NULL;
+        double bits = label ? strtod(label, &end) : 0;
+        if (!label || *end || !(bits > 0 && bits <= 64) || job->file_count == FIT_MAX_FILES)
+            return fail(job->context, "--bpw needs up to %d numbers such as 4.25 or 3,4,5, not '%s'", FIT_MAX_FILES,
+                        list);
+        job->size_labels[job->file_count] = label;
+        job->sizes[job->file_count] = (uint64_t)(bits * (double)model_parameters(&job->model) / 8);
+        for (size_t i = 0; i < job->file_count; i++)
+            if (job->sizes[i] == job->sizes[job->file_count])
+                return fail(job->context, "--bpw lists %s twice", label);
+        job->file_count++;
+    }
+    return job->file_count > 0 || fail(job->context, "--bpw needs a number such as 4.25");
+}
+
+static bool read_like(fit_job *job) {
+    model_file other;
+    bool ok = model_open(job->context, job->options->like, MODEL_HEADER_ONLY, &other);
+    uint64_t stored = 0;
+    for (size_t i = 0; ok && i < other.part_count; i++)
+        stored += other.parts[i].size;
+    /* Some writers leave out the last padding; a header fetched alone still says how large its file is. */
+    job->sizes[0] = other.bytes - stored <= other.alignment * other.part_count ? stored : other.bytes;
+    model_close(&other);
+    return ok;
+}
+
+bool fit_read_target(fit_job *job) {
+    const snug_fit_options *options = job->options;
+    switch (job->target) {
+    case TARGET_SIZES:
+        job->sizes[0] = options->size;
+        return options->size || (options->like ? read_like(job) : read_bits_per_weight(job));
+    case TARGET_RULE:
+        return (options->rule ? rule_load(&job->memory, options->rule, &job->rule)
+                              : rule_from_kld(&job->memory, options->max_kld, &job->rule)) &&
+               rule_record(job->context, &job->rule, "rule", job->result);
+    case TARGET_MACHINE:
+        if (!budget_plan(job->context, &job->model, &options->serving, &job->machine))
+            return false;
+        for (size_t i = 0; i < job->machine.assumptions.count; i++)
+            context_note(job->context, "%s", job->machine.assumptions.items[i]);
+        return true;
+    default:
+        return true;
+    }
+}
+
+static bool refuse_size(fit_job *job, const char *target) {
+    uint64_t least = job->header_bytes + plan_measure(&job->choices).least;
+    return fail(job->context, "no file fits %s: the smallest possible is %s (%" PRIu64 " bytes, %.2f bits per weight)",
+                target, size_describe(least).text, least, 8.0 * (double)least / (double)model_parameters(&job->model));
+}
+
+bool fit_allocate_size(fit_job *job, uint64_t bytes) {
+    bool fits = bytes >= job->header_bytes + plan_measure(&job->choices).least;
+    return (!fits || plan_allocate(job->context, &job->choices, bytes - job->header_bytes, NULL, &fits)) &&
+           (fits || refuse_size(job, size_describe(bytes).text));
+}
+
+bool fit_allocate(fit_job *job, size_t index) {
+    if (job->target != TARGET_MACHINE)
+        return fit_allocate_size(job, job->target == TARGET_SIZES ? job->sizes[index] : INT64_MAX);
+    bool fits = false;
+    if (!plan_allocate(job->context, &job->choices, 0, &job->machine, &fits))
+        return false;
+    const char *room = pool_format(&job->memory, "the %s that this machine and context leave for weights",
+                                   size_describe(job->machine.bytes[BUDGET_CPU] + job->machine.bytes[BUDGET_GPU]).text);
+    return fits || (room && refuse_size(job, room));
+}
+
+bool fit_make_plan(fit_job *job) {
+    plan_limits limits = {job->options->types, job->options->recipe ? &job->rules : NULL, job->target == TARGET_RECIPE,
+                          job->target == TARGET_MACHINE ? &job->machine : NULL};
+    if (!plan_make(&job->memory, &job->model, job->source, &limits, &job->choices))
+        return false;
+    for (size_t i = 0; i < job->file_count; i++)
+        if (!fit_allocate(job, i))
+            return false;
+    return true;
+}

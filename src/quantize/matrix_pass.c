@@ -1,0 +1,134 @@
+#include "quantize/matrix_pass.h"
+
+#include "base/parallel.h"
+
+#include <stdlib.h>
+
+/* Fixed, so that the bytes do not depend on the memory at hand. */
+enum { PIECE_WEIGHTS = 1 << 24 };
+
+/* One matrix of each weight of a group: what shares a factor of H. */
+typedef struct {
+    const curvature_group *group;
+    int64_t matrix;
+    uint64_t weights;
+} unit;
+
+typedef struct {
+    snug_context *context;
+    const curvature *source;
+    const matrix_visitor *visitor;
+    const unit *units;
+    uint64_t total;
+    _Atomic uint64_t done;
+} pass;
+
+static bool visit_piece(pass *self, matrix_piece piece, curvature_side output) {
+    pool memory = {.context = self->context};
+    rounding_problem *problem = &piece.problem;
+    float *weights = POOL_ARRAY(&memory, float, problem->rows * problem->columns);
+    output.size = problem->rows;
+    output.diagonal = piece.row_weights = output.diagonal ? output.diagonal + piece.first_row : NULL;
+    feedback *over_rows = weights ? feedback_new(self->context, output, OVER_ROWS) : NULL;
+    problem->weights = weights;
+    problem->over_rows = over_rows;
+    int64_t first = piece.matrix * piece.tensor->shape[1] + piece.first_row;
+    bool ok = over_rows && model_read_rows(self->context, piece.tensor, first, problem->rows, weights) &&
+              self->visitor->visit(self->visitor->user, &piece);
+    uint64_t row_bytes = tensor_type_row_bytes(&piece.tensor->type, problem->columns);
+    file_release_pages(piece.tensor->data + first * row_bytes, problem->rows * row_bytes);
+    feedback_free(over_rows);
+    pool_free(&memory);
+    uint64_t done = self->done += problem->rows * problem->columns;
+    return ok && (!self->visitor->phase ||
+                  context_progress(self->context, self->visitor->phase, (double)done / (double)self->total));
+}
+
+static bool visit_weight(pass *self, const unit *work, int weight, matrix_piece piece) {
+    pool memory = {.context = self->context};
+    curvature_side output;
+    piece.tensor = work->group->weights[weight];
+    bool ok = curvature_output(&memory, self->source, work->group, weight, work->matrix, &output);
+    int64_t rows = piece.tensor->shape[1];
+    int64_t step = ok && output.matrix ? rows : MAX(PIECE_WEIGHTS / piece.problem.columns / 256, 1) * 256;
+    for (; ok && piece.first_row < rows; piece.first_row += step) {
+        piece.problem.rows = MIN(step, rows - piece.first_row);
+        ok = visit_piece(self, piece, output);
+    }
+    pool_free(&memory);
+    return ok;
+}
+
+static bool visit_unit(void *user, int64_t index, int worker) {
+    (void)worker;
+    pass *self = user;
+    const unit *work = &self->units[index];
+    const curvature_group *group = work->group;
+    pool memory = {.context = self->context}, stored = {.context = self->context};
+    input_curvature input = {0};
+    feedback *over_columns = NULL;
+    if (curvature_input(&stored, self->source, group, work->matrix, &input))
+        over_columns = feedback_new(self->context, input.side, OVER_COLUMNS);
+    matrix_piece piece = {.matrix = work->matrix,
+                          .problem = {.columns = input.side.size, .over_columns = over_columns}};
+    piece.noise = input.noise ? pool_copy(&memory, input.noise, 2 * input.side.size * sizeof(float)) : NULL;
+    pool_free(&stored);
+    bool ok = over_columns && !memory.failed;
+    for (int i = 0; ok && i < group->weight_count; i++)
+        if (self->visitor->wants(self->visitor->user, group->weights[i]))
+            ok = visit_weight(self, work, i, piece);
+    feedback_free(over_columns);
+    pool_free(&memory);
+    return ok;
+}
+
+static int compare_units(const void *a, const void *b) {
+    const unit *first = a, *second = b;
+    return (first->weights < second->weights) - (first->weights > second->weights);
+}
+
+static unit *list_units(pool *memory, pass *self, size_t *count) {
+    unit *units = NULL;
+    for (const curvature_group *group = self->source->groups; group < self->source->groups + self->source->group_count;
+         group++) {
+        uint64_t weights = 0;
+        for (int i = 0; i < group->weight_count; i++)
+            if (self->visitor->wants(self->visitor->user, group->weights[i]))
+                weights += group->weights[i]->shape[0] * group->weights[i]->shape[1];
+        for (int64_t matrix = 0; weights && matrix < group->weights[0]->shape[2] * group->weights[0]->shape[3];
+             matrix++) {
+            if (!(units = pool_grow(memory, units, *count, sizeof *units)))
+                return NULL;
+            units[(*count)++] = (unit){group, matrix, weights};
+            self->total += weights;
+        }
+    }
+    if (units)
+        qsort(units, *count, sizeof *units, compare_units);
+    return units;
+}
+
+/* Small units go one to a thread. A large one, or one that memory cannot hold many of, gets all threads to itself. */
+static bool needs_all_threads(const pass *self, const unit *work) {
+    uint64_t columns = work->group->weights[0]->shape[0], threads = self->context->threads;
+    uint64_t bytes = (3 * columns * columns + 4 * work->weights) * sizeof(float);
+    return work->weights * threads * 4 > self->total || bytes * threads > self->context->memory;
+}
+
+bool matrix_pass(snug_context *context, const curvature *source, const matrix_visitor *visitor) {
+    pool memory = {.context = context};
+    pass self = {context, source, visitor, NULL, 0, 0};
+    size_t count = 0, shared = 0;
+    unit *units = list_units(&memory, &self, &count);
+    bool ok = !memory.failed;
+    self.units = units;
+    for (size_t i = 0; ok && units && i < count; i++) {
+        if (needs_all_threads(&self, &units[i]))
+            ok = visit_unit(&self, (int64_t)i, 0);
+        else
+            units[shared++] = units[i];
+    }
+    ok = ok && parallel_for(context, (int64_t)shared, visit_unit, &self);
+    pool_free(&memory);
+    return ok;
+}

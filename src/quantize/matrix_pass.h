@@ -1,0 +1,23 @@
+/* A pass over the model's matrices, each with its weights as floats and its curvature factored, on all cores. */
+#pragma once
+
+#include "quantize/curvature.h"
+
+/* Some rows of one matrix of a tensor. Large matrices come in several pieces, in order. */
+typedef struct {
+    const model_tensor *tensor;
+    int64_t matrix, first_row;
+    rounding_problem problem;
+    const float *row_weights; /* G's diagonal for these rows, or NULL */
+    const float *noise;       /* see curvature.h */
+} matrix_piece;
+
+typedef struct {
+    bool (*wants)(void *user, const model_tensor *tensor);
+    /* Different matrices may be visited on different threads at once. */
+    bool (*visit)(void *user, const matrix_piece *piece);
+    void *user;
+    const char *phase; /* NULL shows no progress */
+} matrix_visitor;
+
+bool matrix_pass(snug_context *context, const curvature *source, const matrix_visitor *visitor);

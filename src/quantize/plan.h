@@ -1,0 +1,77 @@
+/* The types that each tensor may take, what each would cost, and which is chosen. */
+#pragma once
+
+#include "base/output.h"
+#include "format/recipe.h"
+#include "machine/budget.h"
+#include "quantize/curvature.h"
+#include "quantize/knapsack.h"
+
+/* Every tensor's sensitivity is stated as its cost at this type, which fits nearly any row. */
+#define SENSITIVITY_TYPE GGML_TYPE_Q4_0
+
+typedef enum {
+    CHOSEN_BY_COST,
+    CHOSEN_BY_RULE,
+    CHOSEN_FOR_SAFETY, /* nothing says how much it matters */
+    NEVER_QUANTIZED,
+} choice_reason;
+
+typedef struct {
+    int types[KNAPSACK_MAX_OPTIONS];
+    double costs[KNAPSACK_MAX_OPTIONS]; /* predicted KLD */
+    int count;
+    int chosen; /* an index into both */
+    choice_reason reason;
+    int overruled_line; /* of a rule that would change a tensor which is never quantized; otherwise 0 */
+    double sensitivity; /* NaN where there is none */
+} tensor_menu;
+
+/* Against the choice that ignores the CPU's speed. */
+typedef struct {
+    double work_ratio, kld_ratio;
+} speed_trade;
+
+typedef struct {
+    const model_file *model;
+    tensor_menu *menus; /* one for each of its tensors */
+    speed_trade trade;
+} plan;
+
+typedef struct {
+    const char *types;             /* names joined by commas; NULL: all that snug encodes, and the model's own */
+    const recipe *rules;           /* may be NULL */
+    bool rules_decide_all;         /* there is no target, so a tensor without a rule is an error */
+    const machine_budget *machine; /* may be NULL */
+} plan_limits;
+
+/* `source` may be NULL for a first look from names alone. Costs start at zero. */
+bool plan_make(pool *memory, const model_file *model, const curvature *source, const plan_limits *limits, plan *out);
+
+static inline int plan_type(const plan *choices, size_t tensor) {
+    return choices->menus[tensor].types[choices->menus[tensor].chosen];
+}
+
+/* Of all tensors with their padding: as chosen, at their smallest, and at their largest. */
+typedef struct {
+    uint64_t chosen, least, most;
+} plan_sizes;
+plan_sizes plan_measure(const plan *choices);
+double plan_cost(const plan *choices);
+
+/* Within `bytes` for the padded tensors; or, with a machine, within its budgets. `*fits` is false if nothing does. */
+bool plan_allocate(snug_context *context, plan *choices, uint64_t bytes, const machine_budget *machine, bool *fits);
+
+/* Fills in the costs and sensitivities. */
+bool plan_price(snug_context *context, plan *choices, const curvature *source);
+/* Rounds each tensor to its chosen type, and writes it after the header, which the file already holds. */
+bool plan_write_tensors(snug_context *context, const plan *choices, const curvature *source, output_file *file);
+/* One tensor alone, for measuring its effect. */
+bool plan_round_tensor(snug_context *context, const curvature *source, const model_tensor *tensor, int type,
+                       void *bytes);
+
+/* [{name, layer, kind, weights, sensitivity}] for the tensors that have a sensitivity; or for all, and with `type`,
+ * `bytes`, `predicted_kld` and `chosen_by`. */
+json_t *plan_describe_tensors(const plan *choices, bool with_types);
+/* From the second form: {KIND: {types: {TYPE: tensors}, weights, bytes}}. */
+json_t *plan_describe_kinds(const json_t *tensors);

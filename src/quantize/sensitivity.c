@@ -1,0 +1,25 @@
+/* `inspect --sensitivity`: the first half of `fit`, for one type. */
+#include "import/source.h"
+#include "quantize/calibration.h"
+#include "quantize/plan.h"
+
+snug_result *snug_sensitivity(snug_context *context, const char *model, const snug_calibration *settings) {
+    context_begin(context);
+    pool memory = {.context = context};
+    model_file source = {0};
+    calibration measuring = {0};
+    plan choices;
+    tensor_type type = tensor_type_of(SENSITIVITY_TYPE);
+    json_t *result = result_new(context, "snug.sensitivity/1");
+    bool ok = result && source_open(context, model, MODEL_WITH_DATA, &source) &&
+              calibration_read(context, &source, settings, &measuring) && calibration_start(&measuring) &&
+              plan_make(&memory, &source, &measuring.measured, &(plan_limits){.types = type.name}, &choices) &&
+              model_add_inputs(context, &source, "model", result) && calibration_finish(&measuring, result) &&
+              plan_price(context, &choices, &measuring.measured) &&
+              result_set(context, result, "type", json_string(type.name)) &&
+              result_set(context, result, "tensors", plan_describe_tensors(&choices, false));
+    calibration_close(&measuring, ok);
+    model_close(&source);
+    pool_free(&memory);
+    return result_finish(result, ok);
+}
