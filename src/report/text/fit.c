@@ -1,0 +1,137 @@
+#include "base/size.h"
+#include "report/tensor_names.h"
+
+#include <math.h>
+#include <string.h>
+
+extern const text_renderer ledger_text;
+
+static void add_kinds(text *out, const json_t *file) {
+    const char *name, *type;
+    json_t *kind, *count;
+    text_printf(out, "\n%-22s %10s %6s  %s\n", "kind", "size", "bits", "types");
+    json_object_foreach(result_get(file, "kinds"), name, kind) {
+        double bytes = snug_result_number(kind, "bytes");
+        text_add_printable(out, name, 22);
+        text_printf(out, " %10s %6.2f ", size_describe((uint64_t)bytes).text,
+                    8 * bytes / snug_result_number(kind, "weights"));
+        json_object_foreach(result_get(kind, "types"), type, count) {
+            text_printf(out, " ");
+            text_add_printable(out, type, 0);
+            text_printf(out, " ×%.0f", json_number_value(count));
+        }
+        text_printf(out, "\n");
+    }
+}
+
+/* Each line starts with `prefix`, so that a dry run stays a valid recipe. */
+static void add_exceptions(text *out, const json_t *file, const char *prefix) {
+    static const char *const leads[] = {"Never quantized, though a rule of the recipe takes them: ",
+                                        "Given a safe type, since nothing measures their effect: "};
+    json_t *names[] = {json_array(), json_array()};
+    const json_t *tensors = result_get(file, "tensors");
+    for (size_t i = 0; i < json_array_size(tensors); i++) {
+        const json_t *tensor = json_array_get(tensors, i);
+        const char *reason = snug_result_string(tensor, "chosen_by");
+        if (result_get(tensor, "passed_over_by_line"))
+            json_array_append(names[0], result_get(tensor, "name"));
+        if (reason && strcmp(reason, "safety") == 0)
+            json_array_append(names[1], result_get(tensor, "name"));
+    }
+    for (size_t i = 0; i < COUNT_OF(names); i++) {
+        if (json_array_size(names[i])) {
+            text_printf(out, "%s%s", prefix, leads[i]);
+            text_add_tensor_names(out, names[i]);
+            text_printf(out, "\n");
+        }
+        json_decref(names[i]);
+    }
+}
+
+static void add_size(text *out, const json_t *file) {
+    double bytes = snug_result_number(file, "output.bytes"), target = snug_result_number(file, "output.target_bytes");
+    text_printf(out, "%s (%.0f bytes), %.2f bits per weight", size_describe((uint64_t)bytes).text, bytes,
+                snug_result_number(file, "output.bits_per_weight"));
+    if (!isnan(target))
+        text_printf(out, ", %.2f%% of the target", 100 * bytes / target);
+    text_printf(out, "\n");
+}
+
+static void add_proof(text *out, const json_t *proof) {
+    text_printf(out, "\nAgainst the original on %.0f positions, with 8-bit activations (exposure: ",
+                snug_result_number(proof, "positions"));
+    text_add_printable(out, snug_result_string(proof, "exposure.label"), 0);
+    text_printf(out, ")\n  mean KLD          %.5f", snug_result_number(proof, "kld.mean"));
+    if (json_is_array(result_get(proof, "kld.ci95")))
+        text_printf(out, "  (95%%: %.5f to %.5f)", snug_result_number(proof, "kld.ci95.0"),
+                    snug_result_number(proof, "kld.ci95.1"));
+    text_printf(out, "\n  99th percentile   %.5f\n  top-1 agreement   %.2f%%\n", snug_result_number(proof, "kld.p99"),
+                100 * snug_result_number(proof, "top1"));
+}
+
+static void add_dry_run(text *out, const json_t *file) {
+    text_printf(out, "# ");
+    add_size(out, file);
+    if (!isnan(snug_result_number(file, "predicted_kld")))
+        text_printf(out, "# Predicted KLD %.5f. Predictions rank choices well, but held-out KLD is usually higher.\n",
+                    snug_result_number(file, "predicted_kld"));
+    add_exceptions(out, file, "# ");
+    text_printf(out, "%s", snug_result_string(file, "recipe.recipe"));
+}
+
+static void add_file(text *out, const json_t *file) {
+    if (!result_get(file, "held_out")) {
+        add_dry_run(out, file);
+        return;
+    }
+    text_printf(out, "Wrote ");
+    text_add_printable(out, snug_result_string(file, "output.path"), 0);
+    text_printf(out, ": ");
+    add_size(out, file);
+    add_kinds(out, file);
+    add_exceptions(out, file, "");
+    add_proof(out, result_get(file, "held_out"));
+}
+
+static void add_verdict(text *out, const json_t *result) {
+    const json_t *checks = result_get(result, "checks");
+    text_printf(out, "\n%s, on rows that the search never saw\n", snug_result_string(result, "verdict"));
+    for (size_t i = 0; i < json_array_size(checks); i++) {
+        const json_t *check = json_array_get(checks, i);
+        text_printf(out, "  ");
+        text_add_printable(out, snug_result_string(check, "status"), 14);
+        text_add_printable(out, snug_result_string(check, "name"), 18);
+        text_printf(out, "%.5g against %.5g  ", snug_result_number(check, "value"), snug_result_number(check, "bound"));
+        text_add_printable(out, snug_result_string(check, "domain"), 0);
+        text_printf(out, "\n");
+    }
+}
+
+static void render(text *out, const json_t *result) {
+    const json_t *others = result_get(result, "other_files");
+    add_file(out, result);
+    for (size_t i = 0; i < json_array_size(others); i++) {
+        text_printf(out, "\n");
+        add_file(out, json_array_get(others, i));
+    }
+    if (result_get(result, "experts") && result_get(result, "held_out"))
+        text_printf(
+            out, "\nCalibration reached %.0f of %.0f experts, with %.0f tokens at the median and %.0f at the least.\n",
+            snug_result_number(result, "experts.count") - snug_result_number(result, "experts.unreached"),
+            snug_result_number(result, "experts.count"), snug_result_number(result, "experts.median_tokens"),
+            snug_result_number(result, "experts.least_tokens"));
+    if (result_get(result, "verdict"))
+        add_verdict(out, result);
+    if (result_get(result, "ledger")) {
+        double work = snug_result_number(result, "speed_trade.cpu_work_ratio");
+        if (work < 0.995)
+            text_printf(out,
+                        "\nTypes that decode quickly save the CPU an estimated %.0f%% of its work, for %.0f%% more "
+                        "predicted KLD.\n",
+                        100 * (1 - work), 100 * (snug_result_number(result, "speed_trade.kld_ratio") - 1));
+        text_printf(out, "\n");
+        ledger_text(out, result_get(result, "ledger"));
+    }
+}
+
+const text_renderer fit_text = render;
