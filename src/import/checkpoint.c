@@ -4,6 +4,7 @@
 
 #include <stdlib.h>
 #include <string.h>
+#include <sys/stat.h>
 
 enum { MAX_JSON_BYTES = 64 << 20, MAX_TEXT_BYTES = 4 << 20, MAX_SHARDS = 999, MAX_SHARD_NAME = 200 };
 
@@ -19,10 +20,11 @@ const char *const CHECKPOINT_FILE_NAMES[CHECKPOINT_FILE_COUNT] = {
     [CHECKPOINT_CARD] = "README.md",
 };
 
-/* The path, if the folder holds that file. */
+/* The path, if the folder holds that file. A broken link counts, so that its content is missed aloud. */
 static const char *find_file(pool *memory, const char *folder, const char *name) {
     const char *path = pool_format(memory, "%s/%s", folder, name);
-    return path && file_exists(path) ? path : NULL;
+    struct stat status;
+    return path && lstat(path, &status) == 0 ? path : NULL;
 }
 
 static bool require_config(pool *memory, const char *folder) {

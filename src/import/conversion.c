@@ -38,7 +38,7 @@ static void set_size_label(model_writer *writer) {
     double weights =
         (double)model_parameters(&(model_file){.tensors = writer->tensors, .tensor_count = writer->tensor_count});
     const char *unit = "KMBT";
-    for (weights /= 1000; weights >= 999.5 && unit[1]; weights /= 1000)
+    while ((weights /= 1000) >= 999.5 && unit[1])
         unit++;
     char label[32];
     snprintf(label, sizeof label, "%.*f%c", weights < 9.95, weights, *unit);
