@@ -1,0 +1,86 @@
+#include "engine/buffer_log.h"
+
+#include <math.h>
+#include <stdio.h>
+#include <stdlib.h>
+#include <string.h>
+
+const engine_buffer *buffer_find(const buffer_list *list, buffer_kind kind, const char *name) {
+    for (size_t i = 0; i < list->count; i++)
+        if (list->items[i].kind == kind && strcmp(list->items[i].name, name) == 0)
+            return &list->items[i];
+    return NULL;
+}
+
+engine_buffer *buffer_named(buffer_list *list, buffer_kind kind, const char *name) {
+    const engine_buffer *found = buffer_find(list, kind, name);
+    if (found)
+        return &list->items[found - list->items];
+    if (list->count < COUNT_OF(list->items)) {
+        list->items[list->count] = (engine_buffer){.kind = kind};
+        snprintf(list->items[list->count++].name, sizeof list->items->name, "%s", name);
+    }
+    return &list->items[list->count - 1];
+}
+
+int buffer_device(const engine_buffer *buffer, const engine_serving *serving) {
+    for (int i = 0; i < serving->gpu_count; i++)
+        if (strcmp(buffer->name, serving->gpus[i].name) == 0)
+            return i + 1;
+    return DEVICE_CPU;
+}
+
+bool buffer_read_line(buffer_list *list, const char *line) {
+    static const char *const LABELS[BUFFER_KINDS] = {" model buffer size =", " KV buffer size =", " RS buffer size =",
+                                                     " compute buffer size =", " output buffer size ="};
+    for (int kind = 0; kind < BUFFER_KINDS; kind++) {
+        double mebibytes = 0;
+        const char *end = strstr(line, LABELS[kind]);
+        if (!end || !log_number(line, LABELS[kind], &mebibytes) || mebibytes < 0 || mebibytes > 1e9)
+            continue;
+        while (end > line && end[-1] == ' ')
+            end--;
+        const char *start = end;
+        while (start > line && start[-1] != ' ')
+            start--;
+        char name[sizeof list->items->name];
+        snprintf(name, sizeof name, "%.*s", (int)(end - start), start);
+        engine_buffer *buffer = buffer_named(list, kind, name);
+        /* Parts of a model and its two caches add up. A compute buffer is logged by each back end that shares it. */
+        uint64_t earlier = kind == BUFFER_COMPUTE || kind == BUFFER_OUTPUT ? 0 : buffer->bytes;
+        buffer->bytes = earlier + (uint64_t)llround(mebibytes * MEBIBYTE);
+        return true;
+    }
+    return false;
+}
+
+bool log_next_line(log_reader *reader) {
+    if (reader->next == reader->end)
+        return false;
+    const char *newline = memchr(reader->next, '\n', reader->end - reader->next);
+    size_t length = MIN((size_t)((newline ? newline : reader->end) - reader->next), sizeof reader->line - 1);
+    memcpy(reader->line, reader->next, length);
+    reader->line[length] = '\0';
+    reader->next = newline ? newline + 1 : reader->end;
+    return true;
+}
+
+static const char *after_label(const char *line, const char *label) {
+    const char *found = strstr(line, label);
+    return found ? found + strlen(label) + strspn(found + strlen(label), " \t=") : NULL;
+}
+
+bool log_number(const char *line, const char *label, double *value) {
+    const char *start = after_label(line, label);
+    char *end = NULL;
+    double number = start ? strtod(start, &end) : 0;
+    if (!start || end == start || !(fabs(number) < 1e15))
+        return false;
+    *value = number;
+    return true;
+}
+
+bool log_word(const char *line, const char *label, char *word, size_t size) {
+    const char *start = after_label(line, label);
+    return start && snprintf(word, size, "%.*s", (int)strcspn(start, " ,)\r\033"), start) > 0;
+}

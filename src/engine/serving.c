@@ -1,0 +1,132 @@
+#include "engine/serving_parameters.h"
+
+#include "base/file.h"
+
+#include <dlfcn.h>
+#include <stdio.h>
+#include <string.h>
+
+/* One card may show through two back ends, as CUDA0 and Vulkan0. */
+static bool is_listed(const engine_gpu *gpus, int count, const char *card) {
+    for (int i = 0; card && i < count; i++) {
+        struct ggml_backend_dev_props other;
+        ggml_backend_dev_get_props(gpus[i].handle, &other);
+        if (other.device_id && strcmp(other.device_id, card) == 0)
+            return true;
+    }
+    return false;
+}
+
+static int add_gpus(engine_gpu *gpus, int count, enum ggml_backend_dev_type type, bool all) {
+    for (size_t i = 0; i < ggml_backend_dev_count() && count < MAX_GPUS; i++) {
+        ggml_backend_dev_t device = ggml_backend_dev_get(i);
+        if (ggml_backend_dev_type(device) != type)
+            continue;
+        struct ggml_backend_dev_props facts;
+        ggml_backend_dev_get_props(device, &facts);
+        if (!all && is_listed(gpus, count, facts.device_id))
+            continue;
+        gpus[count] = (engine_gpu){.description = facts.description,
+                                   .free_bytes = facts.memory_free,
+                                   .integrated = type == GGML_BACKEND_DEVICE_TYPE_IGPU,
+                                   .handle = device};
+        snprintf(gpus[count++].name, DEVICE_NAME_SIZE, "%s", facts.name);
+    }
+    return count;
+}
+
+int engine_find_gpus(engine_gpu gpus[MAX_GPUS], bool all) {
+    engine_start();
+    int count = add_gpus(gpus, 0, GGML_BACKEND_DEVICE_TYPE_GPU, all);
+    return all || !count ? add_gpus(gpus, count, GGML_BACKEND_DEVICE_TYPE_IGPU, all) : count;
+}
+
+bool engine_gpu_is_absent(const engine_serving *serving) {
+    return serving->gpu_count && !serving->gpus[0].handle;
+}
+
+const char *engine_device_name(const engine_serving *serving, int device) {
+    return device == DEVICE_CPU ? "CPU" : serving->gpus[device - 1].name;
+}
+
+char *engine_library_folder(pool *memory) {
+    Dl_info library;
+    void *symbol = dlsym(RTLD_DEFAULT, "llama_backend_init");
+    return symbol && dladdr(symbol, &library) ? file_parent(memory, library.dli_fname) : NULL;
+}
+
+bool engine_uses_blas(void) {
+    engine_start();
+    return ggml_backend_dev_by_name("BLAS") != NULL;
+}
+
+/* One pattern for all layers, because libllama compiles each pattern anew for each tensor. */
+static const char *expert_pattern(pool *memory, int64_t layers) {
+    text pattern = {0};
+    for (int64_t layer = 0; layer < layers; layer++)
+        text_printf(&pattern, "%s%lld", layer ? "|" : "blk\\.(", (long long)layer);
+    text_printf(&pattern, ")\\.ffn_(up|down|gate|gate_up)_(ch)?exps");
+    const char *copy = pattern.failed ? NULL : pool_string(memory, pattern.bytes, pattern.length);
+    text_free(&pattern);
+    return copy;
+}
+
+const engine_override *serving_all_overrides(pool *memory, const engine_serving *serving, size_t *count) {
+    engine_override *all = POOL_ARRAY(memory, engine_override, serving->override_count + 1);
+    const char *experts = expert_pattern(memory, serving->cpu_expert_layers);
+    *count = 0;
+    if (!all || !experts) {
+        memory->failed = true;
+        return fail_null(memory->context, "out of memory");
+    }
+    for (; *count < serving->override_count; ++*count)
+        all[*count] = serving->overrides[*count];
+    if (serving->cpu_expert_layers)
+        all[(*count)++] = (engine_override){experts, DEVICE_CPU};
+    return all;
+}
+
+struct llama_model_params serving_model_parameters(pool *memory, const engine_serving *serving) {
+    struct llama_model_params parameters = engine_cpu_model_parameters();
+    parameters.use_mmap = !serving->no_mmap;
+    parameters.use_extra_bufts = !serving->no_repack;
+    if (!serving->gpu_count || engine_gpu_is_absent(serving))
+        return parameters;
+
+    size_t count = 0;
+    const engine_override *overrides = serving_all_overrides(memory, serving, &count);
+    ggml_backend_dev_t *devices = POOL_ARRAY(memory, ggml_backend_dev_t, MAX_GPUS + 1);
+    struct llama_model_tensor_buft_override *rules = pool_alloc(memory, count + 1, sizeof *rules);
+    if (memory->failed)
+        return parameters;
+    for (int i = 0; i < serving->gpu_count; i++)
+        devices[i] = serving->gpus[i].handle;
+    for (size_t i = 0; i < count; i++) {
+        rules[i].pattern = overrides[i].pattern;
+        rules[i].buft = overrides[i].device == DEVICE_CPU
+                            ? ggml_backend_cpu_buffer_type()
+                            : ggml_backend_dev_buffer_type(devices[overrides[i].device - 1]);
+    }
+    parameters.devices = devices;
+    parameters.n_gpu_layers = (int32_t)serving->gpu_layers;
+    parameters.tensor_buft_overrides = count ? rules : NULL;
+    return parameters;
+}
+
+struct llama_context_params serving_context_parameters(const engine_serving *serving) {
+    static const enum llama_flash_attn_type FLASH[] = {[FLASH_AUTO] = LLAMA_FLASH_ATTN_TYPE_AUTO,
+                                                       [FLASH_ON] = LLAMA_FLASH_ATTN_TYPE_ENABLED,
+                                                       [FLASH_OFF] = LLAMA_FLASH_ATTN_TYPE_DISABLED};
+    struct llama_context_params parameters = llama_context_default_params();
+    parameters.n_ctx = (uint32_t)serving->context_length;
+    parameters.n_seq_max = (uint32_t)serving->slots;
+    parameters.n_batch = (uint32_t)serving->batch;
+    parameters.n_ubatch = (uint32_t)serving->micro_batch;
+    parameters.type_k = serving->cache_type_k;
+    parameters.type_v = serving->cache_type_v;
+    parameters.flash_attn_type = FLASH[serving->flash_attention];
+    parameters.kv_unified = serving->kv_unified;
+    parameters.swa_full = serving->swa_full;
+    parameters.offload_kqv = !serving->no_kv_offload;
+    return parameters;
+}

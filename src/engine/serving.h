@@ -1,0 +1,43 @@
+/* How libllama is to hold and run a model: llama-server's settings, with nothing left to default. */
+#pragma once
+
+#include "base/pool.h"
+
+enum { MAX_GPUS = 16, MAX_DEVICES = MAX_GPUS + 1, DEVICE_CPU = 0, DEVICE_NAME_SIZE = 40 };
+
+typedef struct {
+    char name[DEVICE_NAME_SIZE];
+    const char *description;
+    uint64_t free_bytes;
+    bool integrated;                    /* its memory is the machine's RAM */
+    struct ggml_backend_device *handle; /* NULL for a GPU that is not in this machine */
+} engine_gpu;
+
+typedef struct {
+    const char *pattern;
+    int device; /* DEVICE_CPU, or 1 + the index of a GPU */
+} engine_override;
+
+typedef enum { FLASH_AUTO, FLASH_ON, FLASH_OFF } flash_mode;
+
+typedef struct {
+    int64_t context_length, slots, batch, micro_batch;
+    int cache_type_k, cache_type_v;
+    flash_mode flash_attention;
+    bool kv_unified, swa_full, no_kv_offload, no_mmap, no_repack;
+    engine_gpu gpus[MAX_GPUS];
+    int gpu_count;
+    int64_t gpu_layers; /* counted from the head, which is one of them */
+    int64_t cpu_expert_layers;
+    const engine_override *overrides; /* the first that matches decides, before cpu_expert_layers */
+    size_t override_count;
+} engine_serving;
+
+/* This machine's GPUs, and how many. With `all` false, those that llama.cpp takes by default. */
+int engine_find_gpus(engine_gpu gpus[MAX_GPUS], bool all);
+bool engine_gpu_is_absent(const engine_serving *serving);
+const char *engine_device_name(const engine_serving *serving, int device);
+/* The folder that holds the linked libllama, or NULL. */
+char *engine_library_folder(pool *memory);
+/* Whether prompts on the CPU go through a BLAS library, which expands each matrix to floats. */
+bool engine_uses_blas(void);

@@ -1,0 +1,117 @@
+/* The file that libllama sizes: the model's header without its tokenizer, which is slow to load, and then a hole. It
+ * lives in memory, so that no disk need hold a file of the model's length. */
+#include "engine/sizes_weights.h"
+
+#include "format/model_writer.h"
+
+#include <errno.h>
+#include <stdio.h>
+#include <string.h>
+#include <sys/mman.h>
+#include <unistd.h>
+
+const model_entry *engine_model_entry(const model_file *model, const char *suffix) {
+    const model_entry *architecture = model_find_entry(model, "general.architecture");
+    if (!architecture || architecture->type != GGUF_TYPE_STRING || !architecture->count)
+        return NULL;
+    const uint8_t *cursor = architecture->elements;
+    uint64_t length = 0;
+    const char *name = model_next_string(&cursor, &length);
+    char key[256];
+    snprintf(key, sizeof key, "%.*s.%s", (int)MIN(length, 128), name, suffix);
+    return model_find_entry(model, key);
+}
+
+bool engine_is_expert_stack(const model_tensor *tensor) {
+    return tensor->dimensions == 3 && strstr(tensor->name, "exps.weight");
+}
+
+int sizes_standard_type(const model_tensor *tensor) {
+    return tensor->type.standard ? tensor->type.id : tensor->shape[0] % 32 ? GGML_TYPE_F16 : GGML_TYPE_Q4_0;
+}
+
+static int64_t count_in(const model_file *model, const char *suffix) {
+    double value = model_entry_number(engine_model_entry(model, suffix), 0, 0);
+    return value >= 0 && value <= INT32_MAX ? (int64_t)value : -1;
+}
+
+/* libllama aborts on some values, where it should refuse them. */
+static bool read_shape(engine_sizer *sizer) {
+    enum { MAX_EXPERTS = 512, MAX_VOCABULARY = 1 << 24 };
+    const model_file *model = sizer->model;
+    const model_entry *tokens = model_find_entry(model, "tokenizer.ggml.tokens");
+    sizer->layers = count_in(model, "block_count");
+    sizer->width = count_in(model, "embedding_length");
+    sizer->training_context = count_in(model, "context_length");
+    sizer->experts = count_in(model, "expert_count");
+    sizer->experts_used = count_in(model, "expert_used_count");
+    sizer->vocabulary = tokens ? (int64_t)tokens->count : count_in(model, "vocab_size");
+    if (sizer->layers < 1 || sizer->width < 1 || sizer->vocabulary < 1 || sizer->training_context < 1)
+        return fail(sizer->memory.context,
+                    "%s is not a language model: it lacks a block count, width, context length or vocabulary",
+                    model->paths[0]);
+    if (sizer->layers > MAX_LAYERS || sizer->vocabulary > MAX_VOCABULARY || sizer->experts > MAX_EXPERTS ||
+        sizer->experts_used < (sizer->experts > 0) || sizer->experts_used > sizer->experts)
+        return fail(sizer->memory.context, "%s: its numbers of layers, tokens or experts are beyond llama.cpp",
+                    model->paths[0]);
+    return true;
+}
+
+static void describe(const engine_sizer *sizer, model_writer *writer) {
+    const model_file *model = sizer->model;
+    model_copy_keys(writer, model);
+    for (size_t i = 0; i < model->entry_count; i++)
+        if (model->entries[i].is_array && strncmp(model->entries[i].key, "tokenizer.", 10) == 0)
+            model_remove_keys(writer, model->entries[i].key);
+    const model_entry *token_types = model_find_entry(model, "tokenizer.ggml.token_type_count");
+    if (token_types)
+        model_set_entry(writer, token_types);
+    model_set_string(writer, "tokenizer.ggml.model", "none");
+    const char *architecture = model_string(model, "general.architecture", &writer->memory);
+    const char *key = architecture ? pool_format(&writer->memory, "%s.vocab_size", architecture) : NULL;
+    if (key)
+        model_set_u32(writer, key, (uint32_t)sizer->vocabulary);
+    for (size_t i = 0; i < model->tensor_count; i++) {
+        const model_tensor *tensor = &sizer->tensors[i];
+        model_add_tensor(writer, tensor->name, sizes_standard_type(tensor), tensor->dimensions, tensor->shape);
+    }
+}
+
+static bool write_stand_in(engine_sizer *sizer) {
+    snug_context *context = sizer->memory.context;
+    int descriptor = memfd_create("snug-stand-in", MFD_CLOEXEC);
+    if (descriptor < 0)
+        return fail(context, "cannot make a file in memory: %s", strerror(errno));
+    sizer->descriptor = descriptor;
+    snprintf(sizer->path, sizeof sizer->path, "/proc/self/fd/%d", descriptor);
+    output_file file = {.memory = {.context = context}, .path = "a file in memory", .descriptor = descriptor};
+    model_writer writer = {.memory = {.context = context}};
+    describe(sizer, &writer);
+    bool ok = model_write_header(&writer, &file) && output_resize(&file, model_writer_file_bytes(&writer));
+    model_writer_free(&writer);
+    return ok;
+}
+
+bool engine_sizer_open(snug_context *context, const model_file *model, const tensor_type *types, engine_sizer *sizer) {
+    *sizer = (engine_sizer){.memory = {.context = context}, .model = model};
+    sizer->tensors = POOL_ARRAY(&sizer->memory, model_tensor, model->tensor_count);
+    if (!sizer->tensors || !read_shape(sizer))
+        return false;
+    for (size_t i = 0; i < model->tensor_count; i++) {
+        model_tensor *tensor = &sizer->tensors[i];
+        *tensor = model->tensors[i];
+        if (types) {
+            tensor->bytes = model_tensor_bytes_as(tensor, &types[i]);
+            tensor->type = types[i];
+        }
+        sizer->has_foreign_types |= !tensor->type.standard;
+    }
+    return write_stand_in(sizer);
+}
+
+void engine_sizer_close(engine_sizer *sizer) {
+    if (sizer->path[0])
+        close(sizer->descriptor);
+    pool_free(&sizer->memory);
+    *sizer = (engine_sizer){0};
+}

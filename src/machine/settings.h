@@ -1,0 +1,30 @@
+/* From the flags that a user gave to everything that llama-server would assume, and back to a command. */
+#pragma once
+
+#include "engine/sizes.h"
+
+#include <jansson.h>
+
+enum { DEFAULT_CACHE_RAM = 8192, DEFAULT_CHECKPOINTS = 32, ALL_LAYERS = 999, CONTEXT_STEP = 256 };
+/* Where the user names none. */
+#define ABSENT_GPU_NAME "GPU"
+
+typedef struct {
+    engine_serving engine;
+    snug_serving given; /* for its files, overrides and memory */
+    int64_t cache_ram;  /* MiB; -1 is without limit */
+    int64_t checkpoints;
+    int64_t draft_gpu_layers;
+} server_settings;
+
+/* `vram` names a GPU that is absent if this machine has none. What `settings` points to is in `memory` or `given`. */
+bool settings_resolve(pool *memory, const snug_serving *given, int64_t training_context, int64_t layers,
+                      server_settings *settings);
+uint64_t settings_capacity(const server_settings *settings, int device);
+uint64_t settings_margin(const server_settings *settings, int device);
+
+/* llama-server's arguments, with nothing left for it to choose. Check memory->failed. */
+snug_strings settings_arguments(pool *memory, const server_settings *settings, const char *model);
+/* The same as a line for a shell. */
+json_t *settings_command(pool *memory, const server_settings *settings, const char *model);
+json_t *settings_json(const engine_serving *serving);

@@ -1,0 +1,164 @@
+/* snug ledger from headers alone. */
+#include "base/result.h"
+#include "format/tensor_type.h"
+#include "support/tiny_model.h"
+
+#include <stdlib.h>
+#include <string.h>
+
+#define MIB 1048576.0
+
+static void write_large_hybrid(fixture *test) {
+    tiny_model_write(test, "m.gguf",
+                     (tiny_model_options){.architecture = "qwen35",
+                                          .layers = 32,
+                                          .width = 4096,
+                                          .attention_interval = 4,
+                                          .kv_heads = 4,
+                                          .head_size = 256,
+                                          .state_size = 128,
+                                          .inner_size = 4096,
+                                          .groups = 16,
+                                          .context_length = 262144,
+                                          .type = GGML_TYPE_Q4_K,
+                                          .header_only = true});
+}
+
+static void write_large_experts(fixture *test) {
+    tiny_model_write(test, "m.gguf",
+                     (tiny_model_options){.architecture = "qwen3moe",
+                                          .layers = 12,
+                                          .width = 2048,
+                                          .experts = 32,
+                                          .context_length = 65536,
+                                          .type = GGML_TYPE_Q4_K,
+                                          .header_only = true});
+}
+
+static void a_header_gives_a_published_boot(void **state) {
+    fixture *test = *state;
+    write_large_hybrid(test);
+    json_t *result =
+        printed_json(test, run_ok(test, "snug ledger m.gguf -c 524288 --parallel 2 --ram 64GB -dev none --json"));
+    assert_near(snug_result_number(result, "total.kv_bytes") / MIB, 16384, 0);
+    assert_near(snug_result_number(result, "total.recurrent_bytes") / MIB, 100.5, 0);
+    assert_near(snug_result_number(result, "context.kv_bytes_per_token"), 32768, 0);
+    assert_near(snug_result_number(result, "context.slot_length"), 262144, 0);
+    assert_near(snug_result_number(result, "total.prompt_cache_bytes") / MIB, 8192, 0);
+    assert_near(snug_result_number(result, "total.checkpoint_bytes") / MIB, 32 * 100.5, 0);
+    assert_near(snug_result_number(result, "total.needed_bytes") + snug_result_number(result, "devices.0.left_bytes"),
+                64e9, 0);
+}
+
+static const char *remedy_of_kind(const json_t *result, const char *kind) {
+    size_t index = 0;
+    const json_t *remedy = NULL;
+    json_array_foreach(json_object_get(result, "remedies"), index, remedy) {
+        if (strcmp(snug_result_string(remedy, "kind"), kind) == 0)
+            return snug_result_string(remedy, "flags");
+    }
+    fail_msg("no remedy of the kind %s", kind);
+    return "";
+}
+
+static void each_remedy_fits_and_goes_no_further_than_it_must(void **state) {
+    fixture *test = *state;
+    write_large_experts(test);
+    static const char FLAGS[] = "m.gguf -c 65536 --ram 32GB --vram 7GB -dev CUDA7";
+    outcome ran = run(test, "snug ledger %s --json", FLAGS);
+    assert_int_equal(ran.status, SNUG_FAIL);
+    json_t *result = printed_json(test, ran);
+    static const char *const KINDS[] = {"context", "cache_type", "cpu_experts", "gpu_layers"};
+    for (size_t i = 0; i < COUNT_OF(KINDS); i++)
+        run_ok(test, "snug ledger %s %s", FLAGS, remedy_of_kind(result, KINDS[i]));
+    long longest = strtol(remedy_of_kind(result, "context") + strlen("-c "), NULL, 10);
+    assert_int_equal(run(test, "snug ledger %s -c %ld", FLAGS, longest + 256).status, SNUG_FAIL);
+    long fewest = strtol(remedy_of_kind(result, "cpu_experts") + strlen("--n-cpu-moe "), NULL, 10);
+    assert_int_equal(run(test, "snug ledger %s --n-cpu-moe %ld", FLAGS, fewest - 1).status, SNUG_FAIL);
+    assert_string_equal(snug_result_string(result, "devices.1.estimated.0"), "compute_bytes");
+}
+
+static void the_prompt_cache_is_the_first_thing_to_go(void **state) {
+    fixture *test = *state;
+    write_large_hybrid(test);
+    static const char *const MACHINES[] = {"--ram 14GB", "--ram 6GB"};
+    for (size_t i = 0; i < COUNT_OF(MACHINES); i++) {
+        outcome ran = run(test, "snug ledger m.gguf -c 8192 -dev none %s --json", MACHINES[i]);
+        const char *flags = remedy_of_kind(printed_json(test, ran), "saved_states");
+        assert_contains(flags, i ? "--cache-ram 0 --ctx-checkpoints" : "--cache-ram");
+        assert_contains(run_ok(test, "snug ledger m.gguf -c 8192 -dev none %s %s", MACHINES[i], flags).out, "It fits");
+    }
+    assert_contains(run(test, "snug ledger m.gguf -dev none --ram 1GB").out, "No one change of flags is enough");
+}
+
+static void a_recipe_gives_the_ledger_of_the_file_that_it_makes(void **state) {
+    fixture *test = *state;
+    tiny_model_write(test, "m.gguf", (tiny_model_options){.untied = true});
+    write_string("recipe.txt", "ffn_down=q6_k\nffn_=q3_k\n.*=q5_0\n");
+    run_ok(test, "llama-quantize --tensor-type-file recipe.txt m.gguf made.gguf q8_0 1");
+    json_t *planned =
+        printed_json(test, run_ok(test, "snug ledger m.gguf --recipe recipe.txt --ram 16GB -dev none --json"));
+    json_t *made = printed_json(test, run_ok(test, "snug ledger made.gguf --ram 16GB -dev none --json"));
+    assert_true(json_equal(json_object_get(planned, "total"), json_object_get(made, "total")));
+
+    json_t *foreign =
+        printed_json(test, run_ok(test, "snug ledger m.gguf --recipe '.*=iq4_k' --ram 16GB -dev none --json"));
+    json_t *same_size = printed_json(
+        test, run_ok(test, "snug ledger m.gguf --recipe '.*=q4_k' --ram 16GB -dev none --no-repack --json"));
+    assert_near(snug_result_number(foreign, "total.model_bytes"), snug_result_number(same_size, "total.model_bytes"),
+                0);
+    assert_contains(snug_result_string(foreign, "notes.0"), "ik_llama.cpp");
+}
+
+static void the_command_pins_everything_and_quotes_its_words(void **state) {
+    fixture *test = *state;
+    tiny_model_write(test, "my model.gguf", (tiny_model_options){.architecture = "granitemoe", .header_only = true});
+    json_t *result = printed_json(
+        test,
+        run_ok(test,
+               "snug ledger 'my model.gguf' --ram 16GB --vram 8GB -dev CUDA7 -ot 'ffn_(up|gate)=CPU' -cmoe --json"));
+    assert_string_equal(
+        snug_result_string(result, "command"),
+        "llama-server -m 'my model.gguf' -c 4096 --parallel 4 --kv-unified -b 2048 -ub 512 -ctk f16 -ctv f16 -fa auto "
+        "--device CUDA7 -ngl 3 -ot 'ffn_(up|gate)=CPU' --n-cpu-moe 2 --cache-ram 8192 --ctx-checkpoints 32 --fit off");
+}
+
+static void bad_settings_are_refused(void **state) {
+    fixture *test = *state;
+    tiny_model_write(test, "m.gguf", (tiny_model_options){.width = 96, .header_only = true});
+    static const char *const CASES[][2] = {
+        {"-c -5", "-c must lie between"},
+        {"-c 99999999999", "-c must lie between"},
+        {"-np 0", "--parallel must lie between"},
+        {"-np 64 -b 8", "64 slots need"},
+        {"-ctk q4_k", "--cache-type-k takes"},
+        {"-ctv q8_0 -fa off", "requires flash_attn"},
+        {"-fa maybe", "-fa takes"},
+        {"-ngl most", "-ngl takes"},
+        {"-ot exps", "REGEX=DEVICE"},
+        {"-ot '(=CPU'", "missing closing parenthesis"},
+        {"-dev none -ot exps=CUDA0", "neither CPU nor a GPU"},
+        {"-dev CUDA7", "no GPU called 'CUDA7'"},
+        {"--mmproj m.gguf", "not a projector"},
+        {"-md absent.gguf", "absent.gguf"},
+        {"--recipe ffn_up=q4_k", "rows divisible by 256"},
+        {"--verify --log x", "cannot go with --log"},
+        {"--verify", "m.gguf"},
+    };
+    for (size_t i = 0; i < COUNT_OF(CASES); i++)
+        assert_refused(run(test, "snug ledger m.gguf %s", CASES[i][0]), CASES[i][1]);
+    assert_refused(run(test, "sed 's/llama/lluma/g' m.gguf >new.gguf; snug ledger new.gguf"),
+                   "unknown model architecture");
+}
+
+int main(void) {
+    const struct CMUnitTest tests[] = {
+        TEST(a_header_gives_a_published_boot),
+        TEST(each_remedy_fits_and_goes_no_further_than_it_must),
+        TEST(the_prompt_cache_is_the_first_thing_to_go),
+        TEST(a_recipe_gives_the_ledger_of_the_file_that_it_makes),
+        TEST(the_command_pins_everything_and_quotes_its_words),
+        TEST(bad_settings_are_refused),
+    };
+    return cmocka_run_group_tests(tests, NULL, NULL);
+}
