@@ -1,131 +1,186 @@
-/* A Bloom filter over one in 16 of the calibration n-grams, chosen by their hash, so that both sides choose the same.
- * A filter of all n-grams would give up its text to anyone who knew a few words and tried each next token. This one
- * says nothing at 15 positions in 16, so such a chain breaks at once, and at one bit a token it is smaller than the
- * entropy of the text. */
+/* Two Bloom filters. The first finds passages: it holds one in 16 of the calibration 13-grams, chosen by their hash, so
+ * that both sides choose the same. A filter of all of them would give up its text to anyone who knew a few words and
+ * tried each next token. This one says nothing at 15 positions in 16, so such a chain breaks at once, and at one bit a
+ * token it is smaller than the entropy of the text. The second finds the corpus, by its stock phrases. */
 #include "panel/fingerprint.h"
 
-#include "base/random.h"
+#include "panel/phrases.h"
 
-#include <openssl/crypto.h>
-#include <stdio.h>
 #include <string.h>
 
 enum {
-    VERSION = 1,
     STRIDE = 16,
     PROBES = 8,
-    SMALLEST_BYTES = 64,
+    SMALLEST_PASSAGE_BYTES = 64,
+    PHRASE_BYTES = 2 * MAX_PHRASES,
     GRAM = 13,
     /* A tiny vocabulary spells byte by byte, and 13 letters recur in any two texts. */
     TINY_VOCABULARY = 2048,
     TINY_VOCABULARY_GRAM = 48,
-    /* The fewest n-grams that can show a panel to be held out. */
+    /* The least evidence: n-grams tested for "held-out"; n-grams or different phrases found for the opposite. */
     FEWEST_TESTED = 30,
+    FEWEST_FOUND = 4,
+    FEWEST_PHRASES = 10,
 };
 
-static const double CALIBRATION_OVERLAP = 0.02, SEEN_ROW_OVERLAP = 0.5;
+/* docs/panels.md has the measurements behind these. */
+static const double PASSAGE_OVERLAP = 0.05, SEEN_ROW_OVERLAP = 0.5, PHRASE_OVERLAP = 0.015;
 
-static uint64_t filter_bytes(int64_t tokens) {
-    return MAX((uint64_t)tokens / 8, SMALLEST_BYTES);
+typedef struct {
+    const uint8_t *bits;
+    uint64_t bytes;
+    double false_positives;
+} filter;
+
+uint64_t fingerprint_bytes(int64_t tokens) {
+    return MAX((uint64_t)tokens / 8, SMALLEST_PASSAGE_BYTES) + PHRASE_BYTES;
 }
 
-/* Part of the stored format: it never changes within a version. */
-static uint64_t hash_gram(const int32_t *tokens, int gram) {
-    uint64_t hash = 0;
-    for (int i = 0; i < gram; i++) {
-        uint64_t state = hash ^ (uint32_t)tokens[i];
-        hash = random_next(&state);
+static int phrase_length(const fingerprint *print) {
+    return print->gram / 4;
+}
+
+static void insert(uint8_t *bits, uint64_t bytes, uint64_t hash) {
+    for (int probe = 0; probe < PROBES; probe++) {
+        uint64_t bit = random_below(&hash, 8 * bytes);
+        bits[bit / 8] |= 1 << bit % 8;
     }
-    return hash;
+}
+
+static bool holds(const filter *sketch, uint64_t hash) {
+    for (int probe = 0; probe < PROBES; probe++) {
+        uint64_t bit = random_below(&hash, 8 * sketch->bytes);
+        if (!(sketch->bits[bit / 8] >> bit % 8 & 1))
+            return false;
+    }
+    return true;
 }
 
 bool fingerprint_make(pool *memory, const panel *calibration, fingerprint *out) {
     *out = (fingerprint){.tokens = calibration->tokens,
                          .gram = calibration->vocabulary < TINY_VOCABULARY ? TINY_VOCABULARY_GRAM : GRAM,
                          .tokenizer_hash = calibration->tokenizer_hash,
-                         .bytes = filter_bytes(calibration->tokens)};
+                         .bytes = fingerprint_bytes(calibration->tokens)};
+    uint64_t phrases[MAX_PHRASES], passage_bytes = out->bytes - PHRASE_BYTES;
+    int phrase_count = 0;
     uint8_t *bits = pool_alloc(memory, out->bytes, 1);
     out->bits = bits;
-    for (const token_row *row = calibration->rows; bits && row < calibration->rows + calibration->count; row++) {
+    if (!bits || !phrases_find(memory->context, calibration, phrase_length(out), phrases, &phrase_count))
+        return false;
+    for (int i = 0; i < phrase_count; i++)
+        insert(bits + passage_bytes, PHRASE_BYTES, phrases[i]);
+    for (const token_row *row = calibration->rows; row < calibration->rows + calibration->count; row++) {
         for (int64_t at = 0; at + out->gram <= row->length; at++) {
-            uint64_t state = hash_gram(row->tokens + at, out->gram);
-            if (state % STRIDE)
-                continue;
-            for (int probe = 0; probe < PROBES; probe++) {
-                uint64_t bit = random_below(&state, 8 * out->bytes);
-                bits[bit / 8] |= 1 << bit % 8;
-            }
+            uint64_t hash = ngram_hash(row->tokens + at, out->gram);
+            if (hash % STRIDE == 0)
+                insert(bits, passage_bytes, hash);
         }
-    }
-    return bits != NULL;
-}
-
-static bool holds(const fingerprint *print, uint64_t state) {
-    for (int probe = 0; probe < PROBES; probe++) {
-        uint64_t bit = random_below(&state, 8 * print->bytes);
-        if (!(print->bits[bit / 8] >> bit % 8 & 1))
-            return false;
     }
     return true;
 }
 
-static double false_positive_rate(const fingerprint *print) {
+static filter open_filter(const uint8_t *bits, uint64_t bytes) {
     uint64_t set = 0;
-    for (uint64_t i = 0; i < print->bytes; i++)
-        set += __builtin_popcount(print->bits[i]);
-    return pow((double)set / (8 * (double)print->bytes), PROBES);
+    for (uint64_t i = 0; i < bytes; i++)
+        set += __builtin_popcount(bits[i]);
+    return (filter){bits, bytes, pow((double)set / (8 * (double)bytes), PROBES)};
 }
 
-static double corrected_share(int64_t found, int64_t tested, double false_positives) {
-    return tested ? fmax(((double)found / (double)tested - false_positives) / (1 - false_positives), 0) : NAN;
+static double corrected_share(const filter *sketch, int64_t found, int64_t tested) {
+    if (!tested)
+        return NAN;
+    return fmax(((double)found / (double)tested - sketch->false_positives) / (1 - sketch->false_positives), 0);
 }
 
-static const char *why_unknown(const fingerprint *print, const panel *rows) {
-    if (!print || !print->bytes)
-        return "the file does not record what it was calibrated on";
-    if (print->tokenizer_hash.hex[0] && rows->tokenizer_hash.hex[0] &&
-        strcmp(print->tokenizer_hash.hex, rows->tokenizer_hash.hex) != 0)
-        return "the fingerprint was made with another tokenizer";
-    return false_positive_rate(print) > 0.05 ? "the fingerprint is too full to tell" : NULL;
-}
-
-static void choose_label(exposure *out, int64_t found) {
-    if (found >= 3 && (out->overlap >= CALIBRATION_OVERLAP || out->rows_seen)) {
-        out->label = EXPOSURE_CALIBRATION_DOMAIN;
-        out->reason = out->rows_seen ? "it holds calibration text" : "it shares passages with the calibration text";
-    } else if (out->tested >= FEWEST_TESTED) {
-        out->label = EXPOSURE_HELD_OUT;
-        out->reason = "it shares next to no passages with the calibration text";
-    } else {
-        out->reason = "the text is too short to tell";
-    }
-}
-
-bool fingerprint_measure(pool *memory, const fingerprint *print, const panel *rows, exposure *out) {
-    *out = (exposure){.overlap = NAN, .reason = why_unknown(print, rows)};
-    if (!(out->row_overlap = POOL_ARRAY(memory, double, rows->count)))
-        return false;
-    for (size_t i = 0; i < rows->count; i++)
-        out->row_overlap[i] = NAN;
-    if (out->reason)
-        return true;
-    double false_positives = false_positive_rate(print);
+/* True if the panel repeats calibration text. */
+static bool measure_passages(const filter *sketch, int gram, const panel *rows, exposure *out) {
     int64_t all_found = 0;
     for (size_t i = 0; i < rows->count; i++) {
         int64_t tested = 0, found = 0;
-        for (int64_t at = 0; at + print->gram <= rows->rows[i].length; at++) {
-            uint64_t hash = hash_gram(rows->rows[i].tokens + at, print->gram);
+        for (int64_t at = 0; at + gram <= rows->rows[i].length; at++) {
+            uint64_t hash = ngram_hash(rows->rows[i].tokens + at, gram);
             tested += hash % STRIDE == 0;
-            found += hash % STRIDE == 0 && holds(print, hash);
+            found += hash % STRIDE == 0 && holds(sketch, hash);
         }
-        out->row_overlap[i] = corrected_share(found, tested, false_positives);
-        out->rows_seen += found >= 4 && out->row_overlap[i] >= SEEN_ROW_OVERLAP;
+        out->row_overlap[i] = corrected_share(sketch, found, tested);
+        out->rows_seen += found >= FEWEST_FOUND && out->row_overlap[i] >= SEEN_ROW_OVERLAP;
         out->tested += tested;
         all_found += found;
     }
-    out->overlap = corrected_share(all_found, out->tested, false_positives);
-    choose_label(out, all_found);
+    out->overlap = corrected_share(sketch, all_found, out->tested);
+    return out->rows_seen || (all_found >= FEWEST_FOUND && out->overlap >= PASSAGE_OVERLAP);
+}
+
+typedef struct {
+    const char *name;
+    int64_t tested, found;
+    uint64_t different[FEWEST_PHRASES];
+    int different_count;
+} domain_tally;
+
+static void tally_phrases(const filter *sketch, int length, token_row row, domain_tally *tally) {
+    for (int64_t at = 0; at + length <= row.length; at++, tally->tested++) {
+        uint64_t hash = ngram_hash(row.tokens + at, length);
+        if (!holds(sketch, hash))
+            continue;
+        tally->found++;
+        int k = 0;
+        while (k < tally->different_count && tally->different[k] != hash)
+            k++;
+        if (k == tally->different_count && k < FEWEST_PHRASES)
+            tally->different[tally->different_count++] = hash;
+    }
+}
+
+/* Domain by domain, so that the others cannot dilute one that comes from the calibration corpus. */
+static bool measure_phrases(const filter *sketch, int length, const panel *rows, exposure *out) {
+    domain_tally tallies[PANEL_MAX_DOMAINS] = {0};
+    for (size_t i = 0; i < rows->count; i++) {
+        domain_tally *tally = tallies;
+        while (tally < tallies + PANEL_MAX_DOMAINS - 1 && tally->name &&
+               strcmp(tally->name, rows->labels[i].domain) != 0)
+            tally++;
+        tally->name = rows->labels[i].domain;
+        tally_phrases(sketch, length, rows->rows[i], tally);
+    }
+    bool related = false;
+    for (const domain_tally *tally = tallies; tally < tallies + PANEL_MAX_DOMAINS && tally->name; tally++) {
+        double share = corrected_share(sketch, tally->found, tally->tested);
+        out->phrase_overlap = fmax(out->phrase_overlap, share);
+        related = related || (share >= PHRASE_OVERLAP && tally->different_count == FEWEST_PHRASES);
+    }
+    return related;
+}
+
+static bool conclude(exposure *out, exposure_label label, const char *reason) {
+    out->label = label;
+    out->reason = reason;
     return true;
+}
+
+bool fingerprint_measure(pool *memory, const fingerprint *print, const panel *rows, exposure *out) {
+    *out = (exposure){.overlap = NAN, .phrase_overlap = NAN, .row_overlap = POOL_ARRAY(memory, double, rows->count)};
+    if (!out->row_overlap)
+        return false;
+    for (size_t i = 0; i < rows->count; i++)
+        out->row_overlap[i] = NAN;
+    if (!print || !print->bytes)
+        return conclude(out, EXPOSURE_UNKNOWN, "the file does not record what it was calibrated on");
+    if (print->tokenizer_hash.hex[0] && rows->tokenizer_hash.hex[0] &&
+        strcmp(print->tokenizer_hash.hex, rows->tokenizer_hash.hex) != 0)
+        return conclude(out, EXPOSURE_UNKNOWN, "the fingerprint was made with another tokenizer");
+    filter passages = open_filter(print->bits, print->bytes - PHRASE_BYTES);
+    filter phrases = open_filter(print->bits + passages.bytes, PHRASE_BYTES);
+    if (fmax(passages.false_positives, phrases.false_positives) > 0.05)
+        return conclude(out, EXPOSURE_UNKNOWN, "the fingerprint is too full to tell");
+    bool related = measure_phrases(&phrases, phrase_length(print), rows, out);
+    if (measure_passages(&passages, print->gram, rows, out))
+        return conclude(out, EXPOSURE_CALIBRATION_DOMAIN, "it repeats passages of the calibration text");
+    if (related)
+        return conclude(out, EXPOSURE_CALIBRATION_DOMAIN, "it uses the stock phrases of the calibration corpus");
+    if (out->tested < FEWEST_TESTED)
+        return conclude(out, EXPOSURE_UNKNOWN, "the text is too short to tell");
+    return conclude(out, EXPOSURE_HELD_OUT, "it shares few passages and phrases with the calibration text");
 }
 
 const char *exposure_name(exposure_label label) {
@@ -134,69 +189,8 @@ const char *exposure_name(exposure_label label) {
 }
 
 json_t *exposure_to_json(const exposure *measured) {
-    return json_pack("{s:s, s:s?, s:o, s:I, s:I}", "label", exposure_name(measured->label), "reason", measured->reason,
-                     "overlap", result_real(measured->overlap), "tested_ngrams", (json_int_t)measured->tested,
-                     "rows_seen", (json_int_t)measured->rows_seen);
-}
-
-void fingerprint_store(const fingerprint *print, model_writer *writer) {
-    model_remove_keys(writer, "snug.calibration.");
-    if (!print->bytes)
-        return;
-    model_set_u32(writer, "snug.calibration.version", VERSION);
-    model_set_u32(writer, "snug.calibration.tokens", (uint32_t)print->tokens);
-    model_set_u32(writer, "snug.calibration.ngram", (uint32_t)print->gram);
-    model_set_string(writer, "snug.calibration.tokenizer_sha256", print->tokenizer_hash.hex);
-    model_set_array(writer, "snug.calibration.sketch", GGUF_TYPE_UINT8, print->bits, print->bytes, 1);
-}
-
-/* One of a later version reads as none, so that the model can still be measured. */
-static bool restore(pool *memory, int64_t version, int64_t tokens, int64_t gram, const char *tokenizer,
-                    const uint8_t *bits, uint64_t bytes, fingerprint *out) {
-    if (version > VERSION)
-        return true;
-    if (version < 1 || tokens < 1 || tokens > PANEL_MAX_TOKENS || gram < 1 || gram > TINY_VOCABULARY_GRAM ||
-        !tokenizer || (*tokenizer && strlen(tokenizer) != 64) || tokenizer[strspn(tokenizer, "0123456789abcdef")] ||
-        !bits || bytes != filter_bytes(tokens))
-        return fail(memory->context, "its calibration fingerprint is damaged");
-    *out = (fingerprint){.tokens = tokens, .gram = (int)gram, .bits = pool_copy(memory, bits, bytes), .bytes = bytes};
-    snprintf(out->tokenizer_hash.hex, sizeof out->tokenizer_hash.hex, "%s", tokenizer);
-    return out->bits != NULL;
-}
-
-bool fingerprint_load(pool *memory, const model_file *model, fingerprint *out) {
-    *out = (fingerprint){0};
-    const model_entry *sketch = model_find_entry(model, "snug.calibration.sketch");
-    return !sketch ||
-           restore(memory, model_integer(model, "snug.calibration.version", 0),
-                   model_integer(model, "snug.calibration.tokens", 0),
-                   model_integer(model, "snug.calibration.ngram", 0),
-                   model_string(model, "snug.calibration.tokenizer_sha256", memory),
-                   sketch->type == GGUF_TYPE_UINT8 ? sketch->elements : NULL, sketch->count, out) ||
-           fail_within(memory->context, "%s", model->paths[0]);
-}
-
-json_t *fingerprint_to_json(const fingerprint *print) {
-    if (!print->bytes)
-        return json_null();
-    char *sketch = OPENSSL_buf2hexstr(print->bits, (long)print->bytes);
-    json_t *stored = json_pack("{s:i, s:I, s:i, s:s, s:s}", "version", VERSION, "tokens", (json_int_t)print->tokens,
-                               "ngram", print->gram, "tokenizer_sha256", print->tokenizer_hash.hex, "sketch", sketch);
-    OPENSSL_free(sketch);
-    return stored;
-}
-
-bool fingerprint_from_json(pool *memory, const json_t *stored, fingerprint *out) {
-    *out = (fingerprint){0};
-    if (!stored || json_is_null(stored))
-        return true;
-    const char *sketch = json_string_value(json_object_get(stored, "sketch"));
-    long bytes = 0;
-    uint8_t *bits = sketch ? OPENSSL_hexstr2buf(sketch, &bytes) : NULL;
-    bool ok = restore(memory, json_integer_value(json_object_get(stored, "version")),
-                      json_integer_value(json_object_get(stored, "tokens")),
-                      json_integer_value(json_object_get(stored, "ngram")),
-                      json_string_value(json_object_get(stored, "tokenizer_sha256")), bits, (uint64_t)bytes, out);
-    OPENSSL_free(bits);
-    return ok;
+    return json_pack("{s:s, s:s?, s:o, s:o, s:I, s:I}", "label", exposure_name(measured->label), "reason",
+                     measured->reason, "overlap", result_real(measured->overlap), "phrase_overlap",
+                     result_real(measured->phrase_overlap), "tested_ngrams", (json_int_t)measured->tested, "rows_seen",
+                     (json_int_t)measured->rows_seen);
 }

@@ -13,6 +13,7 @@ typedef struct {
     uint64_t bytes; /* depends on `tokens` alone */
 } fingerprint;
 
+uint64_t fingerprint_bytes(int64_t tokens);
 bool fingerprint_make(pool *memory, const panel *calibration, fingerprint *out);
 /* Replaces every key under "snug.calibration.". */
 void fingerprint_store(const fingerprint *print, model_writer *writer);
@@ -26,16 +27,17 @@ typedef enum { EXPOSURE_UNKNOWN, EXPOSURE_HELD_OUT, EXPOSURE_CALIBRATION_DOMAIN 
 
 typedef struct {
     exposure_label label;
-    const char *reason;  /* a phrase for the user */
-    double overlap;      /* the share of the panel's n-grams that calibration held; NaN if nothing could be tested */
-    int64_t tested;      /* n-grams behind that figure */
-    double *row_overlap; /* for each row, likewise */
-    int64_t rows_seen;   /* rows that are mostly calibration text */
+    const char *reason;    /* a phrase for the user */
+    double overlap;        /* the share of the panel's n-grams that calibration held; NaN if nothing could be tested */
+    int64_t tested;        /* n-grams behind that figure */
+    double *row_overlap;   /* for each row, likewise */
+    double phrase_overlap; /* the share that is the calibration corpus's stock phrases, in the domain with most */
+    int64_t rows_seen;     /* rows that are mostly calibration text */
 } exposure;
 
 /* Overlaps are corrected for the sketch's false positives. `print` may be NULL or zeroed. */
 bool fingerprint_measure(pool *memory, const fingerprint *print, const panel *rows, exposure *out);
 /* "unknown", "held-out" or "calibration-domain". */
 const char *exposure_name(exposure_label label);
-/* {label, reason, overlap, tested_ngrams, rows_seen} */
+/* {label, reason, overlap, phrase_overlap, tested_ngrams, rows_seen} */
 json_t *exposure_to_json(const exposure *measured);

@@ -141,6 +141,8 @@ static bool seal(maker *state, panel *out) {
                                                          texts->vocabulary, &state->tokenizer_hash, out))
         return false;
     out->block_tokens = texts->block_tokens;
+    if (texts->request->sources.count)
+        out->model_path = pool_format(&out->memory, "%s", texts->model->paths[0]);
     return panel_set_inputs(out, texts->inputs, texts->input_count);
 }
 

@@ -34,6 +34,7 @@ typedef struct {
     int64_t block_tokens;  /* if not 0, long texts fell into blocks of at most so many tokens, each a document */
     panel_input *inputs;   /* not sealed, and not stored */
     size_t input_count;
+    const char *model_path; /* the GGUF whose tokenizer read the user's sources, or NULL; not stored */
 } panel;
 
 typedef enum { BUILT_IN_NONE, BUILT_IN_CALIBRATION, BUILT_IN_HELD_OUT } built_in_text;
