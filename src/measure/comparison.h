@@ -2,7 +2,12 @@
  * work. `compare` is this, score.h and summary.h. */
 #pragma once
 
+#include "engine/tokenizer.h"
+#include "format/base_file.h"
+#include "format/logit_dump.h"
+#include "measure/capture_file.h"
 #include "measure/summary.h"
+#include "panel/fingerprint.h"
 
 typedef enum { STORED_MODEL, STORED_CAPTURE, STORED_BASE_FILE, STORED_DUMP } stored_kind;
 
@@ -10,6 +15,9 @@ typedef struct {
     const char *path;
     stored_kind kind;
     model_file file; /* of a model or a capture */
+    capture captured;
+    base_file base;
+    logit_dump dump;
     side *logits;
 } compared;
 
@@ -21,12 +29,21 @@ typedef struct {
     compared *sides; /* the reference, then the candidates */
     size_t count;
     const model_file *vocabulary; /* a file with the tokenizer's keys; NULL if no side has them */
-    snug_strings calibration;
+    tokenizer *words;             /* of that file, once comparison_tokenizer has been asked */
+    panel calibration;            /* from --calibration; it may have no rows */
+    fingerprint calibration_print;
 } comparison;
 
 /* Reads all options but `rows_output` and `seed`. Call comparison_close whatever the outcome. */
 bool comparison_open(snug_context *context, const snug_compare_options *options, comparison *out);
 void comparison_close(comparison *open);
+
+/* NULL after fail(), or without `vocabulary`. */
+const tokenizer *comparison_tokenizer(comparison *open);
+/* Every file that is read, for output_check. */
+snug_strings comparison_input_paths(comparison *open);
+/* How much of the rows calibrated sides[index], by its own fingerprint or by --calibration, whichever is more. */
+bool comparison_exposure(comparison *open, size_t index, exposure *out);
 
 /* Every row, into out[count - 1], which the comparison's pool then backs. */
 bool comparison_score(comparison *open, scores *out);

@@ -32,14 +32,29 @@ static inline double total(doubles sums) {
     return sum;
 }
 
+/* The chains of operations here are too long for a processor to overlap by itself, so each step is taken for all the
+ * vectors of a group before the next. */
+#define EACH(k) _Pragma("GCC unroll 4") for (int k = 0; (k) < GROUP; (k)++)
+
 static float largest(const float *logits, int64_t count) {
     floats tops[GROUP] = {lanes_all(-INFINITY), lanes_all(-INFINITY), lanes_all(-INFINITY), lanes_all(-INFINITY)};
     for (int64_t i = 0; i < count; i += STEP)
-#pragma GCC unroll 4
-        for (int k = 0; k < GROUP; k++)
-            tops[k] = lanes_max(tops[k], lanes_load(logits + i + k * LANES));
+        EACH(k) tops[k] = lanes_max(tops[k], lanes_load(logits + i + k * LANES));
     return lanes_largest(lanes_max(lanes_max(tops[0], tops[1]), lanes_max(tops[2], tops[3])));
 }
+
+/* Coefficients come highest power first. */
+static inline void polynomial(const floats *x, const float *coefficients, int count, floats *out) {
+    EACH(k) out[k] = lanes_all(coefficients[0]);
+#pragma GCC unroll 16
+    for (int i = 1; i < count; i++)
+        EACH(k) out[k] = lanes_fma(out[k], x[k], lanes_all(coefficients[i]));
+}
+
+/* Fitted for the least largest relative error: e^x for |x| < 0.349 within 2e-8, and (e^x - 1 - x) / x² for |x| < 2
+ * within 1.3e-7. */
+static const float EXP[] = {0.00138361158F, 0.00837539509F, 0.0416682698F, 0.166664138F, 0.499999911F, 1, 1};
+static const float CURVE[] = {2.81623471e-07F, 2.98431883e-06F, 2.48479464e-05F, 0.000197741087F, 0.00138869754F, 0.00833404902F, 0.0416668467F, 0.166666463F, 0.49999997F};
 
 /* weights = e^logits / 2^exponent, or 0 below 2^-100. Gives their sum. */
 static double weigh(const float *logits, int64_t count, float exponent, float *weights) {
@@ -47,37 +62,18 @@ static double weigh(const float *logits, int64_t count, float exponent, float *w
     const floats shifter = lanes_all(0x1.8p23F + 127 - exponent), lowest = lanes_all((exponent - 100) * 0.6931472F);
     doubles sums = {0};
     for (int64_t i = 0; i < count; i += STEP) {
-        floats group[GROUP];
-#pragma GCC unroll 4
-        for (int k = 0; k < GROUP; k++) {
-            floats x = lanes_load(logits + i + k * LANES);
-            floats shifted = lanes_fma(x, lanes_all(1.44269504F), shifter), n = shifted - shifter;
-            floats r = lanes_fma(n, lanes_all(2.12194440e-4F), lanes_fma(n, lanes_all(-0.693359375F), x));
-            floats square = r * r;
-            floats high = lanes_fma(lanes_fma(r, lanes_all(1.0F / 5040), lanes_all(1.0F / 720)), square,
-                                    lanes_fma(r, lanes_all(1.0F / 120), lanes_all(1.0F / 24)));
-            floats curve = lanes_fma(high, square, lanes_fma(r, lanes_all(1.0F / 6), lanes_all(0.5F)));
-            floats power = (floats)((words)shifted << 23);
-            group[k] = (floats)((ints)lanes_fma(lanes_fma(curve, square, r), power, power) & ~(x < lowest));
-            lanes_store(weights + i + k * LANES, group[k]);
-        }
+        floats x[GROUP], shifted[GROUP], n[GROUP], r[GROUP], group[GROUP];
+        EACH(k) x[k] = lanes_load(logits + i + k * LANES);
+        EACH(k) shifted[k] = lanes_fma(x[k], lanes_all(1.44269504F), shifter);
+        EACH(k) n[k] = shifted[k] - shifter;
+        EACH(k) r[k] = lanes_fma(n[k], lanes_all(-0.693359375F), x[k]);
+        EACH(k) r[k] = lanes_fma(n[k], lanes_all(2.12194440e-4F), r[k]);
+        polynomial(r, EXP, COUNT_OF(EXP), group);
+        EACH(k) group[k] = (floats)((ints)(group[k] * (floats)((words)shifted[k] << 23)) & ~(x[k] < lowest));
+        EACH(k) lanes_store(weights + i + k * LANES, group[k]);
         sums += widen(group);
     }
     return total(sums);
-}
-
-/* (e^d - 1 - d) / d² for |d| < 2: Taylor's series, its even and odd powers side by side. */
-static inline floats excess_over_square(floats d, floats square) {
-    static const float EVEN[] = {1.0F / 479001600, 1.0F / 3628800, 1.0F / 40320, 1.0F / 720, 1.0F / 24, 1.0F / 2};
-    static const float ODD[] = {1.0F / 39916800, 1.0F / 362880, 1.0F / 5040, 1.0F / 120, 1.0F / 6};
-    floats even = lanes_all(1.0F / 87178291200.0F), odd = lanes_all(1.0F / 6227020800.0F);
-#pragma GCC unroll 6
-    for (size_t i = 0; i < COUNT_OF(EVEN); i++)
-        even = lanes_fma(even, square, lanes_all(EVEN[i]));
-#pragma GCC unroll 5
-    for (size_t i = 0; i < COUNT_OF(ODD); i++)
-        odd = lanes_fma(odd, square, lanes_all(ODD[i]));
-    return lanes_fma(odd, d, even);
 }
 
 typedef struct {
@@ -94,24 +90,27 @@ typedef struct {
 static moments moments_about(const weighed *reference, const weighed *candidate, int64_t count, double centre) {
     const floats centre_high = lanes_all((float)centre), centre_low = lanes_all((float)(centre - (float)centre));
     const floats rescale = lanes_all((float)(reference->sum / candidate->sum));
+    float deviations[DIVERGENCE_CHUNK];
+    for (int64_t i = 0; i < count; i += LANES) {
+        floats a = lanes_load(reference->logits + i), b = lanes_load(candidate->logits + i);
+        /* Knuth's two-sum: difference + error is b - a exactly. */
+        floats difference = b - a, a_part = b - difference;
+        floats error = (b - (difference + a_part)) + (a_part - a);
+        floats d = (difference - centre_high) + (error - centre_low);
+        /* A token that the reference rules out adds only its q, as any far d does where p is 0. */
+        lanes_store(deviations + i, lanes_select(a > -INFINITY, d, lanes_all(2)));
+    }
     doubles excess = {0}, offset = {0};
     for (int64_t i = 0; i < count; i += STEP) {
-        floats terms[GROUP], changes[GROUP];
-#pragma GCC unroll 4
-        for (int k = 0; k < GROUP; k++) {
-            int64_t at = i + k * LANES;
-            floats a = lanes_load(reference->logits + at), b = lanes_load(candidate->logits + at);
-            floats p = lanes_load(reference->weights + at);
-            floats gain = lanes_fma(rescale, lanes_load(candidate->weights + at), -p);
-            /* Knuth's two-sum: difference + error is b - a exactly. */
-            floats difference = b - a, a_part = b - difference;
-            floats error = (b - (difference + a_part)) + (a_part - a);
-            floats d = (difference - centre_high) + (error - centre_low), square = d * d;
-            floats slope = (floats)((ints)(p * d) & (a > -INFINITY));
-            floats near = p * square * excess_over_square(d, square);
-            ints is_near = square < 4.0F;
-            terms[k] = lanes_select(is_near, near, gain - slope);
-            changes[k] = lanes_select(is_near, near + slope, gain);
+        floats d[GROUP], curve[GROUP], terms[GROUP], changes[GROUP];
+        EACH(k) d[k] = lanes_load(deviations + i + k * LANES);
+        polynomial(d, CURVE, COUNT_OF(CURVE), curve);
+        EACH(k) {
+            floats p = lanes_load(reference->weights + i + k * LANES), slope = p * d[k];
+            floats gain = lanes_fma(rescale, lanes_load(candidate->weights + i + k * LANES), -p);
+            ints is_near = lanes_abs(d[k]) < 2.0F;
+            terms[k] = lanes_select(is_near, slope * d[k] * curve[k], gain - slope);
+            changes[k] = lanes_select(is_near, terms[k] + slope, gain);
         }
         excess += widen(terms);
         offset += widen(changes);

@@ -1,0 +1,168 @@
+/* `snug compare`: scores, pools, and lays out the result. */
+#include "measure/comparison.h"
+
+#include <math.h>
+#include <stdlib.h>
+#include <string.h>
+
+enum { WORST_POSITIONS = 10, CONTEXT_TOKENS = 16, ROW_LINE_BYTES = 512 };
+
+typedef struct {
+    const row_scores *row;
+    int64_t index;
+} scored_place;
+
+static float kld_at(scored_place place) {
+    return place.row->positions[place.index].kld;
+}
+
+/* Those with any divergence, worst first. */
+static int find_worst(const scores *scored, scored_place *worst) {
+    int count = 0;
+    for (const row_scores *row = scored->rows; row < scored->rows + scored->row_count; row++) {
+        for (scored_place place = {row, 0}; place.index < row->count; place.index++) {
+            if (!(kld_at(place) > (count < WORST_POSITIONS ? 0 : kld_at(worst[count - 1]))))
+                continue;
+            int at = count < WORST_POSITIONS ? count++ : count - 1;
+            for (; at > 0 && kld_at(place) > kld_at(worst[at - 1]); at--)
+                worst[at] = worst[at - 1];
+            worst[at] = place;
+        }
+    }
+    return count;
+}
+
+static json_t *spell(const tokenizer *words, const int32_t *tokens, int64_t count) {
+    text out = {0};
+    if (words)
+        tokenizer_decode(words, tokens, count, &out);
+    for (int64_t i = 0; !words && i < count; i++)
+        text_printf(&out, "<#%d>", tokens[i]);
+    for (size_t i = 0; i < out.length; i++)
+        out.bytes[i] = out.bytes[i] ? out.bytes[i] : '?';
+    json_t *spelled = out.failed ? NULL : result_text(out.bytes ? out.bytes : "");
+    text_free(&out);
+    return spelled;
+}
+
+static json_t *describe_worst(const tokenizer *words, const scores *scored) {
+    scored_place worst[WORST_POSITIONS];
+    json_t *list = json_array();
+    for (int i = 0, count = find_worst(scored, worst); i < count; i++) {
+        const position_score *at = &worst[i].row->positions[worst[i].index];
+        const row_label *label = &scored->source->labels[worst[i].row->row];
+        int64_t position = scored->from + worst[i].index, shown = MIN(CONTEXT_TOKENS, position + 1);
+        const int32_t *next = scored->source->rows[worst[i].row->row].tokens + position + 1;
+        json_t *item = json_pack("{s:s, s:s, s:I, s:o, s:o, s:o, s:o, s:o, s:f}", "row", label->id, "domain",
+                                 label->domain, "position", (json_int_t)position, "kld", result_real(at->kld),
+                                 "context", spell(words, next - shown, shown), "next", spell(words, next, 1),
+                                 "reference_top", spell(words, &at->reference_top, 1), "candidate_top",
+                                 spell(words, &at->candidate_top, 1), "confidence", (double)at->confidence);
+        if (json_array_append_new(list, item) != 0)
+            return result_finish(list, false);
+    }
+    return list;
+}
+
+static bool add_candidate(comparison *open, const scores *scored, uint64_t seed, json_t *candidate) {
+    snug_context *context = open->memory.context;
+    json_t *summary = summary_json(context, scored, &(summary_request){seed, true, true});
+    bool ok = summary && (json_object_update(candidate, summary) == 0 || fail(context, "out of memory"));
+    json_decref(summary);
+    return ok && result_set(context, candidate, "worst", describe_worst(open->words, scored));
+}
+
+/* Every pair, the first minus the second. A winner needs an interval that leaves out zero. */
+static bool add_pairs(snug_context *context, const scores *scored, size_t count, uint64_t seed, json_t *result) {
+    json_t *pairs = json_array();
+    bool ok = result_set(context, result, "pairs", pairs);
+    for (size_t first = 0; ok && first < count; first++) {
+        for (size_t second = first + 1; ok && second < count; second++) {
+            json_t *difference = summary_difference(context, &scored[first], &scored[second], seed);
+            json_t *winner = snug_result_number(difference, "ci95.1") < 0   ? json_integer((json_int_t)first)
+                             : snug_result_number(difference, "ci95.0") > 0 ? json_integer((json_int_t)second)
+                                                                            : json_null();
+            ok =
+                json_array_append_new(pairs, json_pack("{s:I, s:I, s:o, s:o}", "first", (json_int_t)first, "second",
+                                                       (json_int_t)second, "kld", difference, "winner", winner)) == 0 ||
+                fail(context, "out of memory");
+        }
+    }
+    return ok;
+}
+
+static json_t *describe_row(const char *candidate, const scores *scored, const row_scores *row, const exposure *seen) {
+    const row_label *label = &scored->source->labels[row->row];
+    double largest = 0, same = 0, reference_nll = 0, candidate_nll = 0, change = 0, count = (double)row->count;
+    for (const position_score *at = row->positions; at < row->positions + row->count; at++) {
+        largest = MAX(largest, at->kld);
+        same += at->reference_top == at->candidate_top;
+        reference_nll += at->reference_nll;
+        candidate_nll += at->candidate_nll;
+        change += score_probability_change(at);
+    }
+    return json_pack("{s:s, s:o, s:s, s:s, s:s, s:s, s:I, s:o, s:o, s:f, s:o, s:o, s:o, s:s, s:o}", "schema",
+                     "snug.row/1", "candidate", result_text(candidate), "id", label->id, "domain", label->domain,
+                     "document", label->document, "token_ids_sha256", label->token_hash.hex, "positions",
+                     (json_int_t)row->count, "kld", result_real(row_scores_kld(row)), "kld_max", result_real(largest),
+                     "top1", same / count, "dp", result_real(change / count), "reference_nll",
+                     result_real(reference_nll / count), "candidate_nll", result_real(candidate_nll / count),
+                     "exposure", exposure_name(seen->label), "overlap",
+                     result_real(seen->row_overlap ? seen->row_overlap[row->row] : NAN));
+}
+
+static bool write_rows(comparison *open, const scores *scored, output_file *file) {
+    bool ok = true;
+    for (size_t index = 1; ok && index < open->count; index++, scored++) {
+        exposure seen;
+        ok = comparison_exposure(open, index, &seen);
+        for (size_t i = 0; ok && i < scored->row_count; i++) {
+            json_t *row = describe_row(open->sides[index].path, scored, &scored->rows[i], &seen);
+            char *line = json_dumps(row, JSON_COMPACT);
+            ok = (line || fail(open->memory.context, "out of memory")) && output_write(file, line, strlen(line)) &&
+                 output_write(file, "\n", 1);
+            free(line);
+            json_decref(row);
+        }
+    }
+    return ok && output_commit(file);
+}
+
+/* All that can fail before the scores are there. */
+static bool start_result(comparison *open, const char *rows_path, output_file *rows_file, json_t *result) {
+    snug_context *context = open->memory.context;
+    if (rows_path && !(output_check(context, rows_path, comparison_input_paths(open),
+                                    (open->count - 1) * open->rows.count * ROW_LINE_BYTES) &&
+                       output_open(context, rows_path, rows_file)))
+        return false;
+    bool ok = (!open->vocabulary || comparison_tokenizer(open)) && comparison_describe(open, result) &&
+              result_set(context, result, "positions", json_null()) &&
+              result_set(context, result, "candidates", json_array());
+    for (size_t i = 1; ok && i < open->count; i++)
+        ok =
+            json_array_append_new(json_object_get(result, "candidates"), comparison_describe_candidate(open, i)) == 0 ||
+            fail(context, "out of memory");
+    return ok && !open->memory.failed;
+}
+
+snug_result *snug_compare(snug_context *context, const snug_compare_options *options) {
+    context_begin(context);
+    uint64_t seed = options->seed.given ? (uint64_t)options->seed.value : BOOTSTRAP_DEFAULT_SEED;
+    size_t count = options->candidates.count;
+    json_t *result = result_new(context, "snug.compare/1");
+    comparison open;
+    output_file rows_file = {0};
+    scores *scored = NULL;
+    bool ok = comparison_open(context, options, &open) && result &&
+              start_result(&open, options->rows_output, &rows_file, result) &&
+              (scored = POOL_ARRAY(&open.memory, scores, count)) && comparison_score(&open, scored) &&
+              result_set(context, result, "settings.seed", json_integer((json_int_t)seed)) &&
+              result_set(context, result, "positions", json_integer(scored->positions));
+    for (size_t i = 0; ok && i < count; i++)
+        ok = add_candidate(&open, &scored[i], seed, json_array_get(json_object_get(result, "candidates"), i));
+    ok = ok && add_pairs(context, scored, count, seed, result) &&
+         (!options->rows_output || write_rows(&open, scored, &rows_file));
+    output_close(&rows_file);
+    comparison_close(&open);
+    return result_finish(result, ok);
+}

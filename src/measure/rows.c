@@ -1,0 +1,51 @@
+#include "measure/rows.h"
+
+#include "format/logit_dump.h"
+#include "measure/walk.h"
+#include "panel/capture_plan.h"
+
+#include <inttypes.h>
+
+bool rows_are_given(const snug_rows_options *options) {
+    return options->panel || options->text.count > 0;
+}
+
+static bool load_panel(snug_context *context, const snug_rows_options *options, const model_file *model, panel *out) {
+    const char *path = options->panel;
+    if (file_exists(path) && !panel_has_magic(path) && !dump_is_plan(path))
+        return fail(context, "%s is not a panel; make one with snug panel build, or use --text", path);
+    if (options->tokens && !(model && panel_has_magic(path)))
+        return fail(context, "--tokens cannot cut the rows of a plan or of dumps; leave it out");
+    bool ok = options->tokens
+                  ? panel_make(context, model, &(panel_request){.sources = {&path, 1}, .max_tokens = options->tokens}, out)
+                  : panel_load_either(context, path, out) && (!model || panel_check_model(context, out, model));
+    return ok && (!options->row_length || options->row_length == longest_row(out) ||
+                  fail(context, "the rows of %s are sealed at up to %" PRId64 " tokens; leave out -c", path,
+                       longest_row(out)));
+}
+
+bool rows_make(snug_context *context, const snug_rows_options *options, const model_file *model, bool pack, panel *out) {
+    *out = (panel){.memory = {.context = context}};
+    if (!rows_are_given(options))
+        return fail(context, "there are no rows to score; give --text FILE or --panel P");
+    if (options->panel && options->text.count > 0)
+        return fail(context, "give --panel or --text, not both");
+    if (options->panel)
+        return load_panel(context, options, model, out);
+    if (!model)
+        return fail(context, "--text needs a model or a capture for its tokenizer; give the dumps' panel with --panel");
+    panel_request request = {
+        .sources = options->text, .row_length = options->row_length, .max_tokens = options->tokens, .pack = pack};
+    return panel_make(context, model, &request, out);
+}
+
+snug_strings rows_input_paths(pool *memory, const panel *rows, snug_strings others) {
+    const char **paths = POOL_ARRAY(memory, const char *, others.count + rows->input_count);
+    if (!paths)
+        return (snug_strings){0};
+    for (size_t i = 0; i < others.count; i++)
+        paths[i] = others.items[i];
+    for (size_t i = 0; i < rows->input_count; i++)
+        paths[others.count + i] = rows->inputs[i].path;
+    return (snug_strings){paths, others.count + rows->input_count};
+}

@@ -1,0 +1,10 @@
+/* The rows that a user asks for with --panel or --text. */
+#pragma once
+
+#include "panel/panel.h"
+
+bool rows_are_given(const snug_rows_options *options);
+/* `model` may be NULL for a sealed panel. With `pack`, text fills every row. Call panel_free whatever the outcome. */
+bool rows_make(snug_context *context, const snug_rows_options *options, const model_file *model, bool pack, panel *out);
+/* The files behind the rows, for output_check, after `others`. */
+snug_strings rows_input_paths(pool *memory, const panel *rows, snug_strings others);

@@ -1,0 +1,162 @@
+/* Captures and base files: written, read back, resumed and damaged. */
+#include "base/result.h"
+#include "measure/capture_file.h"
+#include "support/measured.h"
+#include "support/tiny_model.h"
+
+#include <stdlib.h>
+
+static void a_capture_stands_in_for_its_model(void **state) {
+    fixture *test = *state;
+    measured_write_files(test, 12);
+    outcome ran = run_ok(test, "snug capture model.gguf --text text.jsonl -o model.ref --json -t 3");
+    json_t *written = printed_json(test, ran);
+    assert_contains(ran.err, "model.ref will take");
+    double needed = 4 * 128 * snug_result_number(written, "positions") + 4 * 128 * TINY_VOCABULARY;
+    assert_near(snug_result_number(written, "output.bytes"), needed + 25000, 25000);
+    run_ok(test, "snug capture model.gguf --text text.jsonl -o again.ref -t 1 && cmp model.ref again.ref");
+    assert_refused(run(test, "snug capture model.gguf --text text.jsonl -o again.ref"), "--force");
+    assert_refused(run(test, "snug capture model.gguf --text text.jsonl -o text.jsonl --force"), "also an input");
+
+    json_t *live = measured_compare(test, "model.gguf small.gguf --text text.jsonl");
+    run_ok(test, "rm model.gguf; snug capture small.gguf --text text.jsonl -o small.ref");
+    json_t *stored = measured_compare(test, "model.ref small.gguf small.ref");
+    assert_true(json_equal(result_get(live, "candidates.0"), result_get(stored, "candidates.0")));
+    assert_true(json_equal(result_get(live, "candidates.0.kld"), result_get(stored, "candidates.1.kld")));
+    assert_true(json_equal(result_get(live, "candidates.0.bytes"), result_get(stored, "candidates.1.bytes")));
+
+    measured_write_text(test, "other.jsonl", 2, 2);
+    run_ok(test, "snug capture small.gguf --text other.jsonl --score-from 9 -o other.ref");
+    assert_refused(run(test, "snug compare model.ref other.ref"), "the panels differ");
+    assert_refused(run(test, "snug compare other.ref small.gguf --score-from 8"), "no position before 9");
+    assert_refused(run(test, "snug compare other.ref small.gguf -c 64"), "leave out -c");
+    assert_near(measured_kld(test, "other.ref small.gguf"), 0, 1e-12);
+}
+
+/* These scale their logits, cap them, or have a head of their own. */
+static void every_kind_of_head_is_rebuilt(void **state) {
+    fixture *test = *state;
+    static const char *const ARCHITECTURES[] = {"granitemoe", "gemma3", "gpt-oss"};
+    measured_write_text(test, "text.jsonl", 2, 1);
+    for (size_t i = 0; i < COUNT_OF(ARCHITECTURES); i++) {
+        tiny_model_write(test, "model.gguf", (tiny_model_options){.architecture = ARCHITECTURES[i], .width = 64});
+        run_ok(test, "snug capture model.gguf --text text.jsonl -o replayed.ref --force");
+        run_ok(test, "snug capture model.gguf --text text.jsonl -o engine.ref --force --engine");
+        assert_near(measured_kld(test, "replayed.ref model.gguf"), 0, 0);
+        assert_near(measured_kld(test, "engine.ref model.gguf --engine"), 0, 1e-10);
+    }
+}
+
+static bool opens(fixture *test, const char *path) {
+    model_file file;
+    capture stored = {0};
+    bool ok = model_open(test->context, path, MODEL_WITH_DATA, &file) && capture_open(test->context, &file, &stored);
+    capture_close(&stored);
+    model_close(&file);
+    context_begin(test->context);
+    return ok;
+}
+
+static void any_changed_byte_is_found(void **state) {
+    fixture *test = *state;
+    tiny_model_write(test, "model.gguf", (tiny_model_options){.width = 64});
+    measured_write_text(test, "text.jsonl", 2, 1);
+    run_ok(test, "snug capture model.gguf --text text.jsonl -o model.ref");
+    mapped_file file;
+    assert_ok(test, file_map(test->context, "model.ref", &file));
+    uint8_t *bytes = pool_copy(&test->memory, file.bytes, file.size);
+    assert_true(opens(test, "model.ref"));
+    for (uint64_t at = 0, step = 1; at < file.size; at += step, step = MIN(step + 3, 997)) {
+        bytes[at] ^= 1;
+        write_bytes("changed.ref", bytes, file.size);
+        assert_false(opens(test, "changed.ref"));
+        bytes[at] ^= 1;
+    }
+    bytes[file.size - 1] ^= 1;
+    write_bytes("changed.ref", bytes, file.size);
+    file_unmap(&file);
+    assert_refused(run(test, "snug compare changed.ref model.gguf"), "has changed since it was written, in row");
+    assert_refused(run(test, "cp model.ref long.ref; echo >> long.ref; snug compare long.ref model.gguf"), "has changed");
+    assert_refused(run(test, "head -c -4 model.ref > short.ref; snug compare short.ref model.gguf"), "short.ref");
+}
+
+static void stop_part_way(void *context, const char *phase, double fraction) {
+    if (phase[0] == 'c' && fraction > 0.4)
+        snug_cancel(context);
+}
+
+static void interrupt(snug_capture_options *options) {
+    snug_context *context = snug_context_new();
+    assert_true(snug_configure(context, &(snug_settings){.threads = 1, .progress = stop_part_way, .user = context}));
+    assert_null(snug_capture(context, options));
+    snug_context_free(context);
+    assert_false(file_exists(options->output));
+}
+
+static double rows_resumed(fixture *test, const snug_capture_options *options) {
+    json_t *result = snug_capture(test->context, options);
+    assert_ok(test, result);
+    json_array_append_new(test->kept, result);
+    return snug_result_number(result, "rows_resumed");
+}
+
+static void an_interrupted_capture_resumes_but_not_for_another_model(void **state) {
+    fixture *test = *state;
+    tiny_model_write(test, "model.gguf", (tiny_model_options){.width = 64});
+    tiny_model_write(test, "other.gguf", (tiny_model_options){.width = 64, .seed = 2});
+    measured_write_text(test, "text.jsonl", 70, 1);
+    static const char *const FORMATS[] = {"snug", "llama-perplexity"};
+    for (size_t i = 0; i < COUNT_OF(FORMATS); i++) {
+        snug_capture_options options = {"model.gguf", "whole", FORMATS[i],
+                                        .rows = {.text = {&(const char *){"text.jsonl"}, 1}, .row_length = 128}};
+        assert_near(rows_resumed(test, &options), 0, 0);
+        options.output = "resumed";
+        interrupt(&options);
+        assert_true(rows_resumed(test, &options) > 0);
+        options.output = "restarted";
+        options.model = "other.gguf";
+        interrupt(&options);
+        options.model = "model.gguf";
+        assert_near(rows_resumed(test, &options), 0, 0);
+        run_ok(test, "cmp whole resumed && cmp whole restarted && rm whole resumed restarted && ! ls .*partial");
+    }
+}
+
+static double stock_kld(fixture *test, const char *base) {
+    outcome ran = run_ok(test, "llama-perplexity -m small.gguf -c 128 -t 1 --kl-divergence-base %s --kl-divergence "
+                               "2>&1 | awk '/^Mean +KLD/ {print $3}'", base);
+    return strtod(ran.out, NULL);
+}
+
+static void base_files_go_both_ways(void **state) {
+    fixture *test = *state;
+    measured_write_files(test, 12);
+    run_ok(test, "llama-perplexity -m model.gguf -f text.jsonl -c 128 -t 1 --kl-divergence-base stock.kld");
+    run_ok(test, "snug capture model.gguf --text text.jsonl -c 128 --format llama-perplexity -o ours.kld");
+    double stock = stock_kld(test, "stock.kld"), ours = stock_kld(test, "ours.kld");
+    assert_near(measured_kld(test, "stock.kld small.gguf --engine --activations float"), stock, 0.002 * stock);
+    assert_near(measured_kld(test, "stock.kld small.gguf --activations float -c 128"), stock, 0.01 * stock);
+    assert_near(measured_kld(test, "ours.kld small.gguf --activations float"), ours, 0.01 * ours);
+    assert_near(measured_kld(test, "ours.kld ours.kld"), 0, 1e-12);
+
+    /* As a candidate, it is within its 16 bits of the model that made it. */
+    json_t *reversed = measured_compare(test, "model.gguf ours.kld");
+    assert_near(snug_result_number(reversed, "candidates.0.kld.mean"), 0, 5e-5);
+    assert_true(snug_result_number(reversed, "candidates.0.kld.min") >= 0);
+    assert_near(snug_result_number(reversed, "settings.score_from"), 64, 0);
+
+    assert_refused(run(test, "snug compare stock.kld ours.kld"), "the panels differ");
+    assert_refused(run(test, "head -c -2 stock.kld > cut.kld; snug compare cut.kld small.gguf"), "cut.kld is short");
+    assert_refused(run(test, "head -c 12 stock.kld > cut.kld; snug compare cut.kld small.gguf"), "inside its header");
+}
+
+int main(void) {
+    const struct CMUnitTest tests[] = {
+        TEST(a_capture_stands_in_for_its_model),
+        TEST(every_kind_of_head_is_rebuilt),
+        TEST(any_changed_byte_is_found),
+        TEST(an_interrupted_capture_resumes_but_not_for_another_model),
+        TEST(base_files_go_both_ways),
+    };
+    return cmocka_run_group_tests(tests, NULL, NULL);
+}

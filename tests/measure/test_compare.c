@@ -1,0 +1,135 @@
+/* `snug compare` on models, as a user types it. */
+#include "base/file.h"
+#include "base/result.h"
+#include "engine/session.h"
+#include "support/measured.h"
+#include "support/tiny_model.h"
+
+#include <ggml-backend.h>
+#include <string.h>
+
+static void candidates_are_ranked_and_a_model_is_its_own_equal(void **state) {
+    fixture *test = *state;
+    measured_write_files(test, 12);
+    const char *words = "model.gguf small.gguf model.gguf small.gguf --text text.jsonl";
+    json_t *result = measured_compare(test, pool_format(&test->memory, "%s --rows rows.jsonl -t 3", words));
+    assert_true(snug_result_number(result, "candidates.0.kld.min") > 0);
+    assert_true(snug_result_number(result, "candidates.0.cosine") < 1);
+    assert_near(snug_result_number(result, "candidates.0.bits_per_weight"), 4.8, 0.3);
+    assert_near(snug_result_number(result, "candidates.1.kld.max"), 0, 0);
+    assert_near(snug_result_number(result, "candidates.1.top5"), 1, 0);
+    assert_near(snug_result_number(result, "positions"), snug_result_number(result, "panel.tokens") - 12, 0);
+    assert_near(snug_result_number(result, "pairs.0.winner"), 1, 0);
+    assert_true(json_is_null(result_get(result, "pairs.1.winner")));
+    assert_near(snug_result_number(result, "candidates.0.worst.0.kld"), snug_result_number(result, "candidates.0.kld.max"), 0);
+    assert_true(json_equal(result, measured_compare(test, pool_format(&test->memory, "%s -t 1 --memory 64MB", words))));
+
+    double sum = 0;
+    char *lines = file_read_text(&test->memory, "rows.jsonl", 1 << 20, NULL), *rest = NULL;
+    for (int i = 0; i < 12; i++) {
+        json_t *row = json_loads(strtok_r(i == 0 ? lines : NULL, "\n", &rest), 0, NULL);
+        sum += snug_result_number(row, "kld") * snug_result_number(row, "positions");
+        json_decref(row);
+    }
+    assert_near(sum / snug_result_number(result, "positions"), snug_result_number(result, "candidates.0.kld.mean"), 1e-12);
+
+    outcome shown = run_ok(test, "snug compare %s", words);
+    static const char *const PARTS[] = {"Mean KLD", "Mean PPL(Q)-PPL(base)", "RMS Δp", "Worst positions", "12 documents",
+                                        "model.gguf wins", "the data cannot tell", "8-bit activations", "unknown"};
+    for (size_t i = 0; i < COUNT_OF(PARTS); i++)
+        assert_contains(shown.out, PARTS[i]);
+}
+
+static void few_documents_and_one_long_text(void **state) {
+    fixture *test = *state;
+    measured_write_files(test, 3);
+    assert_contains(run_ok(test, "snug compare model.gguf small.gguf --text text.jsonl").out, "too few documents");
+    measured_write_text(test, "long.jsonl", 12, 2);
+    run_ok(test, "cut -d'\"' -f4 long.jsonl > long.txt");
+    json_t *result = measured_compare(test, "model.gguf small.gguf --text long.txt -c 64 --score-from 32");
+    assert_string_equal(snug_result_string(result, "candidates.0.resampling.unit"), "block");
+    assert_true(json_is_array(result_get(result, "candidates.0.kld.ci95")));
+    assert_near(snug_result_number(result, "candidates.0.by_position.0.first"), 32, 0);
+}
+
+static void exposure_follows_the_calibration_text(void **state) {
+    fixture *test = *state;
+    measured_write_files(test, 6);
+    measured_write_text(test, "other.jsonl", 6, 2);
+    json_t *seen = measured_compare(test, "model.gguf small.gguf --text text.jsonl --calibration text.jsonl");
+    assert_string_equal(snug_result_string(seen, "candidates.0.exposure"), "calibration-domain");
+    assert_near(snug_result_number(seen, "candidates.0.overlap.overlap"), 1, 0.01);
+    json_t *unseen = measured_compare(test, "model.gguf small.gguf --text text.jsonl --calibration other.jsonl");
+    assert_string_equal(snug_result_string(unseen, "candidates.0.exposure"), "held-out");
+}
+
+static void libllama_agrees_with_replay_and_prices_a_cache(void **state) {
+    fixture *test = *state;
+    measured_write_files(test, 4);
+    double replayed = measured_kld(test, "model.gguf small.gguf --text text.jsonl");
+    assert_near(measured_kld(test, "model.gguf small.gguf --text text.jsonl --engine"), replayed, 0.02 * replayed);
+    assert_near(measured_kld(test, "model.gguf model.gguf --text text.jsonl --engine -fa off"), 0, 0);
+    double fine = measured_kld(test, "model.gguf model.gguf --text text.jsonl --engine -ctk q8_0 -ctv Q8_0");
+    double coarse = measured_kld(test, "model.gguf model.gguf --text text.jsonl --engine --cache-type-k q4_0");
+    assert_true(fine > 0 && coarse > 10 * fine);
+
+    /* Against a reference with float activations, what is left is the rounding of activations, or next to nothing. */
+    run_ok(test, "snug capture small.gguf --text text.jsonl --activations float -o float.ref");
+    double rounding = measured_kld(test, "float.ref small.gguf");
+    assert_near(measured_kld(test, "float.ref small.gguf --engine"), rounding, 0.3 * rounding);
+    assert_true(measured_kld(test, "float.ref small.gguf --engine --activations float --score-from 5") < rounding / 10);
+}
+
+static void the_registry_of_back_ends_is_left_as_found(void **state) {
+    fixture *test = *state;
+    tiny_model_write(test, "model.gguf", (tiny_model_options){.width = 64});
+    ggml_backend_dev_t devices[64];
+    assert_true(session_has_blas());
+    size_t count = MIN(ggml_backend_dev_count(), COUNT_OF(devices));
+    for (size_t i = 0; i < count; i++)
+        devices[i] = ggml_backend_dev_get(i);
+    model_file model;
+    assert_ok(test, model_open(test->context, "model.gguf", MODEL_WITH_DATA, &model));
+    session *live = session_open(test->context, &model, &(session_settings){0}, 32, 32);
+    assert_ok(test, live);
+    assert_int_equal(ggml_backend_dev_count(), count);
+    for (size_t i = 0; i < count; i++)
+        assert_ptr_equal(ggml_backend_dev_get(i), devices[i]);
+    session_close(live);
+    model_close(&model);
+}
+
+static void mistakes_are_refused_with_their_cause(void **state) {
+    fixture *test = *state;
+    measured_write_files(test, 3);
+    run_ok(test, "LC_ALL=C sed 's/<|endoftext|>/<|endofbook|>/' model.gguf > foreign.gguf");
+    static const char *const CASES[][2] = {
+        {"small.gguf", "--text FILE or --panel P"},
+        {"foreign.gguf --text text.jsonl", "different tokenizers"},
+        {"small.gguf --panel small.gguf", "is not a panel"},
+        {"small.gguf --text text.jsonl --panel text.jsonl", "not both"},
+        {"small.gguf --text text.jsonl --score-from 600", "lower --score-from"},
+        {"small.gguf --text text.jsonl --score-from -1", "0 or more"},
+        {"small.gguf --text text.jsonl --activations q4", "q8 or float"},
+        {"small.gguf --text text.jsonl -ctk q8_0", "add --engine"},
+        {"small.gguf --text text.jsonl --engine -ctk q3_k", "not a cache type"},
+        {"small.gguf --text text.jsonl --engine -ctv q8_0 -fa off", "needs flash attention"},
+        {"small.gguf --text text.jsonl --rows text.jsonl --force", "also an input"},
+        {"small.gguf --text text.jsonl --rows foreign.gguf", "--force"},
+        {"./absent.gguf --text text.jsonl", "absent.gguf"},
+    };
+    for (size_t i = 0; i < COUNT_OF(CASES); i++)
+        assert_refused(run(test, "snug compare model.gguf %s", CASES[i][0]), CASES[i][1]);
+}
+
+int main(void) {
+    const struct CMUnitTest tests[] = {
+        TEST(candidates_are_ranked_and_a_model_is_its_own_equal),
+        TEST(few_documents_and_one_long_text),
+        TEST(exposure_follows_the_calibration_text),
+        TEST(libllama_agrees_with_replay_and_prices_a_cache),
+        TEST(the_registry_of_back_ends_is_left_as_found),
+        TEST(mistakes_are_refused_with_their_cause),
+    };
+    return cmocka_run_group_tests(tests, NULL, NULL);
+}
