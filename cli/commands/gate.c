@@ -1,0 +1,28 @@
+#include "decision_flags.h"
+#include "measure_flags.h"
+
+static const flag FLAGS[] = {
+    {"REFERENCE", NULL, FLAG_STRING, offsetof(snug_gate_options, reference),
+     "a model, stored logits as for compare, or JSON Lines of {id, source, probs}"},
+    {"CANDIDATE", NULL, FLAG_STRING, offsetof(snug_gate_options, candidate), "any of the same"},
+    RULE_FLAGS(snug_gate_options),
+    {"--chosen-on", "FILE", FLAG_STRINGS, offsetof(snug_gate_options, chosen_on),
+     "text or decision rows that were used to choose the candidate"},
+    ROWS_FLAGS(snug_gate_options),
+    ARITHMETIC_FLAGS(snug_gate_options),
+    {"--rows", "FILE", FLAG_STRING, offsetof(snug_gate_options, rows_output), "write each row's values as JSON Lines"},
+    {0},
+};
+
+static snug_result *run(snug_context *context, const void *options) {
+    return snug_gate(context, options);
+}
+
+const command gate_command = {
+    .name = "gate",
+    .summary = "PASS, FAIL or INCONCLUSIVE, by a rule written beforehand",
+    .example = "snug gate original.gguf small.gguf --rule rule.json --text held-out.txt",
+    .flags = FLAGS,
+    .options_size = sizeof(snug_gate_options),
+    .run = run,
+};

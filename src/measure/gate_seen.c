@@ -1,0 +1,137 @@
+/* Rows that calibrated or chose a candidate flatter it. A GGUF names those that chose it in one key of JSON:
+ * {"schema": "snug.selection/1", "rows": [the start of each row's token hash], "fingerprints": [of running text]}. */
+#include "measure/gate_run.h"
+
+#include <stdlib.h>
+#include <string.h>
+
+#define SELECTION_KEY "snug.selection"
+#define SELECTION_SCHEMA "snug.selection/1"
+
+enum { HASH_DIGITS = 16 };
+static const double MOSTLY = 0.5; /* of a row's n-grams */
+
+static json_t *load_selection(pool *memory, const model_file *model) {
+    const char *stored = model ? model_string(model, SELECTION_KEY, memory) : NULL, *schema = NULL;
+    json_t *selection = stored ? json_loads(stored, 0, NULL)
+                               : json_pack("{s:s, s:[], s:[]}", "schema", SELECTION_SCHEMA, "rows", "fingerprints");
+    bool ok = json_unpack(selection, "{s:s, s:[], s:[]}", "schema", &schema, "rows", "fingerprints") == 0 &&
+              strcmp(schema, SELECTION_SCHEMA) == 0;
+    return result_finish(selection, ok || fail(memory->context, "the candidate's key %s is not " SELECTION_SCHEMA,
+                                               SELECTION_KEY));
+}
+
+bool gate_record_choosing_rows(const exam *paper, const model_file *earlier, model_writer *writer) {
+    json_t *selection = load_selection(paper->memory, earlier);
+    fingerprint print;
+    /* Decision rows share templates, so only running text is known by its n-grams. */
+    bool ok = selection &&
+              (!paper->of_text ||
+               (fingerprint_make(paper->memory, paper->rows, &print) &&
+                json_array_append_new(json_object_get(selection, "fingerprints"), fingerprint_to_json(&print)) == 0));
+    for (size_t i = 0; ok && i < paper->rows->count; i++)
+        ok = json_array_append_new(json_object_get(selection, "rows"),
+                                   json_stringn(paper->rows->labels[i].token_hash.hex, HASH_DIGITS)) == 0;
+    char *stored = ok ? json_dumps(selection, JSON_COMPACT) : NULL;
+    if ((ok = stored))
+        model_set_string(writer, SELECTION_KEY, stored);
+    free(stored);
+    json_decref(selection);
+    return ok || fail(paper->memory->context, "out of memory");
+}
+
+static bool mark_overlap(const gate_run *gate, const fingerprint *print, bool *seen, exposure *found) {
+    if (!fingerprint_measure(gate->paper->memory, print, gate->paper->rows, found))
+        return false;
+    for (size_t i = 0; found->row_overlap && i < gate->paper->rows->count; i++)
+        seen[i] |= found->row_overlap[i] > MOSTLY;
+    return true;
+}
+
+static bool mark_selection(const gate_run *gate, bool *seen) {
+    pool *memory = gate->paper->memory;
+    json_t *selection = load_selection(memory, gate->candidate->keys), *hashes = json_object();
+    const json_t *rows = json_object_get(selection, "rows"), *prints = json_object_get(selection, "fingerprints");
+    bool ok = selection;
+    for (size_t i = 0; ok && i < json_array_size(rows); i++)
+        ok = json_object_set_new(hashes, json_string_value(json_array_get(rows, i)), json_true()) == 0 ||
+             fail(gate->context, "the candidate's key " SELECTION_KEY " lists a row that is no hash");
+    for (size_t i = 0; ok && i < gate->paper->rows->count; i++)
+        seen[i] |= json_object_getn(hashes, gate->paper->rows->labels[i].token_hash.hex, HASH_DIGITS) != NULL;
+    for (size_t i = 0; ok && i < json_array_size(prints); i++) {
+        fingerprint print;
+        ok = fingerprint_from_json(memory, json_array_get(prints, i), &print) &&
+             mark_overlap(gate, &print, seen, &(exposure){0});
+    }
+    json_decref(hashes);
+    json_decref(selection);
+    return ok;
+}
+
+static bool mark_text(const gate_run *gate, snug_strings sources, const char *role, bool *seen, exposure *found) {
+    if (!gate->request->vocabulary)
+        return fail(gate->context, "reading %s needs a tokenizer, and neither side has one", sources.items[0]);
+    panel rows;
+    fingerprint print;
+    bool ok = panel_make(gate->context, gate->request->vocabulary, &(panel_request){.sources = sources}, &rows) &&
+              fingerprint_make(gate->paper->memory, &rows, &print) && mark_overlap(gate, &print, seen, found) &&
+              (!gate->inputs_of || panel_add_inputs(gate->context, &rows, role, gate->inputs_of));
+    panel_free(&rows);
+    return ok;
+}
+
+static bool mark_ids(const gate_run *gate, snug_strings paths, bool *seen) {
+    const panel *rows = gate->paper->rows;
+    pool *memory = gate->paper->memory;
+    row_label *named = NULL;
+    size_t count = 0;
+    for (size_t i = 0; i < paths.count; i++)
+        if (!labels_append(memory, paths.items[i], &named, &count) ||
+            (gate->inputs_of && !result_add_input(gate->context, gate->inputs_of, "chosen_on", paths.items[i], NULL, 0)))
+            return false;
+    const size_t *matches = labels_match(memory, rows->labels, rows->count, named, count);
+    for (size_t i = 0; matches && i < rows->count; i++)
+        seen[i] |= matches[i] != SIZE_MAX;
+    return matches;
+}
+
+const bool *gate_find_seen_rows(gate_run *gate) {
+    const gate_request *request = gate->request;
+    pool *memory = gate->paper->memory;
+    bool *seen = POOL_ARRAY(memory, bool, gate->paper->rows->count);
+    fingerprint print = {0};
+    exposure calibrated;
+    bool ok = seen && (!gate->candidate->keys || fingerprint_load(memory, gate->candidate->keys, &print)) &&
+              mark_overlap(gate, &print, seen, &calibrated) &&
+              (!request->calibration.count || mark_text(gate, request->calibration, "calibration", seen, &calibrated)) &&
+              result_set(gate->context, gate->report, "exposure", exposure_to_json(&calibrated)) &&
+              mark_selection(gate, seen);
+    if (ok && request->chosen_on.count)
+        ok = gate->paper->of_text ? mark_text(gate, request->chosen_on, "chosen_on", seen, &(exposure){0})
+                                    : mark_ids(gate, request->chosen_on, seen);
+    return ok ? seen : NULL;
+}
+
+bool gate_check_unseen_rows(gate_run *gate, const bool *seen) {
+    static const char NAME[] = "unseen_rows";
+    bool *unseen = POOL_ARRAY(gate->paper->memory, bool, gate->paper->rows->count);
+    for (size_t i = 0; unseen && i < gate->paper->rows->count; i++)
+        unseen[i] = !seen[i];
+    evidence rest;
+    if (!unseen || !evidence_subset(gate->paper->memory, &gate->found, unseen, &rest))
+        return false;
+    size_t all = gate->found.scored.row_count, left = rest.scored.row_count;
+    if (left == all)
+        return gate_add_check(gate, NAME, SNUG_PASS, "no row is known to have calibrated or chosen the candidate");
+    if (left == 0)
+        return gate_add_check(gate, NAME, SNUG_INCONCLUSIVE, "every row calibrated or chose the candidate; add others");
+    judgement judged;
+    bool ok = rule_judge(gate->context, gate->request->rule, &rest, JUDGE_FULLY, &judged) &&
+              result_set(gate->context, gate->report, "unseen",
+                         json_pack("{s:I, s:O}", "rows", (json_int_t)left, "checks", judged.checks)) &&
+              gate_add_check(gate, NAME, judged.verdict,
+                             "%zu rows calibrated or chose the candidate; the other %zu were also judged alone",
+                             all - left, left);
+    judgement_free(&judged);
+    return ok;
+}

@@ -1,0 +1,262 @@
+/* `snug bisect`: gate the candidate, search on its worst rows, write the repair, and gate that. */
+#include "quantize/bisect.h"
+
+#include "import/source.h"
+#include "measure/walk.h"
+
+#include <math.h>
+#include <string.h>
+#include <unistd.h>
+
+typedef struct {
+    const char *model, *recipe, *journal;
+    output_file file;
+} outputs;
+
+static const char *without_gguf(pool *memory, const char *path) {
+    size_t length = strlen(path), ending = strlen(".gguf");
+    return pool_string(memory, path, length > ending && strcmp(path + length - ending, ".gguf") == 0 ? length - ending : length);
+}
+
+static bool name_outputs(bisection *state, outputs *out) {
+    const snug_bisect_options *options = state->options;
+    pool *memory = &state->memory;
+    const char *name = state->weights.candidate ? without_gguf(memory, file_base_name(options->candidate))
+                                                : state->weights.copies[0].simulated->name;
+    out->model = options->output ? options->output : name ? pool_format(memory, "%s-repaired.gguf", name) : NULL;
+    const char *stem = out->model ? without_gguf(memory, out->model) : NULL;
+    return stem && (out->recipe = options->recipe ? options->recipe : pool_format(memory, "%s.recipe.txt", stem)) &&
+           (out->journal = pool_format(memory, "%s.bisect.json", out->model));
+}
+
+static bool open_outputs(bisection *state, outputs *out) {
+    if (!name_outputs(state, out))
+        return false;
+    snug_strings inputs = result_input_paths(&state->memory, state->result);
+    /* Two spellings of one path share a lock. */
+    output_file recipe = {0};
+    bool ok = inputs.items && output_check(state->context, out->model, inputs, bisect_weights_disk_bytes(&state->weights)) &&
+              output_check(state->context, out->recipe, inputs, 0) && output_open(state->context, out->model, &out->file) &&
+              output_open(state->context, out->recipe, &recipe);
+    output_close(&recipe);
+    return ok && (strcmp(out->recipe, out->journal) != 0 || fail(state->context, "%s is the journal's name", out->recipe)) &&
+           bisect_open_journal(state, out->journal);
+}
+
+static bool open_models(bisection *state) {
+    const snug_bisect_options *options = state->options;
+    snug_context *context = state->context;
+    bool simulated = simulated_type_find(options->candidate) && !file_exists(options->candidate);
+    return source_open(context, options->reference, MODEL_WITH_DATA, &state->reference) &&
+           (simulated || (model_open(context, options->candidate, MODEL_WITH_DATA, &state->candidate) &&
+                          gate_check_tokenizers(context, &state->reference, &state->candidate))) &&
+           bisect_weights_plan(&state->memory, &state->reference, simulated ? NULL : &state->candidate, options,
+                               &state->weights) &&
+           model_add_inputs(context, &state->reference, "reference", state->result) &&
+           (simulated || model_add_inputs(context, &state->candidate, "candidate", state->result));
+}
+
+static json_t *cap_json(uint64_t cap) {
+    return cap > INT64_MAX ? json_null() : json_integer((json_int_t)cap);
+}
+
+static bool record_settings(bisection *state) {
+    const bisect_space *space = &state->weights.space;
+    const rounded_copy *restored = &state->weights.copies[COPY_RESTORED];
+    const exam *paper = &state->choosing;
+    json_t *bases = json_array();
+    for (int base = 0; base < space->base_count; base++)
+        json_array_append_new(bases, json_string(space->bases[base]));
+    json_t *settings = json_pack(
+        "{s:s, s:b, s:o, s:s?, s:o, s:o, s:I, s:s, s:s}", "activations", paper->how.activations == ACTIVATIONS_Q8 ? "q8" : "float",
+        "simulated", !state->weights.candidate, "base_types", bases, "restore_type", restored->holds ? restored->type.name : NULL,
+        "cap_parameters", cap_json(space->cap_parameters), "cap_bytes", cap_json(space->cap_bytes), "score_from",
+        (json_int_t)paper->from, "choosing_sha256", paper->rows->hash.hex, "held_out_sha256", state->held_out.rows->hash.hex);
+    return json_object_update_new(json_object_get(state->result, "settings"), settings) == 0 ||
+           fail(state->context, "out of memory");
+}
+
+static gate_request request_for(const bisection *state) {
+    return (gate_request){&state->rule, .calibration = state->options->calibration, .vocabulary = &state->reference};
+}
+
+static bool prepare(bisection *state, outputs *out) {
+    const snug_bisect_options *options = state->options;
+    snug_context *context = state->context;
+    gate_request request = request_for(state);
+    request.red = options->decisions.red;
+    return rule_load(&state->memory, options->rule, &state->rule) &&
+           rule_load(&state->memory, options->target ? options->target : options->rule, &state->target) &&
+           rule_record(context, &state->rule, "rule", state->result) &&
+           (!options->target || rule_record(context, &state->target, "target", state->result)) && open_models(state) &&
+           bisect_read_rows(state) &&
+           gate_check_request(&state->choosing, &(examinee){.model = &state->reference, .keys = state->weights.candidate},
+                              &request, state->result) &&
+           gate_record_choosing_rows(&state->choosing, state->weights.candidate, &state->weights.layout) &&
+           bisect_weights_price(&state->weights, options) && record_settings(state) && open_outputs(state, out);
+}
+
+/* Each report names the rule that judged it. */
+static json_t *run_gate(bisection *state, const exam *paper, const examinee *candidate, const gate_request *request,
+                        gate_run *gate) {
+    json_t *report = json_pack("{s:s}", "rule_sha256", state->rule.hash.hex);
+    bool ok = (report || fail(state->context, "out of memory")) && gate_examine(paper, candidate, request, report, gate);
+    return result_finish(report, ok);
+}
+
+/* Where libllama disagreed with replay, it is libllama's failure that the search must see. */
+static double observed_worst(const gate_run *gate, const row_scores *worst) {
+    double error = worst ? evidence_row_error(&gate->found, worst) : 0;
+    const json_t *rows = json_object_get(gate->report, "worst_rows");
+    for (size_t i = 0; gate->engine_disagrees && i < json_array_size(rows); i++)
+        error = fmax(error, snug_result_number(json_array_get(rows, i), gate->given ? "engine.max_abs_dp" : "engine.kld"));
+    return isfinite(error) ? error : 0;
+}
+
+static bool select_rows(bisection *state, const gate_run *gate) {
+    const exam *paper = &state->choosing;
+    const row_scores **worst = evidence_worst_first(&state->memory, &gate->found);
+    bool *taken = POOL_ARRAY(&state->memory, bool, paper->rows->count);
+    size_t rows[WORST_ROWS + STRATIFIED_ROWS], count = 0;
+    if (!worst || !taken)
+        return false;
+    for (size_t row = 0; row < paper->rows->count; row++)
+        taken[row] = paper->of_text && !scored_positions(paper->rows->rows[row], paper->from);
+    for (; count < MIN(WORST_ROWS, gate->found.scored.row_count); count++)
+        taken[rows[count] = worst[count]->row] = true;
+    double error = observed_worst(gate, count ? worst[0] : NULL);
+    if (!rows_stratify(&state->memory, paper->rows, taken, STRATIFIED_ROWS, rows, &count))
+        return false;
+    json_t *selection = json_array();
+    for (size_t i = 0; i < count; i++)
+        json_array_append_new(selection, json_integer((json_int_t)rows[i]));
+    return result_set(state->context, state->journal, "selection", selection) &&
+           result_set(state->context, state->journal, "observed_worst", json_real(error));
+}
+
+static bool gate_candidate(bisection *state) {
+    const snug_bisect_options *options = state->options;
+    examinee candidate = {options->candidate, state->weights.candidate, .keys = state->weights.candidate};
+    if (options->observed)
+        candidate = (examinee){options->observed, .stored = &state->observed};
+    gate_request request = request_for(state);
+    request.for_choosing = true;
+    gate_run gate;
+    json_t *report = run_gate(state, &state->choosing, &candidate, &request, &gate);
+    if (!report || !result_set(state->context, state->journal, "before", report))
+        return false;
+    if (options->observed && !gate.found.scored.row_count)
+        return fail(state->context, "%s answers none of the rows of %s", options->observed, options->decisions.path);
+    return select_rows(state, &gate) && bisect_save_journal(state);
+}
+
+static bool load_selection(bisection *state) {
+    const json_t *stored = json_object_get(state->journal, "selection");
+    size_t count = json_array_size(stored), *rows = POOL_ARRAY(&state->memory, size_t, count);
+    json_t *ids = json_array();
+    if (!result_set(state->context, state->result, "selection", ids) || !rows)
+        return false;
+    for (size_t i = 0; i < count; i++) {
+        if ((rows[i] = json_integer_value(json_array_get(stored, i))) >= state->choosing.rows->count)
+            return fail(state->context, "the journal %s is damaged; delete it", state->journal_path);
+        json_array_append_new(ids, result_text(state->choosing.rows->labels[rows[i]].id));
+    }
+    return exam_part_make(&state->memory, &state->choosing, rows, count, &state->selection) &&
+           result_set(state->context, state->result, "before", json_incref(json_object_get(state->journal, "before")));
+}
+
+/* Of the file as it stands, before its commit. */
+static bool gate_repair(bisection *state, const outputs *out, const exam *paper, json_t *holder, const char *key,
+                        snug_status *verdict) {
+    gate_request request = request_for(state);
+    request.for_choosing = request.red_arms = paper == &state->choosing;
+    request.red = request.red_arms ? state->options->decisions.red : request.red;
+    model_file repaired;
+    gate_run gate = {0};
+    json_t *report = NULL;
+    bool ok = model_open(state->context, out->file.partial_path, MODEL_WITH_DATA, &repaired) &&
+              (report = run_gate(state, paper, &(examinee){out->model, &repaired, .keys = &repaired}, &request, &gate)) &&
+              result_set(state->context, holder, key, report);
+    *verdict = gate.verdict;
+    model_close(&repaired);
+    return ok;
+}
+
+/* The runner-up gets its turn only if the first choice fails. Held-out rows play no part in that. */
+static bool settle_choice(bisection *state, const bisect_findings *found, outputs *out, const bisect_trial **chosen,
+                          snug_status *verdict) {
+    json_t *choices = json_array();
+    if (!result_set(state->context, state->result, "choices", choices))
+        return false;
+    for (int i = 0; i < found->chosen_count; i++)
+        if (json_array_append_new(choices, bisect_describe_choice(state, &found->trials[found->adopted[i]])) != 0)
+            return fail(state->context, "out of memory");
+    int pick = 0;
+    for (*verdict = SNUG_FAIL; pick < found->chosen_count && *verdict == SNUG_FAIL; pick++)
+        if (!bisect_write_model(&state->weights, &found->trials[found->adopted[pick]].config, &out->file) ||
+            !gate_repair(state, out, &state->choosing, json_array_get(choices, pick), "gate", verdict))
+            return false;
+    bool both_fail = pick > 1 && *verdict == SNUG_FAIL;
+    pick = both_fail ? 0 : pick - 1;
+    *chosen = &found->trials[found->adopted[pick]];
+    json_t *choice = json_array_get(choices, pick);
+    bool ok = result_set(state->context, state->result, "all_rows", json_incref(json_object_get(choice, "gate")));
+    json_object_del(choice, "gate");
+    return ok && result_set(state->context, state->result, "chosen", json_incref(choice)) &&
+           (!both_fail || bisect_write_model(&state->weights, &(*chosen)->config, &out->file));
+}
+
+static bool commit(bisection *state, const bisect_trial *chosen, outputs *out) {
+    snug_context *context = state->context;
+    const char *recipe = bisect_recipe(&state->weights, &chosen->config);
+    digest hash;
+    uint64_t bytes = 0;
+    return recipe && hash_file(context, out->file.partial_path, &hash, &bytes) &&
+           result_set(context, state->result, "output",
+                      json_pack("{s:o, s:I, s:s, s:o}", "path", result_text(out->model), "bytes", (json_int_t)bytes,
+                                "sha256", hash.hex, "recipe", result_text(out->recipe))) &&
+           output_save(context, out->recipe, recipe, strlen(recipe)) && output_commit(&out->file);
+}
+
+static bool repair(bisection *state, outputs *out, snug_status *verdict) {
+    bisect_findings found;
+    const char *folder = file_parent(&state->memory, out->model);
+    if (!folder || !bisect_weights_round(&state->weights, folder) || !bisect_run_reference(state, &state->choosing) ||
+        (!json_object_get(state->journal, "selection") && !gate_candidate(state)) || !load_selection(state) ||
+        !bisect_run_search(state, &found) || !bisect_report_search(state, &found))
+        return false;
+    *verdict = SNUG_INCONCLUSIVE;
+    if (!found.chosen_count)
+        return true;
+    const bisect_trial *chosen = NULL;
+    snug_status held_out = SNUG_PASS;
+    if (!settle_choice(state, &found, out, &chosen, verdict))
+        return false;
+    /* A repair that has already failed does not spend the held-out rows. */
+    if (*verdict != SNUG_FAIL && (!bisect_run_reference(state, &state->held_out) ||
+                                  !gate_repair(state, out, &state->held_out, state->result, "held_out", &held_out)))
+        return false;
+    *verdict = verdict_worse(*verdict, held_out);
+    return commit(state, chosen, out);
+}
+
+snug_result *snug_bisect(snug_context *context, const snug_bisect_options *options) {
+    context_begin(context);
+    if (!options->reference || !options->candidate)
+        return fail_null(context, "bisect needs a reference and a candidate");
+    bisection state = {context, {.context = context}, options, .result = result_new(context, "snug.bisect/1")};
+    outputs out = {0};
+    snug_status verdict = SNUG_FAIL;
+    bool ok = state.result && prepare(&state, &out) && repair(&state, &out, &verdict) &&
+              result_set(context, state.result, "verdict", json_string(verdict_name(verdict)));
+    if (ok)
+        unlink(out.journal);
+    output_close(&out.file);
+    json_decref(state.journal);
+    bisect_free_rows(&state);
+    bisect_weights_free(&state.weights);
+    model_close(&state.candidate);
+    model_close(&state.reference);
+    pool_free(&state.memory);
+    return result_finish(state.result, ok);
+}

@@ -1,0 +1,94 @@
+#include "report/verdict.h"
+
+#include <math.h>
+
+enum { SHOWN_ROWS = 5, SHOWN_NEAR_TIES = 20, NAME_WIDTH = 32 };
+
+static void add_number(text *out, const json_t *object, const char *path) {
+    double value = snug_result_number(object, path);
+    if (isnan(value))
+        text_printf(out, " %11s", "-");
+    else
+        text_printf(out, value == rint(value) ? " %11.0f" : " %11.4g", value);
+}
+
+typedef struct {
+    const char *title, *path;
+} column;
+
+static void add_heading(text *out, const char *title, const column *columns) {
+    text_printf(out, "\n%-*s", NAME_WIDTH + 2, title);
+    for (; columns->title; columns++)
+        text_printf(out, " %11s", columns->title);
+    text_printf(out, "\n");
+}
+
+static void add_line(text *out, const char *name, const json_t *object, const column *columns) {
+    text_printf(out, "  ");
+    text_add_printable(out, name, NAME_WIDTH);
+    for (; columns->title; columns++)
+        add_number(out, object, columns->path);
+    text_printf(out, "\n");
+}
+
+static void add_sources(text *out, json_t *sources) {
+    static const column COLUMNS[] = {{"rows", "rows"},           {"mean KLD", "kld.mean"},     {"top-1", "top1"},
+                                     {"max |dp|", "dp.abs_max"}, {"mean |dp|", "dp.row_mean"}, {0}};
+    const char *name = NULL;
+    json_t *source = NULL;
+    if (sources)
+        add_heading(out, "by source", COLUMNS);
+    json_object_foreach(sources, name, source) {
+        add_line(out, name, source, COLUMNS);
+    }
+}
+
+static void add_rows(text *out, const char *title, const json_t *rows, size_t most, const column *columns) {
+    size_t count = json_array_size(rows);
+    if (count)
+        add_heading(out, title, columns);
+    for (size_t i = 0; i < MIN(count, most); i++)
+        add_line(out, snug_result_string(json_array_get(rows, i), "id"), json_array_get(rows, i), columns);
+}
+
+static void add_ids(text *out, const char *title, const json_t *ids) {
+    for (size_t i = 0; i < MIN(json_array_size(ids), SHOWN_ROWS); i++) {
+        text_printf(out, "%s", i ? ", " : title);
+        text_add_printable(out, json_string_value(json_array_get(ids, i)), 0);
+    }
+    text_printf(out, "%s", json_array_size(ids) > SHOWN_ROWS ? ", ...\n" : json_array_size(ids) ? "\n" : "");
+}
+
+static void add_red_arms(text *out, const json_t *arms) {
+    text_printf(out, "%s", json_array_size(arms) ? "\nred arms\n" : "");
+    for (size_t i = 0; i < json_array_size(arms); i++) {
+        const json_t *arm = json_array_get(arms, i), *red = json_object_get(arm, "red");
+        text_printf(out, "  %-13s", json_is_true(red) ? "red" : json_is_false(red) ? "NOT RED" : "not run");
+        text_add_printable(out, snug_result_string(arm, "name"), 0);
+        text_printf(out, "%s", json_is_null(red) ? ": " : "");
+        text_add_printable(out, snug_result_string(arm, "note"), 0);
+        text_printf(out, "\n");
+    }
+}
+
+static void render(text *out, const json_t *result) {
+    static const column WORST[] = {{"KLD", "kld"}, {"in libllama", "engine.kld"}, {"max |dp|", "max_abs_dp"},
+                                   {"top moved", "argmax_moved"}, {0}};
+    static const column TIES[] = {{"margin", "margin"}, {"max |dp|", "max_abs_dp"}, {"top moved", "argmax_moved"}, {0}};
+    verdict_add_rule(out, result, "rule");
+    verdict_add_checks(out, json_object_get(result, "checks"));
+    if (json_object_get(result, "unseen"))
+        text_printf(out, "\non the unseen rows alone\n");
+    verdict_add_checks(out, result_get(result, "unseen.checks"));
+    add_ids(out, "\nmissing: ", json_object_get(result, "missing_rows"));
+    add_ids(out, "\nnot finite: ", json_object_get(result, "non_finite_rows"));
+    add_red_arms(out, json_object_get(result, "red_arms"));
+    add_sources(out, json_object_get(result, "by_source"));
+    add_rows(out, "worst rows", json_object_get(result, "worst_rows"), SHOWN_ROWS, WORST);
+    add_rows(out, "near-ties", json_object_get(result, "near_ties"), SHOWN_NEAR_TIES, TIES);
+    text_printf(out, "\n");
+    text_add_printable(out, snug_result_string(result, "verdict"), 0);
+    text_printf(out, "\n");
+}
+
+const text_renderer gate_text = render;

@@ -1,0 +1,45 @@
+#include "report/verdict.h"
+
+#include <math.h>
+
+void verdict_add_rule(text *out, const json_t *result, const char *key) {
+    const json_t *rule = json_object_get(result, key);
+    text_printf(out, "%s ", key);
+    text_add_printable(out, snug_result_string(rule, "name"), 0);
+    text_printf(out, " (sha256 ");
+    text_add_printable(out, snug_result_string(rule, "sha256"), 0);
+    text_printf(out, ")\n");
+}
+
+static void add_bound(text *out, const json_t *check) {
+    double value = snug_result_number(check, "value"), needed = snug_result_number(check, "rows_needed");
+    if (isnan(value))
+        text_printf(out, "no finite value");
+    else
+        text_printf(out, "%.5g", value);
+    if (json_is_array(json_object_get(check, "interval")))
+        text_printf(out, " [%.4g, %.4g]", snug_result_number(check, "interval.0"), snug_result_number(check, "interval.1"));
+    if (snug_result_string(check, "domain")) {
+        text_printf(out, " in ");
+        text_add_printable(out, snug_result_string(check, "domain"), 0);
+    }
+    text_printf(out, "; must be ");
+    text_add_printable(out, snug_result_string(check, "direction"), 0);
+    text_printf(out, " %g", snug_result_number(check, "bound"));
+    if (!isnan(needed))
+        text_printf(out, "; about %.0f rows would decide it", needed);
+}
+
+void verdict_add_checks(text *out, const json_t *checks) {
+    for (size_t i = 0; i < json_array_size(checks); i++) {
+        const json_t *check = json_array_get(checks, i);
+        text_printf(out, "  ");
+        text_add_printable(out, snug_result_string(check, "status"), 13);
+        text_add_printable(out, snug_result_string(check, "name"), 16);
+        if (json_object_get(check, "bound"))
+            add_bound(out, check);
+        else
+            text_add_printable(out, snug_result_string(check, "note"), 0);
+        text_printf(out, "\n");
+    }
+}

@@ -1,0 +1,9 @@
+/* The parts of a gate's report that other results hold too. */
+#pragma once
+
+#include "report/render.h"
+
+/* "rule NAME (HASH)", from the object at `key`. */
+void verdict_add_rule(text *out, const json_t *result, const char *key);
+/* A line for each check. */
+void verdict_add_checks(text *out, const json_t *checks);
