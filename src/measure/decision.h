@@ -40,7 +40,7 @@ typedef struct {
 /* Calls `each` with the object on every line that is not blank. NaN and Infinity, as Python writes them, arrive as
  * null. Errors gain the file and the line. */
 typedef bool record_reader(void *user, const json_t *record, row_label label);
-bool records_read(pool *memory, const char *path, record_reader *each, void *user);
+bool decision_records_read(pool *memory, const char *path, record_reader *each, void *user);
 
 /* Refuses the options that only running text has. */
 bool decisions_check_options(snug_context *context, const snug_rows_options *rows);

@@ -73,7 +73,7 @@ static bool read_answer(void *user, const json_t *record, row_label label) {
 bool answers_load(pool *memory, const char *path, answer_file *out) {
     *out = (answer_file){.path = path};
     answer_reader reader = {memory, out, json_object()};
-    bool ok = records_read(memory, path, read_answer, &reader);
+    bool ok = decision_records_read(memory, path, read_answer, &reader);
     json_decref(reader.by_id);
     return ok;
 }

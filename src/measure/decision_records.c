@@ -52,7 +52,7 @@ static bool read_record(pool *memory, const char *line, size_t length, record_re
     return ok;
 }
 
-bool records_read(pool *memory, const char *path, record_reader *each, void *user) {
+bool decision_records_read(pool *memory, const char *path, record_reader *each, void *user) {
     pool scratch = {.context = memory->context};
     const char *line = file_read_text(&scratch, path, MAX_RECORD_FILE_BYTES, NULL);
     bool ok = line;
@@ -83,7 +83,7 @@ static bool add_label(void *user, const json_t *record, row_label label) {
 }
 
 bool labels_append(pool *memory, const char *path, row_label **labels, size_t *count) {
-    return records_read(memory, path, add_label, &(label_list){memory, labels, count});
+    return decision_records_read(memory, path, add_label, &(label_list){memory, labels, count});
 }
 
 size_t *labels_match(pool *memory, const row_label *labels, size_t count, const row_label *others, size_t other_count) {

@@ -172,7 +172,7 @@ bool decisions_check_options(snug_context *context, const snug_rows_options *row
 bool decisions_load(pool *memory, const char *path, const tokenizer *words, decision_list *out) {
     *out = (decision_list){0};
     row_reader reader = {.memory = memory, .words = words, .list = out, .ids = json_object()};
-    bool ok = records_read(memory, path, read_decision, &reader) &&
+    bool ok = decision_records_read(memory, path, read_decision, &reader) &&
               (out->count || fail(memory->context, "%s holds no decision rows", path));
     json_decref(reader.ids);
     token_list_free(&reader.scratch);
