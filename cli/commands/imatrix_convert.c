@@ -16,7 +16,7 @@ static snug_result *run(snug_context *context, const void *options) {
 
 const command imatrix_convert_command = {
     .name = "imatrix convert",
-    .summary = "Convert an importance matrix between GGUF and .dat",
+    .summary = "convert an importance matrix between GGUF and .dat",
     .example = "snug imatrix convert imatrix.gguf -o imatrix.dat",
     .flags = FLAGS,
     .options_size = sizeof(snug_imatrix_convert_options),

@@ -24,7 +24,7 @@ static snug_result *run(snug_context *context, const void *options) {
 
 const command imatrix_make_command = {
     .name = "imatrix make",
-    .summary = "Compute an importance matrix for llama-quantize",
+    .summary = "compute an importance matrix for llama-quantize",
     .example = "snug imatrix make model.gguf -o imatrix.gguf",
     .flags = FLAGS,
     .options_size = sizeof(snug_imatrix_make_options),

@@ -16,7 +16,7 @@ static snug_result *run(snug_context *context, const void *options) {
 
 const command imatrix_merge_command = {
     .name = "imatrix merge",
-    .summary = "Merge importance matrices, weighted by their tokens",
+    .summary = "merge importance matrices, weighted by their tokens",
     .example = "snug imatrix merge prose.gguf code.dat -o both.gguf",
     .flags = FLAGS,
     .options_size = sizeof(snug_imatrix_merge_options),

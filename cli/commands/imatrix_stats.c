@@ -13,7 +13,7 @@ static snug_result *run(snug_context *context, const void *options) {
 
 const command imatrix_stats_command = {
     .name = "imatrix stats",
-    .summary = "Show an importance matrix's statistics, and what lacks data",
+    .summary = "show an importance matrix's statistics, and what lacks data",
     .example = "snug imatrix stats imatrix.gguf model.gguf",
     .flags = FLAGS,
     .options_size = sizeof(snug_imatrix_stats_options),

@@ -1,21 +1,44 @@
 #include "command.h"
 
+typedef struct {
+    snug_inspect_options listing;
+    bool sensitivity;
+    snug_calibration calibration;
+} inspect_options;
+
+#define AT(member) offsetof(inspect_options, member)
+
 static const flag FLAGS[] = {
-    {"MODEL", NULL, FLAG_STRING, offsetof(snug_inspect_options, source),
+    {"MODEL", NULL, FLAG_STRING, AT(listing.source),
      "a GGUF or only its header, a checkpoint's folder, or OWNER/NAME on the hub"},
-    {"--hash", NULL, FLAG_SWITCH, offsetof(snug_inspect_options, hash), "read the whole model, for its SHA-256"},
+    {"--hash", NULL, FLAG_SWITCH, AT(listing.hash), "read the whole model, for its SHA-256"},
+    {"--sensitivity", NULL, FLAG_SWITCH, AT(sensitivity),
+     "calibrate, and predict KLD by layer and kind; each flag below implies it"},
+    {"--calibration", "FILE", FLAG_STRINGS, AT(calibration.text),
+     "text to calibrate on; may repeat (default: built in)"},
+    {"--tokens", "N", FLAG_COUNT, AT(calibration.tokens), "calibration tokens (default: 32k)"},
+    {"--row-length", "N", FLAG_COUNT, AT(calibration.row_length), "tokens in a row (default: 512)"},
+    {"--vocab-sweep", NULL, FLAG_SWITCH, AT(calibration.vocabulary_sweep), "also calibrate on every token once"},
+    {"--work", "FOLDER", FLAG_STRING, AT(calibration.work), "keep the curvature here, for fit or a later run"},
     {0},
 };
 
-static snug_result *run(snug_context *context, const void *options) {
-    return snug_inspect(context, options);
+static bool is_set(const snug_calibration *given) {
+    return given->text.count || given->tokens || given->row_length || given->vocabulary_sweep || given->work;
+}
+
+static snug_result *run(snug_context *context, const void *parsed) {
+    const inspect_options *options = parsed;
+    return options->sensitivity || is_set(&options->calibration)
+               ? snug_sensitivity(context, options->listing.source, &options->calibration)
+               : snug_inspect(context, &options->listing);
 }
 
 const command inspect_command = {
     .name = "inspect",
-    .summary = "list a model's tensors, types, bytes and true bits per weight",
+    .summary = "list a model's tensors, types and true bits per weight, or their sensitivity",
     .example = "snug inspect small.gguf",
     .flags = FLAGS,
-    .options_size = sizeof(snug_inspect_options),
+    .options_size = sizeof(inspect_options),
     .run = run,
 };

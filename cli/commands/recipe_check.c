@@ -19,7 +19,7 @@ static snug_result *run(snug_context *context, const void *options) {
 
 const command recipe_check_command = {
     .name = "recipe check",
-    .summary = "Show what a recipe does, its exact size, and its mistakes",
+    .summary = "show what a recipe does, its exact size, and its mistakes",
     .example = "snug recipe check recipe.txt model.gguf",
     .flags = FLAGS,
     .options_size = sizeof(snug_recipe_check_options),

@@ -16,7 +16,7 @@ static snug_result *run(snug_context *context, const void *options) {
 
 const command recipe_diff_command = {
     .name = "recipe diff",
-    .summary = "Compare the types of two GGUFs or recipes",
+    .summary = "compare the types of two GGUFs or recipes",
     .example = "snug recipe diff theirs.gguf ours.gguf",
     .flags = FLAGS,
     .options_size = sizeof(snug_recipe_diff_options),

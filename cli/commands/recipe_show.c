@@ -16,7 +16,7 @@ static snug_result *run(snug_context *context, const void *options) {
 
 const command recipe_show_command = {
     .name = "recipe show",
-    .summary = "Recover the recipe of anyone's GGUF",
+    .summary = "recover the recipe of anyone's GGUF",
     .example = "snug recipe show model-Q4_K_M.gguf -o recipe.txt",
     .flags = FLAGS,
     .options_size = sizeof(snug_recipe_show_options),

@@ -38,11 +38,15 @@ static double share_of_tokens(const imatrix_entry *entry, int64_t matrix) {
     return entry && matrix < entry->matrices ? (entry->counts[matrix] + 1) / total : 1;
 }
 
-static double sensitivity_of(const model_file *model, const imatrix *importance, const model_tensor *weight) {
+double guess_kind_weight(const model_file *model, const model_tensor *weight) {
     tensor_role role = model_tensor_role(weight->name);
     bool is_tied = strcmp(role.kind, "token_embd") == 0 && !model_find_tensor(model, "output.weight");
-    double whole = kind_sensitivity(role.kind) + (is_tied ? kind_sensitivity("output") : 0);
-    return role.layer < 0 ? whole : whole / MAX(imatrix_last_layer(importance) + 1, 1);
+    return kind_sensitivity(role.kind) + (is_tied ? kind_sensitivity("output") : 0);
+}
+
+static double sensitivity_of(const model_file *model, const imatrix *importance, const model_tensor *weight) {
+    int sharers = model_tensor_role(weight->name).layer < 0 ? 1 : MAX(imatrix_last_layer(importance) + 1, 1);
+    return guess_kind_weight(model, weight) / sharers;
 }
 
 const float *guess_output(pool *memory, const model_file *model, const imatrix *importance, const model_tensor *weight,
@@ -61,7 +65,8 @@ const float *guess_output(pool *memory, const model_file *model, const imatrix *
                 (double)row[column] * row[column] * (squares ? squares[column] : 1) * (double)rows / (double)sampled;
     }
     double share = share_of_tokens(imatrix_find(importance, weight->name), matrix);
+    float value = (float)(sensitivity_of(model, importance, weight) * share / energy);
     for (int64_t i = 0; i < rows; i++)
-        diagonal[i] = (float)(sensitivity_of(model, importance, weight) * share / energy);
+        diagonal[i] = value;
     return diagonal;
 }

@@ -6,6 +6,8 @@
 bool guess_is_possible(const imatrix *importance, const model_tensor *weight);
 /* NULL where the matrix has no entry. */
 const float *guess_input(const imatrix *importance, const model_tensor *weight, int64_t matrix);
+/* How much the weights of this one's kind matter, in all layers together. */
+double guess_kind_weight(const model_file *model, const model_tensor *weight);
 /* G's diagonal. */
 const float *guess_output(pool *memory, const model_file *model, const imatrix *importance, const model_tensor *weight,
                           int64_t matrix);
