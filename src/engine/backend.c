@@ -6,12 +6,13 @@
 
 /* libllama has one log callback for the whole process, so what it says is kept for each thread. */
 static _Thread_local char first_error[512];
-static _Thread_local text *recorded_log;
+static _Thread_local log_listener *listener;
+static _Thread_local void *listener_user;
 
 static void hear_log(enum ggml_log_level level, const char *message, void *user) {
     (void)user;
-    if (recorded_log)
-        text_add(recorded_log, message, strlen(message));
+    if (listener)
+        listener(listener_user, message);
     if (level == GGML_LOG_LEVEL_ERROR && !first_error[0])
         snprintf(first_error, sizeof first_error, "%.*s", (int)strcspn(message, "\n"), message);
 }
@@ -32,8 +33,17 @@ bool engine_fail(snug_context *context, const char *what) {
     return context_running(context) && fail(context, "%s%s%s", what, first_error[0] ? ": " : "", first_error);
 }
 
+void engine_listen(log_listener *hear, void *user) {
+    listener = hear;
+    listener_user = user;
+}
+
+static void add_to_log(void *log, const char *message) {
+    text_add(log, message, strlen(message));
+}
+
 void engine_record_log(text *log) {
-    recorded_log = log;
+    engine_listen(log ? add_to_log : NULL, log);
 }
 
 struct llama_model_params engine_cpu_model_parameters(void) {
@@ -53,8 +63,10 @@ static bool keep_loading(float progress, void *context) {
 
 struct llama_model *engine_load_model(snug_context *context, const char *path, struct llama_model_params parameters) {
     engine_start();
-    parameters.progress_callback = keep_loading;
-    parameters.progress_callback_user_data = context;
+    if (!parameters.progress_callback) {
+        parameters.progress_callback = keep_loading;
+        parameters.progress_callback_user_data = context;
+    }
     struct llama_model *model = llama_model_load_from_file(path, parameters);
     if (!model)
         engine_fail(context, "llama.cpp cannot load the model");

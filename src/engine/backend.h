@@ -9,7 +9,9 @@
 void engine_start(void);
 /* Fails with `what`, followed by the first error that libllama logged on this thread since engine_start. */
 bool engine_fail(snug_context *context, const char *what);
-/* Until called with NULL, this thread's log is also added to `log`. */
+/* Until either is called with NULL, this thread's log also goes to `hear`, or is added to `log`. */
+typedef void log_listener(void *user, const char *message);
+void engine_listen(log_listener *hear, void *user);
 void engine_record_log(text *log);
 
 /* Mapped weights on the CPU alone, in their stored layout. */

@@ -1,9 +1,10 @@
 #include "engine/graph_capture.h"
 
-#include "engine/backend.h"
 #include "engine/stand_in.h"
 
 #include <string.h>
+
+enum { STAND_IN_VOCABULARY = 32 };
 
 typedef struct {
     pool *memory;
@@ -82,14 +83,7 @@ static bool decode_stand_in(recorder *out, struct llama_model *loaded) {
     snug_context *context = out->memory->context;
     if (llama_model_has_encoder(loaded) || !llama_model_has_decoder(loaded) || llama_model_is_diffusion(loaded))
         return fail(context, "snug works on models that predict text from left to right, and this is not one");
-    struct llama_context_params parameters = llama_context_default_params();
-    parameters.n_ctx = parameters.n_batch = parameters.n_ubatch = (uint32_t)out->row_length;
-    parameters.type_k = parameters.type_v = GGML_TYPE_F32;
-    parameters.flash_attn_type = LLAMA_FLASH_ATTN_TYPE_DISABLED;
-    parameters.op_offload = false;
-    parameters.cb_eval = hear_node;
-    parameters.cb_eval_user_data = out;
-    struct llama_context *state = engine_new_context(context, loaded, parameters);
+    struct llama_context *state = stand_in_start(context, loaded, out->row_length, hear_node, out);
     out->listening = true;
     bool ok = state && engine_decode(context, state, out->tokens, 0, out->row_length, true);
     llama_free(state);
@@ -104,13 +98,9 @@ captured_node *graph_capture(pool *memory, const model_file *model, int64_t row_
     for (int64_t i = 0; i < row_length; i++)
         tokens[i] = (int32_t)((7 * i + 3) % STAND_IN_VOCABULARY);
     recorder out = {.memory = memory, .model = model, .tokens = tokens, .row_length = row_length};
-    output_file stand_in;
-    struct llama_model *loaded = NULL;
-    if (stand_in_write(memory->context, model, &stand_in))
-        loaded = engine_load_model(memory->context, stand_in.partial_path, engine_cpu_model_parameters());
+    struct llama_model *loaded = stand_in_load(memory->context, model, STAND_IN_VOCABULARY);
     bool ok = loaded && decode_stand_in(&out, loaded);
     llama_model_free(loaded);
-    output_close(&stand_in);
     *count = out.count;
     return ok ? out.nodes : NULL;
 }

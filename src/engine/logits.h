@@ -4,6 +4,7 @@
 #include "engine/token_row.h"
 #include "format/model_file.h"
 
-/* logits[row.length × vocabulary] */
+/* logits[row.length × vocabulary], for the first `vocabulary` tokens, among which the row's must be. One tensor of the
+ * model is resident at a time. */
 bool engine_row_logits(snug_context *context, const model_file *model, token_row row, int64_t vocabulary,
                        float *logits);

@@ -1,11 +1,12 @@
-/* A stand-in for a model, from which libllama builds the same graph at almost no cost: a sparse file of zeros in the
- * narrowest types, with no tokenizer and a tiny vocabulary. Private to this folder. */
+/* A stand-in for a model, from which libllama builds the same graph at almost no cost in time or memory: a sparse file
+ * of zeros, with no tokenizer and only the first tokens of the vocabulary. Private to this folder. */
 #pragma once
 
-#include "base/output.h"
+#include "engine/backend.h"
 #include "format/model_file.h"
 
-enum { STAND_IN_VOCABULARY = 32 };
-
-/* The file is `partial_path`, and lasts until output_close. */
-bool stand_in_write(snug_context *context, const model_file *model, output_file *file);
+/* Free it with llama_model_free. */
+struct llama_model *stand_in_load(snug_context *context, const model_file *model, int64_t vocabulary);
+/* For one row on the CPU, with plain attention and an F32 cache. `hear` is asked about every node. */
+struct llama_context *stand_in_start(snug_context *context, struct llama_model *loaded, int64_t row_length,
+                                     ggml_backend_sched_eval_callback hear, void *user);

@@ -6,6 +6,9 @@
 #include <math.h>
 #include <stdlib.h>
 
+/* The rest of a large head would cost more memory than any block, and show nothing new. */
+enum { CHECKED_VOCABULARY = 8192 };
+
 static double relative_error(const float *logits, const float *expected, int64_t vocabulary) {
     double mean = 0, shift = 0, error = 0, size = 0;
     for (int64_t i = 0; i < vocabulary; i++) {
@@ -53,21 +56,24 @@ static bool judge(snug_context *context, const model_file *model, double disagre
 
 bool replay_agrees_with_libllama(snug_context *context, replay *run, const model_file *model) {
     model_head head = replay_head(run);
-    int64_t vocabulary = head.weight.shape[1];
+    const model_entry *listed = model_find_entry(model, "tokenizer.ggml.tokens");
+    if (listed && listed->count != (uint64_t)head.weight.shape[1])
+        return fail(context, "the tokenizer and the head differ in their number of tokens");
+    int64_t vocabulary = MIN(head.weight.shape[1], CHECKED_VOCABULARY);
     int32_t tokens[AGREEMENT_TOKENS];
     uint64_t seed = 1;
     /* A phrase and its repeats, so that attention and positions matter to the logits. */
     for (int i = 0; i < AGREEMENT_TOKENS; i++)
-        tokens[i] = i < 12 ? (int32_t)random_below(&seed, MIN(vocabulary, 8192)) : tokens[i - 12];
+        tokens[i] = i < 12 ? (int32_t)random_below(&seed, vocabulary) : tokens[i - 12];
     token_row row = {tokens, AGREEMENT_TOKENS};
 
     pool memory = {.context = context};
     float *hidden = POOL_ARRAY(&memory, float, AGREEMENT_TOKENS *head.weight.shape[0]);
     float *logits = POOL_ARRAY(&memory, float, AGREEMENT_TOKENS *vocabulary);
     float *expected = POOL_ARRAY(&memory, float, AGREEMENT_TOKENS *vocabulary);
-    bool ok = !memory.failed && replay_run(run, &(replay_job){.rows = &row, .count = 1, .hidden = &hidden}) &&
+    bool ok = !memory.failed && engine_row_logits(context, model, row, vocabulary, expected) &&
+              replay_run(run, &(replay_job){.rows = &row, .count = 1, .hidden = &hidden}) &&
               head_logits(context, &head, hidden, AGREEMENT_TOKENS, 0, vocabulary, logits) &&
-              engine_row_logits(context, model, row, vocabulary, expected) &&
               judge(context, model, logit_disagreement(logits, expected, vocabulary));
     pool_free(&memory);
     return ok;
