@@ -1,6 +1,7 @@
 cmake_minimum_required(VERSION 3.25)
 project(snug VERSION 0.1.0 LANGUAGES C)
 
+option(SNUG_TESTS "Define the tests and benchmarks, which need cmocka" ON)
 option(SNUG_WERROR "Treat warnings as errors" OFF)
 option(SNUG_SANITIZE "Build with ASan and UBSan" OFF)
 
@@ -31,5 +32,9 @@ add_executable(snug ${command_sources})
 target_include_directories(snug PRIVATE cli)
 target_link_libraries(snug PRIVATE libsnug m)
 
-enable_testing()
-include(cmake/tests.cmake)
+include(cmake/install.cmake)
+
+if(SNUG_TESTS)
+  enable_testing()
+  include(cmake/tests.cmake)
+endif()

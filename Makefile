@@ -4,13 +4,15 @@ BUILD ?= build
 # A prefix that holds llama.cpp and the other libraries. Name your own to build against a CUDA or Metal llama.cpp.
 DEPS_PREFIX ?= $(abspath build/env)
 LINT_PREFIX ?= $(abspath build/lint)
+PREFIX ?= /usr/local
 JOBS ?= $(shell getconf _NPROCESSORS_ONLN)
 
+USER_PATH := $(PATH)
 export PATH := $(DEPS_PREFIX)/bin:$(PATH)
 ENVIRONMENT := $(if $(filter $(abspath build/env),$(DEPS_PREFIX)),$(DEPS_PREFIX)/.ready)
 CONFIGURE := cmake -S . -G Ninja -DCMAKE_PREFIX_PATH=$(DEPS_PREFIX) --log-level=WARNING $(CMAKE_FLAGS)
 
-.PHONY: all test sanitize lint format demo clean
+.PHONY: all install uninstall test sanitize lint format demo clean
 
 all: $(BUILD)/build.ninja
 	cmake --build $(BUILD) -j $(JOBS)
@@ -25,6 +27,16 @@ $(abspath build/lint)/.ready: environment-lint.yml
 
 $(BUILD)/build.ninja: $(ENVIRONMENT)
 	$(CONFIGURE) -B $(BUILD)
+
+# The shell does not expand the tilde of PREFIX=~/.local everywhere.
+install uninstall: export SNUG_PREFIX := $(subst ~/,$(HOME)/,$(filter ~/%,$(PREFIX)))$(if $(filter ~/%,$(PREFIX)),,$(PREFIX))
+install uninstall: export SNUG_USER_PATH := $(USER_PATH)
+
+install: all
+	scripts/install.sh $(BUILD) "$$SNUG_PREFIX" $(if $(ENVIRONMENT),$(DEPS_PREFIX))
+
+uninstall:
+	scripts/uninstall.sh "$$SNUG_PREFIX"
 
 # TESTS is a regular expression over names such as graph/replay.
 test: all

@@ -41,19 +41,52 @@ typedef struct {
 typedef struct {
     snug_settings settings;
     bool json, quiet, help;
+    /* If given, it gets the words that went to the command's own flags, without servers' addresses. */
+    const char **own_words;
+    size_t own_word_count;
 } common_options;
 
 extern const flag COMMON_FLAGS[];
 /* Written by the build from commands/NAME.c, each of which defines `const command NAME_command`. Ends with NULL. */
 extern const command *const COMMANDS[];
 
+/* The command that `words` start with, or NULL. `length` is how many of them name it. */
+const command *command_find(int count, char **words, int *length);
+/* As "panel build" is in "panel". */
+bool command_is_in_group(const command *item, const char *group);
+/* For words that name none: lists a group's commands or suggests one, and gives the exit status. */
+int command_explain_unknown(int count, char **words);
+/* "snug: MESSAGE" on standard error, harmless to a terminal. Always false. */
+bool complain(const char *format, ...) __attribute__((format(printf, 1, 2)));
+
+enum { MAX_SPELLINGS = 256, MAX_SPELLING_LENGTH = 48 };
+
+/* Every spelling of every flag that a command takes. */
+typedef struct {
+    char names[MAX_SPELLINGS][MAX_SPELLING_LENGTH];
+    const flag *flags[MAX_SPELLINGS];
+    size_t offsets[MAX_SPELLINGS]; /* within the options, or within common_options from `first_common` on */
+    size_t count, first_common;
+} spellings;
+
+void spellings_list(const command *chosen, spellings *all);
+/* `all->count` if there is none. */
+size_t spellings_find(const spellings *all, const char *name);
+
 /* Prints its own error. `options` is zeroed; flags_release frees the lists in it. */
 bool flags_parse(const command *chosen, int count, char **arguments, common_options *common, void *options);
 void flags_release(const command *chosen, void *options);
 bool flag_is_positional(const flag *item);
 
+extern const char HELP_PURPOSE[];
+bool help_is_asked_by(const char *word);
 void help_overview(FILE *out);
+/* "snug fit MODEL [FLAGS]" */
+void help_usage(FILE *out, const command *chosen);
 void help_command(FILE *out, const command *chosen);
+void man_page(FILE *out);
+/* What may stand for the last of `words`, a line each: the word, a tab, and what it does. */
+void complete_words(FILE *out, int count, char **words);
 
 /* Progress with the time left, and notes, on standard error. */
 typedef struct {

@@ -6,6 +6,7 @@
 #include <math.h>
 #include <stdlib.h>
 #include <string.h>
+#include <unistd.h>
 
 const flag COMMON_FLAGS[] = {
     {"--json", NULL, FLAG_SWITCH, offsetof(common_options, json), "print the result as one JSON object"},
@@ -19,32 +20,35 @@ const flag COMMON_FLAGS[] = {
     {0},
 };
 
-enum { MAX_NAMES = 256, MAX_NAME_LENGTH = 48 };
-
-/* Every spelling of every flag that a command takes. */
-typedef struct {
-    char storage[MAX_NAMES][MAX_NAME_LENGTH];
-    const char *names[MAX_NAMES];
-    const flag *flags[MAX_NAMES];
-    void *structs[MAX_NAMES];
-    size_t count;
-} spellings;
-
 bool flag_is_positional(const flag *item) {
     return item->names[0] != '-';
 }
 
-static void add_spellings(spellings *all, const flag *table, void *options) {
-    for (const flag *item = table; item->names; item++) {
-        for (const char *name = item->names; !flag_is_positional(item) && *name && all->count < MAX_NAMES;) {
+static void add_spellings(spellings *all, const flag *table, size_t offset) {
+    for (const flag *item = table; item && item->names; item++) {
+        for (const char *name = item->names; !flag_is_positional(item) && *name && all->count < MAX_SPELLINGS;) {
             int length = (int)strcspn(name, " ");
-            snprintf(all->storage[all->count], MAX_NAME_LENGTH, "%.*s", length, name);
-            all->names[all->count] = all->storage[all->count];
+            snprintf(all->names[all->count], MAX_SPELLING_LENGTH, "%.*s", length, name);
             all->flags[all->count] = item;
-            all->structs[all->count++] = options;
+            all->offsets[all->count++] = offset + item->offset;
             name += length + (name[length] == ' ');
         }
     }
+}
+
+void spellings_list(const command *chosen, spellings *all) {
+    all->count = 0;
+    add_spellings(all, chosen->flags, 0);
+    add_spellings(all, chosen->more_flags, chosen->more_offset);
+    all->first_common = all->count;
+    add_spellings(all, COMMON_FLAGS, 0);
+}
+
+size_t spellings_find(const spellings *all, const char *name) {
+    size_t index = 0;
+    while (index < all->count && strcmp(all->names[index], name) != 0)
+        index++;
+    return index;
 }
 
 static bool parse_whole(const char *word, int64_t *value) {
@@ -91,7 +95,7 @@ static bool store(flag_kind kind, void *place, const char *word) {
     return false;
 }
 
-static bool set_value(const flag *item, void *options, const char *name, const char *word) {
+static bool set_value(const flag *item, void *place, const char *name, const char *word) {
     static const char *const expected[] = {
         [FLAG_STRING] = "a value",
         [FLAG_STRINGS] = "a value",
@@ -100,40 +104,62 @@ static bool set_value(const flag *item, void *options, const char *name, const c
         [FLAG_REAL] = "a number above 0",
         [FLAG_SIZE] = "a size such as 4GB or 3.5GiB",
     };
-    if (store(item->kind, (char *)options + item->offset, word))
-        return true;
-    fprintf(stderr, "snug: %s needs %s%s%s%s\n", name, expected[item->kind], *word ? ", not '" : "", word,
-            *word ? "'" : "");
-    return false;
+    return store(item->kind, place, word) ||
+           (*word ? complain("%s needs %s, not '%s'", name, expected[item->kind], word)
+                  : complain("%s needs %s", name, expected[item->kind]));
 }
 
-static bool refuse_flag(const command *chosen, const spellings *all, const char *name) {
-    const char *nearest = snug_nearest_word(name, (snug_strings){all->names, all->count});
-    if (nearest)
-        fprintf(stderr, "snug: %s has no flag %s; did you mean %s?\n", chosen->name, name, nearest);
-    else
-        fprintf(stderr, "snug: %s has no flag %s; see snug %s --help\n", chosen->name, name, chosen->name);
-    return false;
-}
+typedef struct {
+    const command *chosen;
+    spellings all;
+    common_options *common;
+    char *options;
+    char **next, **end;
+} parser;
 
-/* Moves `*at` past a value that stands in the next word. */
-static bool parse_flag(const command *chosen, const spellings *all, int count, char **arguments, int *at) {
-    char name[MAX_NAME_LENGTH];
-    const char *word = arguments[*at], *equals = strchr(word, '=');
-    snprintf(name, sizeof name, "%.*s", (int)strcspn(word, "="), word);
-    for (size_t i = 0; i < all->count; i++) {
-        if (strcmp(all->names[i], name) != 0)
-            continue;
-        const char *value = equals ? equals + 1 : "";
-        if (all->flags[i]->kind == FLAG_SWITCH && equals) {
-            fprintf(stderr, "snug: %s takes no value\n", name);
-            return false;
-        }
-        if (all->flags[i]->kind != FLAG_SWITCH && !equals && *at + 1 < count)
-            value = arguments[++*at];
-        return set_value(all->flags[i], all->structs[i], name, value);
+/* A flag that `name` is the start of comes before one that it resembles. Any single letter resembles any other. */
+static bool refuse_flag(const parser *state, const char *name) {
+    const char *names[MAX_SPELLINGS], *nearest = NULL, *command_name = state->chosen->name;
+    size_t length = strlen(name);
+    for (size_t i = 0; i < state->all.count; i++) {
+        names[i] = state->all.names[i];
+        if (!nearest && length > 4 && strncmp(names[i], name, length) == 0)
+            nearest = names[i];
     }
-    return refuse_flag(chosen, all, name);
+    if (!nearest && length > 2)
+        nearest = snug_nearest_word(name, (snug_strings){names, state->all.count});
+    return nearest ? complain("%s has no flag %s; did you mean %s?", command_name, name, nearest)
+                   : complain("%s has no flag %s; see snug %s --help", command_name, name, command_name);
+}
+
+static void keep_word(common_options *common, const char *word) {
+    if (common->own_words)
+        common->own_words[common->own_word_count++] = word;
+}
+
+static bool parse_flag(parser *state, const char *word) {
+    const spellings *all = &state->all;
+    const char *equals = strchr(word, '=');
+    char name[MAX_SPELLING_LENGTH];
+    snprintf(name, sizeof name, "%.*s", (int)strcspn(word, "="), word);
+    size_t index = spellings_find(all, name);
+    if (index == all->count)
+        return refuse_flag(state, name);
+    const flag *item = all->flags[index];
+    if (item->kind == FLAG_SWITCH && equals)
+        return complain("%s takes no value", name);
+    const char *value = equals ? equals + 1 : "";
+    /* In "-o --json" a value was forgotten. */
+    bool takes_next = item->kind != FLAG_SWITCH && !equals && state->next < state->end &&
+                      spellings_find(all, *state->next) == all->count;
+    if (takes_next)
+        value = *state->next++;
+    bool is_own = index < all->first_common;
+    if (is_own)
+        keep_word(state->common, word);
+    if (is_own && takes_next)
+        keep_word(state->common, value);
+    return set_value(item, (is_own ? state->options : (char *)state->common) + all->offsets[index], name, value);
 }
 
 static const flag *next_positional(const flag *item) {
@@ -142,34 +168,34 @@ static const flag *next_positional(const flag *item) {
     return item;
 }
 
+/* An address may hold a password, and results get published. */
+static const char *without_address(const char *word) {
+    return (strchr(word, ':') || strchr(word, '?')) && access(word, F_OK) != 0 ? "URL" : word;
+}
+
 bool flags_parse(const command *chosen, int count, char **arguments, common_options *common, void *options) {
-    spellings all = {0};
-    add_spellings(&all, chosen->flags, options);
-    if (chosen->more_flags)
-        add_spellings(&all, chosen->more_flags, (char *)options + chosen->more_offset);
-    add_spellings(&all, COMMON_FLAGS, common);
+    parser state = {chosen, .common = common, .options = options, .next = arguments, .end = arguments + count};
+    spellings_list(chosen, &state.all);
     const flag *open = next_positional(chosen->flags);
-    bool flags_ended = false, open_has_value = false;
-    for (int at = 0; at < count; at++) {
-        const char *word = arguments[at];
+    bool flags_ended = false, open_has_value = false, ok = true;
+    while (ok && state.next < state.end) {
+        const char *word = *state.next++;
         if (!flags_ended && strcmp(word, "--") == 0) {
             flags_ended = true;
+            keep_word(common, word);
         } else if (!flags_ended && word[0] == '-' && word[1]) {
-            if (!parse_flag(chosen, &all, count, arguments, &at))
-                return false;
+            ok = parse_flag(&state, word);
         } else if (!open->names) {
-            fprintf(stderr, "snug: unexpected argument '%s'; see snug %s --help\n", word, chosen->name);
-            return false;
-        } else if (!set_value(open, options, open->names, word)) {
-            return false;
-        } else if (!(open_has_value = open->kind == FLAG_STRINGS)) {
-            open = next_positional(open + 1);
+            ok = complain("unexpected argument '%s'; see snug %s --help", word, chosen->name);
+        } else {
+            ok = set_value(open, state.options + open->offset, open->names, word);
+            keep_word(common, without_address(word));
+            if (!(open_has_value = open->kind == FLAG_STRINGS))
+                open = next_positional(open + 1);
         }
     }
-    if (common->help || !open->names || open_has_value || open->names[0] == '[')
-        return true;
-    fprintf(stderr, "snug: %s needs %s; for example: %s\n", chosen->name, open->names, chosen->example);
-    return false;
+    return ok && (common->help || !open->names || open_has_value || open->names[0] == '[' ||
+                  complain("%s needs %s; for example: %s", chosen->name, open->names, chosen->example));
 }
 
 static void release_lists(const flag *table, void *options) {

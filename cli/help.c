@@ -1,10 +1,18 @@
 /* --help, from the tables of commands and flags. */
 #include "command.h"
 
+#include <string.h>
+
+enum { LABEL_WIDTH = 28 };
+
+const char HELP_PURPOSE[] = "the most faithful GGUF of a language model that fits a given machine";
+
+bool help_is_asked_by(const char *word) {
+    return strcmp(word, "--help") == 0 || strcmp(word, "-h") == 0 || strcmp(word, "help") == 0;
+}
+
 void help_overview(FILE *out) {
-    fputs("snug makes the most faithful GGUF of a language model that fits a given machine, and proves it.\n\n"
-          "usage: snug COMMAND [ARGUMENTS]\n\n",
-          out);
+    fprintf(out, "snug makes %s, and proves it.\n\nusage: snug COMMAND [ARGUMENTS]\n\n", HELP_PURPOSE);
     for (const command *const *item = COMMANDS; *item; item++)
         fprintf(out, "  %-16s %s\n", (*item)->name, (*item)->summary);
     fputs("\nsnug COMMAND --help lists a command's flags. For example:\n"
@@ -14,18 +22,25 @@ void help_overview(FILE *out) {
 
 static void list_flags(FILE *out, const flag *table) {
     for (const flag *item = table; item && item->names; item++) {
-        char label[96];
-        snprintf(label, sizeof label, "%s %s", item->names, item->value_name ? item->value_name : "");
-        fprintf(out, "  %-28s %s\n", label, item->help);
+        int left = 2 + LABEL_WIDTH -
+                   fprintf(out, "  %s%s%s", item->names, item->value_name ? " " : "",
+                           item->value_name ? item->value_name : "");
+        fprintf(out, "%s%*s %s\n", left < 0 ? "\n" : "", left < 0 ? 2 + LABEL_WIDTH : left, "", item->help);
     }
 }
 
-void help_command(FILE *out, const command *chosen) {
-    fprintf(out, "snug %s: %s\n\nusage: snug %s", chosen->name, chosen->summary, chosen->name);
+void help_usage(FILE *out, const command *chosen) {
+    fprintf(out, "snug %s", chosen->name);
     for (const flag *item = chosen->flags; item->names; item++)
         if (flag_is_positional(item))
-            fprintf(out, " %s%s", item->names, item->kind == FLAG_STRINGS ? "..." : "");
-    fputs(" [FLAGS]\n\n", out);
+            fprintf(out, " %s%s", item->names, item->kind == FLAG_STRINGS && !strstr(item->names, "...") ? "..." : "");
+    fputs(" [FLAGS]", out);
+}
+
+void help_command(FILE *out, const command *chosen) {
+    fprintf(out, "snug %s: %s\n\nusage: ", chosen->name, chosen->summary);
+    help_usage(out, chosen);
+    fputs("\n\n", out);
     list_flags(out, chosen->flags);
     list_flags(out, chosen->more_flags);
     fputc('\n', out);

@@ -33,7 +33,7 @@ static int print_result(const snug_result *result, bool json) {
     char *printed = json ? snug_result_json(result) : snug_result_text(result);
     bool ok = printed && printf("%s%s", printed, json ? "\n" : "") >= 0 && fflush(stdout) == 0;
     if (!ok && errno != EPIPE)
-        fprintf(stderr, "snug: cannot print the result: %s\n", strerror(errno));
+        complain("cannot print the result: %s", strerror(errno));
     free(printed);
     return ok ? (int)snug_result_status(result) : SNUG_ERROR;
 }
@@ -41,7 +41,7 @@ static int print_result(const snug_result *result, bool json) {
 static int execute(const command *chosen, common_options *common, const void *options) {
     snug_context *context = snug_context_new();
     if (!context) {
-        fputs("snug: out of memory\n", stderr);
+        complain("out of memory");
         return SNUG_ERROR;
     }
     progress_display display;
@@ -51,7 +51,10 @@ static int execute(const command *chosen, common_options *common, const void *op
     catch_signals(context);
     snug_result *result = snug_configure(context, &common->settings) ? chosen->run(context, options) : NULL;
     progress_clear(&display);
-    if (!result || snug_result_status(result) == SNUG_ERROR)
+    if (result && !snug_result_add_arguments(result, (snug_strings){common->own_words, common->own_word_count}))
+        complain("out of memory: the result lacks its arguments");
+    /* A command that parses further flags itself has already complained. */
+    if ((!result || snug_result_status(result) == SNUG_ERROR) && *snug_error(context))
         fprintf(stderr, "snug: %s\n", snug_error(context));
     int status = result ? print_result(result, common->json) : SNUG_ERROR;
     snug_result_free(result);
@@ -61,63 +64,55 @@ static int execute(const command *chosen, common_options *common, const void *op
 }
 
 static int run(const command *chosen, int count, char **arguments) {
-    common_options common = {0};
+    common_options common = {.own_words = (const char **)calloc(count + 1, sizeof(char *))};
     void *options = calloc(1, chosen->options_size);
-    if (!options)
-        return SNUG_ERROR;
-    int status = flags_parse(chosen, count, arguments, &common, options) ? SNUG_PASS : SNUG_ERROR;
+    bool ok = (options && common.own_words) || complain("out of memory");
+    int status = ok && flags_parse(chosen, count, arguments, &common, options) ? SNUG_PASS : SNUG_ERROR;
     if (status == SNUG_PASS && common.help)
         help_command(stdout, chosen);
     else if (status == SNUG_PASS)
         status = execute(chosen, &common, options);
-    flags_release(chosen, options);
+    if (options)
+        flags_release(chosen, options);
+    free((void *)common.own_words);
     free(options);
     return status;
 }
 
-static bool asks_for_help(const char *word) {
-    return strcmp(word, "--help") == 0 || strcmp(word, "-h") == 0 || strcmp(word, "help") == 0;
-}
-
-/* `word` may be the first half of several commands, as "panel" is. */
-static int explain_unknown(const char *word, bool wants_help) {
-    const char *names[64];
-    size_t count = 0, relatives = 0, length = strlen(word);
-    FILE *out = wants_help ? stdout : stderr;
-    for (const command *const *item = COMMANDS; *item && count < 64; item++) {
-        names[count++] = (*item)->name;
-        if (strncmp((*item)->name, word, length) != 0 || (*item)->name[length] != ' ')
-            continue;
-        if (!relatives++)
-            fprintf(out, "snug: %s needs a second word:\n", word);
-        fprintf(out, "  %-16s %s\n%19s%s\n", (*item)->name, (*item)->summary, "", (*item)->example);
-    }
-    if (relatives)
-        return wants_help ? SNUG_PASS : SNUG_ERROR;
-    const char *nearest = snug_nearest_word(word, (snug_strings){names, count});
-    if (nearest)
-        fprintf(stderr, "snug: there is no command '%s'; did you mean %s?\n", word, nearest);
+static int show_help(int count, char **words) {
+    int length = 0;
+    const command *chosen = command_find(count, words, &length);
+    if (count && !chosen)
+        return command_explain_unknown(count, words);
+    if (chosen)
+        help_command(stdout, chosen);
     else
-        fprintf(stderr, "snug: there is no command '%s'; see snug --help\n", word);
-    return SNUG_ERROR;
+        help_overview(stdout);
+    return SNUG_PASS;
 }
 
 int main(int count, char **arguments) {
-    if (count < 2 || asks_for_help(arguments[1])) {
-        help_overview(count < 2 ? stderr : stdout);
-        return count < 2 ? SNUG_ERROR : SNUG_PASS;
+    if (count < 2) {
+        help_overview(stderr);
+        return SNUG_ERROR;
     }
-    if (strcmp(arguments[1], "--version") == 0) {
+    const char *first = arguments[1];
+    if (help_is_asked_by(first))
+        return show_help(count - 2, arguments + 2);
+    if (strcmp(first, "--version") == 0) {
         printf("snug %s, llama.cpp %s\n", snug_version(), snug_llama_version());
         return SNUG_PASS;
     }
-    char two_words[64];
-    snprintf(two_words, sizeof two_words, "%s %s", arguments[1], count > 2 ? arguments[2] : "");
-    for (const command *const *item = COMMANDS; *item; item++) {
-        if (strcmp((*item)->name, arguments[1]) == 0)
-            return run(*item, count - 2, arguments + 2);
-        if (strcmp((*item)->name, two_words) == 0)
-            return run(*item, count - 3, arguments + 3);
+    if (strcmp(first, "--man-page") == 0) {
+        man_page(stdout);
+        return fflush(stdout) == 0 ? SNUG_PASS : SNUG_ERROR;
     }
-    return explain_unknown(arguments[1], count > 2 && asks_for_help(arguments[2]));
+    if (strcmp(first, "--complete") == 0) {
+        complete_words(stdout, count - 2, arguments + 2);
+        return SNUG_PASS;
+    }
+    int length = 0;
+    const command *chosen = command_find(count - 1, arguments + 1, &length);
+    return chosen ? run(chosen, count - 1 - length, arguments + 1 + length)
+                  : command_explain_unknown(count - 1, arguments + 1);
 }

@@ -10,7 +10,7 @@ target_link_libraries(test_support PUBLIC internals test_framework)
 target_compile_definitions(test_support PUBLIC
   SOURCE_FOLDER="${PROJECT_SOURCE_DIR}" BUILD_FOLDER="${PROJECT_BINARY_DIR}" LLAMA_TOOLS="${LLAMA_PREFIX}/bin")
 
-add_custom_target(tests DEPENDS snug)
+add_custom_target(tests DEPENDS snug man_page)
 file(GLOB test_sources CONFIGURE_DEPENDS tests/*/test_*.c)
 foreach(source ${test_sources})
   string(REGEX MATCH "([^/]+)/test_([^/]+)\\.c$" matched ${source})
@@ -23,6 +23,11 @@ foreach(source ${test_sources})
   # Tests run side by side, and a spinning thread would steal its neighbour's core.
   set_tests_properties(${CMAKE_MATCH_1}/${CMAKE_MATCH_2} PROPERTIES TIMEOUT 900 ENVIRONMENT OMP_WAIT_POLICY=passive)
 endforeach()
+
+# Examples are built against an installed library by their test; this gives the linter their flags.
+file(GLOB example_sources CONFIGURE_DEPENDS examples/*.c)
+add_library(examples OBJECT EXCLUDE_FROM_ALL ${example_sources})
+target_include_directories(examples PRIVATE include)
 
 # bench/NAME.c becomes the program bench/NAME.
 add_custom_target(benchmarks DEPENDS snug)

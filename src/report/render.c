@@ -13,3 +13,7 @@ char *snug_result_text(const snug_result *result) {
     }
     return snug_result_json(result);
 }
+
+void snug_make_printable(char *string) {
+    text_make_printable(string);
+}

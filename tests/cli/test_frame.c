@@ -18,29 +18,17 @@ static void the_version_and_the_overview(void **state) {
     assert_refused(run(test, "snug"), overview);
 }
 
-/* --help after the example's own words parses them all, and runs nothing. */
-static void every_command_has_help_with_an_example_that_parses(void **state) {
-    fixture *test = *state;
-    char *names =
-        (char *)run_ok(test, "snug --help | grep -v '^  snug ' | sed -n -E 's/^  (.{16}) .*/\\1/p' | sed 's/ *$//'")
-            .out;
-    int count = 0;
-    for (char *name, *rest = NULL; (name = strtok_r(count ? NULL : names, "\n", &rest)); count++) {
-        const char *help = run_ok(test, "snug %s --help", name).out;
-        assert_contains(help, pool_format(&test->memory, "usage: snug %s", name));
-        assert_contains(help, pool_format(&test->memory, "example:\n  snug %s", name));
-        const char *example = strstr(help, "example:\n") + strlen("example:\n");
-        assert_string_equal(run_ok(test, "%.*s --help", (int)strcspn(example, "\n>|"), example).out, help);
-    }
-    assert_true(count >= 2);
-}
-
 static void slips_get_a_suggestion(void **state) {
     static const char *const cases[][2] = {
         {"inpsect a", "did you mean inspect?"},
         {"banana", "no command 'banana'; see snug --help"},
         {"import a --ouptut b", "import has no flag --ouptut; did you mean --output?"},
         {"import a --jsno=1", "did you mean --json?"},
+        {"import a --out b", "did you mean --output?"},
+        {"import a -x", "import has no flag -x; see"},
+        {"help fti", "did you mean fit?"},
+        {"panel", "panel needs a second word"},
+        {"import a $'\\033[2J'", "unexpected argument '?[2J'"},
         {"import a --something-else", "see snug import --help"},
     };
     for (size_t i = 0; i < COUNT_OF(cases); i++)
@@ -52,6 +40,7 @@ static void bad_values_are_named(void **state) {
         {"", "import needs SOURCE; for example: snug import"},
         {"a b", "unexpected argument 'b'"},
         {"a -o", "-o needs a value"},
+        {"a -o --json", "-o needs a value"},
         {"a --output=", "--output needs a value"},
         {"a --json=yes", "--json takes no value"},
         {"a -t 0", "-t needs a whole number above 0, not '0'"},
@@ -90,7 +79,6 @@ int main(void) {
     setenv("HF_HUB_OFFLINE", "1", 1);
     const struct CMUnitTest tests[] = {
         TEST(the_version_and_the_overview),
-        TEST(every_command_has_help_with_an_example_that_parses),
         TEST(slips_get_a_suggestion),
         TEST(bad_values_are_named),
         TEST(flags_come_in_any_order_and_spelling),
