@@ -15,7 +15,7 @@ static snug_result *run(snug_context *context, const void *options) {
 
 const command ledger_command = {
     .name = "ledger",
-    .summary = "Itemise the memory that llama-server will take, and say whether it fits",
+    .summary = "itemise the memory that llama-server will take, and say whether it fits",
     .example = "snug ledger model.gguf -c 32768 --ram 16GB --vram 8GB",
     .flags = FLAGS,
     .options_size = sizeof(snug_ledger_options),

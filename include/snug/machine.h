@@ -52,8 +52,8 @@ typedef struct {
 
     /* For models. The context is 4096 tokens at most, unless given. */
     snug_serving serving;
-    /* A comparison's second side differs in these, where they are set. */
-    snug_serving second;
+    /* Either one makes a comparison, whose second side has it in place of the first's. */
+    const snug_serving *second;
     int64_t second_threads;
 
     /* For a server. */
@@ -62,7 +62,7 @@ typedef struct {
     int64_t streams;          /* at once; 0: its slots, from 2 to 4 */
     int64_t prompt_tokens;    /* for prefill; 0: 2048, or what a slot holds */
     int64_t depth;            /* for decoding at depth; 0: 8192, or what a slot holds */
-    double stall_seconds;     /* of silence before giving up; 0: 120 */
+    double stall_seconds;     /* of silence before giving up; 0: 120, and more for a long prompt */
 } snug_bench_options;
 
 /* Speed of a model over depth, or of a running server. If a server fails after some arms have finished, the result

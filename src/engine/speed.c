@@ -48,10 +48,11 @@ void engine_timer_close(engine_timer *timer) {
     free(timer);
 }
 
-static bool time_decodes(engine_timer *timer, int64_t calls, int64_t count, double *seconds) {
+static bool time_decodes(engine_timer *timer, int64_t count, int64_t batch, double *seconds) {
     double started = host_seconds();
-    for (int64_t i = 0; i < calls; i++)
-        if (!engine_decode(timer->memory.context, timer->state, timer->tokens, timer->depth + i * count, count, false))
+    for (int64_t done = 0; done < count; done += batch)
+        if (!engine_decode(timer->memory.context, timer->state, timer->tokens, timer->depth + done,
+                           MIN(batch, count - done), false))
             return false;
     *seconds = host_seconds() - started;
     return true;
@@ -76,7 +77,7 @@ bool engine_time_generation(engine_timer *timer, int64_t count, double *seconds)
 }
 
 bool engine_time_prompt(engine_timer *timer, int64_t count, double *seconds) {
-    bool ok = time_decodes(timer, 1, count, seconds);
+    bool ok = time_decodes(timer, count, llama_n_batch(timer->state), seconds);
     timer->depth += count;
     return ok;
 }

@@ -12,6 +12,6 @@ void engine_timer_close(engine_timer *timer);
 
 /* Decodes `count` tokens one at a time after those held so far, and then forgets them. */
 bool engine_time_generation(engine_timer *timer, int64_t count, double *seconds);
-/* Decodes `count` tokens as one batch, and keeps them. */
+/* Decodes `count` tokens in full batches, and keeps them. */
 bool engine_time_prompt(engine_timer *timer, int64_t count, double *seconds);
 void engine_timer_rewind(engine_timer *timer);

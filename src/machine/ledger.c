@@ -2,7 +2,7 @@
 
 #include <string.h>
 
-/* What llama-server holds outside its buffers, rounded up from measurements that docs/machine.md describes. */
+/* What llama-server holds outside its buffers, rounded up from measurements that docs/machines.md describes. */
 #define PROGRAM_BASE_BYTES (64 * MEBIBYTE)
 #define BLAS_LIBRARY_BYTES (32 * MEBIBYTE)
 #define GPU_DRIVER_BYTES (384 * MEBIBYTE)

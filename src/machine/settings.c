@@ -18,7 +18,7 @@ enum {
     AUTOMATIC_SLOTS = 4,
 };
 
-static bool within(snug_context *context, const char *flag, int64_t value, int64_t least, int64_t most) {
+bool settings_within(snug_context *context, const char *flag, int64_t value, int64_t least, int64_t most) {
     return (value >= least && value <= most) || fail(context, "%s must lie between %lld and %lld, not %lld", flag,
                                                      (long long)least, (long long)most, (long long)value);
 }
@@ -140,13 +140,13 @@ static bool parse_overrides(pool *memory, snug_strings lists, engine_serving *en
 
 static bool check_ranges(snug_context *context, const server_settings *settings) {
     const engine_serving *engine = &settings->engine;
-    if (!within(context, "-c", engine->context_length, 1, MAX_CONTEXT) ||
-        !within(context, "--parallel", engine->slots, 1, MAX_SLOTS) ||
-        !within(context, "-b", engine->batch, 1, MAX_BATCH) ||
-        !within(context, "-ub", engine->micro_batch, 1, MAX_MICRO_BATCH) ||
-        !within(context, "--n-cpu-moe", engine->cpu_expert_layers, 0, MAX_LAYERS) ||
-        !within(context, "--cache-ram", settings->cache_ram, -1, MAX_CACHE_RAM) ||
-        !within(context, "--ctx-checkpoints", settings->checkpoints, 0, MAX_CHECKPOINTS))
+    if (!settings_within(context, "-c", engine->context_length, 1, MAX_CONTEXT) ||
+        !settings_within(context, "--parallel", engine->slots, 1, MAX_SLOTS) ||
+        !settings_within(context, "-b", engine->batch, 1, MAX_BATCH) ||
+        !settings_within(context, "-ub", engine->micro_batch, 1, MAX_MICRO_BATCH) ||
+        !settings_within(context, "--n-cpu-moe", engine->cpu_expert_layers, 0, MAX_LAYERS) ||
+        !settings_within(context, "--cache-ram", settings->cache_ram, -1, MAX_CACHE_RAM) ||
+        !settings_within(context, "--ctx-checkpoints", settings->checkpoints, 0, MAX_CHECKPOINTS))
         return false;
     return engine->slots <= MIN(engine->batch, engine->context_length) ||
            fail(context, "%lld slots need a context and a batch of at least that many tokens",
@@ -197,4 +197,13 @@ uint64_t settings_margin(const server_settings *settings, int device) {
     if (settings->given.margin)
         return MIN(settings->given.margin, capacity);
     return device == DEVICE_CPU ? MIN(capacity / 10, 4096 * MEBIBYTE) : MIN(capacity / 4, 1024 * MEBIBYTE);
+}
+
+bool serving_is_given(const snug_serving *flags) {
+    return flags->ram || flags->vram || flags->margin || flags->context_length.given || flags->parallel.given ||
+           flags->batch || flags->micro_batch || flags->cache_type_k || flags->cache_type_v || flags->flash_attention ||
+           flags->kv_unified || flags->swa_full || flags->no_kv_offload || flags->devices || flags->gpu_layers ||
+           flags->cpu_expert_layers.given || flags->cpu_experts || flags->tensor_overrides.count || flags->no_mmap ||
+           flags->no_repack || flags->cache_ram.given || flags->checkpoints.given || flags->projector ||
+           flags->no_projector_offload || flags->draft || flags->draft_gpu_layers;
 }

@@ -22,7 +22,13 @@ bool settings_resolve(pool *memory, const snug_serving *given, int64_t training_
                       server_settings *settings);
 uint64_t settings_capacity(const server_settings *settings, int device);
 uint64_t settings_margin(const server_settings *settings, int device);
+/* Whether any of it is set. */
+bool serving_is_given(const snug_serving *flags);
+/* Fails with the flag's name if its value is out of range. */
+bool settings_within(snug_context *context, const char *flag, int64_t value, int64_t least, int64_t most);
 
+/* As --device takes them. NULL for an absent GPU whose name is not known. */
+const char *settings_device_names(pool *memory, const server_settings *settings);
 /* llama-server's arguments, with nothing left for it to choose. Check memory->failed. */
 snug_strings settings_arguments(pool *memory, const server_settings *settings, const char *model);
 /* The same as a line for a shell. */

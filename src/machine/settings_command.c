@@ -35,8 +35,7 @@ static void add_switch(word_list *list, const char *flag, bool on) {
         add_word(list, flag);
 }
 
-/* NULL for an absent GPU whose name is not known. */
-static const char *device_names(pool *memory, const server_settings *settings) {
+const char *settings_device_names(pool *memory, const server_settings *settings) {
     const engine_serving *engine = &settings->engine;
     if (engine_gpu_is_absent(engine) && strcmp(engine->gpus[0].name, ABSENT_GPU_NAME) == 0)
         return NULL;
@@ -49,7 +48,7 @@ static const char *device_names(pool *memory, const server_settings *settings) {
 static void add_placement(word_list *list, const server_settings *settings) {
     const engine_serving *engine = &settings->engine;
     const snug_serving *given = &settings->given;
-    const char *devices = device_names(list->memory, settings);
+    const char *devices = settings_device_names(list->memory, settings);
     if (devices)
         add_value(list, "--device", devices);
     add_number(list, "-ngl", engine->gpu_layers);
