@@ -1,20 +1,29 @@
 /* The worst rows, and whether libllama itself agrees about them. */
 #include "measure/gate_run.h"
 
-enum { LISTED_ROWS = 10, CONFIRMED_ROWS = 5, CONFIRMED_TOKENS = 512 };
+enum { LISTED_ROWS = 10, CONFIRMED_ROWS = 5, CONFIRMED_TOKENS = 256 };
 
 /* libllama may be this much worse than replay on those rows: 8-bit activations round chaotically. */
 static const double TOLERATED_FACTOR = 2, TOLERATED_KLD = 1e-3;
 
-/* A reference that can run goes through libllama too, so that an f16 cache and bf16 products count against neither. */
+/* A model without a quantized tensor has no 8-bit activations to show, and BLAS runs it many times faster. */
+static side *open_in_engine(const exam *paper, const model_file *model, const panel *inputs) {
+    bool quantized = false;
+    for (size_t i = 0; i < model->tensor_count; i++)
+        quantized |= model->tensors[i].type.block > 1;
+    bool blas = session_has_blas() && (!quantized || paper->how.activations == ACTIVATIONS_FLOAT);
+    model_arithmetic how = {.activations = blas ? ACTIVATIONS_FLOAT : ACTIVATIONS_Q8, .engine = true};
+    return side_from_model(paper->memory->context, model, inputs, &how);
+}
+
+/* A reference that can run goes through libllama too, so that an f16 cache counts against neither. */
 static bool score_in_engine(const gate_run *gate, const size_t *rows, size_t count, evidence *out) {
     const exam *paper = gate->paper;
-    model_arithmetic how = {.activations = paper->how.activations, .engine = true};
     exam_part part;
     side *reference = NULL, *candidate = NULL;
     bool ok = exam_part_make(paper->memory, paper, rows, count, &part) &&
-              (!paper->model || (reference = side_from_model(gate->context, paper->model, part.inputs, &how))) &&
-              (candidate = side_from_model(gate->context, gate->candidate->model, part.inputs, &how));
+              (!paper->model || (reference = open_in_engine(paper, paper->model, part.inputs))) &&
+              (candidate = open_in_engine(paper, gate->candidate->model, part.inputs));
     if (ok)
         candidate->name = gate->candidate->name;
     ok = ok && exam_score(paper->memory, paper, &part, reference, candidate, "confirming in libllama", out);
@@ -77,7 +86,7 @@ static bool confirm(gate_run *gate, const row_scores **worst, json_t *listed) {
                   engine_kld <= TOLERATED_FACTOR * replay_kld + TOLERATED_KLD;
     gate->engine_disagrees = !agrees;
     return gate_add_check(gate, "engine", agrees ? SNUG_PASS : SNUG_INCONCLUSIVE,
-                          "the %zu worst rows have a KLD of %.3g in libllama and %.3g in replay%s", count, engine_kld,
+                          "the worst rows (%zu) have a KLD of %.3g in libllama and %.3g in replay%s", count, engine_kld,
                           replay_kld, agrees ? "" : "; settle it with --engine");
 }
 
@@ -91,6 +100,8 @@ bool gate_confirm_worst_rows(gate_run *gate) {
             return fail(gate->context, "out of memory");
     if (!gate->candidate->model)
         return gate_add_check(gate, "engine", CHECK_SKIPPED, "the candidate is not a model");
+    if (gate->paper->how.activations == ACTIVATIONS_FLOAT && !session_has_blas())
+        return gate_add_check(gate, "engine", CHECK_SKIPPED, "this llama.cpp cannot keep activations in floats");
     return gate->paper->how.engine ? gate_add_check(gate, "engine", SNUG_PASS, "every row ran in libllama")
                                    : confirm(gate, worst, listed);
 }

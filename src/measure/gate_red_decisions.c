@@ -5,7 +5,7 @@
 
 #include <string.h>
 
-enum { SHUFFLE_SEED = 1 };
+enum { RED_ARM_ROWS = 24, SHUFFLE_SEED = 1 };
 
 const char *red_arm_path(const char *given) {
     const char *equals = file_exists(given) ? NULL : strchr(given, '=');
@@ -101,6 +101,8 @@ static bool probe_model(gate_run *gate) {
     size_t rows[RED_ARM_ROWS], count = 0;
     exam_part sample;
     evidence changed;
+    for (size_t row = 0; taken && row < paper->rows->count; row++)
+        taken[row] = !rule_covers_domain(gate->request->rule, paper->rows->labels[row].domain);
     if (!taken || !rows_stratify(paper->memory, paper->rows, taken, RED_ARM_ROWS, rows, &count) ||
         !exam_part_make(paper->memory, paper, rows, count, &sample) || !repeat_row(gate, &sample))
         return false;

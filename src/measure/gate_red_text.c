@@ -5,7 +5,7 @@
 
 #include <string.h>
 
-enum { PROBES = RED_ARM_ROWS, CONTEXT_TOKENS = 24, PROBE_SEED = 1 };
+enum { PROBES = 12, CONTEXT_TOKENS = 24, PROBE_SEED = 1 };
 
 /* The logits and hidden states of one position for each probe. */
 typedef struct {
@@ -42,13 +42,14 @@ static bool copy_logits(const side *base, const position_tile *tile, int64_t fir
     return true;
 }
 
-static bool read_place(side *source, position_span place, kept_side *kept, size_t index) {
-    position_tile tile = {&place, 1, 1};
+/* In one tile, so that the head is decoded once. */
+static bool read_places(side *source, const position_span *places, kept_side *kept) {
+    position_tile tile = {places, kept->count, (int64_t)kept->count};
     if ((source->seek && !source->seek(source, &tile)) ||
-        !source->logits(source, &tile, 0, source->vocabulary, kept->logits + index * source->vocabulary))
+        !source->logits(source, &tile, 0, source->vocabulary, kept->logits))
         return false;
     if (source->width)
-        memcpy(kept->hidden + index * source->width, source->hidden, source->width * sizeof(float));
+        memcpy(kept->hidden, source->hidden, kept->count * source->width * sizeof(float));
     return true;
 }
 
@@ -69,9 +70,8 @@ static kept_side *keep_places(side *source, const position_span *places, size_t 
     size_t rows[PROBES];
     for (size_t i = 0; i < count; i++)
         rows[i] = places[i].row;
-    bool ok = !base->memory.failed && (!source->load || source->load(source, rows, count));
-    for (size_t i = 0; ok && i < count; i++)
-        ok = read_place(source, places[i], kept, i);
+    bool ok = !base->memory.failed && (!source->load || source->load(source, rows, count)) &&
+              read_places(source, places, kept);
     return (kept_side *)side_finish(base, ok);
 }
 
@@ -88,9 +88,12 @@ static bool pick_places(const gate_run *gate, probe_set *probes) {
     bool *taken = POOL_ARRAY(paper->memory, bool, paper->rows->count);
     size_t rows[PROBES], count = 0;
     for (size_t row = 0; taken && row < paper->rows->count; row++)
-        taken[row] = paper->rows->rows[row].length - 2 < paper->from;
-    if (!taken || !rows_stratify(paper->memory, paper->rows, taken, PROBES, rows, &count) || !count)
+        taken[row] = paper->rows->rows[row].length - 2 < paper->from ||
+                     !rule_covers_domain(gate->request->rule, paper->rows->labels[row].domain);
+    if (!taken || !rows_stratify(paper->memory, paper->rows, taken, PROBES, rows, &count))
         return false;
+    if (!count)
+        return fail(gate->context, "no row that the rule bounds has a scored position; lower --score-from");
     uint64_t random = PROBE_SEED;
     for (size_t i = 0; i < probes->count; i++) {
         size_t row = rows[i % count];
@@ -152,12 +155,14 @@ static bool probe_damage(gate_run *gate, side *damaged, const void *user, eviden
 
 static bool probe_model(gate_run *gate, probe_set *probes) {
     side *model = gate_open_side(gate, &probes->contexts);
-    kept_side *swapped = NULL, *again = NULL;
+    kept_side *first = NULL, *swapped = NULL, *again = NULL;
     evidence changed;
-    bool ok = model && (probes->plain = keep_contexts(model, 0, probes->count)) &&
+    /* The repeated row runs alone both times: a product's bits may depend on how many rows it has. */
+    bool ok = model && (first = keep_contexts(model, 0, 1)) &&
+              (!gate->request->red_arms || (probes->plain = keep_contexts(model, 0, probes->count))) &&
               (swapped = keep_contexts(model, probes->count, probes->count)) &&
               (again = keep_contexts(model, 2 * probes->count, 1));
-    bool equal = ok && memcmp((const uint8_t *)again->logits, (const uint8_t *)probes->plain->logits,
+    bool equal = ok && memcmp((const uint8_t *)again->logits, (const uint8_t *)first->logits,
                               model->vocabulary * sizeof(float)) == 0;
     ok = ok &&
          gate_add_check(gate, "repeat", equal ? SNUG_PASS : SNUG_FAIL, "a row run again after others is %sbit-equal",
@@ -166,6 +171,7 @@ static bool probe_model(gate_run *gate, probe_set *probes) {
                                        gate_add_red_arm(gate, "swapped_context", &changed, NULL)));
     side_close((side *)again);
     side_close((side *)swapped);
+    side_close((side *)first);
     side_close(model);
     return ok;
 }

@@ -35,8 +35,13 @@ bool gate_fail_for_nan(snug_context *context, json_t *report) {
     char cause[sizeof context->error];
     memcpy(cause, context->error, sizeof cause);
     context_begin(context);
+    /* The rows may have passed this check before a probe met the NaN. */
+    json_t *checks = json_object_get(report, "checks");
+    for (size_t i = json_array_size(checks); i-- > 0;)
+        if (strcmp(snug_result_string(json_array_get(checks, i), "name"), "finite") == 0)
+            json_array_remove(checks, i);
     return result_set(context, report, "verdict", json_string("FAIL")) &&
-           (json_object_get(report, "checks") || result_set(context, report, "checks", json_array())) &&
+           (checks || result_set(context, report, "checks", json_array())) &&
            append_check(context, report, "finite", SNUG_FAIL, cause);
 }
 
@@ -119,8 +124,8 @@ json_t *gate_describe_row(const gate_run *gate, const row_scores *row) {
     json_int_t moved = 0;
     for (int64_t i = 0; i < row->count; i++)
         moved += row->positions[i].reference_top != row->positions[i].candidate_top;
-    json_t *described = json_pack("{s:o, s:o, s:o, s:f, s:f, s:I}", "id", result_text(label->id), "source",
-                                  result_text(label->domain), "kld", result_real(row_scores_kld(row)), "max_abs_dp",
+    json_t *described = json_pack("{s:o, s:o, s:o, s:o, s:f, s:f, s:I}", "id", result_text(label->id), "source",
+                                  result_text(label->domain), "document", result_text(label->document), "kld", result_real(row_scores_kld(row)), "max_abs_dp",
                                   change.abs_max, "mean_abs_dp", change.abs_mean, "argmax_moved", moved);
     if (gate->given)
         json_object_update_new(described, json_pack("{s:f, s:o, s:o}", "margin", row->positions->margin, "probs",

@@ -50,11 +50,11 @@ const char *red_arm_path(const char *given);
 bool gate_error_is_nan(const snug_context *context, const char *candidate);
 /* Moves that error into the report, as a FAIL. */
 bool gate_fail_for_nan(snug_context *context, json_t *report);
-/* {id, source, kld, max_abs_dp, mean_abs_dp, flips}, and for a decision both sides' probabilities. */
+/* {id, source, document, kld, max_abs_dp, mean_abs_dp, argmax_moved}, and for a decision both sides' probabilities. */
 json_t *gate_describe_row(const gate_run *gate, const row_scores *row);
 
 /* Adds these rows to those that the model's keys name as having chosen it. */
-bool gate_record_choosing_rows(const exam *paper, const model_file *earlier, model_writer *writer);
+bool gate_record_choosing_rows(pool *memory, const panel *rows, bool of_text, const model_file *earlier, model_writer *writer);
 
 /* The rest is for the gate's own files. */
 
@@ -83,7 +83,6 @@ perturbed_rows *gate_load_perturbed_rows(const gate_run *gate);
 bool gate_probe_text(gate_run *gate);
 bool gate_probe_decisions(gate_run *gate, const perturbed_rows *perturbed);
 
-enum { RED_ARM_ROWS = 24 };
 /* `changed` sets the perturbed candidate against the unperturbed one; NULL if the arm cannot run, for `reason`. */
 bool gate_add_red_arm(gate_run *gate, const char *name, const evidence *changed, const char *reason);
 bool gate_check_red_arms(gate_run *gate);

@@ -2,6 +2,7 @@
  * {"schema": "snug.selection/1", "rows": [the start of each row's token hash], "fingerprints": [of running text]}. */
 #include "measure/gate_run.h"
 
+#include <math.h>
 #include <stdlib.h>
 #include <string.h>
 
@@ -21,30 +22,85 @@ static json_t *load_selection(pool *memory, const model_file *model) {
                                                SELECTION_KEY));
 }
 
-bool gate_record_choosing_rows(const exam *paper, const model_file *earlier, model_writer *writer) {
-    json_t *selection = load_selection(paper->memory, earlier);
+/* A row for each document, so that n-grams run across the cuts between its rows, wherever those fall. */
+typedef struct {
+    panel joined;
+    size_t *of_row;
+} document_rows;
+
+static bool join_documents(pool *memory, const panel *rows, document_rows *out) {
+    row_label *names = POOL_ARRAY(memory, row_label, rows->count);
+    panel *joined = &out->joined;
+    *joined = (panel){.rows = POOL_ARRAY(memory, token_row, rows->count),
+                      .labels = POOL_ARRAY(memory, row_label, rows->count),
+                      .vocabulary = rows->vocabulary,
+                      .tokenizer_hash = rows->tokenizer_hash};
+    int64_t lead = 1; /* a first token that all rows share is BOS */
+    for (size_t i = 0; names && i < rows->count; i++) {
+        names[i].id = rows->labels[i].document;
+        lead = lead && rows->rows[i].length && rows->rows[i].tokens[0] == rows->rows[0].tokens[0];
+    }
+    if (memory->failed || !(out->of_row = labels_match(memory, names, rows->count, names, rows->count)))
+        return false;
+    for (size_t i = 0; i < rows->count; i++) {
+        size_t document = out->of_row[i] = out->of_row[i] == i ? joined->count++ : out->of_row[out->of_row[i]];
+        joined->labels[document] = rows->labels[i];
+        joined->rows[document].length += rows->rows[i].length - lead;
+        joined->tokens += rows->rows[i].length - lead;
+    }
+    int32_t *tokens = POOL_ARRAY(memory, int32_t, joined->tokens), **ends = POOL_ARRAY(memory, int32_t *, joined->count);
+    if (!tokens || !ends)
+        return false;
+    for (size_t i = 0; i < joined->count; tokens += joined->rows[i++].length)
+        joined->rows[i].tokens = ends[i] = tokens;
+    for (size_t i = 0; i < rows->count; i++)
+        for (int64_t at = lead; at < rows->rows[i].length; at++)
+            *ends[out->of_row[i]]++ = rows->rows[i].tokens[at];
+    return true;
+}
+
+static bool fingerprint_documents(pool *memory, const panel *rows, fingerprint *print) {
+    document_rows documents;
+    return join_documents(memory, rows, &documents) && fingerprint_make(memory, &documents.joined, print);
+}
+
+bool gate_record_choosing_rows(pool *memory, const panel *rows, bool of_text, const model_file *earlier,
+                               model_writer *writer) {
+    json_t *selection = load_selection(memory, earlier);
     fingerprint print;
     /* Decision rows share templates, so only running text is known by its n-grams. */
     bool ok = selection &&
-              (!paper->of_text ||
-               (fingerprint_make(paper->memory, paper->rows, &print) &&
+              (!of_text ||
+               (fingerprint_documents(memory, rows, &print) &&
                 json_array_append_new(json_object_get(selection, "fingerprints"), fingerprint_to_json(&print)) == 0));
-    for (size_t i = 0; ok && i < paper->rows->count; i++)
+    for (size_t i = 0; ok && i < rows->count; i++)
         ok = json_array_append_new(json_object_get(selection, "rows"),
-                                   json_stringn(paper->rows->labels[i].token_hash.hex, HASH_DIGITS)) == 0;
+                                   json_stringn(rows->labels[i].token_hash.hex, HASH_DIGITS)) == 0;
     char *stored = ok ? json_dumps(selection, JSON_COMPACT) : NULL;
     if ((ok = stored))
         model_set_string(writer, SELECTION_KEY, stored);
     free(stored);
     json_decref(selection);
-    return ok || fail(paper->memory->context, "out of memory");
+    return ok || fail(memory->context, "out of memory");
 }
 
+/* A fingerprint tests few n-grams, and in a short row none. Such a row must not count as unseen by default, so rows
+ * also go by their document, and a document that cannot be tested goes by all the others. */
 static bool mark_overlap(const gate_run *gate, const fingerprint *print, bool *seen, exposure *found) {
-    if (!fingerprint_measure(gate->paper->memory, print, gate->paper->rows, found))
+    pool *memory = gate->paper->memory;
+    const panel *rows = gate->paper->rows;
+    document_rows documents;
+    exposure whole;
+    if (!fingerprint_measure(memory, print, rows, found))
         return false;
-    for (size_t i = 0; found->row_overlap && i < gate->paper->rows->count; i++)
-        seen[i] |= found->row_overlap[i] > MOSTLY;
+    if (!print->bytes)
+        return true;
+    if (!join_documents(memory, rows, &documents) || !fingerprint_measure(memory, print, &documents.joined, &whole))
+        return false;
+    for (size_t i = 0; i < rows->count; i++) {
+        double of_document = whole.row_overlap[documents.of_row[i]];
+        seen[i] |= found->row_overlap[i] > MOSTLY || (isnan(of_document) ? whole.overlap : of_document) > MOSTLY;
+    }
     return true;
 }
 
@@ -74,7 +130,7 @@ static bool mark_text(const gate_run *gate, snug_strings sources, const char *ro
     panel rows;
     fingerprint print;
     bool ok = panel_make(gate->context, gate->request->vocabulary, &(panel_request){.sources = sources}, &rows) &&
-              fingerprint_make(gate->paper->memory, &rows, &print) && mark_overlap(gate, &print, seen, found) &&
+              fingerprint_documents(gate->paper->memory, &rows, &print) && mark_overlap(gate, &print, seen, found) &&
               (!gate->inputs_of || panel_add_inputs(gate->context, &rows, role, gate->inputs_of));
     panel_free(&rows);
     return ok;

@@ -220,3 +220,10 @@ bool rule_has_bound_on(const gate_rule *rule, const char *key) {
             return true;
     return false;
 }
+
+bool rule_covers_domain(const gate_rule *rule, const char *domain) {
+    for (const rule_bound *bound = rule->bounds; bound < rule->bounds + rule->count; bound++)
+        if (!bound->domain || strcmp(bound->domain, "*") == 0 || strcmp(bound->domain, domain) == 0)
+            return true;
+    return false;
+}

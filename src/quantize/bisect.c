@@ -2,9 +2,7 @@
 #include "quantize/bisect.h"
 
 #include "import/source.h"
-#include "measure/walk.h"
 
-#include <math.h>
 #include <string.h>
 #include <unistd.h>
 
@@ -92,7 +90,7 @@ static bool prepare(bisection *state, outputs *out) {
            bisect_read_rows(state) &&
            gate_check_request(&state->choosing, &(examinee){.model = &state->reference, .keys = state->weights.candidate},
                               &request, state->result) &&
-           gate_record_choosing_rows(&state->choosing, state->weights.candidate, &state->weights.layout) &&
+           gate_record_choosing_rows(&state->memory, state->choosing.rows, state->choosing.of_text, state->weights.candidate, &state->weights.layout) &&
            bisect_weights_price(&state->weights, options) && record_settings(state) && open_outputs(state, out);
 }
 
@@ -102,36 +100,6 @@ static json_t *run_gate(bisection *state, const exam *paper, const examinee *can
     json_t *report = json_pack("{s:s}", "rule_sha256", state->rule.hash.hex);
     bool ok = (report || fail(state->context, "out of memory")) && gate_examine(paper, candidate, request, report, gate);
     return result_finish(report, ok);
-}
-
-/* Where libllama disagreed with replay, it is libllama's failure that the search must see. */
-static double observed_worst(const gate_run *gate, const row_scores *worst) {
-    double error = worst ? evidence_row_error(&gate->found, worst) : 0;
-    const json_t *rows = json_object_get(gate->report, "worst_rows");
-    for (size_t i = 0; gate->engine_disagrees && i < json_array_size(rows); i++)
-        error = fmax(error, snug_result_number(json_array_get(rows, i), gate->given ? "engine.max_abs_dp" : "engine.kld"));
-    return isfinite(error) ? error : 0;
-}
-
-static bool select_rows(bisection *state, const gate_run *gate) {
-    const exam *paper = &state->choosing;
-    const row_scores **worst = evidence_worst_first(&state->memory, &gate->found);
-    bool *taken = POOL_ARRAY(&state->memory, bool, paper->rows->count);
-    size_t rows[WORST_ROWS + STRATIFIED_ROWS], count = 0;
-    if (!worst || !taken)
-        return false;
-    for (size_t row = 0; row < paper->rows->count; row++)
-        taken[row] = paper->of_text && !scored_positions(paper->rows->rows[row], paper->from);
-    for (; count < MIN(WORST_ROWS, gate->found.scored.row_count); count++)
-        taken[rows[count] = worst[count]->row] = true;
-    double error = observed_worst(gate, count ? worst[0] : NULL);
-    if (!rows_stratify(&state->memory, paper->rows, taken, STRATIFIED_ROWS, rows, &count))
-        return false;
-    json_t *selection = json_array();
-    for (size_t i = 0; i < count; i++)
-        json_array_append_new(selection, json_integer((json_int_t)rows[i]));
-    return result_set(state->context, state->journal, "selection", selection) &&
-           result_set(state->context, state->journal, "observed_worst", json_real(error));
 }
 
 static bool gate_candidate(bisection *state) {
@@ -147,22 +115,7 @@ static bool gate_candidate(bisection *state) {
         return false;
     if (options->observed && !gate.found.scored.row_count)
         return fail(state->context, "%s answers none of the rows of %s", options->observed, options->decisions.path);
-    return select_rows(state, &gate) && bisect_save_journal(state);
-}
-
-static bool load_selection(bisection *state) {
-    const json_t *stored = json_object_get(state->journal, "selection");
-    size_t count = json_array_size(stored), *rows = POOL_ARRAY(&state->memory, size_t, count);
-    json_t *ids = json_array();
-    if (!result_set(state->context, state->result, "selection", ids) || !rows)
-        return false;
-    for (size_t i = 0; i < count; i++) {
-        if ((rows[i] = json_integer_value(json_array_get(stored, i))) >= state->choosing.rows->count)
-            return fail(state->context, "the journal %s is damaged; delete it", state->journal_path);
-        json_array_append_new(ids, result_text(state->choosing.rows->labels[rows[i]].id));
-    }
-    return exam_part_make(&state->memory, &state->choosing, rows, count, &state->selection) &&
-           result_set(state->context, state->result, "before", json_incref(json_object_get(state->journal, "before")));
+    return bisect_select_rows(state, &gate) && bisect_save_journal(state);
 }
 
 /* Of the file as it stands, before its commit. */
@@ -222,7 +175,7 @@ static bool repair(bisection *state, outputs *out, snug_status *verdict) {
     bisect_findings found;
     const char *folder = file_parent(&state->memory, out->model);
     if (!folder || !bisect_weights_round(&state->weights, folder) || !bisect_run_reference(state, &state->choosing) ||
-        (!json_object_get(state->journal, "selection") && !gate_candidate(state)) || !load_selection(state) ||
+        (!json_object_get(state->journal, "selection") && !gate_candidate(state)) || !bisect_load_selection(state) ||
         !bisect_run_search(state, &found) || !bisect_report_search(state, &found))
         return false;
     *verdict = SNUG_INCONCLUSIVE;

@@ -5,8 +5,6 @@
 #include "measure/gate_run.h"
 #include "quantize/bisect_weights.h"
 
-enum { WORST_ROWS = 20, STRATIFIED_ROWS = 20 };
-
 typedef struct {
     snug_context *context;
     pool memory;
@@ -34,6 +32,10 @@ void bisect_free_rows(bisection *state);
 /* Takes up an earlier run's journal if the result so far, with its inputs and settings, is the same. */
 bool bisect_open_journal(bisection *state, const char *path);
 bool bisect_save_journal(const bisection *state);
+
+/* From the gate on the candidate into the journal; and from there into `selection` and the result. */
+bool bisect_select_rows(bisection *state, const gate_run *gate);
+bool bisect_load_selection(bisection *state);
 
 /* bisect_search over `selection`, by replay. */
 bool bisect_run_search(bisection *state, bisect_findings *found);

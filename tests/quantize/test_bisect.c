@@ -9,7 +9,7 @@
 #include <stdio.h>
 #include <string.h>
 
-#define ROWS "-c 16 --tokens 1024"
+#define ROWS "-c 16 --tokens 896"
 #define BISECT "bisect exact.gguf q8.gguf --rule rule.json -o fixed.gguf "
 
 static void write_models(fixture *test, int layers) {
@@ -44,7 +44,8 @@ static void names_and_repairs_a_damaged_tensor(void **state) {
     assert_near(snug_result_number(result, "chosen.mean"), snug_result_number(result, "all_rows.statistics.kld.mean"), 1e-7);
 
     run_ok(test, "llama-quantize --tensor-type-file fixed.recipe.txt exact.gguf stock.gguf Q8_0");
-    run_ok(test, "snug recipe apply --help >/dev/null || true");
+    assert_string_equal(run_ok(test, "snug recipe show stock.gguf | grep -v '^#'").out,
+                        run_ok(test, "snug recipe show fixed.gguf | grep -v '^#'").out);
     json_t *again = run_for_verdict(test, "PASS", "gate exact.gguf fixed.gguf --rule rule.json --text %s " ROWS,
                                     SOURCE_FOLDER "/data/held-out");
     assert_near(snug_result_number(again, "unseen.rows"), snug_result_number(result, "rows.held_out.rows"), 0);
@@ -84,7 +85,7 @@ static void write_documents(const char *path, char first, int letters) {
     uint64_t random = first;
     for (int document = 0; document < 12; document++) {
         fputs("{\"text\": \"", file);
-        for (int i = 0; i < 30; i++)
+        for (int i = 0; i < 120; i++)
             fputc(first + (int)random_below(&random, letters), file);
         fputs("\"}\n", file);
     }
@@ -98,13 +99,28 @@ static void a_repair_that_is_good_only_on_the_choosing_rows_fails(void **state) 
     damage_rows(*state, "q8.gguf", "token_embd.weight", TINY_FIRST_BYTE + '0', 10);
     write_documents("letters.jsonl", 'A', 26);
     write_documents("digits.jsonl", '0', 10);
-    json_t *result = run_for_verdict(*state, "FAIL", BISECT "--text letters.jsonl --held-out digits.jsonl");
+    json_t *result = run_for_verdict(*state, "FAIL", BISECT "-c 32 --text letters.jsonl --held-out digits.jsonl");
     assert_restores_only(result, "blk.0.attn_v.weight");
     assert_string_equal(snug_result_string(result, "all_rows.verdict"), "PASS");
     assert_string_equal(snug_result_string(result, "held_out.verdict"), "FAIL");
 
     run_for_verdict(*state, "INCONCLUSIVE", "gate exact.gguf fixed.gguf --rule rule.json --text letters.jsonl -c 24");
     run_for_verdict(*state, "INCONCLUSIVE", BISECT "--force --text letters.jsonl --held-out letters.jsonl");
+}
+
+/* The digits have the larger errors, but the rule is about the letters. */
+static void selects_the_rows_that_break_the_rule(void **state) {
+    write_models(*state, 2);
+    damage_rows(*state, "q8.gguf", "token_embd.weight", TINY_FIRST_BYTE + '0', 10);
+    damage_rows(*state, "q8.gguf", "blk.1.attn_v.weight", 0, 8);
+    write_documents("letters.jsonl", 'A', 26);
+    write_documents("digits.jsonl", '0', 10);
+    write_string("rule.json", "{\"domains\": {\"letters\": {\"kld.mean\": 0.005}}}");
+    json_t *result =
+        run_for_verdict(*state, "PASS", BISECT "-c 32 --text letters=letters.jsonl --text digits=digits.jsonl");
+    assert_string_equal(snug_result_string(result, "before.worst_rows.0.source"), "digits");
+    assert_string_not_equal(snug_result_string(result, "selection.0"), snug_result_string(result, "before.worst_rows.0.id"));
+    assert_restores_only(result, "blk.1.attn_v.weight");
 }
 
 static void simulated_types_on_decisions(void **state) {
@@ -200,6 +216,7 @@ int main(void) {
         TEST(repairs_an_embedding_or_a_nan),
         TEST(a_better_base_type_mends_what_no_kind_can),
         TEST(a_repair_that_is_good_only_on_the_choosing_rows_fails),
+        TEST(selects_the_rows_that_break_the_rule),
         TEST(simulated_types_on_decisions),
         TEST(resumes_to_the_same_result),
         TEST(refuses_before_the_long_work),

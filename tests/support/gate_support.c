@@ -52,7 +52,8 @@ json_t *run_for_verdict(fixture *test, const char *verdict, const char *format, 
     outcome ran = run(test, "snug %s --json -q", words);
     int expected = strcmp(verdict, "PASS") == 0 ? 0 : strcmp(verdict, "FAIL") == 0 ? 1 : 3;
     if (ran.status != expected)
-        fail_msg("snug %s exited with %d, not %d: %s\n%.3000s", words, ran.status, expected, ran.err, ran.out);
+        fail_msg("snug %s exited with %d, not %d: %s\n%s", words, ran.status, expected, ran.err,
+                 ran.status == 2 ? "" : snug_result_text(printed_json(test, ran)));
     json_t *result = printed_json(test, ran);
     assert_string_equal(snug_result_string(result, "verdict"), verdict);
     return result;

@@ -1,8 +1,9 @@
 #include "report/verdict.h"
 
 #include <math.h>
+#include <string.h>
 
-enum { SHOWN_ROWS = 5, SHOWN_NEAR_TIES = 20, NAME_WIDTH = 32 };
+enum { SHOWN_ROWS = 5, SHOWN_NEAR_TIES = 20, NAME_WIDTH = 24, HASH_DIGITS = 64, SHOWN_DIGITS = 12 };
 
 static void add_number(text *out, const json_t *object, const char *path) {
     double value = snug_result_number(object, path);
@@ -28,7 +29,6 @@ static void add_line(text *out, const char *name, const json_t *object, const co
     text_add_printable(out, name, NAME_WIDTH);
     for (; columns->title; columns++)
         add_number(out, object, columns->path);
-    text_printf(out, "\n");
 }
 
 static void add_sources(text *out, json_t *sources) {
@@ -40,7 +40,23 @@ static void add_sources(text *out, json_t *sources) {
         add_heading(out, "by source", COLUMNS);
     json_object_foreach(sources, name, source) {
         add_line(out, name, source, COLUMNS);
+        text_printf(out, "\n");
     }
+}
+
+/* A row of running text has a hash for its id, so its document says more. */
+static void add_row(text *out, const json_t *row, const column *columns) {
+    const char *id = snug_result_string(row, "id"), *document = snug_result_string(row, "document");
+    if (!id || !document || strspn(id, "0123456789abcdef") != HASH_DIGITS) {
+        add_line(out, id, row, columns);
+    } else {
+        char start[SHOWN_DIGITS + 1] = {0};
+        memcpy(start, id, SHOWN_DIGITS);
+        add_line(out, start, row, columns);
+        text_printf(out, "  ");
+        text_add_printable(out, document, 0);
+    }
+    text_printf(out, "\n");
 }
 
 static void add_rows(text *out, const char *title, const json_t *rows, size_t most, const column *columns) {
@@ -48,7 +64,7 @@ static void add_rows(text *out, const char *title, const json_t *rows, size_t mo
     if (count)
         add_heading(out, title, columns);
     for (size_t i = 0; i < MIN(count, most); i++)
-        add_line(out, snug_result_string(json_array_get(rows, i), "id"), json_array_get(rows, i), columns);
+        add_row(out, json_array_get(rows, i), columns);
 }
 
 static void add_ids(text *out, const char *title, const json_t *ids) {
