@@ -54,7 +54,10 @@ bool gate_fail_for_nan(snug_context *context, json_t *report);
 json_t *gate_describe_row(const gate_run *gate, const row_scores *row);
 
 /* Adds these rows to those that the model's keys name as having chosen it. */
-bool gate_record_choosing_rows(pool *memory, const panel *rows, bool of_text, const model_file *earlier, model_writer *writer);
+bool gate_record_choosing_rows(pool *memory, const panel *rows, bool of_text, const model_file *earlier,
+                               model_writer *writer);
+/* Sets seen[row] for the rows that are mostly the fingerprint's text. */
+bool rows_mark_seen(pool *memory, const panel *rows, const fingerprint *print, bool *seen, exposure *found);
 
 /* The rest is for the gate's own files. */
 

@@ -18,8 +18,8 @@ static json_t *load_selection(pool *memory, const model_file *model) {
                                : json_pack("{s:s, s:[], s:[]}", "schema", SELECTION_SCHEMA, "rows", "fingerprints");
     bool ok = json_unpack(selection, "{s:s, s:[], s:[]}", "schema", &schema, "rows", "fingerprints") == 0 &&
               strcmp(schema, SELECTION_SCHEMA) == 0;
-    return result_finish(selection, ok || fail(memory->context, "the candidate's key %s is not " SELECTION_SCHEMA,
-                                               SELECTION_KEY));
+    return result_finish(selection,
+                         ok || fail(memory->context, "the candidate's key %s is not " SELECTION_SCHEMA, SELECTION_KEY));
 }
 
 /* A row for each document, so that n-grams run across the cuts between its rows, wherever those fall. */
@@ -48,7 +48,8 @@ static bool join_documents(pool *memory, const panel *rows, document_rows *out) 
         joined->rows[document].length += rows->rows[i].length - lead;
         joined->tokens += rows->rows[i].length - lead;
     }
-    int32_t *tokens = POOL_ARRAY(memory, int32_t, joined->tokens), **ends = POOL_ARRAY(memory, int32_t *, joined->count);
+    int32_t *tokens = POOL_ARRAY(memory, int32_t, joined->tokens),
+            **ends = POOL_ARRAY(memory, int32_t *, joined->count);
     if (!tokens || !ends)
         return false;
     for (size_t i = 0; i < joined->count; tokens += joined->rows[i++].length)
@@ -69,10 +70,9 @@ bool gate_record_choosing_rows(pool *memory, const panel *rows, bool of_text, co
     json_t *selection = load_selection(memory, earlier);
     fingerprint print;
     /* Decision rows share templates, so only running text is known by its n-grams. */
-    bool ok = selection &&
-              (!of_text ||
-               (fingerprint_documents(memory, rows, &print) &&
-                json_array_append_new(json_object_get(selection, "fingerprints"), fingerprint_to_json(&print)) == 0));
+    bool ok = selection && (!of_text || (fingerprint_documents(memory, rows, &print) &&
+                                         json_array_append_new(json_object_get(selection, "fingerprints"),
+                                                               fingerprint_to_json(&print)) == 0));
     for (size_t i = 0; ok && i < rows->count; i++)
         ok = json_array_append_new(json_object_get(selection, "rows"),
                                    json_stringn(rows->labels[i].token_hash.hex, HASH_DIGITS)) == 0;
@@ -86,9 +86,7 @@ bool gate_record_choosing_rows(pool *memory, const panel *rows, bool of_text, co
 
 /* A fingerprint tests few n-grams, and in a short row none. Such a row must not count as unseen by default, so rows
  * also go by their document, and a document that cannot be tested goes by all the others. */
-static bool mark_overlap(const gate_run *gate, const fingerprint *print, bool *seen, exposure *found) {
-    pool *memory = gate->paper->memory;
-    const panel *rows = gate->paper->rows;
+bool rows_mark_seen(pool *memory, const panel *rows, const fingerprint *print, bool *seen, exposure *found) {
     document_rows documents;
     exposure whole;
     if (!fingerprint_measure(memory, print, rows, found))
@@ -117,7 +115,7 @@ static bool mark_selection(const gate_run *gate, bool *seen) {
     for (size_t i = 0; ok && i < json_array_size(prints); i++) {
         fingerprint print;
         ok = fingerprint_from_json(memory, json_array_get(prints, i), &print) &&
-             mark_overlap(gate, &print, seen, &(exposure){0});
+             rows_mark_seen(gate->paper->memory, gate->paper->rows, &print, seen, &(exposure){0});
     }
     json_decref(hashes);
     json_decref(selection);
@@ -130,7 +128,8 @@ static bool mark_text(const gate_run *gate, snug_strings sources, const char *ro
     panel rows;
     fingerprint print;
     bool ok = panel_make(gate->context, gate->request->vocabulary, &(panel_request){.sources = sources}, &rows) &&
-              fingerprint_documents(gate->paper->memory, &rows, &print) && mark_overlap(gate, &print, seen, found) &&
+              fingerprint_documents(gate->paper->memory, &rows, &print) &&
+              rows_mark_seen(gate->paper->memory, gate->paper->rows, &print, seen, found) &&
               (!gate->inputs_of || panel_add_inputs(gate->context, &rows, role, gate->inputs_of));
     panel_free(&rows);
     return ok;
@@ -143,7 +142,8 @@ static bool mark_ids(const gate_run *gate, snug_strings paths, bool *seen) {
     size_t count = 0;
     for (size_t i = 0; i < paths.count; i++)
         if (!labels_append(memory, paths.items[i], &named, &count) ||
-            (gate->inputs_of && !result_add_input(gate->context, gate->inputs_of, "chosen_on", paths.items[i], NULL, 0)))
+            (gate->inputs_of &&
+             !result_add_input(gate->context, gate->inputs_of, "chosen_on", paths.items[i], NULL, 0)))
             return false;
     const size_t *matches = labels_match(memory, rows->labels, rows->count, named, count);
     for (size_t i = 0; matches && i < rows->count; i++)
@@ -157,14 +157,15 @@ const bool *gate_find_seen_rows(gate_run *gate) {
     bool *seen = POOL_ARRAY(memory, bool, gate->paper->rows->count);
     fingerprint print = {0};
     exposure calibrated;
-    bool ok = seen && (!gate->candidate->keys || fingerprint_load(memory, gate->candidate->keys, &print)) &&
-              mark_overlap(gate, &print, seen, &calibrated) &&
-              (!request->calibration.count || mark_text(gate, request->calibration, "calibration", seen, &calibrated)) &&
-              result_set(gate->context, gate->report, "exposure", exposure_to_json(&calibrated)) &&
-              mark_selection(gate, seen);
+    bool ok =
+        seen && (!gate->candidate->keys || fingerprint_load(memory, gate->candidate->keys, &print)) &&
+        rows_mark_seen(gate->paper->memory, gate->paper->rows, &print, seen, &calibrated) &&
+        (!request->calibration.count || mark_text(gate, request->calibration, "calibration", seen, &calibrated)) &&
+        result_set(gate->context, gate->report, "exposure", exposure_to_json(&calibrated)) &&
+        mark_selection(gate, seen);
     if (ok && request->chosen_on.count)
         ok = gate->paper->of_text ? mark_text(gate, request->chosen_on, "chosen_on", seen, &(exposure){0})
-                                    : mark_ids(gate, request->chosen_on, seen);
+                                  : mark_ids(gate, request->chosen_on, seen);
     return ok ? seen : NULL;
 }
 

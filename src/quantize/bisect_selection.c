@@ -8,14 +8,17 @@
 enum { WORST_ROWS = 20, STRATIFIED_ROWS = 20 };
 
 /* Where libllama disagreed with replay, it is libllama's failure that the search must see. */
-static double observed_worst(const gate_run *gate, const bool *selected) {
+static double observed_worst(const gate_run *gate, const size_t *selected, size_t count) {
     double error = 0;
-    for (size_t i = 0; i < gate->found.scored.row_count; i++)
-        if (selected[gate->found.scored.rows[i].row])
-            error = fmax(error, evidence_row_error(&gate->found, &gate->found.scored.rows[i]));
+    const row_scores *scored = gate->found.scored.rows;
+    for (const row_scores *row = scored; row < scored + gate->found.scored.row_count; row++)
+        for (size_t i = 0; i < count; i++)
+            if (selected[i] == row->row)
+                error = fmax(error, evidence_row_error(&gate->found, row));
     const json_t *rows = json_object_get(gate->report, "worst_rows");
     for (size_t i = 0; gate->engine_disagrees && i < json_array_size(rows); i++)
-        error = fmax(error, snug_result_number(json_array_get(rows, i), gate->given ? "engine.max_abs_dp" : "engine.kld"));
+        error =
+            fmax(error, snug_result_number(json_array_get(rows, i), gate->given ? "engine.max_abs_dp" : "engine.kld"));
     return isfinite(error) ? error : 0;
 }
 
@@ -29,15 +32,15 @@ static bool breaks_target_alone(const bisection *state, const evidence *all, con
     return ok;
 }
 
-/* A flipped decision, or a bounded domain, need not have the largest errors. So rows that break the target go first. */
+/* A flipped decision need not have the largest error, so rows that break the target go first. */
 static bool take_worst_rows(const bisection *state, const evidence *found, const row_scores **worst, bool *taken,
                             size_t *rows, size_t *count) {
     for (int pass = 0; pass < 2; pass++) {
         for (size_t i = 0; i < found->scored.row_count && *count < WORST_ROWS; i++) {
-            bool wanted = true;
-            if (pass == 0 && !breaks_target_alone(state, found, worst[i], &wanted))
+            bool wanted = !taken[worst[i]->row];
+            if (wanted && pass == 0 && !breaks_target_alone(state, found, worst[i], &wanted))
                 return false;
-            if (wanted && !taken[worst[i]->row])
+            if (wanted)
                 taken[rows[(*count)++] = worst[i]->row] = true;
         }
     }
@@ -52,7 +55,8 @@ bool bisect_select_rows(bisection *state, const gate_run *gate) {
     if (!worst || !taken)
         return false;
     for (size_t row = 0; row < paper->rows->count; row++)
-        taken[row] = paper->of_text && !scored_positions(paper->rows->rows[row], paper->from);
+        taken[row] = (paper->of_text && !scored_positions(paper->rows->rows[row], paper->from)) ||
+                     !rule_covers_domain(&state->target, paper->rows->labels[row].domain);
     if (!take_worst_rows(state, &gate->found, worst, taken, rows, &count) ||
         !rows_stratify(&state->memory, paper->rows, taken, STRATIFIED_ROWS, rows, &count))
         return false;
@@ -60,7 +64,7 @@ bool bisect_select_rows(bisection *state, const gate_run *gate) {
     for (size_t i = 0; i < count; i++)
         json_array_append_new(selection, json_integer((json_int_t)rows[i]));
     return result_set(state->context, state->journal, "selection", selection) &&
-           result_set(state->context, state->journal, "observed_worst", json_real(observed_worst(gate, taken)));
+           result_set(state->context, state->journal, "observed_worst", json_real(observed_worst(gate, rows, count)));
 }
 
 bool bisect_load_selection(bisection *state) {

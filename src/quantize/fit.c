@@ -11,9 +11,8 @@ static bool read_held_out(fit_job *job) {
     panel_request request = {options->held_out, BUILT_IN_HELD_OUT, options->calibration.row_length,
                              .max_tokens = options->held_out_tokens ? options->held_out_tokens : usual};
     request.min_tokens = MIN(LEAST_HELD_OUT_TOKENS, request.max_tokens);
-    return (panel_make(job->context, &job->model, &request, &job->held_out) ||
-            fail_within(job->context, "held-out text")) &&
-           (job->target != TARGET_RULE || rule_check_rows(job->context, &job->rule, &job->held_out, false));
+    return panel_make(job->context, &job->model, &request, &job->held_out) ||
+           fail_within(job->context, "held-out text");
 }
 
 static bool read_curvature_inputs(fit_job *job) {
@@ -62,7 +61,8 @@ static bool read_inputs(fit_job *job) {
 
 /* The first plan, from names alone, refuses most of what the second would, without running the model. */
 static bool make_plan(fit_job *job) {
-    if (!fit_prepare_header(job) || !fit_make_plan(job) || !fit_check_outputs(job))
+    if (!fit_prepare_header(job) || (job->target == TARGET_RULE && !fit_prepare_search(job)) || !fit_make_plan(job) ||
+        !fit_check_outputs(job))
         return false;
     job->source = job->options->imatrix ? &job->guessed : &job->measuring.measured;
     return (job->options->imatrix ? curvature_from_imatrix(job->context, &job->model, &job->importance, &job->guessed)

@@ -64,6 +64,8 @@ const preset *fit_preset(const fit_job *job, uint64_t tensor_bytes);
 bool fit_write(fit_job *job, output_file *file);
 
 /* fit_search.c */
+/* Before the long work: refuses held-out text that cannot judge the rule, and names the steering rows in the header. */
+bool fit_prepare_search(fit_job *job);
 /* Leaves the smallest file that met the rule in `file`, its types in the plan, and the verdict in the result. */
 bool fit_search(fit_job *job, output_file *file);
 

@@ -50,20 +50,25 @@ static void captures_serve_on_either_side(void **state) {
 
 static void calibration_text_cannot_pass(void **state) {
     write_models(*state);
-    json_t *result = run_for_verdict(*state, "INCONCLUSIVE", "gate exact.gguf q8.gguf --rule rule.json " TEXT
-                                     " --calibration " SOURCE_FOLDER "/data/held-out");
+    json_t *result = run_for_verdict(*state, "INCONCLUSIVE",
+                                     "gate exact.gguf q8.gguf --rule rule.json " TEXT " --calibration " SOURCE_FOLDER
+                                     "/data/held-out");
     assert_check(result, "kld.mean", "PASS");
     assert_check(result, "unseen_rows", "INCONCLUSIVE");
 }
 
 static void nan_fails_a_candidate_and_refuses_a_reference(void **state) {
     write_models(*state);
+    run_ok(*state, "cp exact.gguf broken.gguf");
+    damage_with_nan(*state, "broken.gguf", "blk.1.ffn_up.weight");
+    /* Rounding activations to 8 bits hides this one from libllama. */
     damage_with_nan(*state, "q8.gguf", "blk.1.ffn_up.weight");
     write_decisions("rows.jsonl", 4, "?", "\"labels\": [\"a\", \"b\"]");
     static const char *const ROWS[] = {TEXT, TEXT " --engine", "--decisions rows.jsonl"};
     for (size_t i = 0; i < COUNT_OF(ROWS); i++) {
-        assert_check(run_for_verdict(*state, "FAIL", "gate exact.gguf q8.gguf --rule kev %s", ROWS[i]), "finite", "FAIL");
-        assert_refused(run(*state, "snug gate q8.gguf exact.gguf --rule kev %s", ROWS[i]), "NaN");
+        assert_check(run_for_verdict(*state, "FAIL", "gate exact.gguf q8.gguf --rule kev %s", ROWS[i]), "finite",
+                     "FAIL");
+        assert_refused(run(*state, "snug gate broken.gguf exact.gguf --rule kev %s", ROWS[i]), "NaN");
     }
 }
 
@@ -72,7 +77,8 @@ static void assert_first_probability(fixture *test, const char *flags, double ex
     for (int engine = 0; engine < 2; engine++) {
         outcome ran = run(test, "snug gate exact.gguf exact.gguf --rule kev --decisions rows.jsonl --json %s %s", flags,
                           engine ? "--engine" : "");
-        assert_near(snug_result_number(printed_json(test, ran), "worst_rows.0.probs.0"), expected, engine ? 5e-3 : 1e-4);
+        assert_near(snug_result_number(printed_json(test, ran), "worst_rows.0.probs.0"), expected,
+                    engine ? 5e-3 : 1e-4);
     }
 }
 
@@ -101,11 +107,13 @@ static void labels_and_likelihoods_follow_libllama(void **state) {
     write_models(test);
     enum { X = TINY_FIRST_BYTE + 'X', Y, Z };
     write_string("rows.jsonl", "{\"id\": 1, \"prompt\": \"ZZ\", \"labels\": [\"X\", \"Y\"]}");
-    assert_first_probability(test, "", first_of_two(log_likelihood(test, (int32_t[]){TINY_BOS, Z, Z, X}, 4, 3),
-                                                    log_likelihood(test, (int32_t[]){TINY_BOS, Z, Z, Y}, 4, 3)));
+    assert_first_probability(test, "",
+                             first_of_two(log_likelihood(test, (int32_t[]){TINY_BOS, Z, Z, X}, 4, 3),
+                                          log_likelihood(test, (int32_t[]){TINY_BOS, Z, Z, Y}, 4, 3)));
     write_string("rows.jsonl", "{\"id\": 1, \"prompt\": \"ZZ\", \"options\": [\"XY\", \"YX\"]}");
-    assert_first_probability(test, "", first_of_two(log_likelihood(test, (int32_t[]){TINY_BOS, Z, Z, X, Y}, 5, 3),
-                                                    log_likelihood(test, (int32_t[]){TINY_BOS, Z, Z, Y, X}, 5, 3)));
+    assert_first_probability(test, "",
+                             first_of_two(log_likelihood(test, (int32_t[]){TINY_BOS, Z, Z, X, Y}, 5, 3),
+                                          log_likelihood(test, (int32_t[]){TINY_BOS, Z, Z, Y, X}, 5, 3)));
 }
 
 typedef struct {
@@ -113,10 +121,11 @@ typedef struct {
 } head_weights;
 
 static head_weights write_head(void) {
-    static const char HEADER[] = "{\"q.weight\": {\"dtype\": \"F32\", \"shape\": [8, 64], \"data_offsets\": [0, 2048]},"
-                                 "\"k.weight\": {\"dtype\": \"F32\", \"shape\": [8, 64], \"data_offsets\": [2048, 4096]},"
-                                 "\"q.bias\": {\"dtype\": \"F32\", \"shape\": [8], \"data_offsets\": [4096, 4128]},"
-                                 "\"k.bias\": {\"dtype\": \"F32\", \"shape\": [8], \"data_offsets\": [4128, 4160]}}";
+    static const char HEADER[] =
+        "{\"q.weight\": {\"dtype\": \"F32\", \"shape\": [8, 64], \"data_offsets\": [0, 2048]},"
+        "\"k.weight\": {\"dtype\": \"F32\", \"shape\": [8, 64], \"data_offsets\": [2048, 4096]},"
+        "\"q.bias\": {\"dtype\": \"F32\", \"shape\": [8], \"data_offsets\": [4096, 4128]},"
+        "\"k.bias\": {\"dtype\": \"F32\", \"shape\": [8], \"data_offsets\": [4128, 4160]}}";
     float values[sizeof(head_weights) / sizeof(float)];
     uint64_t random = 1, length = strlen(HEADER);
     for (size_t i = 0; i < COUNT_OF(values); i++)
@@ -152,16 +161,19 @@ static void a_pointer_head_reads_the_marked_hidden_states(void **state) {
     model_file model;
     assert_ok(test, model_open(test->context, "exact.gguf", MODEL_WITH_DATA, &model));
     replay *replayed = replay_open(test->context, &model, &(replay_settings){0});
-    assert_ok(test, replayed && replay_run(replayed, &(replay_job){.rows = &row, .count = 1, .hidden = &(float *){*hidden}}));
+    assert_ok(test,
+              replayed && replay_run(replayed, &(replay_job){.rows = &row, .count = 1, .hidden = &(float *){*hidden}}));
     replay_close(replayed);
     model_close(&model);
 
-    double expected = first_of_two(pointer_logit(&head, hidden[2], hidden[5]), pointer_logit(&head, hidden[4], hidden[5]));
+    double expected =
+        first_of_two(pointer_logit(&head, hidden[2], hidden[5]), pointer_logit(&head, hidden[4], hidden[5]));
     assert_true(fabs(expected - 0.5) > 0.02 && fabs(expected - 0.5) < 0.49);
     write_string("rows.jsonl", "{\"id\": 1, \"prompt\": \"X<|im_start|>Y<|im_start|><|im_end|>\","
                                " \"marks\": {\"options\": \"<|im_start|>\", \"decide\": \"<|im_end|>\"}}");
     assert_first_probability(test, "--pointer-head head.safetensors", expected);
-    write_string("rows.jsonl", "{\"id\": 1, \"prompt\": [0, 92, 2, 93, 2, 3], \"marks\": {\"options\": [2, 4], \"decide\": 5}}");
+    write_string("rows.jsonl",
+                 "{\"id\": 1, \"prompt\": [0, 92, 2, 93, 2, 3], \"marks\": {\"options\": [2, 4], \"decide\": 5}}");
     assert_first_probability(test, "--pointer-head head.safetensors", expected);
     assert_refused(run(test, "snug gate exact.gguf exact.gguf --rule kev --decisions rows.jsonl"), "--pointer-head");
 }
@@ -172,11 +184,13 @@ static void decisions_with_red_arms_and_a_stored_side(void **state) {
     write_decisions("rows.jsonl", 12, " yes?", "\"options\": [\"a\", \"bb\", \"c\"]");
     write_decisions("negated.jsonl", 4, " no!", "\"options\": [\"a\", \"bb\", \"c\"]");
     json_t *result = run_for_verdict(
-        test, "PASS", "gate exact.gguf exact.gguf --rule kev --decisions rows.jsonl --red not=negated.jsonl --rows oracle.jsonl");
+        test, "PASS",
+        "gate exact.gguf exact.gguf --rule kev --decisions rows.jsonl --red not=negated.jsonl --rows oracle.jsonl");
     assert_red(result, "swapped_context");
     assert_red(result, "damaged_tensor");
     assert_red(result, "not");
-    run_for_verdict(test, "INCONCLUSIVE", "gate exact.gguf exact.gguf --rule kev --decisions rows.jsonl --red rows.jsonl");
+    run_for_verdict(test, "INCONCLUSIVE",
+                    "gate exact.gguf exact.gguf --rule kev --decisions rows.jsonl --red rows.jsonl");
 
     result = run_for_verdict(test, "FAIL", "gate exact.gguf q4.gguf --rule kev --decisions rows.jsonl");
     json_t *stored = run_for_verdict(test, "FAIL", "gate oracle.jsonl q4.gguf --rule kev --decisions rows.jsonl");
@@ -193,7 +207,8 @@ static void bad_decision_rows_are_refused(void **state) {
         {"{\"id\": 1, \"prompt\": [9999], \"labels\": [4, 5]}", "from 0 to 383"},
         {"{\"id\": 1, \"labels\": [4, 5]}", "`prompt`"},
         {"{\"id\": 1, \"prompt\": [4, 5], \"marks\": {\"options\": [0, 2], \"decide\": 1}}", "from 0 to 1"},
-        {"{\"id\": 1, \"prompt\": [4], \"labels\": [4, 5]}\n{\"id\": \"1\", \"prompt\": [4], \"labels\": [4, 5]}", "twice"},
+        {"{\"id\": 1, \"prompt\": [4], \"labels\": [4, 5]}\n{\"id\": \"1\", \"prompt\": [4], \"labels\": [4, 5]}",
+         "twice"},
         {"\n", "no decision rows"},
     };
     write_models(*state);

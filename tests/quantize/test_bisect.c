@@ -29,7 +29,7 @@ static void names_and_repairs_a_damaged_tensor(void **state) {
     fixture *test = *state;
     write_models(test, 10);
     damage_rows(test, "q8.gguf", "blk.5.ffn_down.weight", 0, 0);
-    json_t *result = run_for_verdict(test, "PASS", BISECT ROWS);
+    json_t *result = run_for_verdict(test, "PASS", BISECT ROWS " --text %s", SOURCE_FOLDER "/data/held-out");
     assert_string_equal(snug_result_string(result, "before.verdict"), "FAIL");
     assert_string_equal(snug_result_string(result, "ranking.kinds.0"), "ffn_down");
     assert_near(snug_result_number(result, "ranking.groups.0.first_layer"), 4, 0);
@@ -40,8 +40,10 @@ static void names_and_repairs_a_damaged_tensor(void **state) {
     assert_false(file_exists("fixed.gguf.bisect.json"));
 
     /* Every choosing row was selected, so starting from the kept activations must give what the written file does. */
-    assert_near(json_array_size(json_object_get(result, "selection")), snug_result_number(result, "rows.choosing.rows"), 0);
-    assert_near(snug_result_number(result, "chosen.mean"), snug_result_number(result, "all_rows.statistics.kld.mean"), 1e-7);
+    assert_near(json_array_size(json_object_get(result, "selection")), snug_result_number(result, "rows.choosing.rows"),
+                0);
+    assert_near(snug_result_number(result, "chosen.mean"), snug_result_number(result, "all_rows.statistics.kld.mean"),
+                1e-7);
 
     run_ok(test, "llama-quantize --tensor-type-file fixed.recipe.txt exact.gguf stock.gguf Q8_0");
     assert_string_equal(run_ok(test, "snug recipe show stock.gguf | grep -v '^#'").out,
@@ -119,7 +121,7 @@ static void selects_the_rows_that_break_the_rule(void **state) {
     json_t *result =
         run_for_verdict(*state, "PASS", BISECT "-c 32 --text letters=letters.jsonl --text digits=digits.jsonl");
     assert_string_equal(snug_result_string(result, "before.worst_rows.0.source"), "digits");
-    assert_string_not_equal(snug_result_string(result, "selection.0"), snug_result_string(result, "before.worst_rows.0.id"));
+    assert_string_equal(snug_result_string(result, "ranking.kinds.0"), "attn_v");
     assert_restores_only(result, "blk.1.attn_v.weight");
 }
 
@@ -138,7 +140,8 @@ static void simulated_types_on_decisions(void **state) {
     const json_t *table = json_object_get(result, "table"), *exact = find_named(table, "set_fp32");
     double body = snug_result_number(exact, "restored_parameters"), bytes = snug_result_number(exact, "bytes");
     assert_near(snug_result_number(find_named(table, "set_aff32"), "bytes"), bytes - body * (2 - 1.09375), 0);
-    assert_near(snug_result_number(find_named(table, "set_fp32__E"), "bytes"), bytes - 2 * 64 * TINY_VOCABULARY * 0.9375, 0);
+    assert_near(snug_result_number(find_named(table, "set_fp32__E"), "bytes"),
+                bytes - 2 * 64 * TINY_VOCABULARY * 0.9375, 0);
     assert_contains(run_ok(test, "cat int8-b32-repaired.recipe.txt").out, ".weight=int8-");
 
     /* Another model's answers are no failure that rounding could explain. */
@@ -207,7 +210,8 @@ static void refuses_before_the_long_work(void **state) {
     write_models(*state, 2);
     tiny_model_write(*state, "deeper.gguf", (tiny_model_options){.width = 64, .layers = 3, .untied = true});
     for (size_t i = 0; i < COUNT_OF(CASES); i++)
-        assert_refused(run(*state, "snug bisect exact.gguf %s --rule rule.json --tokens 512", CASES[i][0]), CASES[i][1]);
+        assert_refused(run(*state, "snug bisect exact.gguf %s --rule rule.json --tokens 512", CASES[i][0]),
+                       CASES[i][1]);
 }
 
 int main(void) {

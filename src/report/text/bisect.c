@@ -36,7 +36,9 @@ static void add_table(text *out, const json_t *result) {
         text_printf(out, " %10.4g %10.4g %8.1f%% %10s  %-9s ", error_at(trial, "mean"), error_at(trial, "worst"),
                     100 * snug_result_number(trial, "restored_share"),
                     size_describe(json_integer_value(json_object_get(trial, "bytes"))).text,
-                    !is_set(trial, "within_cap") ? "over cap" : is_set(trial, "meets_target") ? "meets" : "");
+                    !is_set(trial, "within_cap")    ? "over cap"
+                    : is_set(trial, "meets_target") ? "meets"
+                                                    : "");
         text_add_printable(out, snug_result_string(trial, "name"), 0);
         text_printf(out, "\n");
     }
@@ -58,8 +60,11 @@ static void add_rankings(text *out, const json_t *result) {
     text_printf(out, "\nlayers, likewise:");
     for (size_t i = 0; i < json_array_size(groups); i++) {
         const json_t *group = json_array_get(groups, i);
-        text_printf(out, "%s %.0f-%.0f (G_%.0f)", i ? "," : "", snug_result_number(group, "first_layer"),
-                    snug_result_number(group, "last_layer"), snug_result_number(group, "group"));
+        double first = snug_result_number(group, "first_layer"), last = snug_result_number(group, "last_layer");
+        text_printf(out, "%s %.0f", i ? "," : "", first);
+        if (last > first)
+            text_printf(out, "-%.0f", last);
+        text_printf(out, " (G_%.0f)", snug_result_number(group, "group"));
     }
     text_printf(out, "\n");
 }
@@ -110,11 +115,13 @@ static void render(text *out, const json_t *result) {
     add_table(out, result);
     add_rankings(out, result);
     if (!is_set(result, "floor.near_zero"))
-        text_printf(out, "\nthe exact model itself misses the target here (worst %.3g), so no search could be trusted\n",
+        text_printf(out,
+                    "\nthe exact model itself misses the target here (worst %.3g), so no search could be trusted\n",
                     error_at(result, "floor.worst"));
     if (!is_set(result, "reproduction.reproduced"))
-        text_printf(out, "\nthe candidate's weights alone give a worst error of %.3g, where %.3g was seen: look to its "
-                         "metadata or its runtime\n",
+        text_printf(out,
+                    "\nthe candidate's weights alone give a worst error of %.3g, where %.3g was seen: look to its "
+                    "metadata or its runtime\n",
                     error_at(result, "reproduction.replay_worst"), error_at(result, "reproduction.observed_worst"));
     if (json_object_get(result, "chosen"))
         add_choice(out, result);

@@ -1,5 +1,6 @@
 #include "base/size.h"
 #include "report/tensor_names.h"
+#include "report/verdict.h"
 
 #include <math.h>
 #include <string.h>
@@ -94,17 +95,10 @@ static void add_file(text *out, const json_t *file) {
 }
 
 static void add_verdict(text *out, const json_t *result) {
-    const json_t *checks = result_get(result, "checks");
-    text_printf(out, "\n%s, on rows that the search never saw\n", snug_result_string(result, "verdict"));
-    for (size_t i = 0; i < json_array_size(checks); i++) {
-        const json_t *check = json_array_get(checks, i);
-        text_printf(out, "  ");
-        text_add_printable(out, snug_result_string(check, "status"), 14);
-        text_add_printable(out, snug_result_string(check, "name"), 18);
-        text_printf(out, "%.5g against %.5g  ", snug_result_number(check, "value"), snug_result_number(check, "bound"));
-        text_add_printable(out, snug_result_string(check, "domain"), 0);
-        text_printf(out, "\n");
-    }
+    text_printf(out, "\n");
+    verdict_add_rule(out, result, "rule");
+    verdict_add_checks(out, result_get(result, "checks"));
+    text_printf(out, "%s, on rows that the search never saw\n", snug_result_string(result, "verdict"));
 }
 
 static void render(text *out, const json_t *result) {
