@@ -24,7 +24,7 @@ static snug_result *run(snug_context *context, const void *options) {
 
 const command panel_build_command = {
     .name = "panel build",
-    .summary = "Seal text, chats or token ids into rows of tokens",
+    .summary = "seal text, chats or token ids into rows of tokens",
     .example = "snug panel build model.gguf prose=book.txt chat=chats.jsonl --equal --tokens 32k -o my.panel",
     .flags = FLAGS,
     .options_size = sizeof(snug_panel_build_options),

@@ -13,7 +13,7 @@ static snug_result *run(snug_context *context, const void *options) {
 
 const command panel_export_command = {
     .name = "panel export",
-    .summary = "Write a panel as a capture plan and a file of token ids",
+    .summary = "write a panel as a capture plan and a file of token ids",
     .example = "snug panel export my.panel -o capture-plan.json",
     .flags = FLAGS,
     .options_size = sizeof(snug_panel_export_options),

@@ -16,7 +16,7 @@ static snug_result *run(snug_context *context, const void *options) {
 
 const command panel_import_command = {
     .name = "panel import",
-    .summary = "Make a panel from a capture plan",
+    .summary = "make a panel from a capture plan",
     .example = "snug panel import capture-plan.json -o glm.panel",
     .flags = FLAGS,
     .options_size = sizeof(snug_panel_import_options),

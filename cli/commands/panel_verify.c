@@ -15,7 +15,7 @@ static snug_result *run(snug_context *context, const void *options) {
 
 const command panel_verify_command = {
     .name = "panel verify",
-    .summary = "Check every hash of a panel or a plan, and list its rows",
+    .summary = "check every hash of a panel or a plan, and list its rows",
     .example = "snug panel verify my.panel",
     .flags = FLAGS,
     .options_size = sizeof(snug_panel_verify_options),

@@ -1,4 +1,4 @@
-/* References and divergence. docs/measuring.md explains the options and the results. */
+/* References and divergence. docs/compare.md explains the options and the results. */
 #ifndef SNUG_MEASURE_H
 #define SNUG_MEASURE_H
 

@@ -1,6 +1,7 @@
 #include "engine/tokenizer.h"
 
 #include "engine/backend.h"
+#include "format/model_writer.h"
 
 #include <ctype.h>
 #include <stdio.h>
@@ -50,16 +51,28 @@ static const model_entry *find_spellings(snug_context *context, const model_file
     return entry;
 }
 
+/* From a copy of the keys alone: libllama refuses a file whose tensors are missing or of another fork's types. */
+static struct llama_model *load_vocabulary(snug_context *context, const model_file *model) {
+    model_writer keys = {.memory = {.context = context}};
+    output_file file;
+    struct llama_model_params parameters = engine_cpu_model_parameters();
+    parameters.vocab_only = true;
+    model_copy_keys(&keys, model);
+    bool written = output_open_scratch(context, NULL, &file) && model_write_header(&keys, &file);
+    struct llama_model *loaded = written ? engine_load_model(context, file.partial_path, parameters) : NULL;
+    output_close(&file);
+    model_writer_free(&keys);
+    return loaded;
+}
+
 tokenizer *tokenizer_open(snug_context *context, const model_file *model) {
     if (!find_spellings(context, model))
         return NULL;
     tokenizer *words = calloc(1, sizeof *words);
     if (!words)
         return fail_null(context, "out of memory");
-    struct llama_model_params parameters = engine_cpu_model_parameters();
-    parameters.vocab_only = true;
     words->context = context;
-    words->model = engine_load_model(context, model->paths[0], parameters);
+    words->model = load_vocabulary(context, model);
     words->vocabulary = words->model ? llama_model_get_vocab(words->model) : NULL;
     if (words->vocabulary && llama_vocab_type(words->vocabulary) != LLAMA_VOCAB_TYPE_NONE)
         return words;

@@ -4,6 +4,7 @@
 #include "import/source.h"
 #include "measure/capture_base_file.h"
 #include "measure/capture_file.h"
+#include "measure/memory_plan.h"
 #include "measure/rows.h"
 #include "measure/walk.h"
 
@@ -20,11 +21,12 @@ typedef struct {
     panel rows;
     score_request request;
     side *live;
-    replay *head_finder; /* libllama does not say what its head is; a captured graph does */
+    side *head_finder; /* libllama does not say what its head is; a captured graph does */
     json_t *result, *source;
     output_file file;
     capture_writer writer;
     bool head_checked;
+    float *rounded; /* a tile of hidden states */
     uint64_t bytes;
     size_t rows_resumed;
 } capturing;
@@ -39,6 +41,20 @@ static bool check_output(capturing *job, uint64_t bytes) {
     snug_strings inputs =
         rows_input_paths(&job->memory, &job->rows, (snug_strings){job->model.paths, job->model.part_count});
     return !job->memory.failed && output_check(job->memory.context, job->options->output, inputs, bytes);
+}
+
+static bool open_live(capturing *job) {
+    snug_context *context = job->memory.context;
+    memory_needs needs = {&job->request, &(const model_file *){&job->model}, .model_count = 1};
+    /* A base file's tile is held as floats and as 16 bits; a capture's rows pass through JSON. */
+    needs.other_bytes = job->as_base_file ? job->rows.vocabulary * TILE_POSITIONS * 6 : job->rows.tokens * 64;
+    if (!memory_plan(context, &needs, &job->how))
+        return false;
+    model_arithmetic replayed = {job->how.activations, job->how.memory, .frugal = true};
+    return (!job->how.engine || job->as_base_file ||
+            (job->head_finder = side_from_model(context, &job->model, &job->rows, &replayed))) &&
+           (job->live = side_from_model(context, &job->model, &job->rows, &job->how)) &&
+           (!job->how.engine || memory_check_engine(context, &needs));
 }
 
 static bool prepare(capturing *job) {
@@ -59,8 +75,7 @@ static bool prepare(capturing *job) {
                                    .phase = "capturing"};
     if (job->as_base_file && !base_capture_check(context, &job->model, options->rows.score_from.given, &job->request))
         return false;
-    return request_check(context, &job->request) && check_output(job, 0) &&
-           (job->live = side_from_model(context, &job->model, &job->rows, &job->how));
+    return request_check(context, &job->request) && check_output(job, 0) && open_live(job);
 }
 
 /* What ran and how. It has no path and no time in it, so that one model gives one file. */
@@ -118,6 +133,20 @@ static bool check_head(capturing *job, const position_tile *tile) {
            fail(job->memory.context, "libllama's hidden states do not rebuild this model's logits; leave out --engine");
 }
 
+/* libllama's CPU kernels round a 16-bit head's input to the head's type. Stored so, it rebuilds the same logits. */
+static const float *as_the_head_reads(capturing *job, int64_t count) {
+    int type = job->writer.head.weight.type.id;
+    if (!job->how.engine || job->how.session.blas || job->how.session.gpu_layers != 0 ||
+        (type != GGML_TYPE_BF16 && type != GGML_TYPE_F16))
+        return job->live->hidden;
+    for (int64_t i = 0; i < count; i++) {
+        float value = job->live->hidden[i];
+        job->rounded[i] = type == GGML_TYPE_F16 ? ggml_fp16_to_fp32(ggml_fp32_to_fp16(value))
+                                                : ggml_bf16_to_fp32(ggml_fp32_to_bf16(value));
+    }
+    return job->rounded;
+}
+
 static bool store_tile(void *user, const position_tile *tile) {
     capturing *job = user;
     int64_t width = job->live->width;
@@ -129,7 +158,7 @@ static bool store_tile(void *user, const position_tile *tile) {
                             job->live->name, job->rows.labels[span->row].id, span->first + i / width);
     if (job->head_finder && !job->head_checked && !check_head(job, tile))
         return false;
-    hidden = job->live->hidden;
+    hidden = as_the_head_reads(job, tile->positions * width);
     for (size_t i = 0; i < tile->span_count; hidden += tile->spans[i++].count * width)
         if (!capture_add(&job->writer, hidden, tile->spans[i].count))
             return false;
@@ -138,13 +167,11 @@ static bool store_tile(void *user, const position_tile *tile) {
 
 static bool write_capture(capturing *job) {
     snug_context *context = job->memory.context;
-    if (!job->live->head && !(job->head_finder = replay_open(context, &job->model,
-                                                             &(replay_settings){.activations = job->how.activations})))
-        return false;
-    model_head head = job->head_finder ? replay_head(job->head_finder) : *job->live->head;
+    model_head head = *(job->head_finder ? job->head_finder : job->live)->head;
     if (head.weight.shape[0] != job->live->width)
         return fail(context, "libllama's hidden states are not this model's head's input; leave out --engine");
-    if (!capture_plan(context, &job->model, head, &job->rows, job->request.from, job->source, &job->writer))
+    if (!(job->rounded = POOL_ARRAY(&job->memory, float, TILE_POSITIONS * job->live->width)) ||
+        !capture_plan(context, &job->model, head, &job->rows, job->request.from, job->source, &job->writer))
         return false;
     job->bytes = model_writer_file_bytes(&job->writer.layout);
     return open_output(job) && capture_begin(&job->writer, &job->file) && skip_rows(job, job->writer.rows_done) &&
@@ -196,8 +223,7 @@ snug_result *snug_capture(snug_context *context, const snug_capture_options *opt
     output_close(&job.file);
     capture_writer_free(&job.writer);
     json_decref(job.source);
-    if (job.head_finder)
-        replay_close(job.head_finder);
+    side_close(job.head_finder);
     side_close(job.live);
     panel_free(&job.rows);
     model_close(&job.model);

@@ -11,7 +11,7 @@
 static const char SCHEMA[] = "snug.reference/1", MANIFEST_KEY[] = "snug.capture";
 static const char WEIGHT[] = "capture.head.weight", BIAS[] = "capture.head.bias";
 static const char SEALS[] = "capture.sha256", HIDDEN[] = "capture.hidden";
-enum { SEAL_BYTES = 64, HASH_STEP = 16 << 20 };
+enum { SEAL_BYTES = 64, MAPPED_STEP = 16 << 20 };
 
 static uint64_t row_bytes(const panel *rows, size_t row, int64_t from, int64_t width) {
     return scored_positions(rows->rows[row], from) * width * sizeof(float);
@@ -19,9 +19,9 @@ static uint64_t row_bytes(const panel *rows, size_t row, int64_t from, int64_t w
 
 static bool hash_mapped(snug_context *context, const uint8_t *bytes, uint64_t size, digest *out) {
     hasher state = {0};
-    for (uint64_t at = 0; at < size && context_running(context); at += HASH_STEP) {
-        hasher_add(&state, bytes + at, MIN(HASH_STEP, size - at));
-        file_release_pages(bytes + at, MIN(HASH_STEP, size - at));
+    for (uint64_t at = 0; at < size && context_running(context); at += MAPPED_STEP) {
+        hasher_add(&state, bytes + at, MIN(MAPPED_STEP, size - at));
+        file_release_pages(bytes + at, MIN(MAPPED_STEP, size - at));
     }
     return hasher_finish(context, &state, out) && context_running(context);
 }
@@ -70,6 +70,7 @@ static bool read_contents(snug_context *context, const model_tensor *seals, capt
     const char *activations = snug_result_string(out->manifest, "head.activations");
     if (!panel_from_json(context, json_object_get(out->manifest, "panel"), &out->rows))
         return fail_within(context, "%s", out->file->paths[0]);
+    json_object_del(out->manifest, "panel");
     out->from = json_integer_value(json_object_get(out->manifest, "first_position"));
     bool fits = weight && hidden && activations && snug_result_string(out->manifest, "source.arithmetic") &&
                 out->from >= 0 && out->from < MAX_ROW_LENGTH && tensor_type_is_decodable(weight->type.id) &&
@@ -154,6 +155,7 @@ side *side_from_capture(snug_context *context, const capture *stored, const pane
         return NULL;
     capture_side *self = (capture_side *)base;
     self->hidden.read = read_stored;
+    self->hidden.head_is_mapped = true;
     self->states = POOL_ARRAY(&base->memory, const float *, rows->count);
     bool ok = hidden_side_start(&self->hidden, stored->head) && find_rows(context, stored, rows, self->states);
     base->arithmetic = snug_result_string(stored->manifest, "source.arithmetic");
@@ -188,13 +190,22 @@ bool capture_plan(snug_context *context, const model_file *model, model_head hea
     return !layout->memory.failed;
 }
 
+static bool write_mapped(output_file *file, const uint8_t *bytes, uint64_t size) {
+    for (uint64_t at = 0; at < size; at += MAPPED_STEP) {
+        if (!output_write(file, bytes + at, MIN(MAPPED_STEP, size - at)))
+            return false;
+        file_release_pages(bytes + at, MIN(MAPPED_STEP, size - at));
+    }
+    return true;
+}
+
 /* Over whatever the file holds there. */
 static bool write_front(capture_writer *writer) {
     output_file *file = writer->file;
     const model_head *head = &writer->head;
     uint64_t held = file->size;
     file->size = 0;
-    bool ok = model_write_header(&writer->layout, file) && output_write(file, head->weight.data, head->weight.bytes) &&
+    bool ok = model_write_header(&writer->layout, file) && write_mapped(file, head->weight.data, head->weight.bytes) &&
               model_write_padding(file) &&
               (!head->bias || output_write(file, head->bias, head->weight.shape[1] * sizeof *head->bias)) &&
               model_write_padding(file);

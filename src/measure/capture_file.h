@@ -1,4 +1,4 @@
-/* A capture: a model's final hidden states on a panel, and its head. docs/measuring.md gives the format. It is a GGUF
+/* A capture: a model's final hidden states on a panel, and its head. docs/compare.md gives the format. It is a GGUF
  * with all of the model's keys, so the tokenizer and the calibration fingerprint are read from it as from the model. */
 #pragma once
 
@@ -7,7 +7,7 @@
 
 typedef struct {
     const model_file *file;
-    json_t *manifest;
+    json_t *manifest; /* without its panel, which is `rows` */
     panel rows;
     int64_t from;
     model_head head;
@@ -34,7 +34,8 @@ typedef struct {
     hasher row_hash;
 } capture_writer;
 
-/* `source` is recorded as it is: what ran, and how. Then model_writer_file_bytes(&out->layout) is the size. */
+/* `head` lies in the mapped `model`. `source` is recorded as it is: what ran, and how. Then
+ * model_writer_file_bytes(&out->layout) is the size. */
 bool capture_plan(snug_context *context, const model_file *model, model_head head, const panel *rows, int64_t from,
                   json_t *source, capture_writer *out);
 /* Keeps the whole rows that an interrupted run of the very same plan left in the file. */

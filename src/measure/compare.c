@@ -1,75 +1,19 @@
 /* `snug compare`: scores, pools, and lays out the result. */
 #include "measure/comparison.h"
+#include "measure/worst.h"
 
 #include <math.h>
 #include <stdlib.h>
 #include <string.h>
 
-enum { WORST_POSITIONS = 10, CONTEXT_TOKENS = 16, ROW_LINE_BYTES = 512 };
-
-typedef struct {
-    const row_scores *row;
-    int64_t index;
-} scored_place;
-
-static float kld_at(scored_place place) {
-    return place.row->positions[place.index].kld;
-}
-
-/* Those with any divergence, worst first. */
-static int find_worst(const scores *scored, scored_place *worst) {
-    int count = 0;
-    for (const row_scores *row = scored->rows; row < scored->rows + scored->row_count; row++) {
-        for (scored_place place = {row, 0}; place.index < row->count; place.index++) {
-            if (!(kld_at(place) > (count < WORST_POSITIONS ? 0 : kld_at(worst[count - 1]))))
-                continue;
-            int at = count < WORST_POSITIONS ? count++ : count - 1;
-            for (; at > 0 && kld_at(place) > kld_at(worst[at - 1]); at--)
-                worst[at] = worst[at - 1];
-            worst[at] = place;
-        }
-    }
-    return count;
-}
-
-static json_t *spell(const tokenizer *words, const int32_t *tokens, int64_t count) {
-    text out = {0};
-    if (words)
-        tokenizer_decode(words, tokens, count, &out);
-    for (int64_t i = 0; !words && i < count; i++)
-        text_printf(&out, "<#%d>", tokens[i]);
-    for (size_t i = 0; i < out.length; i++)
-        out.bytes[i] = out.bytes[i] ? out.bytes[i] : '?';
-    json_t *spelled = out.failed ? NULL : result_text(out.bytes ? out.bytes : "");
-    text_free(&out);
-    return spelled;
-}
-
-static json_t *describe_worst(const tokenizer *words, const scores *scored) {
-    scored_place worst[WORST_POSITIONS];
-    json_t *list = json_array();
-    for (int i = 0, count = find_worst(scored, worst); i < count; i++) {
-        const position_score *at = &worst[i].row->positions[worst[i].index];
-        const row_label *label = &scored->source->labels[worst[i].row->row];
-        int64_t position = scored->from + worst[i].index, shown = MIN(CONTEXT_TOKENS, position + 1);
-        const int32_t *next = scored->source->rows[worst[i].row->row].tokens + position + 1;
-        json_t *item = json_pack("{s:s, s:s, s:I, s:o, s:o, s:o, s:o, s:o, s:f}", "row", label->id, "domain",
-                                 label->domain, "position", (json_int_t)position, "kld", result_real(at->kld),
-                                 "context", spell(words, next - shown, shown), "next", spell(words, next, 1),
-                                 "reference_top", spell(words, &at->reference_top, 1), "candidate_top",
-                                 spell(words, &at->candidate_top, 1), "confidence", (double)at->confidence);
-        if (json_array_append_new(list, item) != 0)
-            return result_finish(list, false);
-    }
-    return list;
-}
+enum { ROW_LINE_BYTES = 512 };
 
 static bool add_candidate(comparison *open, const scores *scored, uint64_t seed, json_t *candidate) {
     snug_context *context = open->memory.context;
     json_t *summary = summary_json(context, scored, &(summary_request){seed, true, true});
     bool ok = summary && (json_object_update(candidate, summary) == 0 || fail(context, "out of memory"));
     json_decref(summary);
-    return ok && result_set(context, candidate, "worst", describe_worst(open->words, scored));
+    return ok && result_set(context, candidate, "worst", worst_positions(open->words, scored));
 }
 
 /* Every pair, the first minus the second. A winner needs an interval that leaves out zero. */
@@ -135,8 +79,7 @@ static bool start_result(comparison *open, const char *rows_path, output_file *r
                                     (open->count - 1) * open->rows.count * ROW_LINE_BYTES) &&
                        output_open(context, rows_path, rows_file)))
         return false;
-    bool ok = (!open->vocabulary || comparison_tokenizer(open)) && comparison_describe(open, result) &&
-              result_set(context, result, "positions", json_null()) &&
+    bool ok = comparison_describe(open, result) && result_set(context, result, "positions", json_null()) &&
               result_set(context, result, "candidates", json_array());
     for (size_t i = 1; ok && i < open->count; i++)
         ok =

@@ -2,6 +2,7 @@
 #include "measure/comparison.h"
 
 #include "import/source.h"
+#include "measure/memory_plan.h"
 #include "measure/rows.h"
 #include "measure/side_kinds.h"
 #include "measure/walk.h"
@@ -85,7 +86,7 @@ static bool rows_of_stored_side(comparison *open, const snug_rows_options *optio
     if (owner == dump && file_is_folder(dump->path))
         return fail(context, "the dump %s does not hold its tokens; give the panel that made it with --panel",
                     dump->path);
-    bool ok = captured ? panel_from_json(context, json_object_get(captured->captured.manifest, "panel"), &open->rows)
+    bool ok = captured ? panel_copy(context, &captured->captured.rows, &open->rows)
               : base   ? rows_of_base_file(open, &base->base)
                        : panel_load_plan(context, dump->path, NULL, &open->rows);
     if (ok && (options->tokens || (options->row_length && options->row_length != longest_row(&open->rows))))
@@ -144,15 +145,28 @@ static bool open_stored_sides(comparison *open, snug_optional score_from) {
     return request_check(context, &(score_request){.rows = &open->rows, .from = open->from});
 }
 
+static bool list_needs(comparison *open, const score_request *request, memory_needs *needs) {
+    const model_file **models = POOL_ARRAY(&open->memory, const model_file *, open->count);
+    side **stored = POOL_ARRAY(&open->memory, side *, open->count);
+    *needs = (memory_needs){request, models, 0, stored, 0, .candidates = open->count - 1};
+    for (const compared *one = open->sides; models && stored && one < open->sides + open->count; one++) {
+        if (one->kind == STORED_MODEL)
+            models[needs->model_count++] = &one->file;
+        else
+            stored[needs->stored_count++] = one->logits;
+    }
+    return models && stored;
+}
+
 static bool open_models(comparison *open) {
     snug_context *context = open->memory.context;
-    uint64_t models = 0;
-    for (size_t i = 0; i < open->count; i++)
-        models += open->sides[i].kind == STORED_MODEL;
-    if (models == 0)
-        return !open->arithmetic.engine || fail(context, "--engine runs models, and no side is one");
-    /* The rest is for hidden states and tiles of logits. */
-    open->arithmetic.memory = context->memory / 4 * 3 / models;
+    score_request request = {.rows = &open->rows, .from = open->from};
+    memory_needs needs;
+    if (open->arithmetic.engine && !first_of_kind(open, STORED_MODEL))
+        return fail(context, "--engine runs models, and no side is one");
+    if ((open->vocabulary && !comparison_tokenizer(open)) || !list_needs(open, &request, &needs) ||
+        !memory_plan(context, &needs, &open->arithmetic))
+        return false;
     for (size_t i = 0; i < open->count; i++) {
         compared *one = &open->sides[i];
         model_arithmetic how = open->arithmetic;
@@ -162,7 +176,7 @@ static bool open_models(comparison *open) {
         if (one->kind == STORED_MODEL && !(one->logits = side_from_model(context, &one->file, &open->rows, &how)))
             return false;
     }
-    return true;
+    return !open->arithmetic.engine || memory_check_engine(context, &needs);
 }
 
 static bool read_calibration(comparison *open, snug_strings sources) {

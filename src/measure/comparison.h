@@ -19,6 +19,7 @@ typedef struct {
     base_file base;
     logit_dump dump;
     side *logits;
+    const char *sha256; /* of its first file, once comparison_describe has put that in a result */
 } compared;
 
 typedef struct {
@@ -49,5 +50,5 @@ bool comparison_exposure(comparison *open, size_t index, exposure *out);
 bool comparison_score(comparison *open, scores *out);
 /* Adds the inputs with their hashes, the settings, `panel` and `reference` to a result. */
 bool comparison_describe(comparison *open, json_t *result);
-/* For sides[index]: {path, kind, arithmetic, bytes, bits_per_weight, exposure, overlap}. */
+/* For sides[index]: {path, kind, arithmetic, sha256, bytes, bits_per_weight, exposure, overlap}. */
 json_t *comparison_describe_candidate(comparison *open, size_t index);

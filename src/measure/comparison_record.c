@@ -49,15 +49,17 @@ bool comparison_exposure(comparison *open, size_t index, exposure *out) {
 /* A capture answers for the model that it was made from. */
 static json_t *describe_side(const comparison *open, const compared *one) {
     double bytes = NAN, parameters = NAN;
+    const char *sha256 = one->sha256;
     if (one->kind == STORED_MODEL) {
         bytes = (double)one->file.bytes;
         parameters = (double)model_parameters(&one->file);
     } else if (one->kind == STORED_CAPTURE) {
         bytes = snug_result_number(one->captured.manifest, "source.bytes");
         parameters = snug_result_number(one->captured.manifest, "source.parameters");
+        sha256 = snug_result_string(one->captured.manifest, "source.sha256.0");
     }
-    json_t *out = json_pack("{s:o, s:s, s:s, s:o, s:o}", "path", result_text(one->path), "kind", KIND_NAMES[one->kind],
-                            "arithmetic", one->logits->arithmetic, "bytes",
+    json_t *out = json_pack("{s:o, s:s, s:s, s:s?, s:o, s:o}", "path", result_text(one->path), "kind",
+                            KIND_NAMES[one->kind], "arithmetic", one->logits->arithmetic, "sha256", sha256, "bytes",
                             fabs(bytes) < 0x1p62 ? json_integer((json_int_t)bytes) : json_null(), "bits_per_weight",
                             result_real(8 * bytes / parameters));
     return out ? out : fail_null(open->memory.context, "out of memory");
@@ -82,9 +84,14 @@ static bool add_side_inputs(snug_context *context, const compared *one, const ch
 
 bool comparison_describe(comparison *open, json_t *result) {
     snug_context *context = open->memory.context;
-    for (size_t i = 0; i < open->count; i++)
+    for (size_t i = 0; i < open->count; i++) {
+        size_t first = json_array_size(json_object_get(result, "inputs"));
         if (!add_side_inputs(context, &open->sides[i], i == 0 ? "reference" : "candidate", result))
             return false;
+        const json_t *input = json_array_get(json_object_get(result, "inputs"), first);
+        if (!(open->sides[i].sha256 = pool_format(&open->memory, "%s", snug_result_string(input, "sha256"))))
+            return false;
+    }
     return panel_add_inputs(context, &open->rows, "text", result) &&
            panel_add_inputs(context, &open->calibration, "calibration", result) &&
            result_set(context, result, "settings.activations",

@@ -35,6 +35,7 @@ struct side {
     int64_t width;          /* 0 without hidden states */
     const float *hidden;    /* the tile's final hidden states, [positions × width] */
     const model_head *head; /* NULL where logits come by other means */
+    bool frugal;            /* it lets go of weights and mapped pages after each use */
 
     /* Readies these rows. May be NULL. */
     bool (*load)(side *self, const size_t *rows, size_t count);
@@ -50,6 +51,7 @@ struct side {
 typedef struct {
     activation_mode activations;
     uint64_t memory; /* for a replay; 0: all that the context allows */
+    bool frugal;     /* see memory_plan.c */
     bool engine;
     session_settings session; /* its `blas` follows from `activations` */
 } model_arithmetic;

@@ -1,6 +1,7 @@
 /* Sides of final hidden states and a head: in memory, or fresh from a replay. */
 #include "measure/side_kinds.h"
 
+#include <malloc.h>
 #include <string.h>
 
 static bool gather_tile(side *base, const position_tile *tile) {
@@ -13,7 +14,12 @@ static bool gather_tile(side *base, const position_tile *tile) {
 }
 
 static bool multiply_by_head(const side *self, const position_tile *tile, int64_t first, int64_t count, float *logits) {
-    return head_logits(self->memory.context, self->head, self->hidden, tile->positions, first, count, logits);
+    const model_tensor *weight = &self->head->weight;
+    bool ok = head_logits(self->memory.context, self->head, self->hidden, tile->positions, first, count, logits);
+    /* From the start, since a page fault maps its neighbours on both sides. */
+    if (self->frugal && ((const hidden_side *)self)->head_is_mapped)
+        file_release_pages(weight->data, weight->bytes / self->vocabulary * (first + count));
+    return ok;
 }
 
 bool hidden_side_start(hidden_side *self, model_head head) {
@@ -38,7 +44,7 @@ typedef struct {
     float **loaded;       /* the same, where a replay fills them */
     pool batch;
     replay *run;
-    bool owns_run;
+    const model_file *model; /* of a replay that the side owns */
 } memory_side;
 
 static bool read_from_memory(hidden_side *self, position_span span, float *out) {
@@ -74,17 +80,30 @@ static bool replay_rows(memory_side *self, const size_t *rows, size_t count, con
     return !self->batch.failed && (replay_run(self->run, &job) || fail_within(base->memory.context, "%s", base->name));
 }
 
+/* A replay forgets its decoded copy of a tensor that is substituted. */
+static void shed_weights(const memory_side *self) {
+    const model_file *model = self->model;
+    for (size_t i = 0; i < model->tensor_count; i++)
+        replay_substitute(self->run, &model->tensors[i], &model->tensors[i]);
+    for (size_t i = 0; i < model->part_count; i++)
+        file_release_pages(model->parts[i].bytes, model->parts[i].size);
+    malloc_trim(0);
+}
+
 static bool load_by_replay(side *base, const size_t *rows, size_t count) {
     memory_side *self = (memory_side *)base;
     /* The caller may have substituted the head since. */
     self->hidden.head = replay_head(self->run);
-    return replay_rows(self, rows, count, NULL);
+    bool ok = replay_rows(self, rows, count, NULL);
+    if (base->frugal && self->model)
+        shed_weights(self);
+    return ok;
 }
 
 static void release_replay(side *base) {
     memory_side *self = (memory_side *)base;
     pool_free(&self->batch);
-    if (self->owns_run)
+    if (self->model)
         replay_close(self->run);
 }
 
@@ -109,12 +128,17 @@ static side *open_replay(snug_context *context, const model_file *model, const p
         fail_within(context, "%s", model->paths[0]);
         return NULL;
     }
-    side *self = side_from_replay(context, model->paths[0], run, rows);
-    if (self)
-        ((memory_side *)self)->owns_run = true;
-    else
+    memory_side *self = (memory_side *)side_from_replay(context, model->paths[0], run, rows);
+    if (!self) {
         replay_close(run);
-    return self;
+        return NULL;
+    }
+    self->model = model;
+    self->hidden.head_is_mapped = true;
+    self->hidden.base.frugal = how->frugal;
+    if (how->frugal)
+        shed_weights(self);
+    return &self->hidden.base;
 }
 
 side *side_from_model(snug_context *context, const model_file *model, const panel *rows, const model_arithmetic *how) {
@@ -127,7 +151,7 @@ side *side_remember(snug_context *context, const model_file *model, const panel 
     if (!self || !replay_rows(self, NULL, rows->count, "running the reference"))
         return side_finish(base, false);
     replay_close(self->run);
-    self->owns_run = false;
+    self->model = NULL;
     base->load = NULL;
     return base;
 }

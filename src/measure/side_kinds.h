@@ -10,6 +10,7 @@ typedef struct hidden_side hidden_side;
 struct hidden_side {
     side base;
     model_head head;
+    bool head_is_mapped; /* by file_map, so that its pages can be let go */
     float *tile;
     /* Copies the span's hidden states to `out`. */
     bool (*read)(hidden_side *self, position_span span, float *out);

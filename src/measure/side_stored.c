@@ -122,6 +122,7 @@ side *side_from_dump(snug_context *context, const logit_dump *dump, const panel 
     dump_side *self = (dump_side *)base;
     self->dump = dump;
     self->hidden.read = decode_hidden;
+    self->hidden.head_is_mapped = dump->head.data && dump->head.data == dump->head_file.tensors->data;
     base->vocabulary = dump->vocabulary;
     base->seek = map_tile;
     base->logits = decode_logits;

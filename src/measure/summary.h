@@ -1,4 +1,4 @@
-/* Pooling scores into a JSON object of statistics, which docs/measuring.md lists:
+/* Pooling scores into a JSON object of statistics, which docs/compare.md lists:
  *
  *   positions, rows, resampling {unit, count, ...}
  *   kld {mean, ci95, max, p99_9, p99, p95, p90, p75, median, p25, p10, p5, p1, p0_1, min}

@@ -80,6 +80,13 @@ static size_t batch_end(const walk *job, size_t start) {
     return end;
 }
 
+uint64_t walk_batch_bytes(const snug_context *context, const score_request *request, uint64_t token_bytes) {
+    uint64_t longest = longest_row(request->rows), group = MAX(longest, 2 * TILE_POSITIONS);
+    uint64_t tokens =
+        MIN((uint64_t)request->rows->tokens, MAX(BATCH_TOKENS, BATCH_ROWS_PER_THREAD * context->threads * longest));
+    return MIN(tokens * token_bytes, context->memory / 8) + group * token_bytes;
+}
+
 static bool visit_tile(walk *job, const position_tile *tile) {
     for (size_t i = 0; i < job->side_count; i++)
         if (job->sides[i]->seek && !job->sides[i]->seek(job->sides[i], tile))

@@ -35,13 +35,17 @@ static bool check_layout(snug_context *context, const json_t *root) {
            fail(context, "its token ids must be little-endian int32 or uint32");
 }
 
-/* A plan names the file from its maker's working folder. */
+/* A plan names the file from its project's root, which is the plan's folder or one above it. */
 static const char *find_token_file(plan_reader *plan, const char *path) {
     const char *named = string_at(plan->root, "token_ids.path"), *folder = file_parent(&plan->memory, path);
     if (!named || !folder)
         return fail_null(plan->memory.context, "it names no file of token ids; give one with --token-ids");
     const char *places[] = {pool_format(&plan->memory, "%s/%s", folder, named),
-                            pool_format(&plan->memory, "%s/%s", folder, file_base_name(named)), named};
+                            pool_format(&plan->memory, "%s/%s", folder, file_base_name(named)),
+                            pool_format(&plan->memory, "%s/../%s", folder, named),
+                            pool_format(&plan->memory, "%s/../../%s", folder, named),
+                            pool_format(&plan->memory, "%s/../../../%s", folder, named),
+                            named};
     for (size_t i = 0; i < COUNT_OF(places) && !plan->memory.failed; i++)
         if (file_exists(places[i]))
             return places[i];

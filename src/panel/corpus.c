@@ -10,9 +10,12 @@ enum {
     KEPT_BYTES_PER_TOKEN = 32,
     KEPT_BYTES_AT_LEAST = 2 << 20,
     PASSAGE_BYTES = 1 << 14,
-    /* A document is long if it fills this many rows and more than this part of the corpus. */
+    /* A document is long if it fills this many rows and more than a part of the corpus. Blocks of one text are more
+     * alike than documents, so where there are enough documents to resample, only one that dwarfs them is cut. */
     LONG_ROWS = 8,
     LONG_PART = 20,
+    LONG_PART_AMONG_ENOUGH = 4,
+    ENOUGH_DOCUMENTS = 10,
     BLOCKS_WANTED = 32,
     LARGEST_BLOCK_TOKENS = 4096,
 };
@@ -131,8 +134,8 @@ bool corpus_tokenize(corpus *texts, const tokenizer *words) {
     return ok && context_progress(texts->memory.context, "tokenizing", 1);
 }
 
-static bool is_long(const document *item, int64_t row_body, int64_t total) {
-    return !item->is_row && item->tokens.length >= LONG_ROWS * row_body && item->tokens.length > total / LONG_PART;
+static bool is_long(const document *item, int64_t row_body, int64_t least) {
+    return !item->is_row && item->tokens.length >= LONG_ROWS * row_body && item->tokens.length > least;
 }
 
 static bool add_blocks(corpus *texts, document item, int64_t block) {
@@ -153,12 +156,13 @@ bool corpus_cut_blocks(corpus *texts, int64_t row_body) {
     int64_t total = 0, in_long = 0;
     for (size_t i = 0; i < count; i++)
         total += whole[i].tokens.length;
+    int64_t least = total / (count < ENOUGH_DOCUMENTS ? LONG_PART : LONG_PART_AMONG_ENOUGH);
     for (size_t i = 0; i < count; i++)
-        in_long += is_long(&whole[i], row_body, total) ? whole[i].tokens.length : 0;
+        in_long += is_long(&whole[i], row_body, least) ? whole[i].tokens.length : 0;
     int64_t rows = MIN(in_long / BLOCKS_WANTED, LARGEST_BLOCK_TOKENS) / row_body;
     texts->count = 0;
     for (size_t i = 0; i < count; i++)
-        if (!(is_long(&whole[i], row_body, total) ? add_blocks(texts, whole[i], MAX(rows, 1) * row_body)
+        if (!(is_long(&whole[i], row_body, least) ? add_blocks(texts, whole[i], MAX(rows, 1) * row_body)
                                                   : corpus_add(texts, whole[i])))
             return false;
     return true;

@@ -121,6 +121,13 @@ bool panel_from_rows(snug_context *context, const token_row *rows, const row_lab
     return seal(context, out);
 }
 
+bool panel_copy(snug_context *context, const panel *rows, panel *out) {
+    bool ok =
+        panel_from_rows(context, rows->rows, rows->labels, rows->count, rows->vocabulary, &rows->tokenizer_hash, out);
+    out->block_tokens = rows->block_tokens;
+    return ok;
+}
+
 void panel_free(panel *rows) {
     pool_free(&rows->memory);
     *rows = (panel){.memory = rows->memory};

@@ -56,6 +56,8 @@ bool panel_make(snug_context *context, const model_file *model, const panel_requ
  * "text". `tokenizer_digest` may be NULL. */
 bool panel_from_rows(snug_context *context, const token_row *rows, const row_label *labels, size_t count,
                      int64_t vocabulary, const digest *tokenizer_digest, panel *out);
+/* Without its inputs. */
+bool panel_copy(snug_context *context, const panel *rows, panel *out);
 void panel_free(panel *rows);
 
 /* The stored form, "snug.panel/1". Reading checks every hash. */

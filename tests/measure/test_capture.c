@@ -4,8 +4,6 @@
 #include "support/measured.h"
 #include "support/tiny_model.h"
 
-#include <stdlib.h>
-
 static void a_capture_stands_in_for_its_model(void **state) {
     fixture *test = *state;
     measured_write_files(test, 12);
@@ -23,6 +21,7 @@ static void a_capture_stands_in_for_its_model(void **state) {
     json_t *stored = measured_compare(test, "model.ref small.gguf small.ref");
     assert_true(json_equal(result_get(live, "candidates.0"), result_get(stored, "candidates.0")));
     assert_true(json_equal(result_get(live, "candidates.0.kld"), result_get(stored, "candidates.1.kld")));
+    assert_true(json_equal(result_get(live, "candidates.0.sha256"), result_get(stored, "candidates.1.sha256")));
     assert_true(json_equal(result_get(live, "candidates.0.bytes"), result_get(stored, "candidates.1.bytes")));
 
     measured_write_text(test, "other.jsonl", 2, 2);
@@ -45,6 +44,14 @@ static void every_kind_of_head_is_rebuilt(void **state) {
         assert_near(measured_kld(test, "replayed.ref model.gguf"), 0, 0);
         assert_near(measured_kld(test, "engine.ref model.gguf --engine"), 0, 1e-10);
     }
+}
+
+static void a_16_bit_head_is_rebuilt_as_libllama_feeds_it(void **state) {
+    fixture *test = *state;
+    measured_write_text(test, "text.jsonl", 1, 1);
+    tiny_model_write(test, "model.gguf", (tiny_model_options){.width = 64, .type = GGML_TYPE_BF16});
+    run_ok(test, "snug capture model.gguf --text text.jsonl -o engine.ref --engine");
+    assert_near(measured_kld(test, "engine.ref model.gguf --engine"), 0, 1e-10);
 }
 
 static bool opens(fixture *test, const char *path) {
@@ -76,7 +83,8 @@ static void any_changed_byte_is_found(void **state) {
     write_bytes("changed.ref", bytes, file.size);
     file_unmap(&file);
     assert_refused(run(test, "snug compare changed.ref model.gguf"), "has changed since it was written, in row");
-    assert_refused(run(test, "cp model.ref long.ref; echo >> long.ref; snug compare long.ref model.gguf"), "has changed");
+    assert_refused(run(test, "cp model.ref long.ref; echo >> long.ref; snug compare long.ref model.gguf"),
+                   "has changed");
     assert_refused(run(test, "head -c -4 model.ref > short.ref; snug compare short.ref model.gguf"), "short.ref");
 }
 
@@ -123,9 +131,9 @@ static void an_interrupted_capture_resumes_but_not_for_another_model(void **stat
 }
 
 static double stock_kld(fixture *test, const char *base) {
-    outcome ran = run_ok(test, "llama-perplexity -m small.gguf -c 128 -t 1 --kl-divergence-base %s --kl-divergence "
-                               "2>&1 | awk '/^Mean +KLD/ {print $3}'", base);
-    return strtod(ran.out, NULL);
+    return measured_by_stock_tool(test,
+                                  pool_format(&test->memory, "-m small.gguf -c 128 -t 1 --kl-divergence-base %s", base))
+        .kld;
 }
 
 static void base_files_go_both_ways(void **state) {
@@ -154,6 +162,7 @@ int main(void) {
     const struct CMUnitTest tests[] = {
         TEST(a_capture_stands_in_for_its_model),
         TEST(every_kind_of_head_is_rebuilt),
+        TEST(a_16_bit_head_is_rebuilt_as_libllama_feeds_it),
         TEST(any_changed_byte_is_found),
         TEST(an_interrupted_capture_resumes_but_not_for_another_model),
         TEST(base_files_go_both_ways),

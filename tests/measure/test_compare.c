@@ -21,8 +21,12 @@ static void candidates_are_ranked_and_a_model_is_its_own_equal(void **state) {
     assert_near(snug_result_number(result, "positions"), snug_result_number(result, "panel.tokens") - 12, 0);
     assert_near(snug_result_number(result, "pairs.0.winner"), 1, 0);
     assert_true(json_is_null(result_get(result, "pairs.1.winner")));
-    assert_near(snug_result_number(result, "candidates.0.worst.0.kld"), snug_result_number(result, "candidates.0.kld.max"), 0);
-    assert_true(json_equal(result, measured_compare(test, pool_format(&test->memory, "%s -t 1 --memory 64MB", words))));
+    assert_near(snug_result_number(result, "candidates.0.worst.0.kld"),
+                snug_result_number(result, "candidates.0.kld.max"), 0);
+    json_t *alone = measured_compare(test, pool_format(&test->memory, "%s -t 1", words));
+    assert_true(json_equal(result_get(result, "candidates"), result_get(alone, "candidates")));
+    assert_string_equal(snug_result_string(result, "candidates.0.sha256"),
+                        snug_result_string(result, "inputs.1.sha256"));
 
     double sum = 0;
     char *lines = file_read_text(&test->memory, "rows.jsonl", 1 << 20, NULL), *rest = NULL;
@@ -31,11 +35,19 @@ static void candidates_are_ranked_and_a_model_is_its_own_equal(void **state) {
         sum += snug_result_number(row, "kld") * snug_result_number(row, "positions");
         json_decref(row);
     }
-    assert_near(sum / snug_result_number(result, "positions"), snug_result_number(result, "candidates.0.kld.mean"), 1e-12);
+    assert_near(sum / snug_result_number(result, "positions"), snug_result_number(result, "candidates.0.kld.mean"),
+                1e-12);
 
     outcome shown = run_ok(test, "snug compare %s", words);
-    static const char *const PARTS[] = {"Mean KLD", "Mean PPL(Q)-PPL(base)", "RMS Δp", "Worst positions", "12 documents",
-                                        "model.gguf wins", "the data cannot tell", "8-bit activations", "unknown"};
+    static const char *const PARTS[] = {"Mean KLD",
+                                        "Mean PPL(Q)-PPL(base)",
+                                        "RMS Δp",
+                                        "Worst positions",
+                                        "12 documents",
+                                        "model.gguf wins",
+                                        "the data cannot tell",
+                                        "8-bit activations",
+                                        "unknown"};
     for (size_t i = 0; i < COUNT_OF(PARTS); i++)
         assert_contains(shown.out, PARTS[i]);
 }
@@ -50,6 +62,23 @@ static void few_documents_and_one_long_text(void **state) {
     assert_string_equal(snug_result_string(result, "candidates.0.resampling.unit"), "block");
     assert_true(json_is_array(result_get(result, "candidates.0.kld.ci95")));
     assert_near(snug_result_number(result, "candidates.0.by_position.0.first"), 32, 0);
+}
+
+static void the_worst_position_is_shown_in_whole_characters(void **state) {
+    fixture *test = *state;
+    measured_write_files(test, 1);
+    write_string("kana.txt", "いろはにほへと");
+    json_t *result = measured_compare(test, "model.gguf small.gguf --text kana.txt");
+    const json_t *worst = result_get(result, "candidates.0.worst.0"), *pieces = json_object_get(worst, "tokens");
+    int marked = 0;
+    for (size_t i = 0; i < json_array_size(pieces); i++) {
+        const json_t *piece = json_array_get(pieces, i);
+        assert_contains("<s>いろはにほへと\n", snug_result_string(piece, "text"));
+        assert_true((snug_result_number(piece, "kld") == snug_result_number(worst, "kld")) ==
+                    json_is_true(json_object_get(piece, "worst")));
+        marked += json_is_true(json_object_get(piece, "worst"));
+    }
+    assert_int_equal(marked, 1);
 }
 
 static void exposure_follows_the_calibration_text(void **state) {
@@ -116,6 +145,8 @@ static void mistakes_are_refused_with_their_cause(void **state) {
         {"small.gguf --text text.jsonl --engine -ctv q8_0 -fa off", "needs flash attention"},
         {"small.gguf --text text.jsonl --rows text.jsonl --force", "also an input"},
         {"small.gguf --text text.jsonl --rows foreign.gguf", "--force"},
+        {"small.gguf --text text.jsonl --memory 10MB", "raise --memory"},
+        {"small.gguf --text text.jsonl --memory 10MB --engine", "leave out --engine"},
         {"./absent.gguf --text text.jsonl", "absent.gguf"},
     };
     for (size_t i = 0; i < COUNT_OF(CASES); i++)
@@ -126,6 +157,7 @@ int main(void) {
     const struct CMUnitTest tests[] = {
         TEST(candidates_are_ranked_and_a_model_is_its_own_equal),
         TEST(few_documents_and_one_long_text),
+        TEST(the_worst_position_is_shown_in_whole_characters),
         TEST(exposure_follows_the_calibration_text),
         TEST(libllama_agrees_with_replay_and_prices_a_cache),
         TEST(the_registry_of_back_ends_is_left_as_found),

@@ -2,14 +2,13 @@
 #include "support/measured.h"
 #include "support/real_model.h"
 
-#include <stdlib.h>
-
 #define TEXT SOURCE_FOLDER "/data/held-out/prose/piano-movers.txt"
 
 static void a_capture_is_small_and_exact(void **state) {
     fixture *test = *state;
     const char *model = real_model_path(test);
-    json_t *written = printed_json(test, run_ok(test, "snug capture '%s' --text '" TEXT "' -c 128 --tokens 256 -o ref --json", model));
+    json_t *written = printed_json(
+        test, run_ok(test, "snug capture '%s' --text '" TEXT "' -c 128 --tokens 256 -o ref --json", model));
     assert_near(snug_result_number(written, "output.bytes_per_position"), 4 * 576, 0);
     json_t *result = measured_compare(test, pool_format(&test->memory, "ref '%s'", model));
     assert_near(snug_result_number(result, "candidates.0.kld.max"), 0, 0);
@@ -19,15 +18,17 @@ static void a_capture_is_small_and_exact(void **state) {
 static void the_stock_tool_gives_the_same_figures(void **state) {
     fixture *test = *state;
     const char *preset = real_model_preset(test, "Q4_K_M");
-    run_ok(test, "llama-perplexity -m '%s' -f '" TEXT "' -c 256 --chunks 2 --kl-divergence-base base", real_model_path(test));
-    outcome stock = run_ok(test, "llama-perplexity -m '%s' -c 256 --kl-divergence-base base --kl-divergence 2>&1 | "
-                                 "awk '/^Mean +KLD/ {print $3} /^Same top p/ {print $4}'", preset);
-    char *rest = NULL;
-    double kld = strtod(stock.out, &rest), top1 = strtod(rest, NULL) / 100;
-    json_t *engine = measured_compare(test, pool_format(&test->memory, "base '%s' --engine --activations float", preset));
+    run_ok(test, "llama-perplexity -m '%s' -f '" TEXT "' -c 256 --chunks 2 --kl-divergence-base base",
+           real_model_path(test));
+    stock_figures stock =
+        measured_by_stock_tool(test, pool_format(&test->memory, "-m '%s' -c 256 --kl-divergence-base base", preset));
+    double kld = stock.kld, top1 = stock.top1;
+    json_t *engine =
+        measured_compare(test, pool_format(&test->memory, "base '%s' --engine --activations float", preset));
     assert_near(snug_result_number(engine, "candidates.0.kld.mean"), kld, 0.01 * kld);
     assert_near(snug_result_number(engine, "candidates.0.top1"), top1, 0.01 * top1);
-    assert_near(measured_kld(test, pool_format(&test->memory, "base '%s' --activations float", preset)), kld, 0.03 * kld);
+    assert_near(measured_kld(test, pool_format(&test->memory, "base '%s' --activations float", preset)), kld,
+                0.03 * kld);
 }
 
 int main(void) {

@@ -4,6 +4,9 @@
 #include "base/text.h"
 #include "support/tiny_model.h"
 
+#include <stdlib.h>
+#include <string.h>
+
 void measured_write_text(fixture *test, const char *path, int documents, uint64_t seed) {
     text out = {0};
     for (int i = 0; i < documents; i++) {
@@ -29,4 +32,17 @@ json_t *measured_compare(fixture *test, const char *words) {
 
 double measured_kld(fixture *test, const char *words) {
     return snug_result_number(measured_compare(test, words), "candidates.0.kld.mean");
+}
+
+/* On a busy machine the tool may exit before its logging thread has printed the last lines. */
+stock_figures measured_by_stock_tool(fixture *test, const char *words) {
+    static const char KLD[] = "Mean    KLD:", TOP1[] = "Same top p:";
+    for (int attempt = 0; attempt < 8; attempt++) {
+        const char *printed = run_ok(test, "llama-perplexity %s --kl-divergence", words).out;
+        const char *kld = strstr(printed, KLD), *top1 = strstr(printed, TOP1);
+        if (kld && top1)
+            return (stock_figures){strtod(kld + strlen(KLD), NULL), strtod(top1 + strlen(TOP1), NULL) / 100};
+    }
+    fail_msg("llama-perplexity %s printed no figures", words);
+    return (stock_figures){0};
 }

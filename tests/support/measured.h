@@ -11,3 +11,10 @@ void measured_write_text(fixture *test, const char *path, int documents, uint64_
 json_t *measured_compare(fixture *test, const char *words);
 /* candidates[0].kld.mean of the same. */
 double measured_kld(fixture *test, const char *words);
+
+typedef struct {
+    double kld, top1;
+} stock_figures;
+
+/* What `llama-perplexity WORDS --kl-divergence` prints. */
+stock_figures measured_by_stock_tool(fixture *test, const char *words);

@@ -1,0 +1,111 @@
+/* With room to spare every model stays decoded. Otherwise the sides are frugal: they take turns with all that is left,
+ * and each lets go of its weights and of its file's pages after use. The figures are the same either way. */
+#include "measure/memory_plan.h"
+
+#include "base/parallel.h"
+#include "base/size.h"
+#include "kernel/divergence.h"
+#include "measure/walk.h"
+
+#include <stdio.h>
+#include <stdlib.h>
+#include <unistd.h>
+
+enum {
+    LIBRARY_BYTES = 48 << 20, /* code and buffers of libllama and oneDNN that are touched later */
+    LEAST_REPLAY_BYTES = 4 << 20,
+    SUMMARY_BYTES = 3 * sizeof(double), /* for each position, to sort it */
+    ENGINE_TILES = 3,                   /* of logits: libllama's graph, its output, and rows gathered into one */
+};
+
+/* A cap that the user gives is on the whole process; the default is on what was free beside it. */
+static uint64_t already_held(const snug_context *context) {
+    char line[128] = "", *resident = line;
+    FILE *file = context->settings.memory ? fopen("/proc/self/statm", "re") : NULL;
+    if (!file)
+        return 0;
+    if (fgets(line, sizeof line, file))
+        strtoull(line, &resident, 10);
+    fclose(file);
+    return strtoull(resident, NULL, 10) * sysconf(_SC_PAGESIZE);
+}
+
+static int64_t model_width(const model_file *model) {
+    const model_tensor *embedding = model_find_tensor(model, "token_embd.weight");
+    return embedding ? embedding->shape[0] : 0;
+}
+
+static uint64_t largest_tensor(const model_file *model) {
+    uint64_t largest = 0;
+    for (size_t i = 0; i < model->tensor_count; i++)
+        largest = MAX(largest, model->tensors[i].bytes);
+    return largest;
+}
+
+static uint64_t tile_of_logits(const memory_needs *needs) {
+    return TILE_POSITIONS * needs->request->rows->vocabulary * sizeof(float);
+}
+
+/* All but the models. A stored side without a head maps a tile of its logits. */
+static uint64_t scoring_bytes(const snug_context *context, const memory_needs *needs) {
+    uint64_t widest = 0, bytes = LIBRARY_BYTES + needs->other_bytes;
+    for (size_t i = 0; i < needs->model_count; i++)
+        widest = MAX(widest, (uint64_t)model_width(needs->models[i]));
+    for (size_t i = 0; i < needs->stored_count; i++) {
+        widest = MAX(widest, (uint64_t)needs->stored[i]->width);
+        bytes += needs->stored[i]->head ? 0 : tile_of_logits(needs);
+    }
+    uint64_t floats = 2 * TILE_POSITIONS * DIVERGENCE_CHUNK + (2 * DIVERGENCE_CHUNK + TILE_POSITIONS) * widest;
+    floats = floats * parallel_workers(context) + (needs->model_count + needs->stored_count) * TILE_POSITIONS * widest;
+    uint64_t parts = TILE_POSITIONS * divide_up(needs->request->rows->vocabulary, DIVERGENCE_CHUNK);
+    uint64_t positions = needs->candidates ? request_positions(needs->request) : 0;
+    return bytes + floats * sizeof(float) + positions * SUMMARY_BYTES +
+           needs->candidates * (parts * sizeof(divergence) + positions * sizeof(position_score));
+}
+
+static bool refuse_engine(snug_context *context, uint64_t bytes) {
+    return fail(context, "libllama holds whole models, and needs about %s here; raise --memory, or leave out --engine",
+                size_describe(bytes).text);
+}
+
+static uint64_t engine_scoring_bytes(const snug_context *context, const memory_needs *needs) {
+    return already_held(context) + scoring_bytes(context, needs) +
+           needs->model_count * ENGINE_TILES * tile_of_logits(needs);
+}
+
+/* It maps each file whole, and without BLAS repacks the weights beside it. Unless a cap is given, it may page. */
+static bool plan_engine(snug_context *context, const memory_needs *needs, const model_arithmetic *how) {
+    uint64_t bytes = engine_scoring_bytes(context, needs);
+    for (size_t i = 0; i < needs->model_count; i++)
+        bytes += needs->models[i]->bytes * (how->activations == ACTIVATIONS_Q8 ? 2 : 1);
+    return !context->settings.memory || bytes <= context->memory || refuse_engine(context, bytes);
+}
+
+bool memory_check_engine(snug_context *context, const memory_needs *needs) {
+    uint64_t bytes = engine_scoring_bytes(context, needs);
+    return !context->settings.memory || bytes <= context->memory || refuse_engine(context, bytes);
+}
+
+bool memory_plan(snug_context *context, const memory_needs *needs, model_arithmetic *how) {
+    uint64_t heads = 0, largest_model = 0, mapped_tensor = 0, token_bytes = 0;
+    for (size_t i = 0; i < needs->stored_count; i++)
+        heads += needs->stored[i]->head ? needs->stored[i]->head->weight.bytes : 0;
+    for (size_t i = 0; i < needs->model_count; i++) {
+        const model_file *model = needs->models[i];
+        largest_model = MAX(largest_model, model->bytes + model_parameters(model) * sizeof(float));
+        mapped_tensor = MAX(mapped_tensor, largest_tensor(model));
+        token_bytes += model_width(model) * sizeof(float);
+    }
+    uint64_t fixed = already_held(context) + scoring_bytes(context, needs) + mapped_tensor +
+                     walk_batch_bytes(context, needs->request, token_bytes);
+    uint64_t left = context->memory - MIN(fixed, context->memory);
+    how->frugal = heads + needs->model_count * largest_model > left / 2 || (how->engine && context->settings.memory);
+    how->memory = how->frugal ? left : (left - heads) / MAX(needs->model_count, 1);
+    for (size_t i = 0; i < needs->stored_count; i++)
+        needs->stored[i]->frugal = how->frugal;
+    if (how->engine)
+        return plan_engine(context, needs, how);
+    return left >= LEAST_REPLAY_BYTES ||
+           fail(context, "this needs %s before any model's weights, and %s may be used; raise --memory",
+                size_describe(fixed + LEAST_REPLAY_BYTES).text, size_describe(context->memory).text);
+}

@@ -1,0 +1,113 @@
+/* Fingerprints of made-up rows, whose true overlap is known. */
+#include "panel/fingerprint.h"
+#include "panel/phrases.h"
+#include "support/support.h"
+
+enum { ROWS = 64, LENGTH = 256, VOCABULARY = 30000 };
+
+/* The first `shared` rows are the same whatever the seed. */
+static panel random_rows(fixture *test, uint64_t seed, int shared, int count) {
+    token_row rows[ROWS];
+    for (int i = 0; i < count; i++) {
+        uint64_t random = random_stream(i < shared ? 0 : seed, i);
+        int32_t *tokens = POOL_ARRAY(&test->memory, int32_t, LENGTH);
+        for (int at = 0; at < LENGTH; at++)
+            tokens[at] = (int32_t)random_below(&random, VOCABULARY);
+        rows[i] = (token_row){tokens, LENGTH};
+    }
+    panel out;
+    assert_ok(test, panel_from_rows(test->context, rows, NULL, count, VOCABULARY, NULL, &out));
+    return out;
+}
+
+static fingerprint calibration_print(fixture *test) {
+    panel calibration = random_rows(test, 0, ROWS, ROWS);
+    fingerprint print;
+    assert_ok(test, fingerprint_make(&test->memory, &calibration, &print));
+    panel_free(&calibration);
+    return print;
+}
+
+/* Frees the rows. */
+static exposure measure(fixture *test, const fingerprint *print, panel rows) {
+    exposure found;
+    assert_ok(test, fingerprint_measure(&test->memory, print, &rows, &found));
+    panel_free(&rows);
+    return found;
+}
+
+static void the_overlap_is_the_share_that_was_seen(void **state) {
+    fixture *test = *state;
+    fingerprint print = calibration_print(test);
+    static const int SHARED[] = {0, 1, 16, ROWS};
+    for (size_t i = 0; i < COUNT_OF(SHARED); i++) {
+        exposure found = measure(test, &print, random_rows(test, 1, SHARED[i], ROWS));
+        assert_near(found.overlap, (double)SHARED[i] / ROWS, 0.03);
+        assert_int_equal(found.rows_seen, SHARED[i]);
+        assert_int_equal(found.label, SHARED[i] ? EXPOSURE_CALIBRATION_DOMAIN : EXPOSURE_HELD_OUT);
+    }
+}
+
+static void without_evidence_it_is_unknown(void **state) {
+    fixture *test = *state;
+    fingerprint print = calibration_print(test);
+    assert_int_equal(measure(test, NULL, random_rows(test, 1, 0, ROWS)).label, EXPOSURE_UNKNOWN);
+    assert_contains(measure(test, &print, random_rows(test, 1, 0, 1)).reason, "too short");
+    panel rows = random_rows(test, 1, 0, ROWS);
+    print.tokenizer_hash = (digest){"a"};
+    rows.tokenizer_hash = (digest){"b"};
+    assert_int_equal(measure(test, &print, rows).label, EXPOSURE_UNKNOWN);
+}
+
+/* Someone who knows twelve tokens of the text tries every thirteenth, in a row that is otherwise too short to test. */
+static void it_does_not_give_up_the_next_token(void **state) {
+    fixture *test = *state;
+    fingerprint print = calibration_print(test);
+    assert_true(8 * print.bytes <= 2 * ROWS * LENGTH);
+    panel text = random_rows(test, 0, 1, 1);
+    int recognised = 0, places = LENGTH - print.gram;
+    for (int at = 0; at < places; at++) {
+        panel window;
+        assert_ok(test, panel_from_rows(test->context, &(token_row){text.rows->tokens + at, print.gram}, NULL, 1,
+                                        VOCABULARY, NULL, &window));
+        recognised += measure(test, &print, window).overlap > 0;
+    }
+    assert_int_in_range(recognised, 1, places / 8);
+    panel_free(&text);
+}
+
+static void it_survives_a_model_file_and_json(void **state) {
+    fixture *test = *state;
+    fingerprint print = calibration_print(test), read[2];
+    model_writer writer = {.memory = {.context = test->context}};
+    output_file file;
+    model_file model;
+    fingerprint_store(&print, &writer);
+    assert_ok(test, output_open(test->context, "keys.gguf", &file) && model_write_header(&writer, &file) &&
+                        output_commit(&file));
+    output_close(&file);
+    model_writer_free(&writer);
+    assert_ok(test, model_open(test->context, "keys.gguf", MODEL_HEADER_ONLY, &model) &&
+                        fingerprint_load(&test->memory, &model, &read[0]));
+    model_close(&model);
+    json_t *stored = fingerprint_to_json(&print);
+    json_array_append_new(test->kept, stored);
+    assert_ok(test, fingerprint_from_json(&test->memory, stored, &read[1]));
+    for (int i = 0; i < 2; i++)
+        assert_near(measure(test, &read[i], random_rows(test, 0, ROWS, ROWS)).overlap, 1, 1e-12);
+    json_object_set_new(stored, "tokens", json_integer(99999));
+    assert_fails(test, fingerprint_from_json(&test->memory, stored, &read[1]), "damaged");
+    json_object_set_new(stored, "version", json_integer(2));
+    assert_ok(test, fingerprint_from_json(&test->memory, stored, &read[1]));
+    assert_int_equal(read[1].bytes, 0);
+}
+
+int main(void) {
+    const struct CMUnitTest tests[] = {
+        TEST(the_overlap_is_the_share_that_was_seen),
+        TEST(without_evidence_it_is_unknown),
+        TEST(it_does_not_give_up_the_next_token),
+        TEST(it_survives_a_model_file_and_json),
+    };
+    return cmocka_run_group_tests(tests, NULL, NULL);
+}
