@@ -69,6 +69,10 @@ uint64_t host_free_memory(void) {
     return memory_within_limit("MemAvailable:");
 }
 
+uint64_t host_resident_memory(void) {
+    return read_number("/proc/self/status", "VmRSS:", 0, 0) * 1024;
+}
+
 bool host_runs(cpu_level level) {
 #if defined(__x86_64__)
     bool avx2 = __builtin_cpu_supports("avx2") && __builtin_cpu_supports("fma");

@@ -6,6 +6,8 @@
 int host_cores(void);
 uint64_t host_total_memory(void);
 uint64_t host_free_memory(void);
+/* What this process holds now, mapped files included. */
+uint64_t host_resident_memory(void);
 bool host_runs(cpu_level level);
 const char *cpu_level_name(cpu_level level);
 /* Seconds on a clock that never steps back. */

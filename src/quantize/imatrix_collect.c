@@ -1,5 +1,7 @@
 #include "quantize/imatrix_collect.h"
 
+#include "base/host.h"
+#include "base/size.h"
 #include "graph/replay.h"
 #include "kernel/rows.h"
 
@@ -8,6 +10,9 @@
 
 /* Floats add this many squares quickly and well; doubles take it from there. */
 enum { VECTORS_IN_FLOAT = 128 };
+
+/* Code and buffers of libllama, BLAS and oneDNN, which become resident as they are used. */
+enum { LIBRARY_BYTES = 80 << 20, THREAD_BYTES = 8 << 20, LEAST_REPLAY_BYTES = 4 << 20 };
 
 typedef struct {
     pool memory;
@@ -105,9 +110,40 @@ static bool end_site(void *user, const tap_site *site) {
     return ok;
 }
 
+uint64_t imatrix_collected_bytes(const model_file *model) {
+    uint64_t bytes = 0;
+    for (const model_tensor *tensor = model->tensors; tensor < model->tensors + model->tensor_count; tensor++)
+        bytes += (tensor->shape[0] + 2) * tensor->shape[2] * tensor->shape[3] * sizeof(float);
+    return bytes;
+}
+
+/* All that the replay does not count. Of the model's file, tables stay mapped, and other tensors one at a time. */
+static uint64_t other_memory(const snug_context *context, const model_file *model, const token_row *rows, size_t count) {
+    uint64_t tables = 0, largest = 0, longest = 0;
+    for (const model_tensor *tensor = model->tensors; tensor < model->tensors + model->tensor_count; tensor++) {
+        if (strstr(tensor->name, "token_embd"))
+            tables += tensor->bytes;
+        else if (model_tensor_role(tensor->name).layer >= 0)
+            largest = MAX(largest, tensor->bytes);
+    }
+    for (size_t i = 0; i < count; i++)
+        longest = MAX(longest, (uint64_t)rows[i].length);
+    uint64_t masks = 2 * longest * longest * sizeof(float);
+    return host_resident_memory() + LIBRARY_BYTES + (uint64_t)context->threads * THREAD_BYTES +
+           imatrix_collected_bytes(model) + tables + largest + masks;
+}
+
+static replay *open_within_memory(snug_context *context, const model_file *model, const token_row *rows, size_t count) {
+    uint64_t other = other_memory(context, model, rows, count);
+    if (other + LEAST_REPLAY_BYTES > context->memory)
+        return fail_null(context, "this needs %s beside one block of the model, and %s may be used; raise --memory",
+                         size_describe(other).text, size_describe(context->memory).text);
+    return replay_open(context, model, &(replay_settings){ACTIVATIONS_FLOAT, .memory = context->memory - other});
+}
+
 bool imatrix_collect(const model_file *model, const token_row *rows, size_t count, bool with_head, imatrix *matrix) {
     snug_context *context = matrix->memory.context;
-    replay *run = replay_open(context, model, &(replay_settings){.activations = ACTIVATIONS_FLOAT});
+    replay *run = open_within_memory(context, model, rows, count);
     if (!run)
         return false;
     int site_count = replay_site_count(run);

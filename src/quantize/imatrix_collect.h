@@ -8,3 +8,5 @@
 /* Adds the entries to `matrix`, and indexes it. The head's, if asked for, has the name of its tensor, which is the
  * embedding's where the two are tied. */
 bool imatrix_collect(const model_file *model, const token_row *rows, size_t count, bool with_head, imatrix *matrix);
+/* About what the entries take, in memory or in a file. */
+uint64_t imatrix_collected_bytes(const model_file *model);

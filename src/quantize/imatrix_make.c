@@ -20,10 +20,7 @@ static bool check_output(pool *memory, const char *output, const model_file *mod
         inputs[count++] = model->paths[i];
     for (size_t i = 0; i < text->input_count; i++)
         inputs[count++] = text->inputs[i].path;
-    uint64_t bytes = 0;
-    for (const model_tensor *tensor = model->tensors; tensor < model->tensors + model->tensor_count; tensor++)
-        bytes += (tensor->shape[0] + 1) * tensor->shape[2] * tensor->shape[3] * sizeof(float);
-    return output_check(memory->context, output, (snug_strings){inputs, count}, bytes);
+    return output_check(memory->context, output, (snug_strings){inputs, count}, imatrix_collected_bytes(model));
 }
 
 /* The names end up in published models, so they go without their folders. */
