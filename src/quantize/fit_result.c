@@ -39,7 +39,10 @@ static bool describe_recipe(fit_job *job, const preset *label, json_t *into) {
         job->header.tensors,     job->header.tensor_count, QUANTIZER_LLAMA, "recipe.txt", "SOURCE.gguf", true,
         {true, label->file_type}};
     json_t *exported = json_object();
-    return result_set(job->context, into, "recipe", exported) && recipe_export(job->context, &request, exported);
+    bool ok = result_set(job->context, into, "recipe", exported) && recipe_export(job->context, &request, exported);
+    if (ok && job->options->dry_run)
+        recipe_export_notes(job->context, exported);
+    return ok;
 }
 
 bool fit_describe_file(fit_job *job, size_t index, const char *path, const output_file *written, json_t *into) {
