@@ -77,12 +77,12 @@ static bool rows_of_base_file(comparison *open, const base_file *file) {
     return ok;
 }
 
-static bool rows_of_stored_side(comparison *open, const snug_rows_options *options) {
+static bool rows_of_sides(comparison *open, const snug_rows_options *options) {
     snug_context *context = open->memory.context;
     const compared *captured = first_of_kind(open, STORED_CAPTURE), *base = first_of_kind(open, STORED_BASE_FILE);
     const compared *dump = first_of_kind(open, STORED_DUMP), *owner = captured ? captured : base ? base : dump;
     if (!owner)
-        return fail(context, "models alone bring no rows to score; give --text FILE or --panel P");
+        return rows_built_in(context, options, open->vocabulary, &open->rows);
     if (owner == dump && file_is_folder(dump->path))
         return fail(context, "the dump %s does not hold its tokens; give the panel that made it with --panel",
                     dump->path);
@@ -208,7 +208,7 @@ bool comparison_open(snug_context *context, const snug_compare_options *options,
     /* Text beside a base file is cut as `capture --format llama-perplexity` cuts it. */
     bool pack = first_of_kind(out, STORED_BASE_FILE) != NULL;
     return (rows_are_given(&options->rows) ? rows_make(context, &options->rows, out->vocabulary, pack, &out->rows)
-                                           : rows_of_stored_side(out, &options->rows)) &&
+                                           : rows_of_sides(out, &options->rows)) &&
            check_tokenizers(out) && read_calibration(out, options->calibration) &&
            open_stored_sides(out, options->rows.score_from) && open_models(out);
 }

@@ -88,6 +88,9 @@ static void exposure_follows_the_calibration_text(void **state) {
     json_t *seen = measured_compare(test, "model.gguf small.gguf --text text.jsonl --calibration text.jsonl");
     assert_string_equal(snug_result_string(seen, "candidates.0.exposure"), "calibration-domain");
     assert_near(snug_result_number(seen, "candidates.0.overlap.overlap"), 1, 0.01);
+    json_t *built_in = measured_compare(test, "model.gguf small.gguf --tokens 1k");
+    assert_string_equal(snug_result_string(built_in, "inputs.2.path"), "built-in:held-out");
+    assert_near(snug_result_number(built_in, "panel.tokens"), 1024, 0);
     json_t *unseen = measured_compare(test, "model.gguf small.gguf --text text.jsonl --calibration other.jsonl");
     assert_string_equal(snug_result_string(unseen, "candidates.0.exposure"), "held-out");
 }
@@ -133,7 +136,7 @@ static void mistakes_are_refused_with_their_cause(void **state) {
     measured_write_files(test, 3);
     run_ok(test, "LC_ALL=C sed 's/<|endoftext|>/<|endofbook|>/' model.gguf > foreign.gguf");
     static const char *const CASES[][2] = {
-        {"small.gguf", "--text FILE or --panel P"},
+
         {"foreign.gguf --text text.jsonl", "different tokenizers"},
         {"small.gguf --panel small.gguf", "is not a panel"},
         {"small.gguf --text text.jsonl --panel text.jsonl", "not both"},

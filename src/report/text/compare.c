@@ -105,13 +105,22 @@ static void add_field(text *out, const char *before, const json_t *object, const
     text_printf(out, "%s", after);
 }
 
+/* An id that is a hash is known by its start. */
+static void add_row_id(text *out, const char *id) {
+    text_printf(out, "  row ");
+    if (id && strspn(id, "0123456789abcdef") == 64)
+        text_add(out, id, 12);
+    else
+        text_add_printable(out, id, 0);
+}
+
 static void add_worst(text *out, const json_t *worst) {
     if (json_array_size(worst) > 0)
         text_printf(out, "\nWorst positions: the text, with its next token in brackets\n");
     for (size_t i = 0; i < json_array_size(worst); i++) {
         const json_t *item = json_array_get(worst, i);
         add_value(out, snug_result_number(item, "kld"), false, 10);
-        add_field(out, "  row ", item, "row", "");
+        add_row_id(out, snug_result_string(item, "row"));
         text_printf(out, ", position %.0f", snug_result_number(item, "position"));
         add_field(out, ": reference \"", item, "reference_top", "\"");
         add_field(out, ", candidate \"", item, "candidate_top", "\"\n");
