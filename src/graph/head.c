@@ -1,5 +1,6 @@
 #include "graph/head.h"
 
+#include "graph/expand.h"
 #include "kernel/dense.h"
 #include "kernel/rows.h"
 
@@ -17,13 +18,18 @@ int activation_block(activation_mode mode, int weight_type) {
 
 bool head_expand(model_head *head, pool *memory, uint64_t allowance) {
     uint64_t count = head->weight.shape[0] * head->weight.shape[1];
-    if (head->expanded || count * sizeof(float) > allowance)
+    bool as_bf16 = head->approximate && dense_has_bf16(memory->context);
+    if (head->expanded || count * (as_bf16 ? sizeof(uint16_t) : sizeof(float)) > allowance)
         return true;
-    float *values = POOL_ARRAY(memory, float, count);
-    if (!values || !model_read_rows(memory->context, &head->weight, 0, head->weight.shape[1], values))
-        return false;
-    head->expanded = values;
-    return true;
+    head->expanded = expand_tensor(memory, &head->weight, as_bf16);
+    head->is_expanded_to_bf16 = as_bf16;
+    return head->expanded;
+}
+
+static operand expanded_rows(const model_head *head, int64_t first) {
+    int64_t width = head->weight.shape[0];
+    return head->is_expanded_to_bf16 ? (operand){NULL, width, true, (const uint16_t *)head->expanded + first * width}
+                                     : transposed((const float *)head->expanded + first * width, width);
 }
 
 static bool multiply(pool *memory, const model_head *head, const float *hidden, int64_t positions, int64_t first,
@@ -35,9 +41,9 @@ static bool multiply(pool *memory, const model_head *head, const float *hidden, 
         if (!head->expanded &&
             !(decoded && model_read_rows(memory->context, &head->weight, first + done, step, decoded)))
             return false;
-        const float *rows = head->expanded ? head->expanded + (first + done) * width : decoded;
+        operand rows = head->expanded ? expanded_rows(head, first + done) : transposed(decoded, width);
         if (!dense_product(memory->context,
-                           (matrix_product){positions, step, width, plain(hidden, width), transposed(rows, width),
+                           (matrix_product){positions, step, width, plain(hidden, width), rows,
                                             logits + done, count, .approximate = head->approximate}))
             return false;
     }

@@ -17,10 +17,11 @@ typedef struct {
     float scale, softcap;
     activation_mode activations;
     bool approximate;      /* see dense.h */
-    const float *expanded; /* the weight as floats, or NULL to decode it at each call */
+    const void *expanded; /* by head_expand; NULL: the weight is decoded at each call */
+    bool is_expanded_to_bf16;
 } model_head;
 
-/* Makes head_logits quicker, if the floats take no more than `allowance` bytes. */
+/* Makes head_logits quicker, if that takes no more than `allowance` bytes. */
 bool head_expand(model_head *head, pool *memory, uint64_t allowance);
 /* logits[positions × count] for the tokens from `first` on, from hidden[positions × width]. Any thread may call it. */
 bool head_logits(snug_context *context, const model_head *head, const float *hidden, int64_t positions, int64_t first,

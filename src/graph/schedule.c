@@ -8,14 +8,14 @@ typedef struct {
     uint64_t arena;
 } block_cost;
 
-static bool cost_block(const sweep_request *request, int block, stage_mode mode, block_cost *cost) {
+static bool cost_block(const sweep_request *request, int block, const schedule *plan, block_cost *cost) {
     const graph *built = request->built;
     const observer *watch = request->job->watch;
     pool temporary = {.context = request->context};
     stage alone;
-    bool ok = stage_lay_out(&temporary, built, block, block + 1, mode, &alone);
+    bool ok = stage_lay_out(&temporary, built, block, block + 1, plan->mode, &alone);
     if (ok)
-        *cost = (block_cost){weights_bytes(built, alone.first_node, alone.end_node), alone.arena_bytes};
+        *cost = (block_cost){weights_bytes(built, alone.first_node, alone.end_node, plan->narrows), alone.arena_bytes};
     for (int i = 0; ok && watch && watch->bytes && i < built->site_count; i++)
         if (built->sites[i].block == block)
             cost->shared += watch->bytes(watch->user, &request->public_sites[i].site);
@@ -60,13 +60,14 @@ bool schedule_make(pool *memory, const sweep_request *request, schedule *out) {
     uint64_t allowed = request->settings.memory, budget = allowed - allowed / 8, largest = 0;
     *out = (schedule){.starts = POOL_ARRAY(memory, int, built->block_count + 1), .carry_allowance = allowed / 8};
     out->mode = job->seed ? STAGE_REVERSE : job->watch ? STAGE_TAPPED : STAGE_FORWARD;
+    out->narrows = job->approximate && dense_has_bf16(request->context);
     out->lanes = (int)MIN((size_t)parallel_workers(request->context), request->count);
     block_cost *costs = POOL_ARRAY(memory, block_cost, built->block_count);
     if (!out->starts || !costs)
         return false;
     for (int block = 0; block < built->block_count; block++) {
         block_cost *cost = &costs[block];
-        if (!cost_block(request, block, out->mode, cost))
+        if (!cost_block(request, block, out, cost))
             return false;
         if (cost->shared + cost->arena > budget)
             return fail(
@@ -76,7 +77,7 @@ bool schedule_make(pool *memory, const sweep_request *request, schedule *out) {
         out->lanes = (int)MIN((uint64_t)out->lanes, (budget - cost->shared) / MAX(cost->arena, 1));
         largest = MAX(largest, cost->shared + out->lanes * cost->arena);
     }
-    out->weights_all_fit = out->mode != STAGE_REVERSE && weights_bytes(built, 0, built->count) + largest <= budget;
+    out->weights_all_fit = out->mode != STAGE_REVERSE && weights_bytes(built, 0, built->count, out->narrows) + largest <= budget;
     group_blocks(request, costs, budget, out);
     return true;
 }

@@ -11,6 +11,7 @@ typedef struct {
     stage_mode mode;
     bool weights_all_fit;
     uint64_t carry_allowance; /* what may wait in memory between stages */
+    bool narrows; /* weights are held in bf16 */
 } schedule;
 
 bool schedule_make(pool *memory, const sweep_request *request, schedule *out);

@@ -167,7 +167,7 @@ static bool run_stage(sweep *run, int index, stage_mode mode) {
     pool memory = {.context = request->context};
     run->stage_index = index;
     bool ok = stage_lay_out(&memory, built, run->plan.starts[index], run->plan.starts[index + 1], mode, part) &&
-              weights_load(request->weights, built, part->first_node, part->end_node, run->plan.weights_all_fit);
+              weights_load(request->weights, built, part->first_node, part->end_node, run->plan.narrows, run->plan.weights_all_fit);
     for (int i = 0; ok && i < run->plan.lanes; i++)
         ok = (run->lanes[i].arena = pool_alloc(&memory, part->arena_bytes, 1));
     int site_count = 0;

@@ -1,9 +1,11 @@
 #include "graph/weights.h"
 
+#include "graph/expand.h"
+
 bool weights_start(pool *memory, const model_file *model, weight_cache *cache) {
     *cache = (weight_cache){model, POOL_ARRAY(memory, weight_slot, model->tensor_count)};
     for (size_t i = 0; cache->slots && i < model->tensor_count; i++)
-        cache->slots[i] = (weight_slot){{.context = memory->context}, &model->tensors[i], NULL};
+        cache->slots[i] = (weight_slot){{.context = memory->context}, &model->tensors[i], NULL, false};
     return cache->slots;
 }
 
@@ -34,39 +36,44 @@ static uint64_t element_count(const model_tensor *tensor) {
     return tensor->shape[0] * model_tensor_rows(tensor);
 }
 
-uint64_t weights_bytes(const graph *built, int first, int end) {
+static bool wants_bf16(const graph *built, const model_tensor *weight, bool narrow) {
+    return narrow && !(built->uses[weight - built->model->tensors] & USE_OTHER);
+}
+
+uint64_t weights_bytes(const graph *built, int first, int end, bool narrow) {
     uint64_t bytes = 0;
-    for (int i = 0; i < end; i++)
+    for (int i = 0; i < end; i++) {
+        const model_tensor *weight = built->nodes[i].is.weight;
         if (is_needed(built, &built->nodes[i], first, end))
-            bytes += element_count(built->nodes[i].is.weight) * sizeof(float);
+            bytes += element_count(weight) * (wants_bf16(built, weight, narrow) ? sizeof(uint16_t) : sizeof(float));
+    }
     return bytes;
 }
 
-static bool load(weight_slot *slot, const model_tensor *own) {
+static bool load(weight_slot *slot, const model_tensor *own, bool as_bf16) {
     const model_tensor *source = slot->source;
+    if (slot->values && slot->is_bf16 == as_bf16)
+        return true;
+    unload(slot);
+    slot->is_bf16 = as_bf16;
     if (!tensor_type_is_decodable(source->type.id)) {
         slot->values = source->data;
         return true;
     }
-    float *values = POOL_ARRAY(&slot->memory, float, element_count(source));
-    if (!values || !model_read_rows(slot->memory.context, source, 0, model_tensor_rows(source), values)) {
-        unload(slot);
-        return false;
-    }
+    slot->values = expand_tensor(&slot->memory, source, as_bf16);
     if (source == own)
         file_release_pages(source->data, source->bytes);
-    slot->values = values;
-    return true;
+    return slot->values;
 }
 
-bool weights_load(weight_cache *cache, const graph *built, int first, int end, bool keep_others) {
+bool weights_load(weight_cache *cache, const graph *built, int first, int end, bool narrow, bool keep_others) {
     for (int i = 0; !keep_others && i < built->count; i++)
         if (built->nodes[i].is.weight && !is_needed(built, &built->nodes[i], first, end))
             unload(weights_slot(cache, built->nodes[i].is.weight));
     for (int i = 0; i < end; i++) {
         const model_tensor *weight = built->nodes[i].is.weight;
-        if (is_needed(built, &built->nodes[i], first, end) && !weights_slot(cache, weight)->values &&
-            !load(weights_slot(cache, weight), weight))
+        if (is_needed(built, &built->nodes[i], first, end) &&
+            !load(weights_slot(cache, weight), weight, wants_bf16(built, weight, narrow)))
             return false;
     }
     return true;

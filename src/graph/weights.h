@@ -1,4 +1,4 @@
-/* The model's weights as floats, as many at a time as the stages ask for. Private to this folder. */
+/* The model's weights as floats or bf16, as many at a time as the stages ask for. Private to this folder. */
 #pragma once
 
 #include "graph/graph.h"
@@ -7,6 +7,7 @@ typedef struct {
     pool memory;
     const model_tensor *source; /* the model's tensor, or what stands in for it */
     const void *values;         /* NULL until loaded */
+    bool is_bf16;
 } weight_slot;
 
 typedef struct {
@@ -22,7 +23,7 @@ static inline weight_slot *weights_slot(const weight_cache *cache, const model_t
     return &cache->slots[tensor - cache->model->tensors];
 }
 
-/* What the nodes from `first` to before `end` need, expanded. */
-uint64_t weights_bytes(const graph *built, int first, int end);
+/* What the nodes from `first` to before `end` need, expanded. With `narrow`, those that only products read are bf16. */
+uint64_t weights_bytes(const graph *built, int first, int end, bool narrow);
 /* Loads those. Without `keep_others`, it frees every other weight first. */
-bool weights_load(weight_cache *cache, const graph *built, int first, int end, bool keep_others);
+bool weights_load(weight_cache *cache, const graph *built, int first, int end, bool narrow, bool keep_others);

@@ -2,11 +2,14 @@
 
 #include "base/parallel.h"
 #include "base/size.h"
-#include "kernel/dense_bf16.h"
+#include "kernel/dense_tile.h"
+#include "kernel/rows.h"
 
 #include <dnnl.h>
+#include <stdlib.h>
+#include <string.h>
 
-enum { TILE_ROWS = 512, TILE_COLUMNS = 1024, GRAM_PANEL = 96 };
+enum { TILE_ROWS = 512, TILE_COLUMNS = 2048, TILE_DEPTH = 1024, GRAM_PANEL = 128, GRAM_DEPTH_STEP = 16 };
 
 typedef struct {
     snug_context *context;
@@ -14,8 +17,17 @@ typedef struct {
     int64_t tile_rows, tile_columns, across;
 } tiling;
 
-static const float *operand_at(operand matrix, int64_t row, int64_t column) {
-    return matrix.values + (matrix.transposed ? column * matrix.stride + row : row * matrix.stride + column);
+static operand operand_from(operand matrix, int64_t row, int64_t column) {
+    int64_t offset = matrix.transposed ? column * matrix.stride + row : row * matrix.stride + column;
+    if (matrix.bf16)
+        matrix.bf16 += offset;
+    else
+        matrix.values += offset;
+    return matrix;
+}
+
+static int64_t even_tile(int64_t extent, int64_t most) {
+    return round_up(divide_up(extent, divide_up(extent, most)), 64);
 }
 
 static bool multiply_tile(void *user, int64_t index, int worker) {
@@ -25,29 +37,24 @@ static bool multiply_tile(void *user, int64_t index, int worker) {
     int64_t row = index / job->across * job->tile_rows, column = index % job->across * job->tile_columns;
     tile.rows = MIN(job->tile_rows, tile.rows - row);
     tile.columns = MIN(job->tile_columns, tile.columns - column);
-    tile.a.values = operand_at(tile.a, row, 0);
-    tile.b.values = operand_at(tile.b, 0, column);
     tile.c += row * tile.c_stride + column;
-
-    int suspended = parallel_suspend();
-    bool ok = tile.approximate
-                  ? dense_bf16_product(job->context, &tile)
-                  : dnnl_sgemm(tile.a.transposed ? 'T' : 'N', tile.b.transposed ? 'T' : 'N', tile.rows, tile.columns,
-                               tile.depth, tile.scale, tile.a.values, tile.a.stride, tile.b.values, tile.b.stride,
-                               tile.accumulate ? 1.0F : 0.0F, tile.c, tile.c_stride) == dnnl_success;
-    parallel_resume(suspended);
-    return ok || fail(job->context, "oneDNN could not multiply two matrices; memory may be short");
-}
-
-static int64_t even_tile(int64_t extent, int64_t most) {
-    return round_up(divide_up(extent, divide_up(extent, most)), 16);
+    int64_t step = even_tile(MAX(job->whole.depth, 1), TILE_DEPTH), done = 0;
+    do {
+        tile.depth = MIN(step, job->whole.depth - done);
+        tile.a = operand_from(job->whole.a, row, done);
+        tile.b = operand_from(job->whole.b, done, column);
+        if (!dense_tile_product(job->context, tile))
+            return false;
+        tile.accumulate = true;
+    } while ((done += step) < job->whole.depth);
+    return true;
 }
 
 bool dense_product(snug_context *context, matrix_product work) {
     if (work.rows == 0 || work.columns == 0)
         return true;
     work.scale = work.scale == 0 ? 1 : work.scale;
-    work.approximate = work.approximate && work.scale == 1 && dense_has_bf16(context);
+    work.approximate = work.a.bf16 || work.b.bf16 || (work.approximate && work.scale == 1 && dense_has_bf16(context));
     tiling job = {context, work, even_tile(work.rows, TILE_ROWS), even_tile(work.columns, TILE_COLUMNS), 0};
     job.across = divide_up(work.columns, job.tile_columns);
     return parallel_for(context, divide_up(work.rows, job.tile_rows) * job.across, multiply_tile, &job);
@@ -61,16 +68,33 @@ static bool add_gram_panel(void *user, int64_t index, int worker) {
     int64_t first = (job->across - 1 - index) * job->tile_rows;
     panel.rows = MIN(job->tile_rows, panel.rows - first);
     panel.columns = first + panel.rows;
-    panel.a.values += first;
+    panel.a = operand_from(panel.a, first, 0);
     panel.c += first * panel.c_stride;
     return dense_product(job->context, panel);
 }
 
-bool dense_add_gram(snug_context *context, const float *x, int64_t count, int64_t size, float *gram, bool approximate) {
-    int64_t panel = size > 2048 || (approximate && dense_has_bf16(context)) ? 2 * GRAM_PANEL : GRAM_PANEL;
-    matrix_product whole = {size, size, count, transposed(x, size), plain(x, size), gram, size, 1, true, approximate};
+static bool add_gram(snug_context *context, operand x, int64_t count, int64_t size, float *gram) {
+    int64_t panel = size > 1024 ? 2 * GRAM_PANEL : GRAM_PANEL;
+    matrix_product whole = {size, size, count, x, x, gram, size, 1, .accumulate = true};
+    whole.a.transposed = true;
     tiling job = {context, whole, panel, size, divide_up(size, panel)};
     return count == 0 || parallel_for(context, job.across, add_gram_panel, &job);
+}
+
+bool dense_add_gram(snug_context *context, const float *x, int64_t count, int64_t size, float *gram, bool approximate) {
+    if (!approximate || !dense_has_bf16(context) || count == 0)
+        return add_gram(context, plain(x, size), count, size, gram);
+    /* Rows of zeros keep the shapes few, since oneDNN compiles a kernel for each. */
+    int64_t stride = narrow_stride(size), padded = round_up(count, GRAM_DEPTH_STEP);
+    uint16_t *narrowed = aligned_alloc(64, padded * stride * sizeof *narrowed);
+    if (!narrowed)
+        return fail(context, "out of memory");
+    for (int64_t row = 0; row < count; row++)
+        KERNELS(row_kernels, context->cpu)->to_bf16(narrowed + row * stride, x + row * size, size);
+    memset(narrowed + count * stride, 0, (padded - count) * stride * sizeof *narrowed);
+    bool ok = add_gram(context, (operand){.bf16 = narrowed, .stride = stride}, padded, size, gram);
+    free(narrowed);
+    return ok;
 }
 
 bool dense_has_bf16(const snug_context *context) {

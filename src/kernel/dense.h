@@ -1,4 +1,4 @@
-/* Dense algebra on row-major floats: the only door to oneDNN and LAPACK. Work is cut into tiles by its shape alone, so
+/* Dense algebra on row-major floats: the only door to oneDNN. Work is cut into tiles by its shape alone, so
  * the bits do not depend on the number of threads. Each function uses all cores, or one inside parallel_for. */
 #pragma once
 
@@ -8,14 +8,15 @@ typedef struct {
     const float *values;
     int64_t stride; /* between stored rows */
     bool transposed;
+    const uint16_t *bf16; /* in place of `values`; only with dense_has_bf16, and a scale of 1 */
 } operand;
 
 static inline operand plain(const float *values, int64_t stride) {
-    return (operand){values, stride, false};
+    return (operand){values, stride, false, NULL};
 }
 
 static inline operand transposed(const float *values, int64_t stride) {
-    return (operand){values, stride, true};
+    return (operand){values, stride, true, NULL};
 }
 
 /* c[rows × columns] (+)= scale · a[rows × depth] · b[depth × columns] */

@@ -35,7 +35,7 @@ static float dot(const float *a, const float *b, int64_t count) {
     return (float)sum;
 }
 
-static void softmax(float *values, const float *mask, float scale, float sink, int64_t count) {
+static float softmax(float *values, const float *mask, float scale, float sink, int64_t count) {
     float largest = sink;
     for (int64_t i = 0; i < count; i++) {
         values[i] = scale * values[i] + (mask ? mask[i] : 0);
@@ -47,6 +47,7 @@ static void softmax(float *values, const float *mask, float scale, float sink, i
         total += values[i];
     }
     scale_and_shift(values, values, (float)(1 / total), 0, count);
+    return largest + (float)log(total);
 }
 
 static void softmax_reverse(float *gradient, const float *probabilities, float scale, int64_t count) {
@@ -82,7 +83,12 @@ static void round_to_8_bits(float *out, const float *values, int block, int64_t 
     }
 }
 
+static void to_bf16(uint16_t *out, const float *values, int64_t count) {
+    for (int64_t i = 0; i < count; i++)
+        out[i] = ggml_fp32_to_bf16(values[i]).bits;
+}
+
 const row_kernels row_kernels_scalar = {
     add,     multiply,        scale_and_shift, add_scaled,     add_product,     dot,
-    softmax, softmax_reverse, swiglu,          swiglu_reverse, round_to_8_bits,
+    softmax, softmax_reverse, swiglu,          swiglu_reverse, round_to_8_bits, to_bf16,
 };

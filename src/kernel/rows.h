@@ -14,8 +14,8 @@ typedef struct {
     void (*add_product)(float *sums, const float *a, const float *b, float scale, int64_t count);
     float (*dot)(const float *a, const float *b, int64_t count);
     /* values = softmax(scale · values + mask), with `sink` as one more logit that is not stored. The mask may be NULL,
-     * and the sink -INFINITY. */
-    void (*softmax)(float *values, const float *mask, float scale, float sink, int64_t count);
+     * and the sink -INFINITY. Returns the log of the divisor. */
+    float (*softmax)(float *values, const float *mask, float scale, float sink, int64_t count);
     /* From the gradient of the probabilities to that of `values` above, in place. */
     void (*softmax_reverse)(float *gradient, const float *probabilities, float scale, int64_t count);
     /* out = silu(gate) · up */
@@ -26,6 +26,8 @@ typedef struct {
     /* To 8 bits and back, as llama.cpp's CPU kernels treat activations. Blocks of 32 (Q8_0) have an f16 scale, blocks
      * of 256 (Q8_K) an f32 one. */
     void (*round_to_8_bits)(float *out, const float *values, int block, int64_t count);
+    /* To nearest, ties to even. */
+    void (*to_bf16)(uint16_t *out, const float *values, int64_t count);
 } row_kernels;
 
 DECLARE_KERNEL_TABLES(row_kernels);

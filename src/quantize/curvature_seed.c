@@ -8,11 +8,12 @@
 #include "quantize/curvature_seed.h"
 
 #include "base/random.h"
+#include "base/size.h"
 #include "kernel/rows.h"
 
 #include <string.h>
 
-enum { RIVALS = 48, MOST_TOKENS = RIVALS + 4 };
+enum { RIVALS = 48, MOST_TOKENS = RIVALS + 4, STRETCH = 128 };
 
 typedef struct {
     int64_t token;
@@ -28,57 +29,66 @@ bool seed_room_make(pool *memory, const model_head *head, int64_t longest_row, s
     int64_t vocabulary = head->weight.shape[1];
     *room = (seed_room){POOL_ARRAY(memory, float, tile_positions(head) * vocabulary),
                         POOL_ARRAY(memory, float, head->weight.shape[0]), POOL_ARRAY(memory, float, vocabulary),
-                        POOL_ARRAY(memory, float, longest_row)};
+                        POOL_ARRAY(memory, float, longest_row), POOL_ARRAY(memory, float, divide_up(vocabulary, STRETCH))};
     return !memory->failed;
-}
-
-/* The likeliest token, and then its rivals. */
-static int draw_tokens(const float *p, int64_t vocabulary, int64_t top, uint64_t *state, drawn_token *drawn) {
-    float rest = 0;
-#pragma omp simd reduction(+ : rest)
-    for (int64_t i = 0; i < top; i++)
-        rest += p[i];
-#pragma omp simd reduction(+ : rest)
-    for (int64_t i = top + 1; i < vocabulary; i++)
-        rest += p[i];
-    float step = fmaxf(rest / RIVALS, 1e-20F), until_next = step * (float)random_uniform(state);
-    int count = 0;
-    drawn[count++] = (drawn_token){top, p[top], 0};
-    for (int64_t i = 0; i < vocabulary && count < MOST_TOKENS; i++) {
-        if (p[i] >= step) {
-            if (i != top)
-                drawn[count++] = (drawn_token){i, p[i], 0};
-        } else if ((until_next -= p[i]) < 0) {
-            until_next += step;
-            drawn[count++] = (drawn_token){i, step, 0};
-        }
-    }
-    return count;
 }
 
 static int64_t largest_at(const float *values, int64_t count) {
     int64_t top = 0;
-    float largest = values[0];
-    for (int64_t i = 1; i < count; i++) {
-        if (__builtin_expect(values[i] > largest, 0)) {
-            largest = values[i];
-            top = i;
+    for (int64_t i = 1; i < count; i++)
+        top = values[i] > values[top] ? i : top;
+    return top;
+}
+
+static float sum_of(const float *values, int64_t count) {
+    float sum = 0;
+#pragma omp simd reduction(+ : sum) simdlen(16)
+    for (int64_t i = 0; i < count; i++)
+        sum += values[i];
+    return sum;
+}
+
+/* A likely token, the likeliest if any has over a half, and then its rivals. Most stretches hold none of them. */
+static int draw_tokens(float *p, int64_t vocabulary, float *masses, uint64_t *state, drawn_token *drawn) {
+    int64_t stretches = divide_up(vocabulary, STRETCH);
+    for (int64_t i = 0; i < stretches; i++)
+        masses[i] = sum_of(p + i * STRETCH, MIN(STRETCH, vocabulary - i * STRETCH));
+    int64_t heaviest = largest_at(masses, stretches), first = heaviest * STRETCH;
+    int64_t top = first + largest_at(p + first, MIN(STRETCH, vocabulary - first));
+    int count = 0;
+    drawn[count++] = (drawn_token){top, p[top], 0};
+    p[top] = 0;
+    masses[heaviest] = sum_of(p + first, MIN(STRETCH, vocabulary - first));
+    float step = fmaxf(sum_of(masses, stretches) / RIVALS, 1e-20F), until_next = step * (float)random_uniform(state);
+    for (int64_t stretch = 0; stretch < stretches; stretch++) {
+        if (masses[stretch] < until_next) {
+            until_next -= masses[stretch];
+            continue;
+        }
+        for (int64_t i = stretch * STRETCH; i < MIN((stretch + 1) * STRETCH, vocabulary) && count < MOST_TOKENS; i++) {
+            if (p[i] >= step) {
+                drawn[count++] = (drawn_token){i, p[i], 0};
+            } else if ((until_next -= p[i]) < 0) {
+                until_next += step;
+                drawn[count++] = (drawn_token){i, step, 0};
+            }
         }
     }
-    return top;
+    p[top] = drawn[0].probability;
+    return count;
 }
 
 static bool seed_position(snug_context *context, const model_head *head, float *logits, uint64_t *state,
                           seed_room *room, float *gradient) {
     const row_kernels *kernels = KERNELS(row_kernels, context->cpu);
-    int64_t width = head->weight.shape[0], vocabulary = head->weight.shape[1], top = largest_at(logits, vocabulary);
-    float top_logit = logits[top], *p = logits, square = head->scale * head->scale;
-    kernels->softmax(p, NULL, 1, -INFINITY, vocabulary);
+    int64_t width = head->weight.shape[0], vocabulary = head->weight.shape[1];
+    float *p = logits, square = head->scale * head->scale;
+    float log_divisor = kernels->softmax(p, NULL, 1, -INFINITY, vocabulary);
     kernels->add_scaled(room->row_weights, p, square, vocabulary);
     kernels->add_product(room->row_weights, p, p, -square, vocabulary);
 
     drawn_token drawn[MOST_TOKENS];
-    int count = draw_tokens(p, vocabulary, top, state, drawn);
+    int count = draw_tokens(p, vocabulary, room->masses, state, drawn);
     double draws = 0, mass = 0;
     for (int i = 0; i < count; i++) {
         drawn[i].draw = (random_next(state) & 1 ? 1.0F : -1.0F) * sqrtf(drawn[i].probability);
@@ -87,12 +97,12 @@ static bool seed_position(snug_context *context, const model_head *head, float *
     }
     for (int i = 0; i < count; i++) {
         int64_t token = drawn[i].token;
-        float capped = head->softcap == 0 ? 0 : (top_logit + logf(p[token] / p[top])) / head->softcap;
+        float capped = head->softcap == 0 ? 0 : (log_divisor + logf(p[token])) / head->softcap;
         float slope =
             (float)(drawn[i].draw - drawn[i].probability * draws / mass) * head->scale * (1 - capped * capped);
-        if (!head->expanded && !model_read_rows(context, &head->weight, token, 1, room->decoded))
+        if (!model_read_rows(context, &head->weight, token, 1, room->decoded))
             return false;
-        kernels->add_scaled(gradient, head->expanded ? head->expanded + token * width : room->decoded, slope, width);
+        kernels->add_scaled(gradient, room->decoded, slope, width);
     }
     return true;
 }

@@ -8,6 +8,7 @@ typedef struct {
     float *logits, *decoded;
     float *row_weights;   /* [vocabulary]: Σ p (1 - p) over the positions, times the logits' scale squared */
     float *token_weights; /* [length]: 1 - Σ p² */
+    float *masses;        /* of stretches of the vocabulary */
 } seed_room;
 
 bool seed_room_make(pool *memory, const model_head *head, int64_t longest_row, seed_room *room);

@@ -10,6 +10,7 @@
 
 /* Every expert counts as having seen this many tokens of the layer's average, so that none is free to ruin. */
 enum { PRIOR_TOKENS = 16 };
+enum { NOISE_THINNING = 8 };
 
 bool site_sums_start(snug_context *context, const tap_site *site, int64_t model_width, site_sums *out) {
     *out = (site_sums){.memory = {.context = context}, .site = site, .moments = site_moments_shape(site, model_width)};
@@ -60,20 +61,34 @@ static bool add_outputs(site_sums *sums, const row_kernels *kernels, const tap *
     return true;
 }
 
-static bool add_inputs(site_sums *sums, const row_kernels *kernels, const tap *seen, const float *weights,
-                       float *scaled) {
+/* From a systematic sample of the tokens, drawn by their weights: only sums over many columns are ever used. */
+static void add_noise(site_sums *sums, const row_kernels *kernels, const tap *seen, const float *weights, float *lost) {
     static const int blocks[] = {32, 256};
     int64_t columns = sums->moments.input.size;
+    float step = 0;
+    for (int64_t t = 0; t < seen->count; t++)
+        step += weights[t] * NOISE_THINNING / (float)MAX(seen->count, NOISE_THINNING);
+    float due = step / 2;
     for (int64_t t = 0; t < seen->count; t++) {
+        if (weights[t] < step && (due += weights[t]) < step)
+            continue;
+        due -= weights[t] < step ? step : 0;
         const float *x = seen->inputs + t * columns;
-        float *row = scaled + t * columns;
         for (int i = 0; i < 2 && columns % blocks[i] == 0; i++) {
-            kernels->round_to_8_bits(row, x, blocks[i], columns);
-            kernels->add_scaled(row, x, -1, columns);
-            kernels->add_product(part_of(&sums->moments.noise, seen->matrix) + i * columns, row, row, weights[t],
-                                 columns);
+            kernels->round_to_8_bits(lost, x, blocks[i], columns);
+            kernels->add_scaled(lost, x, -1, columns);
+            kernels->add_product(part_of(&sums->moments.noise, seen->matrix) + i * columns, lost, lost,
+                                 fmaxf(weights[t], step), columns);
         }
-        kernels->scale(row, x, sqrtf(weights[t]), 0, columns);
+    }
+}
+
+static bool add_inputs(site_sums *sums, const row_kernels *kernels, const tap *seen, const float *weights,
+                       float *scaled) {
+    int64_t columns = sums->moments.input.size;
+    add_noise(sums, kernels, seen, weights, scaled);
+    for (int64_t t = 0; t < seen->count; t++) {
+        kernels->scale(scaled + t * columns, seen->inputs + t * columns, sqrtf(weights[t]), 0, columns);
         sums->weight_sums[seen->matrix] += weights[t];
         sums->weight_squares[seen->matrix] += (double)weights[t] * weights[t];
     }

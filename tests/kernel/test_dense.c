@@ -4,7 +4,7 @@
 
 #include <string.h>
 
-enum { ROWS = 530, COLUMNS = 1050, DEPTH = 21, STRIDE = 1100 };
+enum { ROWS = 530, COLUMNS = 1050, DEPTH = 37, STRIDE = 1100 };
 
 static float *noise(fixture *test, uint64_t seed) {
     float *values = POOL_ARRAY(&test->memory, float, STRIDE *STRIDE);
@@ -24,8 +24,8 @@ static void check_products(fixture *test, bool approximate, double tolerance) {
         matrix_product work = {ROWS,
                                COLUMNS,
                                DEPTH,
-                               {a, STRIDE, variant & 1},
-                               {b, STRIDE, variant & 2},
+                               {a, STRIDE, variant & 1, NULL},
+                               {b, STRIDE, variant & 2, NULL},
                                c,
                                STRIDE,
                                variant == 0 ? -2 : 1,
@@ -52,7 +52,7 @@ static void bf16_products_match_plain_sums(void **state) {
         print_message("skipped: this processor has no bf16\n");
         skip();
     }
-    check_products(test, true, 0.03);
+    check_products(test, true, 0.05);
 }
 
 static void a_gram_matrix_is_the_same_on_any_threads(void **state) {
@@ -75,10 +75,32 @@ static void a_gram_matrix_is_the_same_on_any_threads(void **state) {
     }
 }
 
+static void deep_products_and_grams_are_summed_in_parts(void **state) {
+    enum { SIZE = 300, COUNT = 1093 };
+    fixture *test = *state;
+    const float *x = noise(test, 1);
+    for (int approximate = 0; approximate < 2; approximate++) {
+        float *gram = POOL_ARRAY(&test->memory, float, SIZE *SIZE), *c = noise(test, 2);
+        assert_ok(test, dense_add_gram(test->context, x, COUNT, SIZE, gram, approximate));
+        assert_ok(test, dense_product(test->context, (matrix_product){SIZE, SIZE, COUNT, transposed(x, SIZE),
+                                                                      plain(x, SIZE), c, SIZE, 1, false, approximate}));
+        for (int i = 0; i < SIZE; i += 7) {
+            for (int j = i; j >= 0; j -= 5) {
+                double expected = 0;
+                for (int k = 0; k < COUNT; k++)
+                    expected += (double)x[k * SIZE + i] * x[k * SIZE + j];
+                assert_near(gram[i * SIZE + j], expected, approximate ? 0.3 : 1e-3);
+                assert_near(c[i * SIZE + j], expected, approximate ? 0.3 : 1e-3);
+            }
+        }
+    }
+}
+
 int main(void) {
     const struct CMUnitTest tests[] = {
         TEST(products_match_plain_sums),
         TEST(bf16_products_match_plain_sums),
+        TEST(deep_products_and_grams_are_summed_in_parts),
         TEST(a_gram_matrix_is_the_same_on_any_threads),
     };
     return cmocka_run_group_tests(tests, NULL, NULL);

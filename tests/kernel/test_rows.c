@@ -8,7 +8,7 @@
 #include <math.h>
 #include <string.h>
 
-enum { LONGEST = 512, GUARD = 16, ARRAYS = 5, KERNEL_COUNT = 12 };
+enum { LONGEST = 512, GUARD = 16, ARRAYS = 5, KERNEL_COUNT = 13 };
 typedef float arrays[ARRAYS][LONGEST + GUARD];
 
 static void apply(const row_kernels *kernels, int which, arrays v, int64_t count) {
@@ -36,7 +36,7 @@ static void apply(const row_kernels *kernels, int which, arrays v, int64_t count
         kernels->softmax(v[0], v[1], 0.8F, 1, count);
         break;
     case 7:
-        kernels->softmax(v[0], NULL, 30, -INFINITY, count);
+        v[1][0] = kernels->softmax(v[0], NULL, 30, -INFINITY, count);
         break;
     case 8:
         row_kernels_scalar.softmax(v[1], NULL, 1, -INFINITY, count);
@@ -50,6 +50,14 @@ static void apply(const row_kernels *kernels, int which, arrays v, int64_t count
         v[3][0] = 200;
         kernels->swiglu_reverse(v[0], v[1], v[2], v[3], v[4], count);
         break;
+    case 11: {
+        uint16_t narrowed[LONGEST + GUARD] = {0};
+        v[1][0] = 1 + 0x1p-8F;
+        kernels->to_bf16(narrowed, v[1], count);
+        for (int i = 0; i < LONGEST + GUARD; i++)
+            v[0][i] = (float)(narrowed[i] % 16) + (float)(narrowed[i] >> 4) / 64;
+        break;
+    }
     default:
         kernels->round_to_8_bits(v[0], v[1], 32, count / 32 * 32);
         kernels->round_to_8_bits(v[2], v[2], 256, count / 256 * 256);

@@ -1,7 +1,11 @@
 /* Matrix products: plain or batched (MUL_MAT), and through experts (MUL_MAT_ID), whose tokens are gathered first. */
 #include "graph/ops/ops.h"
 
+#include "base/size.h"
+
 enum { MATRIX, INPUT, ROUTES };
+/* An expert's tokens are padded to this, since oneDNN compiles a kernel for each shape. */
+enum { TOKEN_STEP = 8 };
 
 static bool is_one_run(const view *v) {
     return v->nb[2] == v->nb[1] * v->ne[1] && v->ne[3] == 1 && (int64_t)v->nb[1] >= v->ne[0] * 4;
@@ -25,8 +29,23 @@ static float *matrix_of(const view *v, const view *out, int64_t batch) {
     return view_row(v, 0, batch % out->ne[2] / (out->ne[2] / v->ne[2]), batch / out->ne[2] / (out->ne[3] / v->ne[3]));
 }
 
+/* Only a weight that replay has narrowed itself is bf16. */
+static bool is_narrowed(const op_call *call) {
+    return call->approximate && call->in[MATRIX].type == GGML_TYPE_BF16;
+}
+
+static bool takes_dense_products(const op_call *call) {
+    return (is_narrowed(call) || view_has_float_rows(&call->in[MATRIX])) && view_has_float_rows(&call->in[INPUT]);
+}
+
+static operand matrix_operand(const op_call *call, const void *first_row, bool is_transposed) {
+    const view *matrix = &call->in[MATRIX];
+    return is_narrowed(call) ? (operand){NULL, matrix->ne[0], is_transposed, first_row}
+                             : (operand){first_row, view_stride(matrix), is_transposed, NULL};
+}
+
 bool product_forward(const op_call *call) {
-    if (!view_has_float_rows(&call->in[MATRIX]) || !view_has_float_rows(&call->in[INPUT]))
+    if (!takes_dense_products(call))
         return forward_by_ggml(call);
     op_call flat = flattened(call);
     const view *matrix = &flat.in[MATRIX], *input = &flat.in[INPUT], *out = &flat.out;
@@ -42,7 +61,7 @@ bool product_forward(const op_call *call) {
                                                columns);
             x = plain(rounded, columns);
         }
-        operand w = transposed(matrix_of(matrix, out, batch), view_stride(matrix));
+        operand w = matrix_operand(call, matrix_of(matrix, out, batch), true);
         if (!dense_product(call->context, (matrix_product){count, out->ne[0], columns, x, w, matrix_of(out, out, batch),
                                                            view_stride(out), .approximate = call->approximate}))
             return false;
@@ -51,7 +70,7 @@ bool product_forward(const op_call *call) {
 }
 
 bool product_reverse(const op_call *call) {
-    if (!view_has_float_rows(&call->in[MATRIX]) || !view_has_float_rows(&call->in[INPUT]))
+    if (!takes_dense_products(call))
         return fail(call->context, "snug has no reverse rule for a MUL_MAT of transposed or 16-bit activations");
     op_call flat = flattened(call);
     const view *matrix = &flat.in[MATRIX], *input = &flat.in[INPUT], *out = &flat.out, *to = flat.in_gradient;
@@ -61,7 +80,7 @@ bool product_reverse(const op_call *call) {
         if (to[INPUT].data)
             ok = dense_product(call->context,
                                (matrix_product){input->ne[1], input->ne[0], out->ne[0], plain(from, view_stride(out)),
-                                                plain(matrix_of(matrix, out, batch), view_stride(matrix)),
+                                                matrix_operand(call, matrix_of(matrix, out, batch), false),
                                                 matrix_of(&to[INPUT], out, batch), view_stride(input),
                                                 .accumulate = true, .approximate = call->approximate});
         if (ok && to[MATRIX].data)
@@ -96,7 +115,7 @@ void gather_vectors(const view *from, const vector_place *places, int64_t count,
 
 /* Forwards, out = x Wᵀ for each expert. Backwards, the input's gradient gains g W. */
 static bool through_experts(const op_call *call, const view *from, const view *to, bool forwards) {
-    int64_t most = view_rows(&call->out), tokens = call->out.ne[2], depth = from->ne[0], width = to->ne[0];
+    int64_t most = round_up(view_rows(&call->out), TOKEN_STEP), tokens = call->out.ne[2], depth = from->ne[0], width = to->ne[0];
     float *gathered = scratch_floats(call->context, &call->space->general, most * (depth + width + 2));
     if (!gathered)
         return false;
@@ -105,11 +124,13 @@ static bool through_experts(const op_call *call, const view *from, const view *t
     const view *stack = &call->in[MATRIX];
     for (int64_t expert = 0; expert < stack->ne[2]; expert++) {
         int64_t count = product_places(call, expert, tokens, tokens, places);
+        int64_t padded = round_up(count, TOKEN_STEP);
         gather_vectors(from, places, count, gathered);
+        memset(gathered + count * depth, 0, (padded - count) * depth * sizeof *gathered);
         if (forwards && call->activation_block)
             call->kernels->round_to_8_bits(gathered, gathered, call->activation_block, count * depth);
-        operand matrix = {view_row(stack, 0, expert, 0), view_stride(stack), forwards};
-        if (!dense_product(call->context, (matrix_product){count, width, depth, plain(gathered, depth), matrix, results,
+        operand matrix = matrix_operand(call, view_row(stack, 0, expert, 0), forwards);
+        if (!dense_product(call->context, (matrix_product){padded, width, depth, plain(gathered, depth), matrix, results,
                                                            width, .approximate = call->approximate}))
             return false;
         for (int64_t i = 0; i < count; i++) {

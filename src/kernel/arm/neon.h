@@ -26,3 +26,11 @@ static inline floats lanes_round(floats a) {
 static inline floats lanes_round_to_half(floats a) {
     return (floats)vcvt_f32_f16(vcvt_f16_f32((float32x4_t)a));
 }
+
+static inline float lanes_total(floats a) {
+    return vaddvq_f32(a);
+}
+
+static inline float lanes_largest(floats a) {
+    return vmaxvq_f32(a);
+}

@@ -50,7 +50,7 @@ static float dot(const float *a, const float *b, int64_t count) {
     return lanes_total(even + odd);
 }
 
-static void softmax(float *values, const float *mask, float scale, float sink, int64_t count) {
+static float softmax(float *values, const float *mask, float scale, float sink, int64_t count) {
     floats tops = lanes_all(sink), totals = {0};
     for (int64_t i = 0; i < count; i += LANES) {
         floats logits = scale * lanes_load_up_to(values + i, count - i, -INFINITY);
@@ -64,7 +64,9 @@ static void softmax(float *values, const float *mask, float scale, float sink, i
         totals += weights;
         put(values, i, count, weights);
     }
-    scale_and_shift(values, values, 1 / (lanes_total(totals) + expf(sink - largest)), 0, count);
+    float total = lanes_total(totals) + expf(sink - largest);
+    scale_and_shift(values, values, 1 / total, 0, count);
+    return largest + logf(total);
 }
 
 static void softmax_reverse(float *gradient, const float *probabilities, float scale, int64_t count) {
@@ -104,7 +106,20 @@ static void round_to_8_bits(float *out, const float *values, int block, int64_t 
     }
 }
 
+static void to_bf16(uint16_t *out, const float *values, int64_t count) {
+    typedef uint32_t words __attribute__((vector_size(sizeof(floats))));
+    typedef uint16_t halves __attribute__((vector_size(sizeof(floats) / 2)));
+    for (int64_t i = 0; i < count; i += LANES) {
+        words bits = (words)get(values, i, count);
+        halves narrowed = __builtin_convertvector((bits + 0x7fff + (bits >> 16 & 1)) >> 16, halves);
+        if (count - i >= LANES)
+            memcpy(out + i, &narrowed, sizeof narrowed);
+        else
+            memcpy(out + i, &narrowed, (count - i) * sizeof *out);
+    }
+}
+
 SIMD_TABLE(row_kernels) = {
     add,     multiply,        scale_and_shift, add_scaled,     add_product,     dot,
-    softmax, softmax_reverse, swiglu,          swiglu_reverse, round_to_8_bits,
+    softmax, softmax_reverse, swiglu,          swiglu_reverse, round_to_8_bits, to_bf16,
 };

@@ -59,22 +59,6 @@ static inline floats lanes_abs(floats a) {
     return (floats)((ints)a & INT32_MAX);
 }
 
-static inline float lanes_total(floats a) {
-    float total = 0;
-#pragma GCC unroll 16
-    for (int lane = 0; lane < LANES; lane++)
-        total += a[lane];
-    return total;
-}
-
-static inline float lanes_largest(floats a) {
-    float largest = a[0];
-#pragma GCC unroll 16
-    for (int lane = 1; lane < LANES; lane++)
-        largest = a[lane] > largest ? a[lane] : largest;
-    return largest;
-}
-
 /* e^x = 2^n e^r with |r| <= ln(2)/2, and Taylor's series for e^r. Within 2e-7; 0 below -87; capped at e^88. */
 static inline floats lanes_exp(floats x) {
     floats bounded = lanes_min(lanes_all(88), lanes_max(lanes_all(-87), x));

@@ -26,3 +26,11 @@ static inline floats lanes_round(floats a) {
 static inline floats lanes_round_to_half(floats a) {
     return _mm512_cvtph_ps(_mm512_cvtps_ph(a, _MM_FROUND_TO_NEAREST_INT));
 }
+
+static inline float lanes_total(floats a) {
+    return _mm512_reduce_add_ps(a);
+}
+
+static inline float lanes_largest(floats a) {
+    return _mm512_reduce_max_ps(a);
+}

@@ -1,10 +1,15 @@
-#include "kernel/dense_bf16.h"
+#include "kernel/dense_tile.h"
+
+#include "base/parallel.h"
+#include "kernel/rows.h"
 
 #include <dnnl.h>
 #include <stdlib.h>
-#include <string.h>
 
 enum { SOURCE, WEIGHTS, DESTINATION, MATRICES };
+
+/* oneDNN's matmul is up to twice as fast as its sgemm, but takes 20 µs to set up, and 1 ms for a new shape. */
+enum { LEAST_MATMUL_WORK = 1 << 23 };
 
 typedef struct {
     dnnl_engine_t engine;
@@ -17,19 +22,6 @@ typedef struct {
     dnnl_primitive_t primitive;
 } handles;
 
-/* Cloned, since the rest of this file is compiled for any x86-64. */
-#if defined(__x86_64__)
-__attribute__((target_clones("arch=skylake-avx512", "default")))
-#endif
-static void narrow_row(uint16_t *out, const float *values, int64_t count) {
-#pragma omp simd
-    for (int64_t i = 0; i < count; i++) {
-        uint32_t bits;
-        memcpy(&bits, values + i, sizeof bits);
-        out[i] = (uint16_t)((bits + 0x7fff + (bits >> 16 & 1)) >> 16);
-    }
-}
-
 static bool add_matrix(handles *dnnl, int role, dnnl_data_type_t type, void *values, int64_t rows, int64_t columns,
                        const dnnl_dims_t strides) {
     return dnnl_memory_desc_create_with_strides(&dnnl->layouts[role], 2, (dnnl_dims_t){rows, columns}, type, strides) ==
@@ -37,12 +29,10 @@ static bool add_matrix(handles *dnnl, int role, dnnl_data_type_t type, void *val
            dnnl_memory_create(&dnnl->matrices[role], dnnl->layouts[role], dnnl->engine, values) == dnnl_success;
 }
 
-static bool add_operand(handles *dnnl, int role, operand matrix, int64_t rows, int64_t columns, uint16_t *narrowed) {
-    int64_t stored_rows = matrix.transposed ? columns : rows, length = matrix.transposed ? rows : columns;
-    for (int64_t row = 0; row < stored_rows; row++)
-        narrow_row(narrowed + row * length, matrix.values + row * matrix.stride, length);
-    dnnl_dims_t strides = {matrix.transposed ? 1 : length, matrix.transposed ? length : 1};
-    return add_matrix(dnnl, role, dnnl_bf16, narrowed, rows, columns, strides);
+static bool add_operand(handles *dnnl, int role, operand matrix, int64_t rows, int64_t columns) {
+    dnnl_dims_t strides = {matrix.transposed ? 1 : matrix.stride, matrix.transposed ? matrix.stride : 1};
+    return matrix.bf16 ? add_matrix(dnnl, role, dnnl_bf16, (void *)matrix.bf16, rows, columns, strides)
+                       : add_matrix(dnnl, role, dnnl_f32, (void *)matrix.values, rows, columns, strides);
 }
 
 static bool execute(handles *dnnl, bool accumulate) {
@@ -75,18 +65,50 @@ static void release(handles *dnnl) {
     dnnl_engine_destroy(dnnl->engine);
 }
 
-bool dense_bf16_product(snug_context *context, const matrix_product *tile) {
+static bool matmul(const matrix_product *tile) {
     handles dnnl = {0};
-    uint16_t *narrowed = malloc((tile->rows + tile->columns) * tile->depth * sizeof *narrowed);
-    if (!narrowed)
-        return fail(context, "out of memory");
     bool ok = dnnl_engine_create(&dnnl.engine, dnnl_cpu, 0) == dnnl_success &&
-              add_operand(&dnnl, SOURCE, tile->a, tile->rows, tile->depth, narrowed) &&
-              add_operand(&dnnl, WEIGHTS, tile->b, tile->depth, tile->columns, narrowed + tile->rows * tile->depth) &&
+              add_operand(&dnnl, SOURCE, tile->a, tile->rows, tile->depth) &&
+              add_operand(&dnnl, WEIGHTS, tile->b, tile->depth, tile->columns) &&
               add_matrix(&dnnl, DESTINATION, dnnl_f32, tile->c, tile->rows, tile->columns,
                          (dnnl_dims_t){tile->c_stride, 1}) &&
               execute(&dnnl, tile->accumulate);
     release(&dnnl);
-    free(narrowed);
     return ok;
+}
+
+/* The caller frees `*copy`. */
+static bool narrow(const row_kernels *kernels, operand *matrix, int64_t rows, int64_t columns, uint16_t **copy) {
+    if (matrix->bf16)
+        return true;
+    int64_t stored_rows = matrix->transposed ? columns : rows, length = matrix->transposed ? rows : columns;
+    int64_t stride = narrow_stride(length);
+    *copy = aligned_alloc(64, stored_rows * stride * sizeof **copy);
+    for (int64_t row = 0; *copy && row < stored_rows; row++)
+        kernels->to_bf16(*copy + row * stride, matrix->values + row * matrix->stride, length);
+    *matrix = (operand){NULL, stride, matrix->transposed, *copy};
+    return *copy;
+}
+
+static bool multiply(const row_kernels *kernels, matrix_product *tile) {
+    if (tile->approximate) {
+        uint16_t *a = NULL, *b = NULL;
+        bool ok = narrow(kernels, &tile->a, tile->rows, tile->depth, &a) &&
+                  narrow(kernels, &tile->b, tile->depth, tile->columns, &b) && matmul(tile);
+        free(a);
+        free(b);
+        return ok;
+    }
+    if (tile->scale == 1 && !tile->a.transposed && tile->rows * tile->columns * tile->depth >= LEAST_MATMUL_WORK)
+        return matmul(tile);
+    return dnnl_sgemm(tile->a.transposed ? 'T' : 'N', tile->b.transposed ? 'T' : 'N', tile->rows, tile->columns,
+                      tile->depth, tile->scale, tile->a.values, tile->a.stride, tile->b.values, tile->b.stride,
+                      tile->accumulate ? 1.0F : 0.0F, tile->c, tile->c_stride) == dnnl_success;
+}
+
+bool dense_tile_product(snug_context *context, matrix_product tile) {
+    int suspended = parallel_suspend();
+    bool ok = multiply(KERNELS(row_kernels, context->cpu), &tile);
+    parallel_resume(suspended);
+    return ok || fail(context, "oneDNN could not multiply two matrices; memory may be short");
 }
