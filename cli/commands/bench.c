@@ -57,7 +57,7 @@ static snug_result *run(snug_context *context, const void *options) {
     while (line && words && (words[count] = strtok_r(rest, " \t\n", &rest)))
         count++;
     if (!line || !words)
-        fputs("snug: out of memory\n", stderr);
+        complain("out of memory");
     snug_result *result = line && words ? compare_settings(context, given->bench, count, words) : NULL;
     free((void *)words);
     free(line);

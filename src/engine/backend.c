@@ -1,6 +1,7 @@
 #include "engine/backend.h"
 
 #include <pthread.h>
+#include <setjmp.h>
 #include <stdio.h>
 #include <string.h>
 
@@ -8,6 +9,7 @@
 static _Thread_local char first_error[512];
 static _Thread_local log_listener *listener;
 static _Thread_local void *listener_user;
+static _Thread_local jmp_buf *escape;
 
 static void hear_log(enum ggml_log_level level, const char *message, void *user) {
     (void)user;
@@ -17,7 +19,44 @@ static void hear_log(enum ggml_log_level level, const char *message, void *user)
         snprintf(first_error, sizeof first_error, "%.*s", (int)strcspn(message, "\n"), message);
 }
 
+/* libllama aborts on some headers and settings that it should refuse. While it only builds a model or a context, snug
+ * jumps out and reports an error, at the price of what had been allocated so far. */
+static void hear_abort(const char *message) {
+    if (!escape) {
+        fprintf(stderr, "%s\n", message); /* as ggml would, before it ends the process */
+        return;
+    }
+    const char *source = strstr(message, "src/");
+    snprintf(first_error, sizeof first_error, "its own tools would crash here (%s)", source ? source : message);
+    longjmp(*escape, 1);
+}
+
+static struct llama_model *load_or_escape(const char *path, struct llama_model_params parameters) {
+    jmp_buf here;
+    if (setjmp(here)) {
+        escape = NULL;
+        return NULL;
+    }
+    escape = &here;
+    struct llama_model *model = llama_model_load_from_file(path, parameters);
+    escape = NULL;
+    return model;
+}
+
+static struct llama_context *start_or_escape(struct llama_model *model, struct llama_context_params parameters) {
+    jmp_buf here;
+    if (setjmp(here)) {
+        escape = NULL;
+        return NULL;
+    }
+    escape = &here;
+    struct llama_context *state = llama_init_from_model(model, parameters);
+    escape = NULL;
+    return state;
+}
+
 static void start_once(void) {
+    ggml_set_abort_callback(hear_abort);
     llama_log_set(hear_log, NULL);
     llama_backend_init();
     ggml_cpu_init();
@@ -67,7 +106,7 @@ struct llama_model *engine_load_model(snug_context *context, const char *path, s
         parameters.progress_callback = keep_loading;
         parameters.progress_callback_user_data = context;
     }
-    struct llama_model *model = llama_model_load_from_file(path, parameters);
+    struct llama_model *model = load_or_escape(path, parameters);
     if (!model)
         engine_fail(context, "llama.cpp cannot load the model");
     return model;
@@ -77,7 +116,7 @@ struct llama_context *engine_new_context(snug_context *context, struct llama_mod
                                          struct llama_context_params parameters) {
     engine_start();
     parameters.n_threads = parameters.n_threads_batch = context->threads;
-    struct llama_context *state = llama_init_from_model(model, parameters);
+    struct llama_context *state = start_or_escape(model, parameters);
     if (!state)
         engine_fail(context, "llama.cpp cannot start the model with these settings");
     return state;

@@ -7,7 +7,7 @@
 #include <string.h>
 
 /* Sizes are logged to 0.01 MiB, which over this many cells gives the bytes of one exactly. */
-enum { PROBE_CELLS = 32768, MAX_CACHES = 4 };
+enum { PROBE_CELLS = 16384, MAX_CACHES = 4 };
 
 typedef struct {
     bool is_window;
@@ -119,7 +119,7 @@ static void add_caches(const engine_sizer *sizer, const engine_serving *serving,
                        const context_log *real, const context_log *probe, engine_sizes *sizes) {
     for (size_t i = 0; i < real->cache_count; i++) {
         logged_cache cache = real->caches[i];
-        uint64_t per_token = (uint64_t)llround(probe->caches[i].bytes / MAX(probe->caches[i].cells, 1));
+        uint64_t per_token = (uint64_t)llround(probe->caches[i].bytes / MAX(probe->caches[i].cells * probe->caches[i].streams, 1));
         cache.bytes = (double)per_token * cache.cells * cache.streams;
         share_among_devices(sizer, serving, layout, &cache, BUFFER_KV, sizes);
         *(cache.is_window ? &sizes->window_bytes_per_token : &sizes->kv_bytes_per_token) += per_token;
@@ -171,6 +171,13 @@ static bool add_buffers(const engine_sizer *sizer, const engine_serving *serving
     return true;
 }
 
+static bool needs_probe(const context_log *real) {
+    for (size_t i = 0; i < real->cache_count; i++)
+        if (real->caches[i].cells * real->caches[i].streams < PROBE_CELLS)
+            return true;
+    return false;
+}
+
 bool engine_size(const engine_sizer *sizer, const engine_serving *serving, engine_sizes *sizes) {
     snug_context *context = sizer->memory.context;
     *sizes = (engine_sizes){.memory = {.context = context}};
@@ -185,8 +192,10 @@ bool engine_size(const engine_sizer *sizer, const engine_serving *serving, engin
     probe.slots = 1;
     probe.batch = probe.micro_batch = 32;
     probe.swa_full = true;
-    bool ok = start_context(context, model, serving, &logs[0]) && start_context(context, model, &probe, &logs[1]);
+    bool ok = start_context(context, model, serving, &logs[0]);
+    bool probes = needs_probe(&logs[0]);
+    ok = ok && (!probes || start_context(context, model, &probe, &logs[1]));
     llama_model_free(model);
     return ok && sizes_place_weights(sizer, serving, &layout, sizes) &&
-           add_buffers(sizer, serving, &layout, &logs[0], &logs[1], sizes);
+           add_buffers(sizer, serving, &layout, &logs[0], &logs[probes], sizes);
 }

@@ -1,16 +1,18 @@
-/* What would fit instead. Each remedy is the smallest step along one knob, found by bisection and sized in full. */
+/* What would fit instead. Each remedy is the smallest step along one knob, and has been sized in full. */
 #include "machine/ledger.h"
 
 #include "base/size.h"
 
+#include <math.h>
 #include <stdio.h>
 
-enum { FLAGS_SIZE = 192 };
+enum { FLAGS_SIZE = 192, INTERPOLATIONS = 5 };
 
 typedef struct {
     const ledger_subject *subject;
     server_settings settings;
     char shared_flags[64]; /* that every remedy needs beside its own */
+    ledger start;          /* with those; it borrows its sizes */
     json_t *list;
 } remedy_search;
 
@@ -49,8 +51,19 @@ static void move_layers(server_settings *settings, int64_t step, char *flags) {
 }
 
 typedef struct {
-    bool gpus_fit, all_fit;
+    int64_t step;
+    bool sized, gpus_fit, all_fit;
+    int64_t left[MAX_DEVICES];
 } trial;
+
+static trial trial_of(const ledger *book, int64_t step, bool sized) {
+    trial outcome = {step, sized, sized, .all_fit = sized && book->fits};
+    for (int device = 0; device < book->device_count; device++) {
+        outcome.left[device] = book->devices[device].left;
+        outcome.gpus_fit &= device == DEVICE_CPU || outcome.left[device] >= 0;
+    }
+    return outcome;
+}
 
 /* Settings that llama.cpp refuses, such as a cache type that a head's size does not allow, are no remedy. */
 static trial try_step(const remedy_search *search, knob *turn, int64_t step, char *flags) {
@@ -58,9 +71,7 @@ static trial try_step(const remedy_search *search, knob *turn, int64_t step, cha
     turn(&settings, step, flags);
     ledger book;
     bool sized = ledger_compute(search->subject, &settings, &book);
-    trial outcome = {sized, sized && book.fits};
-    for (int device = 1; device < book.device_count; device++)
-        outcome.gpus_fit &= book.devices[device].left >= 0;
+    trial outcome = trial_of(&book, step, sized);
     ledger_free(&book);
     context_begin(search->subject->model.memory.context);
     return outcome;
@@ -72,58 +83,65 @@ static void add_remedy(remedy_search *search, const char *kind, const char *flag
                                     flags[0] && search->shared_flags[0] ? " " : "", search->shared_flags));
 }
 
+/* Memory is nearly linear in each knob, so this takes a third of the sizings that bisection would. */
+static int64_t interpolate(const trial *too_few, const trial *enough) {
+    double share = 0;
+    for (int device = 0; device < MAX_DEVICES; device++)
+        if (too_few->left[device] < 0 && enough->left[device] >= 0)
+            share = fmax(share, (double)too_few->left[device] / (double)(too_few->left[device] - enough->left[device]));
+    int64_t span = enough->step - too_few->step, ahead = (int64_t)ceil(share * (double)span);
+    return too_few->step + MAX(MIN(ahead, span - 1), 1);
+}
+
 /* A knob that `fills_ram` relieves the GPUs at RAM's cost, so only they tell which way to look. */
 static void search_knob(remedy_search *search, const char *kind, knob *turn, int64_t steps, bool fills_ram) {
     char flags[FLAGS_SIZE];
-    int64_t too_few = 0, enough = steps + 1;
-    trial best = {0};
-    for (int64_t step = steps; enough - too_few > 1; step = (too_few + enough) / 2) {
+    trial too_few = trial_of(&search->start, 0, true), enough = {.step = steps + 1};
+    for (int tries = 0; enough.step - too_few.step > 1; tries++) {
+        int64_t step = tries == 0                                ? steps
+                       : too_few.sized && tries <= INTERPOLATIONS ? interpolate(&too_few, &enough)
+                                                                 : (too_few.step + enough.step) / 2;
         trial outcome = try_step(search, turn, step, flags);
-        if (fills_ram ? outcome.gpus_fit : outcome.all_fit) {
-            enough = step;
-            best = outcome;
-        } else {
-            too_few = step;
-        }
+        *((fills_ram ? outcome.gpus_fit : outcome.all_fit) ? &enough : &too_few) = outcome;
     }
-    if (!best.all_fit)
+    if (!enough.all_fit)
         return;
     server_settings settings = search->settings;
-    turn(&settings, enough, flags);
+    turn(&settings, enough.step, flags);
     add_remedy(search, kind, flags);
 }
 
 /* The prompt cache and the checkpoints go first, since they change no answer. True if that is enough. */
-static bool trim_saved_states(remedy_search *search, const ledger *book) {
+static bool trim_saved_states(remedy_search *search) {
     server_settings *settings = &search->settings;
-    ledger trimmed = *book;
-    if (book->devices[DEVICE_CPU].left >= 0)
+    ledger *trimmed = &search->start;
+    if (trimmed->devices[DEVICE_CPU].left >= 0)
         return false;
     int length = 0;
     if (settings->cache_ram) {
         settings->cache_ram = 0;
-        ledger_total(search->subject, settings, &trimmed);
-        int64_t room = trimmed.devices[DEVICE_CPU].left - (int64_t)trimmed.saved_prompt_bytes;
-        if (trimmed.fits && room >= (int64_t)trimmed.saved_prompt_bytes)
+        ledger_total(search->subject, settings, trimmed);
+        int64_t room = trimmed->devices[DEVICE_CPU].left - (int64_t)trimmed->saved_prompt_bytes;
+        if (trimmed->fits && room >= (int64_t)trimmed->saved_prompt_bytes)
             settings->cache_ram = room / (int64_t)MEBIBYTE;
         length = snprintf(search->shared_flags, sizeof search->shared_flags, "--cache-ram %lld",
                           (long long)settings->cache_ram);
     }
-    const device_ledger *cpu = &trimmed.devices[DEVICE_CPU];
+    const device_ledger *cpu = &trimmed->devices[DEVICE_CPU];
     if (cpu->left < 0 && cpu->items[ITEM_CHECKPOINTS]) {
         int64_t room = MAX(cpu->left + (int64_t)cpu->items[ITEM_CHECKPOINTS], 0);
-        settings->checkpoints = room / (int64_t)(trimmed.checkpoint_bytes * settings->engine.slots);
+        settings->checkpoints = room / (int64_t)(trimmed->checkpoint_bytes * settings->engine.slots);
         snprintf(search->shared_flags + length, sizeof search->shared_flags - length, "%s--ctx-checkpoints %lld",
                  length ? " " : "", (long long)settings->checkpoints);
     }
-    ledger_total(search->subject, settings, &trimmed);
-    return trimmed.fits;
+    ledger_total(search->subject, settings, trimmed);
+    return trimmed->fits;
 }
 
 json_t *ledger_remedies(const ledger_subject *subject, const server_settings *settings, const ledger *book) {
     const engine_serving *engine = &settings->engine;
-    remedy_search search = {.subject = subject, .settings = *settings, .list = json_array()};
-    if (trim_saved_states(&search, book)) {
+    remedy_search search = {.subject = subject, .settings = *settings, .start = *book, .list = json_array()};
+    if (trim_saved_states(&search)) {
         add_remedy(&search, "saved_states", "");
         return search.list;
     }

@@ -1,22 +1,19 @@
 /* What the user asked the file to fit. */
 #include "base/size.h"
+#include "machine/settings.h"
 #include "quantize/fit_job.h"
 
 #include <inttypes.h>
 #include <stdlib.h>
 #include <string.h>
 
-static bool names_a_machine(const snug_serving *serving) {
-    return serving->ram || serving->vram || serving->context_length.given;
-}
-
 bool fit_choose_target(fit_job *job) {
     const snug_fit_options *options = job->options;
     int sizes = (options->size > 0) + !!options->bits_per_weight + !!options->like;
-    int rules = (options->max_kld > 0) + !!options->rule, machines = names_a_machine(&options->serving);
+    int rules = (options->max_kld > 0) + !!options->rule, machines = serving_is_given(&options->serving);
     if (sizes + rules + machines > 1)
         return fail(job->context,
-                    "give one target: --size, --bpw, --like, --max-kld, --rule, or a machine (--ram, --vram, -c)");
+                    "give one target: --size, --bpw, --like, --max-kld, --rule, or a machine (--ram, --vram, -c and llama-server's other flags)");
     if (rules && options->dry_run)
         return fail(job->context, "--max-kld and --rule measure real files, so they cannot be a --dry-run");
     if (options->imatrix &&

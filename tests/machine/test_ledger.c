@@ -151,6 +151,20 @@ static void bad_settings_are_refused(void **state) {
                    "unknown model architecture");
 }
 
+/* With a quantized cache, this graph has more nodes than build 9222 makes room for. The escape leaks. */
+static void settings_that_crash_llama_cpp_are_an_error_and_no_remedy(void **state) {
+    fixture *test = *state;
+    if (strcmp(snug_llama_version(), "b9222") != 0)
+        skip();
+    tiny_model_write(test, "m.gguf", (tiny_model_options){.architecture = "granitemoe", .layers = 24, .experts = 32, .experts_used = 8, .header_only = true});
+    static const char LEDGER[] = "ASAN_OPTIONS=detect_leaks=0 snug ledger m.gguf -dev none";
+    assert_refused(run(test, "%s -ctk q8_0 -ctv q8_0", LEDGER), "its own tools would crash here");
+    outcome ran = run(test, "%s -c 32768 --ram 1100MB", LEDGER);
+    assert_int_equal(ran.status, SNUG_FAIL);
+    assert_contains(ran.out, "\n  -c ");
+    assert_null(strstr(ran.out, "-ctk"));
+}
+
 int main(void) {
     const struct CMUnitTest tests[] = {
         TEST(a_header_gives_a_published_boot),
@@ -159,6 +173,7 @@ int main(void) {
         TEST(a_recipe_gives_the_ledger_of_the_file_that_it_makes),
         TEST(the_command_pins_everything_and_quotes_its_words),
         TEST(bad_settings_are_refused),
+        TEST(settings_that_crash_llama_cpp_are_an_error_and_no_remedy),
     };
     return cmocka_run_group_tests(tests, NULL, NULL);
 }

@@ -116,7 +116,7 @@ static const tiny_tensor SHARED_EXPERT[] = {
 
 static const tiny_key EXPERT_KEYS[] = {
     {"expert_count", GGUF_TYPE_UINT32, N_EXPERTS, 0},
-    {"expert_used_count", GGUF_TYPE_UINT32, N_NONE, 2},
+    {"expert_used_count", GGUF_TYPE_UINT32, N_EXPERTS_USED, 0},
     {"expert_feed_forward_length", GGUF_TYPE_UINT32, N_WIDTH, 0},
     {0},
 };

@@ -16,6 +16,7 @@ typedef enum {
     N_GATED_QUERY,
     N_KEY,
     N_EXPERTS,
+    N_EXPERTS_USED,
     N_LATENT_KEY,
     N_CONVOLUTION,
     N_STATE,

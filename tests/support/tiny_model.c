@@ -40,6 +40,7 @@ static void choose_sizes(tiny_model *model) {
     size[N_GATED_QUERY] = 2 * heads * head;
     size[N_KEY] = options->kv_heads * head;
     size[N_EXPERTS] = or_default(options->experts, 4);
+    size[N_EXPERTS_USED] = or_default(options->experts_used, 2);
     size[N_LATENT_KEY] = width + head / 2;
     size[N_CONVOLUTION] = 4;
     size[N_STATE] = or_default(options->state_size, 32);

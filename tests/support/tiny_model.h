@@ -24,7 +24,8 @@ typedef struct {
     int type;    /* an enum ggml_type for the matrices; F32. Rows that do not fit its block are F16. */
 
     int context_length; /* 4096 */
-    int experts;        /* 4, of which 2 are used */
+    int experts;        /* 4 */
+    int experts_used;   /* 2 */
     int kv_heads, head_size;
     int state_size, inner_size, groups; /* of recurrent layers */
     int attention_interval;             /* a hybrid has attention in every Nth layer; 2 */

@@ -1,29 +1,10 @@
+#include "report/ledger_items.h"
 #include "report/render.h"
 
 #include <stdio.h>
 #include <string.h>
 
 enum { LABEL_WIDTH = 34, SHOWN_SAMPLES = 8 };
-
-static const struct {
-    const char *name, *label;
-} ITEMS[] = {
-    {"model", "weights"},
-    {"kv", "KV cache"},
-    {"recurrent", "recurrent state"},
-    {"compute", "compute"},
-    {"output", "output"},
-    {"draft", "draft model, with its buffers"},
-    {"projector", "projector"},
-    {"projector_work", "projector's work space"},
-    {"second_head", "head, if the build copies it"},
-    {"prompt_cache", "prompt cache"},
-    {"prompt_cache_overshoot", "prompt cache, while saving"},
-    {"checkpoint", "context checkpoints"},
-    {"integrated_gpu", "integrated GPU"},
-    {"program", "the program itself"},
-    {"margin", "margin"},
-};
 
 static double mebibytes(const json_t *object, const char *path) {
     return snug_result_number(object, path) / (1 << 20);
@@ -36,9 +17,9 @@ static void add_line(text *out, const char *label, double size, const char *rema
 }
 
 static const char *label_of(const char *name) {
-    for (size_t i = 0; name && i < COUNT_OF(ITEMS); i++)
-        if (strcmp(ITEMS[i].name, name) == 0)
-            return ITEMS[i].label;
+    for (size_t i = 0; name && i < COUNT_OF(LEDGER_ITEMS); i++)
+        if (strcmp(LEDGER_ITEMS[i].name, name) == 0)
+            return LEDGER_ITEMS[i].label;
     return "";
 }
 
@@ -85,8 +66,8 @@ static void add_device(text *out, const json_t *device) {
     snprintf(title, sizeof title, "%s: %s", word_at(device, "name"), word_at(device, "description"));
     text_add_printable(out, title, LABEL_WIDTH + 2);
     text_printf(out, " %12s\n", "MiB");
-    for (size_t i = 0; i < COUNT_OF(ITEMS); i++)
-        add_item(out, device, ITEMS[i].name);
+    for (size_t i = 0; i < COUNT_OF(LEDGER_ITEMS); i++)
+        add_item(out, device, LEDGER_ITEMS[i].name);
     if (mebibytes(device, "idle_mapped_bytes") > 0)
         add_line(out, "mapped, but never read again", -mebibytes(device, "idle_mapped_bytes"),
                  "resident until RAM is short");

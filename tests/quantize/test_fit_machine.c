@@ -1,0 +1,91 @@
+/* snug fit to a machine, on tiny models. */
+#include "base/result.h"
+#include "support/server.h"
+#include "support/tiny_model.h"
+#include "support/vulkan.h"
+
+#include <ggml.h>
+#include <stdlib.h>
+#include <string.h>
+
+#define FIT "snug fit m.gguf -o out.gguf --force --work work --tokens 256 --row-length 64 --held-out-tokens 128 "
+
+/* What a device needs beside its weights, by the ledger of a fit with room to spare. */
+static double overhead(const json_t *result, int device) {
+    const json_t *entry = json_array_get(result_get(result, "ledger.devices"), device);
+    return snug_result_number(entry, "needed_bytes") - snug_result_number(entry, "model_bytes") -
+           snug_result_number(entry, "second_head_bytes");
+}
+
+static json_t *fit(fixture *test, const char *flags) {
+    json_t *result = printed_json(test, run_ok(test, FIT "--json %s", flags));
+    assert_true(json_is_true(result_get(result, "ledger.fits")));
+    return result;
+}
+
+static void the_file_fills_the_ram_and_its_command_serves(void **state) {
+    fixture *test = *state;
+    tiny_model_write(test, "m.gguf", (tiny_model_options){.type = GGML_TYPE_BF16});
+    static const char FLAGS[] = "-c 1024 -ub 64 --margin 20MB --cache-ram 0";
+    json_t *roomy = fit(test, pool_format(&test->memory, "%s --ram 1GB", FLAGS));
+    double whole = snug_result_number(roomy, "ledger.total.model_bytes");
+    assert_true(snug_result_number(roomy, "output.bits_per_weight") >= 16);
+    double ram = 0;
+    json_t *result = NULL;
+    static const double SHARES[] = {0.9, 0.45};
+    for (size_t i = 0; i < COUNT_OF(SHARES); i++) {
+        ram = overhead(roomy, 0) + SHARES[i] * whole;
+        result = fit(test, pool_format(&test->memory, "%s --ram %.0f", FLAGS, ram));
+        assert_true(snug_result_number(result, "ledger.devices.0.left_bytes") < (1 << 18) + 0.05 * whole);
+    }
+
+    const char *command = snug_result_string(result, "ledger.command");
+    assert_contains(command, "-c 1024 ");
+    assert_contains(command, "--cache-ram 0 --ctx-checkpoints 2 --fit off");
+    test_server server = server_start(test, "%s --grammar 'root ::= [a-z ]+'", strchr(command, ' '));
+    run_ok(test, "snug bench %s --rounds 1 -n 2", server.url);
+    double peak = 1024 * strtod(run_ok(test, "awk '/VmHWM/ {print $2}' /proc/%d/status", server.process).out, NULL);
+    server_stop(&server);
+    assert_true(peak > 0.5 * ram && peak < ram);
+}
+
+static void experts_go_to_the_cpu_and_the_gpu_agrees(void **state) {
+    fixture *test = *state;
+    require_vulkan(test);
+    tiny_model_write(test, "m.gguf", (tiny_model_options){.architecture = "qwen3moe", .experts = 8, .type = GGML_TYPE_BF16});
+    static const char FLAGS[] = "-c 512 -ub 32 --ram 2GB --margin 1MB --json";
+    json_t *roomy = printed_json(test, run_ok(test, WITH_VULKAN FIT "%s --vram 1GB", FLAGS));
+    assert_near(snug_result_number(roomy, "ledger.settings.cpu_expert_layers"), 0, 0);
+    double vram = overhead(roomy, 1) + 0.25 * snug_result_number(roomy, "ledger.devices.1.model_bytes");
+    json_t *result = printed_json(test, run_ok(test, WITH_VULKAN FIT "%s --vram %.0f", FLAGS, vram));
+    assert_true(json_is_true(result_get(result, "ledger.fits")));
+    assert_contains(snug_result_string(result, "ledger.command"), "--device Vulkan0 -ngl 3 --n-cpu-moe ");
+}
+
+static void no_target_means_this_machine(void **state) {
+    fixture *test = *state;
+    tiny_model_write(test, "m.gguf", (tiny_model_options){.width = 64, .type = GGML_TYPE_BF16});
+    const char *shown = run_ok(test, FIT).out;
+    assert_contains(shown, "RAM is this machine's, or its container's limit");
+    assert_contains(shown, "The context is 4096 tokens");
+    assert_contains(shown, "Start it with:\n  llama-server -m out.gguf -c 4096 ");
+}
+
+static void a_machine_without_room_is_refused_before_calibration(void **state) {
+    fixture *test = *state;
+    tiny_model_write(test, "m.gguf", (tiny_model_options){.type = GGML_TYPE_BF16});
+    assert_refused(run(test, FIT "--ram 50MB"), "leaves no room for weights");
+    assert_refused(run(test, FIT "--size 1MB -ctk q8_0"), "give one target");
+    assert_refused(run(test, FIT "--ram 1GB -ctk q9"), "--cache-type-k takes");
+    run_ok(test, "test ! -e out.gguf -a -z \"$(ls work 2>/dev/null)\"");
+}
+
+int main(void) {
+    const struct CMUnitTest tests[] = {
+        TEST(the_file_fills_the_ram_and_its_command_serves),
+        TEST(experts_go_to_the_cpu_and_the_gpu_agrees),
+        TEST(no_target_means_this_machine),
+        TEST(a_machine_without_room_is_refused_before_calibration),
+    };
+    return cmocka_run_group_tests(tests, NULL, NULL);
+}
