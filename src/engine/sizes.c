@@ -1,5 +1,6 @@
 #include "engine/sizes_weights.h"
 
+#include "base/size.h"
 #include "engine/serving_parameters.h"
 
 #include <math.h>
@@ -119,7 +120,8 @@ static void add_caches(const engine_sizer *sizer, const engine_serving *serving,
                        const context_log *real, const context_log *probe, engine_sizes *sizes) {
     for (size_t i = 0; i < real->cache_count; i++) {
         logged_cache cache = real->caches[i];
-        uint64_t per_token = (uint64_t)llround(probe->caches[i].bytes / MAX(probe->caches[i].cells * probe->caches[i].streams, 1));
+        uint64_t per_token =
+            (uint64_t)llround(probe->caches[i].bytes / MAX(probe->caches[i].cells * probe->caches[i].streams, 1));
         cache.bytes = (double)per_token * cache.cells * cache.streams;
         share_among_devices(sizer, serving, layout, &cache, BUFFER_KV, sizes);
         *(cache.is_window ? &sizes->window_bytes_per_token : &sizes->kv_bytes_per_token) += per_token;
@@ -178,6 +180,23 @@ static bool needs_probe(const context_log *real) {
     return false;
 }
 
+static bool start_probe(snug_context *context, struct llama_model *model, engine_serving probe, context_log *out) {
+    probe.context_length = PROBE_CELLS;
+    probe.slots = 1;
+    probe.batch = probe.micro_batch = 32;
+    probe.swa_full = true;
+    return start_context(context, model, &probe, out);
+}
+
+/* Recurrent state is the one buffer that libllama allocates even when told not to. */
+static bool check_recurrent(snug_context *context, const engine_serving *serving, const context_log *probe) {
+    uint64_t bytes = (uint64_t)probe->recurrent.bytes * serving->slots;
+    return bytes <= context->memory ||
+           fail(context,
+                "llama.cpp can size %lld slots only by allocating their %s of recurrent state, and snug has %s here",
+                (long long)serving->slots, size_describe(bytes).text, size_describe(context->memory).text);
+}
+
 bool engine_size(const engine_sizer *sizer, const engine_serving *serving, engine_sizes *sizes) {
     snug_context *context = sizer->memory.context;
     *sizes = (engine_sizes){.memory = {.context = context}};
@@ -187,15 +206,14 @@ bool engine_size(const engine_sizer *sizer, const engine_serving *serving, engin
     if (!model)
         return fail_within(context, "%s", sizer->model->paths[0]);
 
-    engine_serving probe = *serving;
-    probe.context_length = PROBE_CELLS;
-    probe.slots = 1;
-    probe.batch = probe.micro_batch = 32;
-    probe.swa_full = true;
-    bool ok = start_context(context, model, serving, &logs[0]);
-    bool probes = needs_probe(&logs[0]);
-    ok = ok && (!probes || start_context(context, model, &probe, &logs[1]));
+    /* The probe comes first where its one slot tells whether many could be sized. */
+    bool probed = serving->slots > 4 && (llama_model_is_recurrent(model) || llama_model_is_hybrid(model));
+    bool ok =
+        (!probed || (start_probe(context, model, *serving, &logs[1]) && check_recurrent(context, serving, &logs[1]))) &&
+        start_context(context, model, serving, &logs[0]);
+    if (ok && !probed && (probed = needs_probe(&logs[0])))
+        ok = start_probe(context, model, *serving, &logs[1]);
     llama_model_free(model);
     return ok && sizes_place_weights(sizer, serving, &layout, sizes) &&
-           add_buffers(sizer, serving, &layout, &logs[0], &logs[probes], sizes);
+           add_buffers(sizer, serving, &layout, &logs[0], &logs[probed], sizes);
 }

@@ -75,7 +75,10 @@ static tensor_type *planning_types(planner *plan) {
     tensor_type *types = POOL_ARRAY(&plan->budget->memory, tensor_type, model->tensor_count);
     for (size_t i = 0; types && i < model->tensor_count; i++) {
         const model_tensor *tensor = &model->tensors[i];
-        types[i] = tensor_protection(tensor) || tensor->shape[0] % planned.block ? tensor->type : planned;
+        double own_bits = tensor_type_bits(&tensor->type);
+        bool keeps = tensor_protection(tensor) || tensor->shape[0] % planned.block ||
+                     own_bits <= MAX(bits, tensor_type_bits(&planned));
+        types[i] = keeps ? tensor->type : planned;
     }
     return types;
 }
@@ -271,6 +274,23 @@ double budget_decode_work(const machine_budget *budget, size_t tensor, int type)
     const model_tensor *source = &budget->model->tensors[tensor];
     return budget->homes[tensor].cpu_share * (double)source->shape[0] * (double)model_tensor_rows(source) *
            decode_cost(type);
+}
+
+bool budget_shortfalls(const machine_budget *budget, const tensor_type *types, uint64_t missing[BUDGET_DEVICES]) {
+    pool memory = {.context = budget->memory.context};
+    ledger_subject subject;
+    server_settings settings;
+    ledger book = {0};
+    bool ok =
+        ledger_subject_open(memory.context, budget->model, types, &budget->serving, &subject) &&
+        settings_resolve(&memory, &budget->serving, subject.model.training_context, subject.model.layers, &settings) &&
+        ledger_compute(&subject, &settings, &book);
+    for (int device = 0; device < BUDGET_DEVICES; device++)
+        missing[device] = MAX(-book.devices[device].left, 0);
+    ledger_free(&book);
+    ledger_subject_close(&subject);
+    pool_free(&memory);
+    return ok;
 }
 
 json_t *budget_ledger(snug_context *context, const machine_budget *budget, const char *path) {

@@ -40,6 +40,9 @@ double budget_decode_work(const machine_budget *budget, size_t tensor, int type)
 /* The time that a CPU takes over a weight of this type, where Q4_K is 1. */
 double decode_cost(int type);
 
+/* The bytes that each device would lack with one of `types` for each tensor, by a full ledger. */
+bool budget_shortfalls(const machine_budget *budget, const tensor_type *types, uint64_t missing[BUDGET_DEVICES]);
+
 /* The result of `snug ledger` for the written file, with the llama-server line in "command" and the sentences above in
  * "assumptions". ledger_text (report/text/ledger.c) prints it. */
 json_t *budget_ledger(snug_context *context, const machine_budget *budget, const char *path);

@@ -7,13 +7,15 @@
 #include <stdlib.h>
 #include <string.h>
 
+enum { MAX_TIGHTENINGS = 8 };
+
 bool fit_choose_target(fit_job *job) {
     const snug_fit_options *options = job->options;
     int sizes = (options->size > 0) + !!options->bits_per_weight + !!options->like;
     int rules = (options->max_kld > 0) + !!options->rule, machines = serving_is_given(&options->serving);
     if (sizes + rules + machines > 1)
-        return fail(job->context,
-                    "give one target: --size, --bpw, --like, --max-kld, --rule, or a machine (--ram, --vram, -c and llama-server's other flags)");
+        return fail(job->context, "give one target: --size, --bpw, --like, --max-kld, --rule, or a machine (--ram, "
+                                  "--vram, -c and llama-server's other flags)");
     if (rules && options->dry_run)
         return fail(job->context, "--max-kld and --rule measure real files, so they cannot be a --dry-run");
     if (options->imatrix &&
@@ -92,15 +94,47 @@ bool fit_allocate_size(fit_job *job, uint64_t bytes) {
            (fits || refuse_size(job, size_describe(bytes).text));
 }
 
+static bool refuse_machine(fit_job *job, const machine_budget *budget) {
+    const char *room = pool_format(&job->memory, "the %s of RAM%s%s%s that this machine and context leave for weights",
+                                   size_describe(budget->bytes[BUDGET_CPU]).text, budget->serving.vram ? " and " : "",
+                                   budget->serving.vram ? size_describe(budget->bytes[BUDGET_GPU]).text : "",
+                                   budget->serving.vram ? " of VRAM" : "");
+    return room && refuse_size(job, room);
+}
+
+/* The budgets assume that the other buffers do not depend on the types. Where they do, as when a pinned tensor is too
+ * large for the room kept to stream it to a GPU, the ledger shows it, and the weights give way. */
+static bool allocate_for_machine(fit_job *job) {
+    machine_budget budget = job->machine;
+    tensor_type *types = POOL_ARRAY(&job->memory, tensor_type, job->model.tensor_count);
+    for (int attempt = 0; types; attempt++) {
+        bool fits = false;
+        uint64_t missing[BUDGET_DEVICES];
+        if (!plan_allocate(job->context, &job->choices, 0, &budget, &fits))
+            return false;
+        if (!fits || attempt == MAX_TIGHTENINGS)
+            return refuse_machine(job, &budget);
+        for (size_t i = 0; i < job->model.tensor_count; i++)
+            types[i] = tensor_type_of(plan_type(&job->choices, i));
+        if (!budget_shortfalls(&budget, types, missing))
+            return false;
+        if (!missing[BUDGET_CPU] && !missing[BUDGET_GPU])
+            return true;
+        for (int device = 0; device < BUDGET_DEVICES; device++) {
+            uint64_t used = 0;
+            for (size_t i = 0; i < job->model.tensor_count; i++)
+                used += budget_tensor_bytes(&budget, i, types[i].id, device);
+            if (missing[device])
+                budget.bytes[device] = used - MIN(missing[device], used);
+        }
+    }
+    return false;
+}
+
 bool fit_allocate(fit_job *job, size_t index) {
-    if (job->target != TARGET_MACHINE)
-        return fit_allocate_size(job, job->target == TARGET_SIZES ? job->sizes[index] : INT64_MAX);
-    bool fits = false;
-    if (!plan_allocate(job->context, &job->choices, 0, &job->machine, &fits))
-        return false;
-    const char *room = pool_format(&job->memory, "the %s that this machine and context leave for weights",
-                                   size_describe(job->machine.bytes[BUDGET_CPU] + job->machine.bytes[BUDGET_GPU]).text);
-    return fits || (room && refuse_size(job, room));
+    return job->target == TARGET_MACHINE
+               ? allocate_for_machine(job)
+               : fit_allocate_size(job, job->target == TARGET_SIZES ? job->sizes[index] : INT64_MAX);
 }
 
 bool fit_make_plan(fit_job *job) {

@@ -79,7 +79,7 @@ static bool apply_rule(snug_context *context, const recipe_rule *rule, const mod
 static bool fill_menu(snug_context *context, const plan_limits *limits, const type_list *allowed, size_t index,
                       const model_tensor *tensor, tensor_menu *menu) {
     *menu = (tensor_menu){.sensitivity = NAN};
-    if (!limits->types)
+    if (!limits->types && (!limits->machine || budget_allows(limits->machine, index, tensor->type.id)))
         menu->types[menu->count++] = tensor->type.id;
     for (size_t i = 0; i < allowed->count; i++) {
         tensor_type type = tensor_type_of(allowed->ids[i]);

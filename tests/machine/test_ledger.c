@@ -48,6 +48,8 @@ static void a_header_gives_a_published_boot(void **state) {
     assert_near(snug_result_number(result, "total.checkpoint_bytes") / MIB, 32 * 100.5, 0);
     assert_near(snug_result_number(result, "total.needed_bytes") + snug_result_number(result, "devices.0.left_bytes"),
                 64e9, 0);
+    assert_refused(run(test, "snug ledger m.gguf -c 8192 -np 256 -dev none --memory 4GB"),
+                   "13.5 GB of recurrent state");
 }
 
 static const char *remedy_of_kind(const json_t *result, const char *kind) {
@@ -156,7 +158,10 @@ static void settings_that_crash_llama_cpp_are_an_error_and_no_remedy(void **stat
     fixture *test = *state;
     if (strcmp(snug_llama_version(), "b9222") != 0)
         skip();
-    tiny_model_write(test, "m.gguf", (tiny_model_options){.architecture = "granitemoe", .layers = 24, .experts = 32, .experts_used = 8, .header_only = true});
+    tiny_model_write(
+        test, "m.gguf",
+        (tiny_model_options){
+            .architecture = "granitemoe", .layers = 24, .experts = 32, .experts_used = 8, .header_only = true});
     static const char LEDGER[] = "ASAN_OPTIONS=detect_leaks=0 snug ledger m.gguf -dev none";
     assert_refused(run(test, "%s -ctk q8_0 -ctv q8_0", LEDGER), "its own tools would crash here");
     outcome ran = run(test, "%s -c 32768 --ram 1100MB", LEDGER);

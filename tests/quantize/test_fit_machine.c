@@ -52,7 +52,8 @@ static void the_file_fills_the_ram_and_its_command_serves(void **state) {
 static void experts_go_to_the_cpu_and_the_gpu_agrees(void **state) {
     fixture *test = *state;
     require_vulkan(test);
-    tiny_model_write(test, "m.gguf", (tiny_model_options){.architecture = "qwen3moe", .experts = 8, .type = GGML_TYPE_BF16});
+    tiny_model_write(test, "m.gguf",
+                     (tiny_model_options){.architecture = "qwen3moe", .experts = 8, .type = GGML_TYPE_BF16});
     static const char FLAGS[] = "-c 512 -ub 32 --ram 2GB --margin 1MB --json";
     json_t *roomy = printed_json(test, run_ok(test, WITH_VULKAN FIT "%s --vram 1GB", FLAGS));
     assert_near(snug_result_number(roomy, "ledger.settings.cpu_expert_layers"), 0, 0);
@@ -60,6 +61,12 @@ static void experts_go_to_the_cpu_and_the_gpu_agrees(void **state) {
     json_t *result = printed_json(test, run_ok(test, WITH_VULKAN FIT "%s --vram %.0f", FLAGS, vram));
     assert_true(json_is_true(result_get(result, "ledger.fits")));
     assert_contains(snug_result_string(result, "ledger.command"), "--device Vulkan0 -ngl 3 --n-cpu-moe ");
+
+    /* Experts pinned a megabyte wider than planned take that from the GPU, whose own weights give way. */
+    result = printed_json(
+        test, run_ok(test, WITH_VULKAN FIT "%s -cmoe --recipe blk.0.ffn_down_exps=f32 --vram %.0f", FLAGS, vram + 1e6));
+    assert_true(json_is_true(result_get(result, "ledger.fits")));
+    assert_true(snug_result_number(result, "ledger.devices.1.model_bytes") < 0.9 * (1 << 20));
 }
 
 static void no_target_means_this_machine(void **state) {
