@@ -1,6 +1,7 @@
 # libsnug, and `internals`: the same code as an archive, through which tests reach private functions.
 
-file(GLOB library_sources CONFIGURE_DEPENDS src/*/*.c src/graph/ops/*.c src/quantize/types/*.c)
+file(GLOB library_sources CONFIGURE_DEPENDS src/*/*.c src/graph/ops/*.c src/quantize/types/*.c
+  src/report/sections/*.c)
 add_registry(library_sources src/report/text "extern const text_renderer NAME_text" "{\"snug.NAME/\", &NAME_text}"
   src/report/renderers.c.in)
 include(cmake/built_in_text.cmake)

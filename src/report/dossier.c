@@ -1,0 +1,267 @@
+#include "report/dossier.h"
+
+#include "base/file.h"
+
+#include <math.h>
+#include <string.h>
+
+const json_t *dossier_next(const dossier *all, result_kind kind, size_t *cursor) {
+    while (*cursor < json_array_size(all->results)) {
+        const json_t *result = json_array_get(all->results, (*cursor)++);
+        if (result_kind_of(result) == kind)
+            return result;
+    }
+    return NULL;
+}
+
+static const char *name_in(const json_t *described) {
+    const char *path = word_at(described, "path"), *name = file_base_name(path);
+    return *name ? name : "unnamed";
+}
+
+static size_t find_index(const dossier *all, const json_t *described) {
+    const char *hash = word_at(described, "sha256");
+    size_t index = 0;
+    for (; index < all->file_count; index++) {
+        const dossier_file *file = &all->files[index];
+        double bytes = snug_result_number(described, "bytes");
+        bool looks_alike = strcmp(file->name, name_in(described)) == 0 &&
+                           (file->bytes == bytes || (isnan(file->bytes) && isnan(bytes)));
+        if (*hash && *file->sha256 ? strcmp(hash, file->sha256) == 0 : looks_alike)
+            break;
+    }
+    return index;
+}
+
+const dossier_file *dossier_find(const dossier *all, const json_t *described) {
+    size_t index = find_index(all, described);
+    return index < all->file_count ? &all->files[index] : NULL;
+}
+
+const char *dossier_name(const dossier *all, const json_t *described) {
+    const dossier_file *file = dossier_find(all, described);
+    return file ? file->name : name_in(described);
+}
+
+const json_t *dossier_candidate(const json_t *compared, size_t index) {
+    const json_t *candidate = json_array_get(json_object_get(compared, "candidates"), index);
+    const json_t *input = stored_input(compared, "candidate", word_at(candidate, "path"));
+    return input ? input : candidate;
+}
+
+static dossier_file *add_file(dossier *all, const json_t *described) {
+    size_t index = find_index(all, described);
+    if (index == DOSSIER_MAX_FILES)
+        return fail_null(all->memory.context, "the results hold more than %d models", DOSSIER_MAX_FILES);
+    if (index == all->file_count)
+        all->files[all->file_count++] = (dossier_file){word_at(described, "sha256"), name_in(described),
+                                                       .bytes = snug_result_number(described, "bytes"),
+                                                       .bits_per_weight = snug_result_number(described, "bits_per_weight")};
+    return &all->files[index];
+}
+
+static const char *compare_key(dossier *all, const json_t *result) {
+    const char *reference = word_at(result, "reference.sha256");
+    bool in_engine = json_is_true(result_get(result, "settings.engine"));
+    return pool_format(&all->memory, "%s %s %.0f %s", word_at(result, "panel.sha256"),
+                       *reference ? reference : word_at(stored_input(result, "reference", NULL), "sha256"),
+                       snug_result_number(result, "positions"),
+                       word_at(result, in_engine ? "candidates.0.arithmetic" : "settings.activations"));
+}
+
+static const char *proof_key(dossier *all, const json_t *result, const json_t *proof) {
+    return pool_format(&all->memory, "%s %s %.0f q8", word_at(proof, "panel.sha256"),
+                       word_at(stored_input(result, "model", NULL), "sha256"), snug_result_number(proof, "positions"));
+}
+
+static trial *find_trial(const dossier *all, const char *key) {
+    for (size_t i = 0; key && i < all->trial_count; i++)
+        if (strcmp(all->trials[i]->key, key) == 0)
+            return all->trials[i];
+    return NULL;
+}
+
+const trial *dossier_trial_of(dossier *all, const json_t *compared) {
+    return find_trial(all, compare_key(all, compared));
+}
+
+const measurement *trial_find(const trial *scored, const dossier_file *file) {
+    for (size_t i = 0; i < scored->count; i++)
+        if (scored->items[i].file == file)
+            return &scored->items[i];
+    return NULL;
+}
+
+/* A later account of the same measurement replaces the earlier: compare's is fuller than fit's. */
+static bool add_measurement(dossier *all, const char *key, const json_t *result, measurement item) {
+    trial *scored = find_trial(all, key);
+    if (!scored) {
+        if (all->trial_count == DOSSIER_MAX_TRIALS)
+            return fail(all->memory.context, "the results hold more than %d different texts or settings", DOSSIER_MAX_TRIALS);
+        if (!key || !(scored = POOL_ARRAY(&all->memory, trial, 1)))
+            return false;
+        scored->key = key;
+        all->trials[all->trial_count++] = scored;
+    }
+    scored->result = result;
+    const measurement *known = trial_find(scored, item.file);
+    size_t at = known ? (size_t)(known - scored->items) : scored->count++;
+    for (; !known && at > 0 && scored->items[at - 1].file->bytes > item.file->bytes; at--)
+        scored->items[at] = scored->items[at - 1];
+    scored->items[at] = item;
+    return true;
+}
+
+static bool gather_fit(dossier *all, const json_t *result) {
+    const json_t *others = json_object_get(result, "other_files");
+    for (size_t i = 0; i <= json_array_size(others); i++) {
+        const json_t *account = i ? json_array_get(others, i - 1) : result, *proof = json_object_get(account, "held_out");
+        dossier_file *file = add_file(all, json_object_get(account, "output"));
+        if (!file)
+            return false;
+        file->ours = true;
+        file->fit = account;
+        file->tensors = json_object_get(account, "tensors");
+        if (proof && !add_measurement(all, proof_key(all, result, proof), result,
+                                      (measurement){file, proof, word_at(proof, "exposure.label")}))
+            return false;
+    }
+    return true;
+}
+
+static bool gather_bisect(dossier *all, const json_t *result) {
+    const json_t *output = json_object_get(result, "output");
+    dossier_file *file = output ? add_file(all, output) : NULL;
+    if (file)
+        file->ours = true;
+    return file || !output;
+}
+
+static bool gather_compare(dossier *all, const json_t *result) {
+    const json_t *candidates = json_object_get(result, "candidates");
+    const char *key = compare_key(all, result);
+    for (size_t i = 0; i < json_array_size(candidates); i++) {
+        const json_t *candidate = json_array_get(candidates, i);
+        dossier_file *file = add_file(all, dossier_candidate(result, i));
+        if (!file)
+            return false;
+        /* An input is only one part of a split model, and the size of stored logits says nothing. */
+        file->bytes = snug_result_number(candidate, "bytes");
+        file->bits_per_weight = snug_result_number(candidate, "bits_per_weight");
+        if (!add_measurement(all, key, result, (measurement){file, candidate, word_at(candidate, "exposure")}))
+            return false;
+    }
+    return true;
+}
+
+static bool gather_gate(dossier *all, const json_t *result) {
+    const json_t *candidate = stored_input(result, "candidate", NULL);
+    return !candidate || add_file(all, candidate);
+}
+
+static bool gather_inspect(dossier *all, const json_t *result) {
+    const json_t *hashed = result_get(result, "inputs.0");
+    json_t *described = json_pack("{s:s, s:o}", "path", word_at(result, "settings.source"), "bytes",
+                                  result_real(snug_result_number(result, "model.bytes")));
+    /* The result keeps it, since the file borrows its strings. */
+    if (!result_set(all->memory.context, (json_t *)result, "described", described))
+        return false;
+    dossier_file *file = add_file(all, hashed && word_is(hashed, "role", "model") ? hashed : described);
+    if (file && !file->tensors)
+        file->tensors = json_object_get(result, "tensors");
+    return file;
+}
+
+static bool gather(dossier *all) {
+    static bool (*const GATHERERS[RESULT_OTHER])(dossier *, const json_t *) = {
+        [RESULT_FIT] = gather_fit,   [RESULT_BISECT] = gather_bisect,  [RESULT_COMPARE] = gather_compare,
+        [RESULT_GATE] = gather_gate, [RESULT_INSPECT] = gather_inspect};
+    for (result_kind kind = RESULT_FIT; kind < RESULT_OTHER; kind++) {
+        size_t cursor = 0;
+        for (const json_t *result; GATHERERS[kind] && (result = dossier_next(all, kind, &cursor));)
+            if (!GATHERERS[kind](all, result))
+                return false;
+    }
+    return true;
+}
+
+static void order_trials(dossier *all) {
+    for (size_t i = 1; i < all->trial_count; i++) {
+        trial *moved = all->trials[i];
+        size_t at = i;
+        for (; at > 0 && all->trials[at - 1]->count < moved->count; at--)
+            all->trials[at] = all->trials[at - 1];
+        all->trials[at] = moved;
+    }
+}
+
+/* Up to a hyphen or a dot, so that "model-Q4_0" and "model-Q4_K_M" keep their "Q4". */
+static size_t shared_prefix(const dossier *all) {
+    size_t shared = 0;
+    const char *first = all->files[0].name;
+    for (size_t at = 0; all->file_count > 1 && first[at]; at++) {
+        for (size_t i = 0; i < all->file_count; i++)
+            if (all->files[i].name[at] != first[at] || !all->files[i].name[at + 1] ||
+                strcmp(all->files[i].name + at, ".gguf") == 0)
+                return shared;
+        shared = first[at] == '-' || (first[at] == '.' && (first[at + 1] < '0' || first[at + 1] > '9')) ? at + 1 : shared;
+    }
+    return shared;
+}
+
+static void name_files(dossier *all) {
+    bool has_twin[DOSSIER_MAX_FILES] = {0};
+    for (size_t i = 0; i < all->file_count; i++)
+        for (size_t k = 0; k < all->file_count; k++)
+            has_twin[i] |= k != i && strcmp(all->files[i].name, all->files[k].name) == 0;
+    size_t shared = all->file_count ? shared_prefix(all) : 0;
+    int colours[2] = {0};
+    for (size_t i = 0; i < all->file_count; i++) {
+        dossier_file *file = &all->files[i];
+        const char *label = file->name + shared, *ending = strstr(label, ".gguf");
+        const char *mark = has_twin[i] ? pool_format(&all->memory, " (%.8s)", file->sha256) : "";
+        int length = (int)(ending && ending > label && !ending[5] ? (size_t)(ending - label) : strlen(label));
+        file->label = pool_format(&all->memory, "%.*s%s", length, label, mark ? mark : "");
+        file->name = pool_format(&all->memory, "%s%s", file->name, mark ? mark : "");
+        file->colour = colours[file->ours]++;
+    }
+}
+
+static const char *find_title(const dossier *all) {
+    static const char *const PLACES[] = {"model.name", "reference.path", "inputs.0.path", "server.model"};
+    for (size_t place = 0; place < COUNT_OF(PLACES); place++)
+        for (size_t i = 0; i < json_array_size(all->results); i++)
+            if (*file_base_name(word_at(json_array_get(all->results, i), PLACES[place])))
+                return file_base_name(word_at(json_array_get(all->results, i), PLACES[place]));
+    return "Results";
+}
+
+static bool read_result(dossier *all, const char *path) {
+    snug_context *context = all->memory.context;
+    json_t *result = stored_result_read(context, path);
+    if (!result || json_array_append_new(all->results, result) != 0)
+        return fail(context, "out of memory");
+    return result_kind_of(result) != RESULT_OTHER ||
+           fail(context, "%s is a %s; a report draws the results of fit, inspect, compare, gate, bisect, ledger and bench",
+                path, word_at(result, "schema"));
+}
+
+bool dossier_open(snug_context *context, snug_strings paths, const char *title, dossier *out) {
+    *out = (dossier){.memory = {.context = context}, .results = json_array(), .paths = paths};
+    if (paths.count == 0 || paths.count > STORED_MAX_RESULTS)
+        return fail(context, "a report takes from 1 to %d results", STORED_MAX_RESULTS);
+    for (size_t i = 0; i < paths.count; i++)
+        if (!read_result(out, paths.items[i]))
+            return false;
+    if (!gather(out))
+        return false;
+    order_trials(out);
+    name_files(out);
+    out->title = title ? title : find_title(out);
+    return !out->memory.failed;
+}
+
+void dossier_close(dossier *all) {
+    json_decref(all->results);
+    pool_free(&all->memory);
+}

@@ -1,0 +1,59 @@
+/* What a set of results says together: the files that they speak of, and which figures may stand side by side. */
+#pragma once
+
+#include "report/stored.h"
+
+enum { DOSSIER_MAX_FILES = 128, DOSSIER_MAX_TRIALS = 64 };
+
+/* Told apart by hash, since a name is often used again. */
+typedef struct {
+    const char *sha256; /* may be empty */
+    const char *name;   /* without folders; no two files share one */
+    const char *label;  /* the name without what all the names share */
+    double bytes, bits_per_weight;
+    bool ours;             /* made by fit or bisect */
+    int colour;            /* among the files that are ours, or among the others */
+    const json_t *fit;     /* fit's account of it, or NULL */
+    const json_t *tensors; /* with their types, or NULL */
+} dossier_file;
+
+typedef struct {
+    const dossier_file *file;
+    const json_t *statistics;
+    const char *exposure;
+} measurement;
+
+/* Files scored on the same positions, against the same reference, with the same arithmetic. */
+typedef struct {
+    const char *key;
+    const json_t *result; /* one that describes these conditions */
+    measurement items[DOSSIER_MAX_FILES]; /* by size */
+    size_t count;
+} trial;
+
+typedef struct {
+    pool memory;
+    json_t *results; /* as given */
+    snug_strings paths;
+    const char *title;
+    dossier_file files[DOSSIER_MAX_FILES];
+    size_t file_count;
+    trial *trials[DOSSIER_MAX_TRIALS]; /* those with the most files first */
+    size_t trial_count;
+} dossier;
+
+/* Call dossier_close whatever the outcome. `title` may be NULL. */
+bool dossier_open(snug_context *context, snug_strings paths, const char *title, dossier *out);
+void dossier_close(dossier *all);
+
+/* The next result of a kind, or NULL. Start `cursor` at 0. */
+const json_t *dossier_next(const dossier *all, result_kind kind, size_t *cursor);
+/* The file behind an object with `path`, `sha256` and `bytes`, or NULL. */
+const dossier_file *dossier_find(const dossier *all, const json_t *described);
+/* Its name, or else its path without folders. */
+const char *dossier_name(const dossier *all, const json_t *described);
+/* What a compare records of its candidate at `index`, for dossier_find. */
+const json_t *dossier_candidate(const json_t *compared, size_t index);
+/* The trial that holds a compare's figures. */
+const trial *dossier_trial_of(dossier *all, const json_t *compared);
+const measurement *trial_find(const trial *scored, const dossier_file *file);

@@ -1,0 +1,164 @@
+/* `snug report`: results as a page, a model card or a plot. */
+#include "base/file.h"
+#include "base/output.h"
+#include "report/sections/sections.h"
+#include "report/style.h"
+
+#include <curl/curl.h>
+#include <stdlib.h>
+#include <string.h>
+
+enum { MAX_OUTPUTS = 8 };
+
+static bool write_page(report_page *page) {
+    static void (*const SECTIONS[])(report_page *) = {
+        section_headline, section_files,  section_verdicts, section_tails,   section_passages,
+        section_maps,     section_memory, section_speed,    section_recipes, section_provenance};
+    document *doc = &page->doc;
+    doc_markup(doc, "<!doctype html>\n<html lang=\"en\"><head><meta charset=\"utf-8\">\n"
+                    "<meta http-equiv=\"Content-Security-Policy\" content=\"default-src 'none'; style-src 'unsafe-inline'\">\n"
+                    "<meta name=\"viewport\" content=\"width=device-width, initial-scale=1\">\n<title>");
+    doc_words(doc, "%s: snug report", page->all->title);
+    doc_markup(doc, "</title>\n<style>\n%s%s</style></head>\n<body><main>\n", STYLE_CHARTS, STYLE_PAGE);
+    for (size_t i = 0; i < COUNT_OF(SECTIONS); i++)
+        SECTIONS[i](page);
+    doc_markup(doc, "</main><footer>Written by snug %s.</footer></body></html>\n", snug_version());
+    return true;
+}
+
+/* A string in JSON's quotes is YAML too. */
+static void add_front_key(text *out, const char *key, const char *value) {
+    if (!*value)
+        return;
+    text plain = {0};
+    text_add_printable(&plain, value, 0);
+    json_t *string = plain.failed ? NULL : json_string(plain.bytes);
+    char *quoted = json_dumps(string, JSON_ENCODE_ANY | JSON_ENSURE_ASCII);
+    out->failed |= !quoted;
+    text_printf(out, "%s: %s\n", key, quoted ? quoted : "");
+    free(quoted);
+    json_decref(string);
+    text_free(&plain);
+}
+
+static bool write_card(report_page *page) {
+    static void (*const SECTIONS[])(report_page *) = {section_headline, section_files, section_memory,  section_verdicts,
+                                                      section_tails,    section_speed, section_recipes, section_provenance};
+    text *out = &page->doc.out;
+    size_t cursor = 0;
+    const json_t *fit = dossier_next(page->all, RESULT_FIT, &cursor);
+    const char *base_model = word_at(fit, "model.hub_name");
+    page->doc.markdown = true;
+    text_printf(out, "---\n");
+    add_front_key(out, "license", word_at(fit, "model.license"));
+    add_front_key(out, "base_model", base_model);
+    add_front_key(out, "base_model_relation", *base_model ? "quantized" : "");
+    text_printf(out, "pipeline_tag: text-generation\ntags:\n- gguf\n- llama.cpp\n- snug\n---\n\n");
+    for (size_t i = 0; i < COUNT_OF(SECTIONS); i++)
+        SECTIONS[i](page);
+    return true;
+}
+
+/* It brings its own background, so it can be read on any. */
+static bool write_plot(report_page *page) {
+    enum { WIDTH = CHART_WIDTH + 92, HEIGHT = SIZE_PLOT_HEIGHT + 144 };
+    document *doc = &page->doc;
+    const trial *scored = page->all->trial_count ? page->all->trials[0] : NULL;
+    if (!scored || !size_plot_has_points(scored))
+        return fail(page->all->memory.context, "a plot needs a result of fit or compare, with a file whose size and KLD are above 0");
+    doc_markup(doc,
+               "<svg xmlns=\"http://www.w3.org/2000/svg\" width=\"%d\" height=\"%d\" viewBox=\"0 0 %d %d\">\n<style>\n%s</style>\n"
+               "<rect class=\"paper\" x=\".5\" y=\".5\" width=\"%d\" height=\"%d\" rx=\"8\"/>\n<text class=\"title\" x=\"16\" y=\"28\">",
+               WIDTH, HEIGHT, WIDTH, HEIGHT, STYLE_CHARTS, WIDTH - 1, HEIGHT - 1);
+    doc_words(doc, "%s", page->all->title);
+    doc_markup(doc, "</text>\n");
+    size_plot(doc, scored, true);
+    doc_markup(doc, "<text x=\"16\" y=\"%d\">", HEIGHT - 14);
+    doc_words(doc, "Measured %s. Bars are 95%% intervals.", trial_conditions(page->all, scored));
+    doc_markup(doc, "</text></svg>\n");
+    return true;
+}
+
+typedef struct {
+    const char *ending, *name;
+    bool (*write)(report_page *page);
+} output_format;
+
+static const output_format *format_of(const char *path) {
+    static const output_format FORMATS[] = {
+        {".html", "page", write_page}, {".htm", "page", write_page}, {".md", "card", write_card}, {".svg", "plot", write_plot}};
+    const char *ending = strrchr(path, '.');
+    for (size_t i = 0; ending && i < COUNT_OF(FORMATS); i++)
+        if (strcasecmp(ending, FORMATS[i].ending) == 0)
+            return &FORMATS[i];
+    return NULL;
+}
+
+static bool check_outputs(snug_context *context, const snug_report_options *options) {
+    if (options->outputs.count == 0 || options->outputs.count > MAX_OUTPUTS)
+        return fail(context, "name what to write, up to %d times: -o report.html, -o README.md or -o plot.svg", MAX_OUTPUTS);
+    for (size_t i = 0; i < options->outputs.count; i++) {
+        const char *path = options->outputs.items[i];
+        if (!format_of(path))
+            return fail(context, "%s must end in .html for a page, .md for a model card or .svg for the plot", path);
+        if (!output_check(context, path, options->results, 0))
+            return false;
+    }
+    return true;
+}
+
+/* A card shows the plot that is written beside it. */
+static const char *plot_link(pool *memory, snug_strings outputs, const char *card) {
+    size_t folder = file_base_name(card) - card;
+    for (size_t i = 0; i < outputs.count; i++) {
+        const char *path = outputs.items[i];
+        if (format_of(path)->write != write_plot || strncmp(path, card, folder) != 0 || file_base_name(path) != path + folder)
+            continue;
+        char *escaped = curl_easy_escape(NULL, path + folder, 0);
+        const char *link = escaped ? pool_format(memory, "%s", escaped) : NULL;
+        curl_free(escaped);
+        return link;
+    }
+    return NULL;
+}
+
+static bool save(snug_context *context, const char *path, const text *content, json_t *outputs) {
+    digest hash;
+    return hash_bytes(context, content->bytes, content->length, &hash) && output_save(context, path, content->bytes, content->length) &&
+           (json_array_append_new(outputs, json_pack("{s:o, s:s, s:I, s:s}", "path", result_text(path), "kind", format_of(path)->name,
+                                                     "bytes", (json_int_t)content->length, "sha256", hash.hex)) == 0 ||
+            fail(context, "out of memory"));
+}
+
+/* All are made before any is saved, so that a refusal leaves nothing behind. */
+static bool write_outputs(dossier *all, snug_strings outputs, json_t *result) {
+    snug_context *context = all->memory.context;
+    report_page pages[MAX_OUTPUTS] = {0};
+    bool ok = result_set(context, result, "outputs", json_array());
+    for (size_t i = 0; ok && i < outputs.count; i++) {
+        pages[i].all = all;
+        pages[i].plot_link = plot_link(&all->memory, outputs, outputs.items[i]);
+        ok = format_of(outputs.items[i])->write(&pages[i]) &&
+             ((!pages[i].doc.out.failed && !all->memory.failed) || fail(context, "out of memory"));
+    }
+    for (size_t i = 0; i < outputs.count; i++) {
+        ok = ok && save(context, outputs.items[i], &pages[i].doc.out, json_object_get(result, "outputs"));
+        text_free(&pages[i].doc.out);
+    }
+    return ok;
+}
+
+snug_result *snug_report(snug_context *context, const snug_report_options *options) {
+    context_begin(context);
+    if (!check_outputs(context, options))
+        return NULL;
+    dossier all;
+    json_t *result = result_new(context, "snug.report/1");
+    bool ok = dossier_open(context, options->results, options->title, &all) && result &&
+              result_set(context, result, "settings.title", result_text(all.title));
+    for (size_t i = 0; ok && i < options->results.count; i++)
+        ok = !file_is_ordinary(options->results.items[i]) || result_add_input(context, result, "result", options->results.items[i], NULL, 0);
+    ok = ok && write_outputs(&all, options->outputs, result);
+    dossier_close(&all);
+    return result_finish(result, ok);
+}

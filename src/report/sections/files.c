@@ -1,0 +1,116 @@
+/* The files with their sizes and divergence, trial by trial. */
+#include "report/sections/sections.h"
+
+#include "base/file.h"
+
+const char *trial_conditions(dossier *all, const trial *scored) {
+    const json_t *result = scored->result, *statistics = scored->items[0].statistics;
+    const char *reference = result_kind_of(result) == RESULT_FIT ? word_at(result, "model.source") : word_at(result, "reference.path");
+    const char *said = pool_format(&all->memory, "on %s positions of %s %ss, against %s", whole_at(statistics, "positions").text,
+                                   whole_at(statistics, "resampling.count").text,
+                                   word_is(statistics, "resampling.unit", "block") ? "block" : "document",
+                                   *file_base_name(reference) ? file_base_name(reference) : "the original");
+    return said ? said : "";
+}
+
+bool trial_deserves_charts(const dossier *all, size_t index) {
+    const trial *scored = all->trials[index];
+    for (size_t earlier = 0; earlier < index; earlier++) {
+        size_t shared = 0;
+        for (size_t i = 0; i < scored->count; i++)
+            shared += trial_find(all->trials[earlier], scored->items[i].file) != NULL;
+        if (shared == scored->count && result_kind_of(scored->result) == RESULT_FIT)
+            return false;
+    }
+    return true;
+}
+
+static void add_table(document *doc, const trial *scored, bool numbered) {
+    doc_table(doc, "File|>Size|>Bits per weight|>Mean KLD|>95% interval|>Same top token|Text");
+    for (const measurement *item = scored->items; item < scored->items + scored->count; item++) {
+        const json_t *statistics = item->statistics;
+        doc_open_cell(doc);
+        if (numbered)
+            doc_markup(doc, "<span class=\"narrow\">%d </span>", (int)(item - scored->items) + 1);
+        doc_swatch(doc, (chart_style){item->file->ours, 0});
+        doc_words(doc, "%s", item->file->name);
+        doc_cell(doc, "%s", figure_size(item->file->bytes).text);
+        doc_cell(doc, "%s", figure_of(item->file->bits_per_weight).text);
+        doc_cell(doc, "%s", snug_result_number(statistics, "kld.infinite") > 0 ? "infinite" : figure_at(statistics, "kld.mean").text);
+        doc_cell(doc, "%s", figure_interval(statistics, "kld.ci95").text);
+        doc_cell(doc, "%s", figure_percent(snug_result_number(statistics, "top1")).text);
+        doc_cell(doc, "%s", item->exposure);
+    }
+    doc_table_end(doc);
+}
+
+static const dossier_file *file_of_pair(const dossier *all, const json_t *result, const json_t *pair, const char *key) {
+    double index = snug_result_number(pair, key);
+    return index >= 0 && index < (double)json_array_size(json_object_get(result, "candidates"))
+               ? dossier_find(all, dossier_candidate(result, (size_t)index))
+               : NULL;
+}
+
+static void add_pairs(report_page *page, const json_t *result) {
+    document *doc = &page->doc;
+    const json_t *pairs = json_object_get(result, "pairs");
+    if (!json_array_size(pairs))
+        return;
+    bool is_long = json_array_size(pairs) > 6;
+    if (is_long)
+        doc_fold(doc, "Paired differences");
+    doc_table(doc, "Paired difference|>Mean KLD|>95% interval|Closer to the original");
+    for (size_t i = 0; i < json_array_size(pairs); i++) {
+        const json_t *pair = json_array_get(pairs, i);
+        const dossier_file *first = file_of_pair(page->all, result, pair, "first"), *second = file_of_pair(page->all, result, pair, "second");
+        const dossier_file *winner = file_of_pair(page->all, result, pair, "winner");
+        if (!first || !second)
+            continue;
+        doc_cell(doc, "%s minus %s", first->label, second->label);
+        doc_cell(doc, "%s", figure_at(pair, "kld.mean").text);
+        doc_cell(doc, "%s", figure_interval(pair, "kld.ci95").text);
+        doc_cell(doc, "%s", winner ? winner->label : "the data cannot tell");
+    }
+    doc_table_end(doc);
+    if (is_long)
+        doc_fold_end(doc);
+}
+
+static void add_method(report_page *page, const trial *scored) {
+    const json_t *result = scored->result, *statistics = scored->items[0].statistics;
+    bool is_proof = result_kind_of(result) == RESULT_FIT, too_few = result_get(statistics, "resampling.note");
+    doc_note(&page->doc, "Measured %s. Arithmetic: %s. %s%s. Panel %.16s.", trial_conditions(page->all, scored),
+             is_proof ? "8-bit activations, as in llama.cpp's CPU kernels" : word_at(statistics, "arithmetic"),
+             too_few ? "There are " : "Intervals come from resampling whole ",
+             too_few ? word_at(statistics, "resampling.note") : word_is(statistics, "resampling.unit", "block") ? "blocks" : "documents",
+             word_at(is_proof ? statistics : result, "panel.sha256"));
+}
+
+static void add_trial(report_page *page, size_t index) {
+    dossier *all = page->all;
+    const trial *scored = all->trials[index];
+    bool drawn = trial_deserves_charts(all, index) && size_plot_has_points(scored);
+    if (index > 0)
+        doc_heading(&page->doc, 3, "%s", result_kind_of(scored->result) == RESULT_FIT ? "As measured by fit" : "On other text or settings");
+    if (drawn && !page->doc.markdown)
+        size_plot(&page->doc, scored, false);
+    if (index == 0 && page->doc.markdown && page->plot_link)
+        text_printf(&page->doc.out, "![File size against mean KLD](%s)\n\n", page->plot_link);
+    add_table(&page->doc, scored, drawn);
+    add_method(page, scored);
+    size_t cursor = 0;
+    for (const json_t *result; (result = dossier_next(all, RESULT_COMPARE, &cursor));)
+        if (dossier_trial_of(all, result) == scored)
+            add_pairs(page, result);
+}
+
+void section_files(report_page *page) {
+    if (!page->all->trial_count)
+        return;
+    doc_heading(&page->doc, 2, "Size and fidelity");
+    doc_paragraph(&page->doc, "KLD is the KL divergence of a file's next-token probabilities from the original's, in nats: 0 "
+                              "is a perfect copy. Text is held-out if the file was not calibrated on it or on its like, and "
+                              "unknown if the file does not say what calibrated it.");
+    for (size_t i = 0; i < page->all->trial_count; i++)
+        add_trial(page, i);
+}

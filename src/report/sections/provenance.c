@@ -1,0 +1,81 @@
+/* How to make each figure again, and the hashes that tie the figures to files. */
+#include "report/sections/sections.h"
+
+#include "base/file.h"
+#include "report/arguments.h"
+
+static const char *const GIVES[RESULT_OTHER] = {
+    [RESULT_FIT] = "The file, its recipe and its first measurement",
+    [RESULT_BISECT] = "The repair and its verdict",
+    [RESULT_COMPARE] = "Divergence, its tail and its domains",
+    [RESULT_GATE] = "The verdict",
+    [RESULT_SENSITIVITY] = "Sensitivity",
+    [RESULT_LEDGER] = "Memory",
+    [RESULT_BENCH] = "Speed",
+};
+
+static void add_commands(report_page *page) {
+    const dossier *all = page->all;
+    for (size_t i = 0; i < json_array_size(all->results); i++) {
+        const json_t *result = json_array_get(all->results, i);
+        const char *gives = GIVES[result_kind_of(result)];
+        text code = {0};
+        if (!gives)
+            continue;
+        bool has_command = text_add_own_command(&code, result);
+        doc_paragraph(&page->doc, "%s (%s, by snug %s with llama.cpp %s)%s", gives, file_base_name(all->paths.items[i]),
+                      word_at(result, "versions.snug"), word_at(result, "versions.llama_cpp"),
+                      has_command ? ":" : ": made through the library, with the settings that it records.");
+        if (has_command)
+            doc_code(&page->doc, "sh", &code);
+    }
+}
+
+static void add_hash(document *doc, json_t *listed, const json_t *described, const char *role) {
+    const char *hash = word_at(described, "sha256");
+    if (!*hash || json_object_get(listed, hash))
+        return;
+    doc->out.failed |= json_object_set_new(listed, hash, json_true()) != 0;
+    doc_cell(doc, "%s", file_base_name(word_at(described, "path")));
+    doc_cell(doc, "%s", role);
+    doc_cell(doc, "%s", whole_at(described, "bytes").text);
+    doc_open_cell(doc);
+    doc_markup(doc, "<code>");
+    doc_words(doc, "%s", hash);
+    doc_markup(doc, "</code>");
+}
+
+static void add_hashes(report_page *page) {
+    document *doc = &page->doc;
+    json_t *listed = json_object();
+    doc_table(doc, "File|Role|>Bytes|SHA-256");
+    for (size_t i = 0; i < json_array_size(page->all->results); i++) {
+        const json_t *result = json_array_get(page->all->results, i), *others = json_object_get(result, "other_files");
+        add_hash(doc, listed, json_object_get(result, "output"), "output");
+        for (size_t k = 0; k < json_array_size(others); k++)
+            add_hash(doc, listed, json_object_get(json_array_get(others, k), "output"), "output");
+    }
+    for (size_t i = 0; i < json_array_size(page->all->results); i++) {
+        const json_t *inputs = json_object_get(json_array_get(page->all->results, i), "inputs");
+        for (size_t k = 0; k < json_array_size(inputs); k++)
+            add_hash(doc, listed, json_array_get(inputs, k), word_at(json_array_get(inputs, k), "role"));
+    }
+    doc_table_end(doc);
+    json_decref(listed);
+}
+
+void section_provenance(report_page *page) {
+    document *doc = &page->doc;
+    doc_heading(doc, 2, "Reproduce and verify");
+    add_commands(page);
+    doc_paragraph(doc, "To check that these figures belong to the files that you have:");
+    text code = {0};
+    text_printf(&code, "snug report --verify");
+    for (size_t i = 0; i < page->all->paths.count; i++) {
+        const char *name = file_base_name(page->all->paths.items[i]);
+        text_printf(&code, " %s", *name == '-' ? "./" : "");
+        text_add_shell_word(&code, name);
+    }
+    doc_code(doc, "sh", &code);
+    add_hashes(page);
+}

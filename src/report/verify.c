@@ -1,0 +1,196 @@
+/* `snug report --verify`: the hashes that results record, against the files at hand. */
+#include "base/file.h"
+#include "format/model_file.h"
+#include "report/stored.h"
+
+#include <string.h>
+#include <sys/stat.h>
+
+enum { MAX_RECORDS = 1 << 16 };
+
+typedef struct {
+    const char *path;
+    bool is_recorded;
+} named_model;
+
+typedef struct {
+    pool memory;
+    const char *results[STORED_MAX_RESULTS], *folders[STORED_MAX_RESULTS];
+    named_model models[STORED_MAX_RESULTS];
+    size_t result_count, folder_count, model_count;
+    json_t *hashes; /* by length and path, so that no file is read twice */
+    json_t *files;
+    bool differs;
+} verification;
+
+/* One result, and what it records as {path, bytes, sha256, role}. */
+typedef struct {
+    const char *path;
+    const json_t *result;
+    json_t *records;
+} subject;
+
+static bool is_header(const json_t *record) {
+    return strstr(word_at(record, "role"), "header");
+}
+
+/* Of the record's length if it is a header, else of the whole. Empty if the sizes already differ. */
+static const char *hash_as_recorded(verification *self, const char *path, const json_t *record) {
+    snug_context *context = self->memory.context;
+    struct stat status;
+    double bytes = snug_result_number(record, "bytes");
+    if (stat(path, &status) != 0 || !(is_header(record) ? bytes >= 0 && bytes <= (double)status.st_size : bytes == (double)status.st_size))
+        return "";
+    const char *key = pool_format(&self->memory, "%.0f %s", bytes, path);
+    if (!key || json_object_get(self->hashes, key))
+        return json_string_value(json_object_get(self->hashes, key));
+    digest hash;
+    mapped_file file = {0};
+    bool ok = bytes == (double)status.st_size
+                  ? hash_file(context, path, &hash, NULL)
+                  : file_map(context, path, &file) && hash_bytes(context, file.bytes, MIN((uint64_t)bytes, file.size), &hash);
+    file_unmap(&file);
+    ok = ok && (json_object_set_new_nocheck(self->hashes, key, json_string(hash.hex)) == 0 || fail(context, "out of memory"));
+    return ok ? json_string_value(json_object_get(self->hashes, key)) : NULL;
+}
+
+static bool matches(verification *self, const char *path, const json_t *record) {
+    const char *hash = hash_as_recorded(self, path, record);
+    self->memory.failed |= !hash;
+    return hash && *hash && word_is(record, "sha256", hash);
+}
+
+/* A result may record two files of one name, from different folders. */
+static bool is_a_namesake(verification *self, const subject *read, const char *path) {
+    for (size_t i = 0; i < json_array_size(read->records); i++) {
+        const json_t *record = json_array_get(read->records, i);
+        if (!is_header(record) && strcmp(file_base_name(word_at(record, "path")), file_base_name(path)) == 0 && matches(self, path, record))
+            return true;
+    }
+    return false;
+}
+
+static const char *find_by_name(verification *self, const subject *read, const char *recorded) {
+    const char *beside[] = {file_parent(&self->memory, read->path), "."};
+    if (!self->folder_count && file_is_ordinary(recorded))
+        return recorded;
+    for (size_t i = 0; i < (self->folder_count ? self->folder_count : COUNT_OF(beside)); i++) {
+        const char *folder = self->folder_count ? self->folders[i] : beside[i];
+        const char *path = folder ? pool_format(&self->memory, "%s/%s", folder, file_base_name(recorded)) : NULL;
+        if (path && file_is_ordinary(path))
+            return path;
+    }
+    return NULL;
+}
+
+/* Sets `found`, and gives the status. */
+static const char *check_record(verification *self, const subject *read, const json_t *record, const char **found) {
+    const char *agreement = is_header(record) ? "header matches" : "matches";
+    *found = NULL;
+    for (named_model *model = self->models; model < self->models + self->model_count; model++) {
+        if (matches(self, model->path, record)) {
+            model->is_recorded = true;
+            *found = model->path;
+        }
+    }
+    if (*found)
+        return agreement;
+    const char *path = find_by_name(self, read, word_at(record, "path"));
+    bool agrees = path && matches(self, path, record);
+    if (!path || (!agrees && is_a_namesake(self, read, path)))
+        return "absent";
+    *found = path;
+    return agrees ? agreement : "differs";
+}
+
+static void add_record(subject *read, const json_t *described, const char *role, bool *ok) {
+    if (!*word_at(described, "sha256"))
+        return;
+    json_t *record = json_copy((json_t *)described);
+    *ok &= json_object_set_new(record, "role", json_string(role)) == 0;
+    *ok &= json_array_append_new(read->records, record) == 0;
+}
+
+static bool list_records(snug_context *context, subject *read) {
+    const json_t *others = json_object_get(read->result, "other_files"), *inputs = json_object_get(read->result, "inputs");
+    bool ok = json_array_size(others) + json_array_size(inputs) <= MAX_RECORDS;
+    if (!ok)
+        return fail(context, "%s records more than %d files", read->path, MAX_RECORDS);
+    add_record(read, json_object_get(read->result, "output"), "output", &ok);
+    for (size_t i = 0; i < json_array_size(others); i++)
+        add_record(read, json_object_get(json_array_get(others, i), "output"), "output", &ok);
+    for (size_t i = 0; i < json_array_size(inputs); i++)
+        add_record(read, json_array_get(inputs, i), word_at(json_array_get(inputs, i), "role"), &ok);
+    return ok || fail(context, "out of memory");
+}
+
+/* The figures are about what a result wrote, or else about its candidates, or else about whatever it read. */
+static const char *measured_role(const subject *read) {
+    return word_is(read->records, "0.role", "output") ? "output" : stored_input(read->result, "candidate", NULL) ? "candidate" : NULL;
+}
+
+static bool add_line(verification *self, const char *result, const json_t *record, const char *found, const char *status) {
+    json_t *line = json_pack("{s:o, s:s?, s:s?, s:s?, s:o, s:s}", "result", result_text(result), "role", snug_result_string(record, "role"),
+                             "path", snug_result_string(record, "path"), "sha256", snug_result_string(record, "sha256"), "found",
+                             result_text(found), "status", status);
+    return json_array_append_new(self->files, line) == 0 || fail(self->memory.context, "out of memory");
+}
+
+static bool verify_result(verification *self, const char *path, json_t *unconfirmed) {
+    snug_context *context = self->memory.context;
+    json_t *result = stored_result_read(context, path);
+    subject read = {path, result, json_array()};
+    bool ok = result && list_records(context, &read), confirmed = false;
+    const char *role = ok ? measured_role(&read) : NULL;
+    for (size_t i = 0; ok && i < json_array_size(read.records); i++) {
+        const json_t *record = json_array_get(read.records, i);
+        const char *found = NULL, *status = check_record(self, &read, record, &found);
+        self->differs |= strcmp(status, "differs") == 0;
+        confirmed |= found && (!role || word_is(record, "role", role));
+        ok = !self->memory.failed && add_line(self, path, record, found, status) && context_running(context);
+    }
+    /* A server's speed is tied to no file. */
+    if (ok && !confirmed && json_array_size(read.records))
+        ok = json_array_append_new(unconfirmed, result_text(path)) == 0 || fail(context, "out of memory");
+    json_decref(read.records);
+    json_decref(result);
+    return ok;
+}
+
+/* A failed download is no GGUF, whatever its name says. */
+static bool sort_paths(verification *self, snug_strings paths) {
+    snug_context *context = self->memory.context;
+    if (paths.count > STORED_MAX_RESULTS)
+        return fail(context, "--verify takes up to %d paths", STORED_MAX_RESULTS);
+    for (size_t i = 0; i < paths.count; i++) {
+        const char *path = paths.items[i], *ending = strrchr(path, '.');
+        if (file_is_folder(path))
+            self->folders[self->folder_count++] = path;
+        else if (file_is_ordinary(path) && (model_has_magic(path) || (ending && strcasecmp(ending, ".gguf") == 0)))
+            self->models[self->model_count++].path = path;
+        else
+            self->results[self->result_count++] = path;
+    }
+    return self->result_count || fail(context, "--verify needs a result, as in: snug report --verify fit.json");
+}
+
+snug_result *snug_verify(snug_context *context, snug_strings paths) {
+    context_begin(context);
+    verification self = {.memory = {.context = context}, .hashes = json_object()};
+    json_t *result = result_new(context, "snug.verify/1");
+    bool ok = result && sort_paths(&self, paths) && result_set(context, result, "files", json_array()) &&
+              result_set(context, result, "unconfirmed", json_array());
+    self.files = json_object_get(result, "files");
+    json_t *unconfirmed = json_object_get(result, "unconfirmed");
+    for (size_t i = 0; ok && i < self.result_count; i++)
+        ok = verify_result(&self, self.results[i], unconfirmed);
+    for (size_t i = 0; ok && i < self.model_count; i++) {
+        self.differs |= !self.models[i].is_recorded;
+        ok = self.models[i].is_recorded || add_line(&self, NULL, NULL, self.models[i].path, "not recorded");
+    }
+    bool is_open = json_array_size(unconfirmed) || !json_array_size(self.files);
+    ok = ok && result_set(context, result, "verdict", json_string(self.differs ? "FAIL" : is_open ? "INCONCLUSIVE" : "PASS"));
+    json_decref(self.hashes);
+    pool_free(&self.memory);
+    return result_finish(result, ok);
+}
