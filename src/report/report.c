@@ -15,9 +15,10 @@ static bool write_page(report_page *page) {
         section_headline, section_files,  section_verdicts, section_tails,   section_passages,
         section_maps,     section_memory, section_speed,    section_recipes, section_provenance};
     document *doc = &page->doc;
-    doc_markup(doc, "<!doctype html>\n<html lang=\"en\"><head><meta charset=\"utf-8\">\n"
-                    "<meta http-equiv=\"Content-Security-Policy\" content=\"default-src 'none'; style-src 'unsafe-inline'\">\n"
-                    "<meta name=\"viewport\" content=\"width=device-width, initial-scale=1\">\n<title>");
+    doc_markup(
+        doc, "<!doctype html>\n<html lang=\"en\"><head><meta charset=\"utf-8\">\n"
+             "<meta http-equiv=\"Content-Security-Policy\" content=\"default-src 'none'; style-src 'unsafe-inline'\">\n"
+             "<meta name=\"viewport\" content=\"width=device-width, initial-scale=1\">\n<title>");
     doc_words(doc, "%s: snug report", page->all->title);
     doc_markup(doc, "</title>\n<style>\n%s%s</style></head>\n<body><main>\n", STYLE_CHARTS, STYLE_PAGE);
     for (size_t i = 0; i < COUNT_OF(SECTIONS); i++)
@@ -42,8 +43,9 @@ static void add_front_key(text *out, const char *key, const char *value) {
 }
 
 static bool write_card(report_page *page) {
-    static void (*const SECTIONS[])(report_page *) = {section_headline, section_files, section_memory,  section_verdicts,
-                                                      section_tails,    section_speed, section_recipes, section_provenance};
+    static void (*const SECTIONS[])(report_page *) = {section_headline, section_files,     section_memory,
+                                                      section_verdicts, section_tails,     section_speed,
+                                                      section_recipes,  section_provenance};
     text *out = &page->doc.out;
     size_t cursor = 0;
     const json_t *fit = dossier_next(page->all, RESULT_FIT, &cursor);
@@ -65,10 +67,13 @@ static bool write_plot(report_page *page) {
     document *doc = &page->doc;
     const trial *scored = page->all->trial_count ? page->all->trials[0] : NULL;
     if (!scored || !size_plot_has_points(scored))
-        return fail(page->all->memory.context, "a plot needs a result of fit or compare, with a file whose size and KLD are above 0");
+        return fail(page->all->memory.context,
+                    "a plot needs a result of fit or compare, with a file whose size and KLD are above 0");
     doc_markup(doc,
-               "<svg xmlns=\"http://www.w3.org/2000/svg\" width=\"%d\" height=\"%d\" viewBox=\"0 0 %d %d\">\n<style>\n%s</style>\n"
-               "<rect class=\"paper\" x=\".5\" y=\".5\" width=\"%d\" height=\"%d\" rx=\"8\"/>\n<text class=\"title\" x=\"16\" y=\"28\">",
+               "<svg xmlns=\"http://www.w3.org/2000/svg\" width=\"%d\" height=\"%d\" viewBox=\"0 0 %d "
+               "%d\">\n<style>\n%s</style>\n"
+               "<rect class=\"paper\" x=\".5\" y=\".5\" width=\"%d\" height=\"%d\" rx=\"8\"/>\n<text class=\"title\" "
+               "x=\"16\" y=\"28\">",
                WIDTH, HEIGHT, WIDTH, HEIGHT, STYLE_CHARTS, WIDTH - 1, HEIGHT - 1);
     doc_words(doc, "%s", page->all->title);
     doc_markup(doc, "</text>\n");
@@ -85,8 +90,10 @@ typedef struct {
 } output_format;
 
 static const output_format *format_of(const char *path) {
-    static const output_format FORMATS[] = {
-        {".html", "page", write_page}, {".htm", "page", write_page}, {".md", "card", write_card}, {".svg", "plot", write_plot}};
+    static const output_format FORMATS[] = {{".html", "page", write_page},
+                                            {".htm", "page", write_page},
+                                            {".md", "card", write_card},
+                                            {".svg", "plot", write_plot}};
     const char *ending = strrchr(path, '.');
     for (size_t i = 0; ending && i < COUNT_OF(FORMATS); i++)
         if (strcasecmp(ending, FORMATS[i].ending) == 0)
@@ -96,7 +103,8 @@ static const output_format *format_of(const char *path) {
 
 static bool check_outputs(snug_context *context, const snug_report_options *options) {
     if (options->outputs.count == 0 || options->outputs.count > MAX_OUTPUTS)
-        return fail(context, "name what to write, up to %d times: -o report.html, -o README.md or -o plot.svg", MAX_OUTPUTS);
+        return fail(context, "name what to write, up to %d times: -o report.html, -o README.md or -o plot.svg",
+                    MAX_OUTPUTS);
     for (size_t i = 0; i < options->outputs.count; i++) {
         const char *path = options->outputs.items[i];
         if (!format_of(path))
@@ -112,7 +120,8 @@ static const char *plot_link(pool *memory, snug_strings outputs, const char *car
     size_t folder = file_base_name(card) - card;
     for (size_t i = 0; i < outputs.count; i++) {
         const char *path = outputs.items[i];
-        if (format_of(path)->write != write_plot || strncmp(path, card, folder) != 0 || file_base_name(path) != path + folder)
+        if (format_of(path)->write != write_plot || strncmp(path, card, folder) != 0 ||
+            file_base_name(path) != path + folder)
             continue;
         char *escaped = curl_easy_escape(NULL, path + folder, 0);
         const char *link = escaped ? pool_format(memory, "%s", escaped) : NULL;
@@ -124,9 +133,11 @@ static const char *plot_link(pool *memory, snug_strings outputs, const char *car
 
 static bool save(snug_context *context, const char *path, const text *content, json_t *outputs) {
     digest hash;
-    return hash_bytes(context, content->bytes, content->length, &hash) && output_save(context, path, content->bytes, content->length) &&
-           (json_array_append_new(outputs, json_pack("{s:o, s:s, s:I, s:s}", "path", result_text(path), "kind", format_of(path)->name,
-                                                     "bytes", (json_int_t)content->length, "sha256", hash.hex)) == 0 ||
+    return hash_bytes(context, content->bytes, content->length, &hash) &&
+           output_save(context, path, content->bytes, content->length) &&
+           (json_array_append_new(outputs, json_pack("{s:o, s:s, s:I, s:s}", "path", result_text(path), "kind",
+                                                     format_of(path)->name, "bytes", (json_int_t)content->length,
+                                                     "sha256", hash.hex)) == 0 ||
             fail(context, "out of memory"));
 }
 
@@ -157,7 +168,8 @@ snug_result *snug_report(snug_context *context, const snug_report_options *optio
     bool ok = dossier_open(context, options->results, options->title, &all) && result &&
               result_set(context, result, "settings.title", result_text(all.title));
     for (size_t i = 0; ok && i < options->results.count; i++)
-        ok = !file_is_ordinary(options->results.items[i]) || result_add_input(context, result, "result", options->results.items[i], NULL, 0);
+        ok = !is_ordinary_file(options->results.items[i]) ||
+             result_add_input(context, result, "result", options->results.items[i], NULL, 0);
     ok = ok && write_outputs(&all, options->outputs, result);
     dossier_close(&all);
     return result_finish(result, ok);

@@ -3,6 +3,7 @@
 #include "format/limited_json.h"
 
 #include <string.h>
+#include <sys/stat.h>
 
 static const struct {
     const char *schema, *command;
@@ -34,9 +35,16 @@ json_t *stored_result_read(snug_context *context, const char *path) {
         return NULL;
     const char *schema = word_at(result, "schema"), *version = strchr(schema, '/');
     if (strncmp(schema, "snug.", 5) != 0 || !version || !json_is_array(json_object_get(result, "inputs")))
-        return result_finish(result, fail(context, "%s is not a result; save one with: snug COMMAND ... --json > FILE", path));
-    return result_finish(result, strcmp(version, "/1") == 0 ||
-                                     fail(context, "%s is a %s, which needs a newer snug than %s", path, schema, snug_version()));
+        return result_finish(result,
+                             fail(context, "%s is not a result; save one with: snug COMMAND ... --json > FILE", path));
+    return result_finish(result,
+                         strcmp(version, "/1") == 0 || fail(context, "%s is a %s, which needs a newer snug than %s",
+                                                            path, schema, snug_version()));
+}
+
+bool is_ordinary_file(const char *path) {
+    struct stat status;
+    return stat(path, &status) == 0 && S_ISREG(status.st_mode);
 }
 
 const char *word_at(const json_t *object, const char *path) {

@@ -1,5 +1,6 @@
 /* `snug report --verify`: the hashes that results record, against the files at hand. */
 #include "base/file.h"
+#include "format/logit_dump.h"
 #include "format/model_file.h"
 #include "report/stored.h"
 
@@ -39,18 +40,21 @@ static const char *hash_as_recorded(verification *self, const char *path, const 
     snug_context *context = self->memory.context;
     struct stat status;
     double bytes = snug_result_number(record, "bytes");
-    if (stat(path, &status) != 0 || !(is_header(record) ? bytes >= 0 && bytes <= (double)status.st_size : bytes == (double)status.st_size))
+    if (stat(path, &status) != 0 ||
+        !(is_header(record) ? bytes >= 0 && bytes <= (double)status.st_size : bytes == (double)status.st_size))
         return "";
     const char *key = pool_format(&self->memory, "%.0f %s", bytes, path);
     if (!key || json_object_get(self->hashes, key))
         return json_string_value(json_object_get(self->hashes, key));
     digest hash;
     mapped_file file = {0};
-    bool ok = bytes == (double)status.st_size
-                  ? hash_file(context, path, &hash, NULL)
-                  : file_map(context, path, &file) && hash_bytes(context, file.bytes, MIN((uint64_t)bytes, file.size), &hash);
+    bool ok =
+        bytes == (double)status.st_size
+            ? hash_file(context, path, &hash, NULL)
+            : file_map(context, path, &file) && hash_bytes(context, file.bytes, MIN((uint64_t)bytes, file.size), &hash);
     file_unmap(&file);
-    ok = ok && (json_object_set_new_nocheck(self->hashes, key, json_string(hash.hex)) == 0 || fail(context, "out of memory"));
+    ok = ok &&
+         (json_object_set_new_nocheck(self->hashes, key, json_string(hash.hex)) == 0 || fail(context, "out of memory"));
     return ok ? json_string_value(json_object_get(self->hashes, key)) : NULL;
 }
 
@@ -64,7 +68,8 @@ static bool matches(verification *self, const char *path, const json_t *record) 
 static bool is_a_namesake(verification *self, const subject *read, const char *path) {
     for (size_t i = 0; i < json_array_size(read->records); i++) {
         const json_t *record = json_array_get(read->records, i);
-        if (!is_header(record) && strcmp(file_base_name(word_at(record, "path")), file_base_name(path)) == 0 && matches(self, path, record))
+        if (!is_header(record) && strcmp(file_base_name(word_at(record, "path")), file_base_name(path)) == 0 &&
+            matches(self, path, record))
             return true;
     }
     return false;
@@ -72,12 +77,12 @@ static bool is_a_namesake(verification *self, const subject *read, const char *p
 
 static const char *find_by_name(verification *self, const subject *read, const char *recorded) {
     const char *beside[] = {file_parent(&self->memory, read->path), "."};
-    if (!self->folder_count && file_is_ordinary(recorded))
+    if (!self->folder_count && is_ordinary_file(recorded))
         return recorded;
     for (size_t i = 0; i < (self->folder_count ? self->folder_count : COUNT_OF(beside)); i++) {
         const char *folder = self->folder_count ? self->folders[i] : beside[i];
         const char *path = folder ? pool_format(&self->memory, "%s/%s", folder, file_base_name(recorded)) : NULL;
-        if (path && file_is_ordinary(path))
+        if (path && is_ordinary_file(path))
             return path;
     }
     return NULL;
@@ -95,7 +100,14 @@ static const char *check_record(verification *self, const subject *read, const j
     }
     if (*found)
         return agreement;
+    if (strncmp(word_at(record, "path"), "built-in:", strlen("built-in:")) == 0)
+        return "not checked";
     const char *path = find_by_name(self, read, word_at(record, "path"));
+    /* The hash of a dump covers all the files that its plan lists. */
+    bool is_side = word_is(record, "role", "reference") || word_is(record, "role", "candidate");
+    if (is_side && json_object_get(read->result, "reference") &&
+        (path ? dump_is_plan(path) : file_is_folder(word_at(record, "path"))))
+        return "not checked";
     bool agrees = path && matches(self, path, record);
     if (!path || (!agrees && is_a_namesake(self, read, path)))
         return "absent";
@@ -112,7 +124,8 @@ static void add_record(subject *read, const json_t *described, const char *role,
 }
 
 static bool list_records(snug_context *context, subject *read) {
-    const json_t *others = json_object_get(read->result, "other_files"), *inputs = json_object_get(read->result, "inputs");
+    const json_t *others = json_object_get(read->result, "other_files"),
+                 *inputs = json_object_get(read->result, "inputs");
     bool ok = json_array_size(others) + json_array_size(inputs) <= MAX_RECORDS;
     if (!ok)
         return fail(context, "%s records more than %d files", read->path, MAX_RECORDS);
@@ -126,13 +139,16 @@ static bool list_records(snug_context *context, subject *read) {
 
 /* The figures are about what a result wrote, or else about its candidates, or else about whatever it read. */
 static const char *measured_role(const subject *read) {
-    return word_is(read->records, "0.role", "output") ? "output" : stored_input(read->result, "candidate", NULL) ? "candidate" : NULL;
+    return word_is(read->records, "0.role", "output")      ? "output"
+           : stored_input(read->result, "candidate", NULL) ? "candidate"
+                                                           : NULL;
 }
 
-static bool add_line(verification *self, const char *result, const json_t *record, const char *found, const char *status) {
-    json_t *line = json_pack("{s:o, s:s?, s:s?, s:s?, s:o, s:s}", "result", result_text(result), "role", snug_result_string(record, "role"),
-                             "path", snug_result_string(record, "path"), "sha256", snug_result_string(record, "sha256"), "found",
-                             result_text(found), "status", status);
+static bool add_line(verification *self, const char *result, const json_t *record, const char *found,
+                     const char *status) {
+    json_t *line = json_pack("{s:o, s:s?, s:s?, s:s?, s:o, s:s}", "result", result_text(result), "role",
+                             snug_result_string(record, "role"), "path", snug_result_string(record, "path"), "sha256",
+                             snug_result_string(record, "sha256"), "found", result_text(found), "status", status);
     return json_array_append_new(self->files, line) == 0 || fail(self->memory.context, "out of memory");
 }
 
@@ -166,7 +182,7 @@ static bool sort_paths(verification *self, snug_strings paths) {
         const char *path = paths.items[i], *ending = strrchr(path, '.');
         if (file_is_folder(path))
             self->folders[self->folder_count++] = path;
-        else if (file_is_ordinary(path) && (model_has_magic(path) || (ending && strcasecmp(ending, ".gguf") == 0)))
+        else if (is_ordinary_file(path) && (model_has_magic(path) || (ending && strcasecmp(ending, ".gguf") == 0)))
             self->models[self->model_count++].path = path;
         else
             self->results[self->result_count++] = path;
@@ -189,7 +205,10 @@ snug_result *snug_verify(snug_context *context, snug_strings paths) {
         ok = self.models[i].is_recorded || add_line(&self, NULL, NULL, self.models[i].path, "not recorded");
     }
     bool is_open = json_array_size(unconfirmed) || !json_array_size(self.files);
-    ok = ok && result_set(context, result, "verdict", json_string(self.differs ? "FAIL" : is_open ? "INCONCLUSIVE" : "PASS"));
+    ok = ok && result_set(context, result, "verdict",
+                          json_string(self.differs ? "FAIL"
+                                      : is_open    ? "INCONCLUSIVE"
+                                                   : "PASS"));
     json_decref(self.hashes);
     pool_free(&self.memory);
     return result_finish(result, ok);

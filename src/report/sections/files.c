@@ -5,11 +5,13 @@
 
 const char *trial_conditions(dossier *all, const trial *scored) {
     const json_t *result = scored->result, *statistics = scored->items[0].statistics;
-    const char *reference = result_kind_of(result) == RESULT_FIT ? word_at(result, "model.source") : word_at(result, "reference.path");
-    const char *said = pool_format(&all->memory, "on %s positions of %s %ss, against %s", whole_at(statistics, "positions").text,
-                                   whole_at(statistics, "resampling.count").text,
-                                   word_is(statistics, "resampling.unit", "block") ? "block" : "document",
-                                   *file_base_name(reference) ? file_base_name(reference) : "the original");
+    const char *reference =
+        result_kind_of(result) == RESULT_FIT ? word_at(result, "model.source") : word_at(result, "reference.path");
+    const char *said =
+        pool_format(&all->memory, "on %s positions of %s %ss, against %s", whole_at(statistics, "positions").text,
+                    whole_at(statistics, "resampling.count").text,
+                    word_is(statistics, "resampling.unit", "block") ? "block" : "document",
+                    *file_base_name(reference) ? file_base_name(reference) : "the original");
     return said ? said : "";
 }
 
@@ -36,7 +38,9 @@ static void add_table(document *doc, const trial *scored, bool numbered) {
         doc_words(doc, "%s", item->file->name);
         doc_cell(doc, "%s", figure_size(item->file->bytes).text);
         doc_cell(doc, "%s", figure_of(item->file->bits_per_weight).text);
-        doc_cell(doc, "%s", snug_result_number(statistics, "kld.infinite") > 0 ? "infinite" : figure_at(statistics, "kld.mean").text);
+        doc_cell(doc, "%s",
+                 snug_result_number(statistics, "kld.infinite") > 0 ? "infinite"
+                                                                    : figure_at(statistics, "kld.mean").text);
         doc_cell(doc, "%s", figure_interval(statistics, "kld.ci95").text);
         doc_cell(doc, "%s", figure_percent(snug_result_number(statistics, "top1")).text);
         doc_cell(doc, "%s", item->exposure);
@@ -62,7 +66,8 @@ static void add_pairs(report_page *page, const json_t *result) {
     doc_table(doc, "Paired difference|>Mean KLD|>95% interval|Closer to the original");
     for (size_t i = 0; i < json_array_size(pairs); i++) {
         const json_t *pair = json_array_get(pairs, i);
-        const dossier_file *first = file_of_pair(page->all, result, pair, "first"), *second = file_of_pair(page->all, result, pair, "second");
+        const dossier_file *first = file_of_pair(page->all, result, pair, "first"),
+                           *second = file_of_pair(page->all, result, pair, "second");
         const dossier_file *winner = file_of_pair(page->all, result, pair, "winner");
         if (!first || !second)
             continue;
@@ -82,8 +87,17 @@ static void add_method(report_page *page, const trial *scored) {
     doc_note(&page->doc, "Measured %s. Arithmetic: %s. %s%s. Panel %.16s.", trial_conditions(page->all, scored),
              is_proof ? "8-bit activations, as in llama.cpp's CPU kernels" : word_at(statistics, "arithmetic"),
              too_few ? "There are " : "Intervals come from resampling whole ",
-             too_few ? word_at(statistics, "resampling.note") : word_is(statistics, "resampling.unit", "block") ? "blocks" : "documents",
+             too_few                                           ? word_at(statistics, "resampling.note")
+             : word_is(statistics, "resampling.unit", "block") ? "blocks"
+                                                               : "documents",
              word_at(is_proof ? statistics : result, "panel.sha256"));
+}
+
+static bool has_frontier(const trial *scored) {
+    for (size_t i = 0; i < scored->count; i++)
+        if (json_object_get(scored->items[i].file->fit, "frontier"))
+            return true;
+    return false;
 }
 
 static void add_trial(report_page *page, size_t index) {
@@ -91,13 +105,17 @@ static void add_trial(report_page *page, size_t index) {
     const trial *scored = all->trials[index];
     bool drawn = trial_deserves_charts(all, index) && size_plot_has_points(scored);
     if (index > 0)
-        doc_heading(&page->doc, 3, "%s", result_kind_of(scored->result) == RESULT_FIT ? "As measured by fit" : "On other text or settings");
+        doc_heading(&page->doc, 3, "%s",
+                    result_kind_of(scored->result) == RESULT_FIT ? "As measured by fit" : "On other text or settings");
     if (drawn && !page->doc.markdown)
         size_plot(&page->doc, scored, false);
     if (index == 0 && page->doc.markdown && page->plot_link)
         text_printf(&page->doc.out, "![File size against mean KLD](%s)\n\n", page->plot_link);
     add_table(&page->doc, scored, drawn);
     add_method(page, scored);
+    if (drawn && has_frontier(scored) && (!page->doc.markdown || (index == 0 && page->plot_link)))
+        doc_note(&page->doc, "The dashed line is not measured: it is fit's prediction for other sizes, scaled to pass "
+                             "through a measured file.");
     size_t cursor = 0;
     for (const json_t *result; (result = dossier_next(all, RESULT_COMPARE, &cursor));)
         if (dossier_trial_of(all, result) == scored)
@@ -108,9 +126,10 @@ void section_files(report_page *page) {
     if (!page->all->trial_count)
         return;
     doc_heading(&page->doc, 2, "Size and fidelity");
-    doc_paragraph(&page->doc, "KLD is the KL divergence of a file's next-token probabilities from the original's, in nats: 0 "
-                              "is a perfect copy. Text is held-out if the file was not calibrated on it or on its like, and "
-                              "unknown if the file does not say what calibrated it.");
+    doc_paragraph(&page->doc,
+                  "KLD is the KL divergence of a file's next-token probabilities from the original's, in nats: 0 "
+                  "is a perfect copy. Text is held-out if the file was not calibrated on it or on its like, and "
+                  "unknown if the file does not say what calibrated it.");
     for (size_t i = 0; i < page->all->trial_count; i++)
         add_trial(page, i);
 }

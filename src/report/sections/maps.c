@@ -44,6 +44,16 @@ static bool place_tensor(tensor_map *map, const json_t *tensor) {
     return true;
 }
 
+/* By name, since files list their tensors in different orders. */
+static void order_kinds(const tensor_map *map, int *order) {
+    for (int kind = 0; kind < map->kind_count; kind++) {
+        int at = kind;
+        for (; at > 0 && strcmp(map->kinds[order[at - 1]], map->kinds[kind]) > 0; at--)
+            order[at] = order[at - 1];
+        order[at] = kind;
+    }
+}
+
 static void write_type(document *doc, const tensor_map *map, const json_t *tensor) {
     (void)map;
     static const double BITS_FROM[SHADES - 1] = {3, 4, 5, 6, 8};
@@ -84,24 +94,28 @@ static void add_kind(document *doc, const char *kind) {
     }
 }
 
-static void add_map(report_page *page, const json_t *tensors, cell_writer *write, const char *caption, const char *name) {
+static void add_map(report_page *page, const json_t *tensors, cell_writer *write, const char *caption,
+                    const char *name) {
     document *doc = &page->doc;
     pool memory = {.context = page->all->memory.context};
     tensor_map *map = POOL_ARRAY(&memory, tensor_map, 1);
-    if ((doc->out.failed |= !map) || !map)
+    doc->out.failed |= !map;
+    if (!map)
         return;
     for (size_t i = 0; i < json_array_size(tensors); i++)
         map->left_out += is_mapped(json_array_get(tensors, i)) && !place_tensor(map, json_array_get(tensors, i));
     doc_markup(doc, "<figure><figcaption>");
     doc_words(doc, "%s %s", caption, name);
     doc_markup(doc, "</figcaption><div class=\"scroll\"><table class=\"map\"><thead><tr><th>");
+    int order[MAX_KINDS];
+    order_kinds(map, order);
     for (int kind = 0; kind < map->kind_count; kind++)
-        add_kind(doc, map->kinds[kind]);
+        add_kind(doc, map->kinds[order[kind]]);
     doc_markup(doc, "<tbody>");
     for (int layer = 0; layer < map->layer_count; layer++) {
         doc_markup(doc, "\n<tr><th>%d", layer);
         for (int kind = 0; kind < map->kind_count; kind++)
-            add_cell(doc, map, map->cells[layer][kind], 1, write);
+            add_cell(doc, map, map->cells[layer][order[kind]], 1, write);
     }
     for (int i = 0; i < map->outside_count; i++) {
         doc_markup(doc, "\n<tr><th>");
@@ -110,7 +124,8 @@ static void add_map(report_page *page, const json_t *tensors, cell_writer *write
     }
     doc_markup(doc, "</table></div>");
     if (map->left_out)
-        doc_note(doc, "The map leaves out %zu tensors: it holds %d layers of %d kinds.", map->left_out, MAX_LAYERS, MAX_KINDS);
+        doc_note(doc, "The map leaves out %zu tensors: it holds %d layers of %d kinds.", map->left_out, MAX_LAYERS,
+                 MAX_KINDS);
     doc_markup(doc, "</figure>\n");
     pool_free(&memory);
 }
@@ -134,8 +149,10 @@ void section_maps(report_page *page) {
     if (!has_types && !sensitivity)
         return;
     doc_heading(doc, 2, "Tensor by tensor");
-    doc_paragraph(doc, "Layers run down, and kinds of tensor across.%s%s", has_types ? " A stronger blue means more bits." : "",
-                  sensitivity ? " Sensitivity is the KLD, in thousandths, that a tensor alone is predicted to cause at Q4_0." : "");
+    doc_paragraph(
+        doc, "Layers run down, and kinds of tensor across.%s%s", has_types ? " A stronger blue means more bits." : "",
+        sensitivity ? " Sensitivity is the KLD, in thousandths, that a tensor alone is predicted to cause at Q4_0."
+                    : "");
     doc_markup(doc, "<div class=\"maps\">\n");
     if (sensitivity)
         add_map(page, sensitivity, write_sensitivity, "Sensitivity", "");

@@ -20,8 +20,8 @@ static void add_token(document *doc, const json_t *token) {
     doc_markup(doc, "<span class=\"heat%d%s\" title=\"KLD %s\">", shade_of(snug_result_number(token, "kld")),
                json_is_true(json_object_get(token, "worst")) ? " worst" : "", figure_at(token, "kld").text);
     for (const char *at = word_at(token, "text"); *at;) {
-        size_t length = strcspn(at, "\n");
-        doc_words(doc, "%.*s%s", (int)length, at, at[length] ? "↵" : "");
+        size_t length = strcspn(at, "\n\t");
+        doc_words(doc, "%.*s%s", (int)length, at, at[length] == '\n' ? "↵" : at[length] ? "→" : "");
         at += length + (at[length] != '\0');
     }
     doc_markup(doc, "</span>");
@@ -33,11 +33,13 @@ static void add_passage(document *doc, const json_t *passage) {
     for (size_t i = 0; i < json_array_size(tokens); i++)
         add_token(doc, json_array_get(tokens, i));
     doc_markup(doc, "</blockquote><figcaption class=\"note\">");
-    doc_words(doc, "KLD %s at position %s of row %s. ", figure_at(passage, "kld").text, whole_at(passage, "position").text, word_at(passage, "row"));
+    doc_words(doc, "KLD %s at position %s of row %.12s (%s). ", figure_at(passage, "kld").text,
+              whole_at(passage, "position").text, word_at(passage, "row"), word_at(passage, "domain"));
     if (word_is(passage, "reference_top", word_at(passage, "candidate_top")))
         doc_words(doc, "Both expect “%s”.", word_at(passage, "reference_top"));
     else
-        doc_words(doc, "The original expects “%s”, and this file “%s”.", word_at(passage, "reference_top"), word_at(passage, "candidate_top"));
+        doc_words(doc, "The original expects “%s”, and this file “%s”.", word_at(passage, "reference_top"),
+                  word_at(passage, "candidate_top"));
     doc_markup(doc, "</figcaption></figure>\n");
 }
 
@@ -46,7 +48,8 @@ static bool repeats_earlier(const json_t *worst, size_t index) {
     const json_t *passage = json_array_get(worst, index);
     for (size_t i = 0; i < index; i++)
         if (word_is(json_array_get(worst, i), "row", word_at(passage, "row")) &&
-            fabs(snug_result_number(json_array_get(worst, i), "position") - snug_result_number(passage, "position")) < 24)
+            fabs(snug_result_number(json_array_get(worst, i), "position") - snug_result_number(passage, "position")) <
+                24)
             return true;
     return false;
 }

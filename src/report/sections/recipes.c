@@ -28,7 +28,7 @@ void section_recipes(report_page *page) {
             continue;
         if (!count++) {
             doc_heading(doc, 2, "Recipe");
-            doc_paragraph(doc, "With these rules llama-quantize chooses the same types, and so the same size. It rounds "
+            doc_paragraph(doc, "With these rules llama-quantize chooses the same types. It rounds "
                                "differently, so the figures above hold only for the files that snug wrote.");
         }
         doc_heading(doc, 3, "%s", file->name);
@@ -39,6 +39,9 @@ void section_recipes(report_page *page) {
         doc_code(doc, "", &code);
         text_add_printable(&code, word_at(file->fit, "recipe.command"), 0);
         doc_code(doc, "sh", &code);
+        const json_t *caveats = result_get(file->fit, "recipe.caveats");
+        for (size_t i = 0; i < json_array_size(caveats); i++)
+            doc_note(doc, "%s", word_at(json_array_get(caveats, i), "message"));
         doc_fold_end(doc);
     }
 }

@@ -37,8 +37,10 @@ bool size_plot_has_points(const trial *scored) {
 
 /* fit scaled its prediction by its own proof; on other text it is scaled again, through the same file. */
 static void find_frontier(drawing *self, const trial *scored) {
-    double least = scored->count > 1 ? 0.85 * self->plot.x.low : 0, most = scored->count > 1 ? 1.15 * self->plot.x.high : INFINITY;
-    for (const measurement *item = scored->items; !self->frontier_count && item < scored->items + scored->count; item++) {
+    double least = scored->count > 1 ? 0.85 * self->plot.x.low : 0,
+           most = scored->count > 1 ? 1.15 * self->plot.x.high : INFINITY;
+    for (const measurement *item = scored->items; !self->frontier_count && item < scored->items + scored->count;
+         item++) {
         const json_t *points = json_object_get(item->file->fit, "frontier");
         double scale = kld_of(item, "mean") / snug_result_number(item->file->fit, "held_out.kld.mean");
         for (size_t i = 0; is_drawn(item) && i < MIN(json_array_size(points), MAX_FRONTIER_POINTS); i++) {
@@ -76,13 +78,15 @@ static void draw_point(drawing *self, const measurement *item) {
     chart_style style = {item->file->ours, 0};
     double size = item->file->bytes / self->unit, x = CHART_WIDTH * axis_place(&plot->x, size);
     double y = chart_y(plot, kld_of(item, "mean"));
-    chart_line(plot, style, "interval", (double[]){size, kld_of(item, "ci95.0")}, (double[]){size, kld_of(item, "ci95.1")});
+    chart_line(plot, style, "interval", (double[]){size, kld_of(item, "ci95.0")},
+               (double[]){size, kld_of(item, "ci95.1")});
     chart_mark(plot, style, size, kld_of(item, "mean"), item->file->name);
     self->taken[self->taken_count++] = (box){x - 6, y - 8, x + 6, y + 8};
 }
 
 static double overlap(box a, box b) {
-    return fmax(0, fmin(a.right, b.right) - fmax(a.left, b.left)) * fmax(0, fmin(a.bottom, b.bottom) - fmax(a.top, b.top));
+    return fmax(0, fmin(a.right, b.right) - fmax(a.left, b.left)) *
+           fmax(0, fmin(a.bottom, b.bottom) - fmax(a.top, b.top));
 }
 
 /* The label takes the place beside its point that covers least. A narrow page shows the table's row number instead. */
@@ -98,7 +102,8 @@ static void draw_label(drawing *self, const measurement *item, size_t number) {
     box best = {0};
     for (size_t choice = 0; choice < 2 * COUNT_OF(SHIFTS); choice++) {
         /* The frontier falls to the right, so its own files are labelled above it or on its left. */
-        double left = choice % 2 ? x - 9 - width : x + 9, middle = y + SHIFTS[choice / 2] - (item->file->ours && choice % 2 == 0 ? 7 : 0);
+        double left = choice % 2 ? x - 9 - width : x + 9,
+               middle = y + SHIFTS[choice / 2] - (item->file->ours && choice % 2 == 0 ? 7 : 0);
         box tried = {left, middle - LINE_HEIGHT / 2.0, left + width, middle + LINE_HEIGHT / 2.0};
         double covered = width * LINE_HEIGHT - overlap(tried, (box){0, -8, CHART_WIDTH + 8, plot->height});
         for (size_t i = 0; i < self->taken_count; i++)
@@ -127,7 +132,8 @@ static void draw_legend(drawing *self, const trial *scored) {
         present[scored->items[i].file->ours] = true;
     if (!present[true])
         return;
-    doc_markup(doc, "<text class=\"end\" x=\"100%%\" y=\"%d\"><tspan class=\"key ours0\">●</tspan> snug", self->plot.alone ? -14 : -32);
+    doc_markup(doc, "<text class=\"end\" x=\"100%%\" y=\"%d\"><tspan class=\"key ours0\">●</tspan> snug",
+               self->plot.alone ? -14 : -32);
     if (self->frontier_count > 1)
         doc_markup(doc, "<tspan class=\"key ours0\" dx=\"14\">- - -</tspan> predicted");
     if (present[false])
@@ -136,7 +142,8 @@ static void draw_legend(drawing *self, const trial *scored) {
 }
 
 void size_plot(document *doc, const trial *scored, bool alone) {
-    drawing self = {.plot = {doc, .y = {"mean KLD (lower is better)", true}, .height = SIZE_PLOT_HEIGHT, .alone = alone}};
+    drawing self = {.plot = {doc, .y = {"mean KLD, log scale (lower is better)", true}, .height = SIZE_PLOT_HEIGHT,
+                             .alone = alone}};
     find_extent(&self, scored);
     chart_begin(&self.plot, "File size against mean KL divergence from the original, with 95% intervals");
     for (size_t i = 1; i < self.frontier_count; i++)

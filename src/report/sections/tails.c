@@ -3,18 +3,21 @@
 
 #include <math.h>
 
-enum { MAX_DRAWN_DOMAINS = 16, DOMAIN_TITLE_HEIGHT = 22, DOMAIN_LINE_HEIGHT = 10 };
+enum { MAX_DRAWN_DOMAINS = 16, DOMAIN_TITLE_HEIGHT = 24, DOMAIN_LINE_HEIGHT = 10 };
 
 /* `nines` is -log10(1 - quantile). */
 static const struct {
     const char *key;
     double nines;
-} QUANTILES[] = {{"kld.median", 0.301}, {"kld.p75", 0.602}, {"kld.p90", 1}, {"kld.p95", 1.301}, {"kld.p99", 2}, {"kld.p99_9", 3}};
+} QUANTILES[] = {{"kld.median", 0.301}, {"kld.p75", 0.602}, {"kld.p90", 1},
+                 {"kld.p95", 1.301},    {"kld.p99", 2},     {"kld.p99_9", 3}};
 
 static void draw_tail(document *doc, const trial *scored) {
     static const char *const LABELS[] = {"50%", "90%", "99%", "99.9%"};
-    chart plot = {doc, {"share of positions at or below", .tick_count = 4, .ticks = {0.301, 1, 2, 3}, .tick_labels = LABELS},
-                  {"KLD", .logarithmic = true}, .height = 220};
+    chart plot = {doc,
+                  {"share of positions at or below", .tick_count = 4, .ticks = {0.301, 1, 2, 3}, .tick_labels = LABELS},
+                  {"KLD, log scale", .logarithmic = true},
+                  .height = 220};
     for (size_t k = 0; k < COUNT_OF(QUANTILES); k++) {
         axis_include(&plot.x, QUANTILES[k].nines);
         for (size_t i = 0; i < scored->count; i++)
@@ -56,7 +59,8 @@ static const json_t *domain_of(const measurement *item, const char *name) {
 /* The vertical axis counts pixels down from the top. */
 static void draw_domains(document *doc, const trial *scored, json_t *domains) {
     int band = DOMAIN_TITLE_HEIGHT + DOMAIN_LINE_HEIGHT * (int)scored->count, top = 0;
-    chart plot = {doc, {"mean KLD, with 95% intervals", .logarithmic = true}, .height = band * (int)json_object_size(domains) + 4};
+    chart plot = {
+        doc, {"mean KLD, log scale", .logarithmic = true}, .height = band * (int)json_object_size(domains) + 4};
     axis_include(&plot.y, 0);
     axis_include(&plot.y, -plot.height);
     const char *name = NULL;
@@ -64,13 +68,15 @@ static void draw_domains(document *doc, const trial *scored, json_t *domains) {
     static const char *const EXTENTS[] = {"kld.mean", "kld.ci95.0", "kld.ci95.1"};
     json_object_foreach(domains, name, unused) {
         for (size_t i = 0; i < scored->count * COUNT_OF(EXTENTS); i++)
-            axis_include(&plot.x, snug_result_number(domain_of(&scored->items[i / COUNT_OF(EXTENTS)], name), EXTENTS[i % COUNT_OF(EXTENTS)]));
+            axis_include(&plot.x, snug_result_number(domain_of(&scored->items[i / COUNT_OF(EXTENTS)], name),
+                                                     EXTENTS[i % COUNT_OF(EXTENTS)]));
     }
     if (!plot.x.has_values)
         return;
     chart_begin(&plot, "Mean KLD of each file in each domain");
     json_object_foreach(domains, name, unused) {
-        doc_markup(doc, "<line class=\"grid\" x2=\"100%%\" y1=\"%d\" y2=\"%d\"/><text class=\"label\" y=\"%d\">", top, top, top + 15);
+        doc_markup(doc, "<line class=\"grid\" x2=\"100%%\" y1=\"%d\" y2=\"%d\"/><text class=\"label\" y=\"%d\">", top,
+                   top, top + 15);
         doc_words(doc, "%.40s", name);
         chart_text_end(&plot);
         for (size_t i = 0; i < scored->count; i++) {
@@ -107,7 +113,7 @@ static void add_domains(document *doc, const trial *scored) {
     }
     doc_table_end(doc);
     if (lacks_interval && !doc->markdown)
-        doc_note(doc, "A domain with too few documents gets no interval.");
+        doc_note(doc, "Bars are 95%% intervals; a domain with too few documents has none.");
 }
 
 void section_tails(report_page *page) {
@@ -117,7 +123,8 @@ void section_tails(report_page *page) {
         if (!trial_deserves_charts(page->all, i))
             continue;
         doc_heading(doc, 2, "The tail%s", i ? ", on other text or settings" : "");
-        doc_paragraph(doc, "Most positions barely move, and a few move far. Measured %s.", trial_conditions(page->all, scored));
+        doc_paragraph(doc, "Most positions barely move, and a few move far. Measured %s.",
+                      trial_conditions(page->all, scored));
         if (!doc->markdown)
             draw_tail(doc, scored);
         add_tail_table(doc, scored);
