@@ -64,50 +64,69 @@ def agreement(files: Files) -> None:
     show("default", scored(), "--engine", engine["kld"]["mean"], engine["top1"])
 
 
+def show_speed(name: str, ran: common.Ran, stock_rate: float) -> None:
+    rate = ran.json()["positions"] / ran.seconds
+    print(f"{name:<40}{rate:7.1f} against {stock_rate:6.1f} positions/s: {rate / stock_rate:.2f} times", flush=True)
+
+
 def speed(files: Files) -> None:
     """Both tools read the same number of tokens, and each run is timed from start to exit."""
-
-    def show(name: str, positions: int, seconds: float, stock_seconds: float) -> None:
-        rate, stock_rate = positions / seconds, stock_positions / stock_seconds
-        print(f"{name:<40}{rate:7.1f} against {stock_rate:6.1f} positions/s: {rate / stock_rate:.2f} times", flush=True)
-
     tokens = files.options.chunks * ROW_LENGTH
-    stock_positions = files.options.chunks * (ROW_LENGTH // 2 - 1)
-    stock_base = files.write_base()
-    stock = files.perplexity(files.candidate, "--kl-divergence")
+    positions = files.options.chunks * (ROW_LENGTH // 2 - 1)
+    storing = files.write_base().seconds
+    scoring = files.perplexity(files.candidate, "--kl-divergence").seconds
     reference, captured = files.capture(tokens)
     compared = files.snug("compare", reference, files.candidate)
-    show("a candidate against a stored reference", compared.json()["positions"], compared.seconds, stock.seconds)
-    show("storing the reference", captured.json()["positions"], captured.seconds, stock_base.seconds)
+    show_speed("a candidate against a stored reference", compared, positions / scoring)
+    show_speed("storing the reference", captured, positions / storing)
     both = files.snug("compare", files.model, files.candidate, "--text", files.text, "--tokens", tokens)
-    show("from two models and a text", both.json()["positions"], both.seconds, stock_base.seconds + stock.seconds)
+    show_speed("from two models and a text", both, positions / (storing + scoring))
     same = files.snug("compare", files.base, files.candidate)
-    show("the tool's own base file and positions", same.json()["positions"], same.seconds, stock.seconds)
+    show_speed("the tool's own base file and positions", same, positions / scoring)
 
 
-def peak_mib(words: list[object]) -> float:
+def experts(files: Files) -> None:
+    """The stock tool is so slow on experts that it scores one chunk, from a base file that snug writes."""
+    rows = ("--text", files.text, "--tokens", ROW_LENGTH)
+    files.snug("capture", files.model, *rows, "--format", "llama-perplexity", "-o", files.base, "--force")
+    stock = files.perplexity(files.candidate, "--kl-divergence", "--no-warmup")
+    print(f"llama-perplexity: KLD {stock.number('Mean    KLD:'):.6f}")
+    stock_rate = (ROW_LENGTH // 2 - 1) / stock.seconds
+    same = files.snug("compare", files.base, files.candidate)
+    print(f"snug:             KLD {same.json()['candidates'][0]['kld']['mean']:.6f}")
+    show_speed("the same base file and positions", same, stock_rate)
+    reference, _ = files.capture(files.options.chunks * ROW_LENGTH)
+    show_speed("a candidate against a stored reference", files.snug("compare", reference, files.candidate), stock_rate)
+
+
+def peak_megabytes(words: list[object]) -> float:
     child = subprocess.Popen([str(word) for word in words], stdout=subprocess.DEVNULL)
     _, status, usage = os.wait4(child.pid, 0)
     if status != 0:
         sys.exit(f"{words} failed")
-    return usage.ru_maxrss / 1024
+    return usage.ru_maxrss * 1024 / 1e6
 
 
 def memory(files: Files) -> None:
+    """Rows are replayed in batches of 8,192 tokens, so a smaller panel than that needs less."""
     tokens = files.options.chunks * ROW_LENGTH
+    cap = ("--memory", files.options.memory) if files.options.memory else ()
+    reference = files.options.work / "compare.ref"
     for count, row_length in ((tokens, ROW_LENGTH), (3 * tokens, ROW_LENGTH), (tokens, 4 * ROW_LENGTH)):
-        reference, _ = files.capture(count, row_length)
-        peak = peak_mib(files.snug_words("compare", reference, files.candidate))
-        print(f"{count:7} tokens in rows of {row_length:5}: peak {peak:.0f} MiB", flush=True)
+        rows = ("--text", files.text, "--tokens", count, "-c", row_length)
+        captured = peak_megabytes(files.snug_words("capture", files.model, *rows, "-o", reference, "--force", *cap))
+        compared = peak_megabytes(files.snug_words("compare", reference, files.candidate, *cap))
+        print(f"{count:7} tokens in rows of {row_length:5}: capture {captured:.0f} MB, compare {compared:.0f} MB")
 
 
 def main() -> None:
-    parts = {"agreement": agreement, "speed": speed, "memory": memory}
+    parts = {"agreement": agreement, "speed": speed, "experts": experts, "memory": memory}
     flags = common.parser(__doc__)
     flags.add_argument("part", choices=parts)
     flags.add_argument("--model", default="HuggingFaceTB/SmolLM2-135M-Instruct")
     flags.add_argument("--preset", default="Q4_K_M")
     flags.add_argument("--chunks", type=int, default=16, help="of 512 tokens")
+    flags.add_argument("--memory", help="a cap for the memory part")
     options = flags.parse_args()
     print(common.machine())
     parts[options.part](Files(options))

@@ -2,14 +2,11 @@
  * and each lets go of its weights and of its file's pages after use. The figures are the same either way. */
 #include "measure/memory_plan.h"
 
+#include "base/host.h"
 #include "base/parallel.h"
 #include "base/size.h"
 #include "kernel/divergence.h"
 #include "measure/walk.h"
-
-#include <stdio.h>
-#include <stdlib.h>
-#include <unistd.h>
 
 enum {
     LIBRARY_BYTES = 48 << 20, /* code and buffers of libllama and oneDNN that are touched later */
@@ -20,14 +17,7 @@ enum {
 
 /* A cap that the user gives is on the whole process; the default is on what was free beside it. */
 static uint64_t already_held(const snug_context *context) {
-    char line[128] = "", *resident = line;
-    FILE *file = context->settings.memory ? fopen("/proc/self/statm", "re") : NULL;
-    if (!file)
-        return 0;
-    if (fgets(line, sizeof line, file))
-        strtoull(line, &resident, 10);
-    fclose(file);
-    return strtoull(resident, NULL, 10) * sysconf(_SC_PAGESIZE);
+    return context->settings.memory ? host_resident_memory() : 0;
 }
 
 static int64_t model_width(const model_file *model) {

@@ -169,7 +169,9 @@ static bool add_record(corpus *texts, document item, json_t *record) {
         return add_conversation(texts, item, json_incref(record));
     if (string)
         return add_string(texts, item, json_string_value(string), json_string_length(string));
-    return ids ? add_token_ids(texts, item, ids) : refuse_record(texts, item, record);
+    if (ids)
+        return add_token_ids(texts, item, ids);
+    return json_is_null(json_object_get(record, "text")) || refuse_record(texts, item, record);
 }
 
 /* `number` counts the file's records, so that blank lines change no name. */

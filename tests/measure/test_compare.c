@@ -1,7 +1,7 @@
 /* `snug compare` on models, as a user types it. */
 #include "base/file.h"
 #include "base/result.h"
-#include "engine/session.h"
+#include "measure/score.h"
 #include "support/measured.h"
 #include "support/tiny_model.h"
 
@@ -50,6 +50,31 @@ static void candidates_are_ranked_and_a_model_is_its_own_equal(void **state) {
                                         "unknown"};
     for (size_t i = 0; i < COUNT_OF(PARTS); i++)
         assert_contains(shown.out, PARTS[i]);
+}
+
+static void frugal_sides_give_the_same_bits(void **state) {
+    fixture *test = *state;
+    measured_write_files(test, 3);
+    model_file model;
+    panel rows;
+    scores scored;
+    assert_ok(test, model_open(test->context, "small.gguf", MODEL_WITH_DATA, &model));
+    assert_ok(test, panel_make(test->context, &model, &(panel_request){.sources = {&(const char *){"text.jsonl"}, 1}},
+                               &rows));
+    side *roomy = side_from_model(test->context, &model, &rows, &(model_arithmetic){0});
+    side *frugal =
+        side_from_model(test->context, &model, &rows, &(model_arithmetic){.memory = 3 << 20, .frugal = true});
+    assert_ok(test, roomy && frugal);
+    /* The second time, all that it let go must come back. */
+    for (int round = 0; round < 2; round++) {
+        assert_ok(test, score_sides(&test->memory, &(score_request){.rows = &rows}, roomy, &frugal, 1, &scored));
+        for (size_t i = 0; i < scored.row_count; i++)
+            assert_near(row_scores_kld(&scored.rows[i]), 0, 0);
+    }
+    side_close(roomy);
+    side_close(frugal);
+    panel_free(&rows);
+    model_close(&model);
 }
 
 static void few_documents_and_one_long_text(void **state) {
@@ -159,6 +184,7 @@ static void mistakes_are_refused_with_their_cause(void **state) {
 int main(void) {
     const struct CMUnitTest tests[] = {
         TEST(candidates_are_ranked_and_a_model_is_its_own_equal),
+        TEST(frugal_sides_give_the_same_bits),
         TEST(few_documents_and_one_long_text),
         TEST(the_worst_position_is_shown_in_whole_characters),
         TEST(exposure_follows_the_calibration_text),

@@ -85,9 +85,13 @@ static void files_as_people_save_them_give_the_clean_rows(void **state) {
         assert_reads_as(&work, "a.txt", TEXTS[i], "<s>one é\n\ntwo\n");
 #define ONE "{\"text\": \"one\"}"
 #define TWO "{\"id\": 7, \"text\": \"tw\\u00f6\"}"
-    static const char *const RECORDS[] = {ONE "\n" TWO "\n",    BOM ONE "\r\n" TWO "\r\n",
-                                          ONE "\n" TWO,         "\n" ONE "\n \n\n" TWO "\n\n",
-                                          BOM ONE "\n" BOM TWO, "[" ONE ",\n" TWO "]"};
+    static const char *const RECORDS[] = {ONE "\n" TWO "\n",
+                                          BOM ONE "\r\n" TWO "\r\n",
+                                          ONE "\n" TWO,
+                                          "\n" ONE "\n \n\n" TWO "\n\n",
+                                          BOM ONE "\n" BOM TWO,
+                                          "[" ONE ",\n" TWO "]",
+                                          ONE "\n{\"text\": null}\n{\"text\": \"\"}\n" TWO};
     digest clean = {0};
     for (size_t i = 0; i < 2 * COUNT_OF(RECORDS); i++) {
         assert_reads_as(&work, i % 2 ? "a.txt" : "a.jsonl", RECORDS[i / 2], "<s>one|<s>twö");
