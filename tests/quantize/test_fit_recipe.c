@@ -90,7 +90,7 @@ static void a_dry_run_prints_the_recipe_of_the_real_one(void **state) {
     const char *command = strstr(dry.err, "llama-quantize --");
     assert_non_null(command);
     run_ok(test, "snug imatrix make SOURCE.gguf --tokens 256 -c 64 -o imatrix.gguf");
-    run_ok(test, "%.*s", (int)strcspn(command, "\n"), command);
+    run_ok(test, "%s", pool_string(&test->memory, command, strcspn(command, "\n")));
     assert_same_types(test, "OUTPUT.gguf", "o.gguf");
 }
 
