@@ -36,8 +36,8 @@ static bool describe_recipe(fit_job *job, const preset *label, json_t *into) {
     for (size_t i = 0; i < job->model.tensor_count; i++)
         model_retype_tensor(&job->header, i, plan_type(&job->choices, i));
     recipe_export_request request = {
-        job->header.tensors,     job->header.tensor_count, QUANTIZER_LLAMA, "recipe.txt", "SOURCE.gguf", true,
-        {true, label->file_type}};
+        job->header.tensors,      job->header.tensor_count, QUANTIZER_LLAMA, "recipe.txt", "SOURCE.gguf", true,
+        {true, label->file_type}, job->options->dry_run};
     json_t *exported = json_object();
     bool ok = result_set(job->context, into, "recipe", exported) && recipe_export(job->context, &request, exported);
     if (ok && job->options->dry_run)

@@ -83,13 +83,20 @@ static bool needs_imatrix(const recipe_export_request *request) {
 static json_t *build_command(const recipe_export_request *request) {
     bool ik = request->dialect == QUANTIZER_IK;
     text out = {0};
+    const char *path = request->recipe_path ? request->recipe_path : "recipe.txt";
+    if (request->has_comments) {
+        text_printf(&out, "grep -v '^#' ");
+        text_add_shell_word(&out, path);
+        text_printf(&out, " | ");
+        path = "/dev/stdin";
+    }
     text_printf(&out, "llama-quantize");
     if (needs_imatrix(request))
         text_printf(&out, " --imatrix imatrix.%s", ik ? "dat" : "gguf");
     if (request->file_type.given && !ik)
         text_printf(&out, " --override-kv general.file_type=int:%" PRId64, request->file_type.value);
     text_printf(&out, "%s", ik ? " --custom-q \"$(cat " : " --tensor-type-file ");
-    text_add_shell_word(&out, request->recipe_path ? request->recipe_path : "recipe.txt");
+    text_add_shell_word(&out, path);
     text_printf(&out, "%s", ik ? ")\" " : " ");
     text_add_shell_word(&out, request->source_path ? request->source_path : "SOURCE.gguf");
     text_printf(&out, " OUTPUT.gguf Q8_0");

@@ -12,6 +12,7 @@ typedef struct {
     const char *source_path; /* "SOURCE.gguf" */
     bool with_imatrix;       /* also where no type requires one */
     snug_optional file_type; /* the label in general.file_type, which would otherwise read Q8_0 */
+    bool has_comments;       /* the file does, and llama-quantize takes none */
 } recipe_export_request;
 
 /* Sets `format`, `recipe`, `command` and `caveats` in `object`. */

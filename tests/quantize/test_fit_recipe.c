@@ -87,7 +87,7 @@ static void a_dry_run_prints_the_recipe_of_the_real_one(void **state) {
     run_ok(test, "snug fit SOURCE.gguf --bpw 5.5 -o o.gguf " CALIBRATED);
     assert_same_types(test, "recipe.txt", "o.gguf");
 
-    const char *command = strstr(dry.err, "llama-quantize --");
+    const char *command = strstr(dry.err, "grep -v");
     assert_non_null(command);
     run_ok(test, "snug imatrix make SOURCE.gguf --tokens 256 -c 64 -o imatrix.gguf");
     run_ok(test, "%s", pool_string(&test->memory, command, strcspn(command, "\n")));
