@@ -49,7 +49,7 @@ static void a_header_gives_a_published_boot(void **state) {
     assert_near(snug_result_number(result, "total.needed_bytes") + snug_result_number(result, "devices.0.left_bytes"),
                 64e9, 0);
     assert_refused(run(test, "snug ledger m.gguf -c 8192 -np 256 -dev none --memory 4GB"),
-                   "13.5 GB of recurrent state");
+                   "13.49 GB of recurrent state");
 }
 
 static const char *remedy_of_kind(const json_t *result, const char *kind) {
