@@ -22,7 +22,7 @@ static void write_models(fixture *test) {
 
 static void text_passes_or_fails_by_the_rule(void **state) {
     write_models(*state);
-    json_t *result = run_for_verdict(*state, "PASS", "gate exact.gguf exact.gguf --rule kev " TEXT);
+    json_t *result = run_for_verdict(*state, "PASS", "gate exact.gguf exact.gguf --rule kev --tokens 1024");
     assert_near(snug_result_number(result, "statistics.kld.max"), 0, 0);
     assert_red(result, "swapped_context");
     assert_red(result, "damaged_tensor");

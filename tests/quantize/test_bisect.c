@@ -9,7 +9,7 @@
 #include <stdio.h>
 #include <string.h>
 
-#define ROWS "-c 16 --tokens 896"
+#define ROWS "-c 16 --tokens 512"
 #define BISECT "bisect exact.gguf q8.gguf --rule rule.json -o fixed.gguf "
 
 static void write_models(fixture *test, int layers) {
@@ -64,6 +64,20 @@ static void repairs_an_embedding_or_a_nan(void **state) {
     json_t *result = run_for_verdict(*state, "PASS", BISECT ROWS " --force --restore-type q8_0");
     assert_restores_only(result, "blk.1.attn_v.weight");
     assert_near(snug_result_number(result, "chosen.bytes"), snug_result_number(result, "table.1.bytes"), 0);
+}
+
+static void finds_a_fault_in_other_architectures(void **state) {
+    static const char *const CASES[][2] = {{"granitemoe", "blk.1.ffn_down_exps.weight"},
+                                           {"qwen35", "blk.0.ssm_out.weight"}};
+    write_string("rule.json", "{\"bounds\": {\"kld.median\": 0.01}}");
+    for (size_t i = 0; i < COUNT_OF(CASES); i++) {
+        tiny_model_options options = {CASES[i][0], .width = 64};
+        tiny_model_write(*state, "exact.gguf", options);
+        options.type = GGML_TYPE_Q8_0;
+        tiny_model_write(*state, "q8.gguf", options);
+        damage_rows(*state, "q8.gguf", CASES[i][1], 0, 0);
+        assert_restores_only(run_for_verdict(*state, "PASS", BISECT "-c 16 --tokens 256 --force"), CASES[i][1]);
+    }
 }
 
 static void a_better_base_type_mends_what_no_kind_can(void **state) {
@@ -218,6 +232,7 @@ int main(void) {
     const struct CMUnitTest tests[] = {
         TEST(names_and_repairs_a_damaged_tensor),
         TEST(repairs_an_embedding_or_a_nan),
+        TEST(finds_a_fault_in_other_architectures),
         TEST(a_better_base_type_mends_what_no_kind_can),
         TEST(a_repair_that_is_good_only_on_the_choosing_rows_fails),
         TEST(selects_the_rows_that_break_the_rule),

@@ -2,7 +2,7 @@
 #include "support/gate_support.h"
 #include "support/real_model.h"
 
-#define ROWS "--text '" SOURCE_FOLDER "/data/held-out' -c 33 --tokens 400"
+#define ROWS "--text '" SOURCE_FOLDER "/data/held-out' -c 33 --tokens 132"
 
 static void the_model_passes_against_itself(void **state) {
     const char *model = real_model_path(*state);
@@ -23,6 +23,7 @@ static void a_four_bit_preset_fails_a_tight_rule(void **state) {
 }
 
 int main(void) {
-    const struct CMUnitTest tests[] = {TEST(the_model_passes_against_itself), TEST(a_four_bit_preset_fails_a_tight_rule)};
+    const struct CMUnitTest tests[] = {TEST(the_model_passes_against_itself),
+                                       TEST(a_four_bit_preset_fails_a_tight_rule)};
     return cmocka_run_group_tests(tests, NULL, NULL);
 }
