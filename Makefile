@@ -12,7 +12,7 @@ export PATH := $(DEPS_PREFIX)/bin:$(PATH)
 ENVIRONMENT := $(if $(filter $(abspath build/env),$(DEPS_PREFIX)),$(DEPS_PREFIX)/.ready)
 CONFIGURE := cmake -S . -G Ninja -DCMAKE_PREFIX_PATH=$(DEPS_PREFIX) --log-level=WARNING $(CMAKE_FLAGS)
 
-.PHONY: all install uninstall test sanitize lint format demo clean
+.PHONY: all install uninstall test sanitize bench lint format demo clean
 
 all: $(BUILD)/build.ninja
 	cmake --build $(BUILD) -j $(JOBS)
@@ -47,6 +47,11 @@ sanitize: $(ENVIRONMENT)
 	$(CONFIGURE) -B $(BUILD)/sanitize -DSNUG_SANITIZE=ON
 	cmake --build $(BUILD)/sanitize -j $(JOBS) --target tests
 	ctest --test-dir $(BUILD)/sanitize -j $(JOBS) --output-on-failure --no-tests=error -E '^real/' -R '$(or $(TESTS),.)'
+
+# BENCH holds flags for bench/speed.py, as in BENCH='--rows whole --tools ../llama.cpp/build/bin'.
+bench: all
+	cmake --build $(BUILD) -j $(JOBS) --target bench_products
+	python3 bench/speed.py --snug $(BUILD)/snug --tools $(DEPS_PREFIX)/bin $(BENCH)
 
 # FILES narrows lint and format to the files named.
 lint: all $(LINT_PREFIX)/.ready
