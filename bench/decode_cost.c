@@ -58,7 +58,6 @@ int main(void) {
         for (int type = 0; type < GGML_TYPE_COUNT; type++)
             if (is_weight_type(type))
                 try_once(type, &subjects[type]);
-    printf("AVX2 %d, AVX-512 %d, NEON %d\n", ggml_cpu_has_avx2(), ggml_cpu_has_avx512(), ggml_cpu_has_neon());
     for (int type = 0; type < GGML_TYPE_COUNT; type++)
         if (is_weight_type(type))
             printf("%-8s %5.2f of Q4_K, %5.1f billion weights a second\n", ggml_type_name(type),

@@ -98,9 +98,9 @@ static void search_knob(remedy_search *search, const char *kind, knob *turn, int
     char flags[FLAGS_SIZE];
     trial too_few = trial_of(&search->start, 0, true), enough = {.step = steps + 1};
     for (int tries = 0; enough.step - too_few.step > 1; tries++) {
-        int64_t step = tries == 0                                ? steps
-                       : too_few.sized && tries <= INTERPOLATIONS ? interpolate(&too_few, &enough)
-                                                                 : (too_few.step + enough.step) / 2;
+        int64_t step = (too_few.step + enough.step) / 2;
+        if (too_few.sized && tries <= INTERPOLATIONS)
+            step = tries ? interpolate(&too_few, &enough) : steps;
         trial outcome = try_step(search, turn, step, flags);
         *((fills_ram ? outcome.gpus_fit : outcome.all_fit) ? &enough : &too_few) = outcome;
     }
