@@ -1,7 +1,8 @@
 /* The figures of `snug imatrix stats`. */
+#include "base/random.h"
 #include "base/result.h"
-#include "support/importance.h"
-#include "support/tiny_model.h"
+#include "format/imatrix.h"
+#include "support/support.h"
 
 #include <math.h>
 #include <signal.h>
@@ -25,22 +26,41 @@ static void assert_printed_row(const char *cursor, const json_t *row, const char
         assert_printed(&cursor, snug_result_number(row, *keys));
 }
 
+/* Means over eight powers of ten, some of them inactive; one stack of four experts with different counts. */
+static void write_seeded_matrix(fixture *test, const char *path) {
+    static const char *const kinds[] = {"attn_k", "attn_output", "ffn_down_exps"};
+    imatrix matrix = {.memory = {.context = test->context}, .chunk_size = 512, .chunk_count = 4};
+    uint64_t seed = 1;
+    for (int i = 0; i < 6; i++) {
+        const char *name = pool_format(&test->memory, "blk.%d.%s.weight", i / 3, kinds[i % 3]);
+        imatrix_entry *entry = imatrix_add(&matrix, name, 96, i % 3 == 2 ? 4 : 1);
+        for (int64_t k = 0; k < entry->matrices; k++)
+            entry->counts[k] = (double)(1 + random_below(&seed, 2048));
+        for (int64_t k = 0; k < entry->matrices * entry->columns; k++)
+            entry->means[k] = (float)pow(10, 8 * random_uniform(&seed) - 6);
+    }
+    assert_ok(test, imatrix_index(&matrix) && imatrix_save(&matrix, path, IMATRIX_GGUF));
+    imatrix_free(&matrix);
+}
+
+/* Build 9222 divides by a context size that it has not set yet. What build 6191 printed then stands in. */
+static const char *stock_statistics(fixture *test, const char *path) {
+    outcome shown = run(test, "ulimit -c 0; llama-imatrix -m unused.gguf --in-file %s --show-statistics 2>&1", path);
+    if (shown.status != 128 + SIGFPE)
+        return shown.out;
+    return run_ok(test, "cat '" SOURCE_FOLDER "/tests/quantize/expected/statistics.txt'").out;
+}
+
 static void statistics_match_stock(void **state) {
     static const char *const tensor_keys[] = {"sum",    "min",     "max",           "mean", "deviation", "active",
                                               "values", "entropy", "entropy_share", "zd",   "cosine",    NULL};
     static const char *const layer_keys[] = {"layer", "sum", "zd", "cosine", NULL};
     fixture *test = *state;
-    tiny_model_write(test, "m.gguf", (tiny_model_options){.architecture = "granitemoe", .width = 64});
-    stock_imatrix(test, "m.gguf", "stock.gguf", 2, 1, "");
-    outcome shown = run(test, "llama-imatrix -m m.gguf --in-file stock.gguf --show-statistics 2>&1");
-    if (shown.status == 128 + SIGFPE) {
-        print_message("skipped: this build's llama-imatrix --show-statistics divides by zero\n");
-        skip();
-    }
-    const char *theirs = shown.out;
-    json_t *result = printed_json(test, run_ok(test, "snug imatrix stats stock.gguf --json"));
+    write_seeded_matrix(test, "seeded.gguf");
+    const char *theirs = stock_statistics(test, "seeded.gguf");
+    json_t *result = printed_json(test, run_ok(test, "snug imatrix stats seeded.gguf --json"));
     const json_t *tensors = result_get(result, "tensors"), *layers = result_get(result, "layers");
-    assert_int_equal(json_array_size(tensors), 16);
+    assert_int_equal(json_array_size(tensors), 6);
     assert_int_equal(json_array_size(layers), 2);
     for (size_t i = 0; i < json_array_size(tensors); i++) {
         const json_t *row = json_array_get(tensors, i);
