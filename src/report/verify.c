@@ -7,7 +7,7 @@
 #include <string.h>
 #include <sys/stat.h>
 
-enum { MAX_RECORDS = 1 << 16 };
+enum { MAX_RECORDS = 1 << 16, MAX_NAMESAKES = 1024, USUAL_PLACES = 3 };
 
 typedef struct {
     const char *path;
@@ -66,23 +66,28 @@ static bool matches(verification *self, const char *path, const json_t *record) 
 
 /* A result may record two files of one name, from different folders. */
 static bool is_a_namesake(verification *self, const subject *read, const char *path) {
-    for (size_t i = 0; i < json_array_size(read->records); i++) {
+    for (size_t i = 0; i < json_array_size(read->records) && i < MAX_NAMESAKES; i++) {
         const json_t *record = json_array_get(read->records, i);
-        if (!is_header(record) && strcmp(file_base_name(word_at(record, "path")), file_base_name(path)) == 0 &&
-            matches(self, path, record))
+        if (!is_header(record) && strcmp(file_base_name(word_at(record, "path")), file_base_name(path)) == 0 && matches(self, path, record))
             return true;
     }
     return false;
 }
 
-static const char *find_by_name(verification *self, const subject *read, const char *recorded) {
-    const char *beside[] = {file_parent(&self->memory, read->path), "."};
-    if (!self->folder_count && is_ordinary_file(recorded))
-        return recorded;
-    for (size_t i = 0; i < (self->folder_count ? self->folder_count : COUNT_OF(beside)); i++) {
-        const char *folder = self->folder_count ? self->folders[i] : beside[i];
-        const char *path = folder ? pool_format(&self->memory, "%s/%s", folder, file_base_name(recorded)) : NULL;
-        if (path && is_ordinary_file(path))
+/* The file at `index` among the places where a record's file may be, or NULL. What lies beside the result comes first:
+ * it is what its publisher uploads, and what a downloader has. */
+static const char *place_at(verification *self, const subject *read, const char *recorded, size_t index) {
+    const char *folder = self->folder_count ? self->folders[index] : index == 0 ? file_parent(&self->memory, read->path) : ".";
+    const char *name = file_base_name(recorded), *path = recorded;
+    if (self->folder_count || index != 1)
+        path = !folder ? NULL : strcmp(folder, ".") == 0 ? name : pool_format(&self->memory, "%s/%s", folder, name);
+    return path && is_ordinary_file(path) ? path : NULL;
+}
+
+static const char *find_by_name(verification *self, const subject *read, const json_t *record) {
+    for (size_t i = 0; i < (self->folder_count ? self->folder_count : USUAL_PLACES); i++) {
+        const char *path = place_at(self, read, word_at(record, "path"), i);
+        if (path && (matches(self, path, record) || !is_a_namesake(self, read, path)))
             return path;
     }
     return NULL;
@@ -102,17 +107,14 @@ static const char *check_record(verification *self, const subject *read, const j
         return agreement;
     if (strncmp(word_at(record, "path"), "built-in:", strlen("built-in:")) == 0)
         return "not checked";
-    const char *path = find_by_name(self, read, word_at(record, "path"));
+    const char *path = find_by_name(self, read, record);
     /* The hash of a dump covers all the files that its plan lists. */
     bool is_side = word_is(record, "role", "reference") || word_is(record, "role", "candidate");
     if (is_side && json_object_get(read->result, "reference") &&
         (path ? dump_is_plan(path) : file_is_folder(word_at(record, "path"))))
         return "not checked";
-    bool agrees = path && matches(self, path, record);
-    if (!path || (!agrees && is_a_namesake(self, read, path)))
-        return "absent";
     *found = path;
-    return agrees ? agreement : "differs";
+    return !path ? "absent" : matches(self, path, record) ? agreement : "differs";
 }
 
 static void add_record(subject *read, const json_t *described, const char *role, bool *ok) {

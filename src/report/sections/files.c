@@ -27,23 +27,33 @@ bool trial_deserves_charts(const dossier *all, size_t index) {
     return true;
 }
 
+/* A narrow page has room only for the label. */
+static void add_name(document *doc, const dossier_file *file) {
+    doc_markup(doc, "<span class=\"wide\">");
+    doc_words(doc, "%s", file->name);
+    doc_markup(doc, "</span><span class=\"narrow\">");
+    doc_words(doc, "%s", doc->markdown ? "" : file->label);
+    doc_markup(doc, "</span>");
+}
+
 static void add_table(document *doc, const trial *scored, bool numbered) {
-    doc_table(doc, "File|>Size|>Bits per weight|>Mean KLD|>95% interval|>Same top token|Text");
+    doc_table(doc, "File|>Size|>Mean KLD|>95% interval|>Same top token|>Bits per weight|Text");
     for (const measurement *item = scored->items; item < scored->items + scored->count; item++) {
         const json_t *statistics = item->statistics;
         doc_open_cell(doc);
         if (numbered)
             doc_markup(doc, "<span class=\"narrow\">%d </span>", (int)(item - scored->items) + 1);
         doc_swatch(doc, (chart_style){item->file->ours, 0});
-        doc_words(doc, "%s", item->file->name);
+        add_name(doc, item->file);
         doc_cell(doc, "%s", figure_size(item->file->bytes).text);
-        doc_cell(doc, "%s", figure_of(item->file->bits_per_weight).text);
+        
         doc_cell(doc, "%s",
                  snug_result_number(statistics, "kld.infinite") > 0 ? "infinite"
                                                                     : figure_at(statistics, "kld.mean").text);
         doc_cell(doc, "%s", figure_interval(statistics, "kld.ci95").text);
         doc_cell(doc, "%s", figure_percent(snug_result_number(statistics, "top1")).text);
-        doc_cell(doc, "%s", item->exposure);
+        doc_cell(doc, "%s", figure_of(item->file->bits_per_weight).text);
+doc_cell(doc, "%s", item->exposure);
     }
     doc_table_end(doc);
 }

@@ -13,7 +13,7 @@ static void add_kinds(document *doc, const json_t *fit) {
         doc_cell(doc, "%s", figure_of(8 * bytes / snug_result_number(kind, "weights")).text);
         doc_open_cell(doc);
         json_object_foreach(json_object_get(kind, "types"), type, count) {
-            doc_words(doc, "%s%s × %s", separator, figure_whole(json_number_value(count)).text, type);
+            doc_words(doc, "%s%s×%s", separator, type, figure_whole(json_number_value(count)).text);
             separator = ", ";
         }
     }

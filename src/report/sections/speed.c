@@ -8,7 +8,7 @@
 enum { MAX_SIDES = 2 };
 
 static const char *load_remark(const json_t *measured) {
-    return word_is(measured, "load", "floor") ? "a floor: other work was running" : word_is(measured, "load", "quiet") ? "quiet" : "unknown";
+    return word_is(measured, "load", "floor") ? "busy: a floor" : word_is(measured, "load", "quiet") ? "quiet" : "unknown";
 }
 
 static chart_style side_style(size_t side) {
@@ -87,16 +87,15 @@ static void add_models(document *doc, const json_t *result) {
         draw_rates(doc, sides, "decode_rate", "decode, tokens/s");
         doc_markup(doc, "</div>\n");
     }
-    doc_table(doc, "File|>Threads|GPUs|>Prefill, tokens/s|>Decode, tokens/s|Machine");
+    doc_table(doc, "File|>Prefill, tokens/s|>Decode, tokens/s|>Threads|GPUs|Machine");
     for (size_t i = 0; i < MIN(json_array_size(sides), MAX_SIDES); i++) {
         const json_t *side = json_array_get(sides, i);
         doc_open_cell(doc);
         add_side_name(doc, result, i);
-        doc_cell(doc, "%s", whole_at(side, "threads").text);
-        doc_cell(doc, "%s", word_at(side, "devices"));
+        
         doc_cell(doc, "%s", figure_at(side, "prefill_rate").text);
         doc_cell(doc, "%s", figure_at(side, "decode_rate").text);
-        doc_cell(doc, "%s", load_remark(side));
+        doc_cell(doc, "%s", whole_at(side, "threads").text); doc_cell(doc, "%s", word_at(side, "devices"));doc_cell(doc, "%s", load_remark(side));
     }
     doc_table_end(doc);
     if (ratio)
