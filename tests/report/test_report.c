@@ -47,7 +47,7 @@ static void a_browser_shows_it_in_light_and_dark_wide_and_narrow(void **state) {
     for (size_t i = 0; i < json_array_size(views); i++) {
         const json_t *view = json_array_get(views, i);
         assert_true(snug_result_number(view, "overflow") <= 0);
-        assert_true(snug_result_number(view, "least_contrast") >= 4.5);
+        assert_string_equal(snug_result_string(view, "faint"), "");
         assert_near(snug_result_number(view, "paper"), strcmp(snug_result_string(view, "scheme"), "light") == 0, 0.05);
         assert_near(snug_result_number(view, "foreign") + snug_result_number(view, "fetched"), 0, 0);
         assert_contains(snug_result_string(view, "text"), AWKWARD);

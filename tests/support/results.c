@@ -30,7 +30,7 @@ int results_setup(void **state) {
     write_documents("b.jsonl", "BOATS");
     run_ok(test,
            "set -e; ours=$(cat ours) rival=$(cat rival); save() { out=$1; shift; snug \"$@\" -t 1 --json > $out || [ $? != 2 ]; }\n"
-           "snug panel build original.gguf '<i>a</i>=a.jsonl' 'b|c=b.jsonl' -o text.panel\n"
+           "snug panel build original.gguf '<i>a=a.jsonl' 'b|c=b.jsonl' -o text.panel\n"
            "llama-quantize original.gguf $rival Q4_0 1\n"
            "save fit.json fit \"$PWD/original.gguf\" --bpw 8 --tokens 256 --row-length 128 --held-out text.panel --work w -o \"$ours\"\n"
            "save sensitivity.json inspect original.gguf --sensitivity --tokens 256 --row-length 128 --work w\n"
