@@ -3,7 +3,7 @@
 const char STYLE_CHARTS[] =
     ":root { color-scheme: light dark; --paper: #fff; --panel: #f5f6f8; --ink: #1b2028; --soft: #565f6c;\n"
     "    --rule: #dfe3e8; --ours0: #1f62d6; --ours1: #0b8579; --ours2: #7d4fd1; --ours3: #2d8fbf;\n"
-    "    --other0: #c8570b; --other1: #c22f6c; --other2: #8a7a08; --other3: #6b7380; --good: #14702f;\n"
+    "    --other0: #b84e08; --other1: #c22f6c; --other2: #8a7a08; --other3: #6b7380; --good: #14702f;\n"
     "    --bad: #b3261e; --unsure: #7d5800; --heat: 240, 110, 30; --bits: 50, 125, 240; --depth: .8 }\n"
     "@media screen and (prefers-color-scheme: dark) {\n"
     "  :root { --paper: #12161c; --panel: #1b212a; --ink: #e8ebf0; --soft: #a3adba; --rule: #2e3642;\n"
