@@ -40,7 +40,7 @@ typedef struct {
     const char *activations;
     snug_strings base_types;
     const char *restore_type; /* NULL: the reference's own */
-    double max_share;         /* of the blocks' parameters that may be restored; 0: a quarter, unless max_size is given */
+    double max_share; /* of the blocks' parameters that may be restored; 0: a quarter, unless max_size is given */
     uint64_t max_size;
 } snug_bisect_options;
 

@@ -41,7 +41,8 @@ static bool read_probs(pool *memory, const json_t *listed, answer *out) {
             return fail(memory->context, "`probs` must hold numbers");
         probs[i] = json_is_null(value) ? NAN : json_number_value(value);
         if (probs[i] < 0 || probs[i] > LARGEST_PROBABILITY)
-            return fail(memory->context, "%g is no probability; `probs` takes neither logits nor percentages", probs[i]);
+            return fail(memory->context, "%g is no probability; `probs` takes neither logits nor percentages",
+                        probs[i]);
     }
     *out = (answer){probs, (int64_t)count};
     return probs;

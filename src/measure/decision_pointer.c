@@ -19,7 +19,8 @@ static const safetensors_tensor *find_part(const safetensors_file *file, int map
     for (size_t i = 0; i < file->tensor_count; i++) {
         for (size_t spelling = 0; spelling < COUNT_OF(MAPS[0]); spelling++) {
             char ending[32];
-            size_t wanted = snprintf(ending, sizeof ending, "%s.%s", MAPS[map][spelling], part == BIAS ? "bias" : "weight");
+            size_t wanted =
+                snprintf(ending, sizeof ending, "%s.%s", MAPS[map][spelling], part == BIAS ? "bias" : "weight");
             const char *name = file->tensors[i].name;
             size_t length = strlen(name), start = length - MIN(length, wanted);
             if (strcasecmp(name + start, ending) == 0 && (start == 0 || name[start - 1] == '.'))
@@ -33,7 +34,8 @@ static const safetensors_tensor *find_part(const safetensors_file *file, int map
 static const float *read_part(pool *memory, const safetensors_tensor *tensor, int64_t rows, int64_t columns) {
     uint64_t count = rows * columns;
     if (tensor && (tensor->shape[0] != rows || tensor->elements != count))
-        return fail_null(memory->context, "%s should be %lld × %lld", tensor->name, (long long)rows, (long long)columns);
+        return fail_null(memory->context, "%s should be %lld × %lld", tensor->name, (long long)rows,
+                         (long long)columns);
     float *values = POOL_ARRAY(memory, float, count);
     if (!values || !tensor)
         return values;

@@ -106,7 +106,8 @@ static bool score_pointer(reading *state, const decision *row, size_t input, dou
         ok = seek(state, input, first, MIN(TILE_POSITIONS, end - first));
         for (int64_t i = 0; ok && i <= row->option_count; i++)
             if (row->marks[i] >= first && row->marks[i] < first + TILE_POSITIONS)
-                memcpy(marked + i * width, state->model->hidden + (row->marks[i] - first) * width, width * sizeof(float));
+                memcpy(marked + i * width, state->model->hidden + (row->marks[i] - first) * width,
+                       width * sizeof(float));
     }
     if (ok)
         pointer_head_logits(state->head, marked, row->option_count, scored);

@@ -41,13 +41,14 @@ static bool check_text_options(const comparison *open, const gate_rule *rule, co
         return fail(context, "--pointer-head and --temperature need --decisions");
     const side *reference = open->sides[0].logits;
     if (rule_has_bound_on(rule, "cosine") && (!reference->width || reference->width != open->sides[1].logits->width))
-        return fail(context, "rule %s bounds the cosine of hidden states, which these sides do not both hold", rule->name);
+        return fail(context, "rule %s bounds the cosine of hidden states, which these sides do not both hold",
+                    rule->name);
     return rule_check_rows(context, rule, &open->rows, false);
 }
 
 static bool gate_running_text(pool *memory, const snug_gate_options *options, gate_request *request, json_t *result) {
-    snug_compare_options sides = {options->reference, {&options->candidate, 1}, options->rows,
-                                  .arithmetic = options->arithmetic};
+    snug_compare_options sides = {
+        options->reference, {&options->candidate, 1}, options->rows, .arithmetic = options->arithmetic};
     comparison open;
     bool ok = comparison_open(memory->context, &sides, &open);
     if (!ok && strcmp(options->candidate, options->reference) != 0 &&
@@ -59,8 +60,9 @@ static bool gate_running_text(pool *memory, const snug_gate_options *options, ga
     ok = ok && check_text_options(&open, request->rule, options) && comparison_describe(&open, result);
     if (ok) {
         compared *reference = &open.sides[0], *other = &open.sides[1];
-        exam paper = {memory,          &open.rows,        reference->kind == STORED_MODEL ? &reference->file : NULL,
-                      open.arithmetic, .of_text = true, .reference = reference->logits, .from = open.from};
+        exam paper = {memory,           &open.rows,      reference->kind == STORED_MODEL ? &reference->file : NULL,
+                      open.arithmetic,  .of_text = true, .reference = reference->logits,
+                      .from = open.from};
         examinee candidate = {.name = pool_format(memory, "%s", other->logits->name)};
         candidate.keys = other->kind == STORED_MODEL || other->kind == STORED_CAPTURE ? &other->file : NULL;
         /* The gate runs a model itself, since it has more to ask of it than these rows. */
@@ -72,7 +74,8 @@ static bool gate_running_text(pool *memory, const snug_gate_options *options, ga
         candidate.logits = other->logits;
         request->vocabulary = open.vocabulary;
         ok = candidate.name && gate_check_request(&paper, &candidate, request, result) &&
-             check_rows_output(memory, options->rows_output, result, comparison_input_paths(&open)) && examine(&paper, &candidate, request, options, result);
+             check_rows_output(memory, options->rows_output, result, comparison_input_paths(&open)) &&
+             examine(&paper, &candidate, request, options, result);
     }
     comparison_close(&open);
     return ok;
@@ -92,10 +95,12 @@ static bool open_decision_side(pool *memory, const char *path, const char *role,
         return answers_load(memory, path, &out->answers) && result_add_input(context, result, role, path, NULL, 0);
     }
     out->model = &out->file;
-    return source_open(context, path, MODEL_WITH_DATA, &out->file) && model_add_inputs(context, out->model, role, result);
+    return source_open(context, path, MODEL_WITH_DATA, &out->file) &&
+           model_add_inputs(context, out->model, role, result);
 }
 
-static bool check_decision_options(snug_context *context, const snug_gate_options *options, const decision_side *sides) {
+static bool check_decision_options(snug_context *context, const snug_gate_options *options,
+                                   const decision_side *sides) {
     if (!decisions_check_options(context, &options->rows))
         return false;
     bool runs = sides[0].model || sides[1].model;
@@ -128,8 +133,8 @@ static bool gate_decisions(pool *memory, const snug_gate_options *options, gate_
                     json_string(paper.how.activations == ACTIVATIONS_Q8 ? "q8" : "float")) &&
          result_set(context, result, "settings.engine", json_boolean(paper.how.engine)) &&
          gate_check_request(&paper, &candidate, request, result) &&
-         check_rows_output(memory, options->rows_output, result, (snug_strings){0}) && exam_set_answers(&paper, sides[0].stored) &&
-         examine(&paper, &candidate, request, options, result);
+         check_rows_output(memory, options->rows_output, result, (snug_strings){0}) &&
+         exam_set_answers(&paper, sides[0].stored) && examine(&paper, &candidate, request, options, result);
     tokenizer_close(words);
     model_close(&sides[0].file);
     model_close(&sides[1].file);

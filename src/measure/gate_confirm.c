@@ -51,7 +51,7 @@ static bool judge_with(const gate_run *gate, const evidence *replacing, snug_sta
         const row_scores *row = find_row(replacing, merged.scored.rows[i].row);
         if (row)
             merged.scored.rows[i] = *row;
-        if (row && options)
+        if (row && options && replacing->options)
             options[row->row] = replacing->options[row->row];
     }
     judgement judged = {0};

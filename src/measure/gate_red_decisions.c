@@ -24,7 +24,8 @@ static bool load_perturbed(const gate_run *gate, const char *given, perturbed_ro
     if (stored != answers_are_in(path) && file_exists(path))
         return fail(gate->context, "%s must hold perturbed %s, like the candidate", path,
                     stored ? "rows' probabilities" : "decision rows to run");
-    if (stored ? !answers_load(memory, path, &out->stored) : !decisions_load(memory, path, paper->words, &out->decisions))
+    if (stored ? !answers_load(memory, path, &out->stored)
+               : !decisions_load(memory, path, paper->words, &out->decisions))
         return false;
     size_t count = stored ? out->stored.count : out->decisions.count;
     row_label *labels = stored ? out->stored.labels : POOL_ARRAY(memory, row_label, count);
@@ -36,7 +37,8 @@ static bool load_perturbed(const gate_run *gate, const char *given, perturbed_ro
         return false;
     for (size_t i = 0; i < count; i++)
         if (out->rows[i] == SIZE_MAX)
-            return fail(gate->context, "%s perturbs the row '%s', which is not among the gated rows", path, labels[i].id);
+            return fail(gate->context, "%s perturbs the row '%s', which is not among the gated rows", path,
+                        labels[i].id);
     return !gate->inputs_of || result_add_input(gate->context, gate->inputs_of, "red", path, NULL, 0);
 }
 
@@ -86,7 +88,8 @@ static bool swap_prompts(gate_run *gate, const exam_part *sample, evidence *chan
             tokens[rows[i].marks[mark]] = rows[i].prompt.tokens[rows[i].marks[mark]];
         swapped.rows[i].prompt.tokens = tokens;
     }
-    return !memory->failed && compare_to_given(gate, run_decisions(gate, swapped), sample->rows, sample->count, changed);
+    return !memory->failed &&
+           compare_to_given(gate, run_decisions(gate, swapped), sample->rows, sample->count, changed);
 }
 
 static bool probe_damage(gate_run *gate, side *damaged, const void *user, evidence *changed) {

@@ -75,7 +75,8 @@ static bool answer_all_rows(gate_run *gate) {
     } else {
         gate->given = opened ? exam_answer(paper->memory, paper, &all, opened, PHASE)
                              : answers_for_rows(paper->memory, candidate->stored, paper->rows);
-        ok = ok && gate->given && answers_compare(paper->memory, paper->rows, paper->answers, gate->given, &gate->found);
+        ok =
+            ok && gate->given && answers_compare(paper->memory, paper->rows, paper->answers, gate->given, &gate->found);
     }
     side_close(opened);
     return ok;
@@ -101,10 +102,11 @@ static bool check_rows(gate_run *gate) {
 static bool check_bounds(gate_run *gate) {
     snug_context *context = gate->context;
     judgement judged;
-    bool ok = rule_judge(context, gate->request->rule, &gate->found, JUDGE_FULLY, &judged) &&
-              result_set(context, gate->report, "checks", json_incref(judged.checks)) &&
-              result_set(context, gate->report, "statistics", json_incref(judged.statistics)) &&
-              result_set(context, gate->report, "by_source", json_incref(json_object_get(judged.statistics, "by_domain")));
+    bool ok =
+        rule_judge(context, gate->request->rule, &gate->found, JUDGE_FULLY, &judged) &&
+        result_set(context, gate->report, "checks", json_incref(judged.checks)) &&
+        result_set(context, gate->report, "statistics", json_incref(judged.statistics)) &&
+        result_set(context, gate->report, "by_source", json_incref(json_object_get(judged.statistics, "by_domain")));
     json_object_del(judged.statistics, "by_domain");
     gate->verdict = judged.verdict;
     judgement_free(&judged);
@@ -125,8 +127,9 @@ json_t *gate_describe_row(const gate_run *gate, const row_scores *row) {
     for (int64_t i = 0; i < row->count; i++)
         moved += row->positions[i].reference_top != row->positions[i].candidate_top;
     json_t *described = json_pack("{s:o, s:o, s:o, s:o, s:f, s:f, s:I}", "id", result_text(label->id), "source",
-                                  result_text(label->domain), "document", result_text(label->document), "kld", result_real(row_scores_kld(row)), "max_abs_dp",
-                                  change.abs_max, "mean_abs_dp", change.abs_mean, "argmax_moved", moved);
+                                  result_text(label->domain), "document", result_text(label->document), "kld",
+                                  result_real(row_scores_kld(row)), "max_abs_dp", change.abs_max, "mean_abs_dp",
+                                  change.abs_mean, "argmax_moved", moved);
     if (gate->given)
         json_object_update_new(described, json_pack("{s:f, s:o, s:o}", "margin", row->positions->margin, "probs",
                                                     probs_json(gate->given[row->row]), "reference_probs",
@@ -140,7 +143,8 @@ static bool list_near_ties(const gate_run *gate) {
     for (size_t i = 0; ok && gate->given && i < gate->found.scored.row_count; i++) {
         const row_scores *row = &gate->found.scored.rows[i];
         if (row->positions->margin <= (float)gate->request->rule->near_tie)
-            ok = json_array_append_new(listed, gate_describe_row(gate, row)) == 0 || fail(gate->context, "out of memory");
+            ok = json_array_append_new(listed, gate_describe_row(gate, row)) == 0 ||
+                 fail(gate->context, "out of memory");
     }
     return ok;
 }
@@ -178,8 +182,8 @@ bool gate_examine(const exam *paper, const examinee *candidate, const gate_reque
                   gate_run *out) {
     snug_context *context = paper->memory->context;
     *out = (gate_run){context, paper, candidate, request, report, .verdict = SNUG_PASS};
-    bool ok = result_set(context, report, "verdict", json_null()) && result_set(context, report, "checks", json_array()) &&
-              run_checks(out);
+    bool ok = result_set(context, report, "verdict", json_null()) &&
+              result_set(context, report, "checks", json_array()) && run_checks(out);
     if (out->run)
         replay_close(out->run);
     out->run = NULL;

@@ -83,7 +83,8 @@ static bool add_decision_statistics(snug_context *context, const evidence *seen,
         sum += change.abs_mean;
         means[count++] = (document_value){label->document, i, change.abs_mean};
     }
-    static const char *const ONLY_OF_TEXT[] = {"dp", "ppl", "top5", "top5_ci95", "cosine", "cosine_ci95", "by_position"};
+    static const char *const ONLY_OF_TEXT[] = {"dp",     "ppl",         "top5",       "top5_ci95",
+                                               "cosine", "cosine_ci95", "by_position"};
     for (size_t i = 0; seen->options && i < COUNT_OF(ONLY_OF_TEXT); i++)
         json_object_del(statistics, ONLY_OF_TEXT[i]);
     bool ok = means && result_set(context, statistics, "flips", json_integer(flips)) &&

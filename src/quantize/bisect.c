@@ -13,7 +13,8 @@ typedef struct {
 
 static const char *without_gguf(pool *memory, const char *path) {
     size_t length = strlen(path), ending = strlen(".gguf");
-    return pool_string(memory, path, length > ending && strcmp(path + length - ending, ".gguf") == 0 ? length - ending : length);
+    return pool_string(memory, path,
+                       length > ending && strcmp(path + length - ending, ".gguf") == 0 ? length - ending : length);
 }
 
 static bool name_outputs(bisection *state, outputs *out) {
@@ -33,11 +34,13 @@ static bool open_outputs(bisection *state, outputs *out) {
     snug_strings inputs = result_input_paths(&state->memory, state->result);
     /* Two spellings of one path share a lock. */
     output_file recipe = {0};
-    bool ok = inputs.items && output_check(state->context, out->model, inputs, bisect_weights_disk_bytes(&state->weights)) &&
-              output_check(state->context, out->recipe, inputs, 0) && output_open(state->context, out->model, &out->file) &&
-              output_open(state->context, out->recipe, &recipe);
+    bool ok = inputs.items &&
+              output_check(state->context, out->model, inputs, bisect_weights_disk_bytes(&state->weights)) &&
+              output_check(state->context, out->recipe, inputs, 0) &&
+              output_open(state->context, out->model, &out->file) && output_open(state->context, out->recipe, &recipe);
     output_close(&recipe);
-    return ok && (strcmp(out->recipe, out->journal) != 0 || fail(state->context, "%s is the journal's name", out->recipe)) &&
+    return ok &&
+           (strcmp(out->recipe, out->journal) != 0 || fail(state->context, "%s is the journal's name", out->recipe)) &&
            bisect_open_journal(state, out->journal);
 }
 
@@ -66,10 +69,11 @@ static bool record_settings(bisection *state) {
     for (int base = 0; base < space->base_count; base++)
         json_array_append_new(bases, json_string(space->bases[base]));
     json_t *settings = json_pack(
-        "{s:s, s:b, s:o, s:s?, s:o, s:o, s:I, s:s, s:s}", "activations", paper->how.activations == ACTIVATIONS_Q8 ? "q8" : "float",
-        "simulated", !state->weights.candidate, "base_types", bases, "restore_type", restored->holds ? restored->type.name : NULL,
-        "cap_parameters", cap_json(space->cap_parameters), "cap_bytes", cap_json(space->cap_bytes), "score_from",
-        (json_int_t)paper->from, "choosing_sha256", paper->rows->hash.hex, "held_out_sha256", state->held_out.rows->hash.hex);
+        "{s:s, s:b, s:o, s:s?, s:o, s:o, s:I, s:s, s:s}", "activations",
+        paper->how.activations == ACTIVATIONS_Q8 ? "q8" : "float", "simulated", !state->weights.candidate, "base_types",
+        bases, "restore_type", restored->holds ? restored->type.name : NULL, "cap_parameters",
+        cap_json(space->cap_parameters), "cap_bytes", cap_json(space->cap_bytes), "score_from", (json_int_t)paper->from,
+        "choosing_sha256", paper->rows->hash.hex, "held_out_sha256", state->held_out.rows->hash.hex);
     return json_object_update_new(json_object_get(state->result, "settings"), settings) == 0 ||
            fail(state->context, "out of memory");
 }
@@ -88,9 +92,11 @@ static bool prepare(bisection *state, outputs *out) {
            rule_record(context, &state->rule, "rule", state->result) &&
            (!options->target || rule_record(context, &state->target, "target", state->result)) && open_models(state) &&
            bisect_read_rows(state) &&
-           gate_check_request(&state->choosing, &(examinee){.model = &state->reference, .keys = state->weights.candidate},
-                              &request, state->result) &&
-           gate_record_choosing_rows(&state->memory, state->choosing.rows, state->choosing.of_text, state->weights.candidate, &state->weights.layout) &&
+           gate_check_request(&state->choosing,
+                              &(examinee){.model = &state->reference, .keys = state->weights.candidate}, &request,
+                              state->result) &&
+           gate_record_choosing_rows(&state->memory, state->choosing.rows, state->choosing.of_text,
+                                     state->weights.candidate, &state->weights.layout) &&
            bisect_weights_price(&state->weights, options) && record_settings(state) && open_outputs(state, out);
 }
 
@@ -98,7 +104,8 @@ static bool prepare(bisection *state, outputs *out) {
 static json_t *run_gate(bisection *state, const exam *paper, const examinee *candidate, const gate_request *request,
                         gate_run *gate) {
     json_t *report = json_pack("{s:s}", "rule_sha256", state->rule.hash.hex);
-    bool ok = (report || fail(state->context, "out of memory")) && gate_examine(paper, candidate, request, report, gate);
+    bool ok =
+        (report || fail(state->context, "out of memory")) && gate_examine(paper, candidate, request, report, gate);
     return result_finish(report, ok);
 }
 
@@ -109,7 +116,7 @@ static bool gate_candidate(bisection *state) {
         candidate = (examinee){options->observed, .stored = &state->observed};
     gate_request request = request_for(state);
     request.for_choosing = true;
-    gate_run gate;
+    gate_run gate = {0};
     json_t *report = run_gate(state, &state->choosing, &candidate, &request, &gate);
     if (!report || !result_set(state->context, state->journal, "before", report))
         return false;
@@ -127,9 +134,10 @@ static bool gate_repair(bisection *state, const outputs *out, const exam *paper,
     model_file repaired;
     gate_run gate = {0};
     json_t *report = NULL;
-    bool ok = model_open(state->context, out->file.partial_path, MODEL_WITH_DATA, &repaired) &&
-              (report = run_gate(state, paper, &(examinee){out->model, &repaired, .keys = &repaired}, &request, &gate)) &&
-              result_set(state->context, holder, key, report);
+    bool ok =
+        model_open(state->context, out->file.partial_path, MODEL_WITH_DATA, &repaired) &&
+        (report = run_gate(state, paper, &(examinee){out->model, &repaired, .keys = &repaired}, &request, &gate)) &&
+        result_set(state->context, holder, key, report);
     *verdict = gate.verdict;
     model_close(&repaired);
     return ok;
@@ -144,13 +152,13 @@ static bool settle_choice(bisection *state, const bisect_findings *found, output
     for (int i = 0; i < found->chosen_count; i++)
         if (json_array_append_new(choices, bisect_describe_choice(state, &found->trials[found->adopted[i]])) != 0)
             return fail(state->context, "out of memory");
-    int pick = 0;
-    for (*verdict = SNUG_FAIL; pick < found->chosen_count && *verdict == SNUG_FAIL; pick++)
-        if (!bisect_write_model(&state->weights, &found->trials[found->adopted[pick]].config, &out->file) ||
-            !gate_repair(state, out, &state->choosing, json_array_get(choices, pick), "gate", verdict))
+    int gated = 0;
+    for (*verdict = SNUG_FAIL; gated < found->chosen_count && *verdict == SNUG_FAIL; gated++)
+        if (!bisect_write_model(&state->weights, &found->trials[found->adopted[gated]].config, &out->file) ||
+            !gate_repair(state, out, &state->choosing, json_array_get(choices, gated), "gate", verdict))
             return false;
-    bool both_fail = pick > 1 && *verdict == SNUG_FAIL;
-    pick = both_fail ? 0 : pick - 1;
+    bool both_fail = gated == 2 && *verdict == SNUG_FAIL;
+    int pick = gated == 2 && !both_fail ? 1 : 0;
     *chosen = &found->trials[found->adopted[pick]];
     json_t *choice = json_array_get(choices, pick);
     bool ok = result_set(state->context, state->result, "all_rows", json_incref(json_object_get(choice, "gate")));

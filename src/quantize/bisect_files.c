@@ -20,7 +20,8 @@ uint64_t bisect_weights_disk_bytes(const bisect_weights *weights) {
     uint64_t copies = 0, unrepaired = 0, parameters = 0;
     for (size_t i = 0; i < weights->reference->tensor_count; i++) {
         const model_tensor *tensor = &weights->reference->tensors[i];
-        uint64_t largest = weights->candidate ? model_find_tensor(weights->candidate, tensor->name)->bytes : tensor->bytes;
+        uint64_t largest =
+            weights->candidate ? model_find_tensor(weights->candidate, tensor->name)->bytes : tensor->bytes;
         for (const rounded_copy *copy = weights->copies; copy < weights->copies + COPY_COUNT; copy++) {
             uint64_t bytes = holds(copy, i) ? model_tensor_bytes_as(tensor, &copy->type) : 0;
             copies += bytes || !is_whole(weights, copy) ? bytes : tensor->bytes;
@@ -35,7 +36,8 @@ uint64_t bisect_weights_disk_bytes(const bisect_weights *weights) {
 }
 
 /* With no curvature: bisect has no calibration rows. */
-static bool round_plainly(snug_context *context, const float *values, int64_t rows, int64_t columns, int type, void *bytes) {
+static bool round_plainly(snug_context *context, const float *values, int64_t rows, int64_t columns, int type,
+                          void *bytes) {
     feedback *over_columns = feedback_new(context, (curvature_side){.size = columns}, OVER_COLUMNS);
     feedback *over_rows = feedback_new(context, (curvature_side){.size = rows}, OVER_ROWS);
     bool ok = over_columns && over_rows &&
@@ -74,11 +76,13 @@ static bool write_copy(const bisect_weights *weights, rounded_copy *copy, const 
     for (size_t i = 0; i < reference->tensor_count; i++) {
         const model_tensor *tensor = &reference->tensors[i];
         if (holds(copy, i) || is_whole(weights, copy))
-            model_add_tensor(&writer, tensor->name, holds(copy, i) ? copy->type.id : tensor->type.id, tensor->dimensions,
-                             tensor->shape);
+            model_add_tensor(&writer, tensor->name, holds(copy, i) ? copy->type.id : tensor->type.id,
+                             tensor->dimensions, tensor->shape);
     }
-    const char *phase = pool_format(weights->memory, "rounding to %s", copy->simulated ? copy->simulated->name : copy->type.name);
-    bool ok = phase && output_open_scratch(context, folder, &copy->scratch) && model_write_header(&writer, &copy->scratch);
+    const char *phase =
+        pool_format(weights->memory, "rounding to %s", copy->simulated ? copy->simulated->name : copy->type.name);
+    bool ok =
+        phase && output_open_scratch(context, folder, &copy->scratch) && model_write_header(&writer, &copy->scratch);
     for (size_t i = 0; ok && i < reference->tensor_count; i++) {
         const model_tensor *tensor = &reference->tensors[i];
         ok = context_progress(context, phase, (double)i / (double)reference->tensor_count) &&

@@ -8,7 +8,8 @@
 /* A search reads its 40 rows about twenty times, so they are short. */
 enum { DEFAULT_ROW_LENGTH = 64, DEFAULT_TOKENS = 12288 };
 
-/* Two documents in five, or rows where there is only one document. Rows that a red arm perturbs stay with the others. */
+/* Two documents in five, or rows where there is only one document. Rows that a red arm perturbs stay with the others.
+ */
 static bool *hold_out(bisection *state, const row_label *labels, size_t count) {
     pool *memory = &state->memory;
     row_label *documents = POOL_ARRAY(memory, row_label, count), *perturbed = NULL;
@@ -56,7 +57,8 @@ static bool take_rows(bisection *state, const panel *all, const bool *held, bool
         labels[count] = all->labels[i];
         count += held[i] == wanted;
     }
-    bool ok = rows && labels && panel_from_rows(state->context, rows, labels, count, all->vocabulary, &all->tokenizer_hash, out);
+    bool ok = rows && labels &&
+              panel_from_rows(state->context, rows, labels, count, all->vocabulary, &all->tokenizer_hash, out);
     out->block_tokens = all->block_tokens;
     return ok;
 }
@@ -117,8 +119,9 @@ static bool read_decisions(bisection *state) {
                 ? load_decisions(state, options->held_out.items[0], "held_out", &state->held_out.decisions)
                 : exam_set_rows(&all, NULL) && split_decisions(state, &all)) &&
            exam_set_rows(&state->choosing, NULL) && exam_set_rows(&state->held_out, NULL) &&
-           (!options->observed || (answers_load(&state->memory, options->observed, &state->observed) &&
-                                   result_add_input(state->context, state->result, "observed", options->observed, NULL, 0)));
+           (!options->observed ||
+            (answers_load(&state->memory, options->observed, &state->observed) &&
+             result_add_input(state->context, state->result, "observed", options->observed, NULL, 0)));
 }
 
 static bool check_rows(const bisection *state, const exam *paper, const char *key) {
@@ -127,7 +130,8 @@ static bool check_rows(const bisection *state, const exam *paper, const char *ke
            (rule_check_rows(context, &state->rule, paper->rows, !paper->of_text) ||
             fail_within(context, "among the %s rows", paper == &state->held_out ? "held-out" : "choosing")) &&
            result_set(context, state->result, key,
-                      json_pack("{s:I, s:I}", "rows", (json_int_t)paper->rows->count, "tokens", (json_int_t)paper->rows->tokens));
+                      json_pack("{s:I, s:I}", "rows", (json_int_t)paper->rows->count, "tokens",
+                                (json_int_t)paper->rows->tokens));
 }
 
 bool bisect_read_rows(bisection *state) {
@@ -139,7 +143,8 @@ bool bisect_read_rows(bisection *state) {
     paper.how.memory = state->context->memory / 3; /* two models may be open beside a gate's own */
     state->choosing = state->held_out = paper;
     return (paper.of_text ? read_text(state) : read_decisions(state)) &&
-           check_rows(state, &state->choosing, "rows.choosing") && check_rows(state, &state->held_out, "rows.held_out") &&
+           check_rows(state, &state->choosing, "rows.choosing") &&
+           check_rows(state, &state->held_out, "rows.held_out") &&
            rule_check_rows(state->context, &state->target, state->choosing.rows, !paper.of_text);
 }
 

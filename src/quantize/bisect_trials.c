@@ -64,13 +64,15 @@ static int first_changed_layer(const bisect_weights *weights, const bisect_confi
     int first = MAX(0, weights->space.layer_count - 1);
     for (size_t i = 0; i < weights->reference->tensor_count; i++) {
         tensor_role role = model_tensor_role(weights->reference->tensors[i].name);
-        if (bisect_tensor(weights, config, i) != bisect_tensor(weights, &CANDIDATE, i) && strcmp(role.kind, "output") != 0)
+        if (bisect_tensor(weights, config, i) != bisect_tensor(weights, &CANDIDATE, i) &&
+            strcmp(role.kind, "output") != 0)
             first = MIN(first, MAX(0, role.layer));
     }
     return first;
 }
 
-static bool run_config(evaluator *bench, const bisect_config *config, int first_layer, bool with_trail, const char *phase) {
+static bool run_config(evaluator *bench, const bisect_config *config, int first_layer, bool with_trail,
+                       const char *phase) {
     const bisect_weights *weights = &bench->state->weights;
     for (size_t i = 0; i < weights->reference->tensor_count; i++) {
         const model_tensor *exact = &weights->reference->tensors[i], *used = bisect_tensor(weights, config, i);
@@ -105,8 +107,8 @@ static bool fill_trail(evaluator *bench) {
 static bool judge_hidden_states(evaluator *bench, bisect_trial *trial) {
     bisection *state = bench->state;
     pool memory = {.context = state->context};
-    side *logits =
-        side_from_hidden(state->context, trial->name, replay_head(bench->run), bench->hidden_by_input, state->selection.inputs);
+    side *logits = side_from_hidden(state->context, trial->name, replay_head(bench->run), bench->hidden_by_input,
+                                    state->selection.inputs);
     evidence seen;
     judgement judged = {0};
     bool ok = logits && exam_score(&memory, &state->choosing, &state->selection, NULL, logits, NULL, &seen) &&
@@ -166,7 +168,8 @@ static bool lay_out_rows(evaluator *bench, pool *memory) {
     bench->hidden_by_input = POOL_ARRAY(memory, float *, part->inputs->count);
     for (size_t i = 0; i < part->read_count && !memory->failed; i++) {
         bench->rows[i] = part->inputs->rows[part->read[i]];
-        bench->hidden[i] = bench->hidden_by_input[part->read[i]] = POOL_ARRAY(memory, float, width * bench->rows[i].length);
+        bench->hidden[i] = bench->hidden_by_input[part->read[i]] =
+            POOL_ARRAY(memory, float, width * bench->rows[i].length);
     }
     return !memory->failed;
 }
@@ -179,7 +182,8 @@ bool bisect_run_search(bisection *state, bisect_findings *found) {
     bool ok = bench.trail &&
               (bench.run = replay_open(context, &state->reference,
                                        &(replay_settings){.activations = state->choosing.how.activations})) &&
-              lay_out_rows(&bench, &memory) && bisect_search(&state->memory, &state->weights.space, evaluate, &bench, found);
+              lay_out_rows(&bench, &memory) &&
+              bisect_search(&state->memory, &state->weights.space, evaluate, &bench, found);
     replay_trail_free(bench.trail);
     if (bench.run)
         replay_close(bench.run);

@@ -55,7 +55,8 @@ static bool find_kind(bisect_weights *weights, const char *name, int *kind) {
         if (strcmp(space->kinds[*kind], name) == 0)
             return true;
     if (space->kind_count == BISECT_MAX_KINDS)
-        return fail(weights->memory->context, "the two models differ in more than %d kinds of tensor", BISECT_MAX_KINDS);
+        return fail(weights->memory->context, "the two models differ in more than %d kinds of tensor",
+                    BISECT_MAX_KINDS);
     return (space->kinds[space->kind_count++] = pool_string(weights->memory, name, strlen(name)));
 }
 
@@ -104,7 +105,8 @@ static bool copy_holds(const bisect_weights *weights, int copy, size_t index) {
         return weights->part_of[index];
     const tensor_type *type = &weights->copies[copy].type;
     double own_bits = bits_of(&model_find_tensor(weights->candidate, tensor->name)->type);
-    return !tensor_protection(tensor) && tensor->shape[0] % type->block == 0 && bits_of(type) < bits_of(&tensor->type) &&
+    return !tensor_protection(tensor) && tensor->shape[0] % type->block == 0 &&
+           bits_of(type) < bits_of(&tensor->type) &&
            (own_bits < bits_of(type) || (copy == COPY_RESTORED && own_bits == bits_of(type)));
 }
 
@@ -116,7 +118,8 @@ static bool plan_copy(bisect_weights *weights, int index, const char *type_name)
     if (simulated_candidate(weights)) {
         copy->type = tensor_type_of(GGML_TYPE_F32);
         if (!(copy->simulated = simulated_type_find(type_name)))
-            return fail(context, "a simulated candidate goes with int8-b32, int8-b16 or int8-aff32, not '%s'", type_name);
+            return fail(context, "a simulated candidate goes with int8-b32, int8-b16 or int8-aff32, not '%s'",
+                        type_name);
     }
     if (!(copy->holds = POOL_ARRAY(weights->memory, bool, weights->reference->tensor_count)))
         return false;
@@ -161,7 +164,8 @@ static const char *next_type_up(const bisect_weights *weights) {
 static bool plan_copies(bisect_weights *weights, const snug_bisect_options *options) {
     const simulated_type *simulated = simulated_candidate(weights);
     if (simulated && options->restore_type)
-        return fail(weights->memory->context, "--restore-type is for a GGUF; a simulated candidate is restored to floats");
+        return fail(weights->memory->context,
+                    "--restore-type is for a GGUF; a simulated candidate is restored to floats");
     if (!simulated)
         weights->space.bases[weights->space.base_count++] = "own";
     bool ok = simulated ? add_base(weights, simulated->name) && plan_copy(weights, COPY_TABLES, SIMULATED_TYPES[0].name)
@@ -209,7 +213,8 @@ static uint64_t bytes_in(const bisect_weights *weights, int index, size_t tensor
     if (simulated_candidate(weights))
         return held ? simulated_bytes(copy->simulated, parameters_of(tensor))
                     : SIMULATED_FLOAT_BYTES * parameters_of(tensor);
-    const model_tensor *unrounded = index == COPY_RESTORED ? tensor : model_find_tensor(weights->candidate, tensor->name);
+    const model_tensor *unrounded =
+        index == COPY_RESTORED ? tensor : model_find_tensor(weights->candidate, tensor->name);
     return model_padded_bytes(held ? model_tensor_bytes_as(tensor, &copy->type) : unrounded->bytes);
 }
 

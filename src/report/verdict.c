@@ -18,7 +18,8 @@ static void add_bound(text *out, const json_t *check) {
     else
         text_printf(out, "%.5g", value);
     if (json_is_array(json_object_get(check, "interval")))
-        text_printf(out, " [%.4g, %.4g]", snug_result_number(check, "interval.0"), snug_result_number(check, "interval.1"));
+        text_printf(out, " [%.4g, %.4g]", snug_result_number(check, "interval.0"),
+                    snug_result_number(check, "interval.1"));
     if (snug_result_string(check, "domain")) {
         text_printf(out, " in ");
         text_add_printable(out, snug_result_string(check, "domain"), 0);

@@ -205,12 +205,9 @@ static void every_statistic_of_a_comparison_can_be_bounded(void **state) {
 
 int main(void) {
     const struct CMUnitTest tests[] = {
-        TEST(the_hash_follows_meaning_and_not_layout),
-        TEST(a_recorded_rule_loads_again),
-        TEST(bad_rules_are_refused_with_the_cause),
-        TEST(kev_gives_the_published_checks),
-        TEST(bounds_have_directions_and_respect_intervals),
-        TEST(domains_and_few_documents),
+        TEST(the_hash_follows_meaning_and_not_layout),        TEST(a_recorded_rule_loads_again),
+        TEST(bad_rules_are_refused_with_the_cause),           TEST(kev_gives_the_published_checks),
+        TEST(bounds_have_directions_and_respect_intervals),   TEST(domains_and_few_documents),
         TEST(every_statistic_of_a_comparison_can_be_bounded),
     };
     return cmocka_run_group_tests(tests, NULL, NULL);

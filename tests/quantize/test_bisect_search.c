@@ -34,7 +34,7 @@ static bool read_recorded(void *seed, bisect_trial *trial) {
     recorded->mean = snug_result_number(row, "mean_of_row_mean_abs_dp");
     recorded->worst = snug_result_number(row, "worst_max_abs_dp");
     recorded->meets_target = recorded->worst <= snug_result_number(seed, "bisect_rule.target.worst_max_abs_dp") &&
-                            recorded->mean <= snug_result_number(seed, "bisect_rule.target.mean_of_row_mean_abs_dp");
+                             recorded->mean <= snug_result_number(seed, "bisect_rule.target.mean_of_row_mean_abs_dp");
     return true;
 }
 

@@ -88,8 +88,8 @@ static void add_red_arms(text *out, const json_t *arms) {
 }
 
 static void render(text *out, const json_t *result) {
-    static const column WORST[] = {{"KLD", "kld"}, {"in libllama", "engine.kld"}, {"max |dp|", "max_abs_dp"},
-                                   {"top moved", "argmax_moved"}, {0}};
+    static const column WORST[] = {
+        {"KLD", "kld"}, {"in libllama", "engine.kld"}, {"max |dp|", "max_abs_dp"}, {"top moved", "argmax_moved"}, {0}};
     static const column TIES[] = {{"margin", "margin"}, {"max |dp|", "max_abs_dp"}, {"top moved", "argmax_moved"}, {0}};
     verdict_add_rule(out, result, "rule");
     verdict_add_checks(out, json_object_get(result, "checks"));
