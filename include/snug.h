@@ -2,7 +2,7 @@
  *
  * Each command of the `snug` program is one function here. It takes a context and a struct of options, in which zero
  * means the default, and returns a result, or NULL with the cause in snug_error(). The library never prints or exits.
- * A result is the JSON object that `--json` shows; docs/commands.md lists its keys. */
+ * A result is the JSON object that `--json` shows; docs/formats.md describes it. */
 #ifndef SNUG_H
 #define SNUG_H
 
