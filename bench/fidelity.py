@@ -99,7 +99,11 @@ class Bench:
         note = Path(f"{file}.{self.text.stem}-{self.options.chunks}.{activations}")
         if not note.exists() or note.stat().st_mtime < file.stat().st_mtime:
             if activations == "float":
-                ran = self.stock("llama-perplexity", file, "--kl-divergence-base", self.logits(), "--kl-divergence")
+                flags = ["--kl-divergence-base", self.logits(), "--kl-divergence"]
+                ran = self.stock("llama-perplexity", file, *flags)
+                # On a busy machine the tool may exit before its logger has printed the summary.
+                if "Mean    KLD:" not in ran.out + ran.err:
+                    ran = self.stock("llama-perplexity", file, *flags)
                 value = ran.number("Mean    KLD:")
             else:
                 ran = run(self.options.snug, "compare", self.logits(), file, "-t", self.options.threads, "--json")
