@@ -15,7 +15,7 @@
 enum { DEFAULT_TOKENS = 32768, LEAST_TOKENS = 2048, SHORTEST_ROW = 16 };
 
 /* Part of every work folder's name. Change it with the meaning of what is stored there. */
-static const char WORK_FORMAT[] = "snug.curvature/1";
+static const char WORK_FORMAT[] = "snug.curvature/2";
 
 bool calibration_read(snug_context *context, const model_file *model, const snug_calibration *settings,
                       calibration *out) {

@@ -124,10 +124,12 @@ bool curvature_input(pool *memory, const curvature *source, const curvature_grou
         out->side.diagonal = guess_input(source->importance, group->weights[0], matrix);
     if (group->site < 0)
         return true;
-    curvature_side noise;
+    curvature_side noise, totals;
     if (!curvature_file_read(memory, source->folder, group->site, "input", matrix, columns, &out->side) ||
-        !curvature_file_read(memory, source->folder, group->site, "noise", matrix, 2 * columns, &noise))
+        !curvature_file_read(memory, source->folder, group->site, "noise", matrix, 2 * columns, &noise) ||
+        !curvature_file_read(memory, source->folder, group->site, "tokens", matrix, TOTAL_COUNT, &totals))
         return false;
+    out->side.damping = totals.diagonal[TOTAL_DAMPING];
     out->noise = noise.diagonal;
     return group->lookup_site < 0 || add_lookup_input(memory, source, group, &out->side);
 }
@@ -154,9 +156,9 @@ const float *curvature_tokens(pool *memory, const curvature *source, const curva
     float *tokens = POOL_ARRAY(memory, float, group->weights[0]->shape[2]);
     for (int64_t matrix = 0; tokens && matrix < group->weights[0]->shape[2]; matrix++) {
         curvature_side one;
-        if (!curvature_file_read(memory, source->folder, group->site, "tokens", matrix, 1, &one))
+        if (!curvature_file_read(memory, source->folder, group->site, "tokens", matrix, TOTAL_COUNT, &one))
             return NULL;
-        tokens[matrix] = one.diagonal[0];
+        tokens[matrix] = one.diagonal[TOTAL_TOKENS];
     }
     return tokens;
 }

@@ -12,7 +12,7 @@ enum { STORED_COUNT = 3 + SITE_MAX_WEIGHTS, LARGEST_FULL_OUTPUT = 4096 };
  * gated unit are nearly uncorrelated, and would cost the most. */
 site_moments site_moments_shape(const tap_site *site, int64_t model_width) {
     int64_t columns = site->weights[0]->shape[0];
-    site_moments sums = {{.size = columns, .is_full = true}, {.size = 2 * columns}, {.size = 1}, {{0}}};
+    site_moments sums = {{.size = columns, .is_full = true}, {.size = 2 * columns}, {.size = TOTAL_COUNT}, {{0}}};
     for (int i = 0; i < site->weight_count; i++) {
         int64_t rows = site->weights[i]->shape[1];
         bool is_full = site->use == USE_PRODUCT && site->matrices == 1 && rows <= MIN(model_width, LARGEST_FULL_OUTPUT);
@@ -85,7 +85,7 @@ static bool unpack(pool *memory, const float *stored, int64_t count, int64_t siz
         memcpy(matrix + row * size, stored, (row + 1) * sizeof *stored);
         diagonal[row] = stored[row];
     }
-    *out = (curvature_side){size, diagonal, matrix};
+    *out = (curvature_side){size, diagonal, .matrix = matrix};
     return true;
 }
 

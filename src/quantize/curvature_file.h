@@ -1,9 +1,17 @@
 /* One site's curvature in the work folder: a GGUF of F32 tensors with a row for each matrix. "input" is H, "output.N"
- * is the G of the site's Nth weight, and "noise" and "tokens" are as in curvature.h. A full matrix is stored as its
+ * is the G of the site's Nth weight, "noise" is as in curvature.h, and "tokens" holds the totals below. A full matrix is stored as its
  * lower triangle. Private to the curvature files. */
 #pragma once
 
 #include "quantize/curvature.h"
+
+enum {
+    TOTAL_TOKENS,
+    TOTAL_DAMPING,   /* that H needs */
+    TOTAL_SINKS,     /* the weight in H of the rows' first tokens */
+    TOTAL_GRADIENTS, /* Σ |g|², for each weight */
+    TOTAL_COUNT = TOTAL_GRADIENTS + SITE_MAX_WEIGHTS
+};
 
 /* A running sum, [matrices × size], or [matrices × size × size] if it is full. */
 typedef struct {

@@ -8,7 +8,7 @@ typedef struct {
     pool memory;
     const tap_site *site;
     site_moments moments;
-    double *weight_sums, *weight_squares; /* for each matrix, over its tokens */
+    double *weight_sums, *weight_squares; /* for each matrix, of its tokens' weights in H */
     int32_t *lookups;                     /* how often each row of a table was read */
     bool approximate;
 } site_sums;

@@ -8,7 +8,7 @@
 #include <stdlib.h>
 
 /* The diagonal gains damping · (itself + FLOOR · its median). */
-static const float DAMPING[] = {[OVER_COLUMNS] = 0.05F, [OVER_ROWS] = 0.2F}, FLOOR = 0.1F, MOST_DAMPING = 100;
+static const float DAMPING[] = {[OVER_COLUMNS] = 0.05F, [OVER_ROWS] = 0.1F}, FLOOR = 0.1F, MOST_DAMPING = 100;
 static const int SHORTEST_RUNS[] = {[SPANS_OF_32] = 32, [SPANS_OF_16] = 16, [GROUPS] = 4};
 /* Keeps the rows of a wide matrix out of each other's cache sets. */
 enum { STRIDE_PADDING = 16 };
@@ -109,7 +109,7 @@ static bool make_metrics(feedback *factor, const float *blocks) {
     return true;
 }
 
-static bool factor_matrix(feedback *factor, pool *scratch, const float *matrix, float median,
+static bool factor_matrix(feedback *factor, pool *scratch, const float *matrix, float median, float damping,
                           feedback_direction direction) {
     bool columns = direction == OVER_COLUMNS;
     int64_t block = columns ? BLOCK_COLUMNS : STRIP_ROWS, padded = round_up(factor->size, block);
@@ -128,7 +128,6 @@ static bool factor_matrix(feedback *factor, pool *scratch, const float *matrix, 
                              .blocks = POOL_ARRAY(scratch, float, (padded * block))};
     if (!factor->passed || !factors.blocks)
         return false;
-    float damping = DAMPING[direction];
     while (!factors.definite) {
         if (damping > MOST_DAMPING)
             return fail(scratch->context, "its curvature is not finite, or far from positive semi-definite");
@@ -153,7 +152,7 @@ static bool prepare(feedback *factor, pool *scratch, curvature_side side, feedba
         return false;
     bool has_blocks = direction == OVER_ROWS ? side.size > STRIP_ROWS : side.size % BLOCK_COLUMNS == 0;
     if (side.matrix && factor->scale > 0 && has_blocks)
-        return factor_matrix(factor, scratch, side.matrix, median, direction);
+        return factor_matrix(factor, scratch, side.matrix, median, side.damping > 0 ? side.damping : DAMPING[direction], direction);
     for (int64_t i = 0; i < padded; i++)
         factor->order[i] = i;
     damp(factor, median, direction == OVER_ROWS ? 0 : DAMPING[direction]);

@@ -8,6 +8,7 @@
 #include <string.h>
 
 #define SHORT "--tokens 1k --row-length 64 --held-out-tokens 512"
+#define LONGER "--tokens 1k --row-length 64 --held-out-tokens 2k --work work"
 #define KEPT SHORT " --work work"
 
 static json_t *fit(fixture *test, const char *words) {
@@ -113,7 +114,7 @@ static void takes_a_quantized_source_and_text_of_ones_own(void **state) {
     write_model(test, (tiny_model_options){.type = GGML_TYPE_Q8_0});
     const char *texts = "--calibration " SOURCE_FOLDER "/data/calibration/prose --held-out " SOURCE_FOLDER;
     json_t *result =
-        fit(test, pool_format(&test->memory, "m.gguf --bpw 5 -o out.gguf " KEPT " %s/data/held-out/code", texts));
+        fit(test, pool_format(&test->memory, "m.gguf --bpw 5 -o out.gguf " LONGER " %s/data/held-out/code", texts));
     assert_string_equal(snug_result_string(result, "held_out.exposure.label"), "held-out");
     result = fit(test, pool_format(&test->memory, "m.gguf --bpw 5 -o same.gguf " KEPT " %s/data/calibration/prose", texts));
     assert_string_equal(snug_result_string(result, "held_out.exposure.label"), "calibration-domain");
