@@ -176,7 +176,7 @@ static bool plan_copies(bisect_weights *weights, const snug_bisect_options *opti
         return ok;
     for (int i = 0; simulated && i < SIMULATED_TYPE_COUNT; i++)
         ok = ok && (&SIMULATED_TYPES[i] == simulated || add_base(weights, SIMULATED_TYPES[i].name));
-    const char *next = simulated ? NULL : next_type_up(weights);
+    const char *next = weights->candidate ? next_type_up(weights) : NULL;
     return ok && (!next || add_base(weights, next));
 }
 

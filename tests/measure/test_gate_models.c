@@ -156,7 +156,7 @@ static void a_pointer_head_reads_the_marked_hidden_states(void **state) {
     write_models(test);
     head_weights head = write_head();
     enum { X = TINY_FIRST_BYTE + 'X', Y };
-    float hidden[6][WIDTH];
+    float hidden[6][WIDTH] = {0};
     token_row row = {(int32_t[]){TINY_BOS, X, TINY_TURN_START, Y, TINY_TURN_START, TINY_EOS}, 6};
     model_file model;
     assert_ok(test, model_open(test->context, "exact.gguf", MODEL_WITH_DATA, &model));

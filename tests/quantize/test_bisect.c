@@ -95,7 +95,7 @@ static void a_better_base_type_mends_what_no_kind_can(void **state) {
     assert_null(json_object_get(result, "held_out"));
 }
 
-static void write_documents(const char *path, char first, int letters) {
+static void write_documents(const char *path, int first, int letters) {
     FILE *file = fopen(path, "w");
     assert_non_null(file);
     uint64_t random = first;
