@@ -6,20 +6,24 @@
 
 enum { SAMPLED_ROWS = 64 };
 
-/* Relative only: from `snug inspect --sensitivity` on the models in docs/figures.md, summed over the layers. */
+/* KLD over half the relative squared error, with a kind rounded in all layers: geometric means of what
+ * bench/sensitivity.c measures on the models in docs/imatrix.md. The first prefix that fits counts. A kind that holds
+ * several others gets their sum. */
 static const struct {
     const char *prefix;
     double sensitivity;
 } KINDS[] = {
-    {"token_embd", 0.5},  {"output", 4},     {"attn_q", 0.5}, {"attn_k", 0.7}, {"attn_v", 2},
-    {"attn_output", 1.5}, {"ffn_gate", 1.5}, {"ffn_up", 2},   {"ffn_down", 3},
+    {"token_embd", 2.3},   {"output", 8.7},   {"attn_qkv", 10.9}, {"attn_q", 2.2},
+    {"attn_kv", 8.7},      {"attn_k", 3.8},   {"attn_v", 4.9},    {"attn_output", 3.8},
+    {"ffn_gate_up", 19.7}, {"ffn_gate", 7.6}, {"ffn_up", 12.1},   {"ffn_down", 3.2},
 };
+static const double OTHER_KINDS = 5;
 
 static double kind_sensitivity(const char *kind) {
     for (size_t i = 0; i < COUNT_OF(KINDS); i++)
         if (strncmp(kind, KINDS[i].prefix, strlen(KINDS[i].prefix)) == 0)
             return KINDS[i].sensitivity;
-    return 2;
+    return OTHER_KINDS;
 }
 
 bool guess_is_possible(const imatrix *importance, const model_tensor *weight) {

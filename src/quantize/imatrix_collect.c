@@ -118,7 +118,8 @@ uint64_t imatrix_collected_bytes(const model_file *model) {
 }
 
 /* All that the replay does not count. Of the model's file, tables stay mapped, and other tensors one at a time. */
-static uint64_t other_memory(const snug_context *context, const model_file *model, const token_row *rows, size_t count) {
+static uint64_t other_memory(const snug_context *context, const model_file *model, const token_row *rows,
+                             size_t count) {
     uint64_t tables = 0, largest = 0, longest = 0;
     for (const model_tensor *tensor = model->tensors; tensor < model->tensors + model->tensor_count; tensor++) {
         if (strstr(tensor->name, "token_embd"))

@@ -78,6 +78,7 @@ static void refuses_before_the_work(void **state) {
     assert_refused(run(test, "snug imatrix make m.gguf -f text.txt -c 8 -o text.txt --force"), "input");
     assert_refused(run(test, "snug imatrix make m.gguf -o out --format npy"), "gguf or dat");
     assert_refused(run(test, "snug imatrix make m.gguf -f missing.txt -o out"), "missing.txt");
+    assert_refused(run(test, "snug imatrix make m.gguf --tokens 512 --memory 10MB -o out"), "raise --memory");
     assert_false(file_exists("out"));
 }
 
