@@ -7,7 +7,8 @@
 static double student_quantile(int64_t freedom) {
     static const double TABLE[] = {12.706, 4.303, 3.182, 2.776, 2.571, 2.447, 2.365};
     double n = (double)freedom;
-    return freedom <= (int64_t)COUNT_OF(TABLE) ? TABLE[freedom - 1] : 1.96 + 2.372 / n + 2.823 / (n * n);
+    return freedom >= 1 && freedom <= (int64_t)COUNT_OF(TABLE) ? TABLE[freedom - 1]
+                                                               : 1.96 + 2.372 / n + 2.823 / (n * n);
 }
 
 json_t *ratio_with_interval(const double *ratios, int64_t count) {

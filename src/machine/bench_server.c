@@ -29,7 +29,8 @@ typedef struct {
     round_request requests[ARM_COUNT];
     int64_t rounds;
     json_t *arms;
-    bool seen_load[LOAD_FLOOR + 1], used_clock, guessed_prompt, hit_cache;
+    load_state worst_load;
+    bool lost_sight, used_clock, guessed_prompt, hit_cache;
 } server_bench;
 
 /* A length that snug can only estimate keeps a fifth of the slot spare. */
@@ -147,7 +148,8 @@ static bool run_arm(server_bench *bench, arm_kind kind) {
     ok = ok && add_medians(bench, arm, rounds) && result_set(context, arm, "load", json_string(load_name(load))) &&
          result_set(context, arm, "clock", json_string(has_timings ? "server" : "stream")) &&
          (json_array_append(bench->arms, arm) == 0 || fail(context, "out of memory"));
-    bench->seen_load[load] |= ok;
+    bench->worst_load = ok ? MAX(bench->worst_load, load) : bench->worst_load;
+    bench->lost_sight |= ok && load == LOAD_UNKNOWN;
     bench->used_clock |= ok && !has_timings;
     json_decref(arm);
     return ok || fail_within(context, "%s", ARMS[kind].phase);
@@ -159,11 +161,11 @@ static void add_notes(const server_bench *bench, json_t *result) {
         bool applies;
         const char *sentence;
     } notes[] = {
-        {bench->seen_load[LOAD_FLOOR], "The server had other users' requests: a rate marked as a floor would be at "
-                                       "least as high on a quiet server."},
-        {bench->seen_load[LOAD_UNKNOWN],
+        {bench->worst_load == LOAD_FLOOR, "The server had other users' requests: a rate marked as a floor would be at "
+                                          "least as high on a quiet server."},
+        {bench->lost_sight,
          "snug cannot tell whether the server had other users: that needs llama-server's /slots or /metrics."},
-        {bench->seen_load[LOAD_QUIET] && !bench->seen_load[LOAD_FLOOR] && !bench->seen_load[LOAD_UNKNOWN],
+        {bench->worst_load == LOAD_QUIET,
          "The server had no other requests. Other programs on its machine are not seen."},
         {bench->used_clock, "The server gives no timings, so these are by the stream's clock, and prefill includes "
                             "the network and any queue."},

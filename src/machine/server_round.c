@@ -138,9 +138,12 @@ static bool run_streams(measured_server *server, stream *streams, int64_t count)
     return ok;
 }
 
-/* The first token comes from the prompt's pass, so decoding made one fewer than was generated. */
+/* The first token comes from the prompt's pass, so decoding made one fewer than was generated. Every stream's
+ * clock starts with the first token of any: one that waited for a slot, and then ran alone, was not faster. */
 static void summarise(const stream *streams, int64_t count, round_outcome *out) {
     double share = 1 / (double)count, decoded = 0, first = INFINITY, last = -INFINITY;
+    for (const stream *item = streams; item < streams + count; item++)
+        first = fmin(first, item->timing.ended - item->timing.decode_seconds);
     for (const stream *item = streams; item < streams + count; item++) {
         const stream_timing *timing = &item->timing;
         double prompt = isnan(timing->prompt_tokens) ? round(item->prompt.tokens) : timing->prompt_tokens;
@@ -151,9 +154,9 @@ static void summarise(const stream *streams, int64_t count, round_outcome *out) 
         out->generated_tokens += share * timing->generated_tokens;
         out->prefill_rate += share * (prompt - timing->cached_tokens) / timing->prefill_seconds;
         bool is_timed = timing->generated_tokens > 1 && timing->decode_seconds > 0;
-        out->decode_rate += is_timed ? share * (timing->generated_tokens - 1) / timing->decode_seconds : NAN;
+        double waited = timing->ended - timing->decode_seconds - first;
+        out->decode_rate += is_timed ? share * (timing->generated_tokens - 1) / (waited + timing->decode_seconds) : NAN;
         decoded += timing->generated_tokens - 1;
-        first = fmin(first, timing->ended - timing->decode_seconds);
         last = fmax(last, timing->ended);
     }
     out->total_rate = isnan(out->decode_rate) ? NAN : decoded / (last - first);

@@ -130,7 +130,7 @@ json_t *sweep_describe(sweep_side *side, sweep_shape shape) {
     for (int64_t i = 0; i < shape.row_count; i++) {
         sweep_row row = side->rows[i];
         json_t *entry = json_pack(
-            "{s:I, s:I, s:I, s:f, s:f}", "depth", (json_int_t)(i * shape.prompt_tokens), "prompt_tokens",
+            "{s:I, s:I, s:I, s:f, s:f}", "depth", (json_int_t)i * shape.prompt_tokens, "prompt_tokens",
             (json_int_t)shape.prompt_tokens, "generated_tokens", (json_int_t)shape.generated_tokens, "prefill_seconds",
             row.prefill_seconds / (double)side->passes, "decode_seconds", row.decode_seconds / (double)side->passes);
         if (json_array_append_new(rows, with_rates(entry, shape, row, side->passes)) != 0)

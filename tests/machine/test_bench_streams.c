@@ -83,7 +83,9 @@ static void timings_are_read_and_the_first_token_is_not_decoded(void **state) {
                       "\"predicted_n\": 11, \"predicted_ms\": 500}}\n\n" DONE;
     json_t *result = printed_json(test, bench_mock(test, REPLY, 99, NULL, ""));
     assert_near(snug_result_number(result, "arms.0.rate"), 20, 1e-9);
-    assert_near(snug_result_number(result, "arms.1.each_rate"), 20, 1e-9);
+    /* The mock serves one stream after the other, and the second's wait counts. */
+    assert_true(snug_result_number(result, "arms.1.each_rate") > 10 &&
+                snug_result_number(result, "arms.1.each_rate") < 20);
     assert_true(snug_result_number(result, "arms.1.rate") <= 40 + 1e-6);
     assert_near(snug_result_number(result, "arms.2.rate"), 500, 1e-9);
     assert_near(snug_result_number(result, "arms.2.prompt_tokens"), 40, 0);

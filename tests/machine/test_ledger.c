@@ -90,7 +90,8 @@ static void the_prompt_cache_is_the_first_thing_to_go(void **state) {
         assert_contains(flags, i ? "--cache-ram 0 --ctx-checkpoints" : "--cache-ram");
         assert_contains(run_ok(test, "snug ledger m.gguf -c 8192 -dev none %s %s", MACHINES[i], flags).out, "It fits");
     }
-    assert_contains(run(test, "snug ledger m.gguf -dev none --ram 1GB").out, "No one change of flags is enough");
+    assert_contains(run(test, "snug ledger m.gguf -dev none -np 1 -ub 64 --ram 1GB").out,
+                    "No one change of flags is enough");
 }
 
 static void a_recipe_gives_the_ledger_of_the_file_that_it_makes(void **state) {
