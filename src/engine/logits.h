@@ -1,8 +1,8 @@
 /* libllama's own logits for one short row, on the CPU with an F32 cache: what replay is checked against. */
 #pragma once
 
-#include "engine/token_row.h"
 #include "format/model_file.h"
+#include "format/token_row.h"
 
 /* logits[row.length × vocabulary], for the first `vocabulary` tokens, among which the row's must be. One tensor of the
  * model is resident at a time. */

@@ -1,8 +1,8 @@
 /* A model running in libllama as its users run it, one row of tokens at a time. */
 #pragma once
 
-#include "engine/token_row.h"
 #include "format/model_file.h"
+#include "format/token_row.h"
 
 typedef enum { SESSION_FLASH_AUTO, SESSION_FLASH_OFF, SESSION_FLASH_ON } session_flash;
 

@@ -5,7 +5,7 @@
 
 #include "base/file.h"
 #include "base/output.h"
-#include "engine/token_row.h"
+#include "format/token_row.h"
 
 /* The tool leaves out of its sum the tokens whose log-probability is this or less. */
 enum { BASE_FILE_TAIL = -16 };

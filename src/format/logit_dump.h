@@ -3,9 +3,9 @@
 #pragma once
 
 #include "base/hash.h"
-#include "engine/token_row.h"
 #include "format/model_file.h"
 #include "format/safetensors.h"
+#include "format/token_row.h"
 
 typedef struct {
     /* Given by the caller. */

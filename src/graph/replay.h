@@ -2,7 +2,7 @@
  * core and as many blocks at a time as memory allows. The bits depend on neither threads nor memory. */
 #pragma once
 
-#include "engine/token_row.h"
+#include "format/token_row.h"
 #include "graph/head.h"
 
 typedef struct replay replay;

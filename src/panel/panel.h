@@ -3,8 +3,8 @@
 #pragma once
 
 #include "base/result.h"
-#include "engine/token_row.h"
 #include "format/model_file.h"
+#include "format/token_row.h"
 
 enum { PANEL_DEFAULT_ROW_LENGTH = 512, PANEL_MAX_TOKENS = 1 << 24, PANEL_MAX_ROWS = 1 << 18 };
 enum { PANEL_MAX_DOMAINS = 256, PANEL_MAX_FILE_BYTES = 1 << 28 };

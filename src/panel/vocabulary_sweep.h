@@ -2,8 +2,8 @@
  * experts that they are routed to. */
 #pragma once
 
-#include "engine/token_row.h"
 #include "format/model_file.h"
+#include "format/token_row.h"
 
 /* Replaces `*rows`, which may be none, by a longer list in `memory`: the same rows, then the sweep in rows of exactly
  * `row_length` (0 means 512). The order is shuffled, and always the same. */

@@ -24,8 +24,13 @@ bool fit_describe_inputs(fit_job *job) {
         "{s:o, s:o, s:o, s:I, s:I}", "source", result_text(options->model), "name", result_text(job->short_name),
         "architecture", result_text(model_string(&job->model, "general.architecture", &job->memory)), "parameters",
         (json_int_t)model_parameters(&job->model), "bytes", (json_int_t)job->model.bytes);
+    const char *license = model_string(&job->model, "general.license", &job->memory);
+    const char *hub_name =
+        file_exists(options->model) ? NULL : pool_string(&job->memory, options->model, strcspn(options->model, "@"));
     bool ok = result_set(context, job->result, "settings", settings);
     return result_set(context, job->result, "model", model) && ok &&
+           result_set(context, job->result, "model.license", result_text(license)) &&
+           result_set(context, job->result, "model.hub_name", result_text(hub_name)) &&
            model_add_inputs(context, &job->model, "model", job->result) &&
            (!options->recipe || recipe_add_input(&job->rules, "recipe", job->result)) &&
            (!options->imatrix || result_add_input(context, job->result, "imatrix", options->imatrix, NULL, 0)) &&

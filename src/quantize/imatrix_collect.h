@@ -2,8 +2,8 @@
  */
 #pragma once
 
-#include "engine/token_row.h"
 #include "format/imatrix.h"
+#include "format/token_row.h"
 
 /* Adds the entries to `matrix`, and indexes it. The head's, if asked for, has the name of its tensor, which is the
  * embedding's where the two are tied. */

@@ -24,7 +24,7 @@ static void assert_same_types(fixture *test, const char *first, const char *seco
 
 static double measured_kld(fixture *test, const char *path) {
     outcome ran = run_ok(test, "snug compare m.gguf %s --text %s --tokens 512 -c 64 --json", path,
-                         SOURCE_FOLDER "/docs/recipes.md");
+                         SOURCE_FOLDER "/data/held-out/prose");
     return snug_result_number(printed_json(test, ran), "candidates.0.kld.mean");
 }
 

@@ -1,0 +1,30 @@
+/* The README's first command, with fewer tokens, against a preset that is a little larger. */
+#include "base/result.h"
+#include "support/real_model.h"
+
+static void from_a_name_to_a_file_that_beats_the_preset(void **state) {
+    fixture *test = *state;
+    const char *preset = real_model_preset(test, "Q4_0");
+    json_t *result = printed_json(
+        test, run_ok(test,
+                     "XDG_CACHE_HOME='%s' $(sed -n 's|^    build/\\(snug fit .*\\)|\\1|p' '%s/README.md') --tokens 2k "
+                     "--held-out-tokens 512 --json",
+                     REAL_MODEL_CACHE, SOURCE_FOLDER));
+    double bytes = snug_result_number(result, "output.bytes");
+    assert_true(bytes <= 90e6 && bytes >= 0.995 * 90e6);
+    assert_string_equal(snug_result_string(result, "model.hub_name"), REAL_MODEL_NAME);
+    assert_string_equal(snug_result_string(result, "model.license"), "apache-2.0");
+    json_t *theirs =
+        printed_json(test, run_ok(test, "snug compare '%s' '%s' --tokens 512 --json", real_model_path(test), preset));
+    assert_true(snug_result_number(result, "held_out.kld.mean") <
+                0.45 * snug_result_number(theirs, "candidates.0.kld.mean"));
+    assert_contains(run_ok(test, "llama-completion -m small.gguf -no-cnv --temp 0 -n 4 -c 256 "
+                                 "-p 'The capital of France is' </dev/null")
+                        .out,
+                    "Paris");
+}
+
+int main(void) {
+    const struct CMUnitTest tests[] = {TEST(from_a_name_to_a_file_that_beats_the_preset)};
+    return cmocka_run_group_tests(tests, NULL, NULL);
+}
