@@ -12,7 +12,7 @@ export PATH := $(DEPS_PREFIX)/bin:$(PATH)
 ENVIRONMENT := $(if $(filter $(abspath build/env),$(DEPS_PREFIX)),$(DEPS_PREFIX)/.ready)
 CONFIGURE := cmake -S . -G Ninja -DCMAKE_PREFIX_PATH=$(DEPS_PREFIX) --log-level=WARNING $(CMAKE_FLAGS)
 
-.PHONY: all install uninstall test sanitize bench lint format demo clean
+.PHONY: all install uninstall test test-neon sanitize bench lint format demo clean
 
 all: $(BUILD)/build.ninja
 	cmake --build $(BUILD) -j $(JOBS)
@@ -42,6 +42,9 @@ uninstall:
 test: all
 	cmake --build $(BUILD) -j $(JOBS) --target tests
 	ctest --test-dir $(BUILD) -j $(JOBS) --output-on-failure --no-tests=error -R '$(or $(TESTS),.)'
+
+test-neon: $(ENVIRONMENT)
+	scripts/test-neon.sh $(BUILD) $(DEPS_PREFIX) $(JOBS)
 
 sanitize: $(ENVIRONMENT)
 	$(CONFIGURE) -B $(BUILD)/sanitize -DSNUG_SANITIZE=ON

@@ -1,6 +1,4 @@
-/* The divergence kernel against its scalar twin, on one core; then the whole scorer on 16,384 × 154,880 made-up logits,
- * with its peak memory. Usage: divergence [POSITIONS] */
-#include "kernel/divergence.h"
+/* The whole scorer on 16,384 × 154,880 made-up logits, with its peak memory. Usage: divergence [POSITIONS] */
 #include "base/host.h"
 #include "base/random.h"
 #include "measure/score.h"
@@ -11,32 +9,7 @@
 #include <string.h>
 #include <sys/resource.h>
 
-enum { VOCABULARY = 154880, CHUNKS = (VOCABULARY + DIVERGENCE_CHUNK - 1) / DIVERGENCE_CHUNK, ROUNDS = 25 };
-
-static double kld_of(cpu_level level, const float *reference, const float *candidate) {
-    divergence parts[CHUNKS];
-    for (int64_t i = 0, at = 0; i < CHUNKS; i++, at += DIVERGENCE_CHUNK)
-        parts[i] = KERNELS(divergence_kernels, level)
-                       ->measure(reference + at, candidate + at, MIN(DIVERGENCE_CHUNK, VOCABULARY - at));
-    return divergence_join(parts, CHUNKS).kld;
-}
-
-/* The twins take turns, and each one's best round counts. */
-static void time_kernels(const float *reference, const float *candidate) {
-    double best[CPU_LEVEL_COUNT] = {0}, kld[CPU_LEVEL_COUNT] = {0};
-    for (int round = 0; round < ROUNDS; round++) {
-        for (cpu_level level = 0; level < CPU_LEVEL_COUNT; level++) {
-            double started = host_seconds();
-            kld[level] = host_runs(level) ? kld_of(level, reference, candidate) : NAN;
-            double seconds = host_seconds() - started;
-            best[level] = round == 0 ? seconds : MIN(best[level], seconds);
-        }
-    }
-    for (cpu_level level = 0; level < CPU_LEVEL_COUNT; level++)
-        if (host_runs(level))
-            printf("%-8s %6.2f ns a token  %5.1f times scalar  KLD %.9f\n", cpu_level_name(level),
-                   best[level] * 1e9 / VOCABULARY, best[CPU_SCALAR] / best[level], kld[level]);
-}
+enum { VOCABULARY = 154880 };
 
 typedef struct {
     side base;
@@ -77,7 +50,6 @@ int main(int count, char **arguments) {
         reference[i] = (float)(3 * random_normal(&random));
         candidate[i] = reference[i] + (float)(0.3 * random_normal(&random));
     }
-    time_kernels(reference, candidate);
     bool ok = score_one_long_row(&memory, count > 1 ? strtol(arguments[1], NULL, 10) : 16384, reference, candidate);
     if (!ok)
         fprintf(stderr, "%s\n", snug_error(memory.context));

@@ -26,7 +26,7 @@ static feedback *random_feedback(pool *memory, int64_t size, feedback_direction 
     if (memory->failed || !dense_add_gram(memory->context, samples, CURVATURE_SAMPLES, size, gram, false))
         return NULL;
     double start = omp_get_wtime();
-    feedback *factor = feedback_new(memory->context, (curvature_side){size, NULL, gram}, direction);
+    feedback *factor = feedback_new(memory->context, (curvature_side){size, .matrix = gram}, direction);
     printf("factoring the %s' curvature: %.0f ms\n", direction == OVER_ROWS ? "rows" : "columns",
            1e3 * (omp_get_wtime() - start));
     return factor;
@@ -50,8 +50,8 @@ static double error_ratio(snug_context *context, rounding_problem problem, const
                           void *bytes) {
     double theirs = weighted_error(&problem, importance, type, bytes);
     problem.rows = MIN(problem.rows, GGML_ROWS);
-    feedback *columns = feedback_new(context, (curvature_side){problem.columns, importance, NULL}, OVER_COLUMNS);
-    feedback *rows = feedback_new(context, (curvature_side){problem.rows, NULL, NULL}, OVER_ROWS);
+    feedback *columns = feedback_new(context, (curvature_side){problem.columns, .diagonal = importance}, OVER_COLUMNS);
+    feedback *rows = feedback_new(context, (curvature_side){.size = problem.rows}, OVER_ROWS);
     problem.over_columns = columns;
     problem.over_rows = rows;
     bool ok = columns && rows && round_matrix(context, &problem, type, bytes);
@@ -97,7 +97,7 @@ static bool time_types(pool *memory, int64_t rows, int64_t columns) {
            "error ratio");
     size_t count = 0;
     const int *types = rounding_types(&count);
-    rounding_problem problem = {weights, rows, columns, over_columns, over_rows};
+    rounding_problem problem = {weights, rows, columns, over_columns, over_rows, EFFORT_DEFAULT};
     for (size_t i = 0; ok && i < count; i++)
         ok = columns % ggml_blck_size(types[i]) || time_type(memory->context, &problem, importance, types[i], bytes);
     feedback_free(over_columns);

@@ -2,7 +2,7 @@
 
 #include "kernel/round_one_lane.h"
 
-#include "kernel/round_search.h"
+#include "kernel/round_polish.h"
 
 static void feed(strip *sums, strided factors, const float *terms, int64_t term_stride, int64_t depth) {
     for (int64_t i = 0; i < depth; i++)
@@ -12,4 +12,4 @@ static void feed(strip *sums, strided factors, const float *terms, int64_t term_
                     factors.values[i * factors.per_term + j * factors.per_column] * terms[i * term_stride + row];
 }
 
-const round_kernels round_kernels_scalar = {feed, round_block};
+const round_kernels round_kernels_scalar = {feed, round_block, polish_block};

@@ -70,12 +70,23 @@ typedef struct {
     strip scale, offset;
 } block_units;
 
-/* Columns stand as in `targets`. */
+/* A weight is its span's scale times its level, plus its span's offset. */
 typedef struct {
-    strip levels[BLOCK_COLUMNS], values[BLOCK_COLUMNS];
+    int8_t levels[BLOCK_COLUMNS][STRIP_ROWS];
     strip scales[BLOCK_SPANS], offsets[BLOCK_SPANS];
-    strip cost;
-} rounded_strip;
+    block_units units; /* only for SCALE_MULTIPLE */
+} stored_block;
+
+typedef struct {
+    strip values[BLOCK_COLUMNS], cost;
+} block_outcome;
+
+typedef struct {
+    const float *curvature; /* the block's own square of H */
+    int64_t stride;
+    float eagerness;                /* 1 takes only moves that gain; more also takes those that lose a little */
+    float span_totals[BLOCK_SPANS]; /* the sum of each span's square of H */
+} polish_step;
 
 typedef struct {
     const float *values;
@@ -85,10 +96,12 @@ typedef struct {
 typedef struct {
     /* sums[j] += Σ factor(i, j) · terms[i], over i below `depth`, for the 32 columns j. */
     void (*feed)(strip *sums, strided factors, const float *terms, int64_t term_stride, int64_t depth);
-    /* Searches the scales, judging each by the cost that rounding with feedback leaves. `units` is read only for
-     * SCALE_MULTIPLE. */
-    void (*round_block)(const level_grid *grid, const block_metric *metric, const block_units *units,
-                        const strip *targets, rounded_strip *out);
+    /* Searches the scales, judging each by the cost that rounding with feedback leaves. The block's units are given. */
+    void (*round_block)(const level_grid *grid, const block_metric *metric, const strip *targets, stored_block *block,
+                        block_outcome *outcome);
+    /* Moves levels and then scales down the gradient, which is E H for the errors E = weights - values, and is replaced
+     * by the change to E. */
+    void (*polish_block)(const level_grid *grid, const polish_step *step, stored_block *block, strip *gradient);
 } round_kernels;
 
 DECLARE_KERNEL_TABLES(round_kernels);

@@ -10,7 +10,7 @@
 enum { TAIL_BITS = 127 };
 
 typedef struct {
-    float weights[LONGEST_GROUP];
+    float weights[LONGEST_GROUP][SLOTS];
     floats wanted[LONGEST_GROUP][SLOTS];
 } group_aim;
 
@@ -29,10 +29,10 @@ static inline void cost_halves(const code_book *book, const group_aim *aim, int 
             int at = first + which * length;
             UNROLLED
             for (int k = 0; k < SLOTS; k++) {
-                floats miss = aim->wanted[at][k] - levels[0], cost = miss * miss * aim->weights[at];
+                floats miss = aim->wanted[at][k] - levels[0], cost = miss * miss * aim->weights[at][k];
                 if (length == 2) {
                     miss = aim->wanted[at + 1][k] - levels[1];
-                    cost = lanes_fma(miss * aim->weights[at + 1], miss, cost);
+                    cost = lanes_fma(miss * aim->weights[at + 1][k], miss, cost);
                 }
                 quarters[which][quarter][k] = cost;
             }
@@ -122,12 +122,21 @@ static void make_signs_even(const code_book *book, const group_aim *aim, int ope
         odd ^= signs[j];
     for (int j = open; j < LONGEST_GROUP; j++) {
         floats size = lanes_abs(aim->wanted[j][slot]);
-        floats cost = aim->weights[j] * size * lanes_max(4 * smallest, size + 2 * smallest);
+        floats cost = aim->weights[j][slot] * size * lanes_max(4 * smallest, size + 2 * smallest);
         cheapest = (ints)lanes_select(cost < least, (floats)((ints){0} + j), (floats)cheapest);
         least = lanes_min(cost, least);
     }
     for (int j = open; j < LONGEST_GROUP; j++)
         signs[j] ^= odd & (cheapest == j);
+}
+
+/* `signs` starts as zeros, and stays so for a book without signs. */
+static inline void choose_signs(level_kind kind, const code_book *book, const group_aim *aim, int open, int slot,
+                                ints *signs) {
+    for (int j = 0; j < LONGEST_GROUP && kind <= BOOK_WITH_EVEN_SIGNS; j++)
+        signs[j] = (ints)aim->wanted[j][slot] & INT32_MIN;
+    if (kind == BOOK_WITH_EVEN_SIGNS)
+        make_signs_even(book, aim, open, slot, signs);
 }
 
 /* The best real values, in levels, for the eight places from `first`, of which those before `open` are rounded already.
@@ -139,10 +148,11 @@ static void aim_eight(const span_search *search, const floats *inverses, int fir
     for (int j = 0; j < LONGEST_GROUP; j++) {
         int place = search->first + first + j;
         const float *feedback = metric->feedback[place] + search->first;
-        aim->weights[j] = metric->pivots[place];
+        float weight = metric->pivots[place];
         for (int later = place + 1; later % group; later++)
-            aim->weights[j] += metric->pivots[later] * metric->feedback[later][place] * metric->feedback[later][place];
+            weight += metric->pivots[later] * metric->feedback[later][place] * metric->feedback[later][place];
         for (int k = 0; k < SLOTS; k++) {
+            aim->weights[j][k] = weight;
             if (j < open) {
                 aim->wanted[j][k] = search->levels[first + j][k];
                 continue;
@@ -168,12 +178,9 @@ static void round_group(span_search *search, const floats *inverses, int start) 
     ints signs[SLOTS][LONGEST_GROUP] = {{{0}}};
     aim_eight(search, inverses, start - open, open, &eight, passed);
     for (int k = 0; k < SLOTS; k++) {
-        for (int j = 0; j < LONGEST_GROUP && kind <= BOOK_WITH_EVEN_SIGNS; j++)
-            signs[k][j] = (ints)eight.wanted[j][k] & INT32_MIN;
-        if (kind == BOOK_WITH_EVEN_SIGNS)
-            make_signs_even(book, &eight, open, k, signs[k]);
+        choose_signs(kind, book, &eight, open, k, signs[k]);
         for (int j = 0; j < book->group; j++) {
-            aim.weights[order[j] % book->group] = eight.weights[open + j];
+            aim.weights[order[j] % book->group][k] = eight.weights[open + j][k];
             aim.wanted[order[j] % book->group][k] = (floats)((ints)eight.wanted[open + j][k] ^ signs[k][open + j]);
         }
     }

@@ -48,3 +48,11 @@ static inline floats lanes_round(floats a) {
 static inline floats lanes_round_to_half(floats a) {
     return (floats){ggml_fp16_to_fp32(ggml_fp32_to_fp16(a[0]))};
 }
+
+static inline floats lanes_load_bytes(const int8_t *bytes) {
+    return (floats){*bytes};
+}
+
+static inline void lanes_store_bytes(int8_t *bytes, floats whole) {
+    *bytes = (int8_t)whole[0];
+}

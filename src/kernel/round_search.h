@@ -19,11 +19,37 @@ static inline floats storable(const level_grid *grid, floats value, floats unit)
 }
 
 /* The nearest that the type can store. The offset makes up for the rounding of the scale at the level `pivot`. */
-static inline attempt storable_attempt(const span_search *search, floats scale, floats offset, floats pivot) {
-    attempt made = {.scale = storable(search->grid, scale, search->scale_unit)};
-    if (search->grid->has_offset)
-        made.offset = storable(search->grid, lanes_fma(scale - made.scale, pivot, offset), search->offset_unit);
+static inline attempt storable_with(const level_grid *grid, floats scale_unit, floats offset_unit, floats scale,
+                                    floats offset, floats pivot) {
+    attempt made = {.scale = storable(grid, scale, scale_unit)};
+    if (grid->has_offset)
+        made.offset = storable(grid, lanes_fma(scale - made.scale, pivot, offset), offset_unit);
     return made;
+}
+
+static inline attempt storable_attempt(const span_search *search, floats scale, floats offset, floats pivot) {
+    return storable_with(search->grid, search->scale_unit, search->offset_unit, scale, offset, pivot);
+}
+
+/* Products under the curvature of a span's errors, its levels, and all ones. */
+typedef struct {
+    floats error_level, level_level, error_one, level_one;
+    float one_one;
+} level_sums;
+
+/* The scale and offset that would suit the levels best, with their cost. */
+static inline attempt fit_to_levels(const level_grid *grid, floats scale_unit, floats offset_unit, const attempt *now,
+                                    const level_sums *sums) {
+    floats mean_level = sums->level_one / sums->one_one;
+    floats step = (sums->error_level - mean_level * sums->error_one) *
+                  inverse_or_zero(sums->level_level - mean_level * sums->level_one);
+    floats shift = sums->error_one / sums->one_one - step * mean_level;
+    attempt fitted = storable_with(grid, scale_unit, offset_unit, now->scale + step, now->offset + shift, mean_level);
+    step = fitted.scale - now->scale;
+    shift = fitted.offset - now->offset;
+    fitted.cost = now->cost + step * (step * sums->level_level - 2 * sums->error_level) +
+                  shift * (shift * sums->one_one + 2 * (step * sums->level_one - sums->error_one));
+    return fitted;
 }
 
 static void round_tries(span_search *search, const attempt *tries) {
@@ -43,7 +69,7 @@ static inline void keep_if(ints better, attempt *kept, attempt other) {
     kept->cost = lanes_select(better, other.cost, kept->cost);
 }
 
-/* Fills in the try's cost. Returns the scale and offset that would suit its levels best, with their cost. */
+/* Fills in the try's cost, and fits a scale and offset to its levels. */
 SPECIALISED attempt judge_try(bool has_offset, const span_search *search, int slot, attempt *tried) {
     floats cost = {0}, error_level = {0}, level_level = {0}, error_one = {0}, level_one = {0};
     for (int j = 0; j < search->grid->span; j++) {
@@ -62,15 +88,8 @@ SPECIALISED attempt judge_try(bool has_offset, const span_search *search, int sl
         }
     }
     tried->cost = cost;
-    floats mean_level = level_one / search->ones_weight;
-    floats step = (error_level - mean_level * error_one) * inverse_or_zero(level_level - mean_level * level_one);
-    floats shift = error_one / search->ones_weight - step * mean_level;
-    attempt fitted = storable_attempt(search, tried->scale + step, tried->offset + shift, mean_level);
-    step = fitted.scale - tried->scale;
-    shift = fitted.offset - tried->offset;
-    fitted.cost = cost + step * (step * level_level - 2 * error_level) +
-                  shift * (shift * search->ones_weight + 2 * (step * level_one - error_one));
-    return fitted;
+    return fit_to_levels(search->grid, search->scale_unit, search->offset_unit, tried,
+                         &(level_sums){error_level, level_level, error_one, level_one, search->ones_weight});
 }
 
 static void run_tries(span_search *search, attempt *tries) {
@@ -165,30 +184,30 @@ static void aim_span(span_search *search, const strip *targets, int row, const f
         search->typical[lane] = typical_size(fourth_powers[lane], search->grid->span);
 }
 
-static void round_block(const level_grid *grid, const block_metric *metric, const block_units *units,
-                        const strip *targets, rounded_strip *out) {
+static void round_block(const level_grid *grid, const block_metric *metric, const strip *targets, stored_block *block,
+                        block_outcome *outcome) {
     span_search search;
     search.grid = grid;
     search.metric = metric;
     for (int row = 0; row < STRIP_ROWS; row += LANES) {
         floats errors[BLOCK_COLUMNS] = {{0}}, cost = {0};
-        search.scale_unit = lanes_load(units->scale + row);
-        search.offset_unit = lanes_load(units->offset + row);
+        search.scale_unit = lanes_load(block->units.scale + row);
+        search.offset_unit = lanes_load(block->units.offset + row);
         for (search.first = 0; search.first < BLOCK_COLUMNS; search.first += grid->span) {
             aim_span(&search, targets, row, errors);
             search_span(&search);
             for (int j = 0; j < grid->span; j++) {
                 int column = metric->order[search.first + j];
                 floats value = search.best_levels[j] * search.best.scale + search.best.offset;
-                lanes_store(out->levels[column] + row, search.best_levels[j]);
-                lanes_store(out->values[column] + row, value);
+                lanes_store_bytes(block->levels[column] + row, search.best_levels[j]);
+                lanes_store(outcome->values[column] + row, value);
                 errors[search.first + j] = lanes_load(targets[column] + row) - value;
             }
             int span = metric->order[search.first] / grid->span;
-            lanes_store(out->scales[span] + row, search.best.scale);
-            lanes_store(out->offsets[span] + row, search.best.offset);
+            lanes_store(block->scales[span] + row, search.best.scale);
+            lanes_store(block->offsets[span] + row, search.best.offset);
             cost += search.best.cost;
         }
-        lanes_store(out->cost + row, cost);
+        lanes_store(outcome->cost + row, cost);
     }
 }

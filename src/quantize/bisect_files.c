@@ -41,7 +41,8 @@ static bool round_plainly(snug_context *context, const float *values, int64_t ro
     feedback *over_columns = feedback_new(context, (curvature_side){.size = columns}, OVER_COLUMNS);
     feedback *over_rows = feedback_new(context, (curvature_side){.size = rows}, OVER_ROWS);
     bool ok = over_columns && over_rows &&
-              round_matrix(context, &(rounding_problem){values, rows, columns, over_columns, over_rows}, type, bytes);
+              round_matrix(context, &(rounding_problem){values, rows, columns, over_columns, over_rows, EFFORT_DEFAULT},
+                           type, bytes);
     feedback_free(over_rows);
     feedback_free(over_columns);
     return ok;

@@ -6,6 +6,7 @@
 #include "quantize/rounding_tile.h"
 
 #include <inttypes.h>
+#include <stdlib.h>
 
 enum { FLOATS_PER_TASK = 1 << 16 };
 
@@ -19,6 +20,8 @@ bool rounding_check(snug_context *context, const rounding_problem *problem, int 
         return fail(context, "no type has the number %d", type);
     if (!is_float_type(type) && !encoder_of(type))
         return fail(context, "snug cannot write the type %s", known.name);
+    if (problem->effort < EFFORT_FAST || problem->effort > EFFORT_MAX)
+        return fail(context, "no effort has the number %d", problem->effort);
     if (problem->over_columns->size != problem->columns || problem->over_rows->size != problem->rows)
         return fail(context, "its curvature belongs to a matrix of another shape");
     return true;
@@ -53,6 +56,29 @@ static bool convert_part(void *user, int64_t index, int worker) {
     return true;
 }
 
+static int by_falling_weight(const void *a, const void *b, void *weights) {
+    int64_t i = *(const int64_t *)a, j = *(const int64_t *)b;
+    float first = ((const float *)weights)[i], second = ((const float *)weights)[j];
+    return first != second ? (first < second) - (first > second) : (i > j) - (i < j);
+}
+
+/* Rows that stand alone may go in any order, so like weights share a band, and its effort. */
+static bool round_heaviest_first(matrix_rounding job, const float *diagonal) {
+    pool memory = {.context = job.context};
+    int64_t *order = pool_copy(&memory, job.row_order, job.rows * sizeof *order);
+    float *weights = POOL_ARRAY(&memory, float, job.rows);
+    bool ok = order && weights;
+    if (ok)
+        qsort_r(order, job.rows, sizeof *order, by_falling_weight, (void *)diagonal);
+    for (int64_t place = 0; ok && place < job.rows; place++)
+        weights[place] = diagonal[order[place]];
+    job.row_order = order;
+    job.row_weights = weights;
+    ok = ok && round_tiles(&job);
+    pool_free(&memory);
+    return ok;
+}
+
 bool round_matrix(snug_context *context, const rounding_problem *problem, int type, void *bytes) {
     if (!rounding_check(context, problem, type))
         return false;
@@ -63,13 +89,16 @@ bool round_matrix(snug_context *context, const rounding_problem *problem, int ty
         conversion job = {problem->weights, problem->rows * problem->columns, type, bytes};
         return parallel_for(context, divide_up(job.count, FLOATS_PER_TASK), convert_part, &job);
     }
-    return round_tiles(&(matrix_rounding){.context = context,
-                                          .type = encoder_of(type),
-                                          .weights = problem->weights,
-                                          .rows = problem->rows,
-                                          .columns = problem->columns,
-                                          .row_order = problem->over_rows->order,
-                                          .over_columns = problem->over_columns,
-                                          .over_rows = problem->over_rows->passed ? problem->over_rows : NULL,
-                                          .bytes = bytes});
+    const feedback *rows = problem->over_rows;
+    matrix_rounding job = {.context = context,
+                           .type = encoder_of(type),
+                           .weights = problem->weights,
+                           .rows = problem->rows,
+                           .columns = problem->columns,
+                           .row_order = rows->order,
+                           .over_columns = problem->over_columns,
+                           .over_rows = rows->passed ? rows : NULL,
+                           .effort = problem->effort,
+                           .bytes = bytes};
+    return job.over_rows ? round_tiles(&job) : round_heaviest_first(job, rows->diagonal);
 }

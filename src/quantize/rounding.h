@@ -19,18 +19,22 @@ typedef enum { OVER_COLUMNS, OVER_ROWS } feedback_direction;
 feedback *feedback_new(snug_context *context, curvature_side side, feedback_direction direction);
 void feedback_free(feedback *factor);
 
+/* Zero is the default. docs/rounding.md has what each gains and costs. */
+typedef enum { EFFORT_FAST = -1, EFFORT_DEFAULT, EFFORT_MAX } rounding_effort;
+
 typedef struct {
     const float *weights; /* [rows × columns], finite */
     int64_t rows, columns;
     const feedback *over_columns, *over_rows;
+    rounding_effort effort;
 } rounding_problem;
 
 /* The quantized types that snug encodes. */
 const int *rounding_types(size_t *count);
 /* Writes rows × ggml_row_size(type, columns) bytes. The type may also be F32, F16 or BF16. */
 bool round_matrix(snug_context *context, const rounding_problem *problem, int type, void *bytes);
-/* For each type, the ½ tr(G D H Dᵀ) that round_matrix would leave, estimated from about `sample_rows` rows drawn by G's
- * diagonal. G and H count as damped, so feedback gets no credit for directions that calibration merely missed.
- * Infinite where the type cannot hold the weights. */
+/* For each type, the ½ tr(G D H Dᵀ) that round_matrix would leave before polishing, whatever the effort, estimated from
+ * about `sample_rows` rows drawn by G's diagonal. G and H count as damped, so feedback gets no credit for directions
+ * that calibration merely missed. Infinite where the type cannot hold the weights. */
 bool rounding_costs(snug_context *context, const rounding_problem *problem, const int *types, size_t type_count,
                     int64_t sample_rows, double *costs);

@@ -9,7 +9,8 @@ enum { PANEL_BLOCKS = SUPER_BLOCK_COLUMNS / BLOCK_COLUMNS };
 typedef struct {
     const round_kernels *kernels;
     const encoder *type;
-    const indexed_book *book; /* NULL for a type without one */
+    level_grid grid; /* the type's, with its book and the search that the effort allows */
+    int unit_tries;
     const feedback *over_columns;
     int64_t first, width; /* places along the order */
 
@@ -17,8 +18,8 @@ typedef struct {
     strip targets[SUPER_BLOCK_COLUMNS]; /* the same, plus what earlier columns pass on */
 
     strip errors[SUPER_BLOCK_COLUMNS]; /* shifted - rounded */
-    block_units units;
-    rounded_strip blocks[PANEL_BLOCKS];
+    block_outcome outcomes[PANEL_BLOCKS];
+    stored_block *blocks;
 } strip_rounding;
 
 static inline void strip_add(float *restrict sum, const float *restrict a, const float *restrict b) {
@@ -32,5 +33,6 @@ static inline void strip_subtract(float *restrict difference, const float *restr
 }
 
 void round_strip(strip_rounding *job);
-/* Writes the blocks of the strip's `row` to their places in that row's bytes. */
-void pack_strip_row(const strip_rounding *job, int row, uint8_t *row_bytes);
+/* Writes one row of a strip's `blocks` to their places in that row's bytes. `order` has their `width` columns. */
+void pack_strip_row(const encoder *type, const indexed_book *book, const stored_block *blocks, const int64_t *order,
+                    int64_t width, int row, uint8_t *row_bytes);

@@ -3,12 +3,15 @@
 #include "base/parallel.h"
 #include "base/size.h"
 #include "kernel/dense.h"
+#include "quantize/rounding_effort.h"
+#include "quantize/rounding_polish.h"
 #include "quantize/rounding_strip.h"
 
 typedef struct {
     float from_rows[TILE_COLUMNS][TILE_ROWS], from_columns[TILE_COLUMNS][TILE_ROWS];
     strip weights[TILE_COLUMNS];
     strip_rounding strip;
+    polish_space polish;
 } workspace;
 
 /* A band is a row of tiles, and a panel a column of them. */
@@ -17,10 +20,31 @@ typedef struct {
     int64_t bands, panels;
     const indexed_book *book;
     workspace *workspaces;
-    float *shifted_errors; /* X: [band, or worker where rows pass nothing on][column][TILE_ROWS] */
-    float *errors;         /* E: [column][over_rows->stride]; only where rows pass it on */
-    int64_t wave;          /* band + panel of the tiles that are ready */
+    whole_curvature curvature; /* only where there is polishing */
+    float *shifted_errors;     /* X: [band, or worker where rows pass nothing on][column][TILE_ROWS] */
+    float *errors;             /* E: [column][over_rows->stride]; only where rows pass it on */
+    stored_block *blocks;      /* [worker][strip][block of columns] */
+    int64_t wave;              /* band + panel of the tiles that are ready */
 } sweep;
+
+/* The first band has the most effort. */
+static search_plan plan_of(const matrix_rounding *job, int64_t band) {
+    int64_t first = band * TILE_ROWS;
+    return search_plan_of(job->effort, job->columns, job->row_weights ? job->row_weights + first : NULL,
+                          MIN(TILE_ROWS, job->rows - first));
+}
+
+static level_grid grid_of(const sweep *all, search_plan plan) {
+    level_grid grid = all->job->type->grid;
+    grid.book = all->book ? &all->book->book : NULL;
+    grid.tries = (int)round_up((int)((float)grid.tries * plan.tries), 4);
+    grid.refits += plan.more_refits;
+    return grid;
+}
+
+static stored_block *blocks_of(const sweep *all, int worker) {
+    return all->blocks + worker * (TILE_ROWS / STRIP_ROWS) * (all->job->columns / BLOCK_COLUMNS);
+}
 
 typedef struct {
     int64_t first_row, first_column, rows, columns; /* rows are padded to whole strips */
@@ -88,28 +112,41 @@ static void aim_strip(const matrix_rounding *job, tile at, int64_t within, works
         strip_add(strip_job->targets[j], strip_job->shifted[j], space->from_columns[j] + within);
 }
 
-static void keep_row(const matrix_rounding *job, tile at, int64_t place, int row, const workspace *space) {
-    const rounded_strip *blocks = space->strip.blocks;
-    if (job->bytes)
-        pack_strip_row(&space->strip, row,
-                       job->bytes + job->row_order[place] * ggml_row_size(job->type->type, job->columns));
-    for (int64_t j = 0; job->row_costs && j < at.columns / BLOCK_COLUMNS; j++)
-        job->row_costs[place] += blocks[j].cost[row];
+static void add_row_costs(const matrix_rounding *job, tile at, int64_t first_row, const block_outcome *outcomes) {
+    for (int row = 0; row < STRIP_ROWS && first_row + row < job->rows; row++)
+        for (int64_t j = 0; j < at.columns / BLOCK_COLUMNS; j++)
+            job->row_costs[first_row + row] += outcomes[j].cost[row];
+}
+
+static tile tile_at(const sweep *all, int64_t band, int64_t panel, int worker) {
+    const matrix_rounding *job = all->job;
+    tile at = {.first_row = band * TILE_ROWS, .first_column = panel * TILE_COLUMNS};
+    at.rows = MIN(TILE_ROWS, round_up(job->rows, STRIP_ROWS) - at.first_row);
+    at.columns = MIN(TILE_COLUMNS, job->columns - at.first_column);
+    at.shifted_errors = all->shifted_errors + (job->over_rows ? band : worker) * job->columns * TILE_ROWS;
+    at.errors = job->over_rows ? all->errors + at.first_column * job->over_rows->stride : NULL;
+    return at;
+}
+
+/* The tile's blocks are those that this worker keeps. */
+static void pack_tile(const sweep *all, tile at, int worker) {
+    const matrix_rounding *job = all->job;
+    for (int row = 0; job->bytes && row < MIN(TILE_ROWS, job->rows - at.first_row); row++)
+        pack_strip_row(job->type, all->book,
+                       blocks_of(all, worker) + (row / STRIP_ROWS * job->columns + at.first_column) / BLOCK_COLUMNS,
+                       job->over_columns->order + at.first_column, at.columns, row % STRIP_ROWS,
+                       job->bytes + job->row_order[at.first_row + row] * ggml_row_size(job->type->type, job->columns));
 }
 
 static bool round_tile(const sweep *all, int64_t band, int64_t panel, int worker) {
     const matrix_rounding *job = all->job;
-    int64_t padded_rows = round_up(job->rows, STRIP_ROWS);
-    tile at = {.first_row = band * TILE_ROWS, .first_column = panel * TILE_COLUMNS};
-    at.rows = MIN(TILE_ROWS, padded_rows - at.first_row);
-    at.columns = MIN(TILE_COLUMNS, job->columns - at.first_column);
-    at.shifted_errors = all->shifted_errors + (job->over_rows ? band : worker) * job->columns * TILE_ROWS;
-    at.errors = job->over_rows ? all->errors + at.first_column * job->over_rows->stride : NULL;
+    tile at = tile_at(all, band, panel, worker);
 
     workspace *space = &all->workspaces[worker];
     space->strip.kernels = KERNELS(round_kernels, job->context->cpu);
     space->strip.type = job->type;
-    space->strip.book = all->book;
+    space->strip.grid = grid_of(all, plan_of(job, band));
+    space->strip.unit_tries = plan_of(job, band).unit_tries;
     space->strip.over_columns = job->over_columns;
     space->strip.first = at.first_column;
     space->strip.width = at.columns;
@@ -117,31 +154,47 @@ static bool round_tile(const sweep *all, int64_t band, int64_t panel, int worker
         return false;
     for (int64_t within = 0; within < at.rows; within += STRIP_ROWS) {
         aim_strip(job, at, within, space);
+        space->strip.blocks =
+            blocks_of(all, worker) + (within / STRIP_ROWS * job->columns + at.first_column) / BLOCK_COLUMNS;
         round_strip(&space->strip);
         for (int64_t j = 0; j < at.columns; j++)
             memcpy(at.shifted_errors + (at.first_column + j) * TILE_ROWS + within, space->strip.errors[j],
                    sizeof(strip));
         for (int64_t j = 0; job->over_rows && j < at.columns; j++)
             strip_subtract(at.errors + j * job->over_rows->stride + at.first_row + within, space->weights[j],
-                           space->strip.blocks[j / BLOCK_COLUMNS].values[j % BLOCK_COLUMNS]);
-        for (int row = 0; row < STRIP_ROWS && at.first_row + within + row < job->rows; row++)
-            keep_row(job, at, at.first_row + within + row, row, space);
+                           space->strip.outcomes[j / BLOCK_COLUMNS].values[j % BLOCK_COLUMNS]);
+        if (job->row_costs)
+            add_row_costs(job, at, at.first_row + within, space->strip.outcomes);
     }
     return true;
 }
 
+/* From start to finish, where rows stand alone. */
 static bool round_band(void *user, int64_t band, int worker) {
     const sweep *all = user;
+    const matrix_rounding *job = all->job;
     for (int64_t panel = 0; panel < all->panels; panel++)
         if (!round_tile(all, band, panel, worker))
             return false;
+    search_plan plan = plan_of(job, band);
+    level_grid grid = grid_of(all, plan);
+    tile first = tile_at(all, band, 0, worker);
+    rounded_band rounded = {all->curvature, first.rows, blocks_of(all, worker), first.shifted_errors};
+    for (int index = 0; all->curvature.values && index < plan.sweeps; index++)
+        if (!polish_band(job, &grid, &rounded, sweep_eagerness(plan, index), &all->workspaces[worker].polish))
+            return false;
+    for (int64_t panel = 0; panel < all->panels; panel++)
+        pack_tile(all, tile_at(all, band, panel, worker), worker);
     return true;
 }
 
 static bool round_tile_of_wave(void *user, int64_t index, int worker) {
     const sweep *all = user;
-    int64_t band = MIN(all->wave, all->bands - 1) - index;
-    return round_tile(all, band, all->wave - band, worker);
+    int64_t band = MIN(all->wave, all->bands - 1) - index, panel = all->wave - band;
+    if (!round_tile(all, band, panel, worker))
+        return false;
+    pack_tile(all, tile_at(all, band, panel, worker), worker);
+    return true;
 }
 
 /* A tile needs those above it and those to its left, so each anti-diagonal can run at once. */
@@ -155,17 +208,23 @@ static bool round_waves(sweep *all) {
     return true;
 }
 
+static bool polishes(const matrix_rounding *job) {
+    return job->bytes && job->over_columns->passed && !job->over_rows && plan_of(job, 0).sweeps > 0;
+}
+
 bool round_tiles(const matrix_rounding *job) {
     pool memory = {.context = job->context};
     int workers = parallel_workers(job->context);
     sweep all = {.job = job, .bands = divide_up(job->rows, TILE_ROWS), .panels = divide_up(job->columns, TILE_COLUMNS)};
     all.workspaces = POOL_ARRAY(&memory, workspace, workers);
     all.shifted_errors = POOL_ARRAY(&memory, float, (job->over_rows ? all.bands : workers) * job->columns * TILE_ROWS);
+    all.blocks = POOL_ARRAY(&memory, stored_block, workers * (TILE_ROWS / STRIP_ROWS) * (job->columns / BLOCK_COLUMNS));
     if (job->over_rows)
         all.errors = POOL_ARRAY(&memory, float, job->columns * job->over_rows->stride);
     if (job->type->book_entries)
         all.book = book_read(&memory, job->type);
     bool ok = !memory.failed && (all.book || !job->type->book_entries) &&
+              (!polishes(job) || restore_curvature(&memory, job->over_columns, &all.curvature)) &&
               (job->over_rows ? round_waves(&all) : parallel_for(job->context, all.bands, round_band, &all));
     pool_free(&memory);
     return ok;

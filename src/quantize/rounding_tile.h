@@ -17,8 +17,10 @@ typedef struct {
     const int64_t *row_order;     /* the row of `weights` at each place */
     const feedback *over_columns; /* never NULL */
     const feedback *over_rows;    /* NULL where rows pass nothing on */
-    uint8_t *bytes;               /* may be NULL */
-    double *row_costs;            /* at each place, added to: e H eᵀ, unscaled. May be NULL. */
+    const float *row_weights;     /* at each place, falling, with a mean of 1; NULL: all get the same effort */
+    rounding_effort effort;
+    uint8_t *bytes;    /* NULL: only the costs are wanted, and nothing is polished */
+    double *row_costs; /* at each place, added to: e H eᵀ, unscaled. May be NULL. */
 } matrix_rounding;
 
 bool round_tiles(const matrix_rounding *job);

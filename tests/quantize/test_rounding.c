@@ -74,15 +74,19 @@ static feedback *feedback_from(sample *made, knowledge known, feedback_direction
     for (int64_t i = 0; i < size * size; i++)
         lower[i] = i % size <= i / size ? matrix[i] : NAN;
     curvature_side side = {size, known == IDENTITY ? NULL : diagonal_of(made, matrix, size),
-                           known == FULL ? lower : NULL};
+                           known == FULL ? lower : NULL, 0};
     feedback *factor = feedback_new(made->test->context, side, direction);
     assert_ok(made->test, factor);
     return factor;
 }
 
 static rounding_problem problem_of(sample *made, knowledge h, knowledge g) {
-    return (rounding_problem){made->weights, made->rows, made->columns, feedback_from(made, h, OVER_COLUMNS),
-                              feedback_from(made, g, OVER_ROWS)};
+    return (rounding_problem){made->weights,
+                              made->rows,
+                              made->columns,
+                              feedback_from(made, h, OVER_COLUMNS),
+                              feedback_from(made, g, OVER_ROWS),
+                              EFFORT_DEFAULT};
 }
 
 static void problem_free(rounding_problem problem) {
@@ -192,7 +196,8 @@ static void every_type_beats_ggml_at_its_own_weighted_error(void **state) {
     problem_free(problem);
 }
 
-/* 576 columns hold no super-blocks, and 150 rows no whole strips. */
+/* 576 columns hold no super-blocks, and 150 rows no whole strips. Estimates leave polishing out, as EFFORT_FAST does.
+ */
 static void feedback_lowers_the_true_cost_and_estimates_follow_it(void **state) {
     for (int64_t columns = 512; columns <= 576; columns += 64) {
         sample made = random_sample(state, 150, columns);
@@ -205,6 +210,7 @@ static void feedback_lowers_the_true_cost_and_estimates_follow_it(void **state) 
         for (size_t i = 0; i < type_count(); i++) {
             int type = type_list()[i];
             for (size_t k = 0; k < COUNT_OF(problems); k++) {
+                problems[k].effort = EFFORT_FAST;
                 assert_ok(made.test, rounding_costs(made.test->context, &problems[k], &type, 1, 64, &estimate));
                 if (columns % ggml_blck_size(type)) {
                     assert_true(isinf(estimate));
@@ -259,31 +265,50 @@ static void bytes_do_not_depend_on_threads(void **state) {
     }
 }
 
-/* Sums differ in their last bits, and one changed level changes all that follow, so only the costs can agree. */
-static void vector_twins_agree_with_the_scalar_one(void **state) {
-    sample made = random_sample(state, 40, 512);
-    snug_context *context = made.test->context;
-    cpu_level best = context->cpu;
-    rounding_problem problem = problem_of(&made, FULL, FULL);
+static void more_effort_lowers_the_cost_of_every_type(void **state) {
+    sample made = random_sample(state, 24, 512);
+    for (int64_t i = 0; i < made.rows * made.rows; i++)
+        made.g[i] = (float)(i % (made.rows + 1) == 0);
+    rounding_problem problem = problem_of(&made, FULL, DIAGONAL);
+    made.h = damped(&made, made.h, problem.over_columns);
     for (size_t i = 0; i < type_count(); i++) {
-        int type = type_list()[i];
-        context->cpu = CPU_SCALAR;
-        double scalar = cost_of(&made, &problem, type);
-        for (context->cpu = best == CPU_AVX512 ? CPU_AVX2 : best; context->cpu <= best; context->cpu++)
-            assert_ratio(type, cost_of(&made, &problem, type) / scalar, 0.96, 1.04);
+        double costs[3];
+        for (problem.effort = EFFORT_FAST; problem.effort <= EFFORT_MAX; problem.effort++)
+            costs[problem.effort - EFFORT_FAST] = cost_of(&made, &problem, type_list()[i]);
+        assert_ratio(type_list()[i], costs[1] / costs[0], 0.7, 0.97);
+        assert_ratio(type_list()[i], costs[2] / costs[1], 0.8, 1);
     }
-    context->cpu = best;
     problem_free(problem);
+}
+
+static void heavy_rows_get_a_step_more_effort_and_light_ones_a_step_less(void **state) {
+    enum { HEAVY = 64, APART = 5 };
+    const int type = GGML_TYPE_IQ4_XS;
+    sample made = random_sample(state, (int64_t)HEAVY * APART, 256);
+    for (int64_t row = 0; row < made.rows; row++)
+        made.g[row * (made.rows + 1)] = row % APART ? 1 : 1000;
+    rounding_problem weighted = problem_of(&made, FULL, DIAGONAL), even = problem_of(&made, FULL, IDENTITY);
+    const char *found = rounded(&made, &weighted, type), *expected[2];
+    for (int heavy = 0; heavy < 2; heavy++) {
+        even.effort = heavy ? EFFORT_MAX : EFFORT_FAST;
+        expected[heavy] = rounded(&made, &even, type);
+    }
+    size_t size = ggml_row_size(type, made.columns);
+    for (int64_t row = 0; row < made.rows; row++)
+        assert_memory_equal(found + row * size, expected[row % APART == 0] + row * size, size);
+    problem_free(weighted);
+    problem_free(even);
 }
 
 static void odd_weights_and_dead_channels_give_finite_blocks(void **state) {
     sample made = random_sample(state, 20, 256);
     for (int64_t i = 0; i < made.columns * made.columns; i++)
         made.h[i] *= i % made.columns % 5 && i / made.columns % 5 && i % made.columns >= 40 && i / made.columns >= 40;
-    rounding_problem problem = problem_of(&made, FULL, FULL);
+    rounding_problem problems[] = {problem_of(&made, FULL, FULL), problem_of(&made, FULL, DIAGONAL)};
     const float sizes[] = {0, 1e-42F, 1e-11F, 0.37F, -0.37F, 1e7F, -3e38F};
-    for (size_t k = 0; k < 2 * COUNT_OF(sizes); k++) {
-        float size = sizes[k / 2];
+    for (size_t k = 0; k < 4 * COUNT_OF(sizes); k++) {
+        rounding_problem problem = problems[k / 2 % 2];
+        float size = sizes[k / 4];
         bool constant = k % 2;
         for (int64_t i = 0; i < made.rows * made.columns; i++)
             made.weights[i] = constant ? size : size * (float)(2 * random_uniform(&made.seed) - 1);
@@ -302,7 +327,8 @@ static void odd_weights_and_dead_channels_give_finite_blocks(void **state) {
                                  (size == 0 ? 0 : 1e-6));
         }
     }
-    problem_free(problem);
+    problem_free(problems[0]);
+    problem_free(problems[1]);
 }
 
 static void weights_already_in_a_type_stay_exact(void **state) {
@@ -312,9 +338,11 @@ static void weights_already_in_a_type_stay_exact(void **state) {
         void *theirs = floats(&made, made.rows * made.columns);
         ggml_quantize_chunk(types[i], made.weights, theirs, 0, made.rows, made.columns, NULL);
         made.weights = decoded(&made, types[i], theirs);
-        rounding_problem problem = problem_of(&made, FULL, FULL);
-        assert_true(cost_of(&made, &problem, types[i]) == 0);
-        problem_free(problem);
+        for (knowledge g = DIAGONAL; g <= FULL; g++) {
+            rounding_problem problem = problem_of(&made, FULL, g);
+            assert_true(cost_of(&made, &problem, types[i]) == 0);
+            problem_free(problem);
+        }
     }
 }
 
@@ -350,12 +378,15 @@ static void bad_curvature_and_types_are_refused(void **state) {
     void *bytes = rounded(&made, &problem, GGML_TYPE_Q8_0);
     assert_fails(made.test, round_matrix(context, &problem, GGML_TYPE_Q4_K, bytes), "multiple of 256");
     assert_fails(made.test, round_matrix(context, &problem, GGML_TYPE_TQ1_0, bytes), "cannot write the type TQ1_0");
+    problem.effort = EFFORT_MAX + 1;
+    assert_fails(made.test, round_matrix(context, &problem, GGML_TYPE_Q8_0, bytes), "no effort has the number 2");
+    problem.effort = EFFORT_DEFAULT;
     problem.rows = 3;
     assert_fails(made.test, round_matrix(context, &problem, GGML_TYPE_Q8_0, bytes), "another shape");
     problem_free(problem);
     made.h[made.columns] = NAN;
-    assert_fails(made.test, feedback_new(context, (curvature_side){64, NULL, made.h}, OVER_COLUMNS), "not finite");
-    assert_fails(made.test, feedback_new(context, (curvature_side){65, made.h, NULL}, OVER_ROWS), "not finite");
+    assert_fails(made.test, feedback_new(context, (curvature_side){64, .matrix = made.h}, OVER_COLUMNS), "not finite");
+    assert_fails(made.test, feedback_new(context, (curvature_side){65, .diagonal = made.h}, OVER_ROWS), "not finite");
 }
 
 int main(void) {
@@ -365,7 +396,8 @@ int main(void) {
         TEST(feedback_lowers_the_true_cost_and_estimates_follow_it),
         TEST(a_few_heavy_rows_do_not_upset_the_estimate),
         TEST(bytes_do_not_depend_on_threads),
-        TEST(vector_twins_agree_with_the_scalar_one),
+        TEST(more_effort_lowers_the_cost_of_every_type),
+        TEST(heavy_rows_get_a_step_more_effort_and_light_ones_a_step_less),
         TEST(odd_weights_and_dead_channels_give_finite_blocks),
         TEST(weights_already_in_a_type_stay_exact),
         TEST(curvature_of_any_scale_or_none_is_usable),

@@ -2,6 +2,7 @@
 #pragma once
 
 #include <arm_neon.h>
+#include <string.h>
 
 #define SIMD_TABLE(family) const family family##_neon
 enum { LANES = 4 };
@@ -33,4 +34,16 @@ static inline float lanes_total(floats a) {
 
 static inline float lanes_largest(floats a) {
     return vmaxvq_f32(a);
+}
+
+static inline floats lanes_load_bytes(const int8_t *bytes) {
+    int32_t four;
+    memcpy(&four, bytes, sizeof four);
+    return (floats)vcvtq_f32_s32(vmovl_s16(vget_low_s16(vmovl_s8(vreinterpret_s8_s32(vdup_n_s32(four))))));
+}
+
+static inline void lanes_store_bytes(int8_t *bytes, floats whole) {
+    int16x4_t shorts = vmovn_s32(vcvtq_s32_f32((float32x4_t)whole));
+    int32_t four = vget_lane_s32(vreinterpret_s32_s8(vmovn_s16(vcombine_s16(shorts, shorts))), 0);
+    memcpy(bytes, &four, sizeof four);
 }

@@ -3,7 +3,7 @@
 
 #include "kernel/simd/vector.h"
 
-#include "kernel/round_search.h"
+#include "kernel/round_polish.h"
 
 static void feed(strip *sums, strided factors, const float *terms, int64_t term_stride, int64_t depth) {
     enum { VECTORS = STRIP_ROWS / LANES, COLUMNS = 8 / VECTORS };
@@ -25,4 +25,4 @@ static void feed(strip *sums, strided factors, const float *terms, int64_t term_
     }
 }
 
-SIMD_TABLE(round_kernels) = {feed, round_block};
+SIMD_TABLE(round_kernels) = {feed, round_block, polish_block};

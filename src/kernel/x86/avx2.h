@@ -37,3 +37,13 @@ static inline float lanes_largest(floats a) {
     __m128 two = _mm_max_ps(four, _mm_movehl_ps(four, four));
     return two[0] > two[1] ? two[0] : two[1];
 }
+
+static inline floats lanes_load_bytes(const int8_t *bytes) {
+    return _mm256_cvtepi32_ps(_mm256_cvtepi8_epi32(_mm_loadu_si64(bytes)));
+}
+
+static inline void lanes_store_bytes(int8_t *bytes, floats whole) {
+    __m256i wide = _mm256_cvtps_epi32(whole);
+    __m128i shorts = _mm_packs_epi32(_mm256_castsi256_si128(wide), _mm256_extracti128_si256(wide, 1));
+    _mm_storeu_si64(bytes, _mm_packs_epi16(shorts, shorts));
+}

@@ -34,3 +34,11 @@ static inline float lanes_total(floats a) {
 static inline float lanes_largest(floats a) {
     return _mm512_reduce_max_ps(a);
 }
+
+static inline floats lanes_load_bytes(const int8_t *bytes) {
+    return _mm512_cvtepi32_ps(_mm512_cvtepi8_epi32(_mm_loadu_si128((const __m128i *)bytes)));
+}
+
+static inline void lanes_store_bytes(int8_t *bytes, floats whole) {
+    _mm_storeu_si128((__m128i *)bytes, _mm512_cvtepi32_epi8(_mm512_cvtps_epi32(whole)));
+}

@@ -45,9 +45,9 @@ const encoder iq4_nl_encoder = {
              .levels = LEVELS_IQ4,
              .lowest = -127,
              .highest = 113,
-             .tries = 16,
-             .narrowest = 0.88F,
-             .widest = 1.35F,
+             .tries = 20,
+             .narrowest = 0.85F,
+             .widest = 1.28F,
              .refits = 1},
     .pack = pack_iq4_nl,
 };
@@ -61,11 +61,11 @@ const encoder iq4_xs_encoder = {
              .scales = SCALE_MULTIPLE,
              .lowest_multiple = -32,
              .highest_multiple = 31,
-             .tries = 16,
-             .narrowest = 0.88F,
-             .widest = 1.35F,
+             .tries = 20,
+             .narrowest = 0.85F,
+             .widest = 1.28F,
              .refits = 1},
-    .headroom = 1.1F,
+    .headroom = 1.17F,
     .pack = pack_iq4_xs,
 };
 

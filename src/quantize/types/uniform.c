@@ -53,16 +53,16 @@ const encoder q4_1_encoder = {
              .lowest = 0,
              .highest = 15,
              .has_offset = true,
-             .tries = 32,
+             .tries = 20,
              .narrowest = 0.88F,
-             .widest = 1.1F,
-             .refits = 1},
+             .widest = 1.13F,
+             .refits = 2},
     .pack = pack_q4_1,
 };
 
 const encoder q5_0_encoder = {
     .type = GGML_TYPE_Q5_0,
-    .grid = {.span = 32, .lowest = -16, .highest = 15, .tries = 16, .narrowest = 0.94F, .widest = 1.15F, .refits = 1},
+    .grid = {.span = 32, .lowest = -16, .highest = 15, .tries = 12, .narrowest = 0.91F, .widest = 1.2F, .refits = 2},
     .pack = pack_q5_0,
 };
 
@@ -72,10 +72,10 @@ const encoder q5_1_encoder = {
              .lowest = 0,
              .highest = 31,
              .has_offset = true,
-             .tries = 32,
+             .tries = 20,
              .narrowest = 0.95F,
-             .widest = 1.08F,
-             .refits = 1},
+             .widest = 1.12F,
+             .refits = 2},
     .pack = pack_q5_1,
 };
 
