@@ -29,7 +29,7 @@ $(BUILD)/build.ninja: $(ENVIRONMENT)
 	$(CONFIGURE) -B $(BUILD)
 
 # The shell does not expand the tilde of PREFIX=~/.local everywhere.
-install uninstall: export SNUG_PREFIX := $(subst ~/,$(HOME)/,$(filter ~/%,$(PREFIX)))$(if $(filter ~/%,$(PREFIX)),,$(PREFIX))
+install uninstall: export SNUG_PREFIX := $(if $(filter ~/%,$(firstword $(PREFIX))),$(subst ~/,$(HOME)/,$(PREFIX)),$(PREFIX))
 install uninstall: export SNUG_USER_PATH := $(USER_PATH)
 
 install: all

@@ -1,12 +1,22 @@
 # What `cmake --install` copies. Nothing installed names its prefix, which may therefore be chosen last.
 
-# Libraries within the checkout go with it, so scripts/install.sh puts their twins in lib/snug/env. Any others stay
-# where they were found.
-cmake_path(IS_PREFIX PROJECT_SOURCE_DIR "${LLAMA_PREFIX}" NORMALIZE libraries_are_private)
-if(libraries_are_private)
+# build/env goes with the checkout, so scripts/install.sh puts its twin in lib/snug/env. Any other libraries stay where
+# they were found.
+file(REAL_PATH ${PROJECT_SOURCE_DIR} checkout)
+file(REAL_PATH ${LLAMA_PREFIX} libraries)
+set(own_libraries ${checkout}/build/env)
+if(EXISTS ${own_libraries})
+  file(REAL_PATH ${own_libraries} own_libraries)
+endif()
+cmake_path(IS_PREFIX checkout ${libraries} libraries_are_in_checkout)
+if(libraries STREQUAL own_libraries)
   set_target_properties(libsnug PROPERTIES INSTALL_RPATH "$ORIGIN/snug/env/lib")
 else()
   set_target_properties(libsnug PROPERTIES INSTALL_RPATH_USE_LINK_PATH ON)
+  # That property skips folders within the project.
+  if(libraries_are_in_checkout)
+    set_target_properties(libsnug PROPERTIES INSTALL_RPATH ${libraries}/lib)
+  endif()
 endif()
 set_target_properties(snug PROPERTIES INSTALL_RPATH "$ORIGIN/../lib")
 

@@ -83,16 +83,21 @@ static void add_axes(chart *plot) {
     document *doc = plot->doc;
     for (size_t i = 0; i < plot->y.tick_count; i++) {
         double y = chart_y(plot, plot->y.ticks[i]);
-        doc_markup(doc, "<line class=\"grid\" x2=\"100%%\" y1=\"%.1f\" y2=\"%.1f\"/><text class=\"end\" x=\"-8\" y=\"%.1f\">", y, y, y + 4);
+        doc_markup(
+            doc, "<line class=\"grid\" x2=\"100%%\" y1=\"%.1f\" y2=\"%.1f\"/><text class=\"end\" x=\"-8\" y=\"%.1f\">",
+            y, y, y + 4);
         add_tick_label(doc, &plot->y, i);
     }
     for (size_t i = 0; i < plot->x.tick_count; i++) {
         double x = 100 * axis_place(&plot->x, plot->x.ticks[i]);
-        doc_markup(doc, "<line class=\"grid\" x1=\"%.2f%%\" x2=\"%.2f%%\" y2=\"%d\"/><text class=\"middle\" x=\"%.2f%%\" y=\"%d\">",
-                   x, x, plot->height, x, plot->height + 18);
+        doc_markup(
+            doc,
+            "<line class=\"grid\" x1=\"%.2f%%\" x2=\"%.2f%%\" y2=\"%d\"/><text class=\"middle\" x=\"%.2f%%\" y=\"%d\">",
+            x, x, plot->height, x, plot->height + 18);
         add_tick_label(doc, &plot->x, i);
     }
-    doc_markup(doc, "<line class=\"axis\" x2=\"100%%\" y1=\"%d\" y2=\"%d\"/>\n<text class=\"middle\" x=\"50%%\" y=\"%d\">",
+    doc_markup(doc,
+               "<line class=\"axis\" x2=\"100%%\" y1=\"%d\" y2=\"%d\"/>\n<text class=\"middle\" x=\"50%%\" y=\"%d\">",
                plot->height, plot->height, plot->height + 38);
     doc_words(doc, "%s", plot->x.title);
     doc_markup(doc, "</text><text x=\"-48\" y=\"-14\">");
@@ -131,8 +136,9 @@ void chart_line(chart *plot, chart_style style, const char *kind, const double f
         return;
     doc_markup(plot->doc, "<line");
     add_class(plot->doc, kind, style);
-    doc_markup(plot->doc, " x1=\"%.2f%%\" y1=\"%.1f\" x2=\"%.2f%%\" y2=\"%.1f\"/>\n", 100 * axis_place(&plot->x, from[0]),
-               chart_y(plot, from[1]), 100 * axis_place(&plot->x, to[0]), chart_y(plot, to[1]));
+    doc_markup(plot->doc, " x1=\"%.2f%%\" y1=\"%.1f\" x2=\"%.2f%%\" y2=\"%.1f\"/>\n",
+               100 * axis_place(&plot->x, from[0]), chart_y(plot, from[1]), 100 * axis_place(&plot->x, to[0]),
+               chart_y(plot, to[1]));
 }
 
 /* Shape tells snug's files from the others where colour cannot. */
@@ -140,7 +146,8 @@ static void add_shape(document *doc, chart_style style, double percent, double y
     if (style.ours)
         doc_markup(doc, "<circle r=\"5\" cx=\"%.2f%%\" cy=\"%.1f\"", percent, y);
     else
-        doc_markup(doc, "<rect width=\"8\" height=\"8\" transform=\"translate(-4 -4)\" x=\"%.2f%%\" y=\"%.1f\"", percent, y);
+        doc_markup(doc, "<rect width=\"8\" height=\"8\" transform=\"translate(-4 -4)\" x=\"%.2f%%\" y=\"%.1f\"",
+                   percent, y);
     add_class(doc, "mark", style);
     doc_markup(doc, "/>");
 }
@@ -156,8 +163,8 @@ void chart_mark(chart *plot, chart_style style, double x, double y, const char *
 }
 
 void chart_text(chart *plot, const char *kind, double x, double y, double right, double down) {
-    doc_markup(plot->doc, "<text class=\"%s\" x=\"%.2f%%\" dx=\"%.0f\" y=\"%.1f\">", kind, 100 * axis_place(&plot->x, x),
-               right, chart_y(plot, y) + down);
+    doc_markup(plot->doc, "<text class=\"%s\" x=\"%.2f%%\" dx=\"%.0f\" y=\"%.1f\">", kind,
+               100 * axis_place(&plot->x, x), right, chart_y(plot, y) + down);
 }
 
 void chart_text_end(chart *plot) {

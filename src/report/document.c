@@ -7,7 +7,8 @@
 #include <string.h>
 
 static void add_html(text *out, const char *plain) {
-    static const char *const ENTITIES[128] = {['&'] = "&amp;", ['<'] = "&lt;", ['>'] = "&gt;", ['"'] = "&quot;", ['\''] = "&#39;"};
+    static const char *const ENTITIES[128] = {
+        ['&'] = "&amp;", ['<'] = "&lt;", ['>'] = "&gt;", ['"'] = "&quot;", ['\''] = "&#39;"};
     for (const char *at = plain; *at; at++) {
         const char *entity = (unsigned char)*at < 128 ? ENTITIES[(unsigned char)*at] : NULL;
         /* XML forbids U+FFFE and U+FFFF. */
@@ -49,7 +50,8 @@ static void add_either(document *doc, const char *html, const char *markdown) {
     text_printf(&doc->out, "%s", doc->markdown ? markdown : html);
 }
 
-__attribute__((format(printf, 3, 0))) static void add_formatted(document *doc, bool escaped, const char *format, va_list arguments) {
+__attribute__((format(printf, 3, 0))) static void add_formatted(document *doc, bool escaped, const char *format,
+                                                                va_list arguments) {
     char *string = NULL;
     if (vasprintf(&string, format, arguments) < 0) {
         doc->out.failed = true;

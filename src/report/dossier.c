@@ -54,9 +54,9 @@ static dossier_file *add_file(dossier *all, const json_t *described) {
     if (index == DOSSIER_MAX_FILES)
         return fail_null(all->memory.context, "the results hold more than %d models", DOSSIER_MAX_FILES);
     if (index == all->file_count)
-        all->files[all->file_count++] = (dossier_file){word_at(described, "sha256"), name_in(described),
-                                                       .bytes = snug_result_number(described, "bytes"),
-                                                       .bits_per_weight = snug_result_number(described, "bits_per_weight")};
+        all->files[all->file_count++] = (dossier_file){
+            word_at(described, "sha256"), name_in(described), .bytes = snug_result_number(described, "bytes"),
+            .bits_per_weight = snug_result_number(described, "bits_per_weight")};
     return &all->files[index];
 }
 
@@ -97,7 +97,8 @@ static bool add_measurement(dossier *all, const char *key, const json_t *result,
     trial *scored = find_trial(all, key);
     if (!scored) {
         if (all->trial_count == DOSSIER_MAX_TRIALS)
-            return fail(all->memory.context, "the results hold more than %d different texts or settings", DOSSIER_MAX_TRIALS);
+            return fail(all->memory.context, "the results hold more than %d different texts or settings",
+                        DOSSIER_MAX_TRIALS);
         if (!key || !(scored = POOL_ARRAY(&all->memory, trial, 1)))
             return false;
         scored->key = key;
@@ -115,7 +116,8 @@ static bool add_measurement(dossier *all, const char *key, const json_t *result,
 static bool gather_fit(dossier *all, const json_t *result) {
     const json_t *others = json_object_get(result, "other_files");
     for (size_t i = 0; i <= json_array_size(others); i++) {
-        const json_t *account = i ? json_array_get(others, i - 1) : result, *proof = json_object_get(account, "held_out");
+        const json_t *account = i ? json_array_get(others, i - 1) : result,
+                     *proof = json_object_get(account, "held_out");
         dossier_file *file = add_file(all, json_object_get(account, "output"));
         if (!file)
             return false;
@@ -173,9 +175,11 @@ static bool gather_inspect(dossier *all, const json_t *result) {
 }
 
 static bool gather(dossier *all) {
-    static bool (*const GATHERERS[RESULT_OTHER])(dossier *, const json_t *) = {
-        [RESULT_FIT] = gather_fit,   [RESULT_BISECT] = gather_bisect,  [RESULT_COMPARE] = gather_compare,
-        [RESULT_GATE] = gather_gate, [RESULT_INSPECT] = gather_inspect};
+    static bool (*const GATHERERS[RESULT_OTHER])(dossier *, const json_t *) = {[RESULT_FIT] = gather_fit,
+                                                                               [RESULT_BISECT] = gather_bisect,
+                                                                               [RESULT_COMPARE] = gather_compare,
+                                                                               [RESULT_GATE] = gather_gate,
+                                                                               [RESULT_INSPECT] = gather_inspect};
     for (result_kind kind = RESULT_FIT; kind < RESULT_OTHER; kind++) {
         size_t cursor = 0;
         for (const json_t *result; GATHERERS[kind] && (result = dossier_next(all, kind, &cursor));)
@@ -204,7 +208,8 @@ static size_t shared_prefix(const dossier *all) {
             if (all->files[i].name[at] != first[at] || !all->files[i].name[at + 1] ||
                 strcmp(all->files[i].name + at, ".gguf") == 0)
                 return shared;
-        shared = first[at] == '-' || (first[at] == '.' && (first[at + 1] < '0' || first[at + 1] > '9')) ? at + 1 : shared;
+        shared =
+            first[at] == '-' || (first[at] == '.' && (first[at + 1] < '0' || first[at + 1] > '9')) ? at + 1 : shared;
     }
     return shared;
 }
@@ -242,8 +247,9 @@ static bool read_result(dossier *all, const char *path) {
     if (!result || json_array_append_new(all->results, result) != 0)
         return fail(context, "out of memory");
     return result_kind_of(result) != RESULT_OTHER ||
-           fail(context, "%s is a %s; a report draws the results of fit, inspect, compare, gate, bisect, ledger and bench",
-                path, word_at(result, "schema"));
+           fail(context,
+                "%s is a %s; a report draws the results of fit, inspect, compare, gate, bisect, ledger and bench", path,
+                word_at(result, "schema"));
 }
 
 bool dossier_open(snug_context *context, snug_strings paths, const char *title, dossier *out) {

@@ -26,7 +26,7 @@ typedef struct {
 /* Files scored on the same positions, against the same reference, with the same arithmetic. */
 typedef struct {
     const char *key;
-    const json_t *result; /* one that describes these conditions */
+    const json_t *result;                 /* one that describes these conditions */
     measurement items[DOSSIER_MAX_FILES]; /* by size */
     size_t count;
 } trial;

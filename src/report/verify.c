@@ -68,7 +68,8 @@ static bool matches(verification *self, const char *path, const json_t *record) 
 static bool is_a_namesake(verification *self, const subject *read, const char *path) {
     for (size_t i = 0; i < json_array_size(read->records) && i < MAX_NAMESAKES; i++) {
         const json_t *record = json_array_get(read->records, i);
-        if (!is_header(record) && strcmp(file_base_name(word_at(record, "path")), file_base_name(path)) == 0 && matches(self, path, record))
+        if (!is_header(record) && strcmp(file_base_name(word_at(record, "path")), file_base_name(path)) == 0 &&
+            matches(self, path, record))
             return true;
     }
     return false;
@@ -77,7 +78,9 @@ static bool is_a_namesake(verification *self, const subject *read, const char *p
 /* The file at `index` among the places where a record's file may be, or NULL. What lies beside the result comes first:
  * it is what its publisher uploads, and what a downloader has. */
 static const char *place_at(verification *self, const subject *read, const char *recorded, size_t index) {
-    const char *folder = self->folder_count ? self->folders[index] : index == 0 ? file_parent(&self->memory, read->path) : ".";
+    const char *folder = self->folder_count ? self->folders[index]
+                         : index == 0       ? file_parent(&self->memory, read->path)
+                                            : ".";
     const char *name = file_base_name(recorded), *path = recorded;
     if (self->folder_count || index != 1)
         path = !folder ? NULL : strcmp(folder, ".") == 0 ? name : pool_format(&self->memory, "%s/%s", folder, name);

@@ -33,6 +33,19 @@ static void every_command_has_help_with_an_example_that_parses(void **state) {
     }
 }
 
+static void the_manual_lists_every_command_and_shows_only_real_flags(void **state) {
+    fixture *test = *state;
+    const char *index = run_ok(test, "cat '%s/docs/commands.md'", SOURCE_FOLDER).out;
+    for (char **name = command_names(test); *name; name++)
+        assert_contains(index, pool_format(&test->memory, "`%s`", *name));
+    const char *shown =
+        run_ok(test, "cat '%s'/*.md '%s'/docs/*.md | sed -n -E 's/ +[>|#\\\\].*//; s/^    (snug .*)/\\1/p'",
+               SOURCE_FOLDER, SOURCE_FOLDER)
+            .out;
+    for (char **line = lines_of(test, shown); *line; line++)
+        run_ok(test, "%s --help", *line);
+}
+
 static char *with_a_slip(fixture *test, const char *word) {
     char *slip = pool_format(&test->memory, "%s", word), *last = slip + strlen(slip) - 1;
     *last = *last == 'q' ? 'z' : 'q';
@@ -106,6 +119,7 @@ static void zsh_completes(void **state) {
 int main(void) {
     const struct CMUnitTest tests[] = {
         TEST(every_command_has_help_with_an_example_that_parses),
+        TEST(the_manual_lists_every_command_and_shows_only_real_flags),
         TEST(every_command_suggests_its_name_and_its_flags),
         TEST(the_man_page_holds_every_example_and_flag),
         TEST(bash_completes),

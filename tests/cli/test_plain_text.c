@@ -1,4 +1,5 @@
-/* Names from users and strangers reach the terminal, tables and printed commands as text, whichever command shows them. */
+/* Names from users and strangers reach the terminal, tables and printed commands as text, whichever command shows them.
+ */
 #include "support/tiny_model.h"
 
 #include <string.h>
@@ -53,18 +54,24 @@ static void names_of_files_and_their_text(void **state) {
     assert_all_plain(test, COMMANDS, COUNT_OF(COMMANDS));
     assert_plain("panel verify", run_ok(test, NAME "cat \"$x.tsv\" \"$x.md\"").out);
     assert_string_equal(run_ok(test, NAME "awk -F'\\t' '{print NF}' \"$x.tsv\" | sort -u | wc -l").out, "1\n");
-    run_ok(test, NAME "llama-server() { test \"$2\" = \"$x-q.gguf\"; }; "
-                      "line=$(snug ledger \"$x-q.gguf\" -c 256 --ram 16GB | grep '^ *llama-server ') && eval \"$line\"");
+    run_ok(test,
+           NAME "llama-server() { test \"$2\" = \"$x-q.gguf\"; }; "
+                "line=$(snug ledger \"$x-q.gguf\" -c 256 --ram 16GB | grep '^ *llama-server ') && eval \"$line\"");
     run_ok(test, NAME "llama-quantize() { [[ \"$*\" = *\"$x-again.rules\"* ]]; }; "
-                      "line=$(snug recipe show \"$x-q.gguf\" -o \"$x-again.rules\" 2>&1 | grep -o 'llama-quantize -.*') && eval \"$line\"");
+                      "line=$(snug recipe show \"$x-q.gguf\" -o \"$x-again.rules\" 2>&1 | grep -o 'llama-quantize "
+                      "-.*') && eval \"$line\"");
     run_ok(test, "test ! -e ran");
     assert_plain("inspect", run(test, NAME "snug inspect \"$x-absent.gguf\"").err);
 }
 
 static void names_within_files(void **state) {
     static const char *const COMMANDS[] = {
-        "inspect odd.gguf",        "recipe show odd.gguf",           "recipe diff odd.gguf m.gguf",
-        "recipe check odd.rules",  "recipe check odd.rules odd.gguf", "recipe check 'attn=q4_0' odd.gguf",
+        "inspect odd.gguf",
+        "recipe show odd.gguf",
+        "recipe diff odd.gguf m.gguf",
+        "recipe check odd.rules",
+        "recipe check odd.rules odd.gguf",
+        "recipe check 'attn=q4_0' odd.gguf",
     };
     fixture *test = *state;
     tiny_model_write(test, "m.gguf", (tiny_model_options){.layers = 1, .width = 64, .type = 8});

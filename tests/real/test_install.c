@@ -6,7 +6,7 @@
 #define ALONE "env -i HOME=\"$PWD\" PATH=\"$PWD/a prefix/bin:/usr/bin:/bin\" "
 
 static void install(fixture *test) {
-    bool is_private = strncmp(LLAMA_TOOLS, SOURCE_FOLDER "/", strlen(SOURCE_FOLDER "/")) == 0;
+    bool is_private = run(test, "test '%s' -ef '%s/build/env/bin'", LLAMA_TOOLS, SOURCE_FOLDER).status == 0;
     run_ok(test,
            "unset XDG_CACHE_HOME; SNUG_USER_PATH=${PATH#*:*:} '%s/scripts/install.sh' '%s' \"$PWD/a prefix\" '%s'",
            SOURCE_FOLDER, BUILD_FOLDER, is_private ? LLAMA_TOOLS "/.." : "");

@@ -28,7 +28,8 @@ static void assert_points(const json_t *points, const json_t *compared) {
     assert_int_equal(json_array_size(points), 2);
     for (size_t i = 0; i < 2; i++) {
         const json_t *point = json_array_get(points, i);
-        const json_t *candidate = result_get(compared, json_is_true(result_get(point, "ours")) ? "candidates.0" : "candidates.1");
+        const json_t *candidate =
+            result_get(compared, json_is_true(result_get(point, "ours")) ? "candidates.0" : "candidates.1");
         assert_near(snug_result_number(point, "megabytes") * 1e6 / snug_result_number(candidate, "bytes"), 1, 0.01);
         assert_near(snug_result_number(point, "kld") / snug_result_number(candidate, "kld.mean"), 1, 0.02);
     }
@@ -38,8 +39,12 @@ static void a_browser_shows_it_in_light_and_dark_wide_and_narrow(void **state) {
     fixture *test = *state;
     require_program(test, "chromium");
     write_all(test, ALL_RESULTS, "/dev/null");
-    const char *encoded = run_ok(test, "cp '%s/tests/report/browser.html' . && " BROWSER "--allow-file-access-from-files --dump-dom "
-                                       "\"file://$PWD/browser.html\" | sed -n 's/.*>found:\\([^<]*\\).*/\\1/p' | tr -d '\\n'", SOURCE_FOLDER).out;
+    const char *encoded =
+        run_ok(test,
+               "cp '%s/tests/report/browser.html' . && " BROWSER "--allow-file-access-from-files --dump-dom "
+               "\"file://$PWD/browser.html\" | sed -n 's/.*>found:\\([^<]*\\).*/\\1/p' | tr -d '\\n'",
+               SOURCE_FOLDER)
+            .out;
     char *decoded = curl_easy_unescape(NULL, encoded, 0, NULL);
     const json_t *views = printed_json(test, (outcome){0, decoded, ""});
     curl_free(decoded);
@@ -54,7 +59,9 @@ static void a_browser_shows_it_in_light_and_dark_wide_and_narrow(void **state) {
         assert_points(result_get(view, "points"), result_in(test, "compare.json"));
         if (strcmp(snug_result_string(view, "file"), "plot.svg") == 0)
             continue;
-        assert_string_equal(snug_result_string(view, "headings"), "Size and fidelity|Verdict|The tail|The worst passages|Tensor by tensor|Serving|Speed|Recipe|Reproduce and verify");
+        assert_string_equal(snug_result_string(view, "headings"),
+                            "Size and fidelity|Verdict|The tail|The worst passages|Tensor by "
+                            "tensor|Serving|Speed|Recipe|Reproduce and verify");
         assert_true(snug_result_number(view, "worst_tokens") >= 2);
         assert_contains(snug_result_string(view, "text"), "<script>");
     }
@@ -65,7 +72,11 @@ static void it_prints_whole(void **state) {
     require_program(test, "chromium");
     require_program(test, "pdftotext");
     write_all(test, ALL_RESULTS, "/dev/null");
-    const char *printed = run_ok(test, BROWSER "--print-to-pdf=report.pdf \"file://$PWD/report.html\" >&2 && pdftotext -raw report.pdf - | tr -d ' \\n'").out;
+    const char *printed =
+        run_ok(
+            test, BROWSER
+            "--print-to-pdf=report.pdf \"file://$PWD/report.html\" >&2 && pdftotext -raw report.pdf - | tr -d ' \\n'")
+            .out;
     assert_contains(printed, "Sizeandfidelity");
     assert_contains(printed, snug_result_string(result_in(test, "fit.json"), "output.sha256"));
     assert_contains(printed, "Writtenbysnug");
@@ -79,15 +90,21 @@ static void the_card_stays_text(void **state) {
     result_set(test->context, fit, "model.hub_name", json_string("some/model"));
     result_set(test->context, fit, "recipe.recipe", json_string("```\n<img src=x>\n````"));
     json_dump_file(fit, "odd.json", 0);
-    const char *card = write_all(test, "odd.json compare.json gate.json bisect.json ledger.json bench.json --title '1. # <b>'", "README.md");
-    assert_contains(card, "---\nlicense: \"mit\\\"\\\\n---\\\\ntags: x\"\nbase_model: \"some/model\"\nbase_model_relation: \"quantized\"\n");
-    const char *shown = run_ok(test, "sed '1,/^---$/d' README.md | cmark-gfm --unsafe -e table -e autolink -e strikethrough").out;
+    const char *card = write_all(
+        test, "odd.json compare.json gate.json bisect.json ledger.json bench.json --title '1. # <b>'", "README.md");
+    assert_contains(card, "---\nlicense: \"mit\\\"\\\\n---\\\\ntags: x\"\nbase_model: "
+                          "\"some/model\"\nbase_model_relation: \"quantized\"\n");
+    const char *shown =
+        run_ok(test, "sed '1,/^---$/d' README.md | cmark-gfm --unsafe -e table -e autolink -e strikethrough").out;
     assert_contains(shown, "<h1>1. # &lt;b&gt;</h1>");
-    assert_contains(shown, "<td>m-&lt;img src=x onerror=alert(1)&gt;&amp;amp;|*a*[b](c)`d`'$(touch run)'&quot;\\_e_ www.example.org.gguf</td>");
+    assert_contains(shown, "<td>m-&lt;img src=x onerror=alert(1)&gt;&amp;amp;|*a*[b](c)`d`'$(touch run)'&quot;\\_e_ "
+                           "www.example.org.gguf</td>");
     assert_contains(shown, "<td>b|c</td>");
     assert_contains(shown, "<img src=\"plot.svg\"");
     assert_int_equal(occurrences(shown, "<img"), 1);
-    assert_int_equal(occurrences(shown, "<a ") + occurrences(shown, "<b>") + occurrences(shown, "<i>") + occurrences(shown, "<em>"), 0);
+    assert_int_equal(occurrences(shown, "<a ") + occurrences(shown, "<b>") + occurrences(shown, "<i>") +
+                         occurrences(shown, "<em>"),
+                     0);
 }
 
 static void the_cards_commands_run_elsewhere(void **state) {
@@ -101,27 +118,33 @@ static void the_cards_commands_run_elsewhere(void **state) {
 
 static void figures_of_different_text_never_share_a_plot(void **state) {
     fixture *test = *state;
-    assert_int_equal(occurrences(write_all(test, "fit.json compare.json", "README.md"), "| Mean KLD | 95% interval | Same"), 1);
+    assert_int_equal(
+        occurrences(write_all(test, "fit.json compare.json", "README.md"), "| Mean KLD | 95% interval | Same"), 1);
     run_ok(test, "snug compare original.gguf $(cat rival) m-repaired.gguf --text a.jsonl --json > other.json");
     assert_int_equal(occurrences(write_all(test, "fit.json other.json", "plot.svg"), "class=\"mark"), 2);
-    assert_int_equal(occurrences(write_all(test, "fit.json other.json", "README.md"), "| Mean KLD | 95% interval | Same"), 2);
+    assert_int_equal(
+        occurrences(write_all(test, "fit.json other.json", "README.md"), "| Mean KLD | 95% interval | Same"), 2);
     assert_null(strstr(write_all(test, "fit.json other.json", "README.md"), "times that of"));
 }
 
 static void a_verdict_on_an_older_file_of_the_same_name_is_not_the_headline(void **state) {
     fixture *test = *state;
     assert_contains(write_all(test, "fit.json gate.json", "report.html"), "<dt>Verdict");
-    run_ok(test, "sed 's/%s/0123456789abcdef/' gate.json > old.json", snug_result_string(result_in(test, "fit.json"), "output.sha256"));
+    run_ok(test, "sed 's/%s/0123456789abcdef/' gate.json > old.json",
+           snug_result_string(result_in(test, "fit.json"), "output.sha256"));
     const char *page = write_all(test, "fit.json old.json", "report.html");
     assert_null(strstr(page, "<dt>Verdict"));
     assert_contains(page, ".gguf (01234567)");
 }
 
 static void each_result_makes_a_page_alone(void **state) {
-    static const char *const cases[][2] = {{"fit", "Types of"},   {"compare", "Paired difference"}, {"gate", "must be at most 0.02"},
-        {"bisect", "before repair"}, {"sensitivity", "class=\"heat5\""}, {"inspect", ">Q4_0"}, {"ledger", "KV cache"}, {"bench", "Run in turns"}};
+    static const char *const cases[][2] = {
+        {"fit", "Types of"},         {"compare", "Paired difference"},   {"gate", "must be at most 0.02"},
+        {"bisect", "before repair"}, {"sensitivity", "class=\"heat5\""}, {"inspect", ">Q4_0"},
+        {"ledger", "KV cache"},      {"bench", "Run in turns"}};
     for (size_t i = 0; i < COUNT_OF(cases); i++)
-        assert_contains(run_ok(*state, "snug report %s.json -o one.html --force && cat one.html", cases[i][0]).out, cases[i][1]);
+        assert_contains(run_ok(*state, "snug report %s.json -o one.html --force && cat one.html", cases[i][0]).out,
+                        cases[i][1]);
 }
 
 static void bad_input_is_refused_and_nothing_is_written(void **state) {
@@ -149,8 +172,20 @@ static void a_result_saved_on_windows_gives_the_same_page(void **state) {
 }
 
 static json_t *odd_value(uint64_t *seed) {
-    static const char *const ODD[] = {"null", "-1", "0", "1e300", "-1e300", "1e-300", "0.5", "[]", "{}", "[1e300, 0]", "\"\"", "true",
-                                      "\"<script>\\u001b\\n\"", "\"blk.999999.<script>.weight\""};
+    static const char *const ODD[] = {"null",
+                                      "-1",
+                                      "0",
+                                      "1e300",
+                                      "-1e300",
+                                      "1e-300",
+                                      "0.5",
+                                      "[]",
+                                      "{}",
+                                      "[1e300, 0]",
+                                      "\"\"",
+                                      "true",
+                                      "\"<script>\\u001b\\n\"",
+                                      "\"blk.999999.<script>.weight\""};
     return json_loads(ODD[random_below(seed, COUNT_OF(ODD))], JSON_DECODE_ANY, NULL);
 }
 
@@ -171,7 +206,8 @@ static void damage(json_t *value, double share, uint64_t *seed) {
 }
 
 static void damaged_results_still_make_a_harmless_report(void **state) {
-    static const char *const NAMES[] = {"fit", "compare", "gate", "bisect", "sensitivity", "inspect", "ledger", "bench"};
+    static const char *const NAMES[] = {"fit",         "compare", "gate",   "bisect",
+                                        "sensitivity", "inspect", "ledger", "bench"};
     fixture *test = *state;
     const char *paths[COUNT_OF(NAMES)], *outputs[] = {"damaged.html", "damaged.md"};
     assert_ok(test, snug_configure(test->context, &(snug_settings){.force = true}));
@@ -183,11 +219,14 @@ static void damaged_results_still_make_a_harmless_report(void **state) {
             json_dump_file(result, paths[i], 0);
             json_decref(result);
         }
-        snug_result *written = snug_report(test->context, &(snug_report_options){.results = {paths, COUNT_OF(paths)}, .outputs = {outputs, 2}});
+        snug_result *written = snug_report(
+            test->context, &(snug_report_options){.results = {paths, COUNT_OF(paths)}, .outputs = {outputs, 2}});
         assert_ok(test, written);
         snug_result_free(written);
         const char *page = run_ok(test, "cat damaged.html").out;
-        assert_int_equal(occurrences(page, "<script") + occurrences(page, "\x1b") + occurrences(page, "nan\"") + occurrences(page, "nan%") + occurrences(page, "inf\""), 0);
+        assert_int_equal(occurrences(page, "<script") + occurrences(page, "\x1b") + occurrences(page, "nan\"") +
+                             occurrences(page, "nan%") + occurrences(page, "inf\""),
+                         0);
         written = snug_verify(test->context, (snug_strings){paths, COUNT_OF(paths)});
         assert_ok(test, written);
         snug_result_free(written);
@@ -209,17 +248,20 @@ static void a_downloader_can_tell_whose_figures_they_are(void **state) {
     assert_verdict(test, "cd got; snug report --verify fit.json models", SNUG_PASS, "matches         output");
     run_ok(test, "cp \"$(cat ours)\" got/renamed.gguf; echo 'Not found' > got/failed.gguf");
     assert_verdict(test, "cd got; snug report --verify fit.json renamed.gguf", SNUG_PASS, "renamed.gguf");
-    assert_verdict(test, "cd got; snug report --verify fit.json renamed.gguf ../m-Q4_0.gguf", SNUG_FAIL, "not recorded");
+    assert_verdict(test, "cd got; snug report --verify fit.json renamed.gguf ../m-Q4_0.gguf", SNUG_FAIL,
+                   "not recorded");
     assert_verdict(test, "cd got; snug report --verify fit.json failed.gguf", SNUG_FAIL, "not recorded");
     run_ok(test, "printf 'xx' | dd of=\"got/models/$(cat ours)\" bs=1 seek=30000 conv=notrunc");
     assert_verdict(test, "cd got; snug report --verify fit.json models", SNUG_FAIL, "differs         output");
     /* The recorded path of the original still leads to it, and a file beside the result must not hide behind that. */
-    assert_verdict(test, "cd got; cp ../compare.json models; snug report --verify models/compare.json", SNUG_FAIL, "differs         candidate");
+    assert_verdict(test, "cd got; cp ../compare.json models; snug report --verify models/compare.json", SNUG_FAIL,
+                   "differs         candidate");
     assert_refused(run(test, "snug report --verify original.gguf"), "--verify needs a result");
 }
 
 static void a_recorded_pipe_or_device_is_not_read(void **state) {
-    write_string("pipe.json", "{\"schema\": \"snug.gate/1\", \"inputs\": [{\"role\": \"candidate\", \"path\": \"pipe\", \"bytes\": 0, \"sha256\": \"0\"}]}");
+    write_string("pipe.json", "{\"schema\": \"snug.gate/1\", \"inputs\": [{\"role\": \"candidate\", \"path\": "
+                              "\"pipe\", \"bytes\": 0, \"sha256\": \"0\"}]}");
     assert_verdict(*state, "mkfifo pipe; timeout 20 snug report --verify pipe.json", SNUG_INCONCLUSIVE, "absent");
 }
 

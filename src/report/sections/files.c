@@ -46,14 +46,14 @@ static void add_table(document *doc, const trial *scored, bool numbered) {
         doc_swatch(doc, (chart_style){item->file->ours, 0});
         add_name(doc, item->file);
         doc_cell(doc, "%s", figure_size(item->file->bytes).text);
-        
+
         doc_cell(doc, "%s",
                  snug_result_number(statistics, "kld.infinite") > 0 ? "infinite"
                                                                     : figure_at(statistics, "kld.mean").text);
         doc_cell(doc, "%s", figure_interval(statistics, "kld.ci95").text);
         doc_cell(doc, "%s", figure_percent(snug_result_number(statistics, "top1")).text);
         doc_cell(doc, "%s", figure_of(item->file->bits_per_weight).text);
-doc_cell(doc, "%s", item->exposure);
+        doc_cell(doc, "%s", item->exposure);
     }
     doc_table_end(doc);
 }

@@ -17,7 +17,8 @@ static const measurement *find_nearest_rival(const trial *scored, const measurem
     double least = INFINITY;
     for (const measurement *item = scored->items; item < scored->items + scored->count; item++) {
         double distance = fabs(item->file->bytes - subject->file->bytes);
-        if (item != subject && !item->file->ours && distance < least && snug_result_number(item->statistics, "kld.mean") > 0) {
+        if (item != subject && !item->file->ours && distance < least &&
+            snug_result_number(item->statistics, "kld.mean") > 0) {
             least = distance;
             nearest = item;
         }
@@ -38,7 +39,8 @@ static void add_tiles(report_page *page, const measurement *subject) {
     const json_t *statistics = subject->statistics;
     bool has_interval = json_is_array(result_get(statistics, "kld.ci95"));
     doc_markup(doc, "<dl class=\"tiles\">\n");
-    add_tile(doc, "Size", figure_size(subject->file->bytes).text, figure_of(subject->file->bits_per_weight).text, "bits per weight");
+    add_tile(doc, "Size", figure_size(subject->file->bytes).text, figure_of(subject->file->bits_per_weight).text,
+             "bits per weight");
     add_tile(doc, "Mean KLD", figure_at(statistics, "kld.mean").text, has_interval ? "95%:" : "no interval",
              has_interval ? figure_interval(statistics, "kld.ci95").text : "");
     add_tile(doc, "Same top token", figure_percent(snug_result_number(statistics, "top1")).text,
@@ -66,10 +68,12 @@ void section_headline(report_page *page) {
     const measurement *rival = find_nearest_rival(page->all->trials[0], subject);
     double kld = snug_result_number(subject->statistics, "kld.mean");
     doc_markup(doc, "<p class=\"lead\">");
-    doc_words(doc, "%s (%s) diverges from the original by a mean KLD of %s", file->name, figure_size(file->bytes).text, figure_of(kld).text);
+    doc_words(doc, "%s (%s) diverges from the original by a mean KLD of %s", file->name, figure_size(file->bytes).text,
+              figure_of(kld).text);
     if (rival)
-        doc_words(doc, ": %.2f times that of %s (%s), the nearest other file in size", kld / snug_result_number(rival->statistics, "kld.mean"),
-                  rival->file->name, figure_size(rival->file->bytes).text);
+        doc_words(doc, ": %.2f times that of %s (%s), the nearest other file in size",
+                  kld / snug_result_number(rival->statistics, "kld.mean"), rival->file->name,
+                  figure_size(rival->file->bytes).text);
     doc_words(doc, ".%s", file->fit ? " It holds only standard ggml types, so an unmodified llama.cpp runs it." : "");
     text_printf(&doc->out, "%s", doc->markdown ? "\n\n" : "</p>\n");
     if (!doc->markdown)

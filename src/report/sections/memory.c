@@ -59,7 +59,8 @@ static void add_row(document *doc, const char *label, double bytes, const char *
 }
 
 static void add_device(document *doc, const json_t *device) {
-    static const char *const SUMS[][2] = {{"needed", "needed_bytes"}, {"available", "capacity_bytes"}, {"left", "left_bytes"}};
+    static const char *const SUMS[][2] = {
+        {"needed", "needed_bytes"}, {"available", "capacity_bytes"}, {"left", "left_bytes"}};
     doc_heading(doc, 4, "%s: %s", word_at(device, "name"), word_at(device, "description"));
     draw_bar(doc, device);
     doc_table(doc, "Item|>MiB| ");
@@ -92,22 +93,26 @@ static void add_measured(document *doc, const json_t *measured) {
     if (json_is_true(json_object_get(measured, "agrees")))
         doc_note(doc, "In a real llama-server, every buffer that is not an estimate was within 1 MiB of this.");
     else if (measured)
-        doc_note(doc, "A real llama-server differed from this by up to %s.", figure_size(snug_result_number(measured, "largest_difference_bytes")).text);
+        doc_note(doc, "A real llama-server differed from this by up to %s.",
+                 figure_size(snug_result_number(measured, "largest_difference_bytes")).text);
     if (result_get(measured, "resident.peak_bytes"))
         doc_note(doc, "Its resident memory peaked at %s MiB, with a prompt of %s tokens.",
-                 figure_whole(snug_result_number(measured, "resident.peak_bytes") / (1 << 20)).text, whole_at(measured, "resident.prompt_tokens").text);
+                 figure_whole(snug_result_number(measured, "resident.peak_bytes") / (1 << 20)).text,
+                 whole_at(measured, "resident.prompt_tokens").text);
 }
 
 static void add_ledger(document *doc, const json_t *ledger, const char *model_path) {
     const json_t *devices = json_object_get(ledger, "devices"), *remedies = json_object_get(ledger, "remedies");
     bool fits = json_is_true(json_object_get(ledger, "fits"));
-    doc_heading(doc, 3, "%s with a context of %s tokens", file_base_name(model_path), whole_at(ledger, "context.length").text);
+    doc_heading(doc, 3, "%s with a context of %s tokens", file_base_name(model_path),
+                whole_at(ledger, "context.length").text);
     text code = {0};
     if (fits) {
         text_add_serving_command(&code, ledger, model_path);
         doc_code(doc, "sh", &code);
     } else {
-        doc_paragraph(doc, "It does not fit this machine.%s", json_array_size(remedies) ? " It would with any one line of these:" : "");
+        doc_paragraph(doc, "It does not fit this machine.%s",
+                      json_array_size(remedies) ? " It would with any one line of these:" : "");
         for (size_t i = 0; i < json_array_size(remedies); i++)
             text_printf(&code, "%s\n", word_at(json_array_get(remedies, i), "flags"));
         if (json_array_size(remedies))
@@ -147,7 +152,8 @@ void section_memory(report_page *page) {
         if (!begun)
             doc_heading(&page->doc, 2, "Serving");
         begun = true;
-        add_ledger(&page->doc, is_fit ? json_object_get(result, "ledger") : result, word_at(result, is_fit ? "output.path" : "inputs.0.path"));
+        add_ledger(&page->doc, is_fit ? json_object_get(result, "ledger") : result,
+                   word_at(result, is_fit ? "output.path" : "inputs.0.path"));
     }
     if (!begun)
         add_plain_commands(page);

@@ -8,7 +8,9 @@
 enum { MAX_SIDES = 2 };
 
 static const char *load_remark(const json_t *measured) {
-    return word_is(measured, "load", "floor") ? "busy: a floor" : word_is(measured, "load", "quiet") ? "quiet" : "unknown";
+    return word_is(measured, "load", "floor")   ? "busy: a floor"
+           : word_is(measured, "load", "quiet") ? "quiet"
+                                                : "unknown";
 }
 
 static chart_style side_style(size_t side) {
@@ -26,7 +28,8 @@ static void draw_rates(document *doc, const json_t *sides, const char *key, cons
             const json_t *rows = json_object_get(json_array_get(sides, side), "rows");
             double before[2] = {NAN, NAN};
             for (size_t i = 0; i < json_array_size(rows); i++) {
-                double point[2] = {snug_result_number(json_array_get(rows, i), "depth"), snug_result_number(json_array_get(rows, i), key)};
+                double point[2] = {snug_result_number(json_array_get(rows, i), "depth"),
+                                   snug_result_number(json_array_get(rows, i), key)};
                 if (!drawing) {
                     axis_include(&plot.x, point[0]);
                     axis_include(&plot.y, point[1]);
@@ -44,14 +47,18 @@ static void draw_rates(document *doc, const json_t *sides, const char *key, cons
 }
 
 static void add_side_name(document *doc, const json_t *result, size_t index) {
-    const json_t *side = json_array_get(json_object_get(result, "sides"), index), *differences = json_object_get(result, "differences");
+    const json_t *side = json_array_get(json_object_get(result, "sides"), index),
+                 *differences = json_object_get(result, "differences");
     doc_swatch(doc, side_style(index));
     doc_words(doc, "%s", file_base_name(word_at(side, "path")));
     for (size_t i = 0; i < json_array_size(differences); i++) {
         const char *key = word_at(json_array_get(differences, i), "");
         const json_t *value = json_object_get(json_object_get(side, "settings"), key);
         if (json_is_string(value) || json_is_boolean(value))
-            doc_words(doc, ", %s %s", key, json_is_string(value) ? json_string_value(value) : json_is_true(value) ? "on" : "off");
+            doc_words(doc, ", %s %s", key,
+                      json_is_string(value) ? json_string_value(value)
+                      : json_is_true(value) ? "on"
+                                            : "off");
         else if (json_is_number(value))
             doc_words(doc, ", %s %g", key, json_number_value(value));
     }
@@ -92,16 +99,21 @@ static void add_models(document *doc, const json_t *result) {
         const json_t *side = json_array_get(sides, i);
         doc_open_cell(doc);
         add_side_name(doc, result, i);
-        
+
         doc_cell(doc, "%s", figure_at(side, "prefill_rate").text);
         doc_cell(doc, "%s", figure_at(side, "decode_rate").text);
-        doc_cell(doc, "%s", whole_at(side, "threads").text); doc_cell(doc, "%s", word_at(side, "devices"));doc_cell(doc, "%s", load_remark(side));
+        doc_cell(doc, "%s", whole_at(side, "threads").text);
+        doc_cell(doc, "%s", word_at(side, "devices"));
+        doc_cell(doc, "%s", load_remark(side));
     }
     doc_table_end(doc);
     if (ratio)
-        doc_paragraph(doc, "Run in turns (%s), the second has %s times the first's rate of prefill (95%%: %s), and %s times its rate of decode (%s).",
-                      word_at(ratio, "order"), figure_at(ratio, "prefill.value").text, figure_interval(ratio, "prefill.ci95").text,
-                      figure_at(ratio, "decode.value").text, figure_interval(ratio, "decode.ci95").text);
+        doc_paragraph(doc,
+                      "Run in turns (%s), the second has %s times the first's rate of prefill (95%%: %s), and %s times "
+                      "its rate of decode (%s).",
+                      word_at(ratio, "order"), figure_at(ratio, "prefill.value").text,
+                      figure_interval(ratio, "prefill.ci95").text, figure_at(ratio, "decode.value").text,
+                      figure_interval(ratio, "decode.ci95").text);
     add_depths(doc, result);
 }
 
@@ -112,7 +124,10 @@ static void add_server(document *doc, const json_t *result) {
     doc_table(doc, "Measure|>Streams|>Prompt tokens|>Tokens/s|>Range|Server");
     for (size_t i = 0; i < json_array_size(arms); i++) {
         const json_t *arm = json_array_get(arms, i);
-        doc_cell(doc, "%s", word_is(arm, "name", "depth") ? "decode at depth" : word_is(arm, "name", "concurrent") ? "decode, all streams together" : word_at(arm, "name"));
+        doc_cell(doc, "%s",
+                 word_is(arm, "name", "depth")        ? "decode at depth"
+                 : word_is(arm, "name", "concurrent") ? "decode, all streams together"
+                                                      : word_at(arm, "name"));
         doc_cell(doc, "%s", whole_at(arm, "streams").text);
         doc_cell(doc, "%s", whole_at(arm, "prompt_tokens").text);
         doc_cell(doc, "%s", figure_at(arm, "rate").text);

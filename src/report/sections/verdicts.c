@@ -40,20 +40,25 @@ static void add_red_arms(document *doc, const json_t *arms) {
     for (size_t i = 0; i < json_array_size(arms); i++) {
         const json_t *arm = json_array_get(arms, i), *red = json_object_get(arm, "red");
         doc_cell(doc, "%s", word_at(arm, "name"));
-        doc_cell(doc, "%s%s", json_is_true(red) ? "yes" : json_is_false(red) ? "no" : "not run: ",
+        doc_cell(doc, "%s%s",
+                 json_is_true(red)    ? "yes"
+                 : json_is_false(red) ? "no"
+                                      : "not run: ",
                  json_is_boolean(red) ? "" : word_at(arm, "note"));
     }
     doc_table_end(doc);
 }
 
-static void add_judgement(document *doc, const char *name, const char *remark, const json_t *result, const json_t *judged) {
+static void add_judgement(document *doc, const char *name, const char *remark, const json_t *result,
+                          const json_t *judged) {
     if (!judged)
         return;
     doc_heading(doc, 3, "%s: %s%s", word_at(judged, "verdict"), name, remark);
     doc_note(doc, "By the rule %s, whose SHA-256 is %s.", word_at(result, "rule.name"), word_at(result, "rule.sha256"));
     add_checks(doc, json_object_get(judged, "checks"));
     if (json_array_size(result_get(judged, "unseen.checks")))
-        doc_paragraph(doc, "On the %s rows that played no part in making the file:", whole_at(judged, "unseen.rows").text);
+        doc_paragraph(doc,
+                      "On the %s rows that played no part in making the file:", whole_at(judged, "unseen.rows").text);
     add_checks(doc, result_get(judged, "unseen.checks"));
     add_red_arms(doc, json_object_get(judged, "red_arms"));
 }
@@ -61,7 +66,8 @@ static void add_judgement(document *doc, const char *name, const char *remark, c
 static void add_search(document *doc, const json_t *result) {
     const json_t *table = json_object_get(result, "table");
     if (json_object_get(result, "chosen"))
-        doc_paragraph(doc, "The repair is %s, which restores %s of the blocks' weights.", word_at(result, "chosen.name"),
+        doc_paragraph(doc, "The repair is %s, which restores %s of the blocks' weights.",
+                      word_at(result, "chosen.name"),
                       figure_percent(snug_result_number(result, "chosen.restored_share")).text);
     doc_fold(doc, "The search for a repair: %s in %zu trials", word_at(result, "error"), json_array_size(table));
     doc_table(doc, "Stage|Configuration|>Mean|>Worst|>Restored|>Size|Meets the target");
@@ -84,9 +90,11 @@ static void add_bisection(report_page *page, const json_t *result) {
     document *doc = &page->doc;
     const json_t *input = stored_input(result, "candidate", NULL), *output = json_object_get(result, "output");
     const json_t *held_out = json_object_get(result, "held_out");
-    add_judgement(doc, input ? dossier_name(page->all, input) : "the candidate", ", before repair", result, json_object_get(result, "before"));
-    add_judgement(doc, output ? dossier_name(page->all, output) : "the best repair", held_out ? ", on held-out rows" : ", on the rows that chose it",
-                  result, held_out ? held_out : json_object_get(result, "all_rows"));
+    add_judgement(doc, input ? dossier_name(page->all, input) : "the candidate", ", before repair", result,
+                  json_object_get(result, "before"));
+    add_judgement(doc, output ? dossier_name(page->all, output) : "the best repair",
+                  held_out ? ", on held-out rows" : ", on the rows that chose it", result,
+                  held_out ? held_out : json_object_get(result, "all_rows"));
     doc_paragraph(doc, "The search ended in %s.", word_at(result, "verdict"));
     add_search(doc, result);
 }
@@ -107,6 +115,7 @@ void section_verdicts(report_page *page) {
         else if (kind == RESULT_GATE)
             add_judgement(&page->doc, dossier_name(all, stored_input(result, "candidate", NULL)), "", result, result);
         else
-            add_judgement(&page->doc, dossier_name(all, json_object_get(result, "output")), ", on rows that fit's search never saw", result, result);
+            add_judgement(&page->doc, dossier_name(all, json_object_get(result, "output")),
+                          ", on rows that fit's search never saw", result, result);
     }
 }
