@@ -5,7 +5,8 @@ add_library(dependencies INTERFACE)
 # By flag, not by path, so that snug shares the OpenMP runtime that oneDNN and ggml load.
 target_compile_options(dependencies INTERFACE ${OpenMP_C_FLAGS})
 target_link_options(dependencies INTERFACE ${OpenMP_C_FLAGS})
-target_link_libraries(dependencies INTERFACE m)
+# Before 2.34, glibc kept dlopen and threads in libraries of their own.
+target_link_libraries(dependencies INTERFACE m ${CMAKE_DL_LIBS} -pthread)
 
 # The names after the header are alternatives.
 function(depend_on target header)
@@ -38,4 +39,9 @@ else()
   file(GLOB llama_config ${LLAMA_PREFIX}/lib*/cmake/llama/llama-config.cmake)
   file(STRINGS ${llama_config} llama_line REGEX "LLAMA_BUILD_NUMBER")
   string(REGEX MATCH "[0-9]+" LLAMA_BUILD "${llama_line}")
+endif()
+
+# UBSan's runtime would load the system's libstdc++ first, which may be too old for oneDNN and llama.cpp.
+if(SNUG_SANITIZE AND EXISTS ${LLAMA_PREFIX}/lib/libstdc++.so.6)
+  link_libraries(-Wl,--push-state,--no-as-needed ${LLAMA_PREFIX}/lib/libstdc++.so.6 -Wl,--pop-state)
 endif()

@@ -107,7 +107,7 @@ static void add_map(report_page *page, const json_t *tensors, cell_writer *write
     doc_markup(doc, "<figure><figcaption>");
     doc_words(doc, "%s %s", caption, name);
     doc_markup(doc, "</figcaption><div class=\"scroll\"><table class=\"map\"><thead><tr><th>");
-    int order[MAX_KINDS];
+    int order[MAX_KINDS] = {0};
     order_kinds(map, order);
     for (int kind = 0; kind < map->kind_count; kind++)
         add_kind(doc, map->kinds[order[kind]]);

@@ -142,8 +142,8 @@ static void draw_legend(drawing *self, const trial *scored) {
 }
 
 void size_plot(document *doc, const trial *scored, bool alone) {
-    drawing self = {.plot = {doc, .y = {"mean KLD, log scale (lower is better)", true}, .height = SIZE_PLOT_HEIGHT,
-                             .alone = alone}};
+    drawing self = {.plot = {doc, .y = {"mean KLD, log scale (lower is better)", .logarithmic = true},
+                             .height = SIZE_PLOT_HEIGHT, .alone = alone}};
     find_extent(&self, scored);
     chart_begin(&self.plot, "File size against mean KL divergence from the original, with 95% intervals");
     for (size_t i = 1; i < self.frontier_count; i++)
