@@ -26,6 +26,7 @@ int main(int count, char **arguments) {
             printf("%8.1f%%", 100.0 * (double)covered / (double)trials);
         }
         printf("\n");
+        fflush(stdout);
     }
     snug_context_free(context);
     return ok ? EXIT_SUCCESS : EXIT_FAILURE;

@@ -87,8 +87,10 @@ static bool studentize(const resampling *job, int64_t resamples, interval *out) 
     for (size_t i = 0; i < job->count; i++)
         tally_add(&sums, job->clusters[i], job->mean);
     sort_doubles(job->pivots, resamples);
-    out->low = job->mean - sorted_quantile(job->pivots, resamples, 0.975) * standard_error(&sums);
-    out->high = job->mean - sorted_quantile(job->pivots, resamples, 0.025) * standard_error(&sums);
+    /* A small sample often lacks its rare bad documents, which no resample can know. bench/coverage.c checks this. */
+    double tail = 0.025 * (1 - 5 / (double)job->count);
+    out->low = job->mean - sorted_quantile(job->pivots, resamples, 1 - tail) * standard_error(&sums);
+    out->high = job->mean - sorted_quantile(job->pivots, resamples, tail) * standard_error(&sums);
     return isfinite(out->low) && isfinite(out->high);
 }
 

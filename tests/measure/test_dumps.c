@@ -29,10 +29,12 @@ static outputs run_model(fixture *test) {
     made.head = pool_copy(&test->memory, head.weight.data, head.weight.bytes);
     for (int i = 0; i < ROWS; i++) {
         int64_t length = made.rows.rows[i].length;
-        made.hidden[i] = POOL_ARRAY(&test->memory, float, length * WIDTH);
-        made.logits[i] = POOL_ARRAY(&test->memory, float, length * TINY_VOCABULARY);
-        assert_ok(test, replay_run(replayed, &(replay_job){.rows = made.rows.rows + i, .count = 1, .hidden = made.hidden + i}) &&
-                            head_logits(test->context, &head, made.hidden[i], length, 0, TINY_VOCABULARY, made.logits[i]));
+        made.hidden[i] = POOL_ARRAY(&test->memory, float, length *WIDTH);
+        made.logits[i] = POOL_ARRAY(&test->memory, float, length *TINY_VOCABULARY);
+        assert_ok(
+            test,
+            replay_run(replayed, &(replay_job){.rows = made.rows.rows + i, .count = 1, .hidden = made.hidden + i}) &&
+                head_logits(test->context, &head, made.hidden[i], length, 0, TINY_VOCABULARY, made.logits[i]));
     }
     replay_close(replayed);
     model_close(&model);
@@ -55,8 +57,9 @@ static void save(const char *path, text *content) {
 static void write_matrix(fixture *test, const char *path, const char *key, int type, const float *values, long rows,
                          long columns) {
     const char *name = type == GGML_TYPE_F32 ? "F32" : type == GGML_TYPE_F16 ? "F16" : "BF16";
-    const char *header = pool_format(&test->memory, "{\"%s\":{\"dtype\":\"%s\",\"shape\":[%ld,%ld],\"data_offsets\":[0,%zu]}}",
-                                     key, name, rows, columns, rows * columns * ggml_type_size(type));
+    const char *header =
+        pool_format(&test->memory, "{\"%s\":{\"dtype\":\"%s\",\"shape\":[%ld,%ld],\"data_offsets\":[0,%zu]}}", key,
+                    name, rows, columns, rows * columns * ggml_type_size(type));
     text out = {0};
     text_add(&out, &(uint64_t){strlen(header)}, 8);
     text_printf(&out, "%s", header);
@@ -98,7 +101,8 @@ static void safetensors_of_logits(void **state) {
     assert_dump_refused(test, "cannot be told apart");
     write_logits(&made, "logits_", "logits", GGML_TYPE_F32, 1, 0, 2);
     assert_dump_refused(test, "the dump is short");
-    write_matrix(test, "dump/logits_1.safetensors", "logits", GGML_TYPE_F32, made.logits[1], made.rows.rows[1].length, 300);
+    write_matrix(test, "dump/logits_1.safetensors", "logits", GGML_TYPE_F32, made.logits[1], made.rows.rows[1].length,
+                 300);
     assert_dump_refused(test, "the tokenizers differ");
     for (int row = 0; row < ROWS; row++)
         write_logits(&made, "logits_", "logits", GGML_TYPE_F32, row, 1, 0);
@@ -122,7 +126,8 @@ static void hidden_states_with_their_head(void **state) {
         write_matrix(test, pool_format(&test->memory, "dump/capture/hidden_%04d.safetensors", row), "hidden_states",
                      GGML_TYPE_BF16, made.hidden[row], made.rows.rows[row].length - 1, WIDTH);
     assert_dump_refused(test, "no head/weight.safetensors");
-    write_matrix(test, "dump/head/weight.safetensors", "lm_head.weight", GGML_TYPE_F32, made.head, TINY_VOCABULARY, WIDTH);
+    write_matrix(test, "dump/head/weight.safetensors", "lm_head.weight", GGML_TYPE_F32, made.head, TINY_VOCABULARY,
+                 WIDTH);
     assert_matches(test, 1e-4);
     json_t *result = measured_compare(test, "model.gguf dump/capture --panel panel.json");
     assert_near(snug_result_number(result, "candidates.0.cosine"), 1, 1e-5);
@@ -179,8 +184,8 @@ static void a_plan_with_a_file_for_each_rank(void **state) {
         digest hash;
         assert_ok(test, hash_bytes(test->context, logits.bytes, logits.length, &hash));
         const char *path = pool_format(&test->memory, "rank-%d.bf16", rank);
-        json_array_append_new(files, json_pack("{s:s, s:i, s:s, s:[I, i]}", "path", path, "rank", rank, "sha256", hash.hex,
-                                               "shape", positions, TINY_VOCABULARY));
+        json_array_append_new(files, json_pack("{s:s, s:i, s:s, s:[I, i]}", "path", path, "rank", rank, "sha256",
+                                               hash.hex, "shape", positions, TINY_VOCABULARY));
         save(path, &logits);
     }
     assert_int_equal(json_dump_file(plan, "dump/plan.json", 0), 0);

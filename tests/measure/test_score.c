@@ -4,7 +4,6 @@
 #include "measure/summary.h"
 #include "support/support.h"
 
-
 enum { VOCABULARY = 2000, ROWS = 14, FROM = 3 };
 
 typedef struct {
@@ -31,8 +30,8 @@ static bool make_logits(const side *base, const position_tile *tile, int64_t fir
 }
 
 static made_up made_up_side(fixture *test, const panel *rows, const char *name, float noise) {
-    return (made_up){{{.context = test->context}, name, .rows = rows, .vocabulary = VOCABULARY, .logits = make_logits},
-                     noise, 0, 0};
+    return (made_up){
+        {{.context = test->context}, name, .rows = rows, .vocabulary = VOCABULARY, .logits = make_logits}, noise, 0, 0};
 }
 
 /* Long rows that span tiles, short ones that share them, and one with nothing to score. */
@@ -178,7 +177,8 @@ static void a_nan_is_named_and_a_zero_is_counted(void **state) {
     assert_near(snug_result_number(summary, "kld.infinite"), 1, 0);
     json_decref(summary);
     request.from = 29;
-    assert_fails(test, score_sides(&test->memory, &request, &good.base, &(side *){&bad.base}, 1, &scored), "--score-from");
+    assert_fails(test, score_sides(&test->memory, &request, &good.base, &(side *){&bad.base}, 1, &scored),
+                 "--score-from");
     panel_free(&rows);
 }
 
@@ -203,8 +203,8 @@ static void offsets_past_32_bits(void **state) {
     assert_ok(test, base_file_open(test->context, "big.kld", &stored));
     assert_ok(test, panel_from_rows(test->context, &row, NULL, 1, shape.vocabulary, NULL, &rows));
     side *both = side_from_base_file(test->context, &stored, &rows);
-    assert_ok(test, score_sides(&test->memory, &(score_request){.rows = &rows, .from = shape.row_length - 2}, both, &both,
-                                1, &scored));
+    assert_ok(test, score_sides(&test->memory, &(score_request){.rows = &rows, .from = shape.row_length - 2}, both,
+                                &both, 1, &scored));
     assert_int_equal(scored.rows->positions->reference_top, shape.vocabulary - 1);
     assert_near(scored.rows->positions->confidence, exp(14) / (exp(14) + (double)shape.vocabulary - 1), 1e-5);
     side_close(both);

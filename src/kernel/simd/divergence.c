@@ -54,7 +54,8 @@ static inline void polynomial(const floats *x, const float *coefficients, int co
 /* Fitted for the least largest relative error: e^x for |x| < 0.349 within 2e-8, and (e^x - 1 - x) / x² for |x| < 2
  * within 1.3e-7. */
 static const float EXP[] = {0.00138361158F, 0.00837539509F, 0.0416682698F, 0.166664138F, 0.499999911F, 1, 1};
-static const float CURVE[] = {2.81623471e-07F, 2.98431883e-06F, 2.48479464e-05F, 0.000197741087F, 0.00138869754F, 0.00833404902F, 0.0416668467F, 0.166666463F, 0.49999997F};
+static const float CURVE[] = {2.81623471e-07F, 2.98431883e-06F, 2.48479464e-05F, 0.000197741087F, 0.00138869754F,
+                              0.00833404902F,  0.0416668467F,   0.166666463F,    0.49999997F};
 
 /* weights = e^logits / 2^exponent, or 0 below 2^-100. Gives their sum. */
 static double weigh(const float *logits, int64_t count, float exponent, float *weights) {
