@@ -9,6 +9,7 @@
 #include <stdlib.h>
 
 enum {
+    WIDENED_BELOW = 20,
     STUDENTIZED_BELOW = 500,
     RESAMPLES = 10000,
     FEWER_RESAMPLES = 2000,
@@ -88,7 +89,7 @@ static bool studentize(const resampling *job, int64_t resamples, interval *out) 
         tally_add(&sums, job->clusters[i], job->mean);
     sort_doubles(job->pivots, resamples);
     /* A small sample often lacks its rare bad documents, which no resample can know. bench/coverage.c checks this. */
-    double tail = 0.025 * (1 - 5 / (double)job->count);
+    double tail = 0.025 * MIN(1, (double)job->count / WIDENED_BELOW);
     out->low = job->mean - sorted_quantile(job->pivots, resamples, 1 - tail) * standard_error(&sums);
     out->high = job->mean - sorted_quantile(job->pivots, resamples, tail) * standard_error(&sums);
     return isfinite(out->low) && isfinite(out->high);

@@ -34,6 +34,7 @@ static inline double total(doubles sums) {
 
 /* The chains of operations here are too long for a processor to overlap by itself, so each step is taken for all the
  * vectors of a group before the next. */
+/* NOLINTNEXTLINE(bugprone-macro-parentheses): k is a name that it declares. */
 #define EACH(k) _Pragma("GCC unroll 4") for (int k = 0; (k) < GROUP; (k)++)
 
 static float largest(const float *logits, int64_t count) {
