@@ -15,7 +15,7 @@ static const struct {
 } KINDS[] = {
     {"token_embd", 2.3},   {"output", 8.7},   {"attn_qkv", 10.9}, {"attn_q", 2.2},
     {"attn_kv", 8.7},      {"attn_k", 3.8},   {"attn_v", 4.9},    {"attn_output", 3.8},
-    {"ffn_gate_up", 19.7}, {"ffn_gate", 7.6}, {"ffn_up", 12.1},   {"ffn_down", 3.2},
+    {"ffn_gate_up", 17.8}, {"ffn_gate", 7.5}, {"ffn_up", 10.3},   {"ffn_down", 4.2},
 };
 static const double OTHER_KINDS = 5;
 
