@@ -5,6 +5,7 @@
 static const flag FLAGS[] = {
     {"MODEL", NULL, FLAG_STRING, AT(model), "a GGUF, a folder of safetensors, or a name on the hub"},
     {"-o --output", "PATH", FLAG_STRING, AT(output), "a file or a folder (default: MODEL-snug-PRESET.gguf)"},
+    {"--split-max-size", "SIZE", FLAG_SIZE, AT(split_max_size), "write a larger file in parts of at most this size"},
     {"--size", "SIZE", FLAG_SIZE, AT(size), "the most that the file may take: 4GB, 3.5GiB"},
     {"--bpw", "BITS", FLAG_STRING, AT(bits_per_weight), "the same in bits per weight; 3,4,5 makes three files"},
     {"--like", "FILE", FLAG_STRING, AT(like), "the size of this GGUF"},
@@ -22,6 +23,8 @@ static const flag FLAGS[] = {
     {"--held-out-tokens", "N", FLAG_COUNT, AT(held_out_tokens), "tokens of it (default: 8k)"},
     {"--work", "FOLDER", FLAG_STRING, AT(calibration.work),
      "keep the curvature here, so that later runs skip calibration"},
+    {"--checkpoint-every", "SECONDS", FLAG_REAL, AT(calibration.checkpoint_seconds),
+     "save calibration this often (default: 45, or less often if slow)"},
     {"--dry-run", NULL, FLAG_SWITCH, AT(dry_run), "stop once the types are chosen, and print the recipe"},
     {0},
 };

@@ -12,11 +12,13 @@ typedef struct {
     int64_t row_length;    /* 512 */
     bool vocabulary_sweep; /* add rows that hold every token */
     const char *work; /* a folder that keeps the curvature for later runs; NULL: the cache, until this run is done */
+    double checkpoint_seconds; /* 45, or as much more as keeps checkpoints to a twentieth of the time */
 } snug_calibration;
 
 typedef struct {
-    const char *model;  /* a GGUF, a folder of safetensors, or a name on the hub */
-    const char *output; /* a file or a folder; NULL: a name made of the model's and the nearest preset's */
+    const char *model;       /* a GGUF, a folder of safetensors, or a name on the hub */
+    const char *output;      /* a file or a folder; NULL: a name made of the model's and the nearest preset's */
+    uint64_t split_max_size; /* a larger output comes in parts, named as llama-gguf-split names them */
 
     /* One target at most. With none, and no recipe, the target is this machine. */
     uint64_t size;

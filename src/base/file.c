@@ -104,6 +104,11 @@ bool file_is_open_as(const char *path, int descriptor) {
            named.st_ino == open_file.st_ino;
 }
 
+bool file_shares_disk(const char *path, const char *other) {
+    struct stat first, second;
+    return stat(path, &first) == 0 && stat(other, &second) == 0 && first.st_dev == second.st_dev;
+}
+
 const char *file_base_name(const char *path) {
     const char *slash = strrchr(path, '/');
     return slash ? slash + 1 : path;

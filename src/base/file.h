@@ -21,6 +21,7 @@ bool file_exists(const char *path);
 bool file_is_folder(const char *path);
 /* Whether `path` still names the file that `descriptor` has open. */
 bool file_is_open_as(const char *path, int descriptor);
+bool file_shares_disk(const char *path, const char *other);
 /* What follows the last slash. */
 const char *file_base_name(const char *path);
 /* What comes before it, or ".". */

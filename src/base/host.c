@@ -1,5 +1,6 @@
 #include "base/host.h"
 
+#include <malloc.h>
 #include <omp.h>
 #include <stdio.h>
 #include <stdlib.h>
@@ -71,6 +72,22 @@ uint64_t host_free_memory(void) {
 
 uint64_t host_resident_memory(void) {
     return read_number("/proc/self/status", "VmRSS:", 0, 0) * 1024;
+}
+
+uint64_t host_peak_memory(void) {
+    return read_number("/proc/self/status", "VmHWM:", 0, 0) * 1024;
+}
+
+void host_trim_memory(void) {
+    malloc_trim(0);
+}
+
+uint64_t host_memory_left(const snug_context *context) {
+    if (!context->settings.memory)
+        return context->memory;
+    host_trim_memory();
+    uint64_t held = host_resident_memory();
+    return context->memory - MIN(held, context->memory);
 }
 
 bool host_runs(cpu_level level) {

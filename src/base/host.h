@@ -8,6 +8,12 @@ uint64_t host_total_memory(void);
 uint64_t host_free_memory(void);
 /* What this process holds now, mapped files included. */
 uint64_t host_resident_memory(void);
+uint64_t host_peak_memory(void);
+/* Hands freed memory back to the system. */
+void host_trim_memory(void);
+/* What work that starts now may hold. A cap that the user gives is on the whole process; the default is on what was
+ * free beside it. */
+uint64_t host_memory_left(const snug_context *context);
 bool host_runs(cpu_level level);
 const char *cpu_level_name(cpu_level level);
 /* Seconds on a clock that never steps back. */

@@ -42,11 +42,15 @@ static bool fail_writing(output_file *file) {
     return fail(file->memory.context, "cannot write %s: %s", file->path, strerror(errno));
 }
 
+static char *partial_path_of(pool *memory, const char *path) {
+    const char *name = file_base_name(path);
+    return pool_format(memory, "%.*s.%.230s.snug-partial", (int)(name - path), path, name);
+}
+
 bool output_resume(snug_context *context, const char *path, output_file *file) {
     *file = (output_file){.memory = {.context = context}, .resumable = true};
-    const char *name = file_base_name(path);
     file->path = pool_format(&file->memory, "%s", path);
-    file->partial_path = pool_format(&file->memory, "%.*s.%.230s.snug-partial", (int)(name - path), path, name);
+    file->partial_path = partial_path_of(&file->memory, path);
     if (!file->path || !file->partial_path)
         return false;
     int descriptor = open(file->partial_path, O_RDWR | O_CREAT | O_CLOEXEC | O_NOFOLLOW, 0666);
@@ -119,6 +123,10 @@ bool output_resize(output_file *file, uint64_t size) {
     return ftruncate(file->descriptor, (off_t)size) == 0 || fail_writing(file);
 }
 
+bool output_sync(output_file *file) {
+    return fsync(file->descriptor) == 0 || fail_writing(file);
+}
+
 bool output_commit(output_file *file) {
     if (!context_running(file->memory.context))
         return false;
@@ -137,6 +145,14 @@ void output_close(output_file *file) {
     }
     pool_free(&file->memory);
     *file = (output_file){0};
+}
+
+void output_abandon(snug_context *context, const char *path) {
+    pool memory = {.context = context};
+    const char *partial = partial_path_of(&memory, path);
+    if (partial)
+        unlink(partial);
+    pool_free(&memory);
 }
 
 bool output_save(snug_context *context, const char *path, const void *bytes, uint64_t size) {

@@ -28,9 +28,14 @@ bool output_write(output_file *file, const void *bytes, uint64_t size);
 bool output_write_at(output_file *file, uint64_t offset, const void *bytes, uint64_t size);
 /* Cuts the file, or extends it with zeros. */
 bool output_resize(output_file *file, uint64_t size);
+/* Returns once what was written would outlast a power cut. */
+bool output_sync(output_file *file);
 bool output_commit(output_file *file);
 /* Always call it. It discards an uncommitted file, and does nothing to a zeroed struct. */
 void output_close(output_file *file);
+
+/* Removes what an unfinished run wrote towards this path. */
+void output_abandon(snug_context *context, const char *path);
 
 /* Open, write, commit and close in one. */
 bool output_save(snug_context *context, const char *path, const void *bytes, uint64_t size);

@@ -47,10 +47,36 @@ static void find_uses(graph *built) {
     }
 }
 
+static bool has_float_rows(const graph *built, int index) {
+    const struct ggml_tensor *tensor = &built->nodes[index].is.tensor;
+    return tensor->type == GGML_TYPE_F32 && (tensor->nb[0] == sizeof(float) || tensor->ne[0] == 1);
+}
+
+/* Some rules hold only for the usual inputs: masks that do not depend on the text, and products of plain floats. */
+static bool rule_applies(const graph *built, int index, const bool *varies) {
+    const graph_node *node = &built->nodes[index];
+    enum ggml_op op = node->is.tensor.op;
+    int mask = op == OP_ATTENTION || op == GGML_OP_SOFT_MAX
+                   ? graph_touched_root(built, index, op == OP_ATTENTION ? 3 : 1)
+                   : -1;
+    if (op == GGML_OP_MUL_MAT)
+        return has_float_rows(built, node->is.sources[0]) && has_float_rows(built, node->is.sources[1]);
+    return node->rule.reverse && (mask < 0 || !varies[mask]);
+}
+
+static void name_op_without_rule(graph *built, const char **names, const char *name) {
+    size_t known = 0;
+    while (known < built->ops_without_rules.count && strcmp(names[known], name) != 0)
+        known++;
+    names[known] = name;
+    built->ops_without_rules = (snug_strings){names, MAX(built->ops_without_rules.count, known + 1)};
+}
+
 /* A root has a gradient if it depends on a site, and the hidden states depend smoothly on it. */
 static bool find_gradients(graph *built) {
     bool *varies = POOL_ARRAY(&built->memory, bool, built->count);
-    if (!varies)
+    const char **names = POOL_ARRAY(&built->memory, const char *, built->count);
+    if (!varies || !names)
         return false;
     for (int i = 0; i < built->count; i++) {
         const graph_node *node = &built->nodes[i];
@@ -59,26 +85,22 @@ static bool find_gradients(graph *built) {
             varies[node->root] |= node->use || (root >= 0 && varies[root]);
         }
     }
-    built->nodes[built->nodes[built->hidden].root].has_gradient = true;
+    graph_node *last = &built->nodes[built->nodes[built->hidden].root];
+    last->has_gradient = last->matters = true;
     for (int i = built->count - 1; i >= 0; i--) {
         graph_node *node = &built->nodes[i];
-        if (!node->runs || node->rule.is_constant || !built->nodes[node->root].has_gradient)
+        if (!node->runs || node->rule.is_constant || !built->nodes[node->root].matters)
             continue;
         for (int slot = 0; slot < GGML_MAX_SRC; slot++) {
             int root = graph_touched_root(built, i, slot);
-            if (root >= 0 && varies[root])
+            if (root < 0 || !varies[root])
+                continue;
+            built->nodes[root].matters = true;
+            if (!rule_applies(built, i, varies))
+                name_op_without_rule(built, names, ggml_op_desc(&node->is.tensor));
+            else if (built->nodes[node->root].has_gradient)
                 node->reverses = built->nodes[root].has_gradient = true;
         }
-    }
-    return true;
-}
-
-bool graph_require_reverse_rules(const graph *built) {
-    for (int i = 0; i < built->count; i++) {
-        const struct ggml_tensor *tensor = &built->nodes[i].is.tensor;
-        if (built->nodes[i].reverses && !built->nodes[i].rule.reverse)
-            return fail(built->memory.context, "snug has no reverse rule for the op %s (%s, of type %s)",
-                        ggml_op_desc(tensor), tensor->name, ggml_type_name(tensor->type));
     }
     return true;
 }
@@ -124,8 +146,8 @@ static bool shares_input(const graph *built, const graph_site *entry, const grap
     const captured_node *first = &built->nodes[entry->nodes[0]].is, *node = &built->nodes[alone->nodes[0]].is;
     return alone->site.use == USE_PRODUCT && entry->site.weight_count < SITE_MAX_WEIGHTS &&
            entry->site.matrices == alone->site.matrices && entry->site.has_gradients == alone->site.has_gradients &&
-           first->tensor.op == node->tensor.op && first->sources[1] == node->sources[1] &&
-           first->sources[2] == node->sources[2];
+           entry->site.is_cut_off == alone->site.is_cut_off && first->tensor.op == node->tensor.op &&
+           first->sources[1] == node->sources[1] && first->sources[2] == node->sources[2];
 }
 
 static void add_to_sites(graph *built, int index, int block) {
@@ -133,10 +155,16 @@ static void add_to_sites(graph *built, int index, int block) {
     const model_tensor *weight = built->nodes[node->is.sources[0]].is.weight;
     bool shares_inputs =
         node->is.tensor.op == GGML_OP_MUL_MAT_ID && built->nodes[node->is.sources[1]].is.tensor.ne[1] == 1;
-    graph_site alone = {
-        {node->use, built->site_count, {weight}, 1, weight->shape[2], shares_inputs, node->has_gradient},
-        {index},
-        block};
+    graph_site alone = {{node->use,
+                         built->site_count,
+                         {weight},
+                         1,
+                         weight->shape[2],
+                         shares_inputs,
+                         node->has_gradient,
+                         node->matters && !node->has_gradient},
+                        {index},
+                        block};
     for (int i = built->site_count - 1; i >= 0 && built->sites[i].block == block; i--) {
         graph_site *entry = &built->sites[i];
         if (shares_input(built, entry, &alone)) {
@@ -153,7 +181,7 @@ static void find_sites(graph *built) {
         for (int i = built->blocks[block].first_node; i < built->blocks[block + 1].first_node; i++)
             if (built->nodes[i].use)
                 add_to_sites(built, i, block);
-    tap_site head = {USE_HEAD, built->site_count, {built->head_weight}, 1, 1, true, true};
+    tap_site head = {USE_HEAD, built->site_count, {built->head_weight}, 1, 1, true, true, false};
     built->sites[built->site_count++] = (graph_site){head, {built->hidden}, built->block_count - 1};
 }
 

@@ -19,6 +19,7 @@ typedef struct {
     /* For roots alone: the first and last nodes that run and touch it. */
     int first_touch, last_touch;
     bool has_gradient;
+    bool matters; /* it would have a gradient if every op had a rule */
 } graph_node;
 
 typedef struct {
@@ -45,6 +46,7 @@ typedef struct {
     int *uses; /* for each of the model's tensors */
     const model_tensor *head_weight, *head_bias;
     float head_scale, head_softcap;
+    snug_strings ops_without_rules;
 } graph;
 
 /* Call graph_free whatever the outcome. */
@@ -52,8 +54,6 @@ bool graph_build(snug_context *context, const model_file *model, int64_t row_len
 void graph_free(graph *built);
 /* The second half of graph_build: liveness, gradients, blocks and sites. */
 bool graph_analyse(graph *built);
-/* Fails, naming the op, if gradients must pass through one that has no rule. */
-bool graph_require_reverse_rules(const graph *built);
 
 /* The root of source number `slot`, or -1. Slot GGML_MAX_SRC is the node itself. */
 static inline int graph_touched_root(const graph *built, int index, int slot) {

@@ -1,5 +1,7 @@
 #include "graph/lane.h"
 
+#include "base/random.h"
+
 #include <inttypes.h>
 #include <math.h>
 #include <stdio.h>
@@ -60,6 +62,18 @@ op_call lane_call(lane *self, int index) {
     return call;
 }
 
+/* A sum, since the order of the experts does not matter. */
+static void record_routes(const lane *self, const graph_node *node, const view *experts) {
+    const model_tensor *stack = self->part->built->nodes[node->is.sources[0]].is.weight;
+    int layer = stack->shape[2] > 1 ? model_tensor_role(stack->name).layer : -1;
+    for (int64_t token = 0; layer >= 0 && token < MIN(self->length, experts->ne[1]); token++) {
+        uint64_t set = 0;
+        for (int64_t i = 0; i < experts->ne[0]; i++)
+            set += random_stream(0, view_index(experts, i, token, 0));
+        self->routes[layer * self->length + token] = set | 1;
+    }
+}
+
 static bool step_forward(lane *self, int index) {
     const graph *built = self->part->built;
     for (int slot = 0; slot <= GGML_MAX_SRC; slot++) {
@@ -72,6 +86,8 @@ static bool step_forward(lane *self, int index) {
     if (node->tensor.op == GGML_OP_ROPE && node_lives_in_arena(&built->nodes[graph_touched_root(built, index, 1)]))
         self->space.rope_key.positions = NULL;
     op_call call = lane_call(self, index);
+    if (self->routes && node->tensor.op == GGML_OP_MUL_MAT_ID && built->nodes[index].use)
+        record_routes(self, &built->nodes[index], &call.in[2]);
     return context_running(self->context) && built->nodes[index].rule.forward(&call);
 }
 

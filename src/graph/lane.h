@@ -15,6 +15,7 @@ typedef struct {
     int32_t *tokens; /* padded to the graph's length */
     size_t row;
     int64_t length;
+    uint64_t *routes; /* this row's part of a route_log, or NULL */
     workspace space;
 } lane;
 

@@ -35,6 +35,7 @@ static const struct {
     [GGML_OP_PAD] = {NULL, pad_reverse, 0},
     [GGML_OP_REPEAT] = {NULL, spread_reverse, 0},
     [GGML_OP_SUM_ROWS] = {NULL, spread_reverse, 0},
+    [GGML_OP_MEAN] = {NULL, spread_reverse, 0},
     [GGML_OP_ADD_ID] = {NULL, add_id_reverse, 0},
     [GGML_OP_SSM_CONV] = {NULL, convolution_reverse, READS_IN},
     [GGML_OP_SSM_SCAN] = {NULL, state_space_reverse, READS_IN},
@@ -48,7 +49,9 @@ op_rule op_rule_for(const struct ggml_tensor *tensor) {
                     traits & READS_OUT};
     rule.forward = rule.forward ? rule.forward : forward_by_ggml;
     rule.is_constant |= tensor->type == GGML_TYPE_I32 || tensor->type == GGML_TYPE_I64;
-    if (tensor->type != GGML_TYPE_F32 || (rule.reverse == pointwise_reverse && !pointwise_has_slope(tensor)))
+    bool pads_in_a_circle = tensor->op == GGML_OP_PAD && tensor->op_params[8];
+    if (tensor->type != GGML_TYPE_F32 || pads_in_a_circle ||
+        (rule.reverse == pointwise_reverse && !pointwise_has_slope(tensor)))
         rule.reverse = NULL;
     return rule;
 }

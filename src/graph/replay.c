@@ -3,7 +3,7 @@
 
 #include "base/size.h"
 #include "graph/agreement.h"
-#include "graph/sweep.h"
+#include "graph/schedule.h"
 
 #include <inttypes.h>
 #include <stdlib.h>
@@ -107,8 +107,14 @@ const tap_site *replay_site(const replay *run, int index) {
     return &run->first->sites[index].site;
 }
 
-bool replay_can_reverse(const replay *run) {
-    return graph_require_reverse_rules(run->first);
+snug_strings replay_ops_without_rules(const replay *run) {
+    return run->first->ops_without_rules;
+}
+
+void replay_unload(replay *run) {
+    weights_free(&run->weights);
+    for (size_t i = 0; i < run->model->part_count; i++)
+        file_release_pages(run->model->parts[i].bytes, run->model->parts[i].size);
 }
 
 replay_trail *replay_trail_new(snug_context *context) {
@@ -139,7 +145,7 @@ static bool choose_graphs(replay *run, const replay_job *job, const graph **grap
         if (job->watch && graphs[i]->site_count != run->first->site_count)
             return fail(context, "this model's graph changes with the row length, which snug cannot follow");
     }
-    return !job->seed || graph_require_reverse_rules(graphs[0]);
+    return true;
 }
 
 static bool prepare_trail(replay *run, const replay_job *job, const graph *const *graphs) {
@@ -192,6 +198,22 @@ bool replay_run(replay *run, const replay_job *job) {
               (!job->trail || prepare_trail(run, job, graphs)) && sweep_each_graph(run, job, graphs, members);
     if (ok && job->trail)
         job->trail->is_full = true;
+    pool_free(&memory);
+    return ok;
+}
+
+bool replay_forecast(replay *run, const replay_job *job, replay_needs *out) {
+    int64_t longest = 1;
+    for (size_t i = 0; i < job->count; i++)
+        longest = MAX(longest, job->rows[i].length);
+    pool memory = {.context = run->memory.context};
+    sweep_request request = {
+        memory.context,    run->settings, &run->weights,      graph_for(run, padded_length(longest)),
+        run->first->sites, job,           .count = job->count};
+    schedule plan;
+    bool ok = request.built && schedule_make(&memory, &request, &plan);
+    if (ok)
+        *out = plan.needs;
     pool_free(&memory);
     return ok;
 }

@@ -4,6 +4,7 @@
 
 #include "format/token_row.h"
 #include "graph/head.h"
+#include "graph/routes.h"
 
 typedef struct replay replay;
 
@@ -11,11 +12,14 @@ typedef struct {
     activation_mode activations;
     uint64_t memory;         /* 0: all that the context allows */
     const char *work_folder; /* where activations spill when memory is short; NULL: snug's cache */
+    route_log *routes;       /* if given, it is filled as its rows run */
 } replay_settings;
 
 /* Also runs one short row through libllama, and fails if the two disagree. The model must outlive the replay. */
 replay *replay_open(snug_context *context, const model_file *model, const replay_settings *settings);
 void replay_close(replay *run);
+/* Frees the decoded weights, and lets go of the file's pages. */
+void replay_unload(replay *run);
 /* Not expanded. */
 model_head replay_head(const replay *run);
 
@@ -27,8 +31,8 @@ int replay_tensor_uses(const replay *run, const model_tensor *tensor);
  * keeps alive. NULL restores the model's own. After replacing the head, ask replay_head again. */
 void replay_substitute(replay *run, const model_tensor *tensor, const model_tensor *replacement);
 
-/* False, naming the op, if gradients would have to pass through one that has no reverse rule. */
-bool replay_can_reverse(const replay *run);
+/* The names of the ops at which gradients stop, for lack of a reverse rule. */
+snug_strings replay_ops_without_rules(const replay *run);
 
 /* A place where weights meet activations. Weights that read one input share a site. */
 enum { SITE_MAX_WEIGHTS = 8 };
@@ -40,6 +44,7 @@ typedef struct {
     int64_t matrices;   /* in each weight: experts, heads, or 1 */
     bool shares_inputs; /* its matrices are sent vectors of one space, as experts are before their gated unit */
     bool has_gradients; /* false where no gradient reaches it, as when it only feeds a choice */
+    bool is_cut_off;    /* one would, but for an op without a reverse rule */
 } tap_site;
 
 int replay_site_count(const replay *run);
@@ -48,6 +53,7 @@ const tap_site *replay_site(const replay *run, int index);
 /* What one row sent through one matrix of a site. Vectors are contiguous, and padding is left out. */
 typedef struct {
     const tap_site *site;
+    size_t row;
     int lane; /* as given to replay_seed */
     int64_t matrix, count;
     const float *inputs;      /* [count × columns]; NULL for a look-up */
@@ -76,6 +82,25 @@ typedef struct replay_trail replay_trail;
 replay_trail *replay_trail_new(snug_context *context);
 void replay_trail_free(replay_trail *trail);
 
+/* How far a job with gradients has come. Plain bytes, fit to store. Zeros mean the start. */
+enum { REPLAY_MAX_STAGES = 1024 };
+typedef struct {
+    int32_t stage_count, starts[REPLAY_MAX_STAGES + 1];
+    int32_t step; /* the stages forwards, but for the last, and then all of them backwards */
+    int64_t rows_done;
+} replay_place;
+
+/* Lets such a job outlive its process. Each function gets the observer's `user`, on the caller's thread. */
+typedef struct {
+    const char *activations; /* a path to keep them at */
+    replay_place from;
+    /* Called first if the job cannot go on from there, as when memory is shorter now, and so starts again. */
+    void (*forget)(void *user);
+    bool (*is_due)(void *user);
+    /* Stores the place, together with what the observer holds. Called when due, and between stages. */
+    bool (*save)(void *user, const replay_place *place);
+} replay_keeper;
+
 typedef struct {
     const token_row *rows; /* of any lengths; with an observer all are padded to the longest */
     size_t count;
@@ -88,7 +113,19 @@ typedef struct {
     bool approximate;         /* see dense.h */
     const char *phase;        /* for progress; NULL shows none */
     const char *const *names; /* of the rows, for messages; NULL numbers them */
+    const replay_keeper *keeper; /* may be NULL */
+    uint64_t memory;             /* 0: that of the settings */
+    uint64_t lane_bytes;         /* what the seed and the observer need of it for each row under way */
 } replay_job;
 
 /* A NaN or infinity is an error that names the row, the position and the first tensor to hold one. */
 bool replay_run(replay *run, const replay_job *job);
+
+typedef struct {
+    uint64_t memory, spilled_bytes;
+    uint64_t observer_bytes; /* the most that it holds at once */
+    double repeated;         /* the share of the blocks that run forwards twice */
+} replay_needs;
+
+/* What replay_run would take, were all rows as long as the longest. Refuses what it would refuse for lack of memory. */
+bool replay_forecast(replay *run, const replay_job *job, replay_needs *out);

@@ -15,6 +15,22 @@ bool spill_open(snug_context *context, uint64_t size, uint64_t memory_allowed, c
            output_resize(&out->file, size);
 }
 
+bool spill_resume(snug_context *context, const char *path, spill *out) {
+    *out = (spill){.memory = {.context = context}};
+    bool ok = output_resume(context, path, &out->file);
+    out->size = out->file.size;
+    return ok;
+}
+
+bool spill_resize(spill *store, uint64_t size) {
+    store->size = size;
+    return output_resize(&store->file, size);
+}
+
+bool spill_sync(spill *store) {
+    return output_sync(&store->file);
+}
+
 void spill_close(spill *store) {
     output_close(&store->file);
     pool_free(&store->memory);

@@ -1,4 +1,4 @@
-/* Bytes that wait between stages: in memory while they are few, otherwise in a nameless file. Private to this folder.
+/* Bytes that wait between stages: in memory while they are few, otherwise in a file. Private to this folder.
  */
 #pragma once
 
@@ -13,6 +13,10 @@ typedef struct {
 
 /* Call spill_close whatever the outcome. `folder` may be NULL. */
 bool spill_open(snug_context *context, uint64_t size, uint64_t memory_allowed, const char *folder, spill *out);
+/* A file that outlives the process, with the size that an earlier one left it at. */
+bool spill_resume(snug_context *context, const char *path, spill *out);
+bool spill_resize(spill *store, uint64_t size);
+bool spill_sync(spill *store);
 void spill_close(spill *store);
 /* Threads may use different ranges at once. */
 bool spill_write(spill *store, uint64_t offset, const void *bytes, uint64_t size);

@@ -1,5 +1,6 @@
 #include "graph/sweep.h"
 
+#include "base/host.h"
 #include "base/parallel.h"
 #include "graph/lane.h"
 #include "graph/schedule.h"
@@ -10,10 +11,10 @@ typedef struct {
     schedule plan;
     lane *lanes;
     scratch *tap_rooms; /* one for each worker */
-    /* A row's carries: one slot for each stage, the first of which holds gradients since nothing enters stage 0. */
+    /* A row's carries: a slot for the values that enter each stage but the first, and two for gradients. */
     spill carries;
-    uint64_t slot_bytes, row_bytes;
     double work_done, work_total;
+    replay_place place;
 
     /* The stage and the wave of rows under way. */
     stage part;
@@ -35,8 +36,9 @@ uint64_t sweep_trail_bytes(const graph *built, int block) {
     return bytes;
 }
 
-static slot gradient_slot(sweep *run, size_t member) {
-    return (slot){&run->carries, member * run->row_bytes};
+/* Of the gradients that leave a stage. The two take turns, so that rows can run again after a kill. */
+static slot gradient_slot(sweep *run, int stage_index, size_t member) {
+    return (slot){&run->carries, member * run->plan.row_bytes + stage_index % 2 * run->plan.slot_bytes};
 }
 
 /* Where the values that enter a stage wait. A forward sweep needs them only once, so one slot serves. */
@@ -46,8 +48,8 @@ static slot value_slot(sweep *run, int stage_index, size_t member) {
         return (slot){request->trail, request->trail_base +
                                           member * sweep_trail_bytes(request->built, request->built->block_count) +
                                           sweep_trail_bytes(request->built, run->plan.starts[stage_index])};
-    uint64_t within_row = run->plan.mode == STAGE_REVERSE ? stage_index * run->slot_bytes : 0;
-    return (slot){&run->carries, member * run->row_bytes + within_row};
+    uint64_t within_row = run->plan.mode == STAGE_REVERSE ? (stage_index + 1) * run->plan.slot_bytes : 0;
+    return (slot){&run->carries, member * run->plan.row_bytes + within_row};
 }
 
 typedef enum { LOAD_VALUES, SAVE_VALUES, LOAD_GRADIENTS, SAVE_GRADIENTS } transfer;
@@ -90,6 +92,7 @@ static bool run_row(void *user, int64_t index, int worker) {
     lane *self = &run->lanes[index];
     self->row = run->request->members[member];
     self->length = job->rows[self->row].length;
+    self->routes = route_log_row(run->request->settings.routes, job->rows[self->row]);
     for (int64_t i = 0; i < part->built->row_length; i++)
         self->tokens[i] = job->rows[self->row].tokens[MIN(i, self->length - 1)];
 
@@ -103,8 +106,10 @@ static bool run_row(void *user, int64_t index, int worker) {
         return false;
     if (part->mode != STAGE_REVERSE)
         return is_last || move_carry(self, SAVE_VALUES, part->end_node, value_slot(run, run->stage_index + 1, member));
-    return (is_last || move_carry(self, LOAD_GRADIENTS, part->end_node, gradient_slot(run, member))) &&
-           lane_reverse(self) && move_carry(self, SAVE_GRADIENTS, part->first_node, gradient_slot(run, member));
+    return (is_last ||
+            move_carry(self, LOAD_GRADIENTS, part->end_node, gradient_slot(run, run->stage_index + 1, member))) &&
+           lane_reverse(self) &&
+           move_carry(self, SAVE_GRADIENTS, part->first_node, gradient_slot(run, run->stage_index, member));
 }
 
 static const tap_site *public_site(const sweep *run, const graph_site *entry) {
@@ -145,15 +150,26 @@ static double stage_work(const sweep *run, int index, stage_mode mode) {
     return (run->plan.starts[index + 1] - run->plan.starts[index]) * (mode == STAGE_REVERSE ? 3 : 1);
 }
 
+static bool save_place(sweep *run) {
+    const replay_job *job = run->request->job;
+    return spill_sync(&run->carries) && job->keeper->save(job->watch->user, &run->place);
+}
+
 static bool run_waves(sweep *run, int site_count) {
     const sweep_request *request = run->request;
-    for (run->first_member = 0; run->first_member < request->count; run->first_member += run->wave_size) {
+    const replay_keeper *keeper = request->job->keeper;
+    for (run->first_member = run->place.rows_done; run->first_member < request->count;
+         run->first_member += run->wave_size) {
         run->wave_size = (int)MIN((size_t)run->plan.lanes, request->count - run->first_member);
         if (!parallel_for(request->context, run->wave_size, run_row, run) || !show_wave(run, site_count))
             return false;
-        run->work_done += stage_work(run, run->stage_index, run->part.mode) * run->wave_size / (double)request->count;
+        run->place.rows_done += run->wave_size;
+        if (keeper && keeper->is_due(request->job->watch->user) && !save_place(run))
+            return false;
+        double done = run->work_done + stage_work(run, run->stage_index, run->part.mode) *
+                                           (double)run->place.rows_done / (double)request->count;
         double fraction =
-            request->progress_from + (request->progress_to - request->progress_from) * run->work_done / run->work_total;
+            request->progress_from + (request->progress_to - request->progress_from) * done / run->work_total;
         if (request->job->phase && !context_progress(request->context, request->job->phase, fraction))
             return false;
     }
@@ -167,7 +183,10 @@ static bool run_stage(sweep *run, int index, stage_mode mode) {
     pool memory = {.context = request->context};
     run->stage_index = index;
     bool ok = stage_lay_out(&memory, built, run->plan.starts[index], run->plan.starts[index + 1], mode, part) &&
-              weights_load(request->weights, built, part->first_node, part->end_node, run->plan.narrows, run->plan.weights_all_fit);
+              weights_load(request->weights, built, part->first_node, part->end_node, run->plan.narrows,
+                           run->plan.weights_all_fit);
+    if (run->plan.stage_count > 1 && request->context->settings.memory)
+        host_trim_memory();
     for (int i = 0; ok && i < run->plan.lanes; i++)
         ok = (run->lanes[i].arena = pool_alloc(&memory, part->arena_bytes, 1));
     int site_count = 0;
@@ -177,6 +196,25 @@ static bool run_stage(sweep *run, int index, stage_mode mode) {
     ok = ok && tell_observer(run, site_count, true) && run_waves(run, site_count);
     pool_free(&memory);
     return ok && tell_observer(run, site_count, false);
+}
+
+static bool open_carries(sweep *run) {
+    const sweep_request *request = run->request;
+    const replay_keeper *keeper = request->job->keeper;
+    uint64_t bytes = run->plan.row_bytes * request->count;
+    if (!keeper)
+        return spill_open(request->context, bytes, run->plan.carry_allowance, request->settings.work_folder,
+                          &run->carries);
+    if (!spill_resume(request->context, keeper->activations, &run->carries))
+        return false;
+    if (run->plan.resumes && run->carries.size == bytes) {
+        run->place = keeper->from;
+        return true;
+    }
+    keeper->forget(request->job->watch->user);
+    run->place.stage_count = run->plan.stage_count;
+    memcpy(run->place.starts, run->plan.starts, (run->plan.stage_count + 1) * sizeof *run->plan.starts);
+    return spill_resize(&run->carries, bytes);
 }
 
 static bool prepare(sweep *run) {
@@ -194,26 +232,30 @@ static bool prepare(sweep *run) {
                                &run->part,
                                i,
                                .tokens = POOL_ARRAY(&run->memory, int32_t, built->row_length)};
-    for (int i = 1; i < plan->stage_count; i++)
-        run->slot_bytes = MAX(run->slot_bytes, graph_carry_bytes(built, built->blocks[plan->starts[i]].first_node));
-    run->row_bytes = run->slot_bytes * (plan->mode == STAGE_REVERSE ? plan->stage_count : 1);
     for (int i = 0; i < plan->stage_count; i++) {
         run->work_total += stage_work(run, i, plan->mode);
         if (plan->mode == STAGE_REVERSE && i + 1 < plan->stage_count)
             run->work_total += stage_work(run, i, STAGE_FORWARD);
     }
-    return !run->memory.failed && spill_open(request->context, run->row_bytes * request->count, plan->carry_allowance,
-                                             request->settings.work_folder, &run->carries);
+    return !run->memory.failed && open_carries(run);
 }
 
 static bool run_stages(sweep *run) {
     bool reverses = run->plan.mode == STAGE_REVERSE;
-    for (int i = 0; i < run->plan.stage_count - reverses; i++)
-        if (!run_stage(run, i, reverses ? STAGE_FORWARD : run->plan.mode))
-            return false;
-    for (int i = run->plan.stage_count - 1; reverses && i >= 0; i--)
-        if (!run_stage(run, i, STAGE_REVERSE))
-            return false;
+    int last = run->plan.stage_count - 1, last_step = reverses ? 2 * last : last;
+    for (int step = 0; step <= last_step; step++) {
+        int index = step <= last ? step : 2 * last - step;
+        stage_mode mode = reverses && step < last ? STAGE_FORWARD : run->plan.mode;
+        if (step == run->place.step) {
+            if (!run_stage(run, index, mode))
+                return false;
+            run->place.step++;
+            run->place.rows_done = 0;
+            if (run->request->job->keeper && step < last_step && !save_place(run))
+                return false;
+        }
+        run->work_done += stage_work(run, index, mode);
+    }
     return true;
 }
 

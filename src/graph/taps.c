@@ -41,7 +41,7 @@ static bool show_products(lane *self, const graph_site *entry, tap seen, const o
 }
 
 bool lane_show_site(lane *self, const graph_site *entry, const tap_site *site, const observer *watch, scratch *room) {
-    tap seen = {.site = site, .lane = self->index, .count = self->length};
+    tap seen = {.site = site, .row = self->row, .lane = self->index, .count = self->length};
     if (site->use == USE_PRODUCT)
         return show_products(self, entry, seen, watch, room);
     if (site->use == USE_HEAD) {

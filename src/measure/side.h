@@ -54,6 +54,7 @@ typedef struct {
     bool frugal;     /* see memory_plan.c */
     bool engine;
     session_settings session; /* its `blas` follows from `activations` */
+    route_log *routes;        /* for a replay; may be NULL */
 } model_arithmetic;
 
 /* Checks the user's words. */

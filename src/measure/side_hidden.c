@@ -123,7 +123,8 @@ side *side_from_replay(snug_context *context, const char *name, replay *run, con
 static side *open_replay(snug_context *context, const model_file *model, const panel *rows,
                          const model_arithmetic *how) {
     replay *run =
-        replay_open(context, model, &(replay_settings){.activations = how->activations, .memory = how->memory});
+        replay_open(context, model,
+                    &(replay_settings){.activations = how->activations, .memory = how->memory, .routes = how->routes});
     if (!run) {
         fail_within(context, "%s", model->paths[0]);
         return NULL;

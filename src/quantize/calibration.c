@@ -5,17 +5,9 @@
 #include "kernel/dense.h"
 #include "panel/vocabulary_sweep.h"
 
-#include <errno.h>
-#include <fcntl.h>
 #include <inttypes.h>
-#include <string.h>
-#include <sys/file.h>
-#include <unistd.h>
 
-enum { DEFAULT_TOKENS = 32768, LEAST_TOKENS = 2048, SHORTEST_ROW = 16 };
-
-/* Part of every work folder's name. Change it with the meaning of what is stored there. */
-static const char WORK_FORMAT[] = "snug.curvature/2";
+enum { DEFAULT_TOKENS = 32768, LEAST_TOKENS = 2048, SHORTEST_ROW = 16, LIBRARY_BYTES = 32 << 20 };
 
 bool calibration_read(snug_context *context, const model_file *model, const snug_calibration *settings,
                       calibration *out) {
@@ -43,64 +35,33 @@ bool calibration_read(snug_context *context, const model_file *model, const snug
            vocabulary_sweep_append(&out->memory, model, own->row_length, &out->rows, &out->row_count);
 }
 
+/* Beside it lie the mapped pages of one tensor. */
+static uint64_t replay_memory(const snug_context *context, const model_file *model) {
+    uint64_t left = host_memory_left(context), largest = 0;
+    for (size_t i = 0; i < model->tensor_count; i++)
+        largest = MAX(largest, model->tensors[i].bytes);
+    return MAX(left - MIN(largest + LIBRARY_BYTES, left), 1);
+}
+
 bool calibration_start(calibration *self) {
     snug_context *context = self->memory.context;
     if (self->settings.work && !folder_create(context, self->settings.work))
         return false;
-    replay_settings settings = {ACTIVATIONS_FLOAT, curvature_replay_memory(context), self->settings.work};
-    self->run = replay_open(context, self->model, &settings);
-    return self->run && replay_can_reverse(self->run) &&
-           curvature_from_replay(context, self->model, self->run, &self->measured);
-}
-
-static void hash_string(hasher *state, const char *string) {
-    hasher_add(state, string, strlen(string) + 1);
-}
-
-static bool name_work(const calibration *self, const json_t *result, digest *name) {
-    snug_context *context = self->memory.context;
-    hasher state = {0};
-    const char *build[] = {WORK_FORMAT, snug_version(), snug_llama_version(), cpu_level_name(context->cpu),
-                           dense_has_bf16(context) ? "bf16" : "f32"};
-    for (size_t i = 0; i < COUNT_OF(build); i++)
-        hash_string(&state, build[i]);
-    const json_t *inputs = result_get(result, "inputs");
-    for (size_t i = 0; i < json_array_size(inputs); i++)
-        if (strcmp(snug_result_string(json_array_get(inputs, i), "role"), "model") == 0)
-            hash_string(&state, snug_result_string(json_array_get(inputs, i), "sha256"));
-    for (size_t i = 0; i < self->row_count; i++) {
-        hasher_add(&state, &self->rows[i].length, sizeof self->rows[i].length);
-        hasher_add(&state, self->rows[i].tokens, self->rows[i].length * sizeof(int32_t));
-    }
-    return hasher_finish(context, &state, name);
-}
-
-/* A run with the same inputs is making just what this one needs, so it is worth waiting for. */
-static bool lock_folder(calibration *self, const char *folder) {
-    snug_context *context = self->memory.context;
-    for (int attempt = 0; context_running(context) && folder_create(context, folder); attempt++) {
-        int descriptor = open(folder, O_RDONLY | O_DIRECTORY | O_CLOEXEC);
-        int refusal = descriptor >= 0 && flock(descriptor, LOCK_EX | LOCK_NB) == 0 ? 0 : errno;
-        /* The run that held the lock may have removed the folder on its way out. */
-        if (!refusal && file_is_open_as(folder, descriptor)) {
-            self->folder = folder;
-            self->lock = descriptor;
-            return true;
-        }
-        if (descriptor >= 0)
-            close(descriptor);
-        if (refusal && refusal != EWOULDBLOCK && refusal != ENOENT)
-            return fail(context, "cannot lock the work folder %s: %s", folder, strerror(refusal));
-        if (attempt == 0)
-            context_note(context, "Waiting for another run that is using %s.", folder);
-        usleep(200000);
-    }
-    return false;
+    replay_settings settings = {ACTIVATIONS_FLOAT, replay_memory(context, self->model), self->settings.work, NULL};
+    if (!(self->run = replay_open(context, self->model, &settings)))
+        return false;
+    replay_unload(self->run);
+    return curvature_from_replay(context, self->model, self->run, &self->measured);
 }
 
 static bool record_settings(calibration *self, json_t *result) {
     snug_context *context = self->memory.context;
-    return panel_add_inputs(context, &self->text, "calibration", result) &&
+    snug_strings ops = replay_ops_without_rules(self->run);
+    json_t *names = json_array();
+    for (size_t i = 0; i < ops.count; i++)
+        json_array_append_new(names, json_string(ops.items[i]));
+    return result_set(context, result, "ops_without_gradients", names) &&
+           panel_add_inputs(context, &self->text, "calibration", result) &&
            result_set(context, result, "calibration", panel_summary(context, &self->text)) &&
            result_set(context, result, "settings.calibration",
                       json_pack("{s:b, s:I, s:I, s:b, s:s}", "built_in", self->settings.text.count == 0, "tokens",
@@ -109,36 +70,53 @@ static bool record_settings(calibration *self, json_t *result) {
                                 dense_has_bf16(context) ? "bf16" : "f32"));
 }
 
-bool calibration_finish(calibration *self, json_t *result) {
-    snug_context *context = self->memory.context;
-    digest name;
-    const char *root = self->settings.work ? self->settings.work : folder_in_cache(&self->memory, "work");
-    const char *folder =
-        root && name_work(self, result, &name) ? pool_format(&self->memory, "%s/%.24s", root, name.hex) : NULL;
-    if (!folder || !record_settings(self, result) || !lock_folder(self, folder))
+static curvature_request request_of(const calibration *self) {
+    return (curvature_request){self->rows, self->row_count, self->settings.checkpoint_seconds};
+}
+
+bool calibration_plan(calibration *self, json_t *result) {
+    if (!work_folder_open(&self->memory, self->settings.work, result, self->rows, self->row_count, &self->work) ||
+        !record_settings(self, result))
         return false;
-    self->measured.folder = folder;
-    uint64_t bytes = curvature_missing_bytes(&self->measured, self->run);
-    if (bytes == 0)
+    self->measured.folder = self->work.path;
+    curvature_request request = request_of(self);
+    return curvature_forecast(&self->measured, self->run, &request, &self->needs);
+}
+
+static bool announce(const calibration *self) {
+    snug_context *context = self->memory.context;
+    const curvature_needs *needs = &self->needs;
+    const char *folder = self->work.path;
+    if (needs->curvature_bytes == 0) {
         context_note(context, "Using the curvature in %s.", folder);
-    else
-        context_note(context, "Calibrating on %zu rows; the curvature takes %s in %s.", self->row_count,
-                     size_describe(bytes).text, folder);
-    bool ok = bytes == 0 || (folder_require_space(context, folder, bytes) &&
-                             curvature_measure(&self->measured, self->run, self->rows, self->row_count));
-    replay_close(self->run);
-    self->run = NULL;
-    return ok;
+        return true;
+    }
+    context_note(context,
+                 "Calibrating on %zu rows%s. In %s the curvature takes %s, activations %s and checkpoints up to %s.",
+                 self->row_count, needs->has_checkpoint ? ", from a checkpoint" : "", folder,
+                 size_describe(needs->curvature_bytes).text, size_describe(needs->spilled_bytes).text,
+                 size_describe(needs->checkpoint_bytes).text);
+    return folder_require_space(context, folder, calibration_disk_bytes(self));
+}
+
+/* A checkpoint and its activations hold their space already. */
+uint64_t calibration_disk_bytes(const calibration *self) {
+    const curvature_needs *needs = &self->needs;
+    return needs->curvature_bytes +
+           (needs->has_checkpoint ? needs->checkpoint_bytes / 2 : needs->spilled_bytes + needs->checkpoint_bytes);
+}
+
+bool calibration_finish(calibration *self, json_t *result) {
+    curvature_request request = request_of(self);
+    if (!(self->work.path || calibration_plan(self, result)) || !announce(self) ||
+        !curvature_measure(&self->measured, self->run, &request))
+        return false;
+    replay_unload(self->run);
+    return true;
 }
 
 void calibration_close(calibration *self, bool done) {
-    if (self->folder) {
-        if (done && !self->settings.work)
-            folder_remove(self->folder);
-        else
-            rmdir(self->folder);
-        close(self->lock);
-    }
+    work_folder_close(&self->work, done);
     replay_close(self->run);
     curvature_free(&self->measured);
     panel_free(&self->text);

@@ -3,6 +3,7 @@
 
 #include "panel/panel.h"
 #include "quantize/curvature.h"
+#include "quantize/work_folder.h"
 
 typedef struct {
     pool memory;
@@ -13,8 +14,8 @@ typedef struct {
     size_t row_count;
     replay *run;
     curvature measured;
-    const char *folder;
-    int lock; /* a descriptor of the folder, once there is one */
+    work_folder work;
+    curvature_needs needs;
 } calibration;
 
 /* Each step may be the last; call calibration_close whatever the outcome. */
@@ -24,8 +25,12 @@ bool calibration_read(snug_context *context, const model_file *model, const snug
                       calibration *out);
 /* Replays one short row, and forms the groups of `measured`. */
 bool calibration_start(calibration *self);
-/* The long part, less whatever an earlier run left. `result` must hold the model among its inputs, and gains the text
- * and the settings. */
+/* Locks the work folder and fills in `needs`. `result` must hold the model among its inputs, and gains the text and the
+ * settings. */
+bool calibration_plan(calibration *self, json_t *result);
+/* The free space that the next step needs. */
+uint64_t calibration_disk_bytes(const calibration *self);
+/* The long part, less whatever an earlier run left. It plans first, unless that has been done. */
 bool calibration_finish(calibration *self, json_t *result);
 /* Once the work is `done`, a work folder that the user did not name is removed. */
 void calibration_close(calibration *self, bool done);

@@ -14,7 +14,7 @@ static bool start(snug_context *context, const model_file *model, curvature *out
 }
 
 static void add_alone(curvature *out, const model_tensor *weight) {
-    out->groups[out->group_count++] = (curvature_group){{weight}, 1, {0}, -1, -1};
+    out->groups[out->group_count++] = (curvature_group){{weight}, 1, {0}, -1, -1, false};
 }
 
 static bool may_be_quantized(const replay *run, const model_tensor *weight) {
@@ -23,11 +23,11 @@ static bool may_be_quantized(const replay *run, const model_tensor *weight) {
 
 /* The head comes last in the graph, so going backwards it takes a tied embedding before the look-up can. */
 static void group_site(curvature *out, const replay *run, const tap_site *site, curvature_group **homes) {
-    curvature_group group = {.site = site->index, .lookup_site = -1};
-    for (int i = 0; site->has_gradients && i < site->weight_count; i++) {
+    curvature_group group = {.site = site->index, .lookup_site = -1, .is_cut_off = site->is_cut_off};
+    for (int i = 0; (site->has_gradients || site->is_cut_off) && i < site->weight_count; i++) {
         const model_tensor *weight = site->weights[i];
         curvature_group **home = &homes[weight - out->model->tensors];
-        if (*home && site->use == USE_LOOKUP && replay_site(run, (*home)->site)->use == USE_HEAD)
+        if (*home && site->use == USE_LOOKUP && !site->is_cut_off && replay_site(run, (*home)->site)->use == USE_HEAD)
             (*home)->lookup_site = site->index;
         if (*home || !may_be_quantized(run, weight))
             continue;
@@ -143,8 +143,11 @@ bool curvature_output(pool *memory, const curvature *source, const curvature_gro
     }
     if (group->site < 0)
         return true;
-    if (group->lookup_site < 0)
-        return read_output(memory, source, group->site, group->slots[weight], matrix, out->size, out);
+    if (group->lookup_site < 0) {
+        bool ok = read_output(memory, source, group->site, group->slots[weight], matrix, out->size, out);
+        out->matrix = group->is_cut_off ? NULL : out->matrix;
+        return ok;
+    }
     tied_rows tied;
     if (!read_tied_rows(memory, source, group, &tied))
         return false;

@@ -4,6 +4,7 @@
 
 #include "format/imatrix.h"
 #include "graph/replay.h"
+#include "quantize/journal.h"
 #include "quantize/rounding.h"
 
 /* Weights that share an H. */
@@ -13,6 +14,7 @@ typedef struct {
     int slots[SITE_MAX_WEIGHTS]; /* each weight's place in its site */
     int site;                    /* -1 where nothing was measured */
     int lookup_site;             /* of a head that is also the embedding; otherwise -1 */
+    bool is_cut_off;             /* from the gradients: H is unweighted, and G is even and has no scale */
 } curvature_group;
 
 typedef struct {
@@ -22,6 +24,7 @@ typedef struct {
     const imatrix *importance; /* ... where this stands in for it */
     curvature_group *groups;   /* every tensor that may be quantized is in exactly one */
     size_t group_count;
+    journal *finished; /* prices and rounded weights; may be NULL until a plan is written */
 } curvature;
 
 /* Call curvature_free whatever the outcome. These two only form the groups. */
@@ -31,12 +34,24 @@ void curvature_free(curvature *source);
 
 /* The next two need `folder`, which must belong to this model and these rows: what is there already is kept. */
 
-/* Disk space that curvature_measure will take. */
-uint64_t curvature_missing_bytes(const curvature *source, const replay *run);
-/* One pass forwards and one backwards. */
-bool curvature_measure(const curvature *source, replay *run, const token_row *rows, size_t count);
-/* What it leaves of the context's memory for that replay. */
-uint64_t curvature_replay_memory(const snug_context *context);
+typedef struct {
+    const token_row *rows;
+    size_t count;
+    double checkpoint_seconds; /* 0: about a minute, or as much more as keeps their cost to a twentieth */
+} curvature_request;
+
+/* All zero if nothing is left to measure. */
+typedef struct {
+    uint64_t memory;
+    uint64_t curvature_bytes, spilled_bytes, checkpoint_bytes; /* on disk */
+    double repeated;                                           /* see replay.h */
+    bool has_checkpoint;
+} curvature_needs;
+
+/* Refuses a memory cap that curvature_measure could not keep. */
+bool curvature_forecast(const curvature *source, replay *run, const curvature_request *request, curvature_needs *out);
+/* One pass forwards and one backwards, from the last checkpoint on. */
+bool curvature_measure(const curvature *source, replay *run, const curvature_request *request);
 
 /* The noise is the mean square of what rounding each input to 8 bits loses, in blocks of 32 and then of 256. */
 typedef struct {

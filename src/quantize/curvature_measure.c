@@ -1,16 +1,36 @@
 /* The calibration passes: an observer of replay that sums each site's curvature and stores it. */
+#include "base/host.h"
 #include "base/random.h"
-#include "quantize/curvature_sums.h"
+#include "kernel/dense.h"
+#include "quantize/curvature_checkpoint.h"
+
+#include <math.h>
+
+enum {
+    LIBRARY_BYTES = 24 << 20, /* oneDNN's code and buffers, which are touched later */
+    CHECKPOINT_SECONDS = 45,
+    WORK_PER_CHECKPOINT = 20, /* the time between two, over the time that one takes */
+};
+/* Until a checkpoint has been timed. */
+static const double DISK_BYTES_PER_SECOND = 1e9;
 
 typedef struct {
-    snug_context *context;
+    pool memory;
     const char *folder;
-    const token_row *rows;
-    int64_t tokens;
+    const curvature_request *request;
+    int64_t tokens, longest;
     model_head head;
+    uint64_t head_allowance;
     bool *wanted;     /* by site */
     site_sums *sums;  /* by site */
     seed_room *rooms; /* by lane */
+
+    curvature_checkpoint kept;
+    double saved_at, seconds_to_save;
+    observer watch;
+    replay_keeper keeper;
+    replay_job job;
+    curvature_needs needs;
 } collector;
 
 /* Marks them in `wanted`, if that is given. */
@@ -34,15 +54,6 @@ static uint64_t find_missing_sites(const curvature *source, const replay *run, b
     return bytes;
 }
 
-uint64_t curvature_missing_bytes(const curvature *source, const replay *run) {
-    return find_missing_sites(source, run, NULL);
-}
-
-/* A tenth goes to the head's weights, and a tenth to the seeds. */
-uint64_t curvature_replay_memory(const snug_context *context) {
-    return context->memory / 10 * 8;
-}
-
 static uint64_t site_bytes(void *user, const tap_site *site) {
     const collector *self = user;
     site_moments shape = site_moments_shape(site, self->head.weight.shape[0]);
@@ -54,14 +65,34 @@ static uint64_t site_bytes(void *user, const tap_site *site) {
 
 static bool begin_site(void *user, const tap_site *site) {
     collector *self = user;
+    snug_context *context = self->memory.context;
     return !self->wanted[site->index] ||
-           site_sums_start(self->context, site, self->head.weight.shape[0], &self->sums[site->index]);
+           (site_sums_start(context, site, self->head.weight.shape[0], &self->sums[site->index]) &&
+            curvature_checkpoint_restore(context, &self->kept, site->index));
+}
+
+/* Random signs stand in for the gradients. Every token then has one weight, and G's diagonal is even. */
+static bool observe_cut_off(collector *self, tap seen) {
+    pool memory = {.context = self->memory.context};
+    uint64_t state = random_stream(seen.row, seen.matrix);
+    for (int i = 0; i < seen.site->weight_count; i++) {
+        int64_t count = seen.count * seen.site->weights[i]->shape[seen.site->use == USE_LOOKUP ? 0 : 1];
+        float *signs = POOL_ARRAY(&memory, float, count);
+        for (int64_t k = 0; signs && k < count; k++)
+            signs[k] = random_next(&state) & 1 ? 1 : -1;
+        seen.gradients[i] = signs;
+    }
+    bool ok = !memory.failed && site_sums_add(&self->sums[seen.site->index], &seen, NULL);
+    pool_free(&memory);
+    return ok;
 }
 
 static bool observe(void *user, const tap *seen) {
     collector *self = user;
-    return !self->wanted[seen->site->index] ||
-           site_sums_add(&self->sums[seen->site->index], seen, &self->rooms[seen->lane]);
+    if (!self->wanted[seen->site->index])
+        return true;
+    return seen->site->is_cut_off ? observe_cut_off(self, *seen)
+                                  : site_sums_add(&self->sums[seen->site->index], seen, &self->rooms[seen->lane]);
 }
 
 static bool end_site(void *user, const tap_site *site) {
@@ -71,48 +102,143 @@ static bool end_site(void *user, const tap_site *site) {
         return true;
     const char *path = curvature_file_path(&sums->memory, self->folder, site->index);
     bool ok = path && site_sums_finish(sums, self->tokens) &&
-              curvature_file_write(self->context, path, &sums->moments, site->matrices);
+              curvature_file_write(self->memory.context, path, &sums->moments, site->matrices);
     pool_free(&sums->memory);
+    self->wanted[site->index] = false;
     return ok;
 }
 
 static bool seed(void *user, size_t row, int lane, const float *hidden, float *gradient) {
     collector *self = user;
-    return seed_gradients(self->context, &self->head, hidden, self->rows[row].length, random_stream(0, row),
-                          &self->rooms[lane], gradient);
+    return seed_gradients(self->memory.context, &self->head, hidden, self->request->rows[row].length,
+                          random_stream(0, row), &self->rooms[lane], gradient);
 }
 
-static bool collect(pool *memory, collector *self, replay *run, size_t count) {
-    snug_context *context = self->context;
-    int64_t longest = 0;
-    for (size_t row = 0; row < count; row++) {
-        longest = MAX(longest, self->rows[row].length);
-        self->tokens += self->rows[row].length;
+static void forget(void *user) {
+    curvature_checkpoint_remove(&((collector *)user)->kept);
+}
+
+static bool is_due(void *user) {
+    const collector *self = user;
+    double asked = self->request->checkpoint_seconds;
+    return host_seconds() - self->saved_at >=
+           (asked > 0 ? asked : fmax(CHECKPOINT_SECONDS, WORK_PER_CHECKPOINT * self->seconds_to_save));
+}
+
+static bool save(void *user, const replay_place *place) {
+    collector *self = user;
+    double started = host_seconds();
+    bool ok = curvature_checkpoint_save(self->memory.context, &self->kept, place);
+    self->saved_at = host_seconds();
+    /* Between stages there are no sums to write. */
+    if (place->rows_done > 0)
+        self->seconds_to_save = self->saved_at - started;
+    return ok;
+}
+
+/* Tables are read from the file throughout, and any other weight while it is being decoded. */
+static uint64_t mapped_bytes(const model_file *model, const replay *run) {
+    uint64_t tables = 0, largest = 0;
+    for (const model_tensor *tensor = model->tensors; tensor < model->tensors + model->tensor_count; tensor++) {
+        if (replay_tensor_uses(run, tensor) & (USE_LOOKUP | USE_HEAD))
+            tables += tensor->bytes;
+        else
+            largest = MAX(largest, tensor->bytes);
     }
-    self->head.approximate = true;
-    bool ok = head_expand(&self->head, memory, context->memory / 10);
-    for (int lane = 0; ok && lane < context->threads; lane++)
-        ok = seed_room_make(memory, &self->head, longest, &self->rooms[lane]);
-    observer watch = {site_bytes, begin_site, observe, end_site, self};
-    return ok && replay_run(run, &(replay_job){self->rows, count, .watch = &watch, .seed = seed, .approximate = true,
-                                               .phase = "calibrating"});
+    return tables + largest;
 }
 
-bool curvature_measure(const curvature *source, replay *run, const token_row *rows, size_t count) {
+/* A tile of logits, a stretch of a head that is not expanded, and a few copies of the widest tap. */
+static uint64_t lane_bytes(const collector *self, const replay *run) {
+    const model_tensor *head = &self->head.weight;
+    int64_t widest = 0;
+    for (int i = 0; i < replay_site_count(run); i++)
+        widest = MAX(widest, replay_site(run, i)->weights[0]->shape[0]);
+    int64_t floats = MIN(self->longest, 256) * head->shape[1] + 4 * self->longest * widest +
+                     (self->head_allowance ? 0 : MIN(4096, head->shape[1]) * head->shape[0]);
+    return floats * sizeof(float);
+}
+
+/* The head is expanded if that takes no more than a quarter of what is left. */
+static bool plan_memory(collector *self, const model_file *model, replay *run) {
+    snug_context *context = self->memory.context;
+    const model_tensor *head = &self->head.weight;
+    uint64_t fixed = LIBRARY_BYTES + mapped_bytes(model, run), left = host_memory_left(context);
+    uint64_t expanded = head->shape[0] * head->shape[1] * (dense_has_bf16(context) ? sizeof(uint16_t) : sizeof(float));
+    left -= MIN(fixed, left);
+    self->head_allowance = expanded <= left / 4 ? expanded : 0;
+    self->job.memory = MAX(left - self->head_allowance, 1);
+    self->job.lane_bytes = lane_bytes(self, run);
+    replay_needs needs;
+    if (!replay_forecast(run, &self->job, &needs))
+        return false;
+    self->needs.memory = fixed + self->head_allowance + needs.memory;
+    self->needs.spilled_bytes = needs.spilled_bytes;
+    self->needs.checkpoint_bytes = 2 * needs.observer_bytes;
+    self->needs.repeated = needs.repeated;
+    self->seconds_to_save = (double)needs.observer_bytes / DISK_BYTES_PER_SECOND;
+    return true;
+}
+
+/* Call collector_free whatever the outcome. */
+static bool collector_plan(const curvature *source, replay *run, const curvature_request *request, collector *self) {
     snug_context *context = source->memory.context;
-    pool memory = {.context = context};
     int sites = replay_site_count(run);
-    collector self = {context,
-                      source->folder,
-                      rows,
-                      0,
-                      replay_head(run),
-                      POOL_ARRAY(&memory, bool, sites),
-                      POOL_ARRAY(&memory, site_sums, sites),
-                      POOL_ARRAY(&memory, seed_room, context->threads)};
-    bool ok = !memory.failed && (!find_missing_sites(source, run, self.wanted) || collect(&memory, &self, run, count));
-    for (int i = 0; self.sums && i < sites; i++)
-        pool_free(&self.sums[i].memory);
-    pool_free(&memory);
+    *self = (collector){{.context = context}, source->folder, request, .head = replay_head(run)};
+    self->head.approximate = true;
+    self->wanted = POOL_ARRAY(&self->memory, bool, sites);
+    self->sums = POOL_ARRAY(&self->memory, site_sums, sites);
+    self->rooms = POOL_ARRAY(&self->memory, seed_room, context->threads);
+    self->kept = (curvature_checkpoint){
+        pool_format(&self->memory, "%s/checkpoint", source->folder), sites, self->wanted, self->sums, {0}};
+    self->watch = (observer){site_bytes, begin_site, observe, end_site, self};
+    self->keeper =
+        (replay_keeper){pool_format(&self->memory, "%s/activations", source->folder), {0}, forget, is_due, save};
+    self->job = (replay_job){request->rows,       request->count,         .watch = &self->watch,  .seed = seed,
+                             .approximate = true, .phase = "calibrating", .keeper = &self->keeper};
+    if (self->memory.failed)
+        return false;
+    for (size_t row = 0; row < request->count; row++) {
+        self->longest = MAX(self->longest, request->rows[row].length);
+        self->tokens += request->rows[row].length;
+    }
+    self->needs.curvature_bytes = find_missing_sites(source, run, self->wanted);
+    return !self->needs.curvature_bytes || (curvature_checkpoint_open(context, &self->kept, &self->keeper.from) &&
+                                            plan_memory(self, source->model, run));
+}
+
+static void collector_free(collector *self) {
+    curvature_checkpoint_close(&self->kept);
+    for (int i = 0; self->sums && i < self->kept.site_count; i++)
+        pool_free(&self->sums[i].memory);
+    pool_free(&self->memory);
+}
+
+bool curvature_forecast(const curvature *source, replay *run, const curvature_request *request, curvature_needs *out) {
+    collector self;
+    bool ok = collector_plan(source, run, request, &self);
+    *out = self.needs;
+    out->has_checkpoint = self.kept.saved.bytes;
+    collector_free(&self);
+    return ok;
+}
+
+static bool collect(collector *self, replay *run) {
+    bool ok = head_expand(&self->head, &self->memory, self->head_allowance);
+    for (int lane = 0; ok && lane < self->memory.context->threads; lane++)
+        ok = seed_room_make(&self->memory, &self->head, self->longest, &self->rooms[lane]);
+    self->saved_at = host_seconds();
+    return ok && replay_run(run, &self->job);
+}
+
+bool curvature_measure(const curvature *source, replay *run, const curvature_request *request) {
+    collector self;
+    bool ok = collector_plan(source, run, request, &self) && (!self.needs.curvature_bytes || collect(&self, run));
+    if (ok) {
+        curvature_checkpoint_remove(&self.kept);
+        output_abandon(self.memory.context, self.kept.path);
+        output_abandon(self.memory.context, self.keeper.activations);
+    }
+    collector_free(&self);
     return ok;
 }

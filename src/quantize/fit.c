@@ -1,7 +1,11 @@
 /* `fit`, from start to finish. Whatever can be refused is refused before the long work. */
 #include "base/host.h"
+#include "base/size.h"
 #include "import/source.h"
 #include "quantize/fit_job.h"
+
+#include <stdlib.h>
+#include <string.h>
 
 enum { HELD_OUT_TOKENS = 8192, LEAST_HELD_OUT_TOKENS = 128 };
 
@@ -61,8 +65,8 @@ static bool read_inputs(fit_job *job) {
 
 /* The first plan, from names alone, refuses most of what the second would, without running the model. */
 static bool make_plan(fit_job *job) {
-    if (!fit_prepare_header(job) || (job->target == TARGET_RULE && !fit_prepare_search(job)) || !fit_make_plan(job) ||
-        !fit_check_outputs(job))
+    if (!fit_prepare_header(job) || (job->target == TARGET_RULE && !fit_prepare_search(job)) ||
+        !fit_prepare_split(job) || !fit_make_plan(job) || !fit_check_outputs(job))
         return false;
     job->source = job->options->imatrix ? &job->guessed : &job->measuring.measured;
     return (job->options->imatrix ? curvature_from_imatrix(job->context, &job->model, &job->importance, &job->guessed)
@@ -70,46 +74,77 @@ static bool make_plan(fit_job *job) {
            fit_make_plan(job);
 }
 
-static bool remember_reference(fit_job *job) {
-    if (!job->reference)
-        job->reference = side_remember(job->context, &job->model, &job->held_out, &(model_arithmetic){0});
-    return job->reference;
+/* Prices and rounded weights hold for one set of settings. */
+static bool open_journal(fit_job *job, const work_folder *folder) {
+    char *settings = json_dumps(result_get(job->result, "settings"), JSON_COMPACT);
+    digest purpose;
+    bool ok = (settings || fail(job->context, "out of memory")) &&
+              hash_bytes(job->context, settings, strlen(settings), &purpose) &&
+              journal_open(job->context, folder->path, &purpose, &job->finished);
+    free(settings);
+    job->source->finished = &job->finished;
+    if (ok && json_object_size(job->finished.places) > 1)
+        context_note(job->context, "Resuming with %s of finished work.", size_describe(job->finished.file.size).text);
+    return ok;
 }
 
-static bool prove(fit_job *job, const output_file *file, json_t *into) {
-    json_t *statistics = remember_reference(job) ? summary_of_model(job->context, job->reference, file->partial_path,
-                                                                    &(model_arithmetic){0}, "scoring held-out text")
-                                                 : NULL;
-    return statistics && fit_describe_proof(job, statistics, into);
+static bool open_work(fit_job *job) {
+    const snug_fit_options *options = job->options;
+    if (!options->imatrix)
+        return calibration_plan(&job->measuring, job->result) && open_journal(job, &job->measuring.work);
+    return work_folder_open(&job->memory, options->calibration.work, job->result, NULL, 0, &job->work) &&
+           open_journal(job, &job->work);
+}
+
+static bool price_types(fit_job *job) {
+    return plan_price(job->context, &job->choices, job->source) &&
+           (job->options->imatrix ||
+            plan_probe(job->context, &job->choices, job->source, job->measuring.run, &job->measuring.text));
+}
+
+/* In one pass, so that the files share each factor of the curvature too. */
+static bool round_for_all_files(fit_job *job) {
+    if (job->file_count == 1 || job->options->dry_run)
+        return true;
+    type_set *types = POOL_ARRAY(&job->memory, type_set, job->model.tensor_count);
+    for (size_t i = 0; i < job->file_count; i++) {
+        if (!types || !fit_allocate(job, i))
+            return false;
+        plan_mark_types(&job->choices, types);
+    }
+    return plan_round(job->context, job->source, types);
 }
 
 static bool make_file(fit_job *job, size_t index, json_t *into) {
     snug_context *context = job->context;
     const char *path = fit_allocate(job, index) ? fit_output_path(job, index) : NULL;
     if (!path || job->options->dry_run)
-        return path && fit_describe_file(job, index, NULL, NULL, into);
+        return path && fit_describe_file(job, index, path, into);
     output_file file;
-    bool ok = output_open(context, path, &file);
-    if (job->target == TARGET_RULE)
-        ok =
-            ok && remember_reference(job) && fit_search(job, &file) && (file.path = path = fit_output_path(job, index));
-    else
-        ok = ok && fit_write(job, &file) && prove(job, &file, into);
-    ok = ok && fit_describe_file(job, index, path, &file, into) &&
-         (index + 1 < job->file_count || fit_describe_model(job)) && output_check(context, path, job->input_paths, 0) &&
-         output_commit(&file);
+    digest hash;
+    bool searches = job->target == TARGET_RULE;
+    bool ok = output_open(context, path, &file) &&
+              (searches ? fit_remember_reference(job) && fit_search(job, &file) : fit_write(job, &file)) &&
+              (file.path = fit_output_path(job, index)) && hash_file(context, file.partial_path, &hash, NULL) &&
+              (searches || fit_prove(job, &file, &hash, into)) && fit_describe_file(job, index, file.path, into) &&
+              fit_keep(job, &file, &hash, into);
     output_close(&file);
-    return ok && (job->target != TARGET_MACHINE ||
-                  result_set(context, into, "ledger", budget_ledger(context, &job->machine, path)));
+    return ok;
 }
 
 static bool make_files(fit_job *job) {
+    snug_context *context = job->context;
     json_t *others = json_array();
-    bool ok = result_set(job->context, job->result, "other_files", others) && make_file(job, 0, job->result);
+    bool ok = result_set(context, job->result, "other_files", others) && round_for_all_files(job) &&
+              make_file(job, 0, job->result);
     for (size_t i = 1; ok && i < job->file_count; i++)
-        ok = (json_array_append_new(others, json_object()) == 0 || fail(job->context, "out of memory")) &&
+        ok = (json_array_append_new(others, json_object()) == 0 || fail(context, "out of memory")) &&
              make_file(job, i, json_array_get(others, i - 1));
-    return ok;
+    if (!ok || job->options->dry_run)
+        return ok;
+    return fit_describe_model(job) && fit_commit(job) &&
+           (job->target != TARGET_MACHINE ||
+            result_set(context, job->result, "ledger", budget_ledger(context, &job->machine, job->written[0].path)));
 }
 
 static bool timed(fit_job *job, const char *key, double *since) {
@@ -126,12 +161,17 @@ snug_result *snug_fit(snug_context *context, const snug_fit_options *options) {
                    result_new(context, "snug.fit/1"),
                    .header = {.memory = {.context = context}}};
     double clock = host_seconds();
-    bool ok = job.result && read_inputs(&job) && make_plan(&job) && fit_describe_inputs(&job) &&
-              timed(&job, "seconds.preparing", &clock) &&
+    bool ok = job.result && read_inputs(&job) && make_plan(&job) && fit_describe_inputs(&job) && open_work(&job) &&
+              fit_estimate(&job) && timed(&job, "seconds.preparing", &clock) &&
               (options->imatrix || calibration_finish(&job.measuring, job.result)) &&
-              timed(&job, "seconds.calibrating", &clock) && plan_price(context, &job.choices, job.source) &&
+              timed(&job, "seconds.calibrating", &clock) && price_types(&job) &&
               timed(&job, "seconds.pricing", &clock) && make_files(&job) &&
-              timed(&job, "seconds.rounding_and_proof", &clock);
+              timed(&job, "seconds.rounding_and_proof", &clock) &&
+              result_set(context, job.result, "peak_memory_bytes", json_integer((json_int_t)host_peak_memory()));
+    for (size_t i = 0; i < job.written_count; i++)
+        output_close(&job.written[i]);
+    journal_close(&job.finished, ok);
+    work_folder_close(&job.work, ok);
     side_close(job.reference);
     panel_free(&job.held_out);
     model_writer_free(&job.header);

@@ -25,10 +25,13 @@ typedef struct {
     imatrix importance;
     calibration measuring; /* unused with an importance matrix */
     curvature guessed;     /* used only with one */
-    const curvature *source;
+    curvature *source;
+    work_folder work; /* used only with an importance matrix */
+    journal finished;
     fingerprint print;
     panel held_out;
     side *reference;
+    route_log routes, reference_routes; /* of the held-out rows */
 
     target_kind target;
     uint64_t sizes[FIT_MAX_FILES];
@@ -40,6 +43,8 @@ typedef struct {
     model_writer header;
     uint64_t header_bytes;
     plan choices;
+    output_file *written; /* files and parts that wait to appear together */
+    size_t written_count;
 } fit_job;
 
 /* fit_target.c */
@@ -62,6 +67,33 @@ const char *fit_output_path(fit_job *job, size_t index);
 const preset *fit_preset(const fit_job *job, uint64_t tensor_bytes);
 /* Writes the model with the chosen types, short of the commit. */
 bool fit_write(fit_job *job, output_file *file);
+/* Takes over the whole `file`, whose hash this is, and sets `output` in `into` to describe it or its parts. */
+bool fit_keep(fit_job *job, output_file *file, const digest *hash, json_t *into);
+/* Room for one more of the files that wait. Valid until the next call. */
+output_file *fit_add_output(fit_job *job);
+/* They appear within an instant of each other, so that a killed run leaves nothing in the next one's way. */
+bool fit_commit(fit_job *job);
+
+/* fit_split.c */
+/* Counts the parts' headers into `header_bytes`, and refuses a limit that would make too many. */
+bool fit_prepare_split(fit_job *job);
+/* Refuses parts of `path` that are in the way. */
+bool fit_check_parts(fit_job *job, const char *path);
+/* From the header and the plan as they stand. */
+bool fit_write_parts(fit_job *job, const char *path, json_t *into);
+
+/* fit_proof.c */
+/* How a model may run on the held-out rows within the memory that is left. */
+bool fit_arithmetic(fit_job *job, model_arithmetic *how);
+bool fit_remember_reference(fit_job *job);
+/* Adds `routing_changed` if the model has experts, and a file has been scored since the last call. */
+bool fit_describe_routing(fit_job *job, json_t *statistics);
+/* Scores the file on the held-out rows, and sets `held_out` in `into`. */
+bool fit_prove(fit_job *job, const output_file *file, const digest *hash, json_t *into);
+
+/* fit_estimate.c */
+/* Tells the user what the job will take, sets `estimate`, and refuses what memory or the disk cannot hold. */
+bool fit_estimate(fit_job *job);
 
 /* fit_search.c */
 /* Before the long work: refuses held-out text that cannot judge the rule, and names the steering rows in the header. */
@@ -71,8 +103,8 @@ bool fit_search(fit_job *job, output_file *file);
 
 /* fit_result.c */
 bool fit_describe_inputs(fit_job *job);
-/* Sets `output`, `kinds`, `tensors`, `predicted_kld` and `recipe` from the plan. `written` is NULL in a dry run. */
-bool fit_describe_file(fit_job *job, size_t index, const char *path, const output_file *written, json_t *into);
+/* Sets `output`, `kinds`, `tensors`, `predicted_kld` and `recipe` from the plan. */
+bool fit_describe_file(fit_job *job, size_t index, const char *path, json_t *into);
 bool fit_describe_proof(fit_job *job, json_t *statistics, json_t *into);
 /* `frontier` and `experts`. It changes the plan's choices. */
 bool fit_describe_model(fit_job *job);

@@ -102,7 +102,7 @@ static bool check_output(fit_job *job, size_t index, uint64_t *bytes_so_far) {
     for (const preset *label = names_the_file(job) ? last : fit_preset(job, MIN(range.least, range.most));
          label <= last; label++) {
         const char *path = path_for(job, index, label);
-        if (!path || !output_check(job->context, path, job->input_paths, *bytes_so_far))
+        if (!path || !output_check(job->context, path, job->input_paths, *bytes_so_far) || !fit_check_parts(job, path))
             return false;
     }
     return true;
@@ -121,6 +121,48 @@ bool fit_write(fit_job *job, output_file *file) {
         model_retype_tensor(&job->header, i, plan_type(&job->choices, i));
     model_set_u32(&job->header, "general.file_type", fit_preset(job, plan_measure(&job->choices).chosen)->file_type);
     record_source(job);
-    return output_resize(file, 0) && model_write_header(&job->header, file) &&
-           plan_write_tensors(job->context, &job->choices, job->source, file);
+    pool memory = {.context = job->context};
+    type_set *types = POOL_ARRAY(&memory, type_set, job->model.tensor_count);
+    if (types)
+        plan_mark_types(&job->choices, types);
+    bool ok = types && plan_round(job->context, job->source, types) && output_resize(file, 0) &&
+              model_write_header(&job->header, file);
+    for (size_t i = 0; ok && i < job->model.tensor_count; i++)
+        ok = plan_write_tensor(&job->choices, job->source, i, file);
+    pool_free(&memory);
+    return ok;
+}
+
+output_file *fit_add_output(fit_job *job) {
+    output_file *written = pool_grow(&job->memory, job->written, job->written_count, sizeof *written);
+    if (!written)
+        return NULL;
+    job->written = written;
+    return &written[job->written_count++];
+}
+
+bool fit_keep(fit_job *job, output_file *file, const digest *hash, json_t *into) {
+    uint64_t limit = job->options->split_max_size;
+    if (limit && file->size > limit) {
+        const char *path = pool_format(&job->memory, "%s", file->path);
+        output_close(file);
+        return path && fit_write_parts(job, path, into);
+    }
+    output_file *kept = fit_add_output(job);
+    if (!kept)
+        return false;
+    *kept = *file;
+    *file = (output_file){0};
+    return result_set(job->context, into, "output.sha256", json_string(hash->hex)) &&
+           result_set(job->context, into, "output.bytes", json_integer((json_int_t)kept->size));
+}
+
+bool fit_commit(fit_job *job) {
+    for (size_t i = 0; i < job->written_count; i++)
+        if (!output_check(job->context, job->written[i].path, job->input_paths, 0) || !output_sync(&job->written[i]))
+            return false;
+    for (size_t i = 0; i < job->written_count; i++)
+        if (!output_commit(&job->written[i]))
+            return false;
+    return true;
 }

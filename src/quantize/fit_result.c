@@ -50,17 +50,14 @@ static bool describe_recipe(fit_job *job, const preset *label, json_t *into) {
     return ok;
 }
 
-bool fit_describe_file(fit_job *job, size_t index, const char *path, const output_file *written, json_t *into) {
+bool fit_describe_file(fit_job *job, size_t index, const char *path, json_t *into) {
     snug_context *context = job->context;
     uint64_t tensor_bytes = plan_measure(&job->choices).chosen, bytes = job->header_bytes + tensor_bytes;
     const preset *label = fit_preset(job, tensor_bytes);
-    digest hash;
-    if (written && !hash_file(context, written->partial_path, &hash, &bytes))
-        return false;
     json_t *output = json_pack("{s:o, s:I, s:o, s:f, s:s, s:o}", "path", result_text(path), "bytes", (json_int_t)bytes,
                                "target_bytes", integer_or_null(job->sizes[index]), "bits_per_weight",
                                8.0 * (double)bytes / (double)model_parameters(&job->model), "preset", label->name,
-                               "sha256", result_text(written ? hash.hex : NULL));
+                               "sha256", json_null());
     speed_trade trade = job->choices.trade;
     /* An importance matrix ranks tensors, but gives no scale. */
     double predicted = job->options->imatrix ? NAN : plan_cost(&job->choices);
@@ -77,7 +74,7 @@ bool fit_describe_file(fit_job *job, size_t index, const char *path, const outpu
 bool fit_describe_proof(fit_job *job, json_t *statistics, json_t *into) {
     snug_context *context = job->context;
     exposure seen;
-    return result_set(context, into, "held_out", statistics) &&
+    return result_set(context, into, "held_out", statistics) && fit_describe_routing(job, statistics) &&
            fingerprint_measure(&job->memory, &job->print, &job->held_out, &seen) &&
            result_set(context, into, "held_out.exposure", exposure_to_json(&seen)) &&
            result_set(context, into, "held_out.panel", panel_summary(context, &job->held_out));
@@ -138,5 +135,7 @@ static bool describe_experts(fit_job *job) {
 }
 
 bool fit_describe_model(fit_job *job) {
-    return describe_frontier(job) && describe_experts(job);
+    json_t *changed = result_get(job->result, "held_out.routing_changed");
+    return describe_frontier(job) && describe_experts(job) &&
+           (!changed || result_set(job->context, job->result, "experts.routing_changed", json_incref(changed)));
 }

@@ -96,8 +96,10 @@ static bool judge_file(search *self, const score_request *request, judgement *ou
     model_file written;
     evidence seen = {0};
     side *candidate = NULL;
-    if (model_open(job->context, self->file->partial_path, MODEL_WITH_DATA, &written))
-        candidate = side_from_model(job->context, &written, &job->held_out, &(model_arithmetic){0});
+    model_arithmetic how;
+    route_log_clear(&job->routes);
+    if (model_open(job->context, self->file->partial_path, MODEL_WITH_DATA, &written) && fit_arithmetic(job, &how))
+        candidate = side_from_model(job->context, &written, &job->held_out, &how);
     bool ok = candidate && score_sides(&memory, request, job->reference, &candidate, 1, &seen.scored) &&
               rule_judge(job->context, &job->rule, &seen, JUDGE_FULLY, out);
     side_close(candidate);

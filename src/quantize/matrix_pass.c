@@ -1,17 +1,20 @@
 #include "quantize/matrix_pass.h"
 
+#include "base/host.h"
 #include "base/parallel.h"
 
 #include <stdlib.h>
 
 /* Fixed, so that the bytes do not depend on the memory at hand. */
-enum { PIECE_WEIGHTS = 1 << 24 };
+enum { PIECE_WEIGHTS = 1 << 23 };
+enum { LARGEST_FULL_OUTPUT = 4096, WORKSPACE_BYTES = 8 << 20 };
 
 /* One matrix of each weight of a group: what shares a factor of H. */
 typedef struct {
     const curvature_group *group;
     int64_t matrix;
     uint64_t weights;
+    unsigned wanted; /* a bit for each weight of the group */
 } unit;
 
 typedef struct {
@@ -44,13 +47,17 @@ static bool visit_piece(pass *self, matrix_piece piece, curvature_side output) {
                   context_progress(self->context, self->visitor->phase, (double)done / (double)self->total));
 }
 
+static int64_t piece_rows(const model_tensor *tensor) {
+    return MIN(MAX(PIECE_WEIGHTS / tensor->shape[0] / 256, 1) * 256, tensor->shape[1]);
+}
+
 static bool visit_weight(pass *self, const unit *work, int weight, matrix_piece piece) {
     pool memory = {.context = self->context};
     curvature_side output;
     piece.tensor = work->group->weights[weight];
     bool ok = curvature_output(&memory, self->source, work->group, weight, work->matrix, &output);
     int64_t rows = piece.tensor->shape[1];
-    int64_t step = ok && output.matrix ? rows : MAX(PIECE_WEIGHTS / piece.problem.columns / 256, 1) * 256;
+    int64_t step = ok && output.matrix ? rows : piece_rows(piece.tensor);
     for (; ok && piece.first_row < rows; piece.first_row += step) {
         piece.problem.rows = MIN(step, rows - piece.first_row);
         ok = visit_piece(self, piece, output);
@@ -75,10 +82,12 @@ static bool visit_unit(void *user, int64_t index, int worker) {
     pool_free(&stored);
     bool ok = over_columns && !memory.failed;
     for (int i = 0; ok && i < group->weight_count; i++)
-        if (self->visitor->wants(self->visitor->user, group->weights[i]))
+        if (work->wanted >> i & 1)
             ok = visit_weight(self, work, i, piece);
     feedback_free(over_columns);
     pool_free(&memory);
+    if (self->context->settings.memory)
+        host_trim_memory();
     return ok;
 }
 
@@ -87,20 +96,34 @@ static int compare_units(const void *a, const void *b) {
     return (first->weights < second->weights) - (first->weights > second->weights);
 }
 
+static unit unit_of(pass *self, const curvature_group *group, int64_t matrix) {
+    const matrix_visitor *visitor = self->visitor;
+    unit work = {group, matrix, 0, 0};
+    for (int i = 0; i < group->weight_count; i++) {
+        const model_tensor *tensor = group->weights[i];
+        uint64_t weights = visitor->wants(visitor->user, tensor) ? tensor->shape[0] * tensor->shape[1] : 0;
+        self->total += weights;
+        if (!weights || (visitor->is_done && visitor->is_done(visitor->user, tensor, matrix))) {
+            self->done += weights;
+        } else {
+            work.weights += weights;
+            work.wanted |= 1U << i;
+        }
+    }
+    return work;
+}
+
 static unit *list_units(pool *memory, pass *self, size_t *count) {
     unit *units = NULL;
     for (const curvature_group *group = self->source->groups; group < self->source->groups + self->source->group_count;
          group++) {
-        uint64_t weights = 0;
-        for (int i = 0; i < group->weight_count; i++)
-            if (self->visitor->wants(self->visitor->user, group->weights[i]))
-                weights += group->weights[i]->shape[0] * group->weights[i]->shape[1];
-        for (int64_t matrix = 0; weights && matrix < group->weights[0]->shape[2] * group->weights[0]->shape[3];
-             matrix++) {
+        for (int64_t matrix = 0; matrix < group->weights[0]->shape[2] * group->weights[0]->shape[3]; matrix++) {
+            unit work = unit_of(self, group, matrix);
+            if (!work.wanted)
+                continue;
             if (!(units = pool_grow(memory, units, *count, sizeof *units)))
                 return NULL;
-            units[(*count)++] = (unit){group, matrix, weights};
-            self->total += weights;
+            units[(*count)++] = work;
         }
     }
     if (units)
@@ -108,11 +131,26 @@ static unit *list_units(pool *memory, pass *self, size_t *count) {
     return units;
 }
 
+/* First H and its factor. Then the factor, and a piece: its weights mapped, as floats and rounded; and with a full G,
+ * that, its factor and two sets of errors. */
+uint64_t matrix_pass_bytes(const curvature *source, const curvature_group *group) {
+    uint64_t columns = group->weights[0]->shape[0],
+             factor = source->importance || group->site < 0 ? 0 : columns * columns;
+    uint64_t floats = factor * (group->lookup_site < 0 ? 2 : 4);
+    for (int i = 0; i < group->weight_count; i++) {
+        const model_tensor *tensor = group->weights[i];
+        uint64_t rows = tensor->shape[1];
+        bool may_be_full = factor && tensor->shape[2] == 1 && rows <= LARGEST_FULL_OUTPUT;
+        uint64_t piece = (may_be_full ? rows : (uint64_t)piece_rows(tensor)) * columns;
+        floats = MAX(floats, factor + 2 * piece + (may_be_full ? 2 * (piece + rows * rows) : 0));
+    }
+    return floats * sizeof(float) + WORKSPACE_BYTES;
+}
+
 /* Small units go one to a thread. A large one, or one that memory cannot hold many of, gets all threads to itself. */
-static bool needs_all_threads(const pass *self, const unit *work) {
-    uint64_t columns = work->group->weights[0]->shape[0], threads = self->context->threads;
-    uint64_t bytes = (3 * columns * columns + 4 * work->weights) * sizeof(float);
-    return work->weights * threads * 4 > self->total || bytes * threads > self->context->memory;
+static bool needs_all_threads(const pass *self, const unit *work, uint64_t memory) {
+    uint64_t threads = self->context->threads;
+    return work->weights * threads * 4 > self->total || matrix_pass_bytes(self->source, work->group) * threads > memory;
 }
 
 bool matrix_pass(snug_context *context, const curvature *source, const matrix_visitor *visitor) {
@@ -121,9 +159,10 @@ bool matrix_pass(snug_context *context, const curvature *source, const matrix_vi
     size_t count = 0, shared = 0;
     unit *units = list_units(&memory, &self, &count);
     bool ok = !memory.failed;
+    uint64_t left = host_memory_left(context);
     self.units = units;
     for (size_t i = 0; ok && units && i < count; i++) {
-        if (needs_all_threads(&self, &units[i]))
+        if (needs_all_threads(&self, &units[i], left))
             ok = visit_unit(&self, (int64_t)i, 0);
         else
             units[shared++] = units[i];

@@ -18,6 +18,11 @@ typedef struct {
     bool (*visit)(void *user, const matrix_piece *piece);
     void *user;
     const char *phase; /* NULL shows no progress */
+    /* Asked first, on the caller's thread: whether an earlier run finished this matrix. May be NULL. */
+    bool (*is_done)(void *user, const model_tensor *tensor, int64_t matrix);
 } matrix_visitor;
 
 bool matrix_pass(snug_context *context, const curvature *source, const matrix_visitor *visitor);
+
+/* The most memory that one thread holds for a matrix of this group. */
+uint64_t matrix_pass_bytes(const curvature *source, const curvature_group *group);

@@ -4,6 +4,7 @@
 #include "base/output.h"
 #include "format/recipe.h"
 #include "machine/budget.h"
+#include "panel/panel.h"
 #include "quantize/curvature.h"
 #include "quantize/knapsack.h"
 
@@ -25,6 +26,7 @@ typedef struct {
     choice_reason reason;
     int overruled_line; /* of a rule that would change a tensor which is never quantized; otherwise 0 */
     double sensitivity; /* NaN where there is none */
+    bool is_probed;     /* see plan_probe */
 } tensor_menu;
 
 /* Against the choice that ignores the CPU's speed. */
@@ -64,8 +66,19 @@ bool plan_allocate(snug_context *context, plan *choices, uint64_t bytes, const m
 
 /* Fills in the costs and sensitivities. */
 bool plan_price(snug_context *context, plan *choices, const curvature *source);
-/* Rounds each tensor to its chosen type, and writes it after the header, which the file already holds. */
-bool plan_write_tensors(snug_context *context, const plan *choices, const curvature *source, output_file *file);
+/* Gives the costs of tensors that no gradient reaches their scale: it rounds each alone, and measures the KLD on the
+ * first of the rows. */
+bool plan_probe(snug_context *context, plan *choices, const curvature *source, replay *run, const panel *rows);
+
+typedef struct {
+    bool has[GGML_TYPE_COUNT];
+} type_set;
+/* Adds each tensor's chosen type to its set. */
+void plan_mark_types(const plan *choices, type_set *types);
+/* Rounds each tensor to every type of its set that the source's journal lacks. */
+bool plan_round(snug_context *context, const curvature *source, const type_set *types);
+/* Appends a tensor in its chosen type, to which it has been rounded, and its padding. */
+bool plan_write_tensor(const plan *choices, const curvature *source, size_t index, output_file *file);
 /* One tensor alone, for measuring its effect. */
 bool plan_round_tensor(snug_context *context, const curvature *source, const model_tensor *tensor, int type,
                        void *bytes);

@@ -27,6 +27,8 @@ json_t *plan_describe_tensors(const plan *choices, bool with_types) {
                                                     (json_int_t)model_tensor_bytes_as(tensor, &type), "predicted_kld",
                                                     result_real(menu->costs[menu->chosen]), "chosen_by",
                                                     REASONS[menu->reason]));
+        if (menu->is_probed)
+            json_object_set_new(entry, "measured_directly", json_true());
         if (menu->overruled_line)
             json_object_set_new(entry, "passed_over_by_line", json_integer(menu->overruled_line));
         if (json_array_append_new(list, entry) != 0)

@@ -4,6 +4,7 @@
 #include "quantize/matrix_pass.h"
 #include "quantize/plan.h"
 
+#include <inttypes.h>
 #include <math.h>
 #include <string.h>
 
@@ -17,12 +18,27 @@ typedef struct {
     snug_context *context;
     plan *choices;
     cost_row **rows; /* by tensor, then by matrix */
+    journal *finished;
 } pricing;
 
 static bool wants_price(void *user, const model_tensor *tensor) {
     const pricing *self = user;
     choice_reason reason = self->choices->menus[tensor - self->choices->model->tensors].reason;
     return reason == CHOSEN_BY_COST || reason == CHOSEN_BY_RULE;
+}
+
+static journal_key price_key(const pricing *self, size_t index, int64_t matrix) {
+    const tensor_menu *menu = &self->choices->menus[index];
+    uint64_t types = 0;
+    for (int i = 0; i < menu->count; i++)
+        types = types * 131 + menu->types[i] + 1;
+    return journal_key_of("price %zu %" PRId64 " %" PRIx64, index, matrix, types);
+}
+
+static bool recall_price(void *user, const model_tensor *tensor, int64_t matrix) {
+    const pricing *self = user;
+    size_t index = tensor - self->choices->model->tensors;
+    return journal_recall(self->finished, price_key(self, index, matrix), self->rows[index][matrix], sizeof(cost_row));
 }
 
 /* ½ Σⱼ noiseⱼ Σᵢ Gᵢᵢ Wᵢⱼ², for blocks of 32 and of 256. */
@@ -62,7 +78,8 @@ static bool price_piece(void *user, const matrix_piece *piece) {
         int block = activation_block(ACTIVATIONS_Q8, menu->types[i]);
         sums[i] += (menu->types[i] == tensor->type.id ? 0 : costs[places[i]]) + (block ? noise[block > 32] : 0);
     }
-    return true;
+    return piece->first_row + piece->problem.rows < tensor->shape[1] ||
+           journal_add(self->finished, price_key(self, index, piece->matrix), sums, sizeof(cost_row));
 }
 
 static bool gather(const pricing *self, size_t index) {
@@ -83,11 +100,12 @@ static bool gather(const pricing *self, size_t index) {
 bool plan_price(snug_context *context, plan *choices, const curvature *source) {
     pool memory = {.context = context};
     const model_file *model = choices->model;
-    pricing self = {context, choices, POOL_ARRAY(&memory, cost_row *, model->tensor_count)};
+    pricing self = {context, choices, POOL_ARRAY(&memory, cost_row *, model->tensor_count), source->finished};
     for (size_t i = 0; self.rows && i < model->tensor_count; i++)
         self.rows[i] = POOL_ARRAY(&memory, cost_row, model->tensors[i].shape[2] * model->tensors[i].shape[3]);
-    bool ok = !memory.failed &&
-              matrix_pass(context, source, &(matrix_visitor){wants_price, price_piece, &self, "pricing types"});
+    bool ok =
+        !memory.failed &&
+        matrix_pass(context, source, &(matrix_visitor){wants_price, price_piece, &self, "pricing types", recall_price});
     for (size_t i = 0; ok && i < model->tensor_count; i++)
         ok = !wants_price(&self, &model->tensors[i]) || gather(&self, i);
     pool_free(&memory);

@@ -1,14 +1,18 @@
-/* Rounding each tensor to its chosen type, straight to its place in the file. */
+/* Rounding tensors into the journal, and from there into files. A tensor is rounded once for each type, however many
+ * files and runs want it so. */
 #include "format/model_writer.h"
 #include "quantize/matrix_pass.h"
 #include "quantize/plan.h"
 
+#include <inttypes.h>
+
+enum { COPIED_BYTES = 8 << 20 };
+
 typedef struct {
     snug_context *context;
-    const plan *choices;
-    output_file *file;
-    uint64_t *offsets; /* by tensor */
-} writing;
+    const curvature *source;
+    const type_set *types; /* by tensor */
+} rounding;
 
 static uint64_t piece_offset(const matrix_piece *piece, int type) {
     return (piece->matrix * piece->tensor->shape[1] + piece->first_row) * ggml_row_size(type, piece->problem.columns);
@@ -19,45 +23,101 @@ static bool round_piece(snug_context *context, const matrix_piece *piece, int ty
            fail_within(context, "tensor %s", piece->tensor->name);
 }
 
+static journal_key piece_key(const curvature *source, const model_tensor *tensor, int type, int64_t matrix,
+                             int64_t row) {
+    return journal_key_of("rounded %td %s %" PRId64 " %" PRId64, tensor - source->model->tensors, ggml_type_name(type),
+                          matrix, row);
+}
+
+static bool has_type(const rounding *self, const model_tensor *tensor, int type) {
+    return self->types[tensor - self->source->model->tensors].has[type] && type != tensor->type.id;
+}
+
 static bool changes_type(void *user, const model_tensor *tensor) {
-    const writing *self = user;
-    return plan_type(self->choices, tensor - self->choices->model->tensors) != tensor->type.id;
+    for (int type = 0; type < GGML_TYPE_COUNT; type++)
+        if (has_type(user, tensor, type))
+            return true;
+    return false;
 }
 
-static bool write_piece(void *user, const matrix_piece *piece) {
-    const writing *self = user;
-    size_t index = piece->tensor - self->choices->model->tensors;
-    int type = plan_type(self->choices, index);
-    uint64_t size = piece->problem.rows * ggml_row_size(type, piece->problem.columns);
-    pool memory = {.context = self->context};
-    void *bytes = pool_alloc(&memory, size, 1);
-    bool ok = bytes && round_piece(self->context, piece, type, bytes) &&
-              output_write_at(self->file, self->offsets[index] + piece_offset(piece, type), bytes, size);
-    pool_free(&memory);
-    return ok;
-}
-
-static bool copy_tensor(writing *self, const model_tensor *tensor, uint64_t offset) {
-    bool ok = context_running(self->context) && output_write_at(self->file, offset, tensor->data, tensor->bytes);
-    file_release_pages(tensor->data, tensor->bytes);
-    return ok;
-}
-
-bool plan_write_tensors(snug_context *context, const plan *choices, const curvature *source, output_file *file) {
-    pool memory = {.context = context};
-    const model_file *model = choices->model;
-    writing self = {context, choices, file, POOL_ARRAY(&memory, uint64_t, model->tensor_count)};
-    uint64_t offset = file->size;
-    bool ok = self.offsets && output_resize(file, offset + plan_measure(choices).chosen);
-    for (size_t i = 0; ok && i < model->tensor_count; i++) {
-        tensor_type type = tensor_type_of(plan_type(choices, i));
-        self.offsets[i] = offset;
-        ok = changes_type(&self, &model->tensors[i]) || copy_tensor(&self, &model->tensors[i], offset);
-        offset += model_padded_bytes(model_tensor_bytes_as(&model->tensors[i], &type));
+static bool is_rounded(void *user, const model_tensor *tensor, int64_t matrix) {
+    const rounding *self = user;
+    for (int type = 0; type < GGML_TYPE_COUNT; type++) {
+        for (int64_t row = 0; has_type(self, tensor, type) && row < tensor->shape[1];) {
+            uint64_t size = journal_size_of(self->source->finished, piece_key(self->source, tensor, type, matrix, row));
+            if (size == 0)
+                return false;
+            row += (int64_t)(size / ggml_row_size(type, tensor->shape[0]));
+        }
     }
-    ok = ok && matrix_pass(context, source, &(matrix_visitor){changes_type, write_piece, &self, "rounding"});
-    pool_free(&memory);
+    return true;
+}
+
+static bool record_piece(void *user, const matrix_piece *piece) {
+    const rounding *self = user;
+    bool ok = true;
+    for (int type = 0; ok && type < GGML_TYPE_COUNT; type++) {
+        if (!has_type(self, piece->tensor, type))
+            continue;
+        journal_key key = piece_key(self->source, piece->tensor, type, piece->matrix, piece->first_row);
+        if (journal_size_of(self->source->finished, key))
+            continue;
+        uint64_t size = piece->problem.rows * ggml_row_size(type, piece->problem.columns);
+        pool memory = {.context = self->context};
+        void *bytes = pool_alloc(&memory, size, 1);
+        ok = bytes && round_piece(self->context, piece, type, bytes) &&
+             journal_add(self->source->finished, key, bytes, size);
+        pool_free(&memory);
+    }
     return ok;
+}
+
+void plan_mark_types(const plan *choices, type_set *types) {
+    for (size_t i = 0; i < choices->model->tensor_count; i++)
+        types[i].has[plan_type(choices, i)] = true;
+}
+
+bool plan_round(snug_context *context, const curvature *source, const type_set *types) {
+    rounding self = {context, source, types};
+    return matrix_pass(context, source, &(matrix_visitor){changes_type, record_piece, &self, "rounding", is_rounded});
+}
+
+static bool copy_tensor(const model_tensor *tensor, output_file *file) {
+    bool ok = true;
+    for (uint64_t done = 0; ok && done < tensor->bytes; done += COPIED_BYTES) {
+        uint64_t step = MIN(COPIED_BYTES, tensor->bytes - done);
+        ok = context_running(file->memory.context) && output_write(file, tensor->data + done, step);
+        file_release_pages(tensor->data + done, step);
+    }
+    return ok;
+}
+
+static bool copy_matrix(const curvature *source, const model_tensor *tensor, int type, int64_t matrix,
+                        output_file *file) {
+    snug_context *context = file->memory.context;
+    bool ok = true;
+    for (int64_t row = 0; ok && row < tensor->shape[1];) {
+        journal_key key = piece_key(source, tensor, type, matrix, row);
+        uint64_t size = journal_size_of(source->finished, key);
+        pool memory = {.context = context};
+        void *bytes = pool_alloc(&memory, size, 1);
+        ok =
+            bytes && context_running(context) &&
+            (journal_recall(source->finished, key, bytes, size) || fail(context, "%s was not rounded", tensor->name)) &&
+            output_write(file, bytes, size);
+        pool_free(&memory);
+        row += (int64_t)(size / ggml_row_size(type, tensor->shape[0]));
+    }
+    return ok;
+}
+
+bool plan_write_tensor(const plan *choices, const curvature *source, size_t index, output_file *file) {
+    const model_tensor *tensor = &choices->model->tensors[index];
+    int type = plan_type(choices, index);
+    bool ok = type != tensor->type.id || copy_tensor(tensor, file);
+    for (int64_t matrix = 0; ok && type != tensor->type.id && matrix < tensor->shape[2] * tensor->shape[3]; matrix++)
+        ok = copy_matrix(source, tensor, type, matrix, file);
+    return ok && model_write_padding(file);
 }
 
 typedef struct {
@@ -79,5 +139,5 @@ static bool keep_piece(void *user, const matrix_piece *piece) {
 bool plan_round_tensor(snug_context *context, const curvature *source, const model_tensor *tensor, int type,
                        void *bytes) {
     single self = {context, tensor, type, bytes};
-    return matrix_pass(context, source, &(matrix_visitor){is_the_one, keep_piece, &self, NULL});
+    return matrix_pass(context, source, &(matrix_visitor){is_the_one, keep_piece, &self, NULL, NULL});
 }

@@ -16,6 +16,7 @@ snug_result *snug_sensitivity(snug_context *context, const char *model, const sn
               plan_make(&memory, &source, &measuring.measured, &(plan_limits){.types = type.name}, &choices) &&
               model_add_inputs(context, &source, "model", result) && calibration_finish(&measuring, result) &&
               plan_price(context, &choices, &measuring.measured) &&
+              plan_probe(context, &choices, &measuring.measured, measuring.run, &measuring.text) &&
               result_set(context, result, "type", json_string(type.name)) &&
               result_set(context, result, "tensors", plan_describe_tensors(&choices, false));
     calibration_close(&measuring, ok);

@@ -53,6 +53,10 @@ static tensor *make_unary(maker *m) {
     return ggml_unary(m->ggml, noise(m, 40, 30, 1), functions[m->variant]);
 }
 
+static tensor *make_xielu(maker *m) {
+    return ggml_xielu(m->ggml, noise(m, 19, 3, 2), 0.8F, 0.3F, 0.5F, -1e-6F);
+}
+
 static tensor *make_pointwise(maker *m) {
     tensor *(*const ops[])(struct ggml_context *, tensor *) = {ggml_sqr, ggml_sqrt, ggml_log};
     return ops[m->variant](m->ggml, shifted(m, 3, 0.4F, 19, 3, 1, 1));
@@ -131,6 +135,8 @@ static tensor *make_reshaping(maker *m) {
         return ggml_pad_ext(m->ggml, in, 1, 2, 0, 1, 2, 0, 0, 0);
     if (m->variant == 1)
         return ggml_repeat_4d(m->ggml, in, 10, 6, 3, 1);
+    if (m->variant == 4)
+        return ggml_mean(m->ggml, in);
     return m->variant == 2 ? ggml_sum_rows(m->ggml, in)
                            : ggml_add_id(m->ggml, in, noise(m, 5, 4, 1), indices(m, GGML_TYPE_I32, 2, 3, 4));
 }
@@ -173,9 +179,9 @@ static const struct {
     {make_clamp, 1, 1, 0},       {make_scale, 1, 1, 0},           {make_glu, GGML_GLU_OP_COUNT + 2, 3, 0},
     {make_norm, 3, 1, 0},        {make_softmax, 1, 1, 0},         {make_rope, 3, 1, 0},
     {make_product, 2, 3, 0},     {make_expert_product, 2, 2, 0},  {make_copy, 4, 1, 0},
-    {make_rows, 3, 1, 0},        {make_concat, 3, 3, 0},          {make_reshaping, 4, 1, 0},
+    {make_rows, 3, 1, 0},        {make_concat, 3, 3, 0},          {make_reshaping, 5, 1, 0},
     {make_convolution, 1, 1, 0}, {make_scan, 2, 0x36, 3 * 4 * 6}, {make_delta_net, 2, 0x1f, 8 * 4 * 6},
-    {make_attention, 2, 7, 0},
+    {make_attention, 2, 7, 0},   {make_xielu, 1, 1, 0},
 };
 
 static view view_of(const tensor *from, void *data) {

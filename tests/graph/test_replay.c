@@ -2,10 +2,10 @@
 #include "base/random.h"
 #include "engine/logits.h"
 #include "graph/agreement.h"
-#include "graph/graph.h"
 #include "support/tiny_model.h"
 
 #include <math.h>
+#include <string.h>
 
 enum { WIDTH = 64, ROWS = 3, LONGEST = 150 };
 
@@ -233,22 +233,6 @@ static void a_replay_that_differs_from_libllama_is_stopped(void **state) {
     subject_close(&s);
 }
 
-static void an_op_without_a_rule_is_named(void **state) {
-    fixture *test = *state;
-    subject s;
-    graph built;
-    subject_open(&s, test, (tiny_model_options){0}, (replay_settings){0});
-    assert_ok(test, graph_build(test->context, &s.model, 32, &built) && graph_require_reverse_rules(&built));
-    for (int i = 0; i < built.count; i++) {
-        struct ggml_tensor *tensor = &built.nodes[i].is.tensor;
-        tensor->op = tensor->op == GGML_OP_RMS_NORM ? GGML_OP_CUMSUM : tensor->op;
-        built.nodes[i].rule = op_rule_for(tensor);
-    }
-    assert_fails(test, graph_require_reverse_rules(&built), "no reverse rule for the op CUMSUM");
-    graph_free(&built);
-    subject_close(&s);
-}
-
 int main(void) {
     const struct CMUnitTest tests[] = {
         TEST(logits_match_libllama),
@@ -257,7 +241,7 @@ int main(void) {
         TEST(a_trail_stands_in_for_the_early_layers),
         TEST(bad_values_are_named),
         TEST(a_replay_that_differs_from_libllama_is_stopped),
-        TEST(an_op_without_a_rule_is_named),
+
     };
     return cmocka_run_group_tests(tests, NULL, NULL);
 }

@@ -78,7 +78,8 @@ static void beats_a_preset_of_the_same_size_and_reports_what_compare_does(void *
 static void writes_the_same_bytes_on_any_threads(void **state) {
     fixture *test = *state;
     write_model(test, (tiny_model_options){.architecture = "granitemoe"});
-    run_ok(test, "for t in 1 3; do snug fit m.gguf --bpw 4 -t $t -o $t.gguf " SHORT " || exit; done; cmp 1.gguf 3.gguf");
+    run_ok(test,
+           "for t in 1 3; do snug fit m.gguf --bpw 4 -t $t -o $t.gguf " SHORT " || exit; done; cmp 1.gguf 3.gguf");
 }
 
 static void keeps_metadata_but_not_split_keys_and_names_a_preset(void **state) {
@@ -116,7 +117,8 @@ static void takes_a_quantized_source_and_text_of_ones_own(void **state) {
     json_t *result =
         fit(test, pool_format(&test->memory, "m.gguf --bpw 5 -o out.gguf " LONGER " %s/data/held-out/code", texts));
     assert_string_equal(snug_result_string(result, "held_out.exposure.label"), "held-out");
-    result = fit(test, pool_format(&test->memory, "m.gguf --bpw 5 -o same.gguf " KEPT " %s/data/calibration/prose", texts));
+    result =
+        fit(test, pool_format(&test->memory, "m.gguf --bpw 5 -o same.gguf " KEPT " %s/data/calibration/prose", texts));
     assert_string_equal(snug_result_string(result, "held_out.exposure.label"), "calibration-domain");
 }
 
@@ -171,7 +173,7 @@ static void a_full_disk_or_an_interrupt_leaves_no_output(void **state) {
     write_model(test, (tiny_model_options){.type = GGML_TYPE_Q8_0});
     assert_refused(run(test, "ulimit -f 100; snug fit m.gguf --bpw 4 -o out.gguf " KEPT), "cannot write");
     assert_refused(run(test, "ulimit -f 4000; snug fit m.gguf --recipe '.*=f32' -o out.gguf " KEPT),
-                   "cannot write out.gguf");
+                   "cannot write work/");
     /* A shell starts its background jobs deaf to SIGINT; snug listens all the same. */
     assert_refused(run(test, "snug fit m.gguf --bpw 4 -o out.gguf 2>log & "
                              "until grep -q Calibrating log || ! kill -0 $!; do sleep 0.02; done; "

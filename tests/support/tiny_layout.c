@@ -166,7 +166,36 @@ static const tiny_key STATE_KEYS[] = {
     {0},
 };
 
+static const tiny_tensor TIME_MIX[] = {
+    {"time_mix_w1.weight", FILL_FIXED, {N_WIDTH, N_MIXED_HEADS}},
+    {"time_mix_w2.weight", FILL_BIAS, {N_HEAD, N_WIDTH, N_MIXES}},
+    {"time_mix_lerp_x.weight", FILL_BIAS, {N_WIDTH}},
+    {"time_mix_lerp_fused.weight", FILL_BIAS, {N_WIDTH, N_ONE, N_ONE, N_MIXES}},
+    {"time_mix_decay.weight", FILL_BIAS, {N_WIDTH}},
+    {"time_mix_decay_w1.weight", FILL_FIXED, {N_WIDTH, N_HEAD}},
+    {"time_mix_decay_w2.weight", FILL_FIXED, {N_HEAD, N_WIDTH}},
+    {"time_mix_key.weight", FILL_MATRIX, {N_WIDTH, N_KEY}},
+    {"time_mix_value.weight", FILL_MATRIX, {N_WIDTH, N_KEY}},
+    {"time_mix_receptance.weight", FILL_MATRIX, {N_WIDTH, N_WIDTH}},
+    {"time_mix_gate.weight", FILL_MATRIX, {N_WIDTH, N_WIDTH}},
+    {"time_mix_output.weight", FILL_MATRIX, {N_WIDTH, N_WIDTH}},
+    {0},
+};
+
+static const tiny_key TIME_MIX_KEYS[] = {
+    {"wkv.head_size", GGUF_TYPE_UINT32, N_HEAD, 0},
+    {"time_mix_extra_dim", GGUF_TYPE_UINT32, N_HEAD, 0},
+    {"time_decay_extra_dim", GGUF_TYPE_UINT32, N_HEAD, 0},
+    {"token_shift_count", GGUF_TYPE_UINT32, N_ONE, 0},
+    {0},
+};
+
 static const tiny_layout LAYOUTS[] = {
+    {.name = "rwkv6qwen2",
+     .keys = {TIME_MIX_KEYS},
+     .attention = {TIME_MIX},
+     .feed_forward = {NORM, TINY_DENSE},
+     .always_untied = true},
     {.name = "llama", .attention = {ATTENTION}, .feed_forward = {NORM, TINY_DENSE}},
     {.name = "qwen3", .attention = {ATTENTION, HEAD_NORMS}, .feed_forward = {NORM, TINY_DENSE}},
     {.name = "granitemoe",

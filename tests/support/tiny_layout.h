@@ -26,6 +26,8 @@ typedef enum {
     N_STATE_HEADS,
     N_CONVOLVED,
     N_MAMBA_INPUT,
+    N_MIXES,
+    N_MIXED_HEADS,
     N_COUNT
 } tiny_size;
 
@@ -43,7 +45,7 @@ typedef enum {
 typedef struct {
     const char *name;
     tiny_fill fill;
-    tiny_size shape[3];
+    tiny_size shape[4];
 } tiny_tensor;
 
 typedef struct {

@@ -43,6 +43,8 @@ static void choose_sizes(tiny_model *model) {
     size[N_EXPERTS_USED] = or_default(options->experts_used, 2);
     size[N_LATENT_KEY] = width + head / 2;
     size[N_CONVOLUTION] = 4;
+    size[N_MIXES] = 5;
+    size[N_MIXED_HEADS] = 5 * head;
     size[N_STATE] = or_default(options->state_size, 32);
     size[N_INNER] = or_default(options->inner_size, 2 * width);
     size[N_GROUPS] = or_default(options->groups, 2);
@@ -115,13 +117,15 @@ static void add_all_keys(tiny_model *model) {
 }
 
 static void add_tensor(tiny_model *model, const char *prefix, tiny_tensor tensor) {
-    int64_t shape[] = {model->sizes[tensor.shape[0]], model->sizes[tensor.shape[1]], model->sizes[tensor.shape[2]], 1};
+    int64_t shape[] = {model->sizes[tensor.shape[0]], model->sizes[tensor.shape[1]], model->sizes[tensor.shape[2]],
+                       model->sizes[tensor.shape[3]]};
     int type = tensor.fill <= FILL_EMBEDDING ? model->options.type : GGML_TYPE_F32;
     if (shape[0] % ggml_blck_size(type))
         type = GGML_TYPE_F16;
     model->fills[model->writer.tensor_count] = tensor.fill;
     model_add_tensor(&model->writer, pool_format(&model->writer.memory, "%s%s", prefix, tensor.name), type,
-                     1 + (tensor.shape[1] != N_NONE) + (tensor.shape[2] != N_NONE), shape);
+                     1 + (tensor.shape[1] != N_NONE) + (tensor.shape[2] != N_NONE) + (tensor.shape[3] != N_NONE),
+                     shape);
 }
 
 static void add_tensors(tiny_model *model, const char *prefix, const tiny_tensor *const *tables, size_t count) {

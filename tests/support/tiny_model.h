@@ -16,7 +16,7 @@ enum {
 
 /* Zero means the default. */
 typedef struct {
-    const char *architecture; /* one of TINY_ARCHITECTURES; "llama" */
+    const char *architecture; /* one of TINY_ARCHITECTURES, or rwkv6qwen2; "llama" */
     uint64_t seed;
     int layers;  /* 2 */
     int width;   /* 256, which K types fit; any multiple of 32 */

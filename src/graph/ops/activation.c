@@ -57,7 +57,14 @@ static tangent unary_at(enum ggml_unary_op function, float x) {
 }
 
 bool pointwise_has_slope(const struct ggml_tensor *tensor) {
-    return tensor->op != GGML_OP_UNARY || !isnan(unary_at(ggml_get_unary_op(tensor), 1).slope);
+    return tensor->op != GGML_OP_UNARY || ggml_get_unary_op(tensor) == GGML_UNARY_OP_XIELU ||
+           !isnan(unary_at(ggml_get_unary_op(tensor), 1).slope);
+}
+
+/* p x² + b x above zero, and n (exp(min(x, e)) - 1 - x) + b x below it. */
+static float xielu_slope(const op_call *call, float x) {
+    float negative = op_parameter(call, 1), positive = op_parameter(call, 2), linear = op_parameter(call, 3);
+    return linear + (x > 0 ? 2 * positive * x : negative * ((x < op_parameter(call, 4) ? expf(x) : 0) - 1));
 }
 
 static float pointwise_slope(const op_call *call, float x) {
@@ -71,7 +78,8 @@ static float pointwise_slope(const op_call *call, float x) {
     case GGML_OP_CLAMP:
         return x > op_parameter(call, 0) && x < op_parameter(call, 1);
     default:
-        return unary_at(call->tensor->op_params[0], x).slope;
+        return call->tensor->op_params[0] == GGML_UNARY_OP_XIELU ? xielu_slope(call, x)
+                                                                 : unary_at(call->tensor->op_params[0], x).slope;
     }
 }
 

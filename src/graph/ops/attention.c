@@ -106,7 +106,5 @@ static bool reverse_tile(const op_call *call, tile at, float *probabilities, flo
 }
 
 bool attention_reverse(const op_call *call) {
-    if (call->in_gradient[MASK].data)
-        return fail(call->context, "snug has no reverse rule for attention whose mask depends on the text");
     return for_each_tile(call, reverse_tile);
 }

@@ -105,13 +105,17 @@ bool set_rows_reverse(const op_call *call) {
     return for_each_pair(call, &call->in_gradient[0], &call->out_gradient, take_from_indexed);
 }
 
-/* to += from, over the extents of `shape`, either of them wrapping around. */
-static void add_view(const view *to, const view *from, const view *shape) {
+/* to += scale · from, over the extents of `shape`, either of them wrapping around. */
+static void add_scaled_view(const view *to, const view *from, float scale, const view *shape) {
     for (int64_t row = 0; to->data && row < view_rows(shape); row++) {
         float *to_row = view_row_like(to, shape, row), *from_row = view_row_like(from, shape, row);
         for (int64_t i = 0; i < shape->ne[0]; i++)
-            *view_element(to, to_row, i) += *view_element(from, from_row, i);
+            *view_element(to, to_row, i) += scale * *view_element(from, from_row, i);
     }
+}
+
+static void add_view(const view *to, const view *from, const view *shape) {
+    add_scaled_view(to, from, 1, shape);
 }
 
 bool concat_reverse(const op_call *call) {
@@ -124,8 +128,6 @@ bool concat_reverse(const op_call *call) {
 }
 
 bool pad_reverse(const op_call *call) {
-    if (call->tensor->op_params[8])
-        return fail(call->context, "snug has no reverse rule for a circular PAD");
     view inner = call->out_gradient;
     for (int axis = 0; axis < 4; axis++)
         inner.data += call->tensor->op_params[2 * axis] * inner.nb[axis];
@@ -133,10 +135,11 @@ bool pad_reverse(const op_call *call) {
     return true;
 }
 
-/* REPEAT sums its gradient over the copies; SUM_ROWS hands its gradient to every term. */
+/* REPEAT sums its gradient over the copies; SUM_ROWS and MEAN hand theirs to every term. */
 bool spread_reverse(const op_call *call) {
-    add_view(&call->in_gradient[0], &call->out_gradient,
-             call->tensor->op == GGML_OP_REPEAT ? &call->out : &call->in[0]);
+    enum ggml_op op = call->tensor->op;
+    add_scaled_view(&call->in_gradient[0], &call->out_gradient, op == GGML_OP_MEAN ? 1 / (float)call->in[0].ne[0] : 1,
+                    op == GGML_OP_REPEAT ? &call->out : &call->in[0]);
     return true;
 }
 

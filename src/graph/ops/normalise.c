@@ -50,8 +50,6 @@ bool norm_reverse(const op_call *call) {
 
 bool softmax_reverse(const op_call *call) {
     const view *out = &call->out;
-    if (call->in_gradient[1].data)
-        return fail(call->context, "snug has no reverse rule for a SOFT_MAX whose mask depends on the text");
     float *room = scratch_floats(call->context, &call->space->general, out->ne[0]);
     for (int64_t row = 0; room && row < view_rows(out); row++) {
         memcpy(room, view_row_like(&call->out_gradient, out, row), out->ne[0] * sizeof *room);

@@ -70,8 +70,6 @@ bool product_forward(const op_call *call) {
 }
 
 bool product_reverse(const op_call *call) {
-    if (!takes_dense_products(call))
-        return fail(call->context, "snug has no reverse rule for a MUL_MAT of transposed or 16-bit activations");
     op_call flat = flattened(call);
     const view *matrix = &flat.in[MATRIX], *input = &flat.in[INPUT], *out = &flat.out, *to = flat.in_gradient;
     bool ok = true;
@@ -115,7 +113,8 @@ void gather_vectors(const view *from, const vector_place *places, int64_t count,
 
 /* Forwards, out = x Wᵀ for each expert. Backwards, the input's gradient gains g W. */
 static bool through_experts(const op_call *call, const view *from, const view *to, bool forwards) {
-    int64_t most = round_up(view_rows(&call->out), TOKEN_STEP), tokens = call->out.ne[2], depth = from->ne[0], width = to->ne[0];
+    int64_t most = round_up(view_rows(&call->out), TOKEN_STEP), tokens = call->out.ne[2], depth = from->ne[0],
+            width = to->ne[0];
     float *gathered = scratch_floats(call->context, &call->space->general, most * (depth + width + 2));
     if (!gathered)
         return false;
@@ -130,8 +129,8 @@ static bool through_experts(const op_call *call, const view *from, const view *t
         if (forwards && call->activation_block)
             call->kernels->round_to_8_bits(gathered, gathered, call->activation_block, count * depth);
         operand matrix = matrix_operand(call, view_row(stack, 0, expert, 0), forwards);
-        if (!dense_product(call->context, (matrix_product){padded, width, depth, plain(gathered, depth), matrix, results,
-                                                           width, .approximate = call->approximate}))
+        if (!dense_product(call->context, (matrix_product){padded, width, depth, plain(gathered, depth), matrix,
+                                                           results, width, .approximate = call->approximate}))
             return false;
         for (int64_t i = 0; i < count; i++) {
             float *row = view_row(to, places[i].i1, places[i].i2, 0);

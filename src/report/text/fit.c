@@ -28,8 +28,9 @@ static void add_kinds(text *out, const json_t *file) {
 /* Each line starts with `prefix`, so that a dry run stays a valid recipe. */
 static void add_exceptions(text *out, const json_t *file, const char *prefix) {
     static const char *const leads[] = {"Never quantized, though a rule of the recipe takes them: ",
-                                        "Given a safe type, since nothing measures their effect: "};
-    json_t *names[] = {json_array(), json_array()};
+                                        "Given a safe type, since nothing measures their effect: ",
+                                        "Measured one at a time, since no gradient reaches them: "};
+    json_t *names[] = {json_array(), json_array(), json_array()};
     const json_t *tensors = result_get(file, "tensors");
     for (size_t i = 0; i < json_array_size(tensors); i++) {
         const json_t *tensor = json_array_get(tensors, i);
@@ -38,6 +39,8 @@ static void add_exceptions(text *out, const json_t *file, const char *prefix) {
             json_array_append(names[0], result_get(tensor, "name"));
         if (reason && strcmp(reason, "safety") == 0)
             json_array_append(names[1], result_get(tensor, "name"));
+        if (result_get(tensor, "measured_directly"))
+            json_array_append(names[2], result_get(tensor, "name"));
     }
     for (size_t i = 0; i < COUNT_OF(names); i++) {
         if (json_array_size(names[i])) {
@@ -46,6 +49,12 @@ static void add_exceptions(text *out, const json_t *file, const char *prefix) {
             text_printf(out, "\n");
         }
         json_decref(names[i]);
+    }
+    const json_t *ops = result_get(file, "ops_without_gradients");
+    for (size_t i = 0; i < json_array_size(ops); i++) {
+        text_printf(out, "%sGradients stop at the op ", prefix);
+        text_add_printable(out, json_string_value(json_array_get(ops, i)), 0);
+        text_printf(out, ", for which snug has no reverse rule.\n");
     }
 }
 
@@ -68,6 +77,9 @@ static void add_proof(text *out, const json_t *proof) {
                     snug_result_number(proof, "kld.ci95.1"));
     text_printf(out, "\n  99th percentile   %.5f\n  top-1 agreement   %.2f%%\n", snug_result_number(proof, "kld.p99"),
                 100 * snug_result_number(proof, "top1"));
+    if (result_get(proof, "routing_changed"))
+        text_printf(out, "  routing changed   %.2f%% of the choices of experts\n",
+                    100 * snug_result_number(proof, "routing_changed"));
 }
 
 static void add_dry_run(text *out, const json_t *file) {
@@ -87,6 +99,8 @@ static void add_file(text *out, const json_t *file) {
     }
     text_printf(out, "Wrote ");
     text_add_printable(out, snug_result_string(file, "output.path"), 0);
+    if (result_get(file, "output.parts"))
+        text_printf(out, " (%zu parts)", json_array_size(result_get(file, "output.parts")));
     text_printf(out, ": ");
     add_size(out, file);
     add_kinds(out, file);
@@ -108,7 +122,7 @@ static void render(text *out, const json_t *result) {
         text_printf(out, "\n");
         add_file(out, json_array_get(others, i));
     }
-    if (result_get(result, "experts") && result_get(result, "held_out"))
+    if (result_get(result, "experts.count") && result_get(result, "held_out"))
         text_printf(
             out, "\nCalibration reached %.0f of %.0f experts, with %.0f tokens at the median and %.0f at the least.\n",
             snug_result_number(result, "experts.count") - snug_result_number(result, "experts.unreached"),

@@ -1,0 +1,23 @@
+/* A calibration in mid-course: replay's place, and the running sums of the sites under way. Private to the curvature
+ * files. */
+#pragma once
+
+#include "base/output.h"
+#include "quantize/curvature_sums.h"
+
+/* A site is `wanted` until its curvature file is written, and has sums only while its stage runs. */
+typedef struct {
+    const char *path;
+    int site_count;
+    const bool *wanted;
+    site_sums *sums;
+    mapped_file saved;
+} curvature_checkpoint;
+
+/* Leaves `place` at the start unless there is a checkpoint that covers every wanted site. */
+bool curvature_checkpoint_open(snug_context *context, curvature_checkpoint *self, replay_place *place);
+/* After site_sums_start: puts back what the site had summed, if anything. */
+bool curvature_checkpoint_restore(snug_context *context, curvature_checkpoint *self, int site);
+bool curvature_checkpoint_save(snug_context *context, curvature_checkpoint *self, const replay_place *place);
+void curvature_checkpoint_close(curvature_checkpoint *self);
+void curvature_checkpoint_remove(curvature_checkpoint *self);

@@ -1,0 +1,29 @@
+/* Finished pieces of work, by key, in a file that only grows. Each record carries its hash, so whatever a kill or a
+ * power cut leaves, the whole records before it count and the rest is dropped. Threads may share a journal. */
+#pragma once
+
+#include "base/hash.h"
+#include "base/output.h"
+
+typedef struct {
+    output_file file;
+    snug_result *places; /* by key: [offset, size] */
+} journal;
+
+typedef struct {
+    char text[112];
+} journal_key;
+
+journal_key journal_key_of(const char *format, ...) PRINTF_LIKE(1);
+
+/* Keeps what an earlier run with the same `purpose` recorded. Call journal_close whatever the outcome. */
+bool journal_open(snug_context *context, const char *folder, const digest *purpose, journal *out);
+/* Once the work is `done`, the file is removed. */
+void journal_close(journal *self, bool done);
+
+/* A NULL journal keeps nothing and holds nothing. */
+bool journal_add(journal *self, journal_key key, const void *bytes, uint64_t size);
+/* 0 without such a record. */
+uint64_t journal_size_of(journal *self, journal_key key);
+/* False unless there is such a record of this size. Only a failed read is an error. */
+bool journal_recall(journal *self, journal_key key, void *bytes, uint64_t size);

@@ -1,0 +1,80 @@
+/* `fit` within a cap on memory, and into several parts. */
+#include "base/result.h"
+#include "support/tiny_model.h"
+
+#include <ggml.h>
+#include <stdlib.h>
+#include <string.h>
+#include <sys/resource.h>
+
+#define SHORT "--tokens 256 --row-length 64 --held-out-tokens 128"
+
+/* Of the largest process that has run so far. */
+static double peak_bytes(void) {
+    struct rusage usage;
+    assert_int_equal(getrusage(RUSAGE_CHILDREN, &usage), 0);
+    return 1024 * (double)usage.ru_maxrss;
+}
+
+static void a_cap_is_kept_and_changes_no_byte(void **state) {
+#ifdef __SANITIZE_ADDRESS__
+    print_message("skipped: the sanitizer's own memory would count\n");
+    skip();
+#endif
+    static const char FIT[] = "snug fit m.gguf --bpw 6 --types q4_0,q8_0 -t 2 --json " SHORT;
+    fixture *test = *state;
+    tiny_model_write(test, "m.gguf", (tiny_model_options){.layers = 32});
+    outcome refused = run(test, "%s -o no.gguf --memory 30MB", FIT);
+    assert_refused(refused, "raise --memory");
+    assert_null(strstr(refused.err, "Calibrating"));
+
+    double cap = peak_bytes() + 80e6;
+    outcome capped = run_ok(test, "%s -o capped.gguf --memory %.0f", FIT, cap);
+    assert_true(peak_bytes() <= cap);
+    assert_contains(capped.err, "Estimate: ");
+    assert_null(strstr(capped.err, "activations 0 "));
+    json_t *result = printed_json(test, capped);
+    assert_near(snug_result_number(result, "peak_memory_bytes"), peak_bytes(), 0.05 * cap);
+    assert_true(snug_result_number(result, "estimate.memory_bytes") <= cap);
+
+    result = printed_json(test, run_ok(test, "%s -o free.gguf && cmp capped.gguf free.gguf", FIT));
+    assert_true(peak_bytes() > 1.2 * cap);
+    assert_near(snug_result_number(result, "estimate.memory_bytes") / peak_bytes(), 1, 0.4);
+}
+
+static void parts_are_those_of_the_stock_tool(void **state) {
+    static const char FIT[] = "snug fit m.gguf --size 900kB --work work " SHORT;
+    fixture *test = *state;
+    tiny_model_write(test, "m.gguf", (tiny_model_options){0});
+    json_t *result =
+        printed_json(test, run_ok(test, "%s -o out.gguf --split-max-size 300kB --json | tee fit.json", FIT));
+    const json_t *parts = result_get(result, "output.parts");
+    const char *first = pool_format(&test->memory, "out-00001-of-%05zu.gguf", json_array_size(parts));
+    assert_uint_in_range(json_array_size(parts), 3, 5);
+    assert_string_equal(snug_result_string(result, "output.path"), first);
+    assert_string_equal(run_ok(test, "find . -name '*out*.gguf*' '(' -size +300000c -o ! -name 'out-*' ')'").out, "");
+    double bytes = strtod(run_ok(test, "cat out-*.gguf | wc -c").out, NULL);
+    assert_near(snug_result_number(result, "output.bytes"), bytes, 0);
+    assert_true(bytes <= 900000 && bytes > 890000);
+
+    run_ok(test, "llama-completion -m %s -p hello -n 4 -no-cnv && llama-gguf-split --merge %s merged.gguf", first,
+           first);
+    json_t *compared = printed_json(test, run_ok(test, "snug compare m.gguf merged.gguf -c 64 --tokens 128 --json"));
+    assert_near(snug_result_number(compared, "candidates.0.kld.mean"), snug_result_number(result, "held_out.kld.mean"),
+                1e-7);
+    run_ok(test, "snug report --verify fit.json");
+    assert_int_equal(run(test, "echo >> out-00002-of-*; snug report --verify fit.json").status, SNUG_FAIL);
+
+    outcome again = run(test, "%s -o out.gguf --split-max-size 300kB", FIT);
+    assert_refused(again, "--force");
+    assert_null(strstr(again.err, "Estimate"));
+    run_ok(test, "%s -o one.gguf --split-max-size 1MB && test -e one.gguf", FIT);
+    assert_contains(run_ok(test, "%s -o many.gguf --split-max-size 40kB", FIT).err, "cannot be divided");
+    run_ok(test, "llama-completion -m many-00001-* -p hello -n 4 -no-cnv");
+}
+
+int main(void) {
+    const struct CMUnitTest tests[] = {TEST(a_cap_is_kept_and_changes_no_byte),
+                                       TEST(parts_are_those_of_the_stock_tool)};
+    return cmocka_run_group_tests(tests, NULL, NULL);
+}

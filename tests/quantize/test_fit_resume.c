@@ -1,0 +1,171 @@
+/* `fit` after a kill. To die at a chosen point, this program runs the job itself, in a process of its own. */
+#include "base/file.h"
+#include "base/result.h"
+#include "support/tiny_model.h"
+
+#include <ggml.h>
+#include <signal.h>
+#include <stdio.h>
+#include <stdlib.h>
+#include <string.h>
+#include <unistd.h>
+
+/* For calibration in one stage, and in several. */
+enum { ROOMY = 1000, TIGHT = 58 };
+
+typedef struct {
+    const char *phase;
+    double fraction;
+} point;
+
+static void report_or_die(void *user, const char *phase, double fraction) {
+    const point *fatal = user;
+    printf("%s %.4f\n", phase, fraction);
+    fflush(stdout);
+    if (strcmp(phase, fatal->phase) == 0 && fraction >= fatal->fraction)
+        raise(SIGKILL);
+}
+
+static void print_note(void *user, const char *message) {
+    (void)user;
+    puts(message);
+}
+
+/* PHASE FRACTION MEGABYTES BITS. The memory is not a cap on the process, whose size varies with the build. */
+static int run_job(char **words) {
+    point fatal = {words[0], strtod(words[1], NULL)};
+    snug_context *context = snug_context_new();
+    snug_configure(context,
+                   &(snug_settings){.threads = 1, .progress = report_or_die, .note = print_note, .user = &fatal});
+    context->memory = strtoull(words[2], NULL, 10) << 20;
+    snug_fit_options options = {"m.gguf",
+                                "out.gguf",
+                                .bits_per_weight = words[3],
+                                .types = "q4_0,q5_1,q8_0",
+                                .calibration = {.tokens = 1024, .row_length = 128, .checkpoint_seconds = 1e-9},
+                                .held_out_tokens = 128};
+    snug_result *result = snug_fit(context, &options);
+    fputs(snug_error(context), stderr);
+    int status = result ? 0 : SNUG_ERROR;
+    snug_result_free(result);
+    snug_context_free(context);
+    return status;
+}
+
+static const char *job(fixture *test, point fatal, int megabytes, const char *bits) {
+    outcome ran = run(test, "/proc/%d/exe '%s' %g %d %s", getpid(), fatal.phase, fatal.fraction, megabytes, bits);
+    assert_null(strstr(ran.out, "Waiting"));
+    if (ran.status != (*fatal.phase ? 128 + SIGKILL : 0))
+        fail_msg("the job ended with %d: %s", ran.status, ran.err);
+    if (*fatal.phase)
+        assert_string_equal(run_ok(test, "find . -name 'out*.gguf'").out, "");
+    return ran.out;
+}
+
+static const char *finish(fixture *test, int megabytes, const char *bits) {
+    const char *log = job(test, (point){"", 0}, megabytes, bits);
+    assert_string_equal(run_ok(test, "find snug/work -mindepth 1; find . -name '*partial'").out, "");
+    return log;
+}
+
+/* Where a run took a phase up; 1 if it had nothing to do there. */
+static double first_fraction(fixture *test, const char *log, const char *phase) {
+    const char *line = pool_format(&test->memory, "\n%s ", phase), *found = strstr(log, line);
+    return found ? strtod(found + strlen(line), NULL) : 1;
+}
+
+static void make_expected(fixture *test, tiny_model_options options) {
+    tiny_model_write(test, "m.gguf", options);
+    finish(test, ROOMY, "6");
+    run_ok(test, "mv out.gguf expected.gguf");
+}
+
+/* One job, killed again and again. */
+static void assert_goes_on(fixture *test, const point *kills, size_t count, int megabytes) {
+    for (size_t i = 0; i <= count; i++) {
+        const char *log = i < count ? job(test, kills[i], megabytes, "6") : finish(test, megabytes, "6");
+        for (size_t earlier = 0; earlier < i; earlier++)
+            if (strcmp(kills[earlier].phase, "scoring held-out text") != 0)
+                assert_true(first_fraction(test, log, kills[earlier].phase) >= kills[earlier].fraction);
+    }
+    run_ok(test, "cmp out.gguf expected.gguf && rm out.gguf");
+}
+
+static void every_phase_goes_on_where_it_was_killed(void **state) {
+    static const point KILLS[] = {{"calibrating", 0.3}, {"calibrating", 0.7}, {"pricing types", 0.5},
+                                  {"rounding", 0.4},    {"rounding", 0.9},    {"scoring held-out text", 0}};
+    make_expected(*state, (tiny_model_options){"granitehybrid", .width = 64, .untied = true});
+    assert_goes_on(*state, KILLS, COUNT_OF(KILLS), ROOMY);
+}
+
+static void calibration_in_stages_goes_on_too(void **state) {
+    static const point KILLS[] = {
+        {"calibrating", 0.05}, {"calibrating", 0.3}, {"calibrating", 0.55}, {"calibrating", 0.9}};
+    fixture *test = *state;
+    make_expected(test, (tiny_model_options){.layers = 40, .width = 64});
+    assert_goes_on(test, KILLS, COUNT_OF(KILLS), TIGHT);
+
+    /* With more memory it keeps the stages that it began with; with too little for them, it starts again. */
+    assert_null(strstr(job(test, KILLS[2], TIGHT, "6"), "activations 0 "));
+    assert_true(first_fraction(test, job(test, KILLS[3], ROOMY, "6"), "calibrating") >= KILLS[2].fraction);
+    run_ok(test, "rm -r snug/work/*");
+    job(test, KILLS[2], ROOMY, "6");
+    assert_true(first_fraction(test, finish(test, TIGHT, "6"), "calibrating") < 0.1);
+    run_ok(test, "cmp out.gguf expected.gguf");
+}
+
+static void damaged_work_is_done_again(void **state) {
+    fixture *test = *state;
+    make_expected(test, (tiny_model_options){.width = 64});
+    job(test, (point){"calibrating", 0.5}, ROOMY, "6");
+    run_ok(test, "truncate -s -100 snug/work/*/checkpoint");
+    assert_true(first_fraction(test, job(test, (point){"rounding", 0.9}, ROOMY, "6"), "calibrating") < 0.2);
+    run_ok(test, "cd snug/work/*/; rm site-00002.gguf; journal=$(ls -A | grep journal); "
+                 "printf damage | dd of=$journal bs=1 seek=$(( $(wc -c < $journal) * 3 / 4 )) conv=notrunc");
+    double resumed = first_fraction(test, finish(test, ROOMY, "6"), "rounding");
+    assert_true(resumed > 0.3 && resumed < 0.9);
+    run_ok(test, "cmp out.gguf expected.gguf");
+}
+
+static int count_of(const char *log, const char *line) {
+    int count = 0;
+    for (; (log = strstr(log, line)); log++)
+        count++;
+    return count;
+}
+
+static void several_files_share_their_work_and_appear_together(void **state) {
+    fixture *test = *state;
+    make_expected(test, (tiny_model_options){.width = 64});
+    const char *log = job(test, (point){"scoring held-out text", 0}, ROOMY, "5.5,6,8");
+    assert_int_equal(count_of(log, "\ncalibrating 1.0"), 1);
+    assert_int_equal(count_of(log, "\nrounding 1.0"), 1);
+    log = finish(test, ROOMY, "5.5,6,8");
+    assert_contains(log, "Resuming with ");
+    assert_int_equal(count_of(log, "\nrounding") + count_of(log, "\npricing"), 0);
+    run_ok(test, "cmp out-6bpw.gguf expected.gguf && test -s out-5.5bpw.gguf -a -s out-8bpw.gguf");
+}
+
+/* Kills by the clock fall inside writes too. Each run gets a little longer than the last. */
+static void kills_at_any_time_change_no_byte(void **state) {
+    fixture *test = *state;
+    tiny_model_write(test, "m.gguf", (tiny_model_options){"granitemoe", .width = 64, .layers = 3});
+    run_ok(test,
+           "fit='snug fit m.gguf --bpw 6 --tokens 2k --row-length 64 --held-out-tokens 128 --checkpoint-every 0.01'; "
+           "$fit -o expected.gguf || exit; "
+           "for (( ms = 20; ms < 200000; ms += ms / 6 )); do "
+           "  timeout -s KILL ${ms}e-3 $fit -o out.gguf; status=$?; "
+           "  test $status = 137 -a ! -e out.gguf || break; "
+           "done; test $ms -gt 20 && cmp out.gguf expected.gguf");
+}
+
+int main(int count, char **words) {
+    const struct CMUnitTest tests[] = {
+        TEST(every_phase_goes_on_where_it_was_killed),
+        TEST(calibration_in_stages_goes_on_too),
+        TEST(damaged_work_is_done_again),
+        TEST(several_files_share_their_work_and_appear_together),
+        TEST(kills_at_any_time_change_no_byte),
+    };
+    return count == 5 ? run_job(words + 1) : cmocka_run_group_tests(tests, NULL, NULL);
+}
