@@ -1,5 +1,5 @@
-/* One thread's time to round a matrix with feedback on both sides, beside ggml_quantize_chunk with an importance
- * matrix. Usage: rounding [ROWS [COLUMNS]] */
+/* One thread's time to round a matrix under a full H, with a full G and with a diagonal one (which is polished), beside
+ * ggml_quantize_chunk with an importance matrix. Usage: rounding [ROWS [COLUMNS]] */
 #include "quantize/rounding.h"
 #include "base/pool.h"
 #include "base/random.h"
@@ -61,27 +61,24 @@ static double error_ratio(snug_context *context, rounding_problem problem, const
 }
 
 /* ggml's time for a row does not depend on their number, so it gets only a few. */
-static bool time_type(snug_context *context, const rounding_problem *problem, const float *importance, int type,
+static bool time_type(snug_context *context, const rounding_problem *problems, const float *importance, int type,
                       void *bytes) {
-    double ours = INFINITY, theirs = INFINITY, costs = INFINITY, cost = 0;
-    int64_t few = MIN(problem->rows, GGML_ROWS);
+    double ours[2] = {INFINITY, INFINITY}, theirs = INFINITY;
+    int64_t rows = problems->rows, columns = problems->columns, few = MIN(rows, GGML_ROWS);
     ggml_quantize_init(type);
     for (int repeat = 0; repeat < REPEATS; repeat++) {
+        for (int k = 0; k < 2; k++) {
+            double start = omp_get_wtime();
+            if (!round_matrix(context, &problems[k], type, bytes))
+                return false;
+            ours[k] = fmin(ours[k], (omp_get_wtime() - start) / (double)(rows * columns));
+        }
         double start = omp_get_wtime();
-        if (!round_matrix(context, problem, type, bytes))
-            return false;
-        double rounded = omp_get_wtime();
-        if (!rounding_costs(context, problem, &type, 1, 64, &cost))
-            return false;
-        double estimated = omp_get_wtime();
-        ggml_quantize_chunk(type, problem->weights, bytes, 0, few, problem->columns, importance);
-        theirs = fmin(theirs, (omp_get_wtime() - estimated) / (double)few);
-        ours = fmin(ours, (rounded - start) / (double)problem->rows);
-        costs = fmin(costs, estimated - rounded);
+        ggml_quantize_chunk(type, problems->weights, bytes, 0, few, columns, importance);
+        theirs = fmin(theirs, (omp_get_wtime() - start) / (double)(few * columns));
     }
-    double per_weight = 1e9 / (double)problem->columns;
-    printf("%-8s %14.1f %14.1f %7.2f %12.1f %12.2f\n", tensor_type_of(type).name, ours * per_weight,
-           theirs * per_weight, ours / theirs, 1e3 * costs, error_ratio(context, *problem, importance, type, bytes));
+    printf("| %s | %.0f | %.0f | %.0f | %.2f | %.2f |\n", tensor_type_of(type).name, ours[0] * 1e9, ours[1] * 1e9,
+           theirs * 1e9, fmax(ours[0], ours[1]) / theirs, error_ratio(context, *problems, importance, type, bytes));
     return true;
 }
 
@@ -90,18 +87,20 @@ static bool time_types(pool *memory, int64_t rows, int64_t columns) {
     void *bytes = POOL_ARRAY(memory, float, (rows * columns));
     feedback *over_columns = random_feedback(memory, columns, OVER_COLUMNS);
     feedback *over_rows = random_feedback(memory, rows, OVER_ROWS);
-    bool ok = over_columns && over_rows;
+    feedback *lone_rows = feedback_new(memory->context, (curvature_side){.size = rows}, OVER_ROWS);
+    bool ok = over_columns && over_rows && lone_rows;
     for (int64_t j = 0; ok && j < columns; j++)
         importance[j] = expf(importance[j]);
-    printf("%-8s %14s %14s %7s %12s %12s\n", "type", "snug ns/weight", "ggml ns/weight", "ratio", "estimate ms",
-           "error ratio");
+    puts("| type | full G, ns a weight | diagonal G | ggml | time ratio | error ratio |\n|---|---|---|---|---|---|");
     size_t count = 0;
     const int *types = rounding_types(&count);
-    rounding_problem problem = {weights, rows, columns, over_columns, over_rows, EFFORT_DEFAULT};
+    rounding_problem problems[] = {{weights, rows, columns, over_columns, .over_rows = over_rows},
+                                   {weights, rows, columns, over_columns, .over_rows = lone_rows}};
     for (size_t i = 0; ok && i < count; i++)
-        ok = columns % ggml_blck_size(types[i]) || time_type(memory->context, &problem, importance, types[i], bytes);
+        ok = columns % ggml_blck_size(types[i]) || time_type(memory->context, problems, importance, types[i], bytes);
     feedback_free(over_columns);
     feedback_free(over_rows);
+    feedback_free(lone_rows);
     return ok;
 }
 

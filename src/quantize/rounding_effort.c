@@ -6,13 +6,15 @@ static const float HEAVY_ROWS = 4, LIGHT_ROWS = 0.25F, MOST_EAGERNESS = 1.12F;
 /* A sweep's time for each weight grows with the length of its row, and its gain does not. */
 enum { WIDE_ROW = 2048 };
 
-search_plan search_plan_of(rounding_effort effort, int64_t columns, const float *weights, int64_t count) {
+search_plan search_plan_of(rounding_effort effort, const encoder *type, int64_t columns, const float *weights,
+                           int64_t count) {
     float mean = weights ? 0 : 1;
     for (int64_t i = 0; weights && i < count; i++)
         mean += weights[i] / (float)count;
     search_plan plan = PLANS[effort - EFFORT_FAST + 1 + (mean > HEAVY_ROWS) - (mean < LIGHT_ROWS)];
-    if (effort < EFFORT_MAX && columns > WIDE_ROW)
-        plan.sweeps = columns > 2 * WIDE_ROW ? 0 : plan.sweeps / 2;
+    int sweeps = columns > 2 * WIDE_ROW ? 0 : columns > WIDE_ROW ? plan.sweeps / 2 : plan.sweeps;
+    if (effort < EFFORT_MAX)
+        plan.sweeps = MAX(sweeps - type->spared_sweeps, 0);
     return plan;
 }
 

@@ -30,7 +30,7 @@ typedef struct {
 /* The first band has the most effort. */
 static search_plan plan_of(const matrix_rounding *job, int64_t band) {
     int64_t first = band * TILE_ROWS;
-    return search_plan_of(job->effort, job->columns, job->row_weights ? job->row_weights + first : NULL,
+    return search_plan_of(job->effort, job->type, job->columns, job->row_weights ? job->row_weights + first : NULL,
                           MIN(TILE_ROWS, job->rows - first));
 }
 

@@ -275,7 +275,9 @@ static void more_effort_lowers_the_cost_of_every_type(void **state) {
         double costs[3];
         for (problem.effort = EFFORT_FAST; problem.effort <= EFFORT_MAX; problem.effort++)
             costs[problem.effort - EFFORT_FAST] = cost_of(&made, &problem, type_list()[i]);
-        assert_ratio(type_list()[i], costs[1] / costs[0], 0.7, 0.97);
+        bool polished_by_default = type_list()[i] != GGML_TYPE_Q6_K;
+        assert_ratio(type_list()[i], costs[polished_by_default ? 1 : 2] / costs[0], 0.7, 0.97);
+        assert_ratio(type_list()[i], costs[1] / costs[0], 0.7, 1);
         assert_ratio(type_list()[i], costs[2] / costs[1], 0.8, 1);
     }
     problem_free(problem);

@@ -17,7 +17,8 @@ typedef struct {
 typedef struct {
     int type;
     level_grid grid;
-    float headroom; /* a super-block's largest multiple, relative to the scale that just covers its widest span */
+    float headroom;    /* a super-block's largest multiple, relative to the scale that just covers its widest span */
+    int spared_sweeps; /* of polishing, below EFFORT_MAX, to stay as quick as ggml is at this type */
     int book_entries, book_group;
     /* The bytes start as zeros. */
     void (*pack)(const rounded_block *block, uint8_t *bytes);

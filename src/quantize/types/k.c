@@ -100,6 +100,7 @@ const encoder q3_k_encoder = {
              .widest = 1.25F,
              .refits = 1},
     .headroom = 1.05F,
+    .spared_sweeps = 1,
     .pack = pack_q3_k,
 };
 
@@ -148,5 +149,6 @@ const encoder q6_k_encoder = {
              .widest = 1.16F,
              .refits = 1},
     .headroom = 1.1F,
+    .spared_sweeps = 2,
     .pack = pack_q6_k,
 };
