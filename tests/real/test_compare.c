@@ -18,10 +18,10 @@ static void a_capture_is_small_and_exact(void **state) {
 static void the_stock_tool_gives_the_same_figures(void **state) {
     fixture *test = *state;
     const char *preset = real_model_preset(test, "Q4_K_M");
-    run_ok(test, "llama-perplexity -m '%s' -f '" TEXT "' -c 256 --chunks 2 --kl-divergence-base base",
+    run_ok(test, "llama-perplexity -m '%s' -f '" TEXT "' -c 128 --chunks 3 --kl-divergence-base base",
            real_model_path(test));
     stock_figures stock =
-        measured_by_stock_tool(test, pool_format(&test->memory, "-m '%s' -c 256 --kl-divergence-base base", preset));
+        measured_by_stock_tool(test, pool_format(&test->memory, "-m '%s' -c 128 --kl-divergence-base base", preset));
     double kld = stock.kld, top1 = stock.top1;
     json_t *engine =
         measured_compare(test, pool_format(&test->memory, "base '%s' --engine --activations float", preset));
