@@ -48,6 +48,8 @@ static void from_a_name_to_a_report(void **state) {
     assert_true(snug_result_number(compared, "candidates.0.kld.mean") <
                 snug_result_number(compared, "candidates.1.kld.mean"));
     const char *card = run_ok(test, "cat README.md").out;
+    assert_contains(card, "---\nlicense: \"apache-2.0\"\nbase_model: \"" REAL_MODEL_NAME "\"\n");
+    assert_null(strstr(card, "As measured by fit"));
     assert_contains(card, "PASS: small.gguf");
     assert_contains(card, "| Q4_K_M.gguf | 105.5 MB |");
     assert_contains(card, snug_result_string(fit, "output.sha256"));
