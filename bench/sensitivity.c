@@ -188,10 +188,11 @@ static bool run_tensors(bench *self, const char *work, int64_t tokens) {
     calibration measuring = {0};
     json_t *result = result_new(context, "snug.sensitivity/1");
     self->source = &measuring.measured;
-    bool ok = result && calibration_read(context, &self->model, &(snug_calibration){.work = work}, &measuring) &&
-              calibration_start(&measuring) && model_add_inputs(context, &self->model, "model", result) &&
-              calibration_finish(&measuring, result) && prepare(self, BUILT_IN_HELD_OUT, tokens) &&
-              measure_tensors(self);
+    bool ok =
+        result &&
+        calibration_read(context, &self->model, &(snug_calibration){.work = work}, CALIBRATION_TOKENS, &measuring) &&
+        calibration_start(&measuring) && model_add_inputs(context, &self->model, "model", result) &&
+        calibration_finish(&measuring, result) && prepare(self, BUILT_IN_HELD_OUT, tokens) && measure_tensors(self);
     self->source = NULL;
     calibration_close(&measuring, ok);
     json_decref(result);

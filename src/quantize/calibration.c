@@ -7,13 +7,13 @@
 
 #include <inttypes.h>
 
-enum { DEFAULT_TOKENS = 32768, LEAST_TOKENS = 2048, SHORTEST_ROW = 16, LIBRARY_BYTES = 32 << 20 };
+enum { LEAST_TOKENS = 2048, SHORTEST_ROW = 16, LIBRARY_BYTES = 32 << 20 };
 
 bool calibration_read(snug_context *context, const model_file *model, const snug_calibration *settings,
-                      calibration *out) {
+                      int64_t usual_tokens, calibration *out) {
     *out = (calibration){.memory = {.context = context}, .model = model, .settings = *settings};
     snug_calibration *own = &out->settings;
-    own->tokens = own->tokens ? own->tokens : DEFAULT_TOKENS;
+    own->tokens = own->tokens ? own->tokens : usual_tokens;
     own->row_length = own->row_length ? own->row_length : MIN(PANEL_DEFAULT_ROW_LENGTH, own->tokens);
     if (own->row_length < SHORTEST_ROW || own->row_length > MIN(own->tokens, MAX_ROW_LENGTH))
         return fail(context, "a calibration row holds from %d to %d tokens, and no more than --tokens", SHORTEST_ROW,
@@ -27,8 +27,8 @@ bool calibration_read(snug_context *context, const model_file *model, const snug
         return fail_within(context, "calibration text");
     if (out->text.tokens + own->row_length <= own->tokens)
         context_note(context,
-                     "The calibration text gives %" PRId64 " tokens; %d or more would give a more faithful file.",
-                     out->text.tokens, DEFAULT_TOKENS);
+                     "The calibration text gives %" PRId64 " tokens; %" PRId64 " would give a more faithful file.",
+                     out->text.tokens, own->tokens);
     out->rows = out->text.rows;
     out->row_count = out->text.count;
     return !own->vocabulary_sweep ||

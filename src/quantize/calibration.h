@@ -5,6 +5,8 @@
 #include "quantize/curvature.h"
 #include "quantize/work_folder.h"
 
+enum { CALIBRATION_TOKENS = 32768 };
+
 typedef struct {
     pool memory;
     const model_file *model;
@@ -20,9 +22,9 @@ typedef struct {
 
 /* Each step may be the last; call calibration_close whatever the outcome. */
 
-/* Quick: reads the text. */
+/* Quick: reads the text. `usual_tokens` applies where the settings name no number. */
 bool calibration_read(snug_context *context, const model_file *model, const snug_calibration *settings,
-                      calibration *out);
+                      int64_t usual_tokens, calibration *out);
 /* Replays one short row, and forms the groups of `measured`. */
 bool calibration_start(calibration *self);
 /* Locks the work folder and fills in `needs`. `result` must hold the model among its inputs, and gains the text and the

@@ -25,6 +25,7 @@ typedef struct {
     curvature_group *groups;   /* every tensor that may be quantized is in exactly one */
     size_t group_count;
     journal *finished; /* prices and rounded weights; may be NULL until a plan is written */
+    rounding_effort effort;
 } curvature;
 
 /* Call curvature_free whatever the outcome. These two only form the groups. */

@@ -7,8 +7,10 @@
 #include <math.h>
 #include <stdlib.h>
 
-/* The diagonal gains damping · (itself + FLOOR · its median). */
-static const float DAMPING[] = {[OVER_COLUMNS] = 0.05F, [OVER_ROWS] = 0.1F}, FLOOR = 0.1F, MOST_DAMPING = 100;
+/* The diagonal gains damping · (itself + floor · its median). Inputs that were quiet in the sample are louder in other
+ * text, so an H from a sample has a higher floor. */
+static const float DAMPING[] = {[OVER_COLUMNS] = 0.05F, [OVER_ROWS] = 0.1F}, MOST_DAMPING = 100;
+static const float FLOOR = 0.1F, SAMPLE_FLOOR = 1.5F;
 static const int SHORTEST_RUNS[] = {[SPANS_OF_32] = 32, [SPANS_OF_16] = 16, [GROUPS] = 4};
 /* Keeps the rows of a wide matrix out of each other's cache sets. */
 enum { STRIDE_PADDING = 16 };
@@ -43,10 +45,10 @@ static bool normalise(feedback *factor, curvature_side side, float *median) {
 }
 
 /* Dividing by 1 + damping keeps the diagonal's size, and so that of the costs. */
-static void damp(feedback *factor, float median, float damping) {
+static void damp(feedback *factor, float least, float damping) {
     factor->damping = damping;
     for (int64_t i = 0; i < factor->size; i++)
-        factor->weights[i] = factor->diagonal[i] + damping / (1 + damping) * FLOOR * median;
+        factor->weights[i] = factor->diagonal[i] + damping / (1 + damping) * least;
 }
 
 /* Among the free columns from `first`, the start of the run of `length` with the least sum on the diagonal. */
@@ -109,13 +111,13 @@ static bool make_metrics(feedback *factor, const float *blocks) {
     return true;
 }
 
-static bool factor_matrix(feedback *factor, pool *scratch, const float *matrix, float median, float damping,
+static bool factor_matrix(feedback *factor, pool *scratch, curvature_side side, float median,
                           feedback_direction direction) {
     bool columns = direction == OVER_COLUMNS;
     int64_t block = columns ? BLOCK_COLUMNS : STRIP_ROWS, padded = round_up(factor->size, block);
     factor->stride = padded + STRIDE_PADDING;
     factor->passed = POOL_ARRAY(&factor->memory, float, padded * factor->stride);
-    block_factors factors = {.matrix = matrix,
+    block_factors factors = {.matrix = side.matrix,
                              .diagonal = factor->weights,
                              .size = factor->size,
                              .padded = padded,
@@ -128,10 +130,12 @@ static bool factor_matrix(feedback *factor, pool *scratch, const float *matrix, 
                              .blocks = POOL_ARRAY(scratch, float, (padded * block))};
     if (!factor->passed || !factors.blocks)
         return false;
+    float damping = side.damping > 0 ? side.damping : DAMPING[direction];
+    float least = median * (side.damping > 0 ? SAMPLE_FLOOR : FLOOR);
     while (!factors.definite) {
         if (damping > MOST_DAMPING)
             return fail(scratch->context, "its curvature is not finite, or far from positive semi-definite");
-        damp(factor, median, damping);
+        damp(factor, least, damping);
         factors.scale = 1 / (factor->scale * (1 + damping));
         if (!cholesky_by_blocks(scratch->context, &factors))
             return false;
@@ -152,10 +156,10 @@ static bool prepare(feedback *factor, pool *scratch, curvature_side side, feedba
         return false;
     bool has_blocks = direction == OVER_ROWS ? side.size > STRIP_ROWS : side.size % BLOCK_COLUMNS == 0;
     if (side.matrix && factor->scale > 0 && has_blocks)
-        return factor_matrix(factor, scratch, side.matrix, median, side.damping > 0 ? side.damping : DAMPING[direction], direction);
+        return factor_matrix(factor, scratch, side, median, direction);
     for (int64_t i = 0; i < padded; i++)
         factor->order[i] = i;
-    damp(factor, median, direction == OVER_ROWS ? 0 : DAMPING[direction]);
+    damp(factor, FLOOR * median, direction == OVER_ROWS ? 0 : DAMPING[direction]);
     return direction == OVER_ROWS || make_metrics(factor, NULL);
 }
 

@@ -9,6 +9,17 @@
 
 enum { HELD_OUT_TOKENS = 8192, LEAST_HELD_OUT_TOKENS = 128 };
 
+static bool choose_effort(fit_job *job) {
+    static const fit_effort efforts[] = {{"default", CALIBRATION_TOKENS, EFFORT_DEFAULT},
+                                         {"fast", CALIBRATION_TOKENS / 4, EFFORT_FAST},
+                                         {"max", 2 * CALIBRATION_TOKENS, EFFORT_MAX}};
+    const char *name = job->options->effort;
+    for (job->effort = efforts; job->effort < efforts + COUNT_OF(efforts); job->effort++)
+        if (!name || strcmp(name, job->effort->name) == 0)
+            return true;
+    return fail(job->context, "--effort is fast, default or max, not '%s'", name);
+}
+
 static bool read_held_out(fit_job *job) {
     const snug_fit_options *options = job->options;
     int64_t usual = job->target == TARGET_RULE ? 2 * HELD_OUT_TOKENS : HELD_OUT_TOKENS;
@@ -24,7 +35,7 @@ static bool read_curvature_inputs(fit_job *job) {
     if (options->imatrix)
         return imatrix_open(job->context, options->imatrix, 0, &job->importance) &&
                imatrix_match_model(&job->importance, &job->model);
-    return calibration_read(job->context, &job->model, &options->calibration, &job->measuring) &&
+    return calibration_read(job->context, &job->model, &options->calibration, job->effort->tokens, &job->measuring) &&
            fingerprint_make(&job->memory, &job->measuring.text, &job->print);
 }
 
@@ -57,7 +68,7 @@ static bool read_inputs(fit_job *job) {
     if (!options->model)
         return fail(context, "fit needs a model");
     job->short_name = source_short_name(&job->memory, options->model);
-    return job->short_name && fit_choose_target(job) &&
+    return job->short_name && choose_effort(job) && fit_choose_target(job) &&
            (!options->recipe || recipe_load(context, options->recipe, &job->rules)) &&
            source_open(context, options->model, MODEL_WITH_DATA, &job->model) && fit_read_target(job) &&
            read_curvature_inputs(job) && (options->dry_run || read_held_out(job)) && list_input_paths(job);
@@ -83,6 +94,7 @@ static bool open_journal(fit_job *job, const work_folder *folder) {
               journal_open(job->context, folder->path, &purpose, &job->finished);
     free(settings);
     job->source->finished = &job->finished;
+    job->source->effort = job->effort->rounding;
     if (ok && json_object_size(job->finished.places) > 1)
         context_note(job->context, "Resuming with %s of finished work.", size_describe(job->finished.file.size).text);
     return ok;

@@ -13,10 +13,17 @@ typedef enum { TARGET_SIZES, TARGET_MACHINE, TARGET_RULE, TARGET_RECIPE } target
 enum { FIT_MAX_FILES = 16 };
 
 typedef struct {
+    const char *name;
+    int64_t tokens;
+    rounding_effort rounding;
+} fit_effort;
+
+typedef struct {
     snug_context *context;
     const snug_fit_options *options;
     pool memory;
     json_t *result;
+    const fit_effort *effort;
 
     model_file model;
     const char *short_name;

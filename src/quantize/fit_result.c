@@ -29,6 +29,7 @@ bool fit_describe_inputs(fit_job *job) {
         file_exists(options->model) ? NULL : pool_string(&job->memory, options->model, strcspn(options->model, "@"));
     bool ok = result_set(context, job->result, "settings", settings);
     return result_set(context, job->result, "model", model) && ok &&
+           result_set(context, job->result, "settings.effort", json_string(job->effort->name)) &&
            result_set(context, job->result, "model.license", result_text(license)) &&
            result_set(context, job->result, "model.hub_name", result_text(hub_name)) &&
            model_add_inputs(context, &job->model, "model", job->result) &&

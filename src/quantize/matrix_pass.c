@@ -76,8 +76,9 @@ static bool visit_unit(void *user, int64_t index, int worker) {
     feedback *over_columns = NULL;
     if (curvature_input(&stored, self->source, group, work->matrix, &input))
         over_columns = feedback_new(self->context, input.side, OVER_COLUMNS);
-    matrix_piece piece = {.matrix = work->matrix,
-                          .problem = {.columns = input.side.size, .over_columns = over_columns}};
+    matrix_piece piece = {
+        .matrix = work->matrix,
+        .problem = {.columns = input.side.size, .over_columns = over_columns, .effort = self->source->effort}};
     piece.noise = input.noise ? pool_copy(&memory, input.noise, 2 * input.side.size * sizeof(float)) : NULL;
     pool_free(&stored);
     bool ok = over_columns && !memory.failed;

@@ -8,7 +8,7 @@
 #include <string.h>
 
 #define SHORT "--tokens 1k --row-length 64 --held-out-tokens 512"
-#define LONGER "--tokens 1k --row-length 64 --held-out-tokens 2k --work work"
+#define LONGER "--tokens 1k --row-length 256 --held-out-tokens 1k --work work"
 #define KEPT SHORT " --work work"
 
 static json_t *fit(fixture *test, const char *words) {
@@ -117,9 +117,18 @@ static void takes_a_quantized_source_and_text_of_ones_own(void **state) {
     json_t *result =
         fit(test, pool_format(&test->memory, "m.gguf --bpw 5 -o out.gguf " LONGER " %s/data/held-out/code", texts));
     assert_string_equal(snug_result_string(result, "held_out.exposure.label"), "held-out");
-    result =
-        fit(test, pool_format(&test->memory, "m.gguf --bpw 5 -o same.gguf " KEPT " %s/data/calibration/prose", texts));
+    result = fit(test,
+                 pool_format(&test->memory, "m.gguf --bpw 5 -o same.gguf " LONGER " %s/data/calibration/prose", texts));
     assert_string_equal(snug_result_string(result, "held_out.exposure.label"), "calibration-domain");
+}
+
+static void effort_sets_the_tokens_and_the_search(void **state) {
+    fixture *test = *state;
+    write_model(test, (tiny_model_options){.layers = 1, .width = 64});
+    json_t *fast = fit(test, "m.gguf --bpw 7 --effort fast --dry-run --row-length 64");
+    assert_near(snug_result_number(fast, "calibration.tokens"), 8192, 0.5);
+    run_ok(test, "for e in fast max; do snug fit m.gguf --bpw 7 --effort $e -o $e.gguf " KEPT " || exit; done");
+    assert_int_equal(run(test, "cmp fast.gguf max.gguf").status, 1);
 }
 
 static void dead_and_tiny_weights_give_a_finite_model(void **state) {
@@ -141,6 +150,7 @@ static void refuses_bad_input_and_leaves_nothing(void **state) {
         {"m.gguf --bpw 4 -o m.gguf --force", "input"},
         {"m.gguf --bpw 4 -o taken", "--force"},
         {"m.gguf --bpw 4 --size 1MB -o out.gguf", "one target"},
+        {"m.gguf --bpw 4 --effort most -o out.gguf", "fast, default or max"},
         {"m.gguf --bpw four -o out.gguf", "--bpw needs"},
         {"m.gguf --bpw 4 --types q4_kk -o out.gguf", "Q4_K"},
         {"m.gguf --bpw 4 --calibration taken -o out.gguf", "2048"},
@@ -189,6 +199,7 @@ int main(void) {
         TEST(writes_the_same_bytes_on_any_threads),
         TEST(keeps_metadata_but_not_split_keys_and_names_a_preset),
         TEST(takes_a_quantized_source_and_text_of_ones_own),
+        TEST(effort_sets_the_tokens_and_the_search),
         TEST(dead_and_tiny_weights_give_a_finite_model),
         TEST(refuses_bad_input_and_leaves_nothing),
         TEST(names_a_tensor_that_is_not_finite),
