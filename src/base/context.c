@@ -36,6 +36,8 @@ bool snug_configure(snug_context *context, const snug_settings *settings) {
     context->settings = *settings;
     context->threads = settings->threads ? (int)settings->threads : MIN(host_cores(), MAX_THREADS);
     context->memory = settings->memory ? settings->memory : host_free_memory() / 4 * 3;
+    if (settings->memory)
+        host_limit_heap_slack();
     return choose_cpu(context, settings->cpu);
 }
 

@@ -78,6 +78,11 @@ uint64_t host_peak_memory(void) {
     return read_number("/proc/self/status", "VmHWM:", 0, 0) * 1024;
 }
 
+void host_limit_heap_slack(void) {
+    mallopt(M_MMAP_THRESHOLD, HOST_HEAP_SLACK);
+    mallopt(M_TRIM_THRESHOLD, HOST_HEAP_SLACK);
+}
+
 void host_trim_memory(void) {
     malloc_trim(0);
 }

@@ -9,6 +9,10 @@ uint64_t host_free_memory(void);
 /* What this process holds now, mapped files included. */
 uint64_t host_resident_memory(void);
 uint64_t host_peak_memory(void);
+/* From now on no thread of the process keeps much more than HOST_HEAP_SLACK of freed memory. By default each may keep
+ * 64 MiB. */
+enum { HOST_HEAP_SLACK = 8 << 20 };
+void host_limit_heap_slack(void);
 /* Hands freed memory back to the system. */
 void host_trim_memory(void);
 /* What work that starts now may hold. A cap that the user gives is on the whole process; the default is on what was

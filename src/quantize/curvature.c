@@ -14,7 +14,7 @@ static bool start(snug_context *context, const model_file *model, curvature *out
 }
 
 static void add_alone(curvature *out, const model_tensor *weight) {
-    out->groups[out->group_count++] = (curvature_group){{weight}, 1, {0}, -1, -1, false};
+    out->groups[out->group_count++] = (curvature_group){{weight}, 1, .site = -1, .lookup_site = -1};
 }
 
 static bool may_be_quantized(const replay *run, const model_tensor *weight) {
@@ -24,6 +24,7 @@ static bool may_be_quantized(const replay *run, const model_tensor *weight) {
 /* The head comes last in the graph, so going backwards it takes a tied embedding before the look-up can. */
 static void group_site(curvature *out, const replay *run, const tap_site *site, curvature_group **homes) {
     curvature_group group = {.site = site->index, .lookup_site = -1, .is_cut_off = site->is_cut_off};
+    site_moments shape = site_moments_shape(site, replay_head(run).weight.shape[0]);
     for (int i = 0; (site->has_gradients || site->is_cut_off) && i < site->weight_count; i++) {
         const model_tensor *weight = site->weights[i];
         curvature_group **home = &homes[weight - out->model->tensors];
@@ -33,6 +34,7 @@ static void group_site(curvature *out, const replay *run, const tap_site *site, 
             continue;
         *home = &out->groups[out->group_count];
         group.slots[group.weight_count] = i;
+        group.has_full_output[group.weight_count] = shape.outputs[i].is_full && !site->is_cut_off;
         group.weights[group.weight_count++] = weight;
     }
     if (group.weight_count)
@@ -145,7 +147,7 @@ bool curvature_output(pool *memory, const curvature *source, const curvature_gro
         return true;
     if (group->lookup_site < 0) {
         bool ok = read_output(memory, source, group->site, group->slots[weight], matrix, out->size, out);
-        out->matrix = group->is_cut_off ? NULL : out->matrix;
+        out->matrix = group->has_full_output[weight] ? out->matrix : NULL;
         return ok;
     }
     tied_rows tied;

@@ -15,6 +15,7 @@ typedef struct {
     int site;                    /* -1 where nothing was measured */
     int lookup_site;             /* of a head that is also the embedding; otherwise -1 */
     bool is_cut_off;             /* from the gradients: H is unweighted, and G is even and has no scale */
+    bool has_full_output[SITE_MAX_WEIGHTS];
 } curvature_group;
 
 typedef struct {

@@ -7,7 +7,7 @@
 #include <math.h>
 
 enum {
-    LIBRARY_BYTES = 24 << 20, /* oneDNN's code and buffers, which are touched later */
+    LIBRARY_BYTES = 32 << 20, /* oneDNN's code and buffers, which are touched later */
     CHECKPOINT_SECONDS = 45,
     WORK_PER_CHECKPOINT = 20, /* the time between two, over the time that one takes */
 };
@@ -156,7 +156,7 @@ static uint64_t lane_bytes(const collector *self, const replay *run) {
         widest = MAX(widest, replay_site(run, i)->weights[0]->shape[0]);
     int64_t floats = MIN(self->longest, 256) * head->shape[1] + 4 * self->longest * widest +
                      (self->head_allowance ? 0 : MIN(4096, head->shape[1]) * head->shape[0]);
-    return floats * sizeof(float);
+    return floats * sizeof(float) + HOST_HEAP_SLACK;
 }
 
 /* The head is expanded if that takes no more than a quarter of what is left. */

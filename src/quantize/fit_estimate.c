@@ -15,6 +15,9 @@ static const double CALIBRATION_SHARE = 0.35, FACTORING_SHARE = 0.35, PROOF_SHAR
 static const double ROUNDING_OPERATIONS = 3000, PRICING_OPERATIONS = 6000;
 enum { PRICED_ROWS = 64, PRICED_ROWS_OF_AN_EXPERT = 32, TYPES_IN_A_SEARCH = 3 };
 
+/* What the process will have gained by the time of the proof: libraries' pages, and oneDNN's kernels. */
+enum { GROWTH_BYTES = 24 << 20 };
+
 /* In floating-point operations. */
 typedef struct {
     double forward, sums; /* for each token */
@@ -121,15 +124,17 @@ static bool estimate_memory(fit_job *job, const workload *work, uint64_t *bytes)
     return fit_arithmetic(job, &how) &&
            (!job->measuring.run ||
             replay_forecast(job->measuring.run,
-                            &(replay_job){job->held_out.rows, job->held_out.count, .memory = how.memory},
+                            &(replay_job){job->held_out.rows, job->held_out.count,
+                                          .memory = MAX(how.memory, GROWTH_BYTES + 1) - GROWTH_BYTES},
                             &(replay_needs){0}));
 }
 
 static void announce(snug_context *context, double seconds, uint64_t memory, uint64_t work, uint64_t outputs) {
     const char *unit = seconds < 120 ? "seconds" : seconds < 7200 ? "minutes" : "hours";
     double count = seconds / (seconds < 120 ? 1 : seconds < 7200 ? 60 : 3600);
-    context_note(context, "Estimate: %.0f %s, %s of memory, and on disk %s of work and %s of output.", fmax(count, 2),
-                 unit, size_describe(memory).text, size_describe(work).text, size_describe(outputs).text);
+    context_note(context, "Estimate: about %.0f %s, up to %s of memory, and on disk %s of work and %s of output.",
+                 fmax(count, 2), unit, size_describe(memory).text, size_describe(work).text,
+                 size_describe(outputs).text);
 }
 
 bool fit_estimate(fit_job *job) {

@@ -19,6 +19,8 @@ bool fit_arithmetic(fit_job *job, model_arithmetic *how) {
     memory_needs needs = {
         &(score_request){.rows = &job->held_out},    &model, 1, &job->reference, job->reference ? 1 : 0, 1,
         job->reference ? 0 : hidden_state_bytes(job)};
+    /* For what the ops borrow, and what the heap keeps. */
+    needs.other_bytes += job->context->memory / 20;
     *how = (model_arithmetic){.routes = job->routes.layers ? &job->routes : NULL};
     host_trim_memory();
     return memory_plan(job->context, &needs, how);

@@ -7,7 +7,7 @@
 
 /* Fixed, so that the bytes do not depend on the memory at hand. */
 enum { PIECE_WEIGHTS = 1 << 23 };
-enum { LARGEST_FULL_OUTPUT = 4096, WORKSPACE_BYTES = 8 << 20 };
+enum { WORKSPACE_BYTES = 8 << 20 };
 
 /* One matrix of each weight of a group: what shares a factor of H. */
 typedef struct {
@@ -47,8 +47,10 @@ static bool visit_piece(pass *self, matrix_piece piece, curvature_side output) {
                   context_progress(self->context, self->visitor->phase, (double)done / (double)self->total));
 }
 
+/* Polishing costs each piece the cube of its columns, so a wide matrix comes in few. */
 static int64_t piece_rows(const model_tensor *tensor) {
-    return MIN(MAX(PIECE_WEIGHTS / tensor->shape[0] / 256, 1) * 256, tensor->shape[1]);
+    int64_t rows = MAX(PIECE_WEIGHTS / tensor->shape[0], tensor->shape[0] / 4);
+    return MIN(MAX(rows / 256, 1) * 256, tensor->shape[1]);
 }
 
 static bool visit_weight(pass *self, const unit *work, int weight, matrix_piece piece) {
@@ -132,20 +134,18 @@ static unit *list_units(pool *memory, pass *self, size_t *count) {
     return units;
 }
 
-/* First H and its factor. Then the factor, and a piece: its weights mapped, as floats and rounded; and with a full G,
- * that, its factor and two sets of errors. */
+/* First H and its factor. Then the factor, and a piece: its weights mapped, as floats and rounded. A full G adds
+ * itself, its factor and two sets of errors; without one, polishing makes H again. */
 uint64_t matrix_pass_bytes(const curvature *source, const curvature_group *group) {
-    uint64_t columns = group->weights[0]->shape[0],
-             factor = source->importance || group->site < 0 ? 0 : columns * columns;
-    uint64_t floats = factor * (group->lookup_site < 0 ? 2 : 4);
+    uint64_t columns = group->weights[0]->shape[0];
+    uint64_t factor = source->importance || group->site < 0 ? 0 : columns * columns;
+    uint64_t floats = factor * (group->lookup_site < 0 ? 3 : 5);
     for (int i = 0; i < group->weight_count; i++) {
-        const model_tensor *tensor = group->weights[i];
-        uint64_t rows = tensor->shape[1];
-        bool may_be_full = factor && tensor->shape[2] == 1 && rows <= LARGEST_FULL_OUTPUT;
-        uint64_t piece = (may_be_full ? rows : (uint64_t)piece_rows(tensor)) * columns;
-        floats = MAX(floats, factor + 2 * piece + (may_be_full ? 2 * (piece + rows * rows) : 0));
+        uint64_t rows = group->weights[i]->shape[1], piece = piece_rows(group->weights[i]) * columns;
+        floats = MAX(floats, group->has_full_output[i] ? factor + 4 * rows * columns + 2 * rows * rows
+                                                       : factor * 7 / 2 + 2 * piece);
     }
-    return floats * sizeof(float) + WORKSPACE_BYTES;
+    return floats * sizeof(float) + WORKSPACE_BYTES + HOST_HEAP_SLACK;
 }
 
 /* Small units go one to a thread. A large one, or one that memory cannot hold many of, gets all threads to itself. */

@@ -28,7 +28,7 @@ static void a_cap_is_kept_and_changes_no_byte(void **state) {
     assert_refused(refused, "raise --memory");
     assert_null(strstr(refused.err, "Calibrating"));
 
-    double cap = peak_bytes() + 80e6;
+    double cap = peak_bytes() + 105e6;
     outcome capped = run_ok(test, "%s -o capped.gguf --memory %.0f", FIT, cap);
     assert_true(peak_bytes() <= cap);
     assert_contains(capped.err, "Estimate: ");
@@ -39,7 +39,8 @@ static void a_cap_is_kept_and_changes_no_byte(void **state) {
 
     result = printed_json(test, run_ok(test, "%s -o free.gguf && cmp capped.gguf free.gguf", FIT));
     assert_true(peak_bytes() > 1.2 * cap);
-    assert_near(snug_result_number(result, "estimate.memory_bytes") / peak_bytes(), 1, 0.4);
+    double stated = snug_result_number(result, "estimate.memory_bytes");
+    assert_true(stated >= peak_bytes() && stated < 2 * peak_bytes());
 }
 
 static void parts_are_those_of_the_stock_tool(void **state) {

@@ -11,7 +11,7 @@
 #include <unistd.h>
 
 /* For calibration in one stage, and in several. */
-enum { ROOMY = 1000, TIGHT = 58 };
+enum { ROOMY = 1000, TIGHT = 100 };
 
 typedef struct {
     const char *phase;
@@ -102,7 +102,7 @@ static void calibration_in_stages_goes_on_too(void **state) {
     static const point KILLS[] = {
         {"calibrating", 0.05}, {"calibrating", 0.3}, {"calibrating", 0.55}, {"calibrating", 0.9}};
     fixture *test = *state;
-    make_expected(test, (tiny_model_options){.layers = 40, .width = 64});
+    make_expected(test, (tiny_model_options){.layers = 60, .width = 64});
     assert_goes_on(test, KILLS, COUNT_OF(KILLS), TIGHT);
 
     /* With more memory it keeps the stages that it began with; with too little for them, it starts again. */
