@@ -89,6 +89,20 @@ char *file_read_text(pool *memory, const char *path, uint64_t limit, size_t *len
     return clean;
 }
 
+size_t file_peek(const char *path, void *bytes, size_t capacity) {
+    FILE *file = file_is_ordinary(path) ? fopen(path, "rbe") : NULL;
+    if (!file)
+        return 0;
+    size_t length = fread(bytes, 1, capacity, file);
+    fclose(file);
+    return length;
+}
+
+bool file_is_ordinary(const char *path) {
+    struct stat status;
+    return stat(path, &status) == 0 && S_ISREG(status.st_mode);
+}
+
 bool file_exists(const char *path) {
     return access(path, F_OK) == 0;
 }

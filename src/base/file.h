@@ -17,7 +17,13 @@ void file_release_pages(const void *bytes, uint64_t size);
  * as LF. Anything else is refused by name and line. `length` may be NULL. */
 char *file_read_text(pool *memory, const char *path, uint64_t limit, size_t *length);
 
+/* For telling a file's kind: its first bytes, and how many. Zero for all but a readable ordinary file, so a pipe is
+ * left unread. */
+size_t file_peek(const char *path, void *bytes, size_t capacity);
+
 bool file_exists(const char *path);
+/* Neither a folder, a pipe nor a device. */
+bool file_is_ordinary(const char *path);
 bool file_is_folder(const char *path);
 /* Whether `path` still names the file that `descriptor` has open. */
 bool file_is_open_as(const char *path, int descriptor);

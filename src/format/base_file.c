@@ -4,7 +4,6 @@
 
 #include <inttypes.h>
 #include <math.h>
-#include <stdio.h>
 #include <string.h>
 
 static const char MAGIC[8] = {'_', 'l', 'o', 'g', 'i', 't', 's', '_'};
@@ -12,11 +11,7 @@ enum { HEADER_BYTES = 20, RECORD_HEADER_BYTES = 8, MAX_VOCABULARY = 1 << 22, MAX
 
 bool base_file_has_magic(const char *path) {
     char start[sizeof MAGIC];
-    FILE *file = fopen(path, "rb");
-    bool found = file && fread(start, sizeof start, 1, file) == 1 && memcmp(start, MAGIC, sizeof start) == 0;
-    if (file)
-        fclose(file);
-    return found;
+    return file_peek(path, start, sizeof start) == sizeof start && memcmp(start, MAGIC, sizeof start) == 0;
 }
 
 int64_t base_file_first_position(base_file_shape shape) {

@@ -6,7 +6,6 @@
 #include "format/limited_json.h"
 
 #include <inttypes.h>
-#include <stdio.h>
 #include <string.h>
 #include <strings.h>
 #include <sys/stat.h>
@@ -40,12 +39,7 @@ json_t *dump_load_json(logit_dump *dump, const char *path) {
 
 bool dump_is_plan(const char *path) {
     char start[256] = {0};
-    FILE *file = fopen(path, "rb");
-    if (!file)
-        return false;
-    size_t length = fread(start, 1, sizeof start - 1, file);
-    fclose(file);
-    return length > 0 && start[strspn(start, "\xef\xbb\xbf \t\r\n")] == '{';
+    return file_peek(path, start, sizeof start - 1) && start[strspn(start, "\xef\xbb\xbf \t\r\n")] == '{';
 }
 
 static int64_t integer_at(const json_t *object, const char *path) {

@@ -4,7 +4,6 @@
 #include "base/size.h"
 
 #include <inttypes.h>
-#include <stdio.h>
 #include <stdlib.h>
 #include <string.h>
 
@@ -261,13 +260,8 @@ void model_close(model_file *model) {
 }
 
 bool model_has_magic(const char *path) {
-    char magic[4] = {0};
-    FILE *file = fopen(path, "rbe");
-    if (!file)
-        return false;
-    bool found = fread(magic, 1, 4, file) == 4 && memcmp(magic, GGUF_MAGIC, 4) == 0;
-    fclose(file);
-    return found;
+    char start[4];
+    return file_peek(path, start, sizeof start) == sizeof start && memcmp(start, GGUF_MAGIC, sizeof start) == 0;
 }
 
 const model_tensor *model_find_tensor(const model_file *model, const char *name) {

@@ -4,7 +4,6 @@
 #include "base/result.h"
 
 #include <string.h>
-#include <sys/stat.h>
 
 #define PCRE2_CODE_UNIT_WIDTH 8
 #include <pcre2.h>
@@ -204,15 +203,6 @@ static bool try_rules(const recipe *rules) {
     return ok;
 }
 
-static bool is_regular(const char *path) {
-    struct stat status;
-    return stat(path, &status) == 0 && S_ISREG(status.st_mode);
-}
-
-bool recipe_is_gguf(const char *source) {
-    return is_regular(source) && model_has_magic(source);
-}
-
 bool recipe_load(snug_context *context, const char *source, recipe *out) {
     bool is_file = file_exists(source) || !strchr(source, '=');
     *out = (recipe){.memory = {.context = context},
@@ -224,7 +214,7 @@ bool recipe_load(snug_context *context, const char *source, recipe *out) {
     if (!out->match || !out->limits)
         return fail(context, "out of memory");
     pcre2_set_match_limit(out->limits, MATCH_STEP_LIMIT);
-    if (recipe_is_gguf(source))
+    if (model_has_magic(source))
         return fail(context, "%s is a GGUF, not a recipe; `snug recipe show` recovers its recipe", source);
     char *content = is_file ? file_read_text(&out->memory, source, RECIPE_MAX_BYTES, NULL)
                             : pool_string(&out->memory, source, strlen(source));
@@ -238,7 +228,7 @@ bool recipe_add_input(const recipe *rules, const char *role, snug_result *result
     if (!rules->path)
         return json_object_set_new(json_object_get(result, "settings"), role, result_text(rules->text)) == 0 ||
                fail(context, "out of memory");
-    if (is_regular(rules->path))
+    if (file_is_ordinary(rules->path))
         return result_add_input(context, result, role, rules->path, NULL, 0);
     /* A pipe cannot be read twice. */
     digest hash;

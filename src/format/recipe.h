@@ -29,8 +29,6 @@ typedef struct {
  * outcome. One thread uses a recipe at a time. */
 bool recipe_load(snug_context *context, const char *source, recipe *out);
 void recipe_free(recipe *rules);
-/* Whether the argument is a GGUF rather than a recipe. A pipe is left unread. */
-bool recipe_is_gguf(const char *source);
 /* Adds a file to the result's inputs, or a string to its settings under `role`. */
 bool recipe_add_input(const recipe *rules, const char *role, snug_result *result);
 

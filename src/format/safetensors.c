@@ -5,7 +5,6 @@
 
 #include <ggml.h>
 #include <inttypes.h>
-#include <stdio.h>
 #include <stdlib.h>
 #include <string.h>
 
@@ -137,12 +136,7 @@ void safetensors_close(safetensors_file *file) {
 
 bool safetensors_has_magic(const char *path) {
     uint8_t start[LENGTH_BYTES + 1];
-    FILE *file = fopen(path, "rbe");
-    if (!file)
-        return false;
-    bool found = starts_a_header(start, fread(start, 1, sizeof start, file));
-    fclose(file);
-    return found;
+    return starts_a_header(start, file_peek(path, start, sizeof start));
 }
 
 const safetensors_tensor *safetensors_find(const safetensors_file *file, const char *name) {

@@ -2,23 +2,16 @@
 #include "measure/decision.h"
 
 #include <math.h>
-#include <stdio.h>
 #include <string.h>
-#include <sys/stat.h>
 
 /* Half precision can put a probability this far past 1. */
 static const double LARGEST_PROBABILITY = 1.002;
 
 bool answers_are_in(const char *path) {
-    struct stat status;
-    if (stat(path, &status) != 0 || !S_ISREG(status.st_mode))
+    if (!file_is_ordinary(path))
         return false;
     char start[1 << 16] = {0};
-    FILE *file = fopen(path, "rbe");
-    if (!file)
-        return false;
-    size_t length = fread(start, 1, sizeof start - 1, file);
-    fclose(file);
+    size_t length = file_peek(path, start, sizeof start - 1);
     const char *first = start + strspn(start, "\xef\xbb\xbf \t\r\n");
     /* A runtime that crashed leaves an empty file, whose rows are all missing. */
     return first == start + length || (*first == '{' && strstr(first, "\"probs\""));

@@ -5,7 +5,6 @@
 
 #include <stdio.h>
 #include <string.h>
-#include <sys/stat.h>
 
 _Static_assert(__BYTE_ORDER__ == __ORDER_LITTLE_ENDIAN__, "token ids are hashed and stored as they lie in memory");
 
@@ -192,10 +191,8 @@ json_t *panel_summary(snug_context *context, const panel *rows) {
 
 bool panel_describe_input(pool *memory, const char *path, const char *content, panel_input *out) {
     *out = (panel_input){.path = pool_format(memory, "%s", path), .bytes = content ? strlen(content) : 0};
-    struct stat status;
-    bool ordinary = stat(path, &status) == 0 && S_ISREG(status.st_mode);
-    return out->path && (ordinary ? hash_file(memory->context, path, &out->hash, &out->bytes)
-                                  : hash_bytes(memory->context, content, out->bytes, &out->hash));
+    return out->path && (file_is_ordinary(path) ? hash_file(memory->context, path, &out->hash, &out->bytes)
+                                                : hash_bytes(memory->context, content, out->bytes, &out->hash));
 }
 
 bool panel_set_inputs(panel *rows, const panel_input *inputs, size_t count) {

@@ -4,11 +4,8 @@
 #include "base/output.h"
 #include "base/text.h"
 
-#include <fcntl.h>
 #include <stdlib.h>
 #include <string.h>
-#include <sys/stat.h>
-#include <unistd.h>
 
 static const char SCHEMA[] = "snug.panel/1", SCHEMA_FAMILY[] = "snug.panel/";
 
@@ -183,12 +180,7 @@ bool panel_text_has_magic(const char *start) {
 }
 
 bool panel_has_magic(const char *path) {
-    struct stat status;
     char start[128] = "";
-    int descriptor = stat(path, &status) == 0 && S_ISREG(status.st_mode) ? open(path, O_RDONLY | O_CLOEXEC) : -1;
-    if (descriptor < 0)
-        return false;
-    bool ok = read(descriptor, start, sizeof start - 1) > 0;
-    close(descriptor);
-    return ok && panel_text_has_magic(start + (strncmp(start, "\xef\xbb\xbf", 3) == 0 ? 3 : 0));
+    return file_peek(path, start, sizeof start - 1) &&
+           panel_text_has_magic(start + (strncmp(start, "\xef\xbb\xbf", 3) == 0 ? 3 : 0));
 }

@@ -22,7 +22,7 @@ typedef struct {
 
 static bool open_side(comparison *both, int side, const char *source) {
     snug_context *context = both->memory.context;
-    if (recipe_is_gguf(source))
+    if (model_has_magic(source))
         return source_open(context, source, MODEL_HEADER_ONLY, &both->files[side]) &&
                recipe_add_header_input(context, &both->files[side], ROLES[side], both->result);
     return recipe_load(context, source, &both->recipes[side]) &&

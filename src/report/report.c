@@ -168,7 +168,7 @@ snug_result *snug_report(snug_context *context, const snug_report_options *optio
     bool ok = dossier_open(context, options->results, options->title, &all) && result &&
               result_set(context, result, "settings.title", result_text(all.title));
     for (size_t i = 0; ok && i < options->results.count; i++)
-        ok = !is_ordinary_file(options->results.items[i]) ||
+        ok = !file_is_ordinary(options->results.items[i]) ||
              result_add_input(context, result, "result", options->results.items[i], NULL, 0);
     ok = ok && write_outputs(&all, options->outputs, result);
     dossier_close(&all);

@@ -3,7 +3,6 @@
 #include "format/limited_json.h"
 
 #include <string.h>
-#include <sys/stat.h>
 
 static const struct {
     const char *schema, *command;
@@ -40,11 +39,6 @@ json_t *stored_result_read(snug_context *context, const char *path) {
     return result_finish(result,
                          strcmp(version, "/1") == 0 || fail(context, "%s is a %s, which needs a newer snug than %s",
                                                             path, schema, snug_version()));
-}
-
-bool is_ordinary_file(const char *path) {
-    struct stat status;
-    return stat(path, &status) == 0 && S_ISREG(status.st_mode);
 }
 
 const char *word_at(const json_t *object, const char *path) {

@@ -25,9 +25,6 @@ const char *result_kind_command(result_kind kind);
 /* Any result of snug's in a version that this one knows. Its numbers are all reals. The caller owns it. */
 json_t *stored_result_read(snug_context *context, const char *path);
 
-/* Neither a folder, a pipe nor a device, which a recorded path may well name. */
-bool is_ordinary_file(const char *path);
-
 /* Never NULL. */
 const char *word_at(const json_t *object, const char *path);
 bool word_is(const json_t *object, const char *path, const char *word);

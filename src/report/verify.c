@@ -84,7 +84,7 @@ static const char *place_at(verification *self, const subject *read, const char 
     const char *name = file_base_name(recorded), *path = recorded;
     if (self->folder_count || index != 1)
         path = !folder ? NULL : strcmp(folder, ".") == 0 ? name : pool_format(&self->memory, "%s/%s", folder, name);
-    return path && is_ordinary_file(path) ? path : NULL;
+    return path && file_is_ordinary(path) ? path : NULL;
 }
 
 static const char *find_by_name(verification *self, const subject *read, const json_t *record) {
@@ -195,7 +195,7 @@ static bool sort_paths(verification *self, snug_strings paths) {
         const char *path = paths.items[i], *ending = strrchr(path, '.');
         if (file_is_folder(path))
             self->folders[self->folder_count++] = path;
-        else if (is_ordinary_file(path) && (model_has_magic(path) || (ending && strcasecmp(ending, ".gguf") == 0)))
+        else if (file_is_ordinary(path) && (model_has_magic(path) || (ending && strcasecmp(ending, ".gguf") == 0)))
             self->models[self->model_count++].path = path;
         else
             self->results[self->result_count++] = path;
