@@ -42,6 +42,6 @@ typedef struct {
 snug_result *snug_fit(snug_context *context, const snug_fit_options *options);
 
 /* The KLD that each tensor alone is predicted to cause at Q4_0. */
-snug_result *snug_sensitivity(snug_context *context, const char *model, const snug_calibration *calibration);
+snug_result *snug_sensitivity(snug_context *context, const char *model, const snug_calibration *settings);
 
 #endif
