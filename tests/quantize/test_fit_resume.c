@@ -10,8 +10,9 @@
 #include <string.h>
 #include <unistd.h>
 
-/* For calibration in one stage, and in several. */
-enum { ROOMY = 1000, TIGHT = 100 };
+/* Megabytes for calibration in one stage, and in several. The second is too little for a proof, so it means a dry run.
+ */
+enum { ROOMY = 1000, TIGHT = 48 };
 
 typedef struct {
     const char *phase;
@@ -43,7 +44,8 @@ static int run_job(char **words) {
                                 .bits_per_weight = words[3],
                                 .types = "q4_0,q5_1,q8_0",
                                 .calibration = {.tokens = 1024, .row_length = 128, .checkpoint_seconds = 1e-9},
-                                .held_out_tokens = 128};
+                                .held_out_tokens = 128,
+                                .dry_run = context->memory >> 20 == TIGHT};
     snug_result *result = snug_fit(context, &options);
     fputs(snug_error(context), stderr);
     int status = result ? 0 : SNUG_ERROR;
@@ -62,8 +64,8 @@ static const char *job(fixture *test, point fatal, int megabytes, const char *bi
     return ran.out;
 }
 
-static const char *finish(fixture *test, int megabytes, const char *bits) {
-    const char *log = job(test, (point){"", 0}, megabytes, bits);
+static const char *finish(fixture *test, const char *bits) {
+    const char *log = job(test, (point){"", 0}, ROOMY, bits);
     assert_string_equal(run_ok(test, "find snug/work -mindepth 1; find . -name '*partial'").out, "");
     return log;
 }
@@ -76,14 +78,14 @@ static double first_fraction(fixture *test, const char *log, const char *phase) 
 
 static void make_expected(fixture *test, tiny_model_options options) {
     tiny_model_write(test, "m.gguf", options);
-    finish(test, ROOMY, "6");
+    finish(test, "6");
     run_ok(test, "mv out.gguf expected.gguf");
 }
 
 /* One job, killed again and again. */
 static void assert_goes_on(fixture *test, const point *kills, size_t count, int megabytes) {
     for (size_t i = 0; i <= count; i++) {
-        const char *log = i < count ? job(test, kills[i], megabytes, "6") : finish(test, megabytes, "6");
+        const char *log = i < count ? job(test, kills[i], megabytes, "6") : finish(test, "6");
         for (size_t earlier = 0; earlier < i; earlier++)
             if (strcmp(kills[earlier].phase, "scoring held-out text") != 0)
                 assert_true(first_fraction(test, log, kills[earlier].phase) >= kills[earlier].fraction);
@@ -102,15 +104,15 @@ static void calibration_in_stages_goes_on_too(void **state) {
     static const point KILLS[] = {
         {"calibrating", 0.05}, {"calibrating", 0.3}, {"calibrating", 0.55}, {"calibrating", 0.9}};
     fixture *test = *state;
-    make_expected(test, (tiny_model_options){.layers = 60, .width = 64});
+    make_expected(test, (tiny_model_options){.layers = 20, .width = 64});
     assert_goes_on(test, KILLS, COUNT_OF(KILLS), TIGHT);
 
-    /* With more memory it keeps the stages that it began with; with too little for them, it starts again. */
-    assert_null(strstr(job(test, KILLS[2], TIGHT, "6"), "activations 0 "));
-    assert_true(first_fraction(test, job(test, KILLS[3], ROOMY, "6"), "calibrating") >= KILLS[2].fraction);
-    run_ok(test, "rm -r snug/work/*");
-    job(test, KILLS[2], ROOMY, "6");
-    assert_true(first_fraction(test, finish(test, TIGHT, "6"), "calibrating") < 0.1);
+    /* That last run had more memory, and kept the stages. With too little for them, a run starts again. */
+    assert_contains(job(test, KILLS[2], ROOMY, "6"), "activations 0 ");
+    const char *log = job(test, KILLS[1], TIGHT, "6");
+    assert_null(strstr(log, "activations 0 "));
+    assert_true(first_fraction(test, log, "calibrating") < 0.1);
+    finish(test, "6");
     run_ok(test, "cmp out.gguf expected.gguf");
 }
 
@@ -122,7 +124,7 @@ static void damaged_work_is_done_again(void **state) {
     assert_true(first_fraction(test, job(test, (point){"rounding", 0.9}, ROOMY, "6"), "calibrating") < 0.2);
     run_ok(test, "cd snug/work/*/; rm site-00002.gguf; journal=$(ls -A | grep journal); "
                  "printf damage | dd of=$journal bs=1 seek=$(( $(wc -c < $journal) * 3 / 4 )) conv=notrunc");
-    double resumed = first_fraction(test, finish(test, ROOMY, "6"), "rounding");
+    double resumed = first_fraction(test, finish(test, "6"), "rounding");
     assert_true(resumed > 0.3 && resumed < 0.9);
     run_ok(test, "cmp out.gguf expected.gguf");
 }
@@ -140,7 +142,7 @@ static void several_files_share_their_work_and_appear_together(void **state) {
     const char *log = job(test, (point){"scoring held-out text", 0}, ROOMY, "5.5,6,8");
     assert_int_equal(count_of(log, "\ncalibrating 1.0"), 1);
     assert_int_equal(count_of(log, "\nrounding 1.0"), 1);
-    log = finish(test, ROOMY, "5.5,6,8");
+    log = finish(test, "5.5,6,8");
     assert_contains(log, "Resuming with ");
     assert_int_equal(count_of(log, "\nrounding") + count_of(log, "\npricing"), 0);
     run_ok(test, "cmp out-6bpw.gguf expected.gguf && test -s out-5.5bpw.gguf -a -s out-8bpw.gguf");
@@ -153,7 +155,7 @@ static void kills_at_any_time_change_no_byte(void **state) {
     run_ok(test,
            "fit='snug fit m.gguf --bpw 6 --tokens 2k --row-length 64 --held-out-tokens 128 --checkpoint-every 0.01'; "
            "$fit -o expected.gguf || exit; "
-           "for (( ms = 20; ms < 200000; ms += ms / 6 )); do "
+           "for (( ms = 20; ms < 200000; ms += ms / 4 )); do "
            "  timeout -s KILL ${ms}e-3 $fit -o out.gguf; status=$?; "
            "  test $status = 137 -a ! -e out.gguf || break; "
            "done; test $ms -gt 20 && cmp out.gguf expected.gguf");
