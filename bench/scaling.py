@@ -18,7 +18,7 @@ PHASES = ("calibrating", "pricing", "rounding_and_proof")
 ROW_LENGTH = 512
 HELD_OUT_TOKENS = 8192
 # What a weight's search for scales costs, in operations, and how many types are priced: as in fit_estimate.c.
-ROUNDING_OPERATIONS, PRICING_OPERATIONS, PRICED_TYPES = 3000, 6000, 20
+ROUNDING_OPERATIONS, PRICING_OPERATIONS, PRICED_TYPES = 4500, 6000, 20
 PROCESS_BYTES = 200e6
 
 
@@ -89,6 +89,7 @@ class Shape:
         )
 
 
+# Near to the published shapes, with plain attention throughout and a shared expert counted among the others.
 LARGER = [
     Shape("8B, as Llama 3.1", 32, 4096, 4096, 1024, 14336, 128256, 2),
     Shape("30B-A3B, as Qwen3", 48, 2048, 4096, 512, 768, 151936, 2, experts=128, used=8),

@@ -81,11 +81,14 @@ static bool hear_node(struct ggml_tensor *tensor, bool asking, void *user) {
 
 static bool decode_stand_in(recorder *out, struct llama_model *loaded) {
     snug_context *context = out->memory->context;
+    static const char REFUSAL[] = "snug works on models that predict text from left to right, and this is not one";
     if (llama_model_has_encoder(loaded) || !llama_model_has_decoder(loaded) || llama_model_is_diffusion(loaded))
-        return fail(context, "snug works on models that predict text from left to right, and this is not one");
+        return fail(context, "%s", REFUSAL);
     struct llama_context *state = stand_in_start(context, loaded, out->row_length, hear_node, out);
     out->listening = true;
-    bool ok = state && engine_decode(context, state, out->tokens, 0, out->row_length, true);
+    /* Embedding models keep no memory of earlier tokens. */
+    bool ok = state && (llama_get_memory(state) || fail(context, "%s", REFUSAL)) &&
+              engine_decode(context, state, out->tokens, 0, out->row_length, true);
     llama_free(state);
     return ok && !out->failed && (out->count > 0 || fail(context, "llama.cpp built no graph for this model"));
 }

@@ -33,7 +33,7 @@ const void *expand_tensor(pool *memory, const model_tensor *tensor, bool as_bf16
     }
     pool scratch = {.context = context};
     narrowing job = {context, tensor, POOL_ARRAY(&scratch, float, parallel_workers(context) * width * ROWS_PER_TASK),
-                     POOL_ARRAY(memory, uint16_t, rows * width)};
+                     POOL_ARRAY(memory, uint16_t, rows *width)};
     bool ok = job.decoded && job.narrowed && parallel_for(context, divide_up(rows, ROWS_PER_TASK), narrow_rows, &job);
     pool_free(&scratch);
     return ok ? job.narrowed : NULL;

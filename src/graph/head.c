@@ -42,9 +42,8 @@ static bool multiply(pool *memory, const model_head *head, const float *hidden, 
             !(decoded && model_read_rows(memory->context, &head->weight, first + done, step, decoded)))
             return false;
         operand rows = head->expanded ? expanded_rows(head, first + done) : transposed(decoded, width);
-        if (!dense_product(memory->context,
-                           (matrix_product){positions, step, width, plain(hidden, width), rows,
-                                            logits + done, count, .approximate = head->approximate}))
+        if (!dense_product(memory->context, (matrix_product){positions, step, width, plain(hidden, width), rows,
+                                                             logits + done, count, .approximate = head->approximate}))
             return false;
     }
     return true;

@@ -16,7 +16,7 @@ typedef struct {
     const float *bias;   /* may be NULL */
     float scale, softcap;
     activation_mode activations;
-    bool approximate;      /* see dense.h */
+    bool approximate;     /* see dense.h */
     const void *expanded; /* by head_expand; NULL: the weight is decoded at each call */
     bool is_expanded_to_bf16;
 } model_head;

@@ -1,8 +1,8 @@
 /* Which experts each token of some rows was sent to, in each layer. */
 #pragma once
 
-#include "format/token_row.h"
 #include "format/model_file.h"
+#include "format/token_row.h"
 
 typedef struct {
     const token_row *rows;

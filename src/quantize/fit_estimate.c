@@ -12,7 +12,7 @@
 /* Shares of the probe's speed that whole phases reach, and what the searches for scales cost a weight in f32
  * operations. bench/scaling.py sets the estimate beside the measured time. */
 static const double CALIBRATION_SHARE = 0.35, FACTORING_SHARE = 0.35, PROOF_SHARE = 0.6;
-static const double ROUNDING_OPERATIONS = 3000, PRICING_OPERATIONS = 6000;
+static const double ROUNDING_OPERATIONS = 4500, PRICING_OPERATIONS = 6000;
 enum { PRICED_ROWS = 64, PRICED_ROWS_OF_AN_EXPERT = 32, TYPES_IN_A_SEARCH = 3 };
 
 /* What the process will have gained by the time of the proof: libraries' pages, and oneDNN's kernels. */

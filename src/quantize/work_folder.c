@@ -59,10 +59,12 @@ static bool lock_folder(snug_context *context, const char *folder, work_folder *
     return false;
 }
 
-bool work_folder_open(pool *memory, const char *root, const snug_result *result, const token_row *rows, size_t count, work_folder *out) {
+bool work_folder_open(pool *memory, const char *root, const snug_result *result, const token_row *rows, size_t count,
+                      work_folder *out) {
     *out = (work_folder){.is_in_cache = !root};
     digest name;
-    if (!name_work(memory->context, result, rows, count, &name) || !(root = root ? root : folder_in_cache(memory, "work")))
+    if (!name_work(memory->context, result, rows, count, &name) ||
+        !(root = root ? root : folder_in_cache(memory, "work")))
         return false;
     const char *folder = pool_format(memory, "%s/%.24s", root, name.hex);
     return folder && lock_folder(memory->context, folder, out);
