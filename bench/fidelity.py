@@ -74,12 +74,19 @@ class Bench:
     def stock(self, tool: str, model: Path, *words: object) -> Ran:
         return run(self.options.tools / tool, "-m", model, "-c", 512, "-t", self.options.threads, *words)
 
+    def own(self, *words: object) -> Ran:
+        return run(self.options.snug, *words, "-t", self.options.threads)
+
     def baseline(self, preset: str) -> Path:
         """A preset may carry an embedding type, as in Q4_K_S+Q4_K."""
         matrix, path = self.path(".imatrix.gguf"), self.path(f"-{preset}.gguf")
         if not matrix.exists():
             text = baseline_calibration(self.options)
-            self.stock("llama-imatrix", self.model, "-f", text, "--chunks", 64, "--no-ppl", "-ofreq", 64, "-o", matrix)
+            if self.options.replay:
+                self.own("imatrix", "make", self.model, "--calibration", text, "--tokens", "32k", "-o", matrix)
+            else:
+                rows = ["-f", text, "--chunks", 64, "--no-ppl", "-ofreq", 64]
+                self.stock("llama-imatrix", self.model, *rows, "-o", matrix)
         if not path.exists():
             name, _, embedding = preset.partition("+")
             flags = ["--imatrix", matrix, *(["--token-embedding-type", embedding] if embedding else [])]
@@ -88,6 +95,9 @@ class Bench:
 
     def logits(self) -> Path:
         path = self.path(f".{self.text.stem}-{self.options.chunks}.kld")
+        if not path.exists() and self.options.replay:
+            rows = ["--text", self.text, "--tokens", 512 * self.options.chunks]
+            self.own("capture", self.model, *rows, "--format", "llama-perplexity", "-o", path)
         if not path.exists():
             flags = ["-f", self.text, "--chunks", self.options.chunks, "--kl-divergence-base", f"{path}.partial"]
             self.stock("llama-perplexity", self.model, *flags)
@@ -98,7 +108,7 @@ class Bench:
         """The conda build's prompt path keeps activations in float; snug's replay rounds them as CPU kernels do."""
         note = Path(f"{file}.{self.text.stem}-{self.options.chunks}.{activations}")
         if not note.exists() or note.stat().st_mtime < file.stat().st_mtime:
-            if activations == "float":
+            if activations == "float" and not self.options.replay:
                 flags = ["--kl-divergence-base", self.logits(), "--kl-divergence"]
                 ran = self.stock("llama-perplexity", file, *flags)
                 # On a busy machine the tool may exit before its logger has printed the summary.
@@ -106,7 +116,7 @@ class Bench:
                     ran = self.stock("llama-perplexity", file, *flags)
                 value = ran.number("Mean    KLD:")
             else:
-                ran = run(self.options.snug, "compare", self.logits(), file, "-t", self.options.threads, "--json")
+                ran = self.own("compare", self.logits(), file, "--activations", activations, "--json")
                 value = ran.json()["candidates"][0]["kld"]["mean"]
             note.write_text(str(value))
         return float(note.read_text())
@@ -130,6 +140,7 @@ def main() -> None:
     flags.add_argument("--judge", type=Path, help="other text for the judge")
     flags.add_argument("--chunks", type=int, default=16, help="rows of 512 tokens that the judge reads")
     flags.add_argument("--fit", default="", help="more flags for snug fit")
+    flags.add_argument("--replay", action="store_true", help="snug makes the matrix and judges: for experts")
     flags.add_argument("--baselines-only", action="store_true")
     options = flags.parse_args()
 
