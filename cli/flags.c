@@ -142,6 +142,9 @@ static bool parse_flag(parser *state, const char *word) {
     const char *equals = strchr(word, '=');
     char name[MAX_SPELLING_LENGTH];
     snprintf(name, sizeof name, "%.*s", (int)strcspn(word, "="), word);
+    /* llama.cpp reads --batch_size as --batch-size. */
+    for (char *at = name; (at = strchr(at, '_'));)
+        *at = '-';
     size_t index = spellings_find(all, name);
     if (index == all->count)
         return refuse_flag(state, name);

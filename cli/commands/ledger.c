@@ -1,16 +1,29 @@
 #include "serving_flags.h"
 
+/* So that a server's command line can be pasted, common flags that change no buffer are taken and dropped. */
+typedef struct {
+    snug_ledger_options ledger;
+    const char *dropped_value;
+    bool dropped_switch;
+} ledger_flags;
+
+#define AT(member) offsetof(ledger_flags, member)
+
 static const flag FLAGS[] = {
-    {"MODEL", NULL, FLAG_STRING, offsetof(snug_ledger_options, model), "a GGUF, or only its header"},
-    {"--recipe", "FILE", FLAG_STRING, offsetof(snug_ledger_options, recipe), "size what this recipe would make of it"},
-    {"--verify", NULL, FLAG_SWITCH, offsetof(snug_ledger_options, verify), "boot llama-server, and compare"},
-    {"--server", "PROGRAM", FLAG_STRING, offsetof(snug_ledger_options, server), "the llama-server to boot"},
-    {"--log", "FILE", FLAG_STRING, offsetof(snug_ledger_options, log), "compare with a log of llama-server -lv 4"},
+    {"[MODEL]", NULL, FLAG_STRING, AT(ledger.model), "a GGUF, or only its header"},
+    {"-m --model", "FILE", FLAG_STRING, AT(ledger.model), "the same, as llama-server takes it"},
+    {"--recipe", "FILE", FLAG_STRING, AT(ledger.recipe), "size what this recipe would make of it"},
+    {"--verify", NULL, FLAG_SWITCH, AT(ledger.verify), "boot llama-server, and compare"},
+    {"--server", "PROGRAM", FLAG_STRING, AT(ledger.server), "the llama-server to boot"},
+    {"--log", "FILE", FLAG_STRING, AT(ledger.log), "compare with a log of llama-server -lv 4"},
+    {"--host --port --alias", "VALUE", FLAG_STRING, AT(dropped_value), "ignored: they change no buffer"},
+    {"--jinja --metrics", NULL, FLAG_SWITCH, AT(dropped_switch), "ignored likewise"},
+    {"--fit", "MODE", FLAG_STRING, AT(dropped_value), "ignored: the ledger is always that of --fit off"},
     {0},
 };
 
 static snug_result *run(snug_context *context, const void *options) {
-    return snug_ledger(context, options);
+    return snug_ledger(context, &((const ledger_flags *)options)->ledger);
 }
 
 const command ledger_command = {
@@ -18,8 +31,8 @@ const command ledger_command = {
     .summary = "itemise the memory that llama-server will take, and say whether it fits",
     .example = "snug ledger model.gguf -c 32768 --ram 16GB --vram 8GB",
     .flags = FLAGS,
-    .options_size = sizeof(snug_ledger_options),
+    .options_size = sizeof(ledger_flags),
     .run = run,
     .more_flags = SERVING_FLAGS,
-    .more_offset = offsetof(snug_ledger_options, serving),
+    .more_offset = AT(ledger.serving),
 };

@@ -2,6 +2,7 @@
 #include "quantize/bisect.h"
 
 #include "import/source.h"
+#include "measure/capture_file.h"
 
 #include <string.h>
 #include <unistd.h>
@@ -49,6 +50,8 @@ static bool open_models(bisection *state) {
     snug_context *context = state->context;
     bool simulated = simulated_type_find(options->candidate) && !file_exists(options->candidate);
     return source_open(context, options->reference, MODEL_WITH_DATA, &state->reference) &&
+           (!capture_is(&state->reference) ||
+            fail(context, "%s is a capture; bisect restores tensors from the original model", options->reference)) &&
            (simulated || (model_open(context, options->candidate, MODEL_WITH_DATA, &state->candidate) &&
                           gate_check_tokenizers(context, &state->reference, &state->candidate))) &&
            bisect_weights_plan(&state->memory, &state->reference, simulated ? NULL : &state->candidate, options,

@@ -61,8 +61,31 @@ static bool read_like(fit_job *job) {
     return ok;
 }
 
+/* A misspelt rule would otherwise leave its tensors to the allocation, or to a broader rule, unnoticed. */
+static bool note_idle_rules(fit_job *job) {
+    const recipe *rules = &job->rules;
+    bool *used = POOL_ARRAY(&job->memory, bool, rules->count);
+    for (size_t i = 0; used && i < job->model.tensor_count; i++) {
+        const recipe_rule *rule = NULL;
+        if (!recipe_match(rules, job->model.tensors[i].name, &rule))
+            return false;
+        if (rule)
+            used[rule - rules->rules] = true;
+    }
+    size_t idle = 0, first = 0;
+    for (size_t i = 0; used && i < rules->count; i++)
+        if (!used[i] && idle++ == 0)
+            first = i;
+    if (idle)
+        context_note(job->context, "The rule on line %d of %s takes no tensor%s; snug recipe check says why.",
+                     rules->rules[first].line, rules->label, idle > 1 ? ", nor do some later ones" : "");
+    return used;
+}
+
 bool fit_read_target(fit_job *job) {
     const snug_fit_options *options = job->options;
+    if (options->recipe && !note_idle_rules(job))
+        return false;
     switch (job->target) {
     case TARGET_SIZES:
         job->sizes[0] = options->size;

@@ -24,10 +24,17 @@ static const model_tensor *gate_of(const model_file *model, const model_tensor *
     return kind ? model_find_tensor(model, name) : NULL;
 }
 
-static size_t leader_of(const plan *choices, size_t tensor) {
+static bool is_on_gpu(const machine_budget *machine, size_t tensor, int type) {
+    return machine && budget_tensor_bytes(machine, tensor, type, BUDGET_GPU) > 0;
+}
+
+/* A pair on two devices cannot fuse. It would also draw on both budgets, and the knapsack enumerates such items. */
+static size_t leader_of(const plan *choices, const machine_budget *machine, size_t tensor) {
     const model_tensor *gate = gate_of(choices->model, &choices->model->tensors[tensor]);
     size_t leader = gate ? (size_t)(gate - choices->model->tensors) : tensor;
     const tensor_menu *own = &choices->menus[tensor], *other = &choices->menus[leader];
+    if (is_on_gpu(machine, tensor, own->types[0]) != is_on_gpu(machine, leader, other->types[0]))
+        return tensor;
     return own->count == other->count && memcmp(own->types, other->types, sizeof own->types) == 0 ? leader : tensor;
 }
 
@@ -91,10 +98,10 @@ bool plan_allocate(snug_context *context, plan *choices, uint64_t bytes, const m
     problem self = {choices, machine, 0, POOL_ARRAY(&memory, size_t, count), POOL_ARRAY(&memory, knapsack_item, count),
                     0};
     for (size_t i = 0; !memory.failed && i < count; i++)
-        if (leader_of(choices, i) == i)
+        if (leader_of(choices, machine, i) == i)
             self.item_of[i] = self.item_count++;
     for (size_t i = 0; !memory.failed && i < count; i++)
-        self.item_of[i] = self.item_of[leader_of(choices, i)];
+        self.item_of[i] = self.item_of[leader_of(choices, machine, i)];
     choices->trade = (speed_trade){1, 1};
     bool ok = !memory.failed && solve(context, &self, machine ? machine->bytes : (uint64_t[]){bytes, 0}, fits) &&
               (!machine || !*fits || spare_the_cpu(context, &self, &choices->trade));

@@ -126,6 +126,22 @@ static void the_command_pins_everything_and_quotes_its_words(void **state) {
         "--device CUDA7 -ngl 3 -ot 'ffn_(up|gate)=CPU' --n-cpu-moe 2 --cache-ram 8192 --ctx-checkpoints 32 --fit off");
 }
 
+static void a_servers_command_line_can_be_pasted(void **state) {
+    fixture *test = *state;
+    write_large_experts(test);
+    static const char MACHINE[] = "snug ledger --ram 32GB --vram 8GB -dev CUDA7 --json";
+    json_t *pasted = printed_json(
+        test, run_ok(test,
+                     "%s -m m.gguf --batch_size 4096 --ubatch_size 4096 --ctx-size 8192 --host 127.0.0.1 --port 5000 "
+                     "--jinja -ngl 99 -ngld 99 -cram 0 --n-cpu-moe 44 --parallel 1 --threads 2",
+                     MACHINE));
+    const char *command = snug_result_string(pasted, "command");
+    assert_contains(command, "-b 4096 -ub 4096");
+    json_t *again = printed_json(test, run_ok(test, "%s %s", MACHINE, strchr(command, ' ')));
+    assert_true(json_equal(result_get(again, "total"), result_get(pasted, "total")));
+    assert_refused(run(test, "%s", MACHINE), "needs a model");
+}
+
 static void bad_settings_are_refused(void **state) {
     fixture *test = *state;
     tiny_model_write(test, "m.gguf", (tiny_model_options){.width = 96, .header_only = true});
@@ -178,6 +194,7 @@ int main(void) {
         TEST(the_prompt_cache_is_the_first_thing_to_go),
         TEST(a_recipe_gives_the_ledger_of_the_file_that_it_makes),
         TEST(the_command_pins_everything_and_quotes_its_words),
+        TEST(a_servers_command_line_can_be_pasted),
         TEST(bad_settings_are_refused),
         TEST(settings_that_crash_llama_cpp_are_an_error_and_no_remedy),
     };

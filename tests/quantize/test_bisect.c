@@ -226,6 +226,8 @@ static void refuses_before_the_long_work(void **state) {
     for (size_t i = 0; i < COUNT_OF(CASES); i++)
         assert_refused(run(*state, "snug bisect exact.gguf %s --rule rule.json --tokens 512", CASES[i][0]),
                        CASES[i][1]);
+    run_ok(*state, "snug capture exact.gguf --text " SOURCE_FOLDER "/data/held-out --tokens 64 -o exact.ref");
+    assert_refused(run(*state, "snug bisect exact.ref q8.gguf --rule rule.json"), "exact.ref is a capture");
 }
 
 int main(void) {

@@ -69,6 +69,19 @@ static void experts_go_to_the_cpu_and_the_gpu_agrees(void **state) {
     assert_true(snug_result_number(result, "ledger.devices.1.model_bytes") < 0.9 * (1 << 20));
 }
 
+/* As one choice, each such pair would draw on both budgets, and the knapsack would try every combination of them. */
+static void a_gate_and_its_up_projection_may_live_apart(void **state) {
+    fixture *test = *state;
+    tiny_model_write(test, "m.gguf", (tiny_model_options){.layers = 16, .width = 64, .type = GGML_TYPE_BF16});
+    static const char FLAGS[] = "-c 256 -ub 32 -dev CUDA7 -ot ffn_up=CPU --ram 2GB --margin 1MB --json";
+    json_t *roomy = printed_json(test, run_ok(test, "snug ledger m.gguf %s --cache-ram 0 --vram 1GB", FLAGS));
+    double vram =
+        snug_result_number(roomy, "devices.1.needed_bytes") - 0.15 * snug_result_number(roomy, "devices.1.model_bytes");
+    json_t *result = printed_json(test, run_ok(test, "timeout 100 " FIT "%s --vram %.0f", FLAGS, vram));
+    assert_true(json_is_true(result_get(result, "ledger.fits")));
+    assert_true(snug_result_number(result, "kinds.ffn_gate.bytes") < snug_result_number(result, "kinds.ffn_up.bytes"));
+}
+
 static void no_target_means_this_machine(void **state) {
     fixture *test = *state;
     tiny_model_write(test, "m.gguf", (tiny_model_options){.width = 64, .type = GGML_TYPE_BF16});
@@ -89,9 +102,8 @@ static void a_machine_without_room_is_refused_before_calibration(void **state) {
 
 int main(void) {
     const struct CMUnitTest tests[] = {
-        TEST(the_file_fills_the_ram_and_its_command_serves),
-        TEST(experts_go_to_the_cpu_and_the_gpu_agrees),
-        TEST(no_target_means_this_machine),
+        TEST(the_file_fills_the_ram_and_its_command_serves),        TEST(experts_go_to_the_cpu_and_the_gpu_agrees),
+        TEST(a_gate_and_its_up_projection_may_live_apart),          TEST(no_target_means_this_machine),
         TEST(a_machine_without_room_is_refused_before_calibration),
     };
     return cmocka_run_group_tests(tests, NULL, NULL);

@@ -34,6 +34,7 @@ static void keeps_the_types_and_rounds_better_than_stock(void **state) {
     write_string("recipe.txt", "blk\\.0\\.ffn_down=q6_k\nattn_v=q5_1\n^output=q8_0\n.*=q3_k\n");
     outcome ran = run_ok(test, "snug fit m.gguf --recipe recipe.txt -o ours.gguf " CALIBRATED);
     assert_contains(ran.out, "Never quantized, though a rule of the recipe takes them");
+    assert_null(strstr(ran.err, "takes no tensor"));
     run_ok(test, "llama-quantize --tensor-type-file recipe.txt m.gguf stock.gguf Q8_0");
     assert_type(test, "ours.gguf", "blk.0.ffn_down.weight", "Q6_K");
     assert_same_types(test, "ours.gguf", "stock.gguf");
@@ -54,6 +55,8 @@ static void rules_pin_their_tensors_and_the_rest_is_allocated(void **state) {
     double used = snug_result_number(result, "output.bytes") / snug_result_number(result, "output.target_bytes");
     assert_true(used > 0.99 && used <= 1);
     assert_refused(run(test, "snug fit m.gguf --recipe ffn=q8_0 --bpw 4 -o no.gguf"), "smallest possible");
+    write_string("slip.txt", "ffn=q8_0\nattn_vv=q8_0\n");
+    assert_contains(run(test, "snug fit m.gguf --recipe slip.txt --bpw 4").err, "line 2 of slip.txt takes no tensor;");
 }
 
 static void refuses_rules_that_it_cannot_keep(void **state) {
