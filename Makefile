@@ -12,7 +12,7 @@ export PATH := $(DEPS_PREFIX)/bin:$(PATH)
 ENVIRONMENT := $(if $(filter $(abspath build/env),$(DEPS_PREFIX)),$(DEPS_PREFIX)/.ready)
 CONFIGURE := cmake -S . -G Ninja -DCMAKE_PREFIX_PATH=$(DEPS_PREFIX) --log-level=WARNING $(CMAKE_FLAGS)
 
-.PHONY: all install uninstall test test-neon sanitize bench lint format demo clean
+.PHONY: all install uninstall test test-neon sanitize fuzz bench lint format demo clean
 
 all: $(BUILD)/build.ninja
 	cmake --build $(BUILD) -j $(JOBS)
@@ -50,6 +50,14 @@ sanitize: $(ENVIRONMENT)
 	$(CONFIGURE) -B $(BUILD)/sanitize -DSNUG_SANITIZE=ON
 	cmake --build $(BUILD)/sanitize -j $(JOBS) --target tests
 	ctest --test-dir $(BUILD)/sanitize -j $(JOBS) --output-on-failure --no-tests=error -E '^real/' -R '$(or $(TESTS),.)'
+
+# SECONDS is for each parser; PARSERS narrows them to the names given.
+fuzz: all
+	cmake --build $(BUILD) -j $(JOBS) --target fuzz_seeds
+	$(BUILD)/fuzz_seeds
+	$(CONFIGURE) -B $(BUILD)/fuzz -DSNUG_FUZZ=ON -DCMAKE_C_COMPILER=clang -DCMAKE_BUILD_TYPE=Debug
+	cmake --build $(BUILD)/fuzz -j $(JOBS) --target fuzz
+	scripts/fuzz.sh $(BUILD) $(or $(SECONDS),60) $(PARSERS)
 
 # BENCH holds flags for bench/speed.py, as in BENCH='--rows whole --tools ../llama.cpp/build/bin'.
 bench: all

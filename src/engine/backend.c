@@ -1,15 +1,23 @@
 #include "engine/backend.h"
 
+#include "engine/screening.h"
+
+#include <omp.h>
 #include <pthread.h>
 #include <setjmp.h>
 #include <stdio.h>
 #include <string.h>
 
+typedef struct {
+    jmp_buf place;
+    int parallel_level;
+} escape_route;
+
 /* libllama has one log callback for the whole process, so what it says is kept for each thread. */
 static _Thread_local char first_error[512];
 static _Thread_local log_listener *listener;
 static _Thread_local void *listener_user;
-static _Thread_local jmp_buf *escape;
+static _Thread_local escape_route *escape;
 
 static void hear_log(enum ggml_log_level level, const char *message, void *user) {
     (void)user;
@@ -19,40 +27,49 @@ static void hear_log(enum ggml_log_level level, const char *message, void *user)
         snprintf(first_error, sizeof first_error, "%.*s", (int)strcspn(message, "\n"), message);
 }
 
-/* libllama aborts on some headers and settings that it should refuse. While it only builds a model or a context, snug
- * jumps out and reports an error, at the price of what had been allocated so far. */
+/* libllama aborts on some headers and settings that it should refuse. Unless it has started other threads, snug jumps
+ * out and reports an error, at the price of what had been allocated so far. */
 static void hear_abort(const char *message) {
-    if (!escape) {
+    if (!escape || omp_get_level() != escape->parallel_level) {
         fprintf(stderr, "%s\n", message); /* as ggml would, before it ends the process */
         return;
     }
     const char *source = strstr(message, "src/");
     snprintf(first_error, sizeof first_error, "its own tools would crash here (%s)", source ? source : message);
-    longjmp(*escape, 1);
+    longjmp(escape->place, 1);
 }
 
-static struct llama_model *load_or_escape(const char *path, struct llama_model_params parameters) {
-    jmp_buf here;
-    if (setjmp(here)) {
-        escape = NULL;
-        return NULL;
-    }
-    escape = &here;
-    struct llama_model *model = llama_model_load_from_file(path, parameters);
-    escape = NULL;
-    return model;
+typedef struct {
+    const char *path;
+    struct llama_model_params loading;
+    struct llama_model *model;
+    struct llama_context_params starting;
+    struct llama_context *state;
+    struct llama_batch batch;
+} call;
+
+static bool load(call *work) {
+    return (work->model = llama_model_load_from_file(work->path, work->loading));
 }
 
-static struct llama_context *start_or_escape(struct llama_model *model, struct llama_context_params parameters) {
-    jmp_buf here;
-    if (setjmp(here)) {
+static bool start(call *work) {
+    return (work->state = llama_init_from_model(work->model, work->starting));
+}
+
+static bool decode(call *work) {
+    return llama_decode(work->state, work->batch) == 0;
+}
+
+static bool run_or_escape(bool (*step)(call *work), call *work) {
+    escape_route route = {.parallel_level = omp_get_level()};
+    if (setjmp(route.place)) {
         escape = NULL;
-        return NULL;
+        return false;
     }
-    escape = &here;
-    struct llama_context *state = llama_init_from_model(model, parameters);
+    escape = &route;
+    bool ok = step(work);
     escape = NULL;
-    return state;
+    return ok;
 }
 
 static void start_once(void) {
@@ -68,7 +85,8 @@ void engine_start(void) {
     first_error[0] = '\0';
 }
 
-bool engine_fail(snug_context *context, const char *what) {
+/* Fails with `what`, followed by the first error that libllama logged on this thread since engine_start. */
+static bool engine_fail(snug_context *context, const char *what) {
     return context_running(context) && fail(context, "%s%s%s", what, first_error[0] ? ": " : "", first_error);
 }
 
@@ -106,20 +124,20 @@ struct llama_model *engine_load_model(snug_context *context, const char *path, s
         parameters.progress_callback = keep_loading;
         parameters.progress_callback_user_data = context;
     }
-    struct llama_model *model = load_or_escape(path, parameters);
-    if (!model)
+    call work = {.path = path, .loading = parameters};
+    if (screen_model(context, path) && !run_or_escape(load, &work))
         engine_fail(context, "llama.cpp cannot load the model");
-    return model;
+    return work.model;
 }
 
 struct llama_context *engine_new_context(snug_context *context, struct llama_model *model,
                                          struct llama_context_params parameters) {
     engine_start();
     parameters.n_threads = parameters.n_threads_batch = context->threads;
-    struct llama_context *state = start_or_escape(model, parameters);
-    if (!state)
+    call work = {.model = model, .starting = parameters};
+    if (!run_or_escape(start, &work))
         engine_fail(context, "llama.cpp cannot start the model with these settings");
-    return state;
+    return work.state;
 }
 
 bool engine_decode(snug_context *context, struct llama_context *state, const int32_t *tokens, int64_t first,
@@ -134,7 +152,7 @@ bool engine_decode(snug_context *context, struct llama_context *state, const int
         batch.seq_id[i][0] = 0;
         batch.logits[i] = (int8_t)(all_outputs || i == count - 1);
     }
-    bool ok = llama_decode(state, batch) == 0 || engine_fail(context, "llama.cpp could not decode a row");
+    bool ok = run_or_escape(decode, &(call){.state = state, .batch = batch}) || engine_fail(context, "llama.cpp could not decode a row");
     llama_synchronize(state);
     llama_batch_free(batch);
     return ok && context_running(context);

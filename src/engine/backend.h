@@ -7,8 +7,6 @@
 
 /* Call before anything else in libllama. It also forgets this thread's last logged error. */
 void engine_start(void);
-/* Fails with `what`, followed by the first error that libllama logged on this thread since engine_start. */
-bool engine_fail(snug_context *context, const char *what);
 /* Until either is called with NULL, this thread's log also goes to `hear`, or is added to `log`. */
 typedef void log_listener(void *user, const char *message);
 void engine_listen(log_listener *hear, void *user);

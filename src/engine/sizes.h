@@ -45,6 +45,4 @@ void engine_sizer_close(engine_sizer *sizer);
 /* Call pool_free(&sizes->memory) whatever the outcome. */
 bool engine_size(const engine_sizer *sizer, const engine_serving *serving, engine_sizes *sizes);
 
-/* The entry "ARCHITECTURE.suffix", or NULL. */
-const model_entry *engine_model_entry(const model_file *model, const char *suffix);
 bool engine_is_expert_stack(const model_tensor *tensor);

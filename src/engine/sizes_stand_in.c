@@ -10,18 +10,6 @@
 #include <sys/mman.h>
 #include <unistd.h>
 
-const model_entry *engine_model_entry(const model_file *model, const char *suffix) {
-    const model_entry *architecture = model_find_entry(model, "general.architecture");
-    if (!architecture || architecture->type != GGUF_TYPE_STRING || !architecture->count)
-        return NULL;
-    const uint8_t *cursor = architecture->elements;
-    uint64_t length = 0;
-    const char *name = model_next_string(&cursor, &length);
-    char key[256];
-    snprintf(key, sizeof key, "%.*s.%s", (int)MIN(length, 128), name, suffix);
-    return model_find_entry(model, key);
-}
-
 bool engine_is_expert_stack(const model_tensor *tensor) {
     return tensor->dimensions == 3 && strstr(tensor->name, "exps.weight");
 }
@@ -31,7 +19,7 @@ int sizes_standard_type(const model_tensor *tensor) {
 }
 
 static int64_t count_in(const model_file *model, const char *suffix) {
-    double value = model_entry_number(engine_model_entry(model, suffix), 0, 0);
+    double value = model_entry_number(model_architecture_entry(model, suffix), 0, 0);
     return value >= 0 && value <= INT32_MAX ? (int64_t)value : -1;
 }
 

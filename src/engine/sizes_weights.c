@@ -184,7 +184,7 @@ static void place_all(placer *state, const weight_layout *layout) {
             place_weight(state, (placed_weight){i, input ? DEVICE_CPU : device, .is_lookup = input});
     }
     const model_tensor *embedding = model_find_tensor(model, "token_embd.weight");
-    bool generates = model_entry_number(engine_model_entry(model, "attention.causal"), 0, 1) != 0;
+    bool generates = model_entry_number(model_architecture_entry(model, "attention.causal"), 0, 1) != 0;
     if (embedding && generates && !model_find_tensor(model, "output.weight"))
         place_weight(state, (placed_weight){embedding - model->tensors, head_device, .is_tied_head = true});
     add_mapped_ranges(state);

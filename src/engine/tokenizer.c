@@ -65,6 +65,26 @@ static struct llama_model *load_vocabulary(snug_context *context, const model_fi
     return loaded;
 }
 
+/* A SentencePiece tokenizer falls back on a token for each byte, and libllama throws where there is none. */
+static bool check_byte_tokens(const tokenizer *words, const char *path) {
+    enum { PAST_UTF8 = 0xf5 };
+    if (llama_vocab_type(words->vocabulary) != LLAMA_VOCAB_TYPE_SPM)
+        return true;
+    bool found[256] = {false};
+    for (int32_t id = 0; id < tokenizer_size(words); id++) {
+        const char *spelling = llama_vocab_get_text(words->vocabulary, id);
+        if (strlen(spelling) == 1)
+            found[(uint8_t)*spelling] = true;
+        else if (strncmp(spelling, "<0x", 3) == 0 && strspn(spelling + 3, "0123456789ABCDEF") == 2 &&
+                 strcmp(spelling + 5, ">") == 0)
+            found[strtol(spelling + 3, NULL, 16)] = true;
+    }
+    for (int byte = 1; byte < PAST_UTF8; byte++)
+        if (!found[byte])
+            return fail(words->context, "%s has no token for the byte 0x%02X, so llama.cpp crashes on some text", path, byte);
+    return true;
+}
+
 tokenizer *tokenizer_open(snug_context *context, const model_file *model) {
     if (!find_spellings(context, model))
         return NULL;
@@ -74,7 +94,7 @@ tokenizer *tokenizer_open(snug_context *context, const model_file *model) {
     words->context = context;
     words->model = load_vocabulary(context, model);
     words->vocabulary = words->model ? llama_model_get_vocab(words->model) : NULL;
-    if (words->vocabulary && llama_vocab_type(words->vocabulary) != LLAMA_VOCAB_TYPE_NONE)
+    if (words->vocabulary && llama_vocab_type(words->vocabulary) != LLAMA_VOCAB_TYPE_NONE && check_byte_tokens(words, model->paths[0]))
         return words;
     context_record_error(context, "%s has no tokenizer, so it cannot read text", model->paths[0]);
     tokenizer_close(words);

@@ -59,6 +59,8 @@ void model_close(model_file *model);
 bool model_has_magic(const char *path);
 
 const model_entry *model_find_entry(const model_file *model, const char *key);
+/* The entry "ARCHITECTURE.suffix", or NULL. */
+const model_entry *model_architecture_entry(const model_file *model, const char *suffix);
 const model_tensor *model_find_tensor(const model_file *model, const char *name);
 /* Element `index` of an entry of any numeric type; `absent` if there is none. The entry may be NULL. */
 double model_entry_number(const model_entry *entry, uint64_t index, double absent);

@@ -17,6 +17,18 @@ const model_entry *model_find_entry(const model_file *model, const char *key) {
     return NULL;
 }
 
+const model_entry *model_architecture_entry(const model_file *model, const char *suffix) {
+    const model_entry *architecture = model_find_entry(model, "general.architecture");
+    if (!architecture || architecture->type != GGUF_TYPE_STRING || !architecture->count)
+        return NULL;
+    const uint8_t *cursor = architecture->elements;
+    uint64_t length = 0;
+    const char *name = model_next_string(&cursor, &length);
+    char key[256];
+    snprintf(key, sizeof key, "%.*s.%s", (int)MIN(length, 128), name, suffix);
+    return model_find_entry(model, key);
+}
+
 double model_entry_number(const model_entry *entry, uint64_t index, double absent) {
     if (!entry || entry->type == GGUF_TYPE_STRING || index >= entry->count)
         return absent;

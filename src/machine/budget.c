@@ -49,8 +49,8 @@ static bool choose_machine(planner *plan, const snug_serving *wanted) {
     } else if (!given.devices && engine_find_gpus(gpus, false)) {
         given.devices = gpus[0].integrated ? ABSENT_GPU_NAME : pool_format(memory, "%s", gpus[0].name);
     }
-    double trained = model_entry_number(engine_model_entry(model, "context_length"), 0, 0);
-    double layers = model_entry_number(engine_model_entry(model, "block_count"), 0, 0);
+    double trained = model_entry_number(model_architecture_entry(model, "context_length"), 0, 0);
+    double layers = model_entry_number(model_architecture_entry(model, "block_count"), 0, 0);
     if (!(trained >= 1 && trained <= INT32_MAX && layers >= 1 && layers <= MAX_LAYERS))
         return fail(memory->context, "%s lacks a usable context length or block count", model->paths[0]);
     if (!given.context_length.given)

@@ -20,8 +20,8 @@ bool ledger_subject_open(snug_context *context, const model_file *model, const t
         return false;
     if (given->projector && !model_open(context, given->projector, MODEL_HEADER_ONLY, &subject->projector_file))
         return false;
-    return !given->projector || engine_model_entry(&subject->projector_file, "has_vision_encoder") ||
-           engine_model_entry(&subject->projector_file, "has_audio_encoder") ||
+    return !given->projector || model_architecture_entry(&subject->projector_file, "has_vision_encoder") ||
+           model_architecture_entry(&subject->projector_file, "has_audio_encoder") ||
            fail(context, "%s is not a projector: it has no vision or audio encoder", given->projector);
 }
 

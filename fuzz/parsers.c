@@ -1,0 +1,225 @@
+/* libFuzzer's entry to every parser: `fuzz_parsers --parser=NAME CORPUS`, in a folder that it may write in. Each input
+ * becomes a file. What a parser accepts is then read as a command would read it. */
+#include "format/base_file.h"
+#include "format/imatrix.h"
+#include "format/logit_dump.h"
+#include "format/recipe.h"
+#include "machine/server_log.h"
+#include "measure/capture_file.h"
+#include "measure/decision.h"
+#include "panel/capture_plan.h"
+#include "panel/sources.h"
+
+#include <stdio.h>
+#include <stdlib.h>
+#include <string.h>
+
+enum { FEW = 256 };
+
+typedef struct {
+    snug_context *context;
+    pool *memory;
+    const char *path;
+    const char *bytes; /* with a zero after them */
+    size_t size;
+} input;
+
+static void read_entry(const model_file *model, const model_entry *entry, pool *memory) {
+    model_entry_number(entry, entry->count - 1, 0);
+    model_string(model, entry->key, memory);
+    const uint8_t *cursor = entry->elements;
+    for (uint64_t i = 0, length = 0; entry->type == GGUF_TYPE_STRING && i < entry->count; i++)
+        model_next_string(&cursor, &length);
+}
+
+static void read_gguf_as(const input *in, model_extent extent) {
+    model_file model;
+    bool ok = model_open(in->context, in->path, extent, &model);
+    for (size_t i = 0; ok && i < model.entry_count; i++)
+        read_entry(&model, &model.entries[i], in->memory);
+    for (size_t i = 0; ok && i < model.tensor_count; i++) {
+        const model_tensor *tensor = &model.tensors[i];
+        float row[FEW];
+        tensor_protection(tensor);
+        if (tensor->data && tensor->shape[0] <= FEW)
+            model_read_rows(in->context, tensor, model_tensor_rows(tensor) - 1, 1, row);
+    }
+    if (ok) {
+        recipe_write(in->memory, model.tensors, model.tensor_count, QUANTIZER_LLAMA);
+        tokenizer_hash(in->context, &model, &(digest){0}, NULL);
+    }
+    model_close(&model);
+}
+
+static void read_gguf(const input *in) {
+    read_gguf_as(in, MODEL_HEADER_ONLY);
+    read_gguf_as(in, MODEL_WITH_DATA);
+}
+
+static void read_safetensors(const input *in) {
+    safetensors_file file;
+    bool ok = safetensors_open(in->context, in->path, &file);
+    for (size_t i = 0; ok && i < file.tensor_count; i++) {
+        const safetensors_tensor *tensor = &file.tensors[i];
+        uint64_t count = MIN(tensor->elements, FEW);
+        safetensors_read_floats(in->context, tensor, tensor->elements - count, count, (float[FEW]){0});
+        safetensors_read_integers(in->context, tensor, tensor->elements - count, count, (int64_t[FEW]){0});
+    }
+    safetensors_close(&file);
+}
+
+static void read_imatrix(const input *in) {
+    imatrix matrix;
+    if (imatrix_open(in->context, in->path, 0, &matrix)) {
+        imatrix_last_layer(&matrix);
+        imatrix_file_bytes(&matrix);
+    }
+    imatrix_free(&matrix);
+}
+
+static void read_recipe(const input *in) {
+    recipe rules;
+    const recipe_rule *rule = NULL;
+    if (recipe_load(in->context, in->path, &rules))
+        recipe_match(&rules, "blk.1.attn_q.weight", &rule);
+    recipe_free(&rules);
+}
+
+static void read_base_file(const input *in) {
+    base_file file;
+    if (base_file_open(in->context, in->path, &file)) {
+        base_file_shape shape = file.shape;
+        int64_t count = MIN(shape.vocabulary, FEW);
+        panel_hash_tokens(in->context, base_file_row(&file, shape.rows - 1), &(digest){0});
+        base_file_decode(base_file_record(&file, shape.rows - 1, shape.row_length - 2), shape.vocabulary - count, count,
+                         (float[FEW]){0});
+    }
+    base_file_close(&file);
+}
+
+/* fuzz/seeds.c writes dumps of this row. */
+static void read_dump_at(const input *in, const char *path) {
+    digest hash;
+    dump_row row = {.id = "a", .token_hash = &hash, .tokens = {(const int32_t[]){0, 1, 2}, 3}};
+    logit_dump dump;
+    panel_hash_tokens(in->context, row.tokens, &hash);
+    dump_open(in->context, path, &row, 1, 4, &dump);
+    dump_close(&dump);
+}
+
+static void read_dump_plan(const input *in) {
+    read_dump_at(in, in->path);
+}
+
+static void read_dump_folder(const input *in) {
+    read_dump_at(in, ".");
+}
+
+static void read_panel(const input *in) {
+    panel rows;
+    if (panel_load_either(in->context, in->path, &rows))
+        json_decref(panel_summary(in->context, &rows));
+    panel_free(&rows);
+}
+
+static void read_records(const input *in) {
+    const panel_request request = {.sources = {&in->path, 1}};
+    model_file model;
+    corpus texts = {
+        .memory = {.context = in->context}, .model = &model, .request = &request, .row_length = 8, .vocabulary = FEW};
+    if (model_open(in->context, "model.gguf", MODEL_HEADER_ONLY, &model))
+        sources_read(&texts);
+    corpus_free(&texts);
+    model_close(&model);
+}
+
+/* A changed byte would only ever meet the first seal, so that seal is made anew. */
+static void read_capture(const input *in) {
+    model_file file;
+    capture stored = {0};
+    digest seal;
+    const model_tensor *seals =
+        model_open(in->context, in->path, MODEL_WITH_DATA, &file) ? model_find_tensor(&file, "capture.sha256") : NULL;
+    FILE *same = seals && seals->bytes >= sizeof seal.hex ? fopen(in->path, "r+be") : NULL;
+    if (same) {
+        long offset = seals->data - file.parts[0].bytes;
+        if (hash_bytes(in->context, in->bytes, offset, &seal) && fseek(same, offset, SEEK_SET) == 0)
+            fputs(seal.hex, same);
+        fclose(same);
+        capture_open(in->context, &file, &stored);
+    }
+    capture_close(&stored);
+    model_close(&file);
+}
+
+static void read_rule(const input *in) {
+    rule_load(in->memory, in->path, &(gate_rule){0});
+}
+
+static void read_answers(const input *in) {
+    answers_load(in->memory, in->path, &(answer_file){0});
+}
+
+static void read_server_log(const input *in) {
+    server_log log = {0};
+    if (server_log_parse(in->context, in->path, in->bytes, in->size, &log))
+        server_log_fill(&log, &(snug_serving){0});
+}
+
+static void read_size(const input *in) {
+    snug_parse_size(in->bytes, &(uint64_t){0});
+}
+
+static const struct parser {
+    const char *name;
+    void (*read)(const input *in);
+    const char *path;
+} PARSERS[] = {
+    {"gguf", read_gguf, "input.gguf"},
+    {"safetensors", read_safetensors, "input.safetensors"},
+    {"imatrix_gguf", read_imatrix, "input.gguf"},
+    {"imatrix_dat", read_imatrix, "input.dat"},
+    {"recipe", read_recipe, "input.txt"},
+    {"base_file", read_base_file, "input.bin"},
+    {"dump_plan", read_dump_plan, "input.json"},
+    {"dump_folder", read_dump_folder, "logits_0.safetensors"},
+    {"panel", read_panel, "input.json"},
+    {"records", read_records, "input.jsonl"},
+    {"capture", read_capture, "input.ref"},
+    {"rule", read_rule, "input.json"},
+    {"answers", read_answers, "input.jsonl"},
+    {"server_log", read_server_log, "input.log"},
+    {"size", read_size, "input.txt"},
+};
+
+/* libFuzzer passes no state between its two calls. */
+static const struct parser *chosen;
+static snug_context *context;
+
+int LLVMFuzzerInitialize(const int *count, char ***arguments);
+int LLVMFuzzerTestOneInput(const uint8_t *bytes, size_t size);
+
+int LLVMFuzzerInitialize(const int *count, char ***arguments) {
+    static const char FLAG[] = "--parser=";
+    const char *name = *count > 1 && strncmp((*arguments)[1], FLAG, strlen(FLAG)) == 0 ? (*arguments)[1] + strlen(FLAG) : "";
+    for (size_t i = 0; i < COUNT_OF(PARSERS); i++)
+        if (strcmp(name, PARSERS[i].name) == 0)
+            chosen = &PARSERS[i];
+    context = snug_context_new();
+    if (!chosen || !context || !snug_configure(context, &(snug_settings){.threads = 1})) {
+        fputs("the first argument must be --parser=NAME, with a name from fuzz/parsers.c\n", stderr);
+        exit(2);
+    }
+    return 0;
+}
+
+int LLVMFuzzerTestOneInput(const uint8_t *bytes, size_t size) {
+    FILE *file = fopen(chosen->path, "wbe");
+    if (!file || fwrite(bytes, 1, size, file) != size || fclose(file) != 0)
+        abort();
+    pool memory = {.context = context};
+    context_begin(context);
+    chosen->read(&(input){context, &memory, chosen->path, pool_string(&memory, (const char *)bytes, size), size});
+    pool_free(&memory);
+    return 0;
+}

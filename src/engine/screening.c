@@ -1,0 +1,70 @@
+#include "engine/screening.h"
+
+#include "format/model_file.h"
+
+#include <math.h>
+#include <string.h>
+
+static bool ends_with(const char *string, const char *ending) {
+    size_t length = strlen(string), tail = strlen(ending);
+    return length >= tail && strcmp(string + length - tail, ending) == 0;
+}
+
+static double number(const model_file *model, const char *suffix, double absent) {
+    return model_entry_number(model_architecture_entry(model, suffix), 0, absent);
+}
+
+/* ggml multiplies by matrices of any weight type, but takes everything else as F32. Tables of ids are neither. */
+static bool screen_tensor(snug_context *context, const model_tensor *tensor) {
+    const char *name = tensor->name;
+    if (strstr(name, "tid2eid") || strcmp(name, "d2t") == 0)
+        return true;
+    bool is_matrix = tensor->dimensions > 1 && ends_with(name, ".weight") && !ends_with(name, "norm.weight") &&
+                     !strstr(name, "ssm_conv1d");
+    return (is_matrix ? tensor_type_holds_weights(tensor->type.id) : tensor->type.id == GGML_TYPE_F32) ||
+           fail(context, "tensor %s is %s, which llama.cpp cannot compute with there", name, tensor->type.name);
+}
+
+static bool screen_entry(snug_context *context, const model_entry *entry) {
+    bool read_as_words =
+        strcmp(entry->key, "tokenizer.ggml.token_type") == 0 || strcmp(entry->key, "tokenizer.ggml.scores") == 0;
+    if (read_as_words && (entry->type == GGUF_TYPE_STRING || entry->element_bytes != 4 * entry->count))
+        return fail(context, "%s does not hold 32-bit numbers", entry->key);
+    return !ends_with(entry->key, "_epsilon") || model_entry_number(entry, 0, 0) >= 0 ||
+           fail(context, "%s is negative or not a number", entry->key);
+}
+
+static bool screen_divisors(snug_context *context, const model_file *model) {
+    static const char *const DIVISORS[] = {"full_attention_interval", "ssm.time_step_rank", "ssm.group_count",
+                                           "wkv.head_size"};
+    for (size_t i = 0; i < COUNT_OF(DIVISORS); i++) {
+        const model_entry *entry = model_architecture_entry(model, DIVISORS[i]);
+        /* PLaMo 2 has no groups, and says so with a zero. */
+        if (model_entry_number(entry, 0, 1) == 0 && strcmp(entry->key, "plamo2.ssm.group_count") != 0)
+            return fail(context, "%s is 0", entry->key);
+    }
+    return true;
+}
+
+/* Some hybrids state a size for RoPE, and never use it. */
+static bool screen_rope(snug_context *context, const model_file *model) {
+    double heads = number(model, "attention.head_count", 0), rotated = number(model, "rope.dimension_count", 0);
+    if (heads < 1 || (model_architecture_entry(model, "ssm.state_size") &&
+                      !model_architecture_entry(model, "full_attention_interval")))
+        return true;
+    double head = number(model, "attention.key_length", number(model, "embedding_length", 0) / heads);
+    return (rotated <= head && fmod(rotated, 2) == 0) ||
+           fail(context, "rope.dimension_count is %.0f, which is odd or more than a head's %.0f", rotated, head);
+}
+
+bool screen_model(snug_context *context, const char *path) {
+    model_file model;
+    bool opened = model_open(context, path, MODEL_HEADER_ONLY, &model);
+    bool ok = opened && (!model.tensor_count || (screen_divisors(context, &model) && screen_rope(context, &model)));
+    for (size_t i = 0; ok && i < model.entry_count; i++)
+        ok = screen_entry(context, &model.entries[i]);
+    for (size_t i = 0; ok && i < model.tensor_count; i++)
+        ok = screen_tensor(context, &model.tensors[i]);
+    model_close(&model);
+    return ok || (opened && fail_within(context, "the model is damaged"));
+}
