@@ -63,7 +63,6 @@ static void read_safetensors(const input *in) {
         const safetensors_tensor *tensor = &file.tensors[i];
         uint64_t count = MIN(tensor->elements, FEW);
         safetensors_read_floats(in->context, tensor, tensor->elements - count, count, (float[FEW]){0});
-        safetensors_read_integers(in->context, tensor, tensor->elements - count, count, (int64_t[FEW]){0});
     }
     safetensors_close(&file);
 }

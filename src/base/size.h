@@ -8,10 +8,6 @@ static inline bool size_multiply(uint64_t a, uint64_t b, uint64_t *product) {
     return !__builtin_mul_overflow(a, b, product);
 }
 
-static inline bool size_add(uint64_t a, uint64_t b, uint64_t *sum) {
-    return !__builtin_add_overflow(a, b, sum);
-}
-
 static inline int64_t divide_up(int64_t value, int64_t divisor) {
     return value / divisor + (value % divisor != 0);
 }

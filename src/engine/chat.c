@@ -186,7 +186,8 @@ static bool transcribe(transcript *chat, const json_t *conversation) {
     return start_turn(chat, NULL);
 }
 
-bool chat_has_template(const tokenizer *words) {
+/* False if llama.cpp does not know the model's template, so that chats are laid out as "role: text". */
+static bool chat_has_template(const tokenizer *words) {
     const char *template = tokenizer_chat_template(words);
     struct llama_chat_message turn = {"user", "a"};
     return template && llama_chat_apply_template(template, &turn, 1, false, NULL, 0) > 0;

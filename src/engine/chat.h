@@ -8,5 +8,3 @@
 /* `conversation` is {"messages": [...], "tools": [...]} in OpenAI's form. The template's markers become control
  * tokens; look-alikes within the messages stay text. Appends to `list`, without a leading BOS. */
 bool chat_encode(const tokenizer *words, const json_t *conversation, token_list *list);
-/* False if llama.cpp does not know the model's template, so that chats are laid out as "role: text". */
-bool chat_has_template(const tokenizer *words);

@@ -5,6 +5,34 @@
 #include <dlfcn.h>
 #include <stdio.h>
 #include <string.h>
+#include <strings.h>
+
+bool engine_parse_cache_type(snug_context *context, const char *flag, const char *name, int *type) {
+    static const enum ggml_type TYPES[] = {GGML_TYPE_F32,  GGML_TYPE_F16,  GGML_TYPE_BF16,
+                                           GGML_TYPE_Q8_0, GGML_TYPE_Q5_1, GGML_TYPE_Q5_0,
+                                           GGML_TYPE_Q4_1, GGML_TYPE_Q4_0, GGML_TYPE_IQ4_NL};
+    for (size_t i = 0; i < COUNT_OF(TYPES); i++) {
+        *type = TYPES[i];
+        if (strcasecmp(name ? name : "f16", ggml_type_name(TYPES[i])) == 0)
+            return true;
+    }
+    return fail(context, "%s takes f32, f16, bf16, q8_0, q5_1, q5_0, q4_1, q4_0 or iq4_nl, not '%s'", flag, name);
+}
+
+bool engine_parse_flash(snug_context *context, const char *word, flash_mode *mode) {
+    static const struct {
+        const char *word;
+        flash_mode mode;
+    } WORDS[] = {{"auto", FLASH_AUTO}, {"-1", FLASH_AUTO},     {"on", FLASH_ON},   {"1", FLASH_ON},
+                 {"true", FLASH_ON},   {"enabled", FLASH_ON},  {"off", FLASH_OFF}, {"0", FLASH_OFF},
+                 {"false", FLASH_OFF}, {"disabled", FLASH_OFF}};
+    for (size_t i = 0; i < COUNT_OF(WORDS); i++) {
+        *mode = WORDS[i].mode;
+        if (strcasecmp(word ? word : "auto", WORDS[i].word) == 0)
+            return true;
+    }
+    return fail(context, "-fa takes on, off or auto, not '%s'", word);
+}
 
 /* One card may show through two back ends, as CUDA0 and Vulkan0. */
 static bool is_listed(const engine_gpu *gpus, int count, const char *card) {

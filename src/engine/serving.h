@@ -33,6 +33,10 @@ typedef struct {
     size_t override_count;
 } engine_serving;
 
+/* As llama.cpp's tools spell them. NULL means f16, or auto. `flag` is for the error. */
+bool engine_parse_cache_type(snug_context *context, const char *flag, const char *name, int *type);
+bool engine_parse_flash(snug_context *context, const char *word, flash_mode *mode);
+
 /* This machine's GPUs, and how many. With `all` false, those that llama.cpp takes by default. */
 int engine_find_gpus(engine_gpu gpus[MAX_GPUS], bool all);
 bool engine_gpu_is_absent(const engine_serving *serving);

@@ -6,7 +6,6 @@
 #include <dlfcn.h>
 #include <pthread.h>
 #include <stdlib.h>
-#include <strings.h>
 
 enum { MAX_BACKENDS = 64 };
 
@@ -19,18 +18,6 @@ struct session {
     int64_t decoded;
 };
 
-static bool parse_cache_type(snug_context *context, const char *name, enum ggml_type *type) {
-    static const enum ggml_type ALLOWED[] = {GGML_TYPE_F16,  GGML_TYPE_F32,  GGML_TYPE_BF16,
-                                             GGML_TYPE_Q8_0, GGML_TYPE_Q5_1, GGML_TYPE_Q5_0,
-                                             GGML_TYPE_Q4_1, GGML_TYPE_Q4_0, GGML_TYPE_IQ4_NL};
-    for (size_t i = 0; i < COUNT_OF(ALLOWED); i++) {
-        *type = ALLOWED[i];
-        if (!name || strcasecmp(name, ggml_type_name(*type)) == 0)
-            return true;
-    }
-    return fail(context, "'%s' is not a cache type; use f32, f16, bf16, q8_0, q5_1, q5_0, q4_1, q4_0 or iq4_nl", name);
-}
-
 static bool is_accelerator(ggml_backend_reg_t backend) {
     return ggml_backend_reg_dev_count(backend) > 0 &&
            ggml_backend_dev_type(ggml_backend_reg_dev_get(backend, 0)) == GGML_BACKEND_DEVICE_TYPE_ACCEL;
@@ -41,12 +28,16 @@ bool session_has_blas(void) {
     return ggml_backend_dev_by_type(GGML_BACKEND_DEVICE_TYPE_ACCEL) != NULL;
 }
 
+static bool parse_cache_types(snug_context *context, const session_settings *settings, int *k, int *v) {
+    return engine_parse_cache_type(context, "--cache-type-k", settings->cache_type_k, k) &&
+           engine_parse_cache_type(context, "--cache-type-v", settings->cache_type_v, v);
+}
+
 bool session_check_settings(snug_context *context, const session_settings *settings) {
-    enum ggml_type k, v;
-    if (!parse_cache_type(context, settings->cache_type_k, &k) ||
-        !parse_cache_type(context, settings->cache_type_v, &v))
+    int k = 0, v = 0;
+    if (!parse_cache_types(context, settings, &k, &v))
         return false;
-    if (ggml_is_quantized(v) && settings->flash == SESSION_FLASH_OFF)
+    if (ggml_is_quantized(v) && settings->flash == FLASH_OFF)
         return fail(context, "a quantized V cache needs flash attention; leave out --flash-attn off");
     if (settings->blas && !session_has_blas())
         return fail(context, "this llama.cpp has no BLAS back end to keep activations in floats; leave out --engine");
@@ -87,14 +78,15 @@ static struct llama_context *new_context_without_blas(session *live, struct llam
 }
 
 static bool start(session *live, const char *path, const session_settings *settings, int64_t longest_row) {
-    static const enum llama_flash_attn_type FLASH[] = {[SESSION_FLASH_AUTO] = LLAMA_FLASH_ATTN_TYPE_AUTO,
-                                                       [SESSION_FLASH_OFF] = LLAMA_FLASH_ATTN_TYPE_DISABLED,
-                                                       [SESSION_FLASH_ON] = LLAMA_FLASH_ATTN_TYPE_ENABLED};
+    static const enum llama_flash_attn_type FLASH[] = {[FLASH_AUTO] = LLAMA_FLASH_ATTN_TYPE_AUTO,
+                                                       [FLASH_OFF] = LLAMA_FLASH_ATTN_TYPE_DISABLED,
+                                                       [FLASH_ON] = LLAMA_FLASH_ATTN_TYPE_ENABLED};
     struct llama_context_params parameters = llama_context_default_params();
-    if (!session_check_settings(live->context, settings) ||
-        !parse_cache_type(live->context, settings->cache_type_k, &parameters.type_k) ||
-        !parse_cache_type(live->context, settings->cache_type_v, &parameters.type_v))
+    int k = 0, v = 0;
+    if (!session_check_settings(live->context, settings) || !parse_cache_types(live->context, settings, &k, &v))
         return false;
+    parameters.type_k = k;
+    parameters.type_v = v;
     parameters.n_ctx = (uint32_t)round_up(MAX(longest_row, live->batch), 256);
     parameters.n_batch = parameters.n_ubatch = (uint32_t)live->batch;
     parameters.flash_attn_type = FLASH[settings->flash];

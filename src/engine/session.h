@@ -1,15 +1,14 @@
 /* A model running in libllama as its users run it, one row of tokens at a time. */
 #pragma once
 
+#include "engine/serving.h"
 #include "format/model_file.h"
 #include "format/token_row.h"
-
-typedef enum { SESSION_FLASH_AUTO, SESSION_FLASH_OFF, SESSION_FLASH_ON } session_flash;
 
 typedef struct {
     bool blas; /* lets a BLAS back end multiply prompts in floats; otherwise the kernels that generate tokens do */
     int gpu_layers;
-    session_flash flash;
+    flash_mode flash;
     const char *cache_type_k, *cache_type_v; /* NULL: f16 */
 } session_settings;
 

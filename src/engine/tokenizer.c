@@ -123,10 +123,6 @@ int32_t tokenizer_bos(const tokenizer *words) {
     return llama_vocab_get_add_bos(words->vocabulary) ? llama_vocab_bos(words->vocabulary) : NO_TOKEN;
 }
 
-int32_t tokenizer_eos(const tokenizer *words) {
-    return llama_vocab_eos(words->vocabulary);
-}
-
 static size_t next_part_length(const char *string, size_t length) {
     size_t run = 0;
     for (size_t at = 1; at < length; at++) {

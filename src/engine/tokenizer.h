@@ -29,8 +29,6 @@ const char *tokenizer_chat_template(const tokenizer *words);
 int64_t tokenizer_size(const tokenizer *words);
 /* The token that the model wants before any text, or NO_TOKEN. */
 int32_t tokenizer_bos(const tokenizer *words);
-/* The token that ends a text, or NO_TOKEN. */
-int32_t tokenizer_eos(const tokenizer *words);
 
 typedef enum {
     SPECIALS_AS_TEXT,   /* "<|im_end|>" is ten characters */

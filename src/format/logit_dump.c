@@ -121,7 +121,7 @@ static bool match_rows(logit_dump *dump, const json_t *planned_rows, const json_
     return ok;
 }
 
-bool dump_read_plan(logit_dump *dump) {
+static bool dump_read_plan(logit_dump *dump) {
     snug_context *context = dump->memory.context;
     json_t *plan = dump_load_json(dump, dump->path);
     const json_t *files = json_object_get(plan, "bf16_files"), *rows = json_object_get(plan, "rows");

@@ -3,8 +3,7 @@
 
 #include "format/logit_dump.h"
 
-/* Each fills in every row. */
-bool dump_read_plan(logit_dump *dump);
+/* Fills in every row. */
 bool dump_read_folder(logit_dump *dump);
 
 /* Hashes the file into the dump's own hash. `expected` may be NULL. */

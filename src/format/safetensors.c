@@ -181,20 +181,3 @@ bool safetensors_read_floats(snug_context *context, const safetensors_tensor *te
     return true;
 }
 
-bool safetensors_read_integers(snug_context *context, const safetensors_tensor *tensor, uint64_t first, uint64_t count,
-                               int64_t *values) {
-    if (tensor->type < SAFETENSORS_I8 || tensor->type == SAFETENSORS_OTHER)
-        return fail(context, "tensor %s is %s, not of integers", tensor->name, tensor->type_name);
-    if (!check_range(context, tensor, first, count))
-        return false;
-    uint64_t size = TYPES[tensor->type].bytes;
-    uint64_t sign = tensor->type <= SAFETENSORS_I64 ? UINT64_C(1) << (8 * size - 1) : 0;
-    for (uint64_t i = 0; i < count; i++) {
-        uint64_t bits = 0;
-        memcpy(&bits, tensor->data + (first + i) * size, size);
-        if (!sign && bits > INT64_MAX)
-            return fail(context, "tensor %s holds a number past 2^63", tensor->name);
-        values[i] = (int64_t)((bits ^ sign) - sign);
-    }
-    return true;
-}

@@ -59,6 +59,3 @@ const char *safetensors_metadata(const safetensors_file *file, const char *key);
 /* Elements [first, first + count) of an F32, F16, BF16 or F64 tensor. NaNs and infinities pass through. */
 bool safetensors_read_floats(snug_context *context, const safetensors_tensor *tensor, uint64_t first, uint64_t count,
                              float *values);
-/* The same for a tensor of integers or booleans. */
-bool safetensors_read_integers(snug_context *context, const safetensors_tensor *tensor, uint64_t first, uint64_t count,
-                               int64_t *values);

@@ -1,7 +1,7 @@
 /* The four arms of a server's benchmark, from the quickest to the slowest. */
 #include "machine/server_round.h"
 
-#include "measure/bootstrap.h"
+#include "base/quantile.h"
 
 #include <math.h>
 

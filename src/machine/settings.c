@@ -27,33 +27,6 @@ static int64_t given_or(snug_optional number, int64_t fallback) {
     return number.given ? number.value : fallback;
 }
 
-static bool parse_cache_type(snug_context *context, const char *flag, const char *name, int *type) {
-    static const enum ggml_type TYPES[] = {GGML_TYPE_F32,  GGML_TYPE_F16,  GGML_TYPE_BF16,
-                                           GGML_TYPE_Q8_0, GGML_TYPE_Q5_1, GGML_TYPE_Q5_0,
-                                           GGML_TYPE_Q4_1, GGML_TYPE_Q4_0, GGML_TYPE_IQ4_NL};
-    for (size_t i = 0; i < COUNT_OF(TYPES); i++) {
-        *type = TYPES[i];
-        if (strcasecmp(name ? name : "f16", ggml_type_name(TYPES[i])) == 0)
-            return true;
-    }
-    return fail(context, "%s takes f32, f16, bf16, q8_0, q5_1, q5_0, q4_1, q4_0 or iq4_nl, not '%s'", flag, name);
-}
-
-static bool parse_flash(snug_context *context, const char *word, flash_mode *mode) {
-    static const struct {
-        const char *word;
-        flash_mode mode;
-    } WORDS[] = {{"auto", FLASH_AUTO}, {"-1", FLASH_AUTO},     {"on", FLASH_ON},   {"1", FLASH_ON},
-                 {"true", FLASH_ON},   {"enabled", FLASH_ON},  {"off", FLASH_OFF}, {"0", FLASH_OFF},
-                 {"false", FLASH_OFF}, {"disabled", FLASH_OFF}};
-    for (size_t i = 0; i < COUNT_OF(WORDS); i++) {
-        *mode = WORDS[i].mode;
-        if (strcasecmp(word ? word : "auto", WORDS[i].word) == 0)
-            return true;
-    }
-    return fail(context, "-fa takes on, off or auto, not '%s'", word);
-}
-
 static bool parse_layers(snug_context *context, const char *flag, const char *word, int64_t *layers) {
     *layers = ALL_LAYERS;
     if (!word || strcasecmp(word, "all") == 0 || strcasecmp(word, "auto") == 0)
@@ -175,9 +148,9 @@ bool settings_resolve(pool *memory, const snug_serving *given, int64_t training_
     };
     engine_serving *engine = &settings->engine;
     bool ok = check_ranges(context, settings) &&
-              parse_cache_type(context, "--cache-type-k", given->cache_type_k, &engine->cache_type_k) &&
-              parse_cache_type(context, "--cache-type-v", given->cache_type_v, &engine->cache_type_v) &&
-              parse_flash(context, given->flash_attention, &engine->flash_attention) &&
+              engine_parse_cache_type(context, "--cache-type-k", given->cache_type_k, &engine->cache_type_k) &&
+              engine_parse_cache_type(context, "--cache-type-v", given->cache_type_v, &engine->cache_type_v) &&
+              engine_parse_flash(context, given->flash_attention, &engine->flash_attention) &&
               parse_layers(context, "-ngl", given->gpu_layers, &engine->gpu_layers) &&
               parse_layers(context, "-ngld", given->draft_gpu_layers, &settings->draft_gpu_layers) &&
               choose_gpus(context, given, engine) && parse_overrides(memory, given->tensor_overrides, engine);

@@ -5,6 +5,7 @@
 #include "base/parallel.h"
 #include "base/pool.h"
 #include "base/random.h"
+#include "base/quantile.h"
 
 #include <stdlib.h>
 
@@ -23,21 +24,6 @@ const char *bootstrap_method(size_t count) {
 
 int64_t bootstrap_resamples(size_t count) {
     return count < FEWER_FROM ? RESAMPLES : FEWER_RESAMPLES;
-}
-
-static int compare_doubles(const void *a, const void *b) {
-    double x = *(const double *)a, y = *(const double *)b;
-    return (x > y) - (x < y);
-}
-
-void sort_doubles(double *values, int64_t count) {
-    qsort(values, count, sizeof *values, compare_doubles);
-}
-
-double sorted_quantile(const double *sorted, int64_t count, double fraction) {
-    double place = fraction * (double)(count - 1), beyond = place - floor(place);
-    const double *below = sorted + (int64_t)place;
-    return beyond == 0 || below[0] == below[1] ? below[0] : (1 - beyond) * below[0] + beyond * below[1];
 }
 
 /* Sums over clusters of e = sum - mean · count, and of n = count. */

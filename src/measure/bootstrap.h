@@ -19,7 +19,3 @@ bool bootstrap_mean(snug_context *context, const cluster *clusters, size_t count
 /* What bootstrap_mean does with this many clusters: "studentized" or "percentile", and how many times. */
 const char *bootstrap_method(size_t count);
 int64_t bootstrap_resamples(size_t count);
-
-/* Linear between neighbours, as llama-perplexity and NumPy do it. */
-double sorted_quantile(const double *sorted, int64_t count, double fraction);
-void sort_doubles(double *values, int64_t count);

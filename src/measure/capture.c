@@ -39,7 +39,7 @@ static bool parse_format(snug_context *context, const char *format, bool *as_bas
 
 static bool check_output(capturing *job, uint64_t bytes) {
     snug_strings inputs =
-        rows_input_paths(&job->memory, &job->rows, (snug_strings){job->model.paths, job->model.part_count});
+        panel_input_paths(&job->memory, &job->rows, (snug_strings){job->model.paths, job->model.part_count});
     return !job->memory.failed && output_check(job->memory.context, job->options->output, inputs, bytes);
 }
 

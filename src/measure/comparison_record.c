@@ -27,7 +27,7 @@ snug_strings comparison_input_paths(comparison *open) {
         for (size_t i = 0; i < one->dump.row_count; i++)
             add_path(open, &paths, one->dump.rows[i].path);
     }
-    return rows_input_paths(&open->memory, &open->calibration, rows_input_paths(&open->memory, &open->rows, paths));
+    return panel_input_paths(&open->memory, &open->calibration, panel_input_paths(&open->memory, &open->rows, paths));
 }
 
 bool comparison_exposure(comparison *open, size_t index, exposure *out) {

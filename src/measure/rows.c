@@ -51,13 +51,3 @@ bool rows_built_in(snug_context *context, const snug_rows_options *options, cons
     return panel_make(context, model, &request, out);
 }
 
-snug_strings rows_input_paths(pool *memory, const panel *rows, snug_strings others) {
-    const char **paths = POOL_ARRAY(memory, const char *, others.count + rows->input_count);
-    if (!paths)
-        return (snug_strings){0};
-    for (size_t i = 0; i < others.count; i++)
-        paths[i] = others.items[i];
-    for (size_t i = 0; i < rows->input_count; i++)
-        paths[others.count + i] = rows->inputs[i].path;
-    return (snug_strings){paths, others.count + rows->input_count};
-}

@@ -8,5 +8,3 @@ bool rows_are_given(const snug_rows_options *options);
 bool rows_make(snug_context *context, const snug_rows_options *options, const model_file *model, bool pack, panel *out);
 /* Where models come without text: the rows on which `fit` proves its files. */
 bool rows_built_in(snug_context *context, const snug_rows_options *options, const model_file *model, panel *out);
-/* The files behind the rows, for output_check, after `others`. */
-snug_strings rows_input_paths(pool *memory, const panel *rows, snug_strings others);

@@ -32,15 +32,6 @@ void side_close(side *self) {
     pool_free(&memory);
 }
 
-static bool parse_flash(snug_context *context, const char *word, session_flash *flash) {
-    static const char *const WORDS[] = {
-        [SESSION_FLASH_AUTO] = "auto", [SESSION_FLASH_OFF] = "off", [SESSION_FLASH_ON] = "on"};
-    for (*flash = SESSION_FLASH_AUTO; *flash <= SESSION_FLASH_ON; (*flash)++)
-        if (!word || strcasecmp(word, WORDS[*flash]) == 0)
-            return true;
-    return fail(context, "--flash-attn takes on, off or auto, not '%s'", word);
-}
-
 bool arithmetic_parse(snug_context *context, const snug_arithmetic_options *options, model_arithmetic *out) {
     *out = (model_arithmetic){.engine = options->engine};
     if (options->activations && strcasecmp(options->activations, "float") == 0)
@@ -56,6 +47,6 @@ bool arithmetic_parse(snug_context *context, const snug_arithmetic_options *opti
                                       .gpu_layers = (int)MAX(-1, MIN(layers, INT32_MAX)),
                                       .cache_type_k = options->cache_type_k,
                                       .cache_type_v = options->cache_type_v};
-    return parse_flash(context, options->flash_attention, &out->session.flash) &&
+    return engine_parse_flash(context, options->flash_attention, &out->session.flash) &&
            session_check_settings(context, &out->session);
 }

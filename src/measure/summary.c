@@ -2,6 +2,7 @@
 #include "measure/summary.h"
 
 #include "measure/slice.h"
+#include "base/quantile.h"
 
 #include <math.h>
 

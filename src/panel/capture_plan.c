@@ -13,10 +13,6 @@ typedef struct {
     panel_input inputs[2];
 } plan_reader;
 
-static const char *string_at(const json_t *value, const char *path) {
-    return json_string_value(result_get(value, path));
-}
-
 /* What a plan leaves out is not checked. */
 static bool check_number(snug_context *context, const json_t *object, const char *key, int64_t actual) {
     const json_t *stated = json_object_get(object, key);
@@ -25,7 +21,7 @@ static bool check_number(snug_context *context, const json_t *object, const char
 }
 
 static bool check_layout(snug_context *context, const json_t *root) {
-    const char *type = string_at(root, "token_ids.dtype"), *order = string_at(root, "token_ids.endianness");
+    const char *type = snug_result_string(root, "token_ids.dtype"), *order = snug_result_string(root, "token_ids.endianness");
     if (!json_is_array(json_object_get(root, "rows")) || !json_is_object(json_object_get(root, "token_ids")) ||
         !json_is_integer(json_object_get(root, "vocab_size")))
         return fail(context, "not a panel or a capture plan, which has rows, token_ids and vocab_size");
@@ -37,7 +33,7 @@ static bool check_layout(snug_context *context, const json_t *root) {
 
 /* A plan names the file from its project's root, which is the plan's folder or one above it. */
 static const char *find_token_file(plan_reader *plan, const char *path) {
-    const char *named = string_at(plan->root, "token_ids.path"), *folder = file_parent(&plan->memory, path);
+    const char *named = snug_result_string(plan->root, "token_ids.path"), *folder = file_parent(&plan->memory, path);
     if (!named || !folder)
         return fail_null(plan->memory.context, "it names no file of token ids; give one with --token-ids");
     const char *places[] = {pool_format(&plan->memory, "%s/%s", folder, named),
@@ -55,7 +51,7 @@ static const char *find_token_file(plan_reader *plan, const char *path) {
 
 static bool map_token_file(plan_reader *plan, const char *path) {
     snug_context *context = plan->memory.context;
-    const char *stated = string_at(plan->root, "token_ids.sha256");
+    const char *stated = snug_result_string(plan->root, "token_ids.sha256");
     const json_t *bytes = result_get(plan->root, "token_ids.bytes");
     if (!path || !file_map(context, path, &plan->ids))
         return false;
@@ -99,7 +95,7 @@ static bool read_rows(plan_reader *plan, panel *out) {
         if (!read_row(plan, i, &rows[i], &labels[i]))
             return fail_within(context, "row %zu", i);
     digest tokenizer = {0};
-    const char *tokenizer_hex = string_at(plan->root, "tokenizer_sha256");
+    const char *tokenizer_hex = snug_result_string(plan->root, "tokenizer_sha256");
     if (tokenizer_hex && strspn(tokenizer_hex, "0123456789abcdef") == 64)
         memcpy(tokenizer.hex, tokenizer_hex, 64);
     if (!panel_from_rows(context, rows, labels, count, json_integer_value(json_object_get(plan->root, "vocab_size")),

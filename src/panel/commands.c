@@ -44,17 +44,10 @@ static bool open_model(job *work, const char *source) {
 
 /* Against every input known so far. */
 static bool check_output(job *work, const char *path) {
-    size_t count = 0;
     if (!path)
         return fail(work->memory.context, "name the file to write with -o");
-    const char **inputs = POOL_ARRAY(&work->memory, const char *, work->rows.input_count + work->model.part_count);
-    if (!inputs)
-        return false;
-    for (size_t i = 0; i < work->rows.input_count; i++)
-        inputs[count++] = work->rows.inputs[i].path;
-    for (size_t i = 0; i < work->model.part_count; i++)
-        inputs[count++] = work->model.paths[i];
-    return output_check(work->memory.context, path, (snug_strings){inputs, count}, work->rows.tokens * sizeof(int32_t));
+    snug_strings inputs = panel_input_paths(&work->memory, &work->rows, (snug_strings){work->model.paths, work->model.part_count});
+    return !work->memory.failed && output_check(work->memory.context, path, inputs, work->rows.tokens * sizeof(int32_t));
 }
 
 static bool record_output(job *work, const char *key, const char *path) {

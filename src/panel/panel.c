@@ -152,13 +152,6 @@ bool panel_check_model(snug_context *context, const panel *rows, const model_fil
     return true;
 }
 
-bool panel_same_tokens(const panel *a, const panel *b) {
-    for (size_t i = 0; i < MIN(a->count, b->count); i++)
-        if (strcmp(a->labels[i].token_hash.hex, b->labels[i].token_hash.hex) != 0)
-            return false;
-    return a->count == b->count;
-}
-
 static void count_in(json_t *object, const char *key, int64_t more) {
     json_t *number = json_object_get(object, key);
     json_integer_set(number, json_integer_value(number) + more);
@@ -207,4 +200,15 @@ bool panel_add_inputs(snug_context *context, const panel *rows, const char *role
         if (!result_add_input(context, result, role, input->path, &input->hash, input->bytes))
             return false;
     return true;
+}
+
+snug_strings panel_input_paths(pool *memory, const panel *rows, snug_strings others) {
+    const char **paths = POOL_ARRAY(memory, const char *, others.count + rows->input_count);
+    if (!paths)
+        return (snug_strings){0};
+    for (size_t i = 0; i < others.count; i++)
+        paths[i] = others.items[i];
+    for (size_t i = 0; i < rows->input_count; i++)
+        paths[others.count + i] = rows->inputs[i].path;
+    return (snug_strings){paths, others.count + rows->input_count};
 }

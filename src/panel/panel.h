@@ -75,8 +75,6 @@ bool panel_has_magic(const char *path);
 bool panel_hash_tokens(snug_context *context, token_row row, digest *out);
 /* Refuses a model in which the panel's ids mean something else. */
 bool panel_check_model(snug_context *context, const panel *rows, const model_file *model);
-/* Equal rows of tokens, whatever their labels. */
-bool panel_same_tokens(const panel *a, const panel *b);
 
 /* {sha256, tokenizer_sha256, vocabulary, rows, tokens, documents, block_tokens, domains: [{name, rows, tokens}]} */
 json_t *panel_summary(snug_context *context, const panel *rows);
@@ -86,3 +84,5 @@ bool panel_describe_input(pool *memory, const char *path, const char *content, p
 bool panel_set_inputs(panel *rows, const panel_input *inputs, size_t count);
 /* Adds the files that were read to the result's inputs. */
 bool panel_add_inputs(snug_context *context, const panel *rows, const char *role, json_t *result);
+/* The files behind the rows, for output_check, after `others`. */
+snug_strings panel_input_paths(pool *memory, const panel *rows, snug_strings others);

@@ -13,10 +13,6 @@ static uint64_t parameters_of(const model_tensor *tensor) {
     return tensor->shape[0] * model_tensor_rows(tensor);
 }
 
-static double bits_of(const tensor_type *type) {
-    return 8.0 * type->block_bytes / type->block;
-}
-
 static bool is_block_matrix(const model_tensor *tensor) {
     return model_tensor_role(tensor->name).layer >= 0 && !tensor_protection(tensor);
 }
@@ -104,10 +100,10 @@ static bool copy_holds(const bisect_weights *weights, int copy, size_t index) {
     if (!weights->part_of[index] || weights->copies[copy].simulated)
         return weights->part_of[index];
     const tensor_type *type = &weights->copies[copy].type;
-    double own_bits = bits_of(&model_find_tensor(weights->candidate, tensor->name)->type);
+    double own_bits = tensor_type_bits(&model_find_tensor(weights->candidate, tensor->name)->type);
     return !tensor_protection(tensor) && tensor->shape[0] % type->block == 0 &&
-           bits_of(type) < bits_of(&tensor->type) &&
-           (own_bits < bits_of(type) || (copy == COPY_RESTORED && own_bits == bits_of(type)));
+           tensor_type_bits(type) < tensor_type_bits(&tensor->type) &&
+           (own_bits < tensor_type_bits(type) || (copy == COPY_RESTORED && own_bits == tensor_type_bits(type)));
 }
 
 static bool plan_copy(bisect_weights *weights, int index, const char *type_name) {
@@ -156,7 +152,7 @@ static const char *next_type_up(const bisect_weights *weights) {
     }
     tensor_type type;
     for (const char *const *name = wide ? WIDE : NARROW; *name; name++)
-        if (tensor_type_parse(weights->memory->context, *name, &type) && bits_of(&type) >= bits + 0.5)
+        if (tensor_type_parse(weights->memory->context, *name, &type) && tensor_type_bits(&type) >= bits + 0.5)
             return *name;
     return NULL;
 }

@@ -2,6 +2,7 @@
 #include "base/host.h"
 #include "quantize/fit_job.h"
 #include "quantize/recipe_export.h"
+#include "base/quantile.h"
 
 #include <math.h>
 #include <string.h>

@@ -12,15 +12,8 @@
 enum { BUILT_IN_TOKENS = 32768 };
 
 static bool check_output(pool *memory, const char *output, const model_file *model, const panel *text) {
-    const char **inputs = POOL_ARRAY(memory, const char *, model->part_count + text->input_count);
-    if (!inputs)
-        return false;
-    size_t count = 0;
-    for (size_t i = 0; i < model->part_count; i++)
-        inputs[count++] = model->paths[i];
-    for (size_t i = 0; i < text->input_count; i++)
-        inputs[count++] = text->inputs[i].path;
-    return output_check(memory->context, output, (snug_strings){inputs, count}, imatrix_collected_bytes(model));
+    snug_strings inputs = panel_input_paths(memory, text, (snug_strings){model->paths, model->part_count});
+    return !memory->failed && output_check(memory->context, output, inputs, imatrix_collected_bytes(model));
 }
 
 /* The names end up in published models, so they go without their folders. */

@@ -42,7 +42,7 @@ static bool visit_piece(pass *self, matrix_piece piece, curvature_side output) {
     file_release_pages(piece.tensor->data + first * row_bytes, problem->rows * row_bytes);
     feedback_free(over_rows);
     pool_free(&memory);
-    uint64_t weights = problem->rows * problem->columns, done = atomic_fetch_add(&self->done, weights) + weights;
+    uint64_t size = problem->rows * problem->columns, done = atomic_fetch_add(&self->done, size) + size;
     return ok && (!self->visitor->phase ||
                   context_progress(self->context, self->visitor->phase, (double)done / (double)self->total));
 }

@@ -47,21 +47,15 @@ static void every_kind_of_tensor_is_read(void **state) {
     assert_null(safetensors_find(&file, "__metadata__"));
     assert_int_equal(safetensors_find(&file, "f16")->shape[1], 2);
     float reals[5];
-    int64_t integers[3];
     assert_ok(test, safetensors_read_floats(context, safetensors_find(&file, "f16"), 0, 2, reals) &&
                         safetensors_read_floats(context, safetensors_find(&file, "bf16"), 0, 1, reals + 2) &&
                         safetensors_read_floats(context, safetensors_find(&file, "f32"), 0, 1, reals + 3) &&
-                        safetensors_read_floats(context, safetensors_find(&file, "f64"), 0, 1, reals + 4) &&
-                        safetensors_read_integers(context, safetensors_find(&file, "i16"), 0, 2, integers) &&
-                        safetensors_read_integers(context, safetensors_find(&file, "u8"), 0, 1, integers + 2));
+                        safetensors_read_floats(context, safetensors_find(&file, "f64"), 0, 1, reals + 4));
     assert_memory_equal(reals, ((float[]){1, -INFINITY, 1.5F, -10, 0.25F}), sizeof reals);
-    assert_memory_equal(integers, ((int64_t[]){-2, 2, 254}), sizeof integers);
     assert_fails(test, safetensors_read_floats(context, safetensors_find(&file, "f8"), 0, 1, reals), "is F8_E4M3");
     assert_fails(test, safetensors_read_floats(context, safetensors_find(&file, "f16"), 1, 2, reals),
                  "only 2 elements");
-    assert_fails(test, safetensors_read_integers(context, safetensors_find(&file, "f32"), 0, 1, integers),
-                 "not of integers");
-    assert_fails(test, safetensors_read_integers(context, safetensors_find(&file, "u64"), 0, 1, integers), "past 2^63");
+    assert_fails(test, safetensors_read_floats(context, safetensors_find(&file, "i16"), 0, 1, reals), "is I16");
     safetensors_close(&file);
 }
 

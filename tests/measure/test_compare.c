@@ -169,7 +169,7 @@ static void mistakes_are_refused_with_their_cause(void **state) {
         {"small.gguf --text text.jsonl --score-from -1", "0 or more"},
         {"small.gguf --text text.jsonl --activations q4", "q8 or float"},
         {"small.gguf --text text.jsonl -ctk q8_0", "add --engine"},
-        {"small.gguf --text text.jsonl --engine -ctk q3_k", "not a cache type"},
+        {"small.gguf --text text.jsonl --engine -ctk q3_k", "--cache-type-k takes f32"},
         {"small.gguf --text text.jsonl --engine -ctv q8_0 -fa off", "needs flash attention"},
         {"small.gguf --text text.jsonl --rows text.jsonl --force", "also an input"},
         {"small.gguf --text text.jsonl --rows foreign.gguf", "--force"},

@@ -1,0 +1,8 @@
+/* Order statistics. */
+#pragma once
+
+#include <stdint.h>
+
+/* Linear between neighbours, as llama-perplexity and NumPy do it. */
+double sorted_quantile(const double *sorted, int64_t count, double fraction);
+void sort_doubles(double *values, int64_t count);
