@@ -79,7 +79,7 @@ static bool step_forward(lane *self, int index) {
     for (int slot = 0; slot <= GGML_MAX_SRC; slot++) {
         int root = graph_touched_root(built, index, slot);
         if (root >= 0 && built->nodes[root].is.kind == NODE_STATE && built->nodes[root].first_touch == index)
-            memset(lane_value(self, root).data, 0, node_bytes(&built->nodes[root]));
+            memset(self->arena + self->part->value_at[root], 0, node_bytes(&built->nodes[root]));
     }
     /* The table of rotations is known by where its positions lie, which proves nothing about positions in the arena. */
     const captured_node *node = &built->nodes[index].is;
@@ -105,7 +105,7 @@ bool lane_reverse(lane *self) {
         for (int slot = 0; built->nodes[i].runs && slot <= GGML_MAX_SRC; slot++) {
             int root = graph_touched_root(built, i, slot);
             if (root >= 0 && built->nodes[root].has_gradient && built->nodes[root].last_touch == i)
-                memset(lane_gradient(self, root).data, 0, node_bytes(&built->nodes[root]));
+                memset(self->arena + self->part->gradient_at[root], 0, node_bytes(&built->nodes[root]));
         }
         if (built->nodes[i].reverses) {
             op_call call = lane_call(self, i);
@@ -118,7 +118,7 @@ bool lane_reverse(lane *self) {
 
 /* The first row with a NaN or an infinity, or -1. Masks hold minus infinity by design. */
 static int64_t first_bad_row(const view *v, bool may_be_mask) {
-    for (int64_t row = 0; v->type == GGML_TYPE_F32 && row < view_rows(v); row++) {
+    for (int64_t row = 0; v->data && v->type == GGML_TYPE_F32 && row < view_rows(v); row++) {
         float *values = view_row_like(v, v, row);
         for (int64_t i = 0; i < v->ne[0]; i++) {
             float value = *view_element(v, values, i);

@@ -28,9 +28,9 @@ bool lane_ends_finite(const lane *self);
 /* Runs forwards again, to fail with the place where the first bad value arises. */
 bool lane_explain_overflow(lane *self, const char *const *row_names);
 
-view lane_value(const lane *self, int node);
-view lane_gradient(const lane *self, int node);
-op_call lane_call(lane *self, int node);
+view lane_value(const lane *self, int index);
+view lane_gradient(const lane *self, int index);
+op_call lane_call(lane *self, int index);
 
 /* Shows the observer what this lane's row sent through a site. */
 bool lane_show_site(lane *self, const graph_site *entry, const tap_site *site, const observer *watch, scratch *room);
