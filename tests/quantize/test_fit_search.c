@@ -49,6 +49,15 @@ static void finds_the_smallest_file_within_a_bound(void **state) {
     assert_true(snug_result_number(smaller, "held_out.kld.mean") > 0.02);
 }
 
+static void a_rule_on_point_values_leaves_only_a_fifth(void **state) {
+    write_model(*state);
+    write_string("point.json", "{\"bounds\": {\"kld.mean\": 0.02}, \"intervals\": false}");
+    json_t *result = run_for_verdict(*state, "PASS", FIT "--rule point.json");
+    assert_near(snug_result_number(result, "search.0.ratio_with_room"),
+                1.2 * snug_result_number(result, "search.0.ratio"), 1e-9);
+    assert_true(snug_result_number(result, "held_out.kld.mean") > 0.6 * 0.02);
+}
+
 static void follows_a_rule_that_says_only_yes_or_no(void **state) {
     write_model(*state);
     write_string("rule.json", "{\"bounds\": {\"flips\": 0}, \"near_tie\": 0.1}");
@@ -79,9 +88,8 @@ static void refuses_text_that_cannot_confirm(void **state) {
 
 int main(void) {
     const struct CMUnitTest tests[] = {
-        TEST(finds_the_smallest_file_within_a_bound),
-        TEST(follows_a_rule_that_says_only_yes_or_no),
-        TEST(a_bound_that_no_allowed_type_meets_fails),
+        TEST(finds_the_smallest_file_within_a_bound),  TEST(a_rule_on_point_values_leaves_only_a_fifth),
+        TEST(follows_a_rule_that_says_only_yes_or_no), TEST(a_bound_that_no_allowed_type_meets_fails),
         TEST(refuses_text_that_cannot_confirm),
     };
     return cmocka_run_group_tests(tests, NULL, NULL);
