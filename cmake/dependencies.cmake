@@ -42,6 +42,6 @@ else()
 endif()
 
 # UBSan's runtime would load the system's libstdc++ first, which may be too old for oneDNN and llama.cpp.
-if((SNUG_SANITIZE OR SNUG_FUZZ) AND EXISTS ${LLAMA_PREFIX}/lib/libstdc++.so.6)
+if(SNUG_SANITIZE AND EXISTS ${LLAMA_PREFIX}/lib/libstdc++.so.6)
   link_libraries(-Wl,--push-state,--no-as-needed ${LLAMA_PREFIX}/lib/libstdc++.so.6 -Wl,--pop-state)
 endif()

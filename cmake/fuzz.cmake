@@ -9,7 +9,8 @@ set_target_properties(fuzz PROPERTIES OUTPUT_NAME fuzz_parsers)
 target_link_libraries(fuzz PRIVATE internals)
 if(SNUG_FUZZ)
   set_property(SOURCE ${parser_sources} APPEND PROPERTY COMPILE_OPTIONS ${fuzz_flags} -fsanitize=fuzzer-no-link)
-  target_link_options(fuzz PRIVATE ${fuzz_flags} -fsanitize=fuzzer)
+  # libFuzzer links the system's libstdc++, which may lack what oneDNN finds in its own when it runs.
+  target_link_options(fuzz PRIVATE ${fuzz_flags} -fsanitize=fuzzer -Wl,--allow-shlib-undefined)
 endif()
 
 # From the ordinary build.
