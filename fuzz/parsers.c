@@ -10,9 +10,11 @@
 #include "panel/capture_plan.h"
 #include "panel/sources.h"
 
+#include <fcntl.h>
 #include <stdio.h>
 #include <stdlib.h>
 #include <string.h>
+#include <unistd.h>
 
 enum { FEW = 256 };
 
@@ -194,13 +196,15 @@ static const struct parser {
 /* libFuzzer passes no state between its two calls. */
 static const struct parser *chosen;
 static snug_context *context;
+static int descriptor; /* stays open: a file that is emptied and closed goes to the disk each time */
 
 int LLVMFuzzerInitialize(const int *count, char ***arguments);
 int LLVMFuzzerTestOneInput(const uint8_t *bytes, size_t size);
 
 int LLVMFuzzerInitialize(const int *count, char ***arguments) {
     static const char FLAG[] = "--parser=";
-    const char *name = *count > 1 && strncmp((*arguments)[1], FLAG, strlen(FLAG)) == 0 ? (*arguments)[1] + strlen(FLAG) : "";
+    const char *name =
+        *count > 1 && strncmp((*arguments)[1], FLAG, strlen(FLAG)) == 0 ? (*arguments)[1] + strlen(FLAG) : "";
     for (size_t i = 0; i < COUNT_OF(PARSERS); i++)
         if (strcmp(name, PARSERS[i].name) == 0)
             chosen = &PARSERS[i];
@@ -209,12 +213,12 @@ int LLVMFuzzerInitialize(const int *count, char ***arguments) {
         fputs("the first argument must be --parser=NAME, with a name from fuzz/parsers.c\n", stderr);
         exit(2);
     }
+    descriptor = open(chosen->path, O_WRONLY | O_CREAT | O_CLOEXEC, 0666);
     return 0;
 }
 
 int LLVMFuzzerTestOneInput(const uint8_t *bytes, size_t size) {
-    FILE *file = fopen(chosen->path, "wbe");
-    if (!file || fwrite(bytes, 1, size, file) != size || fclose(file) != 0)
+    if (pwrite(descriptor, bytes, size, 0) != (ssize_t)size || ftruncate(descriptor, (off_t)size) != 0)
         abort();
     pool memory = {.context = context};
     context_begin(context);

@@ -124,3 +124,13 @@ void text_free(text *out) {
     free(out->bytes);
     *out = (text){0};
 }
+
+bool string_ends_with(const char *string, const char *ending) {
+    size_t length = strlen(string), tail = strlen(ending);
+    return length >= tail && strcmp(string + length - tail, ending) == 0;
+}
+
+size_t string_stem_length(const char *string, const char *ending) {
+    size_t length = strlen(string), tail = strlen(ending);
+    return length > tail && string_ends_with(string, ending) ? length - tail : length;
+}

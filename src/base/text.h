@@ -20,6 +20,10 @@ void text_add_shell_word(text *out, const char *word);
 char *text_finish(text *out);
 void text_free(text *out);
 
+bool string_ends_with(const char *string, const char *ending);
+/* The length without `ending`, if the string has it after something else. */
+size_t string_stem_length(const char *string, const char *ending);
+
 /* Replaces control characters and broken UTF-8 with '?' in place. */
 void text_make_printable(char *string);
 /* The length of the valid UTF-8 character at `bytes`, or 0. */

@@ -1,14 +1,10 @@
 #include "engine/screening.h"
 
+#include "base/text.h"
 #include "format/model_file.h"
 
 #include <math.h>
 #include <string.h>
-
-static bool ends_with(const char *string, const char *ending) {
-    size_t length = strlen(string), tail = strlen(ending);
-    return length >= tail && strcmp(string + length - tail, ending) == 0;
-}
 
 static double number(const model_file *model, const char *suffix, double absent) {
     return model_entry_number(model_architecture_entry(model, suffix), 0, absent);
@@ -19,8 +15,8 @@ static bool screen_tensor(snug_context *context, const model_tensor *tensor) {
     const char *name = tensor->name;
     if (strstr(name, "tid2eid") || strcmp(name, "d2t") == 0)
         return true;
-    bool is_matrix = tensor->dimensions > 1 && ends_with(name, ".weight") && !ends_with(name, "norm.weight") &&
-                     !strstr(name, "ssm_conv1d");
+    bool is_matrix = tensor->dimensions > 1 && string_ends_with(name, ".weight") &&
+                     !string_ends_with(name, "norm.weight") && !strstr(name, "ssm_conv1d");
     return (is_matrix ? tensor_type_holds_weights(tensor->type.id) : tensor->type.id == GGML_TYPE_F32) ||
            fail(context, "tensor %s is %s, which llama.cpp cannot compute with there", name, tensor->type.name);
 }
@@ -30,7 +26,7 @@ static bool screen_entry(snug_context *context, const model_entry *entry) {
         strcmp(entry->key, "tokenizer.ggml.token_type") == 0 || strcmp(entry->key, "tokenizer.ggml.scores") == 0;
     if (read_as_words && (entry->type == GGUF_TYPE_STRING || entry->element_bytes != 4 * entry->count))
         return fail(context, "%s does not hold 32-bit numbers", entry->key);
-    return !ends_with(entry->key, "_epsilon") || model_entry_number(entry, 0, 0) >= 0 ||
+    return !string_ends_with(entry->key, "_epsilon") || model_entry_number(entry, 0, 0) >= 0 ||
            fail(context, "%s is negative or not a number", entry->key);
 }
 
@@ -46,11 +42,11 @@ static bool screen_divisors(snug_context *context, const model_file *model) {
     return true;
 }
 
-/* Some hybrids state a size for RoPE, and never use it. */
+/* Some hybrids state a size for RoPE but no base, and never use it. */
 static bool screen_rope(snug_context *context, const model_file *model) {
     double heads = number(model, "attention.head_count", 0), rotated = number(model, "rope.dimension_count", 0);
-    if (heads < 1 || (model_architecture_entry(model, "ssm.state_size") &&
-                      !model_architecture_entry(model, "full_attention_interval")))
+    if (heads < 1 ||
+        (model_architecture_entry(model, "ssm.state_size") && !model_architecture_entry(model, "rope.freq_base")))
         return true;
     double head = number(model, "attention.key_length", number(model, "embedding_length", 0) / heads);
     return (rotated <= head && fmod(rotated, 2) == 0) ||

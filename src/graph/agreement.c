@@ -1,10 +1,10 @@
 #include "graph/agreement.h"
 
+#include "base/quantile.h"
 #include "base/random.h"
 #include "engine/logits.h"
 
 #include <math.h>
-#include <stdlib.h>
 
 /* The rest of a large head would cost more memory than any block, and show nothing new. */
 enum { CHECKED_VOCABULARY = 8192 };
@@ -22,16 +22,13 @@ static double relative_error(const float *logits, const float *expected, int64_t
     return isfinite(error) ? sqrt(error / (size + 1e-30)) : INFINITY;
 }
 
-static int compare_doubles(const void *a, const void *b) {
-    return (*(const double *)a > *(const double *)b) - (*(const double *)a < *(const double *)b);
-}
-
-/* The median, because a near-tie between experts may rightly send a position either way. */
-double logit_disagreement(const float *logits, const float *expected, int64_t vocabulary) {
+/* The median, over positions, of how far the centred logits are from the expected ones, as a share of their size. A
+ * near-tie between experts may rightly send one position either way. */
+static double logit_disagreement(const float *logits, const float *expected, int64_t vocabulary) {
     double errors[AGREEMENT_TOKENS];
     for (int i = 0; i < AGREEMENT_TOKENS; i++)
         errors[i] = relative_error(logits + i * vocabulary, expected + i * vocabulary, vocabulary);
-    qsort(errors, AGREEMENT_TOKENS, sizeof *errors, compare_doubles);
+    sort_doubles(errors, AGREEMENT_TOKENS);
     return isinf(errors[AGREEMENT_TOKENS - 1]) ? INFINITY : errors[AGREEMENT_TOKENS / 2];
 }
 

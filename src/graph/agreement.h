@@ -6,5 +6,3 @@
 enum { AGREEMENT_TOKENS = 32 };
 
 bool replay_agrees_with_libllama(snug_context *context, replay *run, const model_file *model);
-/* The median, over positions, of how far the centred logits are from the expected ones, as a share of their size. */
-double logit_disagreement(const float *logits, const float *expected, int64_t vocabulary);

@@ -1,6 +1,7 @@
 /* Opening a comparison: find what each path is, settle on one panel, then make the sides. */
 #include "measure/comparison.h"
 
+#include "base/text.h"
 #include "import/source.h"
 #include "measure/memory_plan.h"
 #include "measure/rows.h"
@@ -14,10 +15,6 @@
 /* A base file is one long text. It falls into about this many blocks, of whole chunks and up to this many tokens. */
 enum { BASE_FILE_BLOCKS = 32, BASE_FILE_BLOCK_TOKENS = 4096 };
 
-static bool ends_with(const char *path, const char *suffix) {
-    return strlen(path) >= strlen(suffix) && strcmp(path + strlen(path) - strlen(suffix), suffix) == 0;
-}
-
 static bool open_stored(snug_context *context, compared *one) {
     const char *path = one->path;
     bool is_file = file_exists(path) && !file_is_folder(path);
@@ -29,7 +26,7 @@ static bool open_stored(snug_context *context, compared *one) {
         one->kind = STORED_BASE_FILE;
         return base_file_open(context, path, &one->base);
     }
-    if (is_file && (ends_with(path, ".bf16") || ends_with(path, ".safetensors")))
+    if (is_file && (string_ends_with(path, ".bf16") || string_ends_with(path, ".safetensors")))
         return fail(context, "%s is one file of a dump or a checkpoint; name its folder, or its plan", path);
     if (!source_open(context, path, MODEL_WITH_DATA, &one->file))
         return false;

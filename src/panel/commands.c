@@ -46,8 +46,10 @@ static bool open_model(job *work, const char *source) {
 static bool check_output(job *work, const char *path) {
     if (!path)
         return fail(work->memory.context, "name the file to write with -o");
-    snug_strings inputs = panel_input_paths(&work->memory, &work->rows, (snug_strings){work->model.paths, work->model.part_count});
-    return !work->memory.failed && output_check(work->memory.context, path, inputs, work->rows.tokens * sizeof(int32_t));
+    snug_strings inputs =
+        panel_input_paths(&work->memory, &work->rows, (snug_strings){work->model.paths, work->model.part_count});
+    return !work->memory.failed &&
+           output_check(work->memory.context, path, inputs, work->rows.tokens * sizeof(int32_t));
 }
 
 static bool record_output(job *work, const char *key, const char *path) {
@@ -170,9 +172,7 @@ snug_result *snug_panel_import(snug_context *context, const snug_panel_import_op
 }
 
 static const char *token_file_beside(pool *memory, const char *path) {
-    size_t length = strlen(path);
-    if (length > strlen(".json") && strcmp(path + length - strlen(".json"), ".json") == 0)
-        length -= strlen(".json");
+    size_t length = string_stem_length(path, ".json");
     return pool_format(memory, "%.*s.token-ids.i32", (int)length, path);
 }
 

@@ -1,6 +1,7 @@
 /* `snug bisect`: gate the candidate, search on its worst rows, write the repair, and gate that. */
 #include "quantize/bisect.h"
 
+#include "base/text.h"
 #include "import/source.h"
 #include "measure/capture_file.h"
 
@@ -13,9 +14,7 @@ typedef struct {
 } outputs;
 
 static const char *without_gguf(pool *memory, const char *path) {
-    size_t length = strlen(path), ending = strlen(".gguf");
-    return pool_string(memory, path,
-                       length > ending && strcmp(path + length - ending, ".gguf") == 0 ? length - ending : length);
+    return pool_string(memory, path, string_stem_length(path, ".gguf"));
 }
 
 static bool name_outputs(bisection *state, outputs *out) {

@@ -1,6 +1,8 @@
 /* The file that `fit` writes: its name, its header and its record of how it was made. */
 #include "quantize/fit_job.h"
 
+#include "base/text.h"
+
 #include <stdio.h>
 #include <string.h>
 
@@ -79,8 +81,7 @@ static const char *path_for(fit_job *job, size_t index, const preset *label) {
     if (!names_the_file(job))
         return pool_format(&job->memory, "%s%s%s-snug%s-%s.gguf", output ? output : "",
                            output && output[strlen(output) - 1] != '/' ? "/" : "", job->short_name, bits, label->name);
-    size_t length = strlen(output),
-           stem = length > 5 && strcmp(output + length - 5, ".gguf") == 0 ? length - 5 : length;
+    size_t stem = string_stem_length(output, ".gguf");
     return pool_format(&job->memory, "%.*s%s%s", (int)stem, output, bits, output + stem);
 }
 

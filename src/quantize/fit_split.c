@@ -1,5 +1,6 @@
 /* An output in parts, as llama-gguf-split writes them: the first has every key, and each has whole tensors in order. */
 #include "base/size.h"
+#include "base/text.h"
 #include "quantize/fit_job.h"
 
 #include <string.h>
@@ -24,7 +25,7 @@ bool fit_prepare_split(fit_job *job) {
 }
 
 static char *part_path(pool *memory, const char *path, size_t part, size_t count) {
-    size_t length = strlen(path), stem = length > 5 && strcmp(path + length - 5, ".gguf") == 0 ? length - 5 : length;
+    size_t stem = string_stem_length(path, ".gguf");
     return pool_format(memory, "%.*s-%05zu-of-%05zu.gguf", (int)stem, path, part + 1, count);
 }
 

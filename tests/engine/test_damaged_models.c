@@ -36,8 +36,9 @@ static void write_damaged(fixture *test, const damage *change) {
     if (!model_find_tensor(&model, change->name))
         set_key(&writer, change);
     for (const model_tensor *tensor = model.tensors; tensor < model.tensors + model.tensor_count; tensor++)
-        model_add_tensor(&writer, tensor->name, strcmp(tensor->name, change->name) ? tensor->type.id : (int)change->value,
-                         tensor->dimensions, tensor->shape);
+        model_add_tensor(&writer, tensor->name,
+                         strcmp(tensor->name, change->name) ? tensor->type.id : (int)change->value, tensor->dimensions,
+                         tensor->shape);
     remove("m.gguf");
     assert_ok(test, output_open(test->context, "m.gguf", &file) && model_write_header(&writer, &file) &&
                         output_resize(&file, model_writer_file_bytes(&writer)) && output_commit(&file));
@@ -47,7 +48,8 @@ static void write_damaged(fixture *test, const damage *change) {
 }
 
 static void damage_is_named(void **state) {
-    static const char REPLAY[] = "compare m.gguf m.gguf --text a.txt", ENGINE[] = "compare m.gguf m.gguf --text a.txt --engine",
+    static const char REPLAY[] = "compare m.gguf m.gguf --text a.txt",
+                      ENGINE[] = "compare m.gguf m.gguf --text a.txt --engine",
                       BENCH[] = "bench m.gguf -c 32 -dev none", LEDGER[] = "ledger m.gguf -c 256 -dev none",
                       PANEL[] = "panel build m.gguf a.txt -o a.json";
     static const damage CASES[] = {
@@ -57,6 +59,7 @@ static void damage_is_named(void **state) {
         {"qwen35", "blk.0.ssm_conv1d.weight", GGML_TYPE_F16, 0, REPLAY, "ssm_conv1d.weight is F16"},
         {"llama", "llama.attention.layer_norm_rms_epsilon", -1, GGUF_TYPE_FLOAT32, REPLAY, "epsilon is negative"},
         {"gemma3", "gemma3.rope.dimension_count", 34, GGUF_TYPE_UINT32, REPLAY, "more than a head's 32"},
+        {"granitehybrid", "granitehybrid.rope.dimension_count", 7, GGUF_TYPE_UINT32, REPLAY, "is 7, which is odd"},
         {"qwen35", "qwen35.full_attention_interval", 0, GGUF_TYPE_UINT32, LEDGER, "full_attention_interval is 0"},
         {"granitehybrid", "granitehybrid.ssm.group_count", 0, GGUF_TYPE_UINT32, REPLAY, "group_count is 0"},
         {"llama", "llama.embedding_length_out", 9999, GGUF_TYPE_UINT32, ENGINE, "would crash here"},
