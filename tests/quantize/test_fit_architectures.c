@@ -37,13 +37,16 @@ static void every_family_beats_a_preset_of_its_size(void **state) {
     fixture *test = *state;
     for (size_t i = 0; i < COUNT_OF(NAMES); i++) {
         print_message("%s\n", NAMES[i]);
-        tiny_model_write(test, "m.gguf",
-                         (tiny_model_options){NAMES[i], .width = 64, .head_size = 64, .type = GGML_TYPE_BF16});
+        /* With one head, llama-quantize would turn a matrix of the indexer into a vector. */
+        bool has_indexer = strcmp(NAMES[i], "glm-dsa") == 0;
+        tiny_model_write(
+            test, "m.gguf",
+            (tiny_model_options){NAMES[i], .width = has_indexer ? 128 : 64, .head_size = 64, .type = GGML_TYPE_BF16});
         run_ok(test, "llama-quantize m.gguf stock.gguf Q4_1 1");
         json_t *result = fit(test, "--like stock.gguf");
         assert_int_equal(json_array_size(result_get(result, "ops_without_gradients")), 0);
         assert_beats_stock_in_llama(test);
-        if (strcmp(NAMES[i], "glm-dsa") != 0)
+        if (!has_indexer)
             continue;
         const json_t *unused = tensor_named(result, "blk.1.indexer.attn_q_b.weight");
         assert_string_equal(snug_result_string(unused, "chosen_by"), "safety");
