@@ -126,8 +126,14 @@ static void read_panel(const input *in) {
 static void read_records(const input *in) {
     const panel_request request = {.sources = {&in->path, 1}};
     model_file model;
-    corpus texts = {
-        .memory = {.context = in->context}, .model = &model, .request = &request, .row_length = 8, .vocabulary = FEW};
+    corpus texts = {.memory = {.context = in->context},
+                    .model = &model,
+                    .request = &request,
+                    .row_length = 8,
+                    .vocabulary = FEW,
+                    .kept = json_array(),
+                    .names = json_object(),
+                    .fields_seen = json_object()};
     if (model_open(in->context, "model.gguf", MODEL_HEADER_ONLY, &model))
         sources_read(&texts);
     corpus_free(&texts);
