@@ -11,15 +11,16 @@ static void write_by_commands(fixture *test) {
     tiny_model_write(test, "experts.gguf", (tiny_model_options){.architecture = "qwen3moe", .width = 32, .layers = 1});
     tiny_model_write(test, "gguf/header", (tiny_model_options){.architecture = "qwen35", .header_only = true});
     write_string("text.txt", "A ferry left the harbour at dawn, and was back before the tide had turned.");
-    run_ok(test, "set -e; snug panel build model.gguf text.txt -c 8 --tokens 16 -o panel/stored; "
-                 "snug panel export panel/stored -o plan.json; cp plan.json panel/plan; cp panel/stored records; "
-                 "snug capture model.gguf --panel panel/stored -o capture/whole; "
-                 "snug capture model.gguf --text text.txt -c 8 --tokens 8 --format llama-perplexity -o base_file/whole; "
-                 "snug imatrix make experts.gguf -f text.txt -c 8 -o imatrix_gguf/whole; "
-                 "snug imatrix convert imatrix_gguf/whole --format dat -o imatrix_dat/whole; "
-                 "snug recipe show model.gguf > recipe/shown; cp model.gguf imatrix_gguf/whole gguf; "
-                 "llama-completion -m model.gguf -c 64 -n 1 -p a -no-cnv -v 2>&1 | "
-                 "grep -aE 'buffer|n_ctx|n_.*batch|n_seq|flash|offload|device|K \\(|load_model' > server_log/boot");
+    run_ok(test,
+           "set -e; snug panel build model.gguf text.txt -c 8 --tokens 16 -o panel/stored; "
+           "snug panel export panel/stored -o plan.json; cp plan.json panel/plan; cp panel/stored records; "
+           "snug capture model.gguf --panel panel/stored -o capture/whole; "
+           "snug capture model.gguf --text text.txt -c 8 --tokens 8 --format llama-perplexity -o base_file/whole; "
+           "snug imatrix make experts.gguf -f text.txt -c 8 -o imatrix_gguf/whole; "
+           "snug imatrix convert imatrix_gguf/whole --format dat -o imatrix_dat/whole; "
+           "snug recipe show model.gguf > recipe/shown; cp model.gguf imatrix_gguf/whole gguf; "
+           "llama-completion -m model.gguf -c 64 -n 1 -p a -no-cnv -v 2>&1 | "
+           "grep -aE 'buffer|n_ctx|n_.*batch|n_seq|flash|offload|device|K \\(|load_model' > server_log/boot");
 }
 
 static void write_dumps(fixture *test) {
@@ -34,18 +35,20 @@ static void write_dumps(fixture *test) {
                              hash.hex));
     write_safetensors("dump_folder/whole", "{\"logits\":{\"dtype\":\"F32\",\"shape\":[3,4],\"data_offsets\":[0,48]}}",
                       zeros, sizeof zeros);
-    write_safetensors("safetensors/whole",
-                      "{\"__metadata__\":{\"a\":\"b\"},\"x\":{\"dtype\":\"BF16\",\"shape\":[2,4],\"data_offsets\":[0,16]},"
-                      "\"y\":{\"dtype\":\"I64\",\"shape\":[4],\"data_offsets\":[16,48]}}",
-                      zeros, sizeof zeros);
+    write_safetensors(
+        "safetensors/whole",
+        "{\"__metadata__\":{\"a\":\"b\"},\"x\":{\"dtype\":\"BF16\",\"shape\":[2,4],\"data_offsets\":[0,16]},"
+        "\"y\":{\"dtype\":\"I64\",\"shape\":[4],\"data_offsets\":[16,48]}}",
+        zeros, sizeof zeros);
 }
 
 static void write_seeds(void **state) {
     static const char *const TEXTS[][2] = {
         {"recipe/script", "#!/bin/bash\ncustom=\"\n# experts\nblk\\.[0-9]\\.ffn_.*=iq4_ks\n.*=q8_0\n\"\n"},
         {"recipe/command", "llama-quantize --custom-q 'attn_(q|k)=q6_K,token_embd=iq4_k' \\\n a.gguf b.gguf"},
-        {"rule/whole", "{\"name\":\"a\",\"near_tie\":0.02,\"intervals\":false,\"bounds\":{\"kld.mean\":0.01,\"top1\":0.9},"
-                       "\"domains\":{\"*\":{\"flips\":0}}}"},
+        {"rule/whole",
+         "{\"name\":\"a\",\"near_tie\":0.02,\"intervals\":false,\"bounds\":{\"kld.mean\":0.01,\"top1\":0.9},"
+         "\"domains\":{\"*\":{\"flips\":0}}}"},
         {"answers/whole", "{\"id\":1,\"source\":\"a\",\"probs\":[0.5,NaN]}\n{\"id\":\"b\",\"probs\":[1,0]}\n"},
         {"records/lines", "{\"text\":\"a\",\"id\":1}\n{\"tokens\":[1,2,3]}\n[4,5]\n"
                           "{\"messages\":[{\"role\":\"user\",\"content\":\"a\"}]}\n"},

@@ -152,7 +152,8 @@ bool engine_decode(snug_context *context, struct llama_context *state, const int
         batch.seq_id[i][0] = 0;
         batch.logits[i] = (int8_t)(all_outputs || i == count - 1);
     }
-    bool ok = run_or_escape(decode, &(call){.state = state, .batch = batch}) || engine_fail(context, "llama.cpp could not decode a row");
+    bool ok = run_or_escape(decode, &(call){.state = state, .batch = batch}) ||
+              engine_fail(context, "llama.cpp could not decode a row");
     llama_synchronize(state);
     llama_batch_free(batch);
     return ok && context_running(context);

@@ -101,7 +101,8 @@ static bool start_context(snug_context *context, struct llama_model *model, cons
 /* Layers share a cache by their numbers of KV heads, where the header gives one for each. */
 static void share_among_devices(const engine_sizer *sizer, const engine_serving *serving, const weight_layout *layout,
                                 const logged_cache *cache, buffer_kind kind, engine_sizes *sizes) {
-    const model_entry *heads = kind == BUFFER_KV ? model_architecture_entry(sizer->model, "attention.head_count_kv") : NULL;
+    const model_entry *heads =
+        kind == BUFFER_KV ? model_architecture_entry(sizer->model, "attention.head_count_kv") : NULL;
     double shares[MAX_DEVICES] = {0}, total = 0;
     for (int layer = 0; layer < sizer->layers; layer++) {
         double share = !cache->has_layer[layer]   ? 0

@@ -81,7 +81,8 @@ static bool check_byte_tokens(const tokenizer *words, const char *path) {
     }
     for (int byte = 1; byte < PAST_UTF8; byte++)
         if (!found[byte])
-            return fail(words->context, "%s has no token for the byte 0x%02X, so llama.cpp crashes on some text", path, byte);
+            return fail(words->context, "%s has no token for the byte 0x%02X, so llama.cpp crashes on some text", path,
+                        byte);
     return true;
 }
 
@@ -94,7 +95,8 @@ tokenizer *tokenizer_open(snug_context *context, const model_file *model) {
     words->context = context;
     words->model = load_vocabulary(context, model);
     words->vocabulary = words->model ? llama_model_get_vocab(words->model) : NULL;
-    if (words->vocabulary && llama_vocab_type(words->vocabulary) != LLAMA_VOCAB_TYPE_NONE && check_byte_tokens(words, model->paths[0]))
+    if (words->vocabulary && llama_vocab_type(words->vocabulary) != LLAMA_VOCAB_TYPE_NONE &&
+        check_byte_tokens(words, model->paths[0]))
         return words;
     context_record_error(context, "%s has no tokenizer, so it cannot read text", model->paths[0]);
     tokenizer_close(words);

@@ -180,4 +180,3 @@ bool safetensors_read_floats(snug_context *context, const safetensors_tensor *te
     }
     return true;
 }
-

@@ -4,8 +4,8 @@
 
 #include "base/parallel.h"
 #include "base/pool.h"
-#include "base/random.h"
 #include "base/quantile.h"
+#include "base/random.h"
 
 #include <stdlib.h>
 

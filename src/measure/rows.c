@@ -50,4 +50,3 @@ bool rows_built_in(snug_context *context, const snug_rows_options *options, cons
     context_note(context, "scoring snug's built-in held-out text; give your own with --text FILE or --panel P");
     return panel_make(context, model, &request, out);
 }
-

@@ -43,8 +43,7 @@ static void release(side *base) {
 }
 
 static const char *describe(pool *memory, const session_settings *settings) {
-    static const char *const FLASH[] = {
-        [FLASH_AUTO] = "auto", [FLASH_OFF] = "off", [FLASH_ON] = "on"};
+    static const char *const FLASH[] = {[FLASH_AUTO] = "auto", [FLASH_OFF] = "off", [FLASH_ON] = "on"};
     return pool_format(memory, "libllama %s, %d GPU layers, flash attention %s, K cache %s, V cache %s",
                        settings->blas ? "with BLAS, float activations" : "without BLAS, 8-bit activations",
                        settings->gpu_layers, FLASH[settings->flash],

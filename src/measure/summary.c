@@ -1,8 +1,8 @@
 /* Statistics of a slice of the scored positions. A new one is a line in a table here. */
 #include "measure/summary.h"
 
-#include "measure/slice.h"
 #include "base/quantile.h"
+#include "measure/slice.h"
 
 #include <math.h>
 

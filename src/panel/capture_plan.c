@@ -21,7 +21,8 @@ static bool check_number(snug_context *context, const json_t *object, const char
 }
 
 static bool check_layout(snug_context *context, const json_t *root) {
-    const char *type = snug_result_string(root, "token_ids.dtype"), *order = snug_result_string(root, "token_ids.endianness");
+    const char *type = snug_result_string(root, "token_ids.dtype"),
+               *order = snug_result_string(root, "token_ids.endianness");
     if (!json_is_array(json_object_get(root, "rows")) || !json_is_object(json_object_get(root, "token_ids")) ||
         !json_is_integer(json_object_get(root, "vocab_size")))
         return fail(context, "not a panel or a capture plan, which has rows, token_ids and vocab_size");

@@ -1,8 +1,8 @@
 /* The result of `fit`. docs/fit.md lists its keys. */
 #include "base/host.h"
+#include "base/quantile.h"
 #include "quantize/fit_job.h"
 #include "quantize/recipe_export.h"
-#include "base/quantile.h"
 
 #include <math.h>
 #include <string.h>
