@@ -1,6 +1,6 @@
 /* One site's curvature in the work folder: a GGUF of F32 tensors with a row for each matrix. "input" is H, "output.N"
- * is the G of the site's Nth weight, "noise" is as in curvature.h, and "tokens" holds the totals below. A full matrix is stored as its
- * lower triangle. Private to the curvature files. */
+ * is the G of the site's Nth weight, "noise" is as in curvature.h, and "tokens" holds the totals below. A full matrix
+ * is stored as its lower triangle. Private to the curvature files. */
 #pragma once
 
 #include "quantize/curvature.h"

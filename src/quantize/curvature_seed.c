@@ -27,9 +27,10 @@ static int64_t tile_positions(const model_head *head) {
 
 bool seed_room_make(pool *memory, const model_head *head, int64_t longest_row, seed_room *room) {
     int64_t vocabulary = head->weight.shape[1];
-    *room = (seed_room){POOL_ARRAY(memory, float, tile_positions(head) * vocabulary),
-                        POOL_ARRAY(memory, float, head->weight.shape[0]), POOL_ARRAY(memory, float, vocabulary),
-                        POOL_ARRAY(memory, float, longest_row), POOL_ARRAY(memory, float, divide_up(vocabulary, STRETCH))};
+    *room =
+        (seed_room){POOL_ARRAY(memory, float, tile_positions(head) * vocabulary),
+                    POOL_ARRAY(memory, float, head->weight.shape[0]), POOL_ARRAY(memory, float, vocabulary),
+                    POOL_ARRAY(memory, float, longest_row), POOL_ARRAY(memory, float, divide_up(vocabulary, STRETCH))};
     return !memory->failed;
 }
 

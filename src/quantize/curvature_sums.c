@@ -5,7 +5,8 @@
  * A row's first token is the same sink of attention in all text. It keeps its full weight in H, which makes rounding
  * steer clear of it, and so it counts in neither factor's scale.
  *
- * A look-up has no input: its H is the covariance of its gradients, and its G says how much of them each row received. */
+ * A look-up has no input: its H is the covariance of its gradients, and its G says how much of them each row received.
+ */
 #include "quantize/curvature_sums.h"
 
 #include "kernel/dense.h"
@@ -124,7 +125,8 @@ static bool add_inputs(const addition *job) {
     sums->weight_sums[seen->matrix] += tempered;
     sums->weight_squares[seen->matrix] += plain_sum;
     if (job->sinks) {
-        float weight = fmaxf(sqrtf(job->weights[0]), plain_sum > 0 ? (float)(job->weights[0] * tempered / plain_sum) : 0);
+        float weight =
+            fmaxf(sqrtf(job->weights[0]), plain_sum > 0 ? (float)(job->weights[0] * tempered / plain_sum) : 0);
         job->kernels->scale(job->scaled, seen->inputs, sqrtf(weight), 0, columns);
         job->totals[TOTAL_SINKS] += weight;
     }
@@ -195,11 +197,12 @@ static double trace_of(const moment *sum, const float *values) {
     return trace;
 }
 
-/* The share of a matrix's own sums in its mean. The rest is the layer's: all of it where the experts are sent vectors of
- * one space, and only its mean size where each has inputs of its own, as after its gated unit. */
+/* The share of a matrix's own sums in its mean. The rest is the layer's: all of it where the experts are sent vectors
+ * of one space, and only its mean size where each has inputs of its own, as after its gated unit. */
 static double own_share(const site_sums *sums, int64_t matrix) {
     double tokens = part_of(&sums->moments.tokens, matrix)[TOTAL_TOKENS], columns = (double)sums->moments.input.size;
-    return sums->site->matrices == 1 ? 1 : tokens / (tokens + (sums->site->shares_inputs ? DOUBT * columns : PRIOR_TOKENS));
+    return sums->site->matrices == 1 ? 1
+                                     : tokens / (tokens + (sums->site->shares_inputs ? DOUBT * columns : PRIOR_TOKENS));
 }
 
 static bool average_inputs(site_sums *sums, const row_kernels *kernels, const moment *sum, const double *weights) {
@@ -240,7 +243,8 @@ static bool average_output(site_sums *sums, const row_kernels *kernels, int inde
     int64_t matrices = sums->site->matrices;
     double total = total_of(sums, TOTAL_GRADIENTS + index), trace = trace_of(sum, sum->values);
     double scale = sum->is_full && trace > 0 ? total / trace : 1;
-    double prior = matrices > 1 && total > 0 ? PRIOR_TOKENS * total / total_of(sums, TOTAL_TOKENS) / (double)sum->size : 0;
+    double prior =
+        matrices > 1 && total > 0 ? PRIOR_TOKENS * total / total_of(sums, TOTAL_TOKENS) / (double)sum->size : 0;
     kernels->scale(sum->values, sum->values, (float)(scale / (double)tokens), (float)(prior / (double)tokens),
                    moment_floats(sum) * matrices);
     return isfinite(total + trace + sums->weight_sums[0]);
