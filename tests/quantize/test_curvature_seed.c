@@ -27,9 +27,9 @@ static void check_head(fixture *test, float sharpness, float softcap) {
     assert_ok(test, head_logits(test->context, &head, hidden, 1, 0, VOCABULARY, logits));
     double total = 0, mean[WIDTH] = {0}, fisher[WIDTH][WIDTH] = {{0}}, trace = 0;
     for (int token = 0; token < VOCABULARY; token++)
-        total += exp(logits[token]);
+        total += exp((double)logits[token]);
     for (int token = 0; token < VOCABULARY; token++) {
-        double p = exp(logits[token]) / total, capped = softcap == 0 ? 0 : logits[token] / softcap;
+        double p = exp((double)logits[token]) / total, capped = softcap == 0 ? 0 : logits[token] / softcap;
         double slope = head.scale * (1 - capped * capped);
         const float *row = weights + token * WIDTH;
         for (int i = 0; i < WIDTH; i++) {
