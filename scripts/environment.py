@@ -16,7 +16,7 @@ async def create(prefix: str, packages: list[str]) -> None:
 def main() -> int:
     try:
         asyncio.run(create(sys.argv[1], sys.argv[2:]))
-    except Exception as error:  # py-rattler's errors share no other base
+    except Exception as error:  # noqa: BLE001 - py-rattler's errors share no other base
         print(f"snug: cannot install from conda-forge: {error}", file=sys.stderr, flush=True)
         return 1
     return 0
