@@ -21,7 +21,8 @@ foreach(source ${test_sources})
   add_dependencies(tests ${program})
   add_test(NAME ${CMAKE_MATCH_1}/${CMAKE_MATCH_2} COMMAND ${program})
   # Tests run side by side, and a spinning thread would steal its neighbour's core.
-  set_tests_properties(${CMAKE_MATCH_1}/${CMAKE_MATCH_2} PROPERTIES TIMEOUT 900 ENVIRONMENT OMP_WAIT_POLICY=passive)
+  set_tests_properties(${CMAKE_MATCH_1}/${CMAKE_MATCH_2} PROPERTIES TIMEOUT 900 ENVIRONMENT
+    "OMP_WAIT_POLICY=passive;LSAN_OPTIONS=print_suppressions=0:suppressions='${PROJECT_SOURCE_DIR}/tests/support/leaks.txt'")
 endforeach()
 
 # Examples are built against an installed library by their test; this gives the linter their flags.

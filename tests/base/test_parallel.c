@@ -95,14 +95,6 @@ static void the_first_cause_stands_and_gains_its_place(void **state) {
     assert_fails(test, snug_configure(test->context, &(snug_settings){.cpu = "z80"}), "'z80'");
 }
 
-#ifdef __SANITIZE_ADDRESS__
-/* LLVM's OpenMP runtime loses a block of its own for each thread that a growing team takes back. */
-__attribute__((visibility("default"))) const char *__lsan_default_suppressions(void);
-const char *__lsan_default_suppressions(void) {
-    return "leak:___kmp_allocate_align";
-}
-#endif
-
 int main(void) {
     const struct CMUnitTest tests[] = {
         TEST(each_index_runs_once_on_a_worker_of_its_own),
