@@ -17,10 +17,9 @@ typedef struct {
 static int list_parts(const site_sums *sums, part *parts) {
     const tap_site *site = sums->site;
     const site_moments *all = &sums->moments;
-    const moment *fixed[] = {&all->input, &all->noise, &all->tokens};
     int count = 0;
-    for (int i = 0; i < 3 + site->weight_count; i++) {
-        const moment *sum = i < 3 ? fixed[i] : &all->outputs[i - 3];
+    for (int i = 0; i < FIXED_MOMENTS + site->weight_count; i++) {
+        const moment *sum = site_moment(all, i);
         parts[count++] = (part){sum->values, moment_floats(sum) * site->matrices * sizeof(float)};
     }
     parts[count++] = (part){sums->weight_sums, site->matrices * sizeof(double)};

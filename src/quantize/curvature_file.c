@@ -6,7 +6,7 @@
 #include <stdio.h>
 #include <string.h>
 
-enum { STORED_COUNT = 3 + SITE_MAX_WEIGHTS, LARGEST_FULL_OUTPUT = 4096 };
+enum { STORED_COUNT = FIXED_MOMENTS + SITE_MAX_WEIGHTS, LARGEST_FULL_OUTPUT = 4096 };
 
 /* A full G pays where a matrix narrows, as into the residual stream or attention's heads. The wide outputs that feed a
  * gated unit are nearly uncorrelated, and would cost the most. */
@@ -22,11 +22,6 @@ site_moments site_moments_shape(const tap_site *site, int64_t model_width) {
     return sums;
 }
 
-static const moment *stored_moment(const site_moments *sums, int index) {
-    const moment *fixed[] = {&sums->input, &sums->noise, &sums->tokens};
-    return index < 3 ? fixed[index] : &sums->outputs[index - 3];
-}
-
 static int64_t stored_floats(const moment *sum) {
     return sum->is_full ? sum->size * (sum->size + 1) / 2 : sum->size;
 }
@@ -34,7 +29,7 @@ static int64_t stored_floats(const moment *sum) {
 uint64_t curvature_file_bytes(const site_moments *sums, int64_t matrices) {
     uint64_t bytes = 4096;
     for (int i = 0; i < STORED_COUNT; i++)
-        bytes += stored_floats(stored_moment(sums, i)) * matrices * sizeof(float);
+        bytes += stored_floats(site_moment(sums, i)) * matrices * sizeof(float);
     return bytes;
 }
 
@@ -57,15 +52,15 @@ bool curvature_file_write(snug_context *context, const char *path, const site_mo
     model_writer writer = {.memory = {.context = context}};
     for (int i = 0; i < STORED_COUNT; i++) {
         char output_name[24];
-        snprintf(output_name, sizeof output_name, "output.%d", i - 3);
-        int64_t shape[] = {stored_floats(stored_moment(sums, i)), matrices};
+        snprintf(output_name, sizeof output_name, "output.%d", i - FIXED_MOMENTS);
+        int64_t shape[] = {stored_floats(site_moment(sums, i)), matrices};
         if (shape[0] > 0)
-            model_add_tensor(&writer, i < 3 ? names[i] : output_name, GGML_TYPE_F32, 2, shape);
+            model_add_tensor(&writer, i < FIXED_MOMENTS ? names[i] : output_name, GGML_TYPE_F32, 2, shape);
     }
     output_file file;
     bool ok = output_open(context, path, &file) && model_write_header(&writer, &file);
     for (int i = 0; ok && i < STORED_COUNT; i++)
-        ok = write_moment(&file, stored_moment(sums, i), matrices);
+        ok = write_moment(&file, site_moment(sums, i), matrices);
     ok = ok && output_commit(&file);
     output_close(&file);
     model_writer_free(&writer);

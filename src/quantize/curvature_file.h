@@ -27,6 +27,14 @@ typedef struct {
 /* Sizes alone, without values. A weight that may not be quantized gets an output of size 0. */
 site_moments site_moments_shape(const tap_site *site, int64_t model_width);
 
+enum { FIXED_MOMENTS = 3 };
+
+/* In the order in which they are stored: the fixed ones, and then each weight's output. */
+static inline const moment *site_moment(const site_moments *sums, int index) {
+    const moment *fixed[FIXED_MOMENTS] = {&sums->input, &sums->noise, &sums->tokens};
+    return index < FIXED_MOMENTS ? fixed[index] : &sums->outputs[index - FIXED_MOMENTS];
+}
+
 static inline int64_t moment_floats(const moment *sum) {
     return sum->is_full ? sum->size * sum->size : sum->size;
 }

@@ -25,9 +25,8 @@ static const double DOUBT = 3.5, LEAST_DAMPING = 0.005, MOST_DAMPING = 10;
 bool site_sums_start(snug_context *context, const tap_site *site, int64_t model_width, site_sums *out) {
     *out = (site_sums){.memory = {.context = context}, .site = site, .moments = site_moments_shape(site, model_width)};
     site_moments *all = &out->moments;
-    moment *fixed[] = {&all->input, &all->noise, &all->tokens};
-    for (int i = 0; i < 3 + site->weight_count; i++) {
-        moment *sum = i < 3 ? fixed[i] : &all->outputs[i - 3];
+    for (int i = 0; i < FIXED_MOMENTS + site->weight_count; i++) {
+        moment *sum = (moment *)site_moment(all, i);
         sum->values = POOL_ARRAY(&out->memory, float, moment_floats(sum) * site->matrices);
     }
     out->weight_sums = POOL_ARRAY(&out->memory, double, site->matrices);

@@ -10,7 +10,6 @@ typedef struct {
     site_moments moments;
     double *weight_sums, *weight_squares; /* for each matrix, of its tokens' weights in H */
     int32_t *lookups;                     /* how often each row of a table was read */
-    bool approximate;
 } site_sums;
 
 bool site_sums_start(snug_context *context, const tap_site *site, int64_t model_width, site_sums *out);
