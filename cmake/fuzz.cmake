@@ -1,19 +1,32 @@
-# `fuzz`, from a clang build of its own. Only the code that reads strangers' bytes is instrumented.
+# `fuzz`, from a clang build of its own. Only the code that reads strangers' bytes is instrumented and optimised.
 
-set(fuzz_flags -fsanitize=address,undefined -fno-sanitize-recover=all)
-file(GLOB parser_sources CONFIGURE_DEPENDS src/base/*.c src/format/*.c src/panel/*.c
-  src/engine/buffer_log.c src/machine/server_log.c src/measure/capture_file.c
-  src/measure/decision_answers.c src/measure/decision_records.c src/measure/rule.c fuzz/parsers.c)
-add_executable(fuzz EXCLUDE_FROM_ALL fuzz/parsers.c)
+file(GLOB harness_sources CONFIGURE_DEPENDS fuzz/*.c)
+list(FILTER harness_sources EXCLUDE REGEX "/seeds[^/]*$")
+set(flag_sources ${command_sources})
+list(FILTER flag_sources EXCLUDE REGEX "/main\\.c$")
+add_executable(fuzz EXCLUDE_FROM_ALL ${harness_sources} ${flag_sources})
 set_target_properties(fuzz PROPERTIES OUTPUT_NAME fuzz_parsers)
+target_include_directories(fuzz PRIVATE cli)
 target_link_libraries(fuzz PRIVATE internals)
+
 if(SNUG_FUZZ)
-  set_property(SOURCE ${parser_sources} APPEND PROPERTY COMPILE_OPTIONS ${fuzz_flags} -fsanitize=fuzzer-no-link)
+  set(fuzz_flags -fsanitize=address,undefined,float-cast-overflow -fno-sanitize-recover=all)
+  file(GLOB parser_sources CONFIGURE_DEPENDS
+    src/base/*.c src/format/*.c src/import/*.c src/panel/*.c src/report/*.c src/report/sections/*.c
+    src/report/text/bench.c src/report/text/verify.c src/engine/buffer_log.c src/engine/chat.c src/engine/tokenizer.c
+    src/machine/server_*.c src/machine/settings*.c src/machine/chat_stream.c src/machine/bench_server.c
+    src/measure/capture_file.c src/measure/decision_*.c src/measure/rule.c
+    src/quantize/journal.c src/quantize/curvature_file.c src/quantize/curvature_checkpoint.c src/quantize/plan.c
+    cli/flags.c cli/find.c)
+  set_property(SOURCE ${parser_sources} APPEND PROPERTY COMPILE_OPTIONS
+    -O2 -g1 -DSNUG_POISON_SLACK ${fuzz_flags} -fsanitize=fuzzer-no-link)
+  set_property(SOURCE ${harness_sources} APPEND PROPERTY COMPILE_OPTIONS -O2 -g1 ${fuzz_flags})
   # libFuzzer links the system's libstdc++, which may lack what oneDNN finds in its own when it runs.
   target_link_options(fuzz PRIVATE ${fuzz_flags} -fsanitize=fuzzer -Wl,--allow-shlib-undefined)
 endif()
 
 # From the ordinary build.
-add_executable(fuzz_seeds EXCLUDE_FROM_ALL fuzz/seeds.c)
+file(GLOB seed_sources CONFIGURE_DEPENDS fuzz/seeds*.c)
+add_executable(fuzz_seeds EXCLUDE_FROM_ALL ${seed_sources})
 target_link_libraries(fuzz_seeds PRIVATE test_support)
 add_dependencies(fuzz_seeds snug)

@@ -1,6 +1,11 @@
 /* Writes the fuzzer's first inputs into BUILD/fuzz-seeds/PARSER, with snug's own writers where it has one. The files
- * that those inputs name lie beside the folders. */
+ * that those inputs name lie beside the folders, or in folders whose names end in .d. */
+#include "seeds.h"
+
 #include "panel/panel.h"
+#include "quantize/curvature_checkpoint.h"
+#include "quantize/journal.h"
+#include "support/results.h"
 #include "support/tiny_checkpoint.h"
 #include "support/tiny_model.h"
 
@@ -40,6 +45,30 @@ static void write_dumps(fixture *test) {
         "{\"__metadata__\":{\"a\":\"b\"},\"x\":{\"dtype\":\"BF16\",\"shape\":[2,4],\"data_offsets\":[0,16]},"
         "\"y\":{\"dtype\":\"I64\",\"shape\":[4],\"data_offsets\":[16,48]}}",
         zeros, sizeof zeros);
+    write_safetensors(
+        "safetensors/pointer",
+        "{\"__metadata__\":{\"scale\":\"0.5\"},\"q.weight\":{\"dtype\":\"F32\",\"shape\":[2,2],"
+        "\"data_offsets\":[0,16]},\"k.weight\":{\"dtype\":\"F16\",\"shape\":[2,2],\"data_offsets\":[16,24]}}",
+        zeros, 24);
+}
+
+/* Of the one site that folders.c reads. */
+static void write_work_folder(fixture *test) {
+    const tap_site site = {.weights = {&(model_tensor){.name = "a.weight", .dimensions = 2, .shape = {4, 4, 1, 1}}},
+                           .weight_count = 1,
+                           .matrices = 1};
+    site_sums sums;
+    journal finished;
+    curvature_checkpoint saved = {
+        .path = "work_folder/checkpoint", .site_count = 1, .wanted = &(bool){true}, .sums = &sums};
+    assert_ok(test, site_sums_start(test->context, &site, 4, &sums) &&
+                        curvature_checkpoint_save(test->context, &saved, &(replay_place){0}) &&
+                        curvature_file_write(test->context, "work_folder/curvature", &sums.moments, 1) &&
+                        journal_open(test->context, "work_folder", &(digest){"purpose"}, &finished) &&
+                        journal_add(&finished, journal_key_of("a"), "bytes", 5));
+    journal_close(&finished, false);
+    pool_free(&sums.memory);
+    run_ok(test, "mv work_folder/.journal* work_folder/journal");
 }
 
 static void write_seeds(void **state) {
@@ -52,20 +81,39 @@ static void write_seeds(void **state) {
         {"answers/whole", "{\"id\":1,\"source\":\"a\",\"probs\":[0.5,NaN]}\n{\"id\":\"b\",\"probs\":[1,0]}\n"},
         {"records/lines", "{\"text\":\"a\",\"id\":1}\n{\"tokens\":[1,2,3]}\n[4,5]\n"
                           "{\"messages\":[{\"role\":\"user\",\"content\":\"a\"}]}\n"},
+        {"records/tools", "{\"tools\":[{\"a\":1}],\"messages\":[{\"role\":\"system\",\"content\":[{\"type\":\"text\","
+                          "\"text\":\"<|im_end|>\"}]},{\"from\":\"gpt\",\"reasoning_content\":\"a\",\"tool_calls\":[{"
+                          "\"function\":{\"name\":\"f\",\"arguments\":{}}}]},{\"role\":\"tool\",\"value\":1}]}"},
+        {"records/ids", "[1, 2, 3]\n4,5 6\n"},
+        {"decisions/labels", "{\"id\":1,\"source\":\"a\",\"prompt\":\"b\",\"labels\":[\"c\",5]}"},
+        {"decisions/options", "{\"id\":\"a\",\"document\":2,\"prompt\":[4,5],\"options\":[\"yes\",[6,7]]}"},
+        {"decisions/marks", "{\"id\":2,\"prompt\":\"a<s>b<s>c\",\"marks\":{\"options\":\"<s>\",\"decide\":[4]}}"},
+        {"flags/ledger",
+         "ledger\nm.gguf\n-c\n32k\n--vram=8GB\n-ot\nexps=CPU,a=GPU\n-ngl\nall\n--cache-type-k\nq8_0\n-fa\non"},
+        {"flags/fit", "fit\n--bpw\n3,4\n--max-kld\n0.1\n--parallel\n2\n--device\nnone\n--json\n--\nm.gguf"},
+        {"flags/panel", "panel\nbuild\nm.gguf\na=b\n--field\nx\n--tokens\n9"},
+        {"flags/types", "q4_k, IQ2_XS,iq4_ks"},
+        {"flags/name", "a/models--b--c-Q4_K_M-00001-of-00002.gguf"},
+        {"flags/address", "http://a:b@[::1]:80/v1/?c"},
         {"size/whole", "3.5GiB"},
     };
     fixture *test = *state;
     run_ok(test, "rm -rf '" BUILD_FOLDER "/fuzz-seeds'; mkdir '" BUILD_FOLDER "/fuzz-seeds'");
     assert_int_equal(chdir(BUILD_FOLDER "/fuzz-seeds"), 0);
-    run_ok(test, "mkdir gguf safetensors imatrix_gguf imatrix_dat recipe base_file dump_plan dump_folder panel records "
-                 "capture rule answers server_log size");
+    run_ok(test,
+           "mkdir gguf safetensors imatrix_gguf imatrix_dat recipe base_file dump_plan dump_folder panel records "
+           "capture rule answers server_log size decisions checkpoint results work_folder work.d hub server flags");
     write_by_commands(test);
     write_dumps(test);
+    write_work_folder(test);
+    write_checkpoint_seeds(test);
+    write_reply_seeds(test);
+    write_result_seeds(test);
     for (size_t i = 0; i < COUNT_OF(TEXTS); i++)
         write_string(TEXTS[i][0], TEXTS[i][1]);
 }
 
 int main(void) {
-    const struct CMUnitTest tests[] = {TEST(write_seeds)};
+    const struct CMUnitTest tests[] = {cmocka_unit_test_setup_teardown(write_seeds, results_setup, fixture_teardown)};
     return cmocka_run_group_tests(tests, NULL, NULL);
 }

@@ -1,5 +1,6 @@
 #include "base/file.h"
 
+#include "base/poison.h"
 #include "base/size.h"
 #include "base/text.h"
 
@@ -13,6 +14,10 @@
 #include <sys/stat.h>
 #include <sys/statvfs.h>
 #include <unistd.h>
+
+static uint64_t rest_of_page(const mapped_file *file) {
+    return -file->size % (uint64_t)sysconf(_SC_PAGESIZE);
+}
 
 bool file_map(snug_context *context, const char *path, mapped_file *file) {
     *file = (mapped_file){0};
@@ -29,12 +34,16 @@ bool file_map(snug_context *context, const char *path, mapped_file *file) {
             *file = (mapped_file){bytes, status.st_size};
     }
     close(descriptor);
+    if (file->bytes)
+        POISON(file->bytes + file->size, rest_of_page(file));
     return ok;
 }
 
 void file_unmap(mapped_file *file) {
-    if (file->bytes)
+    if (file->bytes) {
+        UNPOISON(file->bytes + file->size, rest_of_page(file));
         munmap((void *)file->bytes, file->size);
+    }
     *file = (mapped_file){0};
 }
 

@@ -1,6 +1,7 @@
 #include "base/http.h"
 
 #include "base/host.h"
+#include "base/limited_json.h"
 #include "base/pool.h"
 
 #include <curl/curl.h>
@@ -190,7 +191,7 @@ bool http_send(http_client *client, const http_request *request, http_reply *rep
 /* llama-server and vLLM answer {"error": {"message": ...}}. Some servers repeat the key that they refuse. */
 static char *server_message(const http_client *client, const http_reply *reply) {
     const char *said = reply->body.bytes ? reply->body.bytes : "";
-    json_t *parsed = json_loads(said, 0, NULL);
+    json_t *parsed = limited_json_load_string(said, 0, NULL);
     const char *message = json_string_value(json_object_get(json_object_get(parsed, "error"), "message"));
     char *copy = strdup(message ? message : said);
     json_decref(parsed);
@@ -223,7 +224,7 @@ json_t *http_json(http_client *client, const http_request *request) {
     http_reply reply;
     json_t *parsed = NULL;
     if (http_send(client, request, &reply) && http_require_success(client, request, &reply)) {
-        parsed = json_loadb(reply.body.bytes, reply.body.length, JSON_ALLOW_NUL, NULL);
+        parsed = limited_json_load(reply.body.bytes, reply.body.length, JSON_ALLOW_NUL, NULL);
         if (!parsed)
             context_record_error(client->memory.context, "%s%s did not answer in JSON: is it a model server?",
                                  client->address, request_path(request));

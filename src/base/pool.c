@@ -1,5 +1,6 @@
 #include "base/pool.h"
 
+#include "base/poison.h"
 #include "base/size.h"
 
 #include <stdarg.h>
@@ -25,7 +26,10 @@ void *pool_alloc(pool *memory, uint64_t count, uint64_t size) {
     block->next = memory->blocks;
     memory->blocks = block;
     char *start = (char *)(block + 1);
-    return start + (-(uintptr_t)start % ALIGNMENT);
+    size_t skipped = -(uintptr_t)start % ALIGNMENT;
+    POISON(start, skipped);
+    POISON(start + skipped + bytes, ALIGNMENT - skipped);
+    return start + skipped;
 }
 
 void *pool_grow(pool *memory, void *array, uint64_t count, uint64_t size) {

@@ -1,9 +1,9 @@
 /* What all layouts of dump share, and the capture plan's. */
 #include "format/logit_dump_kinds.h"
 
+#include "base/limited_json.h"
 #include "base/result.h"
 #include "base/size.h"
-#include "format/limited_json.h"
 
 #include <inttypes.h>
 #include <string.h>

@@ -120,18 +120,6 @@ typedef struct {
     float *values;
 } row_read;
 
-/* On the bits, which compilers vectorise: the exponent of a NaN or infinity carries into the sign. */
-static bool all_finite(const float *values, int64_t count) {
-    uint32_t carried = 0;
-#pragma omp simd reduction(| : carried)
-    for (int64_t i = 0; i < count; i++) {
-        uint32_t bits;
-        memcpy(&bits, values + i, sizeof bits);
-        carried |= (bits & 0x7f800000) + 0x00800000;
-    }
-    return !(carried >> 31);
-}
-
 static bool read_some_rows(void *user, int64_t index, int worker) {
     (void)worker;
     const row_read *job = user;
@@ -140,7 +128,7 @@ static bool read_some_rows(void *user, int64_t index, int worker) {
     const uint8_t *bytes = tensor->data + (job->first + start) * tensor_type_row_bytes(&tensor->type, tensor->shape[0]);
     float *values = job->values + start * tensor->shape[0];
     tensor_type_decode(tensor->type.id, bytes, values, count);
-    return all_finite(values, count) ||
+    return tensor_type_all_finite(GGML_TYPE_F32, values, count) ||
            fail(job->context, "tensor %s holds a NaN or an infinity; the model is damaged", tensor->name);
 }
 

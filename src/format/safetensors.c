@@ -1,7 +1,7 @@
 #include "format/safetensors.h"
 
+#include "base/limited_json.h"
 #include "base/size.h"
-#include "format/limited_json.h"
 
 #include <ggml.h>
 #include <inttypes.h>

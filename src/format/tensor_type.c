@@ -142,3 +142,19 @@ void tensor_type_decode(int id, const void *bytes, float *values, int64_t count)
     else
         ggml_get_type_traits(id)->to_float(bytes, values, count);
 }
+
+/* On the bits of whole words, which compilers vectorise: an exponent of all ones carries into the sign. */
+bool tensor_type_all_finite(int id, const void *values, int64_t count) {
+    uint32_t exponents = id == GGML_TYPE_F32 ? 0x7f800000 : id == GGML_TYPE_F16 ? 0x7c007c00 : 0x7f807f80;
+    uint32_t ones = exponents & ~(exponents << 1), last = 0;
+    size_t bytes = count * ggml_type_size(id), whole = bytes - bytes % sizeof last;
+    memcpy(&last, (const char *)values + whole, bytes - whole);
+    uint32_t carried = (last & exponents) + ones;
+#pragma omp simd reduction(| : carried)
+    for (size_t i = 0; i < whole / sizeof last; i++) {
+        uint32_t word;
+        memcpy(&word, (const char *)values + i * sizeof word, sizeof word);
+        carried |= (word & exponents) + ones;
+    }
+    return !(carried & exponents << 1 & ~exponents);
+}

@@ -39,3 +39,5 @@ int tensor_type_nearest(const tensor_type *type, const int64_t *shape, const int
 bool tensor_type_is_decodable(int id);
 /* Through ggml's own dequantizer. `count` is a whole number of blocks. */
 void tensor_type_decode(int id, const void *bytes, float *values, int64_t count);
+/* For F32, F16 and BF16. */
+bool tensor_type_all_finite(int id, const void *values, int64_t count);

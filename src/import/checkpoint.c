@@ -1,6 +1,6 @@
 #include "import/checkpoint.h"
 
-#include "format/limited_json.h"
+#include "base/limited_json.h"
 
 #include <stdlib.h>
 #include <string.h>

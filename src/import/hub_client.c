@@ -2,9 +2,9 @@
 
 #include "base/file.h"
 #include "base/hash.h"
+#include "base/limited_json.h"
 #include "base/output.h"
 #include "base/text.h"
-#include "format/limited_json.h"
 
 #include <curl/curl.h>
 #include <inttypes.h>

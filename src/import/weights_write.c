@@ -13,17 +13,6 @@ typedef struct {
     double file_bytes;
 } copier;
 
-/* All ones in the exponent carry into the sign when one is added. */
-static bool all_finite(const void *values, uint64_t bytes, int type) {
-    uint32_t exponents = type == GGML_TYPE_F32 ? 0x7f800000 : type == GGML_TYPE_F16 ? 0x7c007c00 : 0x7f807f80;
-    uint32_t ones = exponents & ~(exponents << 1), carried = 0;
-    const uint32_t *words = values;
-#pragma omp simd reduction(| : carried)
-    for (uint64_t i = 0; i < (bytes + 3) / 4; i++)
-        carried |= (words[i] & exponents) + ones;
-    return !(carried & exponents << 1 & ~exponents);
-}
-
 static int64_t source_row(const tensor_origin *origin, int64_t matrix, int64_t row) {
     int64_t head = origin->interleaved_head;
     if (head)
@@ -36,7 +25,6 @@ static bool copy_matrix(copier *copy, const tensor_origin *origin, int type, int
     int64_t row_bytes = (int64_t)ggml_row_size(type, origin->columns), step = BUFFER_BYTES / row_bytes;
     for (int64_t first = 0; first < origin->rows; first += step) {
         int64_t count = MIN(step, origin->rows - first), bytes = count * row_bytes;
-        memset((char *)copy->buffer + bytes, 0, sizeof(uint32_t));
         for (int64_t i = 0; i < count; i++) {
             int64_t row = source_row(origin, matrix, first + i);
             void *place = (char *)copy->buffer + i * row_bytes;
@@ -46,7 +34,7 @@ static bool copy_matrix(copier *copy, const tensor_origin *origin, int type, int
                 return false;
         }
         file_release_pages(source->data, source->bytes);
-        if (!all_finite(copy->buffer, bytes, type))
+        if (!tensor_type_all_finite(type, copy->buffer, count * origin->columns))
             return fail(copy->context, "tensor %s holds a NaN or an infinity; the model is damaged", source->name);
         if (!output_write(copy->file, copy->buffer, bytes) ||
             !context_progress(copy->context, "converting", (double)copy->file->size / copy->file_bytes))
@@ -57,8 +45,7 @@ static bool copy_matrix(copier *copy, const tensor_origin *origin, int type, int
 
 bool weights_write(const model_writer *writer, const tensor_origin *origins, output_file *file) {
     pool memory = {.context = writer->memory.context};
-    copier copy = {memory.context, file, pool_alloc(&memory, BUFFER_BYTES + sizeof(uint32_t), 1),
-                   (double)model_writer_file_bytes(writer)};
+    copier copy = {memory.context, file, pool_alloc(&memory, BUFFER_BYTES, 1), (double)model_writer_file_bytes(writer)};
     bool ok = copy.buffer;
     for (size_t i = 0; ok && i < writer->tensor_count; i++) {
         const model_tensor *tensor = &writer->tensors[i];

@@ -1,6 +1,7 @@
 #include "machine/chat_stream.h"
 
 #include "base/host.h"
+#include "base/limited_json.h"
 #include "base/result.h"
 
 #include <math.h>
@@ -43,7 +44,7 @@ static bool report_error(event_reader *reader, const json_t *event, char *data) 
 }
 
 static bool read_event(event_reader *reader, char *data, bool is_error, double now) {
-    json_t *event = json_loads(data, JSON_ALLOW_NUL, NULL), *error = json_object_get(event, "error");
+    json_t *event = limited_json_load_string(data, JSON_ALLOW_NUL, NULL), *error = json_object_get(event, "error");
     bool ok = !(is_error || (error && !json_is_null(error))) || report_error(reader, event, data);
     reader->last_event = now;
     reader->finished |= strncmp(data, "[DONE]", 6) == 0 || snug_result_string(event, "choices.0.finish_reason");

@@ -1,5 +1,7 @@
 #include "machine/server_watch.h"
 
+#include "base/limited_json.h"
+
 #include <math.h>
 #include <stdlib.h>
 #include <string.h>
@@ -19,7 +21,8 @@ typedef struct {
 bool server_optional_json(http_client *client, const http_request *request, json_t **parsed) {
     http_reply reply = {0};
     bool ok = http_send(client, request, &reply);
-    *parsed = ok && reply.status == 200 ? json_loadb(reply.body.bytes, reply.body.length, JSON_ALLOW_NUL, NULL) : NULL;
+    *parsed =
+        ok && reply.status == 200 ? limited_json_load(reply.body.bytes, reply.body.length, JSON_ALLOW_NUL, NULL) : NULL;
     text_free(&reply.body);
     return ok;
 }

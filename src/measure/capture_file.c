@@ -2,6 +2,7 @@
  * of row i, so a changed byte is found anywhere and an unfinished file tells which rows it has. */
 #include "measure/capture_file.h"
 
+#include "base/limited_json.h"
 #include "measure/side_kinds.h"
 #include "measure/walk.h"
 
@@ -55,7 +56,7 @@ static bool refuse_changed(snug_context *context, const model_file *file, const 
 static bool read_manifest(snug_context *context, capture *out) {
     pool memory = {.context = context};
     const char *stored = model_string(out->file, MANIFEST_KEY, &memory);
-    out->manifest = stored ? json_loads(stored, 0, NULL) : NULL;
+    out->manifest = limited_json_load_string(stored, LIMITED_JSON_TOKEN_IDS, NULL);
     pool_free(&memory);
     const char *schema = snug_result_string(out->manifest, "schema");
     if (schema && strcmp(schema, SCHEMA) != 0)

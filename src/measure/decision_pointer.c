@@ -1,6 +1,7 @@
 /* A pointer head: two linear maps of final hidden states, whose products score the options. */
 #include "measure/decision.h"
 
+#include "base/limited_json.h"
 #include "format/safetensors.h"
 
 #include <math.h>
@@ -51,7 +52,7 @@ static bool read_setting(snug_context *context, const safetensors_file *file, co
     const char *written = safetensors_metadata(file, key);
     if (!written)
         return true;
-    json_t *number = json_loads(written, JSON_DECODE_ANY, NULL);
+    json_t *number = limited_json_load_string(written, JSON_DECODE_ANY, NULL);
     *value = json_number_value(number);
     json_decref(number);
     return *value > 0 || fail(context, "its metadata's `%s` must be a number above 0", key);

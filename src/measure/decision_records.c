@@ -1,6 +1,8 @@
 /* JSON Lines whose records have an id and a source. */
 #include "measure/decision.h"
 
+#include "base/limited_json.h"
+
 #include <string.h>
 
 static const uint64_t MAX_RECORD_FILE_BYTES = UINT64_C(1) << 30;
@@ -41,7 +43,7 @@ static bool read_record(pool *memory, const char *line, size_t length, record_re
     text valid = {0};
     add_with_nulls(&valid, line, length);
     json_error_t error = {.text = "out of memory"};
-    json_t *record = valid.failed ? NULL : json_loadb(valid.bytes, valid.length, JSON_REJECT_DUPLICATES, &error);
+    json_t *record = valid.failed ? NULL : limited_json_load(valid.bytes, valid.length, JSON_REJECT_DUPLICATES, &error);
     text_free(&valid);
     row_label label = {0};
     bool ok = (record || fail(memory->context, "each line must be one JSON object: %s", error.text)) &&

@@ -2,6 +2,8 @@
  * {"schema": "snug.selection/1", "rows": [the start of each row's token hash], "fingerprints": [of running text]}. */
 #include "measure/gate_run.h"
 
+#include "base/limited_json.h"
+
 #include <math.h>
 #include <stdlib.h>
 #include <string.h>
@@ -14,7 +16,7 @@ static const double MOSTLY = 0.5; /* of a row's n-grams */
 
 static json_t *load_selection(pool *memory, const model_file *model) {
     const char *stored = model ? model_string(model, SELECTION_KEY, memory) : NULL, *schema = NULL;
-    json_t *selection = stored ? json_loads(stored, 0, NULL)
+    json_t *selection = stored ? limited_json_load_string(stored, 0, NULL)
                                : json_pack("{s:s, s:[], s:[]}", "schema", SELECTION_SCHEMA, "rows", "fingerprints");
     bool ok = json_unpack(selection, "{s:s, s:[], s:[]}", "schema", &schema, "rows", "fingerprints") == 0 &&
               strcmp(schema, SELECTION_SCHEMA) == 0;

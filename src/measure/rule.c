@@ -1,6 +1,8 @@
 /* Reading a rule, and its hash. */
 #include "measure/rule.h"
 
+#include "base/limited_json.h"
+
 #include <math.h>
 #include <stdlib.h>
 #include <string.h>
@@ -158,7 +160,7 @@ bool rule_load(pool *memory, const char *source, gate_rule *rule) {
     if (!written)
         return false;
     json_error_t error;
-    json_t *stored = json_loads(written, JSON_REJECT_DUPLICATES, &error);
+    json_t *stored = limited_json_load_string(written, JSON_REJECT_DUPLICATES, &error);
     bool ok = stored ? parse(memory, stored, rule) : fail(context, "line %d is not JSON: %s", error.line, error.text);
     json_decref(stored);
     return ok || fail_within(context, "rule %s", source);

@@ -1,5 +1,6 @@
 #include "panel/capture_plan.h"
 
+#include "base/limited_json.h"
 #include "base/output.h"
 #include "base/text.h"
 
@@ -128,8 +129,8 @@ static bool check_totals(snug_context *context, const json_t *root, const panel 
 static bool read_plan(plan_reader *plan, const char *path, const char *content, const char *token_path, panel *out) {
     snug_context *context = plan->memory.context;
     json_error_t error;
-    if (!(plan->root = json_loads(content, 0, &error)))
-        return fail(context, "not a panel or a capture plan: its JSON breaks at line %d", error.line);
+    if (!(plan->root = limited_json_load_string(content, 0, &error)))
+        return fail(context, "not a panel or a capture plan: its JSON breaks at line %d: %s", error.line, error.text);
     if (!check_layout(context, plan->root) || !panel_describe_input(&plan->memory, path, content, plan->inputs) ||
         !map_token_file(plan, token_path ? token_path : find_token_file(plan, path)))
         return false;

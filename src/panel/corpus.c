@@ -6,6 +6,7 @@
 #include <string.h>
 
 enum {
+    MAX_DOCUMENTS = 1 << 21,
     /* Of a domain far larger than the panel, only so much is tokenized. */
     KEPT_BYTES_PER_TOKEN = 32,
     KEPT_BYTES_AT_LEAST = 2 << 20,
@@ -34,6 +35,8 @@ int corpus_domain(corpus *texts, const char *name) {
 }
 
 bool corpus_add(corpus *texts, document item) {
+    if (texts->count == MAX_DOCUMENTS)
+        return fail(texts->memory.context, "%s: past the limit of %d documents", item.place, MAX_DOCUMENTS);
     document *grown = pool_grow(&texts->memory, texts->documents, texts->count, sizeof item);
     if (!grown || texts->memory.failed || item.domain < 0)
         return false;
@@ -51,11 +54,18 @@ bool corpus_add_input(corpus *texts, panel_input input) {
     return true;
 }
 
+static bool encode_conversation(const tokenizer *words, const char *stored, token_list *list) {
+    json_t *conversation = json_loads(stored, JSON_ALLOW_NUL, NULL);
+    bool ok = conversation ? chat_encode(words, conversation, list) : fail(tokenizer_context(words), "out of memory");
+    json_decref(conversation);
+    return ok;
+}
+
 static bool tokenize_and_add(corpus *texts, const tokenizer *words, document item, token_list *scratch) {
     if (item.text || item.conversation) {
         scratch->count = 0;
         if (!(item.text ? tokenizer_encode(words, item.text, item.bytes, SPECIALS_AS_TEXT, scratch)
-                        : chat_encode(words, item.conversation, scratch)))
+                        : encode_conversation(words, item.conversation, scratch)))
             return context_running(texts->memory.context) && fail_within(texts->memory.context, "%s", item.place);
         item.tokens = (token_row){pool_copy(&texts->memory, scratch->ids, scratch->count * 4), scratch->count};
     } else if (!item.is_row && item.tokens.tokens[0] == tokenizer_bos(words)) {
@@ -169,7 +179,6 @@ bool corpus_cut_blocks(corpus *texts, int64_t row_body) {
 }
 
 void corpus_free(corpus *texts) {
-    json_decref(texts->kept);
     json_decref(texts->names);
     json_decref(texts->fields_seen);
     pool_free(&texts->memory);

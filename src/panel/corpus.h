@@ -12,7 +12,7 @@ typedef struct {
     int domain;
     uint64_t bytes; /* about how large it is */
     const char *text;
-    const json_t *conversation;
+    const char *conversation; /* as JSON, which takes far less memory than its values */
     token_row tokens;
     bool is_row;        /* the tokens are a finished row: no BOS is added, and nothing is joined to them */
     const char *row_id; /* of a stored panel's row */
@@ -30,7 +30,6 @@ typedef struct {
     panel_input *inputs;
     size_t input_count;
     int64_t block_tokens;
-    json_t *kept;        /* owns the conversations */
     json_t *names;       /* how often each file name has been used */
     json_t *fields_seen; /* those of the request's fields that some record had */
 } corpus;

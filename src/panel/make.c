@@ -24,10 +24,9 @@ static bool check_request(snug_context *context, const panel_request *request) {
 
 static bool read_texts(maker *state) {
     corpus *texts = &state->texts;
-    texts->kept = json_array();
     texts->names = json_object();
     texts->fields_seen = json_object();
-    if (!texts->kept || !texts->names || !texts->fields_seen)
+    if (!texts->names || !texts->fields_seen)
         return fail(texts->memory.context, "out of memory");
     return texts->request->sources.count ? sources_read(texts) : built_in_read(texts, texts->request->built_in);
 }

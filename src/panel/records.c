@@ -1,8 +1,12 @@
 /* JSON sources. A record is one document: named fields, a conversation, a text or token ids. */
 #include "panel/sources.h"
 
+#include "base/limited_json.h"
+
 #include <stdlib.h>
 #include <string.h>
+
+enum { JSON_FLAGS = JSON_DISABLE_EOF_CHECK | JSON_ALLOW_NUL | LIMITED_JSON_TOKEN_IDS };
 
 static const char *const CHAT_KEYS[] = {"messages", "conversations", NULL};
 static const char *const TEXT_KEYS[] = {"text", NULL};
@@ -34,7 +38,7 @@ static bool has_named_field(const corpus *texts, const json_t *record) {
 }
 
 bool records_recognise(const corpus *texts, const char *content) {
-    json_t *first = json_loads(content, JSON_DISABLE_EOF_CHECK | JSON_ALLOW_NUL, NULL);
+    json_t *first = limited_json_load_string(content, JSON_FLAGS, NULL);
     const json_t *record = json_is_array(first) ? json_array_get(first, 0) : first;
     bool known = has_named_field(texts, record) || find_typed(record, CHAT_KEYS, JSON_ARRAY) ||
                  find_typed(record, TEXT_KEYS, JSON_STRING) || find_typed(record, TOKEN_KEYS, JSON_ARRAY) ||
@@ -129,10 +133,13 @@ static bool add_token_ids(corpus *texts, document item, const json_t *list) {
 
 /* Takes `conversation`. */
 static bool add_conversation(corpus *texts, document item, json_t *conversation) {
-    if (json_array_append_new(texts->kept, conversation) != 0)
+    char *dumped = json_dumps(conversation, JSON_COMPACT);
+    json_decref(conversation);
+    if (!dumped)
         return fail(texts->memory.context, "out of memory");
-    item.conversation = conversation;
-    item.bytes = json_dumpb(conversation, NULL, 0, JSON_COMPACT);
+    item.bytes = strlen(dumped);
+    item.conversation = pool_string(&texts->memory, dumped, item.bytes);
+    free(dumped);
     return corpus_add(texts, item);
 }
 
@@ -199,13 +206,13 @@ static const char *skip_blanks(const char *at) {
 
 bool records_read(corpus *texts, const source_file *file, const char *content) {
     snug_context *context = texts->memory.context;
-    const char *counted = content;
+    const char *counted = content, *end = content + strlen(content);
     size_t line = 1, number = 0;
     for (const char *at = skip_blanks(content); *at;) {
         for (; counted < at; counted++)
             line += *counted == '\n';
         json_error_t error;
-        json_t *value = json_loads(at, JSON_DISABLE_EOF_CHECK | JSON_DECODE_ANY | JSON_ALLOW_NUL, &error);
+        json_t *value = limited_json_load(at, end - at, JSON_FLAGS | JSON_DECODE_ANY, &error);
         if (!value) {
             /* An unfinished record shows only on the line after it. */
             bool spans_lines = number == 0 && error.line > 2;

@@ -2,6 +2,8 @@
 #include "base/http.h"
 #include "panel/capture_plan.h"
 
+#include "base/limited_json.h"
+
 #include <string.h>
 #include <time.h>
 
@@ -67,7 +69,7 @@ static bool ask_for_models(sender *state) {
     http_request request = {.path = "/v1/models", .total_seconds = state->options->timeout};
     http_reply reply;
     bool ok = http_send(state->client, &request, &reply);
-    json_t *list = ok && reply.status == 200 ? json_loadb(reply.body.bytes, reply.body.length, 0, NULL) : NULL;
+    json_t *list = ok && reply.status == 200 ? limited_json_load(reply.body.bytes, reply.body.length, 0, NULL) : NULL;
     ok = ok && choose_model(state, json_object_get(list, "data"));
     json_decref(list);
     text_free(&reply.body);

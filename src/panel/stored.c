@@ -1,6 +1,7 @@
 /* The stored form of a panel: JSON, with a row on each line. docs/panels.md describes it. */
 #include "panel/panel.h"
 
+#include "base/limited_json.h"
 #include "base/output.h"
 #include "base/text.h"
 
@@ -149,7 +150,7 @@ bool panel_from_json(snug_context *context, const json_t *stored, panel *out) {
 bool panel_parse(snug_context *context, const char *path, const char *content, panel *out) {
     *out = (panel){.memory = {.context = context}};
     json_error_t error;
-    json_t *stored = json_loads(content, 0, &error);
+    json_t *stored = limited_json_load_string(content, LIMITED_JSON_TOKEN_IDS, &error);
     bool ok = !stored && panel_text_has_magic(content)
                   ? fail(context, "the panel is damaged or cut short at line %d: %s", error.line, error.text)
                   : panel_from_json(context, stored, out);

@@ -1,6 +1,8 @@
 /* Running configurations on the selected rows, and the journal that lets an interrupted search go on. */
 #include "quantize/bisect.h"
 
+#include "base/limited_json.h"
+
 #include <math.h>
 #include <stdlib.h>
 #include <string.h>
@@ -25,7 +27,11 @@ bool bisect_open_journal(bisection *state, const char *path) {
     if (!hash_plan(state, &plan))
         return false;
     state->journal_path = path;
-    state->journal = json_load_file(path, 0, NULL);
+    mapped_file file = {0};
+    if (file_exists(path) && !file_map(state->context, path, &file))
+        return false;
+    state->journal = limited_json_load((const char *)file.bytes, file.size, 0, NULL);
+    file_unmap(&file);
     if (file_exists(path) && !has_string(state->journal, "schema", JOURNAL_SCHEMA))
         return fail(state->context, "%s is in the way of this run's journal; move it, or choose another output", path);
     if (has_string(state->journal, "plan", plan.hex)) {

@@ -1,6 +1,6 @@
 #include "report/stored.h"
 
-#include "format/limited_json.h"
+#include "base/limited_json.h"
 
 #include <string.h>
 

@@ -1,5 +1,4 @@
 #include "base/text.h"
-#include "format/limited_json.h"
 #include "format/safetensors.h"
 #include "support/tiny_checkpoint.h"
 
@@ -98,26 +97,11 @@ static void damaged_headers_are_refused(void **state) {
     assert_unreadable(*state, "past the limit of 32 MiB");
 }
 
-static void json_is_measured_before_it_is_parsed(void **state) {
-    fixture *test = *state;
-    size_t length = LIMITED_JSON_MAX_VALUES + 3;
-    char *bytes = pool_alloc(&test->memory, length, 1);
-    memset(bytes, '[', LIMITED_JSON_MAX_DEPTH + 1);
-    assert_fails(test, limited_json_parse(test->context, bytes, length, 0), "past the limit");
-    memset(bytes, ',', length);
-    assert_fails(test, limited_json_parse(test->context, bytes, length, 0), "past the limit");
-    bytes[0] = bytes[length - 1] = '"';
-    json_t *string = limited_json_parse(test->context, bytes, length, JSON_DECODE_ANY);
-    assert_int_equal(json_string_length(string), length - 2);
-    json_decref(string);
-}
-
 int main(void) {
     const struct CMUnitTest tests[] = {
         TEST(every_kind_of_tensor_is_read),
         TEST(a_file_cut_at_any_byte_is_refused),
         TEST(damaged_headers_are_refused),
-        TEST(json_is_measured_before_it_is_parsed),
     };
     return cmocka_run_group_tests(tests, NULL, NULL);
 }

@@ -1,6 +1,8 @@
 #include "format/protected_tensor.h"
 #include "support/support.h"
 
+#include <math.h>
+
 static tensor_type named(fixture *test, const char *name) {
     tensor_type type;
     assert_ok(test, tensor_type_parse(test->context, name, &type));
@@ -71,8 +73,24 @@ static void knows_what_is_never_quantized(void **state) {
     assert_contains(protection_of("blk.0.ffn_up_exps.bias", 8, GGML_TYPE_F32), "a bias");
 }
 
+static void a_value_that_is_not_finite_is_found_at_any_place(void **state) {
+    (void)state;
+    static const int TYPES[] = {GGML_TYPE_F32, GGML_TYPE_F16, GGML_TYPE_BF16};
+    static const float PLANTED[] = {NAN, INFINITY, -INFINITY, -65504};
+    enum { COUNT = 37 };
+    for (size_t i = 0; i < COUNT_OF(TYPES) * COUNT_OF(PLANTED) * (COUNT + 1); i++) {
+        int type = TYPES[i % COUNT_OF(TYPES)];
+        size_t place = i / COUNT_OF(TYPES) / COUNT_OF(PLANTED);
+        float values[COUNT + 1] = {0}, stored[COUNT + 1];
+        values[place] = PLANTED[i / COUNT_OF(TYPES) % COUNT_OF(PLANTED)];
+        ggml_quantize_chunk(type, values, stored, 0, 1, COUNT + 1, NULL);
+        assert_int_equal(tensor_type_all_finite(type, stored, COUNT), place == COUNT || isfinite(values[place]));
+    }
+}
+
 int main(void) {
-    const struct CMUnitTest tests[] = {TEST(sizes_rows_of_ik_types), TEST(every_type_parses_from_its_spelling),
+    const struct CMUnitTest tests[] = {cmocka_unit_test(a_value_that_is_not_finite_is_found_at_any_place),
+                                       TEST(sizes_rows_of_ik_types), TEST(every_type_parses_from_its_spelling),
                                        TEST(finds_the_nearest_type_that_fits), TEST(knows_what_is_never_quantized)};
     return cmocka_run_group_tests(tests, NULL, NULL);
 }

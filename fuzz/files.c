@@ -1,5 +1,6 @@
-/* libFuzzer's entry to every parser: `fuzz_parsers --parser=NAME CORPUS`, in a folder that it may write in. Each input
- * becomes a file. What a parser accepts is then read as a command would read it. */
+/* Parsers of one file. */
+#include "harness.h"
+
 #include "format/base_file.h"
 #include "format/imatrix.h"
 #include "format/logit_dump.h"
@@ -8,23 +9,13 @@
 #include "measure/capture_file.h"
 #include "measure/decision.h"
 #include "panel/capture_plan.h"
+#include "panel/fingerprint.h"
 #include "panel/sources.h"
 
-#include <fcntl.h>
 #include <stdio.h>
 #include <stdlib.h>
-#include <string.h>
-#include <unistd.h>
 
 enum { FEW = 256 };
-
-typedef struct {
-    snug_context *context;
-    pool *memory;
-    const char *path;
-    const char *bytes; /* with a zero after them */
-    size_t size;
-} input;
 
 static void read_entry(const model_file *model, const model_entry *entry, pool *memory) {
     model_entry_number(entry, entry->count - 1, 0);
@@ -49,6 +40,7 @@ static void read_gguf_as(const input *in, model_extent extent) {
     if (ok) {
         recipe_write(in->memory, model.tensors, model.tensor_count, QUANTIZER_LLAMA);
         tokenizer_hash(in->context, &model, &(digest){0}, NULL);
+        fingerprint_load(in->memory, &model, &(fingerprint){0});
     }
     model_close(&model);
 }
@@ -67,6 +59,8 @@ static void read_safetensors(const input *in) {
         safetensors_read_floats(in->context, tensor, tensor->elements - count, count, (float[FEW]){0});
     }
     safetensors_close(&file);
+    if (ok)
+        pointer_head_load(in->memory, in->path, 0, &(pointer_head){0});
 }
 
 static void read_imatrix(const input *in) {
@@ -123,19 +117,31 @@ static void read_panel(const input *in) {
     panel_free(&rows);
 }
 
+static const tokenizer *tiny_tokenizer(const input *in) {
+    static tokenizer *words;
+    model_file model = {0};
+    if (!words && !(model_open(in->context, "model.gguf", MODEL_HEADER_ONLY, &model) &&
+                    (words = tokenizer_open(in->context, &model))))
+        abort();
+    model_close(&model);
+    return words;
+}
+
 static void read_records(const input *in) {
-    const panel_request request = {.sources = {&in->path, 1}};
+    const panel_request request = {.sources = {&in->path, 1}, .pack = in->size % 2};
     model_file model;
     corpus texts = {.memory = {.context = in->context},
                     .model = &model,
                     .request = &request,
                     .row_length = 8,
                     .vocabulary = FEW,
-                    .kept = json_array(),
                     .names = json_object(),
                     .fields_seen = json_object()};
-    if (model_open(in->context, "model.gguf", MODEL_HEADER_ONLY, &model))
-        sources_read(&texts);
+    if (model_open(in->context, "model.gguf", MODEL_HEADER_ONLY, &model) && sources_read(&texts) &&
+        corpus_tokenize(&texts, tiny_tokenizer(in)))
+        corpus_cut_blocks(&texts, texts.row_length - 1);
+    else
+        sources_add_content(&texts, &(source_file){.path = "a.ids", .name = "a"}, in->bytes);
     corpus_free(&texts);
     model_close(&model);
 }
@@ -167,21 +173,19 @@ static void read_answers(const input *in) {
     answers_load(in->memory, in->path, &(answer_file){0});
 }
 
+static void read_decisions(const input *in) {
+    decision_list list;
+    if (decisions_load(in->memory, in->path, tiny_tokenizer(in), &list))
+        decisions_as_panel(in->memory, list, &(panel){0});
+}
+
 static void read_server_log(const input *in) {
     server_log log = {0};
     if (server_log_parse(in->context, in->path, in->bytes, in->size, &log))
         server_log_fill(&log, &(snug_serving){0});
 }
 
-static void read_size(const input *in) {
-    snug_parse_size(in->bytes, &(uint64_t){0});
-}
-
-static const struct parser {
-    const char *name;
-    void (*read)(const input *in);
-    const char *path;
-} PARSERS[] = {
+const harness FILE_HARNESSES[] = {
     {"gguf", read_gguf, "input.gguf"},
     {"safetensors", read_safetensors, "input.safetensors"},
     {"imatrix_gguf", read_imatrix, "input.gguf"},
@@ -195,40 +199,7 @@ static const struct parser {
     {"capture", read_capture, "input.ref"},
     {"rule", read_rule, "input.json"},
     {"answers", read_answers, "input.jsonl"},
+    {"decisions", read_decisions, "input.jsonl"},
     {"server_log", read_server_log, "input.log"},
-    {"size", read_size, "input.txt"},
+    {0},
 };
-
-/* libFuzzer passes no state between its two calls. */
-static const struct parser *chosen;
-static snug_context *context;
-static int descriptor; /* stays open: a file that is emptied and closed goes to the disk each time */
-
-int LLVMFuzzerInitialize(const int *count, char ***arguments);
-int LLVMFuzzerTestOneInput(const uint8_t *bytes, size_t size);
-
-int LLVMFuzzerInitialize(const int *count, char ***arguments) {
-    static const char FLAG[] = "--parser=";
-    const char *name =
-        *count > 1 && strncmp((*arguments)[1], FLAG, strlen(FLAG)) == 0 ? (*arguments)[1] + strlen(FLAG) : "";
-    for (size_t i = 0; i < COUNT_OF(PARSERS); i++)
-        if (strcmp(name, PARSERS[i].name) == 0)
-            chosen = &PARSERS[i];
-    context = snug_context_new();
-    if (!chosen || !context || !snug_configure(context, &(snug_settings){.threads = 1})) {
-        fputs("the first argument must be --parser=NAME, with a name from fuzz/parsers.c\n", stderr);
-        exit(2);
-    }
-    descriptor = open(chosen->path, O_WRONLY | O_CREAT | O_CLOEXEC, 0666);
-    return 0;
-}
-
-int LLVMFuzzerTestOneInput(const uint8_t *bytes, size_t size) {
-    if (pwrite(descriptor, bytes, size, 0) != (ssize_t)size || ftruncate(descriptor, (off_t)size) != 0)
-        abort();
-    pool memory = {.context = context};
-    context_begin(context);
-    chosen->read(&(input){context, &memory, chosen->path, pool_string(&memory, (const char *)bytes, size), size});
-    pool_free(&memory);
-    return 0;
-}

@@ -1,7 +1,8 @@
-#include "format/limited_json.h"
+#include "base/limited_json.h"
 
 #include "base/file.h"
 
+#include <stdio.h>
 #include <string.h>
 
 /* The index of the quote that closes the string opened at `at`, or one past the end. */
@@ -11,26 +12,50 @@ static size_t string_end(const char *bytes, size_t length, size_t at) {
     return at;
 }
 
-static bool within_limits(snug_context *context, const char *bytes, size_t length) {
+/* 0, or the line on which the first value passes a limit. It reads no further than that value's end. */
+static int line_past_limits(const char *bytes, size_t length, int64_t uncounted_numbers) {
     int64_t depth = 0, values = 0;
+    int line = 1;
+    char before = 0;
     for (size_t at = 0; at < length; at++) {
-        bool opens = bytes[at] == '[' || bytes[at] == '{';
-        depth += opens - (bytes[at] == ']' || bytes[at] == '}');
-        values += opens || bytes[at] == ',';
+        char character = bytes[at];
+        line += character == '\n';
+        if ((unsigned char)character <= ' ')
+            continue;
+        bool opens = character == '[' || character == '{';
+        bool is_listed_number = before == ',' && character >= '0' && character <= '9';
+        depth += opens - (character == ']' || character == '}');
+        values += opens + (before == ',' && !(is_listed_number && uncounted_numbers-- > 0));
         if (depth > LIMITED_JSON_MAX_DEPTH || values > LIMITED_JSON_MAX_VALUES)
-            return fail(context, "the JSON is past the limit of %d levels and %d values", LIMITED_JSON_MAX_DEPTH,
-                        LIMITED_JSON_MAX_VALUES);
-        if (bytes[at] == '"')
+            return line;
+        if (depth <= 0)
+            break;
+        if (character == '"')
             at = string_end(bytes, length, at);
+        before = character;
     }
-    return true;
+    return 0;
+}
+
+json_t *limited_json_load(const char *bytes, size_t length, size_t flags, json_error_t *error) {
+    int line = line_past_limits(bytes, length, flags & LIMITED_JSON_TOKEN_IDS ? LIMITED_JSON_MAX_TOKEN_IDS : 0);
+    if (!line)
+        return json_loadb(length ? bytes : "", length, flags & ~(size_t)LIMITED_JSON_TOKEN_IDS, error);
+    if (error) {
+        *error = (json_error_t){.line = line};
+        snprintf(error->text, sizeof error->text, "past the limit of %d levels and %d values", LIMITED_JSON_MAX_DEPTH,
+                 LIMITED_JSON_MAX_VALUES);
+    }
+    return NULL;
+}
+
+json_t *limited_json_load_string(const char *string, size_t flags, json_error_t *error) {
+    return limited_json_load(string, string ? strlen(string) : 0, flags, error);
 }
 
 json_t *limited_json_parse(snug_context *context, const char *bytes, size_t length, size_t flags) {
-    if (!within_limits(context, bytes, length))
-        return NULL;
     json_error_t error;
-    json_t *value = json_loadb(length ? bytes : "", length, flags, &error);
+    json_t *value = limited_json_load(bytes, length, flags, &error);
     return value ? value : fail_null(context, "damaged JSON in line %d: %s", error.line, error.text);
 }
 

@@ -1,0 +1,101 @@
+/* Parsers of several files at once. Where the files are text, the input is a JSON object of them. */
+#include "harness.h"
+
+#include "import/conversion.h"
+#include "quantize/curvature_checkpoint.h"
+#include "quantize/journal.h"
+
+#include <stdio.h>
+#include <stdlib.h>
+#include <string.h>
+#include <unistd.h>
+
+static void write_file(const char *path, const void *bytes, size_t size) {
+    FILE *file = fopen(path, "wbe");
+    if (!file || fwrite(bytes, 1, size, file) != size || fclose(file) != 0)
+        abort();
+}
+
+/* Without `content` there is no such file. */
+static void write_value(pool *memory, const char *name, const json_t *content) {
+    const char *path = pool_format(memory, "checkpoint.d/%s", name), *bytes = value_as_text(memory, content);
+    if (content)
+        write_file(path, bytes, strlen(bytes));
+    else
+        unlink(path);
+}
+
+/* The weights stay as seeds.c wrote them, a file for each seed, and the index chooses among them. */
+static void read_checkpoint(const input *in) {
+    json_t *files = json_loads(in->bytes, 0, NULL);
+    if (!files)
+        return;
+    for (int i = 0; i < CHECKPOINT_FILE_COUNT; i++)
+        write_value(in->memory, CHECKPOINT_FILE_NAMES[i], json_object_get(files, CHECKPOINT_FILE_NAMES[i]));
+    write_value(in->memory, CHECKPOINT_INDEX, json_object_get(files, CHECKPOINT_INDEX));
+    /* Filling a vocabulary of millions takes a second, and finds nothing new. */
+    double vocabulary = snug_result_number(json_object_get(files, "config.json"), "vocab_size");
+    json_decref(files);
+    if (vocabulary > 4096 && vocabulary < 1e7)
+        return;
+    conversion job;
+    if (conversion_open(in->context, "checkpoint.d", "name", &job))
+        conversion_write(&job, "converted.gguf");
+    conversion_close(&job);
+}
+
+/* The input is a list of results. */
+static void read_results(const input *in) {
+    const char *paths[] = {"0.json", "1.json", "2.json"}, *outputs[] = {"a.html", "a.md", "a.svg"};
+    json_t *results = json_loads(in->bytes, 0, NULL);
+    snug_strings given = {paths, MIN(json_array_size(results), COUNT_OF(paths))};
+    for (size_t i = 0; i < given.count; i++) {
+        const char *bytes = value_as_text(in->memory, json_array_get(results, i));
+        write_file(paths[i], bytes, strlen(bytes));
+    }
+    json_decref(results);
+    /* A plot is refused for most kinds of result, and then nothing is written. */
+    if (given.count) {
+        snug_result_free(snug_report(in->context, &(snug_report_options){given, {outputs, COUNT_OF(outputs)}, NULL}));
+        snug_result *verified = snug_verify(in->context, given);
+        free(verified ? snug_result_text(verified) : NULL);
+        snug_result_free(verified);
+    }
+}
+
+static void read_journal(const input *in) {
+    journal finished;
+    char record[8];
+    write_file("work.d/.journal.snug-partial", in->bytes, in->size);
+    if (journal_open(in->context, "work.d", &(digest){"purpose"}, &finished))
+        journal_recall(&finished, journal_key_of("a"), record,
+                       MIN(journal_size_of(&finished, journal_key_of("a")), sizeof record));
+    journal_close(&finished, true);
+}
+
+static void read_calibration_checkpoint(const input *in) {
+    const tap_site site = {.weights = {&(model_tensor){.name = "a.weight", .dimensions = 2, .shape = {4, 4, 1, 1}}},
+                           .weight_count = 1,
+                           .matrices = 1};
+    site_sums sums = {0};
+    curvature_checkpoint saved = {.path = in->path, .site_count = 1, .wanted = &(bool){true}, .sums = &sums};
+    if (curvature_checkpoint_open(in->context, &saved, &(replay_place){0}) &&
+        site_sums_start(in->context, &site, 4, &sums))
+        curvature_checkpoint_restore(in->context, &saved, 0);
+    curvature_checkpoint_close(&saved);
+    pool_free(&sums.memory);
+}
+
+/* The one input stands for each file of a work folder in turn. */
+static void read_work_folder(const input *in) {
+    read_journal(in);
+    read_calibration_checkpoint(in);
+    curvature_file_read(in->memory, "work.d", 0, "input", 0, 4, &(curvature_side){0});
+}
+
+const harness FOLDER_HARNESSES[] = {
+    {"checkpoint", read_checkpoint, "input.json"},
+    {"results", read_results, "input.json"},
+    {"work_folder", read_work_folder, "work.d/site-00000.gguf"},
+    {0},
+};
