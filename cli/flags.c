@@ -15,6 +15,10 @@ const flag COMMON_FLAGS[] = {
     {"--memory", "SIZE", FLAG_SIZE, offsetof(common_options, settings.memory),
      "memory for snug's own work (default: most of what is free)"},
     {"--cpu", "KIND", FLAG_STRING, offsetof(common_options, settings.cpu), "kernels: scalar, avx2, avx512 or neon"},
+    {"--device", "NAME", FLAG_STRING, offsetof(common_options, settings.device),
+     "where to multiply, as in CUDA0 or cpu (default: a GPU if there is one)"},
+    {"--device-memory", "SIZE", FLAG_SIZE, offsetof(common_options, settings.device_memory),
+     "memory to use of it (default: most of what is free)"},
     {"-q --quiet", NULL, FLAG_SWITCH, offsetof(common_options, quiet), "show no progress"},
     {"-h --help", NULL, FLAG_SWITCH, offsetof(common_options, help), "show this help"},
     {0},
@@ -30,7 +34,9 @@ static void add_spellings(spellings *all, const flag *table, size_t offset) {
             int length = (int)strcspn(name, " ");
             snprintf(all->names[all->count], MAX_SPELLING_LENGTH, "%.*s", length, name);
             all->flags[all->count] = item;
-            all->offsets[all->count++] = offset + item->offset;
+            all->offsets[all->count] = offset + item->offset;
+            /* A command's own flag hides a common one. */
+            all->count += spellings_find(all, all->names[all->count]) == all->count;
             name += length + (name[length] == ' ');
         }
     }

@@ -20,8 +20,18 @@ void help_overview(FILE *out) {
           out);
 }
 
-static void list_flags(FILE *out, const flag *table) {
+static bool has_flag(const flag *table, const char *names) {
+    for (const flag *item = table; item && item->names; item++)
+        if (strcmp(item->names, names) == 0)
+            return true;
+    return false;
+}
+
+/* Leaves out those of `listed`. */
+static void list_flags(FILE *out, const flag *table, const flag *listed) {
     for (const flag *item = table; item && item->names; item++) {
+        if (has_flag(listed, item->names))
+            continue;
         int left = 2 + LABEL_WIDTH -
                    fprintf(out, "  %s%s%s", item->names, item->value_name ? " " : "",
                            item->value_name ? item->value_name : "");
@@ -41,9 +51,9 @@ void help_command(FILE *out, const command *chosen) {
     fprintf(out, "snug %s: %s\n\nusage: ", chosen->name, chosen->summary);
     help_usage(out, chosen);
     fputs("\n\n", out);
-    list_flags(out, chosen->flags);
-    list_flags(out, chosen->more_flags);
+    list_flags(out, chosen->flags, NULL);
+    list_flags(out, chosen->more_flags, NULL);
     fputc('\n', out);
-    list_flags(out, COMMON_FLAGS);
+    list_flags(out, COMMON_FLAGS, chosen->more_flags);
     fprintf(out, "\nexample:\n  %s\n", chosen->example);
 }

@@ -4,6 +4,7 @@
 #define AT(field) offsetof(snug_serving, field)
 
 const flag SERVING_FLAGS[] = {
+    {"--device", "NAMES", FLAG_STRING, AT(devices), "the same as -dev"},
     {"--ram", "SIZE", FLAG_SIZE, AT(ram), "RAM of the machine that will serve it (default: this one's)"},
     {"--vram", "SIZE", FLAG_SIZE, AT(vram), "memory of its GPU, which need not be in this machine"},
     {"--margin", "SIZE", FLAG_SIZE, AT(margin), "to leave free on each device (default: 10% of RAM, 1GiB of VRAM)"},
@@ -16,7 +17,7 @@ const flag SERVING_FLAGS[] = {
     {"-ctv --cache-type-v", "TYPE", FLAG_STRING, AT(cache_type_v), "type of the V cache (default: f16)"},
     {"-fa --flash-attn", "MODE", FLAG_STRING, AT(flash_attention), "flash attention: on, off or auto (default)"},
     {"--swa-full", NULL, FLAG_SWITCH, AT(swa_full), "a full-size cache for sliding-window layers"},
-    {"-dev --device", "NAMES", FLAG_STRING, AT(devices), "GPUs to use, or none"},
+    {"-dev", "NAMES", FLAG_STRING, AT(devices), "GPUs to serve on, or none"},
     {"-ngl --gpu-layers --n-gpu-layers", "N", FLAG_STRING, AT(gpu_layers), "layers on the GPU, or all"},
     {"-ncmoe --n-cpu-moe", "N", FLAG_OPTIONAL, AT(cpu_expert_layers), "keep the first N layers' experts on the CPU"},
     {"-cmoe --cpu-moe", NULL, FLAG_SWITCH, AT(cpu_experts), "keep all experts on the CPU"},

@@ -41,6 +41,6 @@ const command fit_command = {
     FLAGS,
     sizeof(snug_fit_options),
     run,
-    SERVING_FLAGS,
+    SERVING_FLAGS_BUT_DEVICE,
     AT(serving),
 };

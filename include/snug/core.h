@@ -31,6 +31,9 @@ typedef struct {
     void (*progress)(void *user, const char *phase, double fraction);
     void (*note)(void *user, const char *message);
     void *user;
+    /* Where the large products run: a GPU by llama.cpp's name for it, or cpu. NULL: a real GPU if there is one. */
+    const char *device;
+    uint64_t device_memory; /* bytes of it that the work may hold; 0: most of what is free */
 } snug_settings;
 
 typedef enum { SNUG_PASS = 0, SNUG_FAIL = 1, SNUG_ERROR = 2, SNUG_INCONCLUSIVE = 3 } snug_status;

@@ -29,10 +29,27 @@ static bool choose_cpu(snug_context *context, const char *name) {
     return fail(context, "this processor cannot run '%s' kernels; the kinds are scalar, avx2, avx512 and neon", name);
 }
 
+void context_close_device(snug_context *context) {
+    if (context->device)
+        context->close_device(context->device);
+    context->device = NULL;
+    context->device_is_chosen = false;
+}
+
+/* It is opened when first needed. */
+static void name_device(snug_context *context, const snug_settings *settings) {
+    const char *name = settings->device ? settings->device : "";
+    if (strcmp(name, context->device_name) != 0 || settings->device_memory != context->settings.device_memory) {
+        context_close_device(context);
+        snprintf(context->device_name, sizeof context->device_name, "%s", name);
+    }
+}
+
 bool snug_configure(snug_context *context, const snug_settings *settings) {
     context_begin(context);
     if (settings->threads < 0 || settings->threads > MAX_THREADS)
         return fail(context, "the number of threads must lie between 1 and %d", MAX_THREADS);
+    name_device(context, settings);
     context->settings = *settings;
     context->threads = settings->threads ? (int)settings->threads : MIN(host_cores(), MAX_THREADS);
     context->memory = settings->memory ? settings->memory : host_free_memory() / 4 * 3;
@@ -42,6 +59,8 @@ bool snug_configure(snug_context *context, const snug_settings *settings) {
 }
 
 void snug_context_free(snug_context *context) {
+    if (context)
+        context_close_device(context);
     free(context);
 }
 

@@ -21,6 +21,13 @@ struct snug_context {
     atomic_bool cancelled;
     atomic_bool failed;
     char error[1024];
+
+    /* The rest serves graph/device.h. */
+    char device_name[256];
+    bool device_is_chosen;
+    struct device *device; /* NULL on the CPU */
+    void (*close_device)(struct device *self);
+    atomic_uint_least64_t device_keys;
 };
 
 /* The first cause stands, whichever thread gives it: what went wrong, where, and what to do. */
@@ -31,6 +38,7 @@ void context_record_error(snug_context *context, const char *format, ...) PRINTF
 bool fail_within(snug_context *context, const char *format, ...) PRINTF_LIKE(2);
 /* Forgets the last error. Each public function starts with this. */
 void context_begin(snug_context *context);
+void context_close_device(snug_context *context);
 
 /* False once the user has cancelled. Any thread may ask. */
 bool context_running(snug_context *context);

@@ -1,16 +1,21 @@
 #include "engine/backend.h"
 
+#include "engine/backend_guard.h"
 #include "engine/screening.h"
 
+#include <dlfcn.h>
 #include <omp.h>
 #include <pthread.h>
 #include <setjmp.h>
 #include <stdio.h>
+#include <stdlib.h>
 #include <string.h>
+#include <unistd.h>
 
 typedef struct {
     jmp_buf place;
     int parallel_level;
+    bool is_on_device;
 } escape_route;
 
 /* libllama has one log callback for the whole process, so what it says is kept for each thread. */
@@ -35,7 +40,10 @@ static void hear_abort(const char *message) {
         return;
     }
     const char *source = strstr(message, "src/");
-    snprintf(first_error, sizeof first_error, "its own tools would crash here (%s)", source ? source : message);
+    if (!escape->is_on_device)
+        snprintf(first_error, sizeof first_error, "its own tools would crash here (%s)", source ? source : message);
+    else if (!first_error[0])
+        snprintf(first_error, sizeof first_error, "%s", source ? source : message);
     longjmp(escape->place, 1);
 }
 
@@ -83,6 +91,45 @@ void engine_start(void) {
     static pthread_once_t once = PTHREAD_ONCE_INIT;
     pthread_once(&once, start_once);
     first_error[0] = '\0';
+}
+
+typedef void terminate_handler(void);
+static terminate_handler *earlier_handler;
+
+static void hear_exception(void) {
+    if (escape && escape->is_on_device)
+        hear_abort("its driver reported a fault, or ran out of memory");
+    if (earlier_handler)
+        earlier_handler();
+}
+
+static void hear_exit(void) {
+    if (escape && escape->is_on_device)
+        _exit(SNUG_ERROR);
+}
+
+/* C cannot catch an exception, but it can be told of one that nobody caught: the symbol is std::set_terminate. */
+static void watch_devices(void) {
+    terminate_handler *(*set_terminate)(terminate_handler *) = NULL;
+    *(void **)&set_terminate = dlsym(RTLD_DEFAULT, "_ZSt13set_terminatePFvvE");
+    if (set_terminate)
+        earlier_handler = set_terminate(hear_exception);
+    atexit(hear_exit);
+}
+
+const char *engine_guard_device(void (*step)(void *user), void *user) {
+    static pthread_once_t once = PTHREAD_ONCE_INIT;
+    engine_start();
+    pthread_once(&once, watch_devices);
+    escape_route route = {.parallel_level = omp_get_level(), .is_on_device = true};
+    if (setjmp(route.place)) {
+        escape = NULL;
+        return first_error;
+    }
+    escape = &route;
+    step(user);
+    escape = NULL;
+    return NULL;
 }
 
 /* Fails with `what`, followed by the first error that libllama logged on this thread since engine_start. */

@@ -1,5 +1,6 @@
 #include "graph/head.h"
 
+#include "graph/device.h"
 #include "graph/expand.h"
 #include "kernel/dense.h"
 #include "kernel/rows.h"
@@ -16,7 +17,13 @@ int activation_block(activation_mode mode, int weight_type) {
     return (int)ggml_blck_size(ggml_get_type_traits_cpu(weight_type)->vec_dot_type);
 }
 
+static device_weight on_device(const model_head *head) {
+    return (device_weight){&head->weight, head->device_key, head->approximate};
+}
+
 bool head_expand(model_head *head, pool *memory, uint64_t allowance) {
+    if (device_weight_bytes(memory->context, on_device(head)))
+        return true;
     uint64_t count = head->weight.shape[0] * head->weight.shape[1];
     bool as_bf16 = head->approximate && dense_has_bf16(memory->context);
     if (head->expanded || count * (as_bf16 ? sizeof(uint16_t) : sizeof(float)) > allowance)
@@ -35,6 +42,10 @@ static operand expanded_rows(const model_head *head, int64_t first) {
 static bool multiply(pool *memory, const model_head *head, const float *hidden, int64_t positions, int64_t first,
                      int64_t count, float *logits) {
     int64_t width = head->weight.shape[0];
+    if (first % DEVICE_ROW_STEP == 0 && count >= DEVICE_ROW_STEP &&
+        device_weight_bytes(memory->context, on_device(head)))
+        return device_multiply(memory->context, &(device_product){on_device(head), first, count, 1, &positions, hidden,
+                                                                  width, logits, .out_stride = count});
     float *decoded = head->expanded ? NULL : POOL_ARRAY(memory, float, MIN(count, TOKENS_PER_STEP) * width);
     for (int64_t done = 0; done < count; done += TOKENS_PER_STEP) {
         int64_t step = MIN(TOKENS_PER_STEP, count - done);

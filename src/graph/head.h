@@ -19,6 +19,7 @@ typedef struct {
     bool approximate;     /* see dense.h */
     const void *expanded; /* by head_expand; NULL: the weight is decoded at each call */
     bool is_expanded_to_bf16;
+    uint64_t device_key; /* see device.h */
 } model_head;
 
 /* Makes head_logits quicker, if that takes no more than `allowance` bytes. */

@@ -54,7 +54,9 @@ op_call lane_call(lane *self, int index) {
         }
     }
     if (node->use) {
-        const model_tensor *weight = weights_slot(self->weights, nodes[node->is.sources[0]].is.weight)->source;
+        const weight_slot *slot = weights_slot(self->weights, nodes[node->is.sources[0]].is.weight);
+        const model_tensor *weight = slot->source;
+        call.on_device = (device_weight){slot->is_on_device ? weight : NULL, slot->key, self->approximate};
         call.table = node->use == USE_LOOKUP ? weight : NULL;
         call.activation_block = activation_block(self->activations, weight->type.id);
         call.approximate = self->approximate;

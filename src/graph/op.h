@@ -2,7 +2,7 @@
  * exactly like its value; so views need no rules. */
 #pragma once
 
-#include "format/model_file.h"
+#include "graph/device.h"
 #include "kernel/dense.h"
 #include "kernel/rows.h"
 
@@ -43,6 +43,7 @@ typedef struct {
     const model_tensor *table; /* of a look-up that reads its rows straight from the file */
     int activation_block;      /* see head.h */
     bool approximate;
+    device_weight on_device; /* if it has a tensor, that stands in for the first input's data */
 } op_call;
 
 typedef bool op_step(const op_call *call);

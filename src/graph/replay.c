@@ -60,6 +60,8 @@ static bool load_head_bias(replay *run) {
 }
 
 replay *replay_open(snug_context *context, const model_file *model, const replay_settings *settings) {
+    if (!device_start(context))
+        return NULL;
     replay *run = calloc(1, sizeof *run);
     if (!run)
         return fail_null(context, "out of memory");
@@ -81,14 +83,20 @@ void replay_close(replay *run) {
     for (known_graph *known = run->graphs; known; known = known->next)
         graph_free(&known->built);
     weights_free(&run->weights);
+    device_empty(run->memory.context);
     pool_free(&run->memory);
     free(run);
 }
 
 model_head replay_head(const replay *run) {
     const graph *built = run->first;
-    return (model_head){*weights_slot(&run->weights, built->head_weight)->source, run->head_bias, built->head_scale,
-                        built->head_softcap, .activations = run->settings.activations};
+    const weight_slot *slot = weights_slot(&run->weights, built->head_weight);
+    return (model_head){*slot->source,
+                        run->head_bias,
+                        built->head_scale,
+                        built->head_softcap,
+                        .activations = run->settings.activations,
+                        .device_key = slot->key};
 }
 
 int replay_tensor_uses(const replay *run, const model_tensor *tensor) {
@@ -113,6 +121,7 @@ snug_strings replay_ops_without_rules(const replay *run) {
 
 void replay_unload(replay *run) {
     weights_free(&run->weights);
+    device_empty(run->memory.context);
     for (size_t i = 0; i < run->model->part_count; i++)
         file_release_pages(run->model->parts[i].bytes, run->model->parts[i].size);
 }

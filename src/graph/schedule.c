@@ -11,6 +11,7 @@ typedef struct {
     uint64_t shared; /* weights, and what the observer holds */
     uint64_t arena;
     uint64_t observed;
+    uint64_t on_device;
 } block_cost;
 
 static bool cost_block(const sweep_request *request, int block, const schedule *plan, block_cost *cost) {
@@ -20,11 +21,21 @@ static bool cost_block(const sweep_request *request, int block, const schedule *
     stage alone;
     bool ok = stage_lay_out(&temporary, built, block, block + 1, plan->mode, &alone);
     if (ok)
-        *cost =
-            (block_cost){weights_bytes(built, alone.first_node, alone.end_node, plan->narrows), alone.arena_bytes, 0};
-    for (int i = 0; ok && watch && watch->bytes && i < built->site_count; i++)
-        if (built->sites[i].block == block)
-            cost->observed += watch->bytes(watch->user, &request->public_sites[i].site);
+        *cost = (block_cost){
+            weights_bytes(built, alone.first_node, alone.end_node, plan->narrows), alone.arena_bytes, 0,
+            weights_device_bytes(request->weights, built, alone.first_node, alone.end_node, request->job->approximate)};
+    for (int i = 0; ok && watch && watch->bytes && i < built->site_count; i++) {
+        const tap_site *site = &request->public_sites[i].site;
+        if (built->sites[i].block != block)
+            continue;
+        uint64_t bytes = watch->bytes(watch->user, site);
+        cost->observed += bytes;
+        cost->on_device += site->matrices == 1 && plan->mode == STAGE_REVERSE ? bytes : 0;
+        /* The seed multiplies by the head. */
+        if (site->use == USE_HEAD && plan->mode == STAGE_REVERSE)
+            cost->on_device +=
+                device_weight_bytes(request->context, (device_weight){site->weights[0], 1, request->job->approximate});
+    }
     cost->shared += cost->observed;
     pool_free(&temporary);
     return ok;
@@ -33,7 +44,7 @@ static bool cost_block(const sweep_request *request, int block, const schedule *
 /* Going backwards keeps every block's activations; going forwards reuses one block's. */
 static block_cost joined(block_cost a, block_cost b, stage_mode mode) {
     return (block_cost){a.shared + b.shared, mode == STAGE_REVERSE ? a.arena + b.arena : MAX(a.arena, b.arena),
-                        a.observed + b.observed};
+                        a.observed + b.observed, a.on_device + b.on_device};
 }
 
 static int first_block_to_run(const sweep_request *request) {
@@ -72,7 +83,8 @@ static void group_blocks(const sweep_request *request, const block_cost *costs, 
         int block = end - 1;
         for (block_cost total = costs[block]; block > first && !singly; block--) {
             total = joined(total, costs[block - 1], out->mode);
-            if (bytes_with(request, total, out->lanes) > budget || total.observed > most_observed)
+            if (bytes_with(request, total, out->lanes) > budget || total.observed > most_observed ||
+                total.on_device > device_room(request->context))
                 break;
         }
         *--start = block;

@@ -152,7 +152,8 @@ static double stage_work(const sweep *run, int index, stage_mode mode) {
 
 static bool save_place(sweep *run) {
     const replay_job *job = run->request->job;
-    return spill_sync(&run->carries) && job->keeper->save(job->watch->user, &run->place);
+    return device_collect_sums(run->request->context) && spill_sync(&run->carries) &&
+           job->keeper->save(job->watch->user, &run->place);
 }
 
 static bool run_waves(sweep *run, int site_count) {
@@ -183,7 +184,7 @@ static bool run_stage(sweep *run, int index, stage_mode mode) {
     pool memory = {.context = request->context};
     run->stage_index = index;
     bool ok = stage_lay_out(&memory, built, run->plan.starts[index], run->plan.starts[index + 1], mode, part) &&
-              weights_load(request->weights, built, part->first_node, part->end_node, run->plan.narrows,
+              weights_load(request->weights, built, part->first_node, part->end_node, request->job->approximate,
                            run->plan.weights_all_fit);
     if (run->plan.stage_count > 1 && request->context->settings.memory)
         host_trim_memory();
@@ -193,7 +194,11 @@ static bool run_stage(sweep *run, int index, stage_mode mode) {
     for (int i = built->site_count - 1; ok && mode != STAGE_FORWARD && i >= 0; i--)
         if (stage_holds_site(part, &built->sites[i]))
             run->sites[site_count++] = &built->sites[i];
-    ok = ok && tell_observer(run, site_count, true) && run_waves(run, site_count);
+    ok = ok && tell_observer(run, site_count, true) && run_waves(run, site_count) &&
+         device_collect_sums(request->context);
+    /* Sums must not outlive their observer. */
+    if (!ok)
+        device_empty(request->context);
     pool_free(&memory);
     return ok && tell_observer(run, site_count, false);
 }

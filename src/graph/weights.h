@@ -1,4 +1,5 @@
-/* The model's weights as floats or bf16, as many at a time as the stages ask for. Private to this folder. */
+/* The model's weights as floats or bf16, or on the device, as many at a time as the stages ask for.
+ * Private to this folder. */
 #pragma once
 
 #include "graph/graph.h"
@@ -8,6 +9,8 @@ typedef struct {
     const model_tensor *source; /* the model's tensor, or what stands in for it */
     const void *values;         /* NULL until loaded */
     bool is_bf16;
+    uint64_t key;      /* of the source's values, on the device */
+    bool is_on_device; /* in place of `values` */
 } weight_slot;
 
 typedef struct {
@@ -25,5 +28,7 @@ static inline weight_slot *weights_slot(const weight_cache *cache, const model_t
 
 /* What the nodes from `first` to before `end` need, expanded. With `narrow`, those that only products read are bf16. */
 uint64_t weights_bytes(const graph *built, int first, int end, bool narrow);
+/* What they need of the device. */
+uint64_t weights_device_bytes(const weight_cache *cache, const graph *built, int first, int end, bool approximate);
 /* Loads those. Without `keep_others`, it frees every other weight first. */
-bool weights_load(weight_cache *cache, const graph *built, int first, int end, bool narrow, bool keep_others);
+bool weights_load(weight_cache *cache, const graph *built, int first, int end, bool approximate, bool keep_others);

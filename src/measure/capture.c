@@ -1,6 +1,7 @@
 /* `snug capture`: runs a model over rows once, and stores what later comparisons need. */
 #include "base/host.h"
 #include "base/size.h"
+#include "graph/device.h"
 #include "import/source.h"
 #include "measure/capture_base_file.h"
 #include "measure/capture_file.h"
@@ -91,6 +92,8 @@ static bool describe_source(capturing *job) {
                   "parameters", (json_int_t)model_parameters(&job->model), "arithmetic", job->live->arithmetic, "cpu",
                   cpu_level_name(context->cpu), "versions", json_object_get(job->result, "versions"));
     return (job->source || fail(context, "out of memory")) &&
+           (!*device_identity(context) ||
+            result_set(context, job->source, "device", result_text(device_identity(context)))) &&
            panel_add_inputs(context, &job->rows, "text", job->result);
 }
 
@@ -204,6 +207,7 @@ static bool finish(capturing *job) {
                                 job->how.activations == ACTIVATIONS_Q8 ? "q8" : "float", "engine", job->how.engine,
                                 "row_length", (json_int_t)longest_row(&job->rows), "score_from",
                                 (json_int_t)job->request.from)) &&
+           device_record(context, result) &&
            result_set(context, result, "output.path", result_text(job->options->output)) &&
            result_set(context, result, "output.bytes", json_integer((json_int_t)job->bytes)) &&
            result_set(context, result, "output.sha256", json_string(hash.hex)) &&

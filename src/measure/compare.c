@@ -1,4 +1,5 @@
 /* `snug compare`: scores, pools, and lays out the result. */
+#include "graph/device.h"
 #include "measure/comparison.h"
 #include "measure/worst.h"
 
@@ -103,7 +104,7 @@ snug_result *snug_compare(snug_context *context, const snug_compare_options *opt
               result_set(context, result, "positions", json_integer(scored->positions));
     for (size_t i = 0; ok && i < count; i++)
         ok = add_candidate(&open, &scored[i], seed, json_array_get(json_object_get(result, "candidates"), i));
-    ok = ok && add_pairs(context, scored, count, seed, result) &&
+    ok = ok && add_pairs(context, scored, count, seed, result) && device_record(context, result) &&
          (!options->rows_output || write_rows(&open, scored, &rows_file));
     output_close(&rows_file);
     comparison_close(&open);

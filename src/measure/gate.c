@@ -1,4 +1,5 @@
 /* `snug gate`: from the user's paths to an exam and its candidate. */
+#include "graph/device.h"
 #include "import/source.h"
 #include "measure/comparison.h"
 #include "measure/gate_run.h"
@@ -153,7 +154,8 @@ snug_result *snug_gate(snug_context *context, const snug_gate_options *options) 
         options->decisions.path || answers_are_in(options->reference) || answers_are_in(options->candidate);
     json_t *result = result_new(context, "snug.gate/1");
     bool ok = result && rule_load(&memory, options->rule, &rule) && rule_record(context, &rule, "rule", result) &&
-              (of_decisions ? gate_decisions : gate_running_text)(&memory, options, &request, result);
+              (of_decisions ? gate_decisions : gate_running_text)(&memory, options, &request, result) &&
+              device_record(context, result);
     pool_free(&memory);
     return result_finish(result, ok);
 }

@@ -1,4 +1,5 @@
 /* Sides of final hidden states and a head: in memory, or fresh from a replay. */
+#include "graph/device.h"
 #include "measure/side_kinds.h"
 
 #include <malloc.h>
@@ -27,6 +28,8 @@ bool hidden_side_start(hidden_side *self, model_head head) {
     base->width = head.weight.shape[0];
     base->vocabulary = head.weight.shape[1];
     self->head = head;
+    if (!head.device_key)
+        self->head.device_key = device_new_key(base->memory.context);
     if (head.bias)
         self->head.bias = pool_copy(&base->memory, head.bias, base->vocabulary * sizeof *head.bias);
     base->hidden = self->tile = POOL_ARRAY(&base->memory, float, TILE_POSITIONS * base->width);
@@ -35,7 +38,7 @@ bool hidden_side_start(hidden_side *self, model_head head) {
     base->logits = multiply_by_head;
     base->arithmetic = head.activations == ACTIVATIONS_Q8 ? "graph replay in f32, 8-bit activations"
                                                           : "graph replay in f32, float activations";
-    return !base->memory.failed;
+    return !base->memory.failed && device_start(base->memory.context);
 }
 
 typedef struct {

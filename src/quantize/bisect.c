@@ -2,6 +2,7 @@
 #include "quantize/bisect.h"
 
 #include "base/text.h"
+#include "graph/device.h"
 #include "import/source.h"
 #include "measure/capture_file.h"
 
@@ -211,6 +212,7 @@ snug_result *snug_bisect(snug_context *context, const snug_bisect_options *optio
     outputs out = {0};
     snug_status verdict = SNUG_FAIL;
     bool ok = state.result && prepare(&state, &out) && repair(&state, &out, &verdict) &&
+              device_record(context, state.result) &&
               result_set(context, state.result, "verdict", json_string(verdict_name(verdict)));
     if (ok)
         unlink(out.journal);

@@ -2,6 +2,7 @@
 #include "quantize/bisect.h"
 
 #include "base/limited_json.h"
+#include "graph/device.h"
 
 #include <math.h>
 #include <stdlib.h>
@@ -14,6 +15,7 @@ static bool hash_plan(const bisection *state, digest *plan) {
     hasher sum = {.failed = !described};
     hasher_add(&sum, described, described ? strlen(described) : 0);
     hasher_add(&sum, &state->context->cpu, sizeof state->context->cpu);
+    hasher_add(&sum, device_identity(state->context), strlen(device_identity(state->context)));
     free(described);
     return hasher_finish(state->context, &sum, plan);
 }
@@ -24,7 +26,7 @@ static bool has_string(const json_t *object, const char *key, const char *value)
 
 bool bisect_open_journal(bisection *state, const char *path) {
     digest plan;
-    if (!hash_plan(state, &plan))
+    if (!device_start(state->context) || !hash_plan(state, &plan))
         return false;
     state->journal_path = path;
     mapped_file file = {0};

@@ -9,6 +9,7 @@
  */
 #include "quantize/curvature_sums.h"
 
+#include "graph/device.h"
 #include "kernel/dense.h"
 #include "kernel/rows.h"
 
@@ -50,6 +51,13 @@ typedef struct {
     float *scaled;  /* room for any of the tap's arrays */
 } addition;
 
+/* Of the scaled vectors. An expert's few tokens are not worth a trip to the device. */
+static bool add_gram(const addition *job, int64_t size, float *gram) {
+    snug_context *context = job->sums->memory.context;
+    return job->sums->site->matrices == 1 ? device_add_gram(context, job->scaled, job->seen->count, size, gram)
+                                          : dense_add_gram(context, job->scaled, job->seen->count, size, gram, true);
+}
+
 static bool add_lookup(const addition *job) {
     site_sums *sums = job->sums;
     const tap *seen = job->seen;
@@ -62,7 +70,7 @@ static bool add_lookup(const addition *job) {
         sums->weight_sums[0] += sqrtf(weight);
         job->kernels->scale(job->scaled + t * width, gradient, weight > 0 ? powf(weight, -0.25F) : 0, 0, width);
     }
-    return dense_add_gram(sums->memory.context, job->scaled, seen->count, width, sums->moments.input.values, true);
+    return add_gram(job, width, sums->moments.input.values);
 }
 
 /* Also adds each token's |g|² to the weights. */
@@ -80,8 +88,7 @@ static bool add_output(const addition *job, int index) {
         else
             job->kernels->add_product(sum, gradient, gradient, counts, output->size);
     }
-    return !output->is_full ||
-           dense_add_gram(job->sums->memory.context, job->scaled, job->seen->count, output->size, sum, true);
+    return !output->is_full || add_gram(job, output->size, sum);
 }
 
 /* From a systematic sample of the tokens, drawn by their weights: only sums over many columns are ever used. */
@@ -129,8 +136,7 @@ static bool add_inputs(const addition *job) {
         job->kernels->scale(job->scaled, seen->inputs, sqrtf(weight), 0, columns);
         job->totals[TOTAL_SINKS] += weight;
     }
-    return dense_add_gram(sums->memory.context, job->scaled, seen->count, columns,
-                          part_of(&sums->moments.input, seen->matrix), true);
+    return add_gram(job, columns, part_of(&sums->moments.input, seen->matrix));
 }
 
 static bool add_tap(const addition *job, const seed_room *head) {

@@ -1,6 +1,7 @@
 /* `fit`, from start to finish. Whatever can be refused is refused before the long work. */
 #include "base/host.h"
 #include "base/size.h"
+#include "graph/device.h"
 #include "import/source.h"
 #include "quantize/fit_job.h"
 
@@ -178,7 +179,7 @@ snug_result *snug_fit(snug_context *context, const snug_fit_options *options) {
               (options->imatrix || calibration_finish(&job.measuring, job.result)) &&
               timed(&job, "seconds.calibrating", &clock) && price_types(&job) &&
               timed(&job, "seconds.pricing", &clock) && make_files(&job) &&
-              timed(&job, "seconds.rounding_and_proof", &clock) &&
+              timed(&job, "seconds.rounding_and_proof", &clock) && device_record(context, job.result) &&
               result_set(context, job.result, "peak_memory_bytes", json_integer((json_int_t)host_peak_memory()));
     for (size_t i = 0; i < job.written_count; i++)
         output_close(&job.written[i]);

@@ -82,6 +82,15 @@ static bool note_idle_rules(fit_job *job) {
     return used;
 }
 
+/* In a line pasted from llama-server, --device is meant for the server too. `cpu` is no word of its. */
+static bool plan_machine(fit_job *job) {
+    snug_serving serving = job->options->serving;
+    const char *device = job->context->device_name;
+    if (!serving.devices && *device && strcasecmp(device, "cpu") != 0)
+        serving.devices = device;
+    return budget_plan(job->context, &job->model, &serving, &job->machine);
+}
+
 bool fit_read_target(fit_job *job) {
     const snug_fit_options *options = job->options;
     if (options->recipe && !note_idle_rules(job))
@@ -95,7 +104,7 @@ bool fit_read_target(fit_job *job) {
                               : rule_from_kld(&job->memory, options->max_kld, &job->rule)) &&
                rule_record(job->context, &job->rule, "rule", job->result);
     case TARGET_MACHINE:
-        if (!budget_plan(job->context, &job->model, &options->serving, &job->machine))
+        if (!plan_machine(job))
             return false;
         for (size_t i = 0; i < job->machine.assumptions.count; i++)
             context_note(job->context, "%s", job->machine.assumptions.items[i]);

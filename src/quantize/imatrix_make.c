@@ -1,6 +1,7 @@
 /* snug imatrix make */
 #include "base/output.h"
 #include "base/size.h"
+#include "graph/device.h"
 #include "import/source.h"
 #include "panel/panel.h"
 #include "panel/vocabulary_sweep.h"
@@ -71,7 +72,8 @@ snug_result *snug_imatrix_make(snug_context *context, const snug_imatrix_make_op
         source_open(context, options->model, MODEL_WITH_DATA, &model) && panel_make(context, &model, &request, &text) &&
         check_output(&matrix.memory, options->output, &model, &text) &&
         model_add_inputs(context, &model, "model", result) && panel_add_inputs(context, &text, "calibration", result) &&
-        collect(&matrix, &model, &text, options, result) && imatrix_publish(&matrix, options->output, format, result);
+        collect(&matrix, &model, &text, options, result) && device_record(context, result) &&
+        imatrix_publish(&matrix, options->output, format, result);
     panel_free(&text);
     model_close(&model);
     imatrix_free(&matrix);

@@ -1,4 +1,5 @@
 /* `inspect --sensitivity`: the first half of `fit`, for one type. */
+#include "graph/device.h"
 #include "import/source.h"
 #include "quantize/calibration.h"
 #include "quantize/plan.h"
@@ -18,7 +19,7 @@ snug_result *snug_sensitivity(snug_context *context, const char *model, const sn
               model_add_inputs(context, &source, "model", result) && calibration_finish(&measuring, result) &&
               plan_price(context, &choices, &measuring.measured) &&
               plan_probe(context, &choices, &measuring.measured, measuring.run, &measuring.text) &&
-              result_set(context, result, "type", json_string(type.name)) &&
+              device_record(context, result) && result_set(context, result, "type", json_string(type.name)) &&
               result_set(context, result, "tensors", plan_describe_tensors(&choices, false));
     calibration_close(&measuring, ok);
     model_close(&source);

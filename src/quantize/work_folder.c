@@ -3,6 +3,7 @@
 #include "base/file.h"
 #include "base/host.h"
 #include "base/result.h"
+#include "graph/device.h"
 #include "kernel/dense.h"
 
 #include <errno.h>
@@ -24,6 +25,7 @@ static bool name_work(snug_context *context, const json_t *result, const token_r
                            dense_has_bf16(context) ? "bf16" : "f32"};
     for (size_t i = 0; i < COUNT_OF(build); i++)
         hash_string(&state, build[i]);
+    hasher_add(&state, device_identity(context), strlen(device_identity(context)));
     const json_t *inputs = result_get(result, "inputs");
     for (size_t i = 0; i < json_array_size(inputs); i++) {
         const char *role = snug_result_string(json_array_get(inputs, i), "role");
@@ -63,7 +65,7 @@ bool work_folder_open(pool *memory, const char *root, const snug_result *result,
                       work_folder *out) {
     *out = (work_folder){.is_in_cache = !root};
     digest name;
-    if (!name_work(memory->context, result, rows, count, &name) ||
+    if (!device_start(memory->context) || !name_work(memory->context, result, rows, count, &name) ||
         !(root = root ? root : folder_in_cache(memory, "work")))
         return false;
     const char *folder = pool_format(memory, "%s/%.24s", root, name.hex);

@@ -8,3 +8,9 @@
 
 /* Without the device, the test says so and skips. */
 void require_vulkan(fixture *test);
+/* For a whole test program, before its first use of ggml. Its commands share their compiled shaders too. */
+void show_vulkan(void);
+/* After that, opens the device in the test's context, or skips. `memory` may be 0. */
+void use_vulkan(fixture *test, uint64_t memory);
+/* What the device did since the last report, as a command would record it. */
+json_t *device_report(fixture *test);

@@ -44,11 +44,25 @@ static operand matrix_operand(const op_call *call, const void *first_row, bool i
                              : (operand){first_row, view_stride(matrix), is_transposed, NULL};
 }
 
+/* `work` lacks its right operand: the matrix that meets this batch, transposed forwards. */
+static bool meet_matrix(const op_call *call, int64_t batch, bool forwards, matrix_product work) {
+    const view *matrix = &call->in[MATRIX], *out = &call->out;
+    if (call->on_device.tensor) {
+        int64_t rows = matrix->ne[1], first_row = batch / (out->ne[2] / matrix->ne[2]) * rows;
+        return device_multiply(call->context,
+                               &(device_product){call->on_device, first_row, rows, 1, &work.rows, work.a.values,
+                                                 work.a.stride, work.c, work.c_stride, !forwards, work.accumulate});
+    }
+    work.b = matrix_operand(call, matrix_of(matrix, out, batch), forwards);
+    work.approximate = call->approximate;
+    return dense_product(call->context, work);
+}
+
 bool product_forward(const op_call *call) {
     if (!takes_dense_products(call))
         return forward_by_ggml(call);
     op_call flat = flattened(call);
-    const view *matrix = &flat.in[MATRIX], *input = &flat.in[INPUT], *out = &flat.out;
+    const view *input = &flat.in[INPUT], *out = &flat.out;
     int64_t columns = input->ne[0], count = input->ne[1];
     for (int64_t batch = 0; batch < out->ne[2] * out->ne[3]; batch++) {
         operand x = plain(matrix_of(input, out, batch), view_stride(input));
@@ -61,9 +75,9 @@ bool product_forward(const op_call *call) {
                                                columns);
             x = plain(rounded, columns);
         }
-        operand w = matrix_operand(call, matrix_of(matrix, out, batch), true);
-        if (!dense_product(call->context, (matrix_product){count, out->ne[0], columns, x, w, matrix_of(out, out, batch),
-                                                           view_stride(out), .approximate = call->approximate}))
+        if (!meet_matrix(&flat, batch, true,
+                         (matrix_product){count, out->ne[0], columns, x, .c = matrix_of(out, out, batch),
+                                          .c_stride = view_stride(out)}))
             return false;
     }
     return true;
@@ -76,11 +90,10 @@ bool product_reverse(const op_call *call) {
     for (int64_t batch = 0; ok && batch < out->ne[2] * out->ne[3]; batch++) {
         const float *from = matrix_of(&flat.out_gradient, out, batch);
         if (to[INPUT].data)
-            ok = dense_product(call->context,
-                               (matrix_product){input->ne[1], input->ne[0], out->ne[0], plain(from, view_stride(out)),
-                                                matrix_operand(call, matrix_of(matrix, out, batch), false),
-                                                matrix_of(&to[INPUT], out, batch), view_stride(input),
-                                                .accumulate = true, .approximate = call->approximate});
+            ok = meet_matrix(&flat, batch, false,
+                             (matrix_product){input->ne[1], input->ne[0], out->ne[0], plain(from, view_stride(out)),
+                                              .c = matrix_of(&to[INPUT], out, batch), .c_stride = view_stride(input),
+                                              .accumulate = true});
         if (ok && to[MATRIX].data)
             ok = dense_product(call->context, (matrix_product){out->ne[0], input->ne[0], input->ne[1],
                                                                transposed(from, view_stride(out)),
@@ -111,8 +124,43 @@ void gather_vectors(const view *from, const vector_place *places, int64_t count,
         memcpy(to + i * from->ne[0], view_row(from, places[i].i1, places[i].i2, 0), from->ne[0] * sizeof *to);
 }
 
+static void scatter_results(const op_call *call, const float *results, const vector_place *places, int64_t count,
+                            const view *to, bool forwards) {
+    int64_t width = to->ne[0];
+    for (int64_t i = 0; i < count; i++) {
+        float *row = view_row(to, places[i].i1, places[i].i2, 0);
+        if (forwards)
+            memcpy(row, results + i * width, width * sizeof *row);
+        else
+            call->kernels->add_scaled(row, results + i * width, 1, width);
+    }
+}
+
+static bool through_experts_on_device(const op_call *call, const view *from, const view *to, bool forwards) {
+    const view *stack = &call->in[MATRIX];
+    int64_t most = view_rows(&call->out), tokens = call->out.ne[2], depth = from->ne[0], width = to->ne[0], count = 0;
+    float *room = scratch_floats(call->context, &call->space->general, 2 * stack->ne[2] + most * (depth + width + 2));
+    if (!room)
+        return false;
+    int64_t *counts = (void *)room;
+    float *gathered = room + 2 * stack->ne[2], *results = gathered + most * depth;
+    vector_place *places = (void *)(results + most * width);
+    for (int64_t expert = 0; expert < stack->ne[2]; expert++)
+        count += counts[expert] = product_places(call, expert, tokens, tokens, places + count);
+    gather_vectors(from, places, count, gathered);
+    if (forwards && call->activation_block)
+        call->kernels->round_to_8_bits(gathered, gathered, call->activation_block, count * depth);
+    if (!device_multiply(call->context, &(device_product){call->on_device, 0, stack->ne[1], stack->ne[2], counts,
+                                                          gathered, depth, results, width, .backwards = !forwards}))
+        return false;
+    scatter_results(call, results, places, count, to, forwards);
+    return true;
+}
+
 /* Forwards, out = x Wᵀ for each expert. Backwards, the input's gradient gains g W. */
 static bool through_experts(const op_call *call, const view *from, const view *to, bool forwards) {
+    if (call->on_device.tensor)
+        return through_experts_on_device(call, from, to, forwards);
     int64_t most = round_up(view_rows(&call->out), TOKEN_STEP), tokens = call->out.ne[2], depth = from->ne[0],
             width = to->ne[0];
     float *gathered = scratch_floats(call->context, &call->space->general, most * (depth + width + 2));
@@ -132,13 +180,7 @@ static bool through_experts(const op_call *call, const view *from, const view *t
         if (!dense_product(call->context, (matrix_product){padded, width, depth, plain(gathered, depth), matrix,
                                                            results, width, .approximate = call->approximate}))
             return false;
-        for (int64_t i = 0; i < count; i++) {
-            float *row = view_row(to, places[i].i1, places[i].i2, 0);
-            if (forwards)
-                memcpy(row, results + i * width, width * sizeof *row);
-            else
-                call->kernels->add_scaled(row, results + i * width, 1, width);
-        }
+        scatter_results(call, results, places, count, to, forwards);
     }
     return true;
 }

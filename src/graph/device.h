@@ -1,0 +1,54 @@
+/* The large products, on a GPU of ggml's. Weights and running sums stay on it for as long as it has room; activations
+ * go up and come back for each product, and every other op runs on the CPU. What the device is given depends only on
+ * shapes and on its whole memory, so the bits depend neither on threads nor on how much of it is free. */
+#pragma once
+
+#include "base/result.h"
+#include "format/model_file.h"
+
+/* Chooses the device of the context's settings, opens it and checks its arithmetic, unless that is done already. */
+bool device_start(snug_context *context);
+/* What sets its arithmetic apart, for the names of stored work. Empty on the CPU. */
+const char *device_identity(const snug_context *context);
+/* Ends a command: adds `settings.device` and what the device did to the result, and empties the device. */
+bool device_record(snug_context *context, json_t *result);
+/* Bytes for weights and sums. UINT64_MAX on the CPU. */
+uint64_t device_room(const snug_context *context);
+
+typedef struct {
+    const model_tensor *tensor;
+    uint64_t key;     /* from device_new_key: one key, one set of values. 0 keeps it on the CPU */
+    bool approximate; /* 11 bits in place of f32's 24: see dense.h */
+} device_weight;
+
+uint64_t device_new_key(snug_context *context);
+/* The most that it would take there, or 0 if its products belong on the CPU. */
+uint64_t device_weight_bytes(const snug_context *context, device_weight weight);
+/* Sends it now, decoded on all cores, rather than at its first product. */
+bool device_load(snug_context *context, device_weight weight);
+void device_forget(snug_context *context, uint64_t key);
+/* Frees all that it holds. Weights go up again when next used; sums are lost. */
+void device_empty(snug_context *context);
+
+enum { DEVICE_ROW_STEP = 32 };
+
+/* out = x Wᵀ, or backwards x W, for each of some matrices that follow one another in a weight. */
+typedef struct {
+    device_weight weight;
+    int64_t first_row, rows; /* of the first matrix, which starts at a multiple of DEVICE_ROW_STEP */
+    int64_t matrices;
+    const int64_t *counts; /* of the vectors that each takes in turn */
+    const float *x;
+    int64_t x_stride;
+    float *out;
+    int64_t out_stride;
+    bool backwards, accumulate;
+} device_product;
+
+/* Any thread may call it, for a weight whose device_weight_bytes is not 0. */
+bool device_multiply(snug_context *context, const device_product *work);
+
+/* As an approximate dense_add_gram, but gram[size × size] may move to the device, and is then out of date until
+ * device_collect_sums. A sweep calls that before its observer's `end` and its keeper's `save`. */
+bool device_add_gram(snug_context *context, const float *x, int64_t count, int64_t size, float *gram);
+bool device_collect_sums(snug_context *context);
