@@ -212,7 +212,10 @@ static void the_built_in_text_covers_its_domains(void **state) {
     builder work = start(*state);
     build(&work, "", (panel_request){.built_in = BUILT_IN_HELD_OUT, .max_tokens = 8192});
     assert_int_equal(work.rows.tokens, 8192);
-    assert_true(documents_in(&work) >= 20 && tokens_in(&work.rows, "tools") > 0 && tokens_in(&work.rows, "code") > 0);
+    assert_true(documents_in(&work) >= 60 && tokens_in(&work.rows, "tools") > 0 && tokens_in(&work.rows, "code") > 0);
+    /* A search for a bound splits these in two, and with few documents in a half it lands far below the bound. */
+    build(&work, "", (panel_request){.built_in = BUILT_IN_HELD_OUT, .max_tokens = 16384});
+    assert_true(documents_in(&work) >= 100);
     finish(&work);
 }
 
