@@ -73,10 +73,10 @@ static uint64_t whole_memory(const engine_gpu *gpu) {
     return total;
 }
 
-static bool is_software(const engine_gpu *gpu) {
+static bool is_software(const char *description) {
     static const char *const NAMES[] = {"llvmpipe", "lavapipe", "SwiftShader", "Microsoft Basic Render"};
     for (size_t i = 0; i < COUNT_OF(NAMES); i++)
-        if (strcasestr(gpu->description, NAMES[i]))
+        if (strcasestr(description, NAMES[i]))
             return true;
     return false;
 }
@@ -90,7 +90,7 @@ static bool open_device(snug_context *context, const engine_gpu *gpu) {
                      gpu->handle,
                      ggml_backend_dev_name(gpu->handle),
                      .capacity = MIN(whole_memory(gpu), cap),
-                     .is_software = is_software(gpu),
+                     .is_software = is_software(ggml_backend_dev_description(gpu->handle)),
                      .lock = PTHREAD_MUTEX_INITIALIZER};
     for (int i = 0; i < DEVICE_CHANNELS; i++)
         self->channels[i] = (channel){PTHREAD_MUTEX_INITIALIZER, NULL};
@@ -120,7 +120,7 @@ static bool open_default(snug_context *context) {
     engine_gpu gpus[MAX_GPUS];
     int count = engine_find_gpus(gpus, false);
     for (const engine_gpu *gpu = gpus; gpu < gpus + count; gpu++) {
-        if (is_software(gpu))
+        if (is_software(gpu->description))
             continue;
         if (gpu->free_bytes < whole_memory(gpu) / 4) {
             context_note(context, "Passing over %s, which has only %s free.", gpu->name,

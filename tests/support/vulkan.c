@@ -15,6 +15,8 @@ void require_vulkan(fixture *test) {
 
 void show_vulkan(void) {
     setenv("GGML_VK_VISIBLE_DEVICES", "0", 1);
+    /* ggml spins while it waits, which would starve a team of threads. */
+    setenv("LP_NUM_THREADS", "0", 1);
     setenv("MESA_SHADER_CACHE_DIR", BUILD_FOLDER "/tests", 1);
 }
 
