@@ -167,6 +167,10 @@ const char *device_identity(const snug_context *context) {
     return context->device ? context->device->identity : "";
 }
 
+bool device_calibrates(const snug_context *context) {
+    return context->device && context->device->does[WORK_APPROXIMATE];
+}
+
 uint64_t device_room(const snug_context *context) {
     const device *self = context->device;
     return self ? self->budget - MIN(self->budget, WORKING_SLABS * self->slab_floats * sizeof(float)) : UINT64_MAX;

@@ -10,6 +10,7 @@
 bool device_start(snug_context *context);
 /* What sets its arithmetic apart, for the names of stored work. Empty on the CPU. */
 const char *device_identity(const snug_context *context);
+bool device_calibrates(const snug_context *context);
 /* Ends a command: adds `settings.device` and what the device did to the result, and empties the device. */
 bool device_record(snug_context *context, json_t *result);
 /* Bytes for weights and sums. UINT64_MAX on the CPU. */

@@ -5,6 +5,7 @@
 #include "base/host.h"
 #include "base/parallel.h"
 #include "base/size.h"
+#include "graph/device.h"
 #include "kernel/divergence.h"
 #include "measure/walk.h"
 
@@ -45,7 +46,8 @@ static uint64_t scoring_bytes(const snug_context *context, const memory_needs *n
         widest = MAX(widest, (uint64_t)needs->stored[i]->width);
         bytes += needs->stored[i]->head ? 0 : tile_of_logits(needs);
     }
-    uint64_t floats = 2 * TILE_POSITIONS * DIVERGENCE_CHUNK + (2 * DIVERGENCE_CHUNK + TILE_POSITIONS) * widest;
+    uint64_t floats =
+        2 * TILE_POSITIONS * score_tokens_at_once(context) + (2 * DIVERGENCE_CHUNK + TILE_POSITIONS) * widest;
     floats = floats * parallel_workers(context) + (needs->model_count + needs->stored_count) * TILE_POSITIONS * widest;
     uint64_t parts = TILE_POSITIONS * divide_up(needs->request->rows->vocabulary, DIVERGENCE_CHUNK);
     uint64_t positions = needs->candidates ? request_positions(needs->request) : 0;
@@ -77,6 +79,9 @@ bool memory_check_engine(snug_context *context, const memory_needs *needs) {
 }
 
 bool memory_plan(snug_context *context, const memory_needs *needs, model_arithmetic *how) {
+    /* First, so that its driver counts as held. */
+    if (!how->engine && !device_start(context))
+        return false;
     uint64_t heads = 0, largest_model = 0, mapped_tensor = 0, token_bytes = 0;
     for (size_t i = 0; i < needs->stored_count; i++)
         heads += needs->stored[i]->head ? needs->stored[i]->head->weight.bytes : 0;

@@ -5,6 +5,7 @@
 #include "base/parallel.h"
 #include "base/size.h"
 #include "format/base_file.h"
+#include "graph/device.h"
 #include "kernel/divergence.h"
 #include "measure/walk.h"
 
@@ -12,7 +13,10 @@
 #include <math.h>
 #include <string.h>
 
-enum { LEADERS = 5 };
+enum {
+    LEADERS = 5,
+    CHUNKS_ON_A_DEVICE = 8, /* at once, since the hidden states go up for each product */
+};
 
 /* The likeliest tokens so far, best first. Of equal logits the lower id leads, so the order of arrival is free. */
 typedef struct {
@@ -107,25 +111,36 @@ static divergence measure_without_tail(const scorer *job, const float *reference
     return job->kernels->measure(kept, candidate, count);
 }
 
-static bool measure_chunk(void *user, int64_t index, int worker) {
+static void measure_chunk(const scorer *job, chunk at, size_t s, const float *reference, const float *candidate,
+                          int64_t stride) {
+    for (int64_t i = 0; i < job->tile->positions; i++) {
+        const float *a = reference + i * stride, *b = candidate + i * stride;
+        divergence part = job->masses_known && leaves_out_tail(job, s)
+                              ? measure_without_tail(job, a, b, at.count, job->places[i].reference_mass)
+                              : job->kernels->measure(a, b, at.count);
+        parts_of(job, s, i)[at.first / DIVERGENCE_CHUNK] = part;
+        if (s == 1)
+            note_tokens(job, at, 0, i, a, part.reference_top);
+        note_tokens(job, at, s, i, b, part.candidate_top);
+    }
+}
+
+int64_t score_tokens_at_once(const snug_context *context) {
+    return DIVERGENCE_CHUNK * (*device_identity(context) ? CHUNKS_ON_A_DEVICE : 1);
+}
+
+static bool measure_chunks(void *user, int64_t index, int worker) {
     const scorer *job = user;
-    chunk at = {index * DIVERGENCE_CHUNK, 0, worker};
-    at.count = MIN(DIVERGENCE_CHUNK, job->sides[0]->vocabulary - at.first);
-    float *reference = job->logits + (int64_t)worker * 2 * TILE_POSITIONS * DIVERGENCE_CHUNK;
-    float *candidate = reference + TILE_POSITIONS * DIVERGENCE_CHUNK;
+    int64_t most = score_tokens_at_once(job->context), first = index * most;
+    int64_t count = MIN(most, job->sides[0]->vocabulary - first);
+    float *reference = job->logits + (int64_t)worker * 2 * TILE_POSITIONS * most;
+    float *candidate = reference + TILE_POSITIONS * most;
     for (size_t s = 0; s < job->side_count; s++) {
-        if (!job->sides[s]->logits(job->sides[s], job->tile, at.first, at.count, s == 0 ? reference : candidate))
+        if (!job->sides[s]->logits(job->sides[s], job->tile, first, count, s == 0 ? reference : candidate))
             return fail_within(job->context, "%s", job->sides[s]->name);
-        for (int64_t i = 0; s > 0 && i < job->tile->positions; i++) {
-            const float *a = reference + i * at.count, *b = candidate + i * at.count;
-            divergence part = job->masses_known && leaves_out_tail(job, s)
-                                  ? measure_without_tail(job, a, b, at.count, job->places[i].reference_mass)
-                                  : job->kernels->measure(a, b, at.count);
-            parts_of(job, s, i)[index] = part;
-            if (s == 1)
-                note_tokens(job, at, 0, i, a, part.reference_top);
-            note_tokens(job, at, s, i, b, part.candidate_top);
-        }
+        for (int64_t done = 0; s > 0 && done < count; done += DIVERGENCE_CHUNK)
+            measure_chunk(job, (chunk){first + done, MIN(DIVERGENCE_CHUNK, count - done), worker}, s, reference + done,
+                          candidate + done, count);
     }
     return true;
 }
@@ -133,7 +148,8 @@ static bool measure_chunk(void *user, int64_t index, int worker) {
 static bool sweep_vocabulary(scorer *job) {
     for (size_t i = 0; i < job->workers * job->side_count * TILE_POSITIONS; i++)
         clear_leaders(&job->leading[i]);
-    return parallel_for(job->context, job->chunks, measure_chunk, job);
+    return parallel_for(job->context, divide_up(job->sides[0]->vocabulary, score_tokens_at_once(job->context)),
+                        measure_chunks, job);
 }
 
 static leaders overall_leaders(const scorer *job, size_t side_index, int64_t position) {
@@ -277,7 +293,7 @@ bool score_sides(pool *memory, const score_request *request, side *reference, si
     job.sides = POOL_ARRAY(&work, side *, count + 1);
     job.out = POOL_ARRAY(&work, position_score *, count + 1);
     job.places = POOL_ARRAY(&work, place, TILE_POSITIONS);
-    job.logits = POOL_ARRAY(&work, float, (int64_t)job.workers * 2 * TILE_POSITIONS * DIVERGENCE_CHUNK);
+    job.logits = POOL_ARRAY(&work, float, (int64_t)job.workers * 2 * TILE_POSITIONS * score_tokens_at_once(context));
     job.leading = POOL_ARRAY(&work, leaders, job.workers * (count + 1) * TILE_POSITIONS);
     job.next_logits = POOL_ARRAY(&work, float, (count + 1) * TILE_POSITIONS);
     job.parts = POOL_ARRAY(&work, divergence, count * TILE_POSITIONS * job.chunks);

@@ -43,3 +43,5 @@ bool score_sides(pool *memory, const score_request *request, side *reference, si
 double score_probability_change(const position_score *at);
 /* The mean KLD. */
 double row_scores_kld(const row_scores *row);
+/* How many logits of each position a worker holds for a side. */
+int64_t score_tokens_at_once(const snug_context *context);

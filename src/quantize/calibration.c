@@ -2,6 +2,7 @@
 
 #include "base/host.h"
 #include "base/size.h"
+#include "graph/device.h"
 #include "kernel/dense.h"
 #include "panel/vocabulary_sweep.h"
 
@@ -67,7 +68,9 @@ static bool record_settings(calibration *self, json_t *result) {
                       json_pack("{s:b, s:I, s:I, s:b, s:s}", "built_in", self->settings.text.count == 0, "tokens",
                                 (json_int_t)self->settings.tokens, "row_length", (json_int_t)self->settings.row_length,
                                 "vocabulary_sweep", self->settings.vocabulary_sweep, "products",
-                                dense_has_bf16(context) ? "bf16" : "f32"));
+                                device_calibrates(context) ? "f16"
+                                : dense_has_bf16(context)  ? "bf16"
+                                                           : "f32"));
 }
 
 static curvature_request request_of(const calibration *self) {
