@@ -31,8 +31,9 @@ file(GLOB command_sources CONFIGURE_DEPENDS cli/*.c)
 add_registry(command_sources cli/commands "extern const command NAME_command" "&NAME_command" cli/commands.c.in)
 add_executable(snug ${command_sources})
 target_include_directories(snug PRIVATE cli)
-target_link_libraries(snug PRIVATE libsnug m)
+target_link_libraries(snug PRIVATE libsnug m ${CMAKE_DL_LIBS})
 
+include(cmake/mpi.cmake)
 include(cmake/install.cmake)
 
 if(SNUG_TESTS)

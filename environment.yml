@@ -9,6 +9,7 @@ dependencies:
   - libcurl
   - openssl
   - pcre2
+  - mpich
   - cmocka
   - cmake
   - ninja

@@ -35,6 +35,7 @@ typedef struct {
     /* A table shared with other commands, for a struct that lies within the options. May be NULL. */
     const flag *more_flags;
     size_t more_offset;
+    bool splits; /* across ranks */
 } command;
 
 /* Flags that every command takes. */

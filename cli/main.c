@@ -1,5 +1,6 @@
 /* Finds the command, runs it, prints its result, and turns signals into a clean stop. */
 #include "command.h"
+#include "ranks.h"
 
 #include <errno.h>
 #include <signal.h>
@@ -38,7 +39,17 @@ static int print_result(const snug_result *result, bool json) {
     return ok ? (int)snug_result_status(result) : SNUG_ERROR;
 }
 
-static int execute(const command *chosen, common_options *common, const void *options) {
+static int report(snug_context *context, const common_options *common, snug_result *result) {
+    if (result && !snug_result_add_arguments(result, (snug_strings){common->own_words, common->own_word_count}))
+        complain("out of memory: the result lacks its arguments");
+    /* A command that parses further flags itself has already complained. */
+    if ((!result || snug_result_status(result) == SNUG_ERROR) && *snug_error(context))
+        fprintf(stderr, "snug: %s\n", snug_error(context));
+    return result ? print_result(result, common->json) : SNUG_ERROR;
+}
+
+static int execute(ranks *job, const command *chosen, common_options *common, const void *options) {
+    const snug_team *team = &job->team;
     snug_context *context = snug_context_new();
     if (!context) {
         complain("out of memory");
@@ -46,24 +57,23 @@ static int execute(const command *chosen, common_options *common, const void *op
     }
     progress_display display;
     progress_attach(&display, &common->settings);
-    if (common->quiet)
+    common->settings.team = team;
+    if (common->quiet || team->rank != 0)
         common->settings.progress = NULL;
+    if (team->rank != 0)
+        common->settings.note = NULL;
     catch_signals(context);
-    snug_result *result = snug_configure(context, &common->settings) ? chosen->run(context, options) : NULL;
+    bool ready = ranks_are_ready(job, snug_configure(context, &common->settings) ? "" : snug_error(context));
+    snug_result *result = ready ? chosen->run(context, options) : NULL;
     progress_clear(&display);
-    if (result && !snug_result_add_arguments(result, (snug_strings){common->own_words, common->own_word_count}))
-        complain("out of memory: the result lacks its arguments");
-    /* A command that parses further flags itself has already complained. */
-    if ((!result || snug_result_status(result) == SNUG_ERROR) && *snug_error(context))
-        fprintf(stderr, "snug: %s\n", snug_error(context));
-    int status = result ? print_result(result, common->json) : SNUG_ERROR;
+    int status = ready && team->rank == 0 ? report(context, common, result) : SNUG_ERROR;
     snug_result_free(result);
     interruptible = NULL;
     snug_context_free(context);
     return status;
 }
 
-static int run(const command *chosen, int count, char **arguments) {
+static int run(ranks *job, const command *chosen, int count, char **arguments) {
     common_options common = {.own_words = (const char **)calloc(count + 1, sizeof(char *))};
     void *options = calloc(1, chosen->options_size);
     bool ok = (options && common.own_words) || complain("out of memory");
@@ -71,7 +81,7 @@ static int run(const command *chosen, int count, char **arguments) {
     if (status == SNUG_PASS && common.help)
         help_command(stdout, chosen);
     else if (status == SNUG_PASS)
-        status = execute(chosen, &common, options);
+        status = ranks_start(job, chosen->name, chosen->splits) ? execute(job, chosen, &common, options) : SNUG_ERROR;
     if (options)
         flags_release(chosen, options);
     free((void *)common.own_words);
@@ -91,7 +101,7 @@ static int show_help(int count, char **words) {
     return SNUG_PASS;
 }
 
-int main(int count, char **arguments) {
+static int dispatch(ranks *job, int count, char **arguments) {
     if (count < 2) {
         help_overview(stderr);
         return SNUG_ERROR;
@@ -113,6 +123,14 @@ int main(int count, char **arguments) {
     }
     int length = 0;
     const command *chosen = command_find(count - 1, arguments + 1, &length);
-    return chosen ? run(chosen, count - 1 - length, arguments + 1 + length)
+    return chosen ? run(job, chosen, count - 1 - length, arguments + 1 + length)
                   : command_explain_unknown(count - 1, arguments + 1);
+}
+
+int main(int count, char **arguments) {
+    ranks job;
+    int status = SNUG_ERROR;
+    if (ranks_join(&job, count, arguments, &status))
+        status = dispatch(&job, count, arguments);
+    return ranks_leave(&job, status);
 }

@@ -19,6 +19,7 @@ extern "C" {
 #include "snug/panel.h"
 #include "snug/recipe.h"
 #include "snug/report.h"
+#include "snug/team.h"
 
 #ifdef __cplusplus
 }

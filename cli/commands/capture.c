@@ -21,4 +21,5 @@ const command capture_command = {
     .flags = FLAGS,
     .options_size = sizeof(snug_capture_options),
     .run = run,
+    .splits = true,
 };

@@ -25,4 +25,5 @@ const command compare_command = {
     .flags = FLAGS,
     .options_size = sizeof(snug_compare_options),
     .run = run,
+    .splits = true,
 };

@@ -43,4 +43,5 @@ const command fit_command = {
     run,
     SERVING_FLAGS_BUT_DEVICE,
     AT(serving),
+    .splits = true,
 };

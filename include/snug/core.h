@@ -33,7 +33,8 @@ typedef struct {
     void *user;
     /* Where the large products run: a GPU by llama.cpp's name for it, or cpu. NULL: a real GPU if there is one. */
     const char *device;
-    uint64_t device_memory; /* bytes of it that the work may hold; 0: most of what is free */
+    uint64_t device_memory;       /* bytes of it that the work may hold; 0: most of what is free */
+    const struct snug_team *team; /* see team.h; NULL: this process alone */
 } snug_settings;
 
 typedef enum { SNUG_PASS = 0, SNUG_FAIL = 1, SNUG_ERROR = 2, SNUG_INCONCLUSIVE = 3 } snug_status;

@@ -28,6 +28,7 @@ requirements:
     - libcurl
     - openssl
     - pcre2
+    - mpich
   run:
     # libllama's interface changes from build to build.
     - llama.cpp 9222.*
@@ -37,6 +38,7 @@ tests:
   - script:
       - snug --version
       - snug fit --help
+      - mpiexec -n 2 snug --version
   - package_contents:
       bin: [snug]
       lib: [snug]

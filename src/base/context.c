@@ -1,6 +1,7 @@
 #include "base/context.h"
 
 #include "base/host.h"
+#include "base/team.h"
 #include "base/text.h"
 
 #include <omp.h>
@@ -49,10 +50,15 @@ bool snug_configure(snug_context *context, const snug_settings *settings) {
     context_begin(context);
     if (settings->threads < 0 || settings->threads > MAX_THREADS)
         return fail(context, "the number of threads must lie between 1 and %d", MAX_THREADS);
+    const snug_team *ranks = settings->team ? settings->team : &(snug_team){.size = 1};
+    if (ranks->rank < 0 || ranks->rank >= ranks->size ||
+        (ranks->size > 1 && !(ranks->send && ranks->receive && ranks->poll)))
+        return fail(context, "a team needs a rank below its size, and all three functions");
+    int cores = MAX(host_cores() / MAX(ranks->sharing_cores, 1), 1);
     name_device(context, settings);
     context->settings = *settings;
-    context->threads = settings->threads ? (int)settings->threads : MIN(host_cores(), MAX_THREADS);
-    context->memory = settings->memory ? settings->memory : host_free_memory() / 4 * 3;
+    context->threads = settings->threads ? (int)settings->threads : MIN(cores, MAX_THREADS);
+    context->memory = settings->memory ? settings->memory : host_free_memory() / 4 * 3 / MAX(ranks->sharing_memory, 1);
     if (settings->memory)
         host_limit_heap_slack();
     return choose_cpu(context, settings->cpu);
@@ -106,7 +112,7 @@ bool context_running(snug_context *context) {
 bool context_progress(snug_context *context, const char *phase, double fraction) {
     if (context->settings.progress && omp_get_thread_num() == 0)
         context->settings.progress(context->settings.user, phase, fraction);
-    return context_running(context);
+    return (omp_get_thread_num() != 0 || team_is_well(context)) && context_running(context);
 }
 
 void context_note(snug_context *context, const char *format, ...) {

@@ -21,6 +21,7 @@ struct snug_context {
     atomic_bool cancelled;
     atomic_bool failed;
     char error[1024];
+    struct team *team; /* while a command is shared between ranks */
 
     /* The rest serves graph/device.h. */
     char device_name[256];
@@ -42,8 +43,8 @@ void context_close_device(snug_context *context);
 
 /* False once the user has cancelled. Any thread may ask. */
 bool context_running(snug_context *context);
-/* Reports progress, and is false once the user has cancelled. Inside parallel work, only the caller's thread is heard.
- */
+/* Reports progress, and is false once the user has cancelled or another rank has failed. Inside parallel work, only the
+ * caller's thread is heard. */
 bool context_progress(snug_context *context, const char *phase, double fraction);
 /* A line for the user, now, beside the progress. */
 void context_note(snug_context *context, const char *format, ...) PRINTF_LIKE(2);

@@ -1,13 +1,15 @@
 /* `snug capture`: runs a model over rows once, and stores what later comparisons need. */
 #include "base/host.h"
 #include "base/size.h"
+#include "base/team.h"
 #include "graph/device.h"
 #include "import/source.h"
 #include "measure/capture_base_file.h"
 #include "measure/capture_file.h"
 #include "measure/memory_plan.h"
 #include "measure/rows.h"
-#include "measure/walk.h"
+#include "measure/same_job.h"
+#include "measure/walk_split.h"
 
 #include <inttypes.h>
 #include <math.h>
@@ -47,8 +49,9 @@ static bool check_output(capturing *job, uint64_t bytes) {
 static bool open_live(capturing *job) {
     snug_context *context = job->memory.context;
     memory_needs needs = {&job->request, &(const model_file *){&job->model}, .model_count = 1};
-    /* A base file's tile is held as floats and as 16 bits; a capture's rows pass through JSON. */
-    needs.other_bytes = job->as_base_file ? job->rows.vocabulary * TILE_POSITIONS * 6 : job->rows.tokens * 64;
+    /* A base file's tile is held as floats, as 16 bits, and again between ranks; a capture's rows pass through JSON. */
+    needs.other_bytes = job->as_base_file ? job->rows.vocabulary * TILE_POSITIONS * (team_size(context) > 1 ? 8 : 6)
+                                          : job->rows.tokens * 64;
     if (!memory_plan(context, &needs, &job->how))
         return false;
     model_arithmetic replayed = {job->how.activations, job->how.memory, .frugal = true};
@@ -73,10 +76,11 @@ static bool prepare(capturing *job) {
         return false;
     job->request = (score_request){.rows = &job->rows,
                                    .from = options->rows.score_from.given ? options->rows.score_from.value : 0,
-                                   .phase = "capturing"};
+                                   .phase = "capturing",
+                                   .is_split = true};
     if (job->as_base_file && !base_capture_check(context, &job->model, options->rows.score_from.given, &job->request))
         return false;
-    return request_check(context, &job->request) && check_output(job, 0) && open_live(job);
+    return request_check(context, &job->request) && (!team_leads(context) || check_output(job, 0)) && open_live(job);
 }
 
 /* What ran and how. It has no path and no time in it, so that one model gives one file. */
@@ -94,7 +98,8 @@ static bool describe_source(capturing *job) {
     return (job->source || fail(context, "out of memory")) &&
            (!*device_identity(context) ||
             result_set(context, job->source, "device", result_text(device_identity(context)))) &&
-           panel_add_inputs(context, &job->rows, "text", job->result);
+           panel_add_inputs(context, &job->rows, "text", job->result) &&
+           ranks_require_same_job(context, job->result, &job->rows);
 }
 
 /* Says the size, and refuses it if the disk lacks room for what is still to write. */
@@ -106,8 +111,10 @@ static bool open_output(capturing *job) {
            check_output(job, job->bytes - MIN(job->bytes, job->file.size));
 }
 
-/* Leaves the first `done` rows out of the request. */
+/* Leaves out of the request the first rows, which the leader has `done`. */
 static bool skip_rows(capturing *job, size_t done) {
+    if (!team_tell(job->memory.context, &done, sizeof done))
+        return false;
     size_t *selection = POOL_ARRAY(&job->memory, size_t, job->rows.count - done);
     for (size_t i = done; selection && i < job->rows.count; i++)
         selection[i - done] = i;
@@ -150,18 +157,24 @@ static const float *as_the_head_reads(capturing *job, int64_t count) {
     return job->rounded;
 }
 
-static bool store_tile(void *user, const position_tile *tile) {
+static const void *check_tile(void *user, const position_tile *tile) {
     capturing *job = user;
     int64_t width = job->live->width;
     const float *hidden = job->live->hidden;
     for (const position_span *span = tile->spans; span < tile->spans + tile->span_count; span++)
         for (int64_t i = 0; i < span->count * width; i++)
             if (!isfinite(*hidden++))
-                return fail(job->memory.context, "%s has a NaN or an infinity at row %s, position %" PRId64,
-                            job->live->name, job->rows.labels[span->row].id, span->first + i / width);
+                return fail_null(job->memory.context, "%s has a NaN or an infinity at row %s, position %" PRId64,
+                                 job->live->name, job->rows.labels[span->row].id, span->first + i / width);
     if (job->head_finder && !job->head_checked && !check_head(job, tile))
-        return false;
-    hidden = as_the_head_reads(job, tile->positions * width);
+        return NULL;
+    return as_the_head_reads(job, tile->positions * width);
+}
+
+static bool store_tile(void *user, const position_tile *tile, const void *bytes) {
+    capturing *job = user;
+    int64_t width = job->live->width;
+    const float *hidden = bytes;
     for (size_t i = 0; i < tile->span_count; hidden += tile->spans[i++].count * width)
         if (!capture_add(&job->writer, hidden, tile->spans[i].count))
             return false;
@@ -177,8 +190,9 @@ static bool write_capture(capturing *job) {
         !capture_plan(context, &job->model, head, &job->rows, job->request.from, job->source, &job->writer))
         return false;
     job->bytes = model_writer_file_bytes(&job->writer.layout);
-    return open_output(job) && capture_begin(&job->writer, &job->file) && skip_rows(job, job->writer.rows_done) &&
-           walk_tiles(&job->request, &job->live, 1, store_tile, job) &&
+    tile_work work = {job->live->width * sizeof(float), check_tile, store_tile, job};
+    return (!team_leads(context) || (open_output(job) && capture_begin(&job->writer, &job->file))) &&
+           skip_rows(job, job->writer.rows_done) && walk_split(&job->request, &job->live, 1, &work) &&
            result_set(context, job->result, "output.head_bytes", json_integer((json_int_t)head.weight.bytes)) &&
            result_set(context, job->result, "output.bytes_per_position", json_integer(4 * job->live->width));
 }
@@ -187,10 +201,12 @@ static bool write_base_file(capturing *job) {
     base_file_shape shape = base_capture_shape(&job->rows);
     base_capture writer;
     job->bytes = base_file_row_offset(shape, shape.rows);
-    return open_output(job) && base_capture_begin(&job->memory, job->live, job->source, &job->file, &writer) &&
-           skip_rows(job, writer.trailer.rows_done) &&
-           walk_tiles(&job->request, &job->live, 1, base_capture_tile, &writer) &&
-           output_resize(&job->file, job->bytes) &&
+    tile_work work = {base_file_record_bytes(shape), base_capture_encode, base_capture_store, &writer};
+    bool leads = team_leads(job->memory.context);
+    return base_capture_start(&job->memory, job->live, &writer) &&
+           (!leads || (open_output(job) && base_capture_begin(&writer, job->source, &job->file))) &&
+           skip_rows(job, writer.trailer.rows_done) && walk_split(&job->request, &job->live, 1, &work) &&
+           (!leads || output_resize(&job->file, job->bytes)) &&
            result_set(job->memory.context, job->result, "output.bytes_per_position",
                       json_integer((json_int_t)base_file_record_bytes(shape)));
 }
@@ -222,8 +238,10 @@ snug_result *snug_capture(snug_context *context, const snug_capture_options *opt
     context_begin(context);
     capturing job = {
         .memory = {.context = context}, .options = options, .result = result_new(context, "snug.capture/1")};
-    bool ok = job.result && prepare(&job) && describe_source(&job) &&
-              (job.as_base_file ? write_base_file(&job) : write_capture(&job)) && finish(&job);
+    team ranks;
+    bool ok = team_begin(context, &ranks) && job.result && prepare(&job) && describe_source(&job) &&
+              (job.as_base_file ? write_base_file(&job) : write_capture(&job)) &&
+              (!team_leads(context) || finish(&job));
     output_close(&job.file);
     capture_writer_free(&job.writer);
     json_decref(job.source);
@@ -232,5 +250,5 @@ snug_result *snug_capture(snug_context *context, const snug_capture_options *opt
     panel_free(&job.rows);
     model_close(&job.model);
     pool_free(&job.memory);
-    return result_finish(job.result, ok);
+    return team_end(context, job.result, ok);
 }

@@ -49,24 +49,29 @@ static bool hash_plan(snug_context *context, const json_t *source, const panel *
     return hasher_finish(context, &state, out);
 }
 
-bool base_capture_begin(pool *memory, side *live, const json_t *source, output_file *file, base_capture *out) {
+bool base_capture_start(pool *memory, side *live, base_capture *out) {
     snug_context *context = memory->context;
-    *out = (base_capture){.live = live, .file = file, .shape = base_capture_shape(live->rows)};
+    *out = (base_capture){.live = live, .shape = base_capture_shape(live->rows)};
     out->logits = POOL_ARRAY(memory, float, TILE_POSITIONS * live->vocabulary);
     out->chunks = POOL_ARRAY(memory, float, (int64_t)parallel_workers(context) * TILE_POSITIONS * DIVERGENCE_CHUNK);
     out->records = pool_alloc(memory, TILE_POSITIONS, base_file_record_bytes(out->shape));
     out->encoded = POOL_ARRAY(memory, bool, TILE_POSITIONS);
-    if (memory->failed || !hash_plan(context, source, live->rows, &out->trailer.plan))
+    return !memory->failed;
+}
+
+bool base_capture_begin(base_capture *writer, const json_t *source, output_file *file) {
+    const panel *rows = writer->live->rows;
+    writer->file = file;
+    if (!hash_plan(file->memory.context, source, rows, &writer->trailer.plan))
         return false;
     base_capture_trailer held;
-    uint64_t size = base_file_row_offset(out->shape, out->shape.rows);
+    uint64_t size = base_file_row_offset(writer->shape, writer->shape.rows);
     if (pread(file->descriptor, &held, sizeof held, (off_t)size) == sizeof held &&
-        memcmp(held.plan.hex, out->trailer.plan.hex, sizeof held.plan.hex) == 0 &&
-        held.rows_done <= live->rows->count) {
-        out->trailer.rows_done = held.rows_done;
+        memcmp(held.plan.hex, writer->trailer.plan.hex, sizeof held.plan.hex) == 0 && held.rows_done <= rows->count) {
+        writer->trailer.rows_done = held.rows_done;
         return true;
     }
-    return output_resize(file, 0) && base_file_write_header(file, out->shape, live->rows->rows);
+    return output_resize(file, 0) && base_file_write_header(file, writer->shape, rows->rows);
 }
 
 static bool fetch_chunk(void *user, int64_t index, int worker) {
@@ -90,25 +95,31 @@ static bool encode_position(void *user, int64_t index, int worker) {
     return true;
 }
 
-bool base_capture_tile(void *user, const position_tile *tile) {
+const void *base_capture_encode(void *user, const position_tile *tile) {
+    base_capture *writer = user;
+    snug_context *context = writer->live->memory.context;
+    writer->tile = tile;
+    if (!parallel_for(context, divide_up(writer->shape.vocabulary, DIVERGENCE_CHUNK), fetch_chunk, writer) ||
+        !parallel_for(context, tile->positions, encode_position, writer))
+        return NULL;
+    const bool *encoded = writer->encoded;
+    for (const position_span *span = tile->spans; span < tile->spans + tile->span_count; span++)
+        for (int64_t i = 0; i < span->count; i++)
+            if (!*encoded++)
+                return fail_null(context, "%s has a NaN or an infinity at row %s, position %" PRId64,
+                                 writer->live->name, writer->live->rows->labels[span->row].id, span->first + i);
+    return writer->records;
+}
+
+bool base_capture_store(void *user, const position_tile *tile, const void *records) {
     base_capture *writer = user;
     snug_context *context = writer->live->memory.context;
     base_file_shape shape = writer->shape;
     uint64_t record = base_file_record_bytes(shape);
-    writer->tile = tile;
-    if (!parallel_for(context, divide_up(shape.vocabulary, DIVERGENCE_CHUNK), fetch_chunk, writer) ||
-        !parallel_for(context, tile->positions, encode_position, writer))
-        return false;
-    const bool *encoded = writer->encoded;
     const position_span *first = tile->spans, *last = first + tile->span_count - 1;
-    for (const position_span *span = first; span <= last; span++)
-        for (int64_t i = 0; i < span->count; i++)
-            if (!*encoded++)
-                return fail(context, "%s has a NaN or an infinity at row %s, position %" PRId64, writer->live->name,
-                            writer->live->rows->labels[span->row].id, span->first + i);
     uint64_t offset =
         base_file_row_offset(shape, (int64_t)first->row) + (first->first - base_file_first_position(shape)) * record;
-    if (!output_write_at(writer->file, offset, writer->records, tile->positions * record))
+    if (!output_write_at(writer->file, offset, records, tile->positions * record))
         return false;
     if (last->first + last->count < shape.row_length - 1)
         return true;

@@ -25,7 +25,9 @@ typedef struct {
 /* Refuses rows that the stock tool would run differently, and sets `from` to where the tool starts. */
 bool base_capture_check(snug_context *context, const model_file *model, bool from_is_given, score_request *request);
 base_file_shape base_capture_shape(const panel *rows);
+bool base_capture_start(pool *memory, side *live, base_capture *out);
 /* Keeps the whole rows of an interrupted run with the same `source` and rows. */
-bool base_capture_begin(pool *memory, side *live, const json_t *source, output_file *file, base_capture *out);
-/* A tile_visitor. */
-bool base_capture_tile(void *writer, const position_tile *tile);
+bool base_capture_begin(base_capture *writer, const json_t *source, output_file *file);
+/* The two halves of a tile_work. Only the second needs the file. */
+const void *base_capture_encode(void *user, const position_tile *tile);
+bool base_capture_store(void *user, const position_tile *tile, const void *records);

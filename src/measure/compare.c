@@ -1,6 +1,8 @@
 /* `snug compare`: scores, pools, and lays out the result. */
+#include "base/team.h"
 #include "graph/device.h"
 #include "measure/comparison.h"
+#include "measure/same_job.h"
 #include "measure/worst.h"
 
 #include <math.h>
@@ -89,24 +91,32 @@ static bool start_result(comparison *open, const char *rows_path, output_file *r
     return ok && !open->memory.failed;
 }
 
-snug_result *snug_compare(snug_context *context, const snug_compare_options *options) {
-    context_begin(context);
+static bool finish_result(comparison *open, const snug_compare_options *options, const scores *scored, json_t *result) {
+    snug_context *context = open->memory.context;
     uint64_t seed = options->seed.given ? (uint64_t)options->seed.value : BOOTSTRAP_DEFAULT_SEED;
     size_t count = options->candidates.count;
-    json_t *result = result_new(context, "snug.compare/1");
-    comparison open;
-    output_file rows_file = {0};
-    scores *scored = NULL;
-    bool ok = comparison_open(context, options, &open) && result &&
-              start_result(&open, options->rows_output, &rows_file, result) &&
-              (scored = POOL_ARRAY(&open.memory, scores, count)) && comparison_score(&open, scored) &&
-              result_set(context, result, "settings.seed", json_integer((json_int_t)seed)) &&
+    bool ok = result_set(context, result, "settings.seed", json_integer((json_int_t)seed)) &&
               result_set(context, result, "positions", json_integer(scored->positions));
     for (size_t i = 0; ok && i < count; i++)
-        ok = add_candidate(&open, &scored[i], seed, json_array_get(json_object_get(result, "candidates"), i));
-    ok = ok && add_pairs(context, scored, count, seed, result) && device_record(context, result) &&
-         (!options->rows_output || write_rows(&open, scored, &rows_file));
+        ok = add_candidate(open, &scored[i], seed, json_array_get(json_object_get(result, "candidates"), i));
+    return ok && add_pairs(context, scored, count, seed, result) && device_record(context, result);
+}
+
+snug_result *snug_compare(snug_context *context, const snug_compare_options *options) {
+    context_begin(context);
+    json_t *result = result_new(context, "snug.compare/1");
+    team ranks;
+    comparison open = {0};
+    output_file rows_file = {0};
+    scores *scored = NULL;
+    bool ok = team_begin(context, &ranks), leads = team_leads(context);
+    const char *rows_path = leads ? options->rows_output : NULL;
+    ok = ok && comparison_open(context, options, &open) && result &&
+         start_result(&open, rows_path, &rows_file, result) && ranks_require_same_job(context, result, &open.rows) &&
+         (scored = POOL_ARRAY(&open.memory, scores, options->candidates.count)) && comparison_score(&open, scored) &&
+         (!leads || finish_result(&open, options, scored, result)) &&
+         (!rows_path || write_rows(&open, scored, &rows_file));
     output_close(&rows_file);
     comparison_close(&open);
-    return result_finish(result, ok);
+    return team_end(context, result, ok);
 }

@@ -1,6 +1,7 @@
 /* Opening a comparison: find what each path is, settle on one panel, then make the sides. */
 #include "measure/comparison.h"
 
+#include "base/team.h"
 #include "base/text.h"
 #include "import/source.h"
 #include "measure/memory_plan.h"
@@ -251,10 +252,10 @@ bool comparison_score(comparison *open, scores *out) {
     side **candidates = POOL_ARRAY(&open->memory, side *, open->count);
     for (size_t i = 1; candidates && i < open->count; i++)
         candidates[i - 1] = open->sides[i].logits;
-    score_request request = {.rows = &open->rows, .from = open->from, .phase = "scoring"};
+    score_request request = {.rows = &open->rows, .from = open->from, .phase = "scoring", .is_split = true};
     bool ok =
         candidates && score_sides(&open->memory, &request, open->sides[0].logits, candidates, open->count - 1, out);
-    for (size_t i = 1; ok && i < open->count; i++)
+    for (size_t i = 1; ok && team_leads(open->memory.context) && i < open->count; i++)
         ok = check_alignment(open, i, &out[i - 1]);
     return ok;
 }

@@ -112,7 +112,7 @@ bool exam_score(pool *memory, const exam *paper, const exam_part *part, side *re
                 const char *phase, evidence *out) {
     *out = (evidence){0};
     if (paper->of_text) {
-        score_request request = {paper->rows, part->rows, part->count, paper->from, phase};
+        score_request request = {paper->rows, part->rows, part->count, paper->from, .phase = phase};
         return score_sides(memory, &request, reference ? reference : paper->reference, &candidate, 1, &out->scored);
     }
     const answer *expected = reference ? exam_answer(memory, paper, part, reference, NULL) : paper->answers;

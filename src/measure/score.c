@@ -7,7 +7,7 @@
 #include "format/base_file.h"
 #include "graph/device.h"
 #include "kernel/divergence.h"
-#include "measure/walk.h"
+#include "measure/walk_split.h"
 
 #include <inttypes.h>
 #include <math.h>
@@ -43,11 +43,12 @@ typedef struct {
 
     const position_tile *tile;
     bool masses_known;
-    place *places;      /* [position] */
-    float *logits;      /* [worker][2][position × chunk] */
-    leaders *leading;   /* [worker][side][position] */
-    float *next_logits; /* [side][position] */
-    divergence *parts;  /* [side][position][chunk], but for the first side */
+    place *places;        /* [position] */
+    float *logits;        /* [worker][2][position × chunk] */
+    leaders *leading;     /* [worker][side][position] */
+    float *next_logits;   /* [side][position] */
+    position_score *made; /* [position][side], but for the first side */
+    divergence *parts;    /* [side][position][chunk], but for the first side */
 } scorer;
 
 static void clear_leaders(leaders *top) {
@@ -207,7 +208,7 @@ static bool finish_position(const scorer *job, size_t s, int64_t position) {
     }
     leaders reference = overall_leaders(job, 0, position), candidate = overall_leaders(job, s, position);
     double confidence = MIN(1, exp(reference.logits[0] - reference_mass));
-    job->out[s][job->done + position] = (position_score){
+    job->made[position * (job->side_count - 1) + s - 1] = (position_score){
         .kld = (float)whole.kld,
         .reference_nll = (float)(reference_mass - job->next_logits[position]),
         .candidate_nll = (float)(candidate_mass - job->next_logits[s * TILE_POSITIONS + position]),
@@ -234,7 +235,7 @@ static bool find_reference_masses(scorer *job) {
     return job->masses_known = true;
 }
 
-static bool score_tile(void *user, const position_tile *tile) {
+static const void *score_tile(void *user, const position_tile *tile) {
     scorer *job = user;
     job->tile = tile;
     place *at = job->places;
@@ -242,11 +243,20 @@ static bool score_tile(void *user, const position_tile *tile) {
         for (int64_t position = span->first; position < span->first + span->count; position++)
             *at++ = (place){span->row, position, job->rows->rows[span->row].tokens[position + 1], 0};
     if (!find_reference_masses(job) || !sweep_vocabulary(job))
-        return false;
+        return NULL;
     for (int64_t position = 0; position < tile->positions; position++)
         for (size_t s = 1; s < job->side_count; s++)
             if (!finish_position(job, s, position))
-                return false;
+                return NULL;
+    return job->made;
+}
+
+static bool keep_scores(void *user, const position_tile *tile, const void *bytes) {
+    scorer *job = user;
+    const position_score *next = bytes;
+    for (int64_t position = 0; position < tile->positions; position++)
+        for (size_t s = 1; s < job->side_count; s++)
+            job->out[s][job->done + position] = *next++;
     job->done += tile->positions;
     return true;
 }
@@ -297,13 +307,15 @@ bool score_sides(pool *memory, const score_request *request, side *reference, si
     job.leading = POOL_ARRAY(&work, leaders, job.workers * (count + 1) * TILE_POSITIONS);
     job.next_logits = POOL_ARRAY(&work, float, (count + 1) * TILE_POSITIONS);
     job.parts = POOL_ARRAY(&work, divergence, count * TILE_POSITIONS * job.chunks);
+    job.made = POOL_ARRAY(&work, position_score, count * TILE_POSITIONS);
     bool ok = !work.failed && request_check(context, request);
     for (size_t s = 0; ok && s <= count; s++) {
         job.sides[s] = s == 0 ? reference : candidates[s - 1];
         ok = check_side(context, request, job.sides[s]) &&
              (s == 0 || (job.out[s] = lay_out(memory, request, &out[s - 1])));
     }
-    ok = ok && walk_tiles(request, job.sides, count + 1, score_tile, &job);
+    ok = ok && walk_split(request, job.sides, count + 1,
+                          &(tile_work){count * sizeof *job.made, score_tile, keep_scores, &job});
     pool_free(&work);
     return ok;
 }

@@ -10,6 +10,8 @@ typedef struct {
     size_t selected;
     int64_t from;
     const char *phase; /* for progress; NULL shows none */
+    bool is_split;     /* between the ranks, which all make the request; only the leader gets the scores */
+    double progress_before, progress_after; /* the shares of the phase that are not this request's */
 } score_request;
 
 typedef struct {

@@ -66,6 +66,9 @@ side *side_from_model(snug_context *context, const model_file *model, const pane
 side *side_from_replay(snug_context *context, const char *name, replay *run, const panel *rows);
 /* Replays every row now and keeps the final hidden states in memory, to be scored against many times. */
 side *side_remember(snug_context *context, const model_file *model, const panel *rows, const model_arithmetic *how);
+/* The same for these rows alone. */
+side *side_remember_some(snug_context *context, const model_file *model, const panel *rows, const size_t *selection,
+                         size_t count, const model_arithmetic *how);
 /* Borrows hidden[row][length × width], as replay_run fills it. Rows that are never scored may be NULL. */
 side *side_from_hidden(snug_context *context, const char *name, model_head head, float *const *hidden,
                        const panel *rows);

@@ -150,9 +150,14 @@ side *side_from_model(snug_context *context, const model_file *model, const pane
 }
 
 side *side_remember(snug_context *context, const model_file *model, const panel *rows, const model_arithmetic *how) {
+    return side_remember_some(context, model, rows, NULL, rows->count, how);
+}
+
+side *side_remember_some(snug_context *context, const model_file *model, const panel *rows, const size_t *selection,
+                         size_t count, const model_arithmetic *how) {
     side *base = open_replay(context, model, rows, how);
     memory_side *self = (memory_side *)base;
-    if (!self || !replay_rows(self, NULL, rows->count, "running the reference"))
+    if (!self || !replay_rows(self, selection, count, "running the reference"))
         return side_finish(base, false);
     replay_close(self->run);
     self->model = NULL;

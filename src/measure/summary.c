@@ -265,20 +265,3 @@ json_t *summary_difference(snug_context *context, const scores *first, const sco
                             "rows_first_wins", first_wins, "rows_second_wins", second_wins);
     return out ? out : fail_null(context, "out of memory");
 }
-
-json_t *summary_of_model(snug_context *context, side *reference, const char *path, const model_arithmetic *how,
-                         const char *phase) {
-    pool memory = {.context = context};
-    score_request request = {.rows = reference->rows, .from = reference->first_position, .phase = phase};
-    model_file model;
-    scores scored;
-    side *candidate = NULL;
-    bool ok = model_open(context, path, MODEL_WITH_DATA, &model) &&
-              (candidate = side_from_model(context, &model, reference->rows, how)) &&
-              score_sides(&memory, &request, reference, &candidate, 1, &scored);
-    json_t *out = ok ? summary_json(context, &scored, &(summary_request){BOOTSTRAP_DEFAULT_SEED, true, true}) : NULL;
-    side_close(candidate);
-    model_close(&model);
-    pool_free(&memory);
-    return out;
-}

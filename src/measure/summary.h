@@ -24,7 +24,3 @@ typedef struct {
 json_t *summary_json(snug_context *context, const scores *scored, const summary_request *request);
 /* Of KLD, `first` minus `second`, over the same positions: {mean, ci95, rows_first_wins, rows_second_wins}. */
 json_t *summary_difference(snug_context *context, const scores *first, const scores *second, uint64_t seed);
-
-/* One model file against a reference, on every position of the reference's rows: the whole summary. */
-json_t *summary_of_model(snug_context *context, side *reference, const char *path, const model_arithmetic *how,
-                         const char *phase);

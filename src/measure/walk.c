@@ -25,6 +25,14 @@ int64_t request_positions(const score_request *request) {
     return total;
 }
 
+size_t request_group_end(const score_request *request, size_t start) {
+    size_t end = start;
+    for (int64_t held = 0; end < request_row_count(request); end++)
+        if ((held += scored_positions(request->rows->rows[request_row(request, end)], request->from)) > TILE_POSITIONS)
+            break;
+    return MAX(end, start + 1);
+}
+
 bool request_check(snug_context *context, const score_request *request) {
     if (request->from < 0)
         return fail(context, "--score-from must be 0 or more");
@@ -56,13 +64,9 @@ static int64_t positions_of(const walk *job, size_t index) {
     return scored_positions(job->request->rows->rows[job->rows[index]], job->request->from);
 }
 
-/* A group is one row, or as many short ones as share a tile. */
 static size_t group_end(const walk *job, size_t start) {
-    size_t end = start + 1;
-    for (int64_t held = positions_of(job, start); end < job->count; end++)
-        if ((held += positions_of(job, end)) > TILE_POSITIONS)
-            break;
-    return end;
+    return request_group_end(&(score_request){job->request->rows, job->rows, job->count, .from = job->request->from},
+                             start);
 }
 
 /* Enough rows to keep every core busy, unless their hidden states would take over an eighth of the memory. */
@@ -114,8 +118,11 @@ static bool visit_group(walk *job, size_t start, size_t end) {
 }
 
 static bool show_progress(const walk *job) {
-    return !job->request->phase ||
-           context_progress(job->context, job->request->phase, (double)job->done / (double)MAX(job->total, 1));
+    const score_request *request = job->request;
+    double share = 1 - request->progress_before - request->progress_after;
+    return !request->phase ||
+           context_progress(job->context, request->phase,
+                            request->progress_before + share * (double)job->done / (double)MAX(job->total, 1));
 }
 
 static bool visit_batch(walk *job, size_t start, size_t end) {

@@ -17,6 +17,8 @@ bool request_check(snug_context *context, const score_request *request);
 size_t request_row_count(const score_request *request);
 /* The index in the panel. */
 size_t request_row(const score_request *request, size_t index);
+/* A group is one row, or as many short ones as share a tile. */
+size_t request_group_end(const score_request *request, size_t start);
 int64_t scored_positions(token_row row, int64_t from);
 int64_t request_positions(const score_request *request);
 int64_t longest_row(const panel *rows);

@@ -2,6 +2,7 @@
 
 #include "base/host.h"
 #include "base/size.h"
+#include "base/team.h"
 #include "graph/device.h"
 #include "kernel/dense.h"
 #include "panel/vocabulary_sweep.h"
@@ -32,8 +33,12 @@ bool calibration_read(snug_context *context, const model_file *model, const snug
                      out->text.tokens, own->tokens);
     out->rows = out->text.rows;
     out->row_count = out->text.count;
-    return !own->vocabulary_sweep ||
-           vocabulary_sweep_append(&out->memory, model, own->row_length, &out->rows, &out->row_count);
+    if (own->vocabulary_sweep &&
+        !vocabulary_sweep_append(&out->memory, model, own->row_length, &out->rows, &out->row_count))
+        return false;
+    return out->row_count >= (size_t)team_size(context) ||
+           fail(context, "%d ranks need a calibration row each, and there are %zu; use fewer ranks, or raise --tokens",
+                team_size(context), out->row_count);
 }
 
 /* Beside it lie the mapped pages of one tensor. */
@@ -74,7 +79,8 @@ static bool record_settings(calibration *self, json_t *result) {
 }
 
 static curvature_request request_of(const calibration *self) {
-    return (curvature_request){self->rows, self->row_count, self->settings.checkpoint_seconds};
+    return (curvature_request){self->rows, self->row_count, self->settings.checkpoint_seconds, self->work.own,
+                               self->work.sharers};
 }
 
 bool calibration_plan(calibration *self, json_t *result) {

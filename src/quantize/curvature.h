@@ -34,12 +34,15 @@ bool curvature_from_replay(snug_context *context, const model_file *model, const
 bool curvature_from_imatrix(snug_context *context, const model_file *model, const imatrix *importance, curvature *out);
 void curvature_free(curvature *source);
 
-/* The next two need `folder`, which must belong to this model and these rows: what is there already is kept. */
+/* The next two need `folder`, which must belong to this model and these rows: what is there already is kept.
+ * Ranks call them together: each runs some of the rows, and stores the groups that it owns. */
 
 typedef struct {
     const token_row *rows;
     size_t count;
     double checkpoint_seconds; /* 0: about a minute, or as much more as keeps their cost to a twentieth */
+    const char *own_folder;    /* for this rank's checkpoints */
+    int sharers;               /* ranks that use this disk */
 } curvature_request;
 
 /* All zero if nothing is left to measure. */

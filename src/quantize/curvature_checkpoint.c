@@ -1,6 +1,8 @@
 /* The file holds the place, a word for each site, and then the sums as they lie in memory. */
 #include "quantize/curvature_checkpoint.h"
 
+#include "base/team.h"
+
 #include <string.h>
 #include <unistd.h>
 
@@ -11,21 +13,32 @@ enum { MOST_PARTS = 6 + SITE_MAX_WEIGHTS, CHUNK_BYTES = 4 << 20 };
 typedef struct {
     void *bytes;
     uint64_t size;
+    team_number kind;
 } part;
 
-/* All that site_sums_add changes. */
+/* All that site_sums_add changes. Each is a plain sum over the rows. */
 static int list_parts(const site_sums *sums, part *parts) {
     const tap_site *site = sums->site;
     const site_moments *all = &sums->moments;
     int count = 0;
     for (int i = 0; i < FIXED_MOMENTS + site->weight_count; i++) {
         const moment *sum = site_moment(all, i);
-        parts[count++] = (part){sum->values, moment_floats(sum) * site->matrices * sizeof(float)};
+        parts[count++] = (part){sum->values, moment_floats(sum) * site->matrices * sizeof(float), TEAM_FLOAT};
     }
-    parts[count++] = (part){sums->weight_sums, site->matrices * sizeof(double)};
-    parts[count++] = (part){sums->weight_squares, site->matrices * sizeof(double)};
-    parts[count++] = (part){sums->lookups, site->use == USE_LOOKUP ? site->weights[0]->shape[1] * sizeof(int32_t) : 0};
+    parts[count++] = (part){sums->weight_sums, site->matrices * sizeof(double), TEAM_DOUBLE};
+    parts[count++] = (part){sums->weight_squares, site->matrices * sizeof(double), TEAM_DOUBLE};
+    parts[count++] =
+        (part){sums->lookups, site->use == USE_LOOKUP ? site->weights[0]->shape[1] * sizeof(int32_t) : 0, TEAM_INT32};
     return count;
+}
+
+bool site_sums_join(site_sums *sums, int owner) {
+    part parts[MOST_PARTS];
+    int count = list_parts(sums, parts);
+    for (int i = 0; i < count; i++)
+        if (parts[i].size && !team_sum(sums->memory.context, parts[i].kind, parts[i].bytes, parts[i].size, owner))
+            return false;
+    return true;
 }
 
 static uint64_t word_offset(int site) {

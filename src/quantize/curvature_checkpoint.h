@@ -14,6 +14,9 @@ typedef struct {
     mapped_file saved;
 } curvature_checkpoint;
 
+/* Adds up all ranks' sums for a rank or TEAM_EVERYONE: just what a checkpoint would hold. */
+bool site_sums_join(site_sums *sums, int owner);
+
 /* Leaves `place` at the start unless there is a checkpoint that covers every wanted site. */
 bool curvature_checkpoint_open(snug_context *context, curvature_checkpoint *self, replay_place *place);
 /* After site_sums_start: puts back what the site had summed, if anything. */

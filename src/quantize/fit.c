@@ -1,10 +1,12 @@
 /* `fit`, from start to finish. Whatever can be refused is refused before the long work. */
 #include "base/host.h"
 #include "base/size.h"
+#include "base/team.h"
 #include "graph/device.h"
 #include "import/source.h"
 #include "quantize/fit_job.h"
 
+#include <math.h>
 #include <stdlib.h>
 #include <string.h>
 
@@ -71,19 +73,21 @@ static bool read_inputs(fit_job *job) {
     job->short_name = source_short_name(&job->memory, options->model);
     return job->short_name && choose_effort(job) && fit_choose_target(job) &&
            (!options->recipe || recipe_load(context, options->recipe, &job->rules)) &&
-           source_open(context, options->model, MODEL_WITH_DATA, &job->model) && fit_read_target(job) &&
+           source_open(context, options->model, MODEL_WITH_DATA, &job->model) &&
+           ((job->target == TARGET_MACHINE && !team_leads(context)) || fit_read_target(job)) &&
            read_curvature_inputs(job) && (options->dry_run || read_held_out(job)) && list_input_paths(job);
 }
 
 /* The first plan, from names alone, refuses most of what the second would, without running the model. */
 static bool make_plan(fit_job *job) {
-    if (!fit_prepare_header(job) || (job->target == TARGET_RULE && !fit_prepare_search(job)) ||
-        !fit_prepare_split(job) || !fit_make_plan(job) || !fit_check_outputs(job))
+    bool leads = team_leads(job->context);
+    if (leads && (!fit_prepare_header(job) || (job->target == TARGET_RULE && !fit_prepare_search(job)) ||
+                  !fit_prepare_split(job) || !fit_make_plan(job) || !fit_check_outputs(job)))
         return false;
     job->source = job->options->imatrix ? &job->guessed : &job->measuring.measured;
     return (job->options->imatrix ? curvature_from_imatrix(job->context, &job->model, &job->importance, &job->guessed)
                                   : calibration_start(&job->measuring)) &&
-           fit_make_plan(job);
+           (!leads || fit_make_plan(job));
 }
 
 /* Prices and rounded weights hold for one set of settings. */
@@ -92,7 +96,7 @@ static bool open_journal(fit_job *job, const work_folder *folder) {
     digest purpose;
     bool ok = (settings || fail(job->context, "out of memory")) &&
               hash_bytes(job->context, settings, strlen(settings), &purpose) &&
-              journal_open(job->context, folder->path, &purpose, &job->finished);
+              work_folder_open_journal(folder, job->context, &purpose, &job->finished);
     free(settings);
     job->source->finished = &job->finished;
     job->source->effort = job->effort->rounding;
@@ -125,7 +129,7 @@ static bool round_for_all_files(fit_job *job) {
             return false;
         plan_mark_types(&job->choices, types);
     }
-    return plan_round(job->context, job->source, types);
+    return fit_round(job, types);
 }
 
 static bool make_file(fit_job *job, size_t index, json_t *into) {
@@ -136,8 +140,7 @@ static bool make_file(fit_job *job, size_t index, json_t *into) {
     output_file file;
     digest hash;
     bool searches = job->target == TARGET_RULE;
-    bool ok = output_open(context, path, &file) &&
-              (searches ? fit_remember_reference(job) && fit_search(job, &file) : fit_write(job, &file)) &&
+    bool ok = output_open(context, path, &file) && (searches ? fit_search(job, &file) : fit_write(job, &file)) &&
               (file.path = fit_output_path(job, index)) && hash_file(context, file.partial_path, &hash, NULL) &&
               (searches || fit_prove(job, &file, &hash, into)) && fit_describe_file(job, index, file.path, into) &&
               fit_keep(job, &file, &hash, into);
@@ -153,6 +156,7 @@ static bool make_files(fit_job *job) {
     for (size_t i = 1; ok && i < job->file_count; i++)
         ok = (json_array_append_new(others, json_object()) == 0 || fail(context, "out of memory")) &&
              make_file(job, i, json_array_get(others, i - 1));
+    ok = ok && fit_dismiss_ranks(job);
     if (!ok || job->options->dry_run)
         return ok;
     return fit_describe_model(job) && fit_commit(job) &&
@@ -172,15 +176,21 @@ snug_result *snug_fit(snug_context *context, const snug_fit_options *options) {
                    options,
                    {.context = context},
                    result_new(context, "snug.fit/1"),
+                   .routing_changed = NAN,
                    .header = {.memory = {.context = context}}};
+    team ranks;
     double clock = host_seconds();
-    bool ok = job.result && read_inputs(&job) && make_plan(&job) && fit_describe_inputs(&job) && open_work(&job) &&
-              fit_estimate(&job) && timed(&job, "seconds.preparing", &clock) &&
+    bool ok = team_begin(context, &ranks) && job.result && read_inputs(&job) && make_plan(&job) &&
+              fit_describe_inputs(&job) && fit_join_ranks(&job) && open_work(&job) && fit_estimate(&job) &&
+              timed(&job, "seconds.preparing", &clock) &&
               (options->imatrix || calibration_finish(&job.measuring, job.result)) &&
               timed(&job, "seconds.calibrating", &clock) && price_types(&job) &&
-              timed(&job, "seconds.pricing", &clock) && make_files(&job) &&
+              (options->dry_run || fit_describe_experts(&job)) && timed(&job, "seconds.pricing", &clock) &&
+              (team_leads(context) ? make_files(&job) : fit_follow(&job)) &&
               timed(&job, "seconds.rounding_and_proof", &clock) && device_record(context, job.result) &&
               result_set(context, job.result, "peak_memory_bytes", json_integer((json_int_t)host_peak_memory()));
+    snug_result *result = team_end(context, job.result, ok);
+    ok = result;
     for (size_t i = 0; i < job.written_count; i++)
         output_close(&job.written[i]);
     journal_close(&job.finished, ok);
@@ -195,5 +205,5 @@ snug_result *snug_fit(snug_context *context, const snug_fit_options *options) {
     recipe_free(&job.rules);
     model_close(&job.model);
     pool_free(&job.memory);
-    return result_finish(job.result, ok);
+    return result;
 }

@@ -1,6 +1,7 @@
 /* What a fit will take. Time is a count of operations over the speed of one small product, timed now. */
 #include "base/host.h"
 #include "base/size.h"
+#include "base/team.h"
 #include "kernel/dense.h"
 #include "quantize/fit_job.h"
 #include "quantize/matrix_pass.h"
@@ -95,6 +96,7 @@ static bool estimate_seconds(fit_job *job, const workload *work, double *seconds
     *seconds =
         calibrating / (CALIBRATION_SHARE * quick) + proving / (PROOF_SHARE * exact) +
         (work->factoring * (files > 0 ? 2 : 1) / FACTORING_SHARE + work->pricing + files * work->rounding) / exact;
+    *seconds /= team_size(job->context);
     return true;
 }
 

@@ -39,6 +39,8 @@ typedef struct {
     panel held_out;
     side *reference;
     route_log routes, reference_routes; /* of the held-out rows */
+    digest remembered;                  /* names the rows that `reference` holds */
+    double routing_changed;             /* by the file scored last; NaN without experts */
 
     target_kind target;
     uint64_t sizes[FIT_MAX_FILES];
@@ -92,11 +94,22 @@ bool fit_write_parts(fit_job *job, const char *path, json_t *into);
 /* fit_proof.c */
 /* How a model may run on the held-out rows within the memory that is left. */
 bool fit_arithmetic(fit_job *job, model_arithmetic *how);
-bool fit_remember_reference(fit_job *job);
+/* This rank's part in fit_score. */
+bool fit_score_own_rows(fit_job *job, pool *memory, const char *path, const score_request *request, scores *out);
 /* Adds `routing_changed` if the model has experts, and a file has been scored since the last call. */
 bool fit_describe_routing(fit_job *job, json_t *statistics);
 /* Scores the file on the held-out rows, and sets `held_out` in `into`. */
-bool fit_prove(fit_job *job, const output_file *file, const digest *hash, json_t *into);
+bool fit_prove(fit_job *job, output_file *file, const digest *hash, json_t *into);
+
+/* fit_ranks.c */
+/* Refuses ranks that would not do the same job, and gives all the leader's menus. */
+bool fit_join_ranks(fit_job *job);
+/* The leader calls these three, while the others are in fit_follow. */
+bool fit_round(fit_job *job, const type_set *types);
+/* Against the original, on held-out rows. */
+bool fit_score(fit_job *job, pool *memory, output_file *file, score_request request, scores *out);
+bool fit_dismiss_ranks(fit_job *job);
+bool fit_follow(fit_job *job);
 
 /* fit_estimate.c */
 /* Tells the user what the job will take, sets `estimate`, and refuses what memory or the disk cannot hold. */
@@ -113,5 +126,7 @@ bool fit_describe_inputs(fit_job *job);
 /* Sets `output`, `kinds`, `tensors`, `predicted_kld` and `recipe` from the plan. */
 bool fit_describe_file(fit_job *job, size_t index, const char *path, json_t *into);
 bool fit_describe_proof(fit_job *job, json_t *statistics, json_t *into);
-/* `frontier` and `experts`. It changes the plan's choices. */
+/* `experts`. All ranks call it. */
+bool fit_describe_experts(fit_job *job);
+/* `frontier`, and the experts' routing. It changes the plan's choices. */
 bool fit_describe_model(fit_job *job);

@@ -1,7 +1,9 @@
 /* Scoring what `fit` wrote against the original, on the held-out rows. */
 #include "base/host.h"
+#include "base/team.h"
 #include "measure/memory_plan.h"
 #include "measure/summary.h"
+#include "measure/walk_split.h"
 #include "quantize/fit_job.h"
 
 #include <math.h>
@@ -26,22 +28,67 @@ bool fit_arithmetic(fit_job *job, model_arithmetic *how) {
     return memory_plan(job->context, &needs, how);
 }
 
-bool fit_remember_reference(fit_job *job) {
+static bool remember_rows(fit_job *job, const score_request *own) {
     const panel *rows = &job->held_out;
-    if (job->reference)
-        return true;
     model_arithmetic how;
     if (!route_log_start(&job->memory, &job->model, rows->rows, rows->count, &job->reference_routes) ||
         !route_log_start(&job->memory, &job->model, rows->rows, rows->count, &job->routes) ||
         !fit_arithmetic(job, &how))
         return false;
     how.routes = how.routes ? &job->reference_routes : NULL;
-    return (job->reference = side_remember(job->context, &job->model, rows, &how));
+    return (job->reference =
+                side_remember_some(job->context, &job->model, rows, own->selection, request_row_count(own), &how));
+}
+
+/* A process alone remembers all rows at once. A rank remembers its own, and is given others only to confirm a search.
+ */
+static bool remember_reference(fit_job *job, const score_request *own) {
+    score_request wanted = team_size(job->context) > 1 ? *own : (score_request){.rows = &job->held_out};
+    digest name;
+    if (!hash_bytes(job->context, wanted.selection, wanted.selected * sizeof *wanted.selection, &name))
+        return false;
+    if (job->reference && strcmp(name.hex, job->remembered.hex) == 0)
+        return true;
+    side_close(job->reference);
+    job->reference = NULL;
+    job->remembered = name;
+    return remember_rows(job, &wanted);
+}
+
+/* Each rank's share counts by its tokens. */
+static bool measure_routing(fit_job *job, const score_request *own) {
+    job->routing_changed = route_log_changed(&job->reference_routes, &job->routes);
+    route_log_clear(&job->routes);
+    if (team_size(job->context) == 1)
+        return true;
+    double tokens = 0;
+    for (size_t i = 0; !isnan(job->routing_changed) && i < request_row_count(own); i++) {
+        token_row row = own->rows->rows[request_row(own, i)];
+        tokens += scored_positions(row, own->from) > 0 ? (double)row.length : 0;
+    }
+    double sums[] = {tokens > 0 ? job->routing_changed * tokens : 0, tokens};
+    bool ok = team_sum(job->context, TEAM_DOUBLE, sums, sizeof sums, 0);
+    job->routing_changed = sums[1] > 0 ? sums[0] / sums[1] : NAN;
+    return ok;
+}
+
+bool fit_score_own_rows(fit_job *job, pool *memory, const char *path, const score_request *request, scores *out) {
+    score_request own;
+    model_arithmetic how;
+    model_file written = {0};
+    side *candidate = NULL;
+    bool ok = walk_own_rows(memory, request, &own) && remember_reference(job, &own) && fit_arithmetic(job, &how) &&
+              model_open(job->context, path, MODEL_WITH_DATA, &written) &&
+              (candidate = side_from_model(job->context, &written, &job->held_out, &how)) &&
+              score_sides(memory, request, job->reference, &candidate, 1, out);
+    side_close(candidate);
+    model_close(&written);
+    return ok && measure_routing(job, &own);
 }
 
 bool fit_describe_routing(fit_job *job, json_t *statistics) {
-    double changed = route_log_changed(&job->reference_routes, &job->routes);
-    route_log_clear(&job->routes);
+    double changed = job->routing_changed;
+    job->routing_changed = NAN;
     return isnan(changed) || result_set(job->context, statistics, "routing_changed", json_real(changed));
 }
 
@@ -51,12 +98,13 @@ static json_t *recall_statistics(fit_job *job, journal_key key) {
     return stored && journal_recall(&job->finished, key, stored, size) ? json_loadb(stored, size, 0, NULL) : NULL;
 }
 
-static json_t *measure_statistics(fit_job *job, const output_file *file, journal_key key) {
-    model_arithmetic how;
-    if (!fit_remember_reference(job) || !fit_arithmetic(job, &how))
-        return NULL;
-    json_t *statistics =
-        summary_of_model(job->context, job->reference, file->partial_path, &how, "scoring held-out text");
+static json_t *measure_statistics(fit_job *job, output_file *file, journal_key key) {
+    pool memory = {.context = job->context};
+    scores scored;
+    json_t *statistics = NULL;
+    if (fit_score(job, &memory, file, (score_request){&job->held_out, .phase = "scoring held-out text"}, &scored))
+        statistics = summary_json(job->context, &scored, &(summary_request){BOOTSTRAP_DEFAULT_SEED, true, true});
+    pool_free(&memory);
     if (!statistics || !fit_describe_routing(job, statistics))
         return result_finish(statistics, false);
     char *stored = json_dumps(statistics, JSON_COMPACT);
@@ -65,7 +113,7 @@ static json_t *measure_statistics(fit_job *job, const output_file *file, journal
     return result_finish(statistics, ok);
 }
 
-bool fit_prove(fit_job *job, const output_file *file, const digest *hash, json_t *into) {
+bool fit_prove(fit_job *job, output_file *file, const digest *hash, json_t *into) {
     journal_key key = journal_key_of("proof %.48s %.48s", hash->hex, job->held_out.hash.hex);
     json_t *statistics = recall_statistics(job, key);
     statistics = statistics ? statistics : measure_statistics(job, file, key);

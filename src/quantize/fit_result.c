@@ -1,7 +1,9 @@
 /* The result of `fit`. docs/fit.md lists its keys. */
 #include "base/host.h"
 #include "base/quantile.h"
+#include "base/team.h"
 #include "quantize/fit_job.h"
+#include "quantize/ownership.h"
 #include "quantize/recipe_export.h"
 
 #include <math.h>
@@ -106,25 +108,37 @@ static bool describe_frontier(fit_job *job) {
     return ok;
 }
 
-static bool describe_experts(fit_job *job) {
+/* Adds a stack's counts of tokens to the leader's list. They lie with its owner. */
+static bool count_tokens(pool *memory, const curvature *source, const curvature_group *group, int owner,
+                         double **counts, int64_t *count) {
+    snug_context *context = memory->context;
+    int64_t experts = group->weights[0]->shape[2];
+    float *tokens =
+        is_ours(context, owner) ? (float *)curvature_tokens(memory, source, group) : POOL_ARRAY(memory, float, experts);
+    if (!tokens || !team_pass(context, MAX(owner, 0), 0, tokens, experts * sizeof *tokens))
+        return false;
+    for (int64_t i = 0; i < experts; i++) {
+        if (!(*counts = pool_grow(memory, *counts, *count, sizeof **counts)))
+            return false;
+        (*counts)[(*count)++] = tokens[i];
+    }
+    return true;
+}
+
+bool fit_describe_experts(fit_job *job) {
     pool memory = {.context = job->context};
     const curvature *source = job->source;
+    const int *owners = group_owners(&memory, source);
     double *counts = NULL;
     int64_t count = 0, unreached = 0;
-    for (const curvature_group *group = source->groups; group < source->groups + source->group_count; group++) {
-        bool is_stack = group->site >= 0 && strstr(group->weights[0]->name, "ffn_down_exps");
-        const float *tokens = is_stack ? curvature_tokens(&memory, source, group) : NULL;
-        for (int64_t i = 0; tokens && i < group->weights[0]->shape[2]; i++) {
-            if (!(counts = pool_grow(&memory, counts, count, sizeof *counts)))
-                break;
-            counts[count++] = tokens[i];
-            unreached += tokens[i] == 0;
-        }
-        memory.failed |= is_stack && !tokens;
-        if (memory.failed)
-            break;
+    bool ok = owners;
+    for (size_t i = 0; ok && i < source->group_count; i++) {
+        const curvature_group *group = &source->groups[i];
+        if (group->site >= 0 && strstr(group->weights[0]->name, "ffn_down_exps"))
+            ok = count_tokens(&memory, source, group, owners[i], &counts, &count);
     }
-    bool ok = !memory.failed;
+    for (int64_t i = 0; ok && counts && i < count; i++)
+        unreached += counts[i] == 0;
     if (ok && counts) {
         sort_doubles(counts, count);
         ok =
@@ -138,6 +152,6 @@ static bool describe_experts(fit_job *job) {
 
 bool fit_describe_model(fit_job *job) {
     json_t *changed = result_get(job->result, "held_out.routing_changed");
-    return describe_frontier(job) && describe_experts(job) &&
+    return describe_frontier(job) &&
            (!changed || result_set(job->context, job->result, "experts.routing_changed", json_incref(changed)));
 }

@@ -53,8 +53,8 @@ static bool split_documents(search *self) {
         }
         halves[half_of[first] - 1][counts[half_of[first] - 1]++] = first;
     }
-    self->steering = (score_request){rows, halves[1], counts[1], 0, "scoring a trial"};
-    self->confirming = (score_request){rows, halves[0], counts[0], 0, "confirming"};
+    self->steering = (score_request){rows, halves[1], counts[1], .phase = "scoring a trial"};
+    self->confirming = (score_request){rows, halves[0], counts[0], .phase = "confirming"};
     return counts[0] > 0 ||
            fail(memory->context, "a search needs two held-out documents or more, and %d for intervals%s",
                 2 * BOOTSTRAP_MIN_CLUSTERS,
@@ -93,17 +93,9 @@ bool fit_prepare_search(fit_job *job) {
 static bool judge_file(search *self, const score_request *request, judgement *out) {
     fit_job *job = self->job;
     pool memory = {.context = job->context};
-    model_file written;
     evidence seen = {0};
-    side *candidate = NULL;
-    model_arithmetic how;
-    route_log_clear(&job->routes);
-    if (model_open(job->context, self->file->partial_path, MODEL_WITH_DATA, &written) && fit_arithmetic(job, &how))
-        candidate = side_from_model(job->context, &written, &job->held_out, &how);
-    bool ok = candidate && score_sides(&memory, request, job->reference, &candidate, 1, &seen.scored) &&
+    bool ok = fit_score(job, &memory, self->file, *request, &seen.scored) &&
               rule_judge(job->context, &job->rule, &seen, JUDGE_FULLY, out);
-    side_close(candidate);
-    model_close(&written);
     pool_free(&memory);
     return ok;
 }

@@ -1,5 +1,8 @@
 #include "quantize/journal.h"
 
+#include "base/team.h"
+#include "base/team_files.h"
+
 #include <jansson.h>
 #include <stdarg.h>
 #include <stdio.h>
@@ -59,17 +62,16 @@ static bool check_record(journal *self, uint64_t offset, char *chunk, record_hea
     return ok;
 }
 
-/* The first record's key is the purpose. */
-static bool read_records(journal *self, const digest *purpose) {
+/* The first record's key is the purpose, and it has no bytes. From a later offset, none is needed. */
+static bool read_records(journal *self, uint64_t offset, const digest *purpose) {
     pool memory = {.context = self->file.memory.context};
     char *chunk = pool_alloc(&memory, CHUNK_BYTES, 1);
-    uint64_t offset = 0;
     bool ok = chunk;
     while (ok) {
         record_head head;
         bool whole = false;
         ok = check_record(self, offset, chunk, &head, &whole);
-        if (!whole || (offset == 0 && strcmp(head.key.text, purpose->hex) != 0))
+        if (!whole || (offset == 0 && purpose && strcmp(head.key.text, purpose->hex) != 0))
             break;
         ok = remember(self, &head, offset);
         offset += sizeof head + head.size;
@@ -82,7 +84,7 @@ bool journal_open(snug_context *context, const char *folder, const digest *purpo
     pool memory = {.context = context};
     *out = (journal){.places = json_object()};
     const char *path = pool_format(&memory, "%s/journal", folder);
-    bool ok = path && output_resume(context, path, &out->file) && read_records(out, purpose) &&
+    bool ok = path && output_resume(context, path, &out->file) && read_records(out, 0, purpose) &&
               (out->file.size > 0 || journal_add(out, journal_key_of("%s", purpose->hex), "", 0));
     pool_free(&memory);
     return ok;
@@ -93,6 +95,34 @@ void journal_close(journal *self, bool done) {
     output_close(&self->file);
     json_decref(self->places);
     *self = (journal){0};
+}
+
+bool journal_gather(journal *self) {
+    snug_context *context = self->file.memory.context;
+    uint64_t known = self->file.size;
+    for (int rank = 1; rank < team_size(context); rank++)
+        if (!team_append_file(context, rank, &self->file, sizeof(record_head), 0, &self->file))
+            return false;
+    if (team_leads(context))
+        return self->file.size == known || read_records(self, known, NULL);
+    json_object_clear(self->places);
+    return output_resize(&self->file, sizeof(record_head)) && read_records(self, 0, NULL);
+}
+
+bool journal_adopt(journal *self, const char *folder, const digest *purpose) {
+    pool memory = {.context = self->file.memory.context};
+    journal other = {0};
+    char *chunk = pool_alloc(&memory, CHUNK_BYTES, 1);
+    uint64_t known = self->file.size;
+    bool ok = chunk && journal_open(memory.context, folder, purpose, &other);
+    for (uint64_t at = sizeof(record_head); ok && at < other.file.size; at += CHUNK_BYTES) {
+        uint64_t step = MIN(CHUNK_BYTES, other.file.size - at);
+        ok = output_read_at(&other.file, at, chunk, step) && output_write(&self->file, chunk, step);
+    }
+    ok = ok && read_records(self, known, NULL);
+    journal_close(&other, ok);
+    pool_free(&memory);
+    return ok;
 }
 
 bool journal_add(journal *self, journal_key key, const void *bytes, uint64_t size) {

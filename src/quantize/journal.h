@@ -21,6 +21,11 @@ bool journal_open(snug_context *context, const char *folder, const digest *purpo
 /* Once the work is `done`, the file is removed. */
 void journal_close(journal *self, bool done);
 
+/* Moves every other rank's records to the leader's journal. All ranks call it. */
+bool journal_gather(journal *self);
+/* Takes in the records of the journal in another folder, if that has the same purpose. */
+bool journal_adopt(journal *self, const char *folder, const digest *purpose);
+
 /* A NULL journal keeps nothing and holds nothing. */
 bool journal_add(journal *self, journal_key key, const void *bytes, uint64_t size);
 /* 0 without such a record. */

@@ -2,6 +2,8 @@
 
 #include "base/host.h"
 #include "base/parallel.h"
+#include "base/team.h"
+#include "quantize/ownership.h"
 
 #include <stdlib.h>
 
@@ -11,16 +13,18 @@ enum { WORKSPACE_BYTES = 8 << 20 };
 
 /* One matrix of each weight of a group: what shares a factor of H. */
 typedef struct {
-    const curvature_group *group;
+    size_t group;
     int64_t matrix;
     uint64_t weights;
     unsigned wanted; /* a bit for each weight of the group */
+    int owner;       /* with TEAM_EVERYONE, the ranks take its pieces in turn */
 } unit;
 
 typedef struct {
     snug_context *context;
     const curvature *source;
     const matrix_visitor *visitor;
+    bool by_pieces;
     const unit *units;
     uint64_t total;
     _Atomic uint64_t done;
@@ -56,13 +60,18 @@ static int64_t piece_rows(const model_tensor *tensor) {
 static bool visit_weight(pass *self, const unit *work, int weight, matrix_piece piece) {
     pool memory = {.context = self->context};
     curvature_side output;
-    piece.tensor = work->group->weights[weight];
-    bool ok = curvature_output(&memory, self->source, work->group, weight, work->matrix, &output);
+    const curvature_group *group = &self->source->groups[work->group];
+    piece.tensor = group->weights[weight];
+    bool ok = curvature_output(&memory, self->source, group, weight, work->matrix, &output);
     int64_t rows = piece.tensor->shape[1];
     int64_t step = ok && output.matrix ? rows : piece_rows(piece.tensor);
     for (; ok && piece.first_row < rows; piece.first_row += step) {
         piece.problem.rows = MIN(step, rows - piece.first_row);
-        ok = visit_piece(self, piece, output);
+        if (work->owner != TEAM_EVERYONE ||
+            piece.first_row / step % team_size(self->context) == team_rank(self->context))
+            ok = visit_piece(self, piece, output);
+        else
+            self->done += piece.problem.rows * piece.problem.columns;
     }
     pool_free(&memory);
     return ok;
@@ -72,7 +81,7 @@ static bool visit_unit(void *user, int64_t index, int worker) {
     (void)worker;
     pass *self = user;
     const unit *work = &self->units[index];
-    const curvature_group *group = work->group;
+    const curvature_group *group = &self->source->groups[work->group];
     pool memory = {.context = self->context}, stored = {.context = self->context};
     input_curvature input = {0};
     feedback *over_columns = NULL;
@@ -101,7 +110,7 @@ static int compare_units(const void *a, const void *b) {
 
 static unit unit_of(pass *self, const curvature_group *group, int64_t matrix) {
     const matrix_visitor *visitor = self->visitor;
-    unit work = {group, matrix, 0, 0};
+    unit work = {.group = group - self->source->groups, .matrix = matrix};
     for (int i = 0; i < group->weight_count; i++) {
         const model_tensor *tensor = group->weights[i];
         uint64_t weights = visitor->wants(visitor->user, tensor) ? tensor->shape[0] * tensor->shape[1] : 0;
@@ -151,15 +160,49 @@ uint64_t matrix_pass_bytes(const curvature *source, const curvature_group *group
 /* Small units go one to a thread. A large one, or one that memory cannot hold many of, gets all threads to itself. */
 static bool needs_all_threads(const pass *self, const unit *work, uint64_t memory) {
     uint64_t threads = self->context->threads;
-    return work->weights * threads * 4 > self->total || matrix_pass_bytes(self->source, work->group) * threads > memory;
+    return work->weights * threads * 4 > self->total ||
+           matrix_pass_bytes(self->source, &self->source->groups[work->group]) * threads > memory;
 }
 
-bool matrix_pass(snug_context *context, const curvature *source, const matrix_visitor *visitor) {
+/* Only the leader knows what is done. Each rank keeps its own of the rest. */
+static bool deal_units(pool *memory, pass *self, unit **units, size_t *count) {
+    void *told = *units;
+    const int *owners = group_owners(memory, self->source);
+    if (!owners || !team_tell_array(memory, &told, count, sizeof **units))
+        return false;
+    *units = told;
+    self->total = self->done = 0;
+    size_t kept = 0;
+    for (size_t i = 0; told && i < *count; i++) {
+        unit work = (*units)[i];
+        work.owner = owners[work.group];
+        if (work.owner == TEAM_EVERYONE && !self->by_pieces)
+            work.owner = (int)(work.group % team_size(self->context));
+        if (is_ours(self->context, work.owner)) {
+            (*units)[kept++] = work;
+            self->total += work.weights;
+        }
+    }
+    *count = kept;
+    return true;
+}
+
+static bool gather_units(pool *memory, pass *self) {
+    size_t left = 0;
+    if (!journal_gather(self->source->finished))
+        return false;
+    if (team_leads(self->context))
+        list_units(memory, self, &left);
+    return !memory->failed && (left == 0 || fail(self->context, "the ranks left %zu matrices undone", left));
+}
+
+static bool run_pass(snug_context *context, const curvature *source, const matrix_visitor *visitor, bool by_pieces) {
     pool memory = {.context = context};
-    pass self = {context, source, visitor, NULL, 0, 0};
+    pass self = {context, source, visitor, .by_pieces = by_pieces};
     size_t count = 0, shared = 0;
-    unit *units = list_units(&memory, &self, &count);
-    bool ok = !memory.failed;
+    bool is_split = visitor->is_done && team_size(context) > 1;
+    unit *units = !is_split || team_leads(context) ? list_units(&memory, &self, &count) : NULL;
+    bool ok = !memory.failed && (!is_split || deal_units(&memory, &self, &units, &count));
     uint64_t left = host_memory_left(context);
     self.units = units;
     for (size_t i = 0; ok && units && i < count; i++) {
@@ -168,7 +211,15 @@ bool matrix_pass(snug_context *context, const curvature *source, const matrix_vi
         else
             units[shared++] = units[i];
     }
-    ok = ok && parallel_for(context, (int64_t)shared, visit_unit, &self);
+    ok = ok && parallel_for(context, (int64_t)shared, visit_unit, &self) && (!is_split || gather_units(&memory, &self));
     pool_free(&memory);
     return ok;
+}
+
+bool matrix_pass(snug_context *context, const curvature *source, const matrix_visitor *visitor) {
+    return run_pass(context, source, visitor, false);
+}
+
+bool matrix_pass_by_pieces(snug_context *context, const curvature *source, const matrix_visitor *visitor) {
+    return run_pass(context, source, visitor, true);
 }

@@ -79,7 +79,8 @@ void plan_mark_types(const plan *choices, type_set *types) {
 
 bool plan_round(snug_context *context, const curvature *source, const type_set *types) {
     rounding self = {context, source, types};
-    return matrix_pass(context, source, &(matrix_visitor){changes_type, record_piece, &self, "rounding", is_rounded});
+    return matrix_pass_by_pieces(context, source,
+                                 &(matrix_visitor){changes_type, record_piece, &self, "rounding", is_rounded});
 }
 
 static bool copy_tensor(const model_tensor *tensor, output_file *file) {

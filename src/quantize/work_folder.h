@@ -1,12 +1,16 @@
-/* A folder for unfinished work that belongs to one set of inputs, and to one run at a time. */
+/* A folder for unfinished work that belongs to one set of inputs, and to one run at a time. Ranks all use
+ * the same path, whether or not it leads to the same disk, and each has a folder of its own within. */
 #pragma once
 
 #include "base/pool.h"
 #include "format/token_row.h"
+#include "quantize/journal.h"
 
 typedef struct {
     const char *path; /* NULL until it is locked */
-    int lock;
+    const char *own;  /* this rank's; `path` for a process alone */
+    int sharers;      /* ranks whose folders lie in this one */
+    int lock;         /* -1 where another rank holds it */
     bool is_in_cache;
 } work_folder;
 
@@ -14,5 +18,7 @@ typedef struct {
  * "model" and "imatrix", and the calibration rows. */
 bool work_folder_open(pool *memory, const char *root, const snug_result *result, const token_row *rows, size_t count,
                       work_folder *out);
+/* The leader's lies in `path`, and takes in what ranks of a job of another size left. Their folders then go. */
+bool work_folder_open_journal(const work_folder *self, snug_context *context, const digest *purpose, journal *out);
 /* Once the work is `done`, a folder in the cache is removed. Takes a zeroed one too. */
 void work_folder_close(work_folder *self, bool done);

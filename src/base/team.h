@@ -1,0 +1,54 @@
+/* The ranks that share a command. Rank 0 leads. Without a team, and outside team_begin and team_end, a process is a
+ * team of one, and all of this does nothing.
+ *
+ * All ranks call each function that returns a bool, in one order and with the same sizes, on the command's thread. A
+ * rank that fails goes straight to team_end instead. The others' next such call then fails, as does context_progress.
+ */
+#pragma once
+
+#include "base/pool.h"
+
+enum { TEAM_EVERYONE = -1 };
+
+/* What a rank says on coming to a meeting, and what the leader answers. */
+typedef struct {
+    uint64_t purpose, value;
+    uint64_t has_failed;
+} team_report;
+
+typedef struct team {
+    pool memory;
+    const snug_team *link;
+    void *chunk;
+    int heard;       /* ranks that have reported to the leader for the next meeting */
+    team_report sum; /* of their reports */
+    bool is_over;    /* all know of a failure, or a rank is lost */
+    char cause[sizeof((snug_context *)0)->error];
+} team;
+
+/* Follow it with team_end, whatever the outcome. */
+bool team_begin(snug_context *context, team *self);
+/* Takes `result`. If all ranks are `ok`, each gets the leader's; otherwise NULL, and the first failure's message. */
+snug_result *team_end(snug_context *context, snug_result *result, bool ok);
+
+int team_size(const snug_context *context);
+int team_rank(const snug_context *context);
+/* Whether this is rank 0. It takes no other rank's part. */
+bool team_leads(const snug_context *context);
+/* For context_progress: false once another rank has failed. It never waits, and any rank may ask alone. */
+bool team_is_well(snug_context *context);
+
+/* Waits, asleep, until all are here. */
+bool team_meet(snug_context *context);
+/* The largest of the ranks' values. */
+bool team_most(snug_context *context, uint64_t *value);
+/* One rank's bytes to another, or to TEAM_EVERYONE. The rest may give NULL. */
+bool team_pass(snug_context *context, int from, int to, void *bytes, uint64_t size);
+/* The leader's bytes, to everyone. */
+bool team_tell(snug_context *context, void *bytes, uint64_t size);
+/* The leader's array and its length; the others get them in `memory`. */
+bool team_tell_array(pool *memory, void **array, size_t *count, size_t item_size);
+
+typedef enum { TEAM_FLOAT, TEAM_DOUBLE, TEAM_INT32 } team_number;
+/* Adds the ranks' numbers in a fixed order, for one rank or TEAM_EVERYONE. The others' are spoilt. */
+bool team_sum(snug_context *context, team_number kind, void *numbers, uint64_t bytes, int to);

@@ -1,0 +1,60 @@
+#include "base/team_files.h"
+
+#include "base/file.h"
+#include "base/team.h"
+
+#include <string.h>
+
+enum { CHUNK_BYTES = 4 << 20 };
+
+static const char *tell_string(pool *memory, const char *string) {
+    void *told = (void *)string;
+    size_t size = string ? strlen(string) + 1 : 0;
+    return team_tell_array(memory, &told, &size, 1) ? told : NULL;
+}
+
+bool team_require_same(snug_context *context, const char *what, const char *text) {
+    pool memory = {.context = context};
+    const char *leaders = tell_string(&memory, text);
+    bool ok = leaders && (strcmp(leaders, text) == 0 ||
+                          fail(context, "its %s differs from rank 0's: %.200s against %.200s", what, text, leaders));
+    pool_free(&memory);
+    return ok && team_meet(context);
+}
+
+bool team_append_file(snug_context *context, int from, output_file *source, uint64_t offset, int to,
+                      output_file *target) {
+    pool memory = {.context = context};
+    bool sends = team_rank(context) == from, keeps = target && !sends && (to < 0 || to == team_rank(context));
+    uint64_t size = sends ? source->size - offset : 0;
+    void *chunk = pool_alloc(&memory, CHUNK_BYTES, 1);
+    bool ok = chunk && team_most(context, &size);
+    for (uint64_t done = 0; ok && done < size; done += CHUNK_BYTES) {
+        uint64_t step = MIN(CHUNK_BYTES, size - done);
+        ok = (!sends || output_read_at(source, offset + done, chunk, step)) &&
+             team_pass(context, from, to, chunk, step) && (!keeps || output_write(target, chunk, step));
+    }
+    pool_free(&memory);
+    return ok;
+}
+
+const char *team_share_file(pool *memory, output_file *file, const char *folder, output_file *copy) {
+    snug_context *context = memory->context;
+    *copy = (output_file){0};
+    if (team_size(context) == 1)
+        return file->partial_path;
+    /* Other machines see only what has reached the disk. */
+    const char *path = !file || output_sync(file) ? tell_string(memory, file ? file->partial_path : NULL) : NULL;
+    digest own = {0};
+    if (!path || (file_is_ordinary(path) && !hash_file(context, path, &own, NULL)))
+        return NULL;
+    digest leaders = own;
+    if (!team_tell(context, &leaders, sizeof leaders))
+        return NULL;
+    bool lacks = strcmp(own.hex, leaders.hex) != 0;
+    uint64_t any_lacks = lacks;
+    if (!team_most(context, &any_lacks) || (lacks && !output_open_scratch(context, folder, copy)) ||
+        (any_lacks && !team_append_file(context, 0, file, 0, TEAM_EVERYONE, lacks ? copy : NULL)))
+        return NULL;
+    return lacks ? copy->partial_path : path;
+}
