@@ -59,6 +59,8 @@ bool command_is_in_group(const command *item, const char *group);
 int command_explain_unknown(int count, char **words);
 /* "snug: MESSAGE" on standard error, harmless to a terminal. Always false. */
 bool complain(const char *format, ...) __attribute__((format(printf, 1, 2)));
+/* From now on a crash ends with a message; one inside llama.cpp, with the status of an error. */
+void crashes_explain(void);
 
 enum { MAX_SPELLINGS = 256, MAX_SPELLING_LENGTH = 48 };
 

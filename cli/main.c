@@ -17,6 +17,7 @@ static void interrupt(int signal_number) {
 }
 
 static void catch_signals(snug_context *context) {
+    crashes_explain();
     interruptible = context;
     struct sigaction action = {.sa_handler = interrupt};
     sigaction(SIGINT, &action, NULL);

@@ -6,7 +6,7 @@ set(flag_sources ${command_sources})
 list(FILTER flag_sources EXCLUDE REGEX "/main\\.c$")
 add_executable(fuzz EXCLUDE_FROM_ALL ${harness_sources} ${flag_sources})
 set_target_properties(fuzz PROPERTIES OUTPUT_NAME fuzz_parsers)
-target_include_directories(fuzz PRIVATE cli)
+target_include_directories(fuzz PRIVATE cli tests)
 target_link_libraries(fuzz PRIVATE internals)
 
 if(SNUG_FUZZ)
@@ -20,6 +20,10 @@ if(SNUG_FUZZ)
     cli/flags.c cli/find.c)
   set_property(SOURCE ${parser_sources} APPEND PROPERTY COMPILE_OPTIONS
     -O2 -g1 -DSNUG_POISON_SLACK ${fuzz_flags} -fsanitize=fuzzer-no-link)
+  # Tracing every comparison of a loop over text takes most of the time, and guides nothing.
+  file(GLOB text_sources src/base/text.c src/base/file.c src/base/suggest.c src/base/pool.c src/base/limited_json.c
+    src/report/*.c src/report/sections/*.c)
+  set_property(SOURCE ${text_sources} APPEND PROPERTY COMPILE_OPTIONS -fno-sanitize-coverage=trace-cmp)
   set_property(SOURCE ${harness_sources} APPEND PROPERTY COMPILE_OPTIONS -O2 -g1 ${fuzz_flags})
   # libFuzzer links the system's libstdc++, which may lack what oneDNN finds in its own when it runs.
   target_link_options(fuzz PRIVATE ${fuzz_flags} -fsanitize=fuzzer -Wl,--allow-shlib-undefined)
@@ -30,3 +34,5 @@ file(GLOB seed_sources CONFIGURE_DEPENDS fuzz/seeds*.c)
 add_executable(fuzz_seeds EXCLUDE_FROM_ALL ${seed_sources})
 target_link_libraries(fuzz_seeds PRIVATE test_support)
 add_dependencies(fuzz_seeds snug)
+add_executable(fuzz_models EXCLUDE_FROM_ALL fuzz/models/sweep.c)
+target_link_libraries(fuzz_models PRIVATE test_support)

@@ -100,7 +100,7 @@ void write_reply_seeds(fixture *test) {
 
 /* Small inputs run faster. */
 static void shorten_lists(json_t *value) {
-    enum { KEPT = 3 };
+    enum { KEPT = 2 };
     const char *key = NULL;
     size_t index = 0;
     json_t *inner = NULL;

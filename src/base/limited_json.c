@@ -89,3 +89,12 @@ json_t *limited_json_read(snug_context *context, const char *path, uint64_t max_
     json_decref(value);
     return fail_null(context, "%s does not hold a JSON object", path);
 }
+
+size_t limited_json_count(json_t *value) {
+    size_t count = 1;
+    for (size_t i = 0; i < json_array_size(value); i++)
+        count += limited_json_count(json_array_get(value, i));
+    for (void *at = json_object_iter(value); at; at = json_object_iter_next(value, at))
+        count += limited_json_count(json_object_iter_value(at));
+    return count;
+}

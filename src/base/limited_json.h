@@ -22,3 +22,5 @@ json_t *limited_json_parse(snug_context *context, const char *bytes, size_t leng
 /* A file that holds one object, as Python writes it: every number becomes a real, since integers may have any size, and
  * a bare NaN or Infinity becomes an empty string. */
 json_t *limited_json_read(snug_context *context, const char *path, uint64_t max_bytes);
+/* Itself and all that it holds. */
+size_t limited_json_count(json_t *value);

@@ -127,14 +127,31 @@ bool output_sync(output_file *file) {
     return fsync(file->descriptor) == 0 || fail_writing(file);
 }
 
-bool output_commit(output_file *file) {
-    if (!context_running(file->memory.context))
-        return false;
-    if (fsync(file->descriptor) != 0 || rename(file->partial_path, file->path) != 0)
+/* If a later one cannot take its name, this one gives its own up again, unless it has replaced a file. */
+static bool rename_all(output_file *file, const output_file *end) {
+    if (file == end)
+        return true;
+    bool is_new = !file_exists(file->path);
+    if (rename(file->partial_path, file->path) != 0)
         return fail_writing(file);
     close(file->descriptor);
     file->is_open = false;
-    return true;
+    if (rename_all(file + 1, end))
+        return true;
+    if (is_new)
+        unlink(file->path);
+    return false;
+}
+
+bool output_commit_all(output_file *files, size_t count) {
+    for (size_t i = 0; i < count; i++)
+        if (!context_running(files[i].memory.context) || !output_sync(&files[i]))
+            return false;
+    return rename_all(files, files + count);
+}
+
+bool output_commit(output_file *file) {
+    return output_commit_all(file, 1);
 }
 
 void output_close(output_file *file) {

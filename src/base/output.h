@@ -31,6 +31,8 @@ bool output_resize(output_file *file, uint64_t size);
 /* Returns once what was written would outlast a power cut. */
 bool output_sync(output_file *file);
 bool output_commit(output_file *file);
+/* After an error none has appeared. Only a kill between two renames parts them, so the one that matters goes last. */
+bool output_commit_all(output_file *files, size_t count);
 /* Always call it. It discards an uncommitted file, and does nothing to a zeroed struct. */
 void output_close(output_file *file);
 

@@ -4,6 +4,7 @@
 #include "format/model_file.h"
 
 #include <math.h>
+#include <stdio.h>
 #include <string.h>
 
 static double number(const model_file *model, const char *suffix, double absent) {
@@ -42,6 +43,24 @@ static bool screen_divisors(snug_context *context, const model_file *model) {
     return true;
 }
 
+static bool architecture_starts_with(const model_file *model, const char *start) {
+    const model_entry *any = model_architecture_entry(model, "block_count");
+    return any && strncmp(any->key, start, strlen(start)) == 0;
+}
+
+/* Qwen always rotates by sections. The others that state them take zeros to mean plain RoPE. */
+static bool screen_sections(snug_context *context, const model_file *model, double head) {
+    const model_entry *sections = model_architecture_entry(model, "rope.dimension_sections");
+    double sum = 0, least = 0, last = 0;
+    for (uint64_t i = 0; sections && i < 4; i++) {
+        last = model_entry_number(sections, sections->is_array ? i : 0, 0);
+        sum += last;
+        least = fmin(least, last);
+    }
+    return !sections || (least >= 0 && sum <= head && (sum > last || !architecture_starts_with(model, "qwen"))) ||
+           fail(context, "rope.dimension_sections do not divide up a head's %.0f", head);
+}
+
 /* Some hybrids state a size for RoPE but no base, and never use it. */
 static bool screen_rope(snug_context *context, const model_file *model) {
     double heads = number(model, "attention.head_count", 0), rotated = number(model, "rope.dimension_count", 0);
@@ -49,8 +68,27 @@ static bool screen_rope(snug_context *context, const model_file *model) {
         (model_architecture_entry(model, "ssm.state_size") && !model_architecture_entry(model, "rope.freq_base")))
         return true;
     double head = number(model, "attention.key_length", number(model, "embedding_length", 0) / heads);
-    return (rotated <= head && fmod(rotated, 2) == 0) ||
-           fail(context, "rope.dimension_count is %.0f, which is odd or more than a head's %.0f", rotated, head);
+    if (!(rotated <= head && fmod(rotated, 2) == 0))
+        return fail(context, "rope.dimension_count is %.0f, which is odd or more than a head's %.0f", rotated, head);
+    return screen_sections(context, model, head);
+}
+
+/* libllama takes these tensors of a recurrent block as optional, and then uses them. It also fills a state of the
+ * inner size before it holds that against the weights. */
+static bool screen_recurrent_block(snug_context *context, const model_file *model, const model_tensor *output) {
+    static const char *const NEEDED[][2] = {{"qwen35", "attn_qkv.weight"},
+                                            {"qwen35", "attn_gate.weight"},
+                                            {"granitehybrid", "ssm_conv1d.bias"},
+                                            {"nemotron_h", "ssm_conv1d.bias"},
+                                            {"falcon-h1", "ssm_conv1d.bias"}};
+    for (size_t i = 0; i < COUNT_OF(NEEDED); i++) {
+        char name[GGML_MAX_NAME];
+        snprintf(name, sizeof name, "blk.%d.%s", model_tensor_role(output->name).layer, NEEDED[i][1]);
+        if (architecture_starts_with(model, NEEDED[i][0]) && !model_find_tensor(model, name))
+            return fail(context, "tensor %s is missing", name);
+    }
+    return number(model, "ssm.inner_size", 0) <= (double)output->shape[0] ||
+           fail(context, "ssm.inner_size is more than tensor %s reads", output->name);
 }
 
 bool screen_model(snug_context *context, const char *path) {
@@ -60,7 +98,9 @@ bool screen_model(snug_context *context, const char *path) {
     for (size_t i = 0; ok && i < model.entry_count; i++)
         ok = screen_entry(context, &model.entries[i]);
     for (size_t i = 0; ok && i < model.tensor_count; i++)
-        ok = screen_tensor(context, &model.tensors[i]);
+        ok =
+            screen_tensor(context, &model.tensors[i]) && (!string_ends_with(model.tensors[i].name, ".ssm_out.weight") ||
+                                                          screen_recurrent_block(context, &model, &model.tensors[i]));
     model_close(&model);
     return ok || (opened && fail_within(context, "the model is damaged"));
 }

@@ -198,20 +198,20 @@ static char *describe_plan(const panel *rows, const char *token_path, const dige
 }
 
 bool panel_save_plan(snug_context *context, const panel *rows, const char *path, const char *token_path) {
-    output_file ids = {0}, plan = {0};
+    output_file files[2] = {0}, *ids = &files[0], *plan = &files[1];
     hasher state = {0};
     digest hash;
-    bool ok = output_open(context, token_path, &ids) && output_open(context, path, &plan);
+    bool ok = output_open(context, token_path, ids) && output_open(context, path, plan);
     for (size_t i = 0; ok && i < rows->count; i++) {
         hasher_add(&state, rows->rows[i].tokens, rows->rows[i].length * sizeof(int32_t));
-        ok = output_write(&ids, rows->rows[i].tokens, rows->rows[i].length * sizeof(int32_t));
+        ok = output_write(ids, rows->rows[i].tokens, rows->rows[i].length * sizeof(int32_t));
     }
     ok = hasher_finish(context, &state, &hash) && ok;
     char *described = ok ? describe_plan(rows, token_path, &hash) : NULL;
-    ok = (described || fail(context, "out of memory")) && output_write(&plan, described, strlen(described)) &&
-         output_write(&plan, "\n", 1) && output_commit(&ids) && output_commit(&plan);
+    ok = (described || fail(context, "out of memory")) && output_write(plan, described, strlen(described)) &&
+         output_write(plan, "\n", 1) && output_commit_all(files, COUNT_OF(files));
     free(described);
-    output_close(&ids);
-    output_close(&plan);
+    output_close(ids);
+    output_close(plan);
     return ok;
 }

@@ -175,11 +175,17 @@ static bool commit(bisection *state, const bisect_trial *chosen, outputs *out) {
     const char *recipe = bisect_recipe(&state->weights, &chosen->config);
     digest hash;
     uint64_t bytes = 0;
-    return recipe && hash_file(context, out->file.partial_path, &hash, &bytes) &&
-           result_set(context, state->result, "output",
-                      json_pack("{s:o, s:I, s:s, s:o}", "path", result_text(out->model), "bytes", (json_int_t)bytes,
-                                "sha256", hash.hex, "recipe", result_text(out->recipe))) &&
-           output_save(context, out->recipe, recipe, strlen(recipe)) && output_commit(&out->file);
+    output_file files[] = {{.is_open = false}, out->file};
+    out->file = (output_file){0};
+    bool ok = recipe && hash_file(context, files[1].partial_path, &hash, &bytes) &&
+              result_set(context, state->result, "output",
+                         json_pack("{s:o, s:I, s:s, s:o}", "path", result_text(out->model), "bytes", (json_int_t)bytes,
+                                   "sha256", hash.hex, "recipe", result_text(out->recipe))) &&
+              output_open(context, out->recipe, &files[0]) && output_write(&files[0], recipe, strlen(recipe)) &&
+              output_commit_all(files, COUNT_OF(files));
+    output_close(&files[0]);
+    output_close(&files[1]);
+    return ok;
 }
 
 static bool repair(bisection *state, outputs *out, snug_status *verdict) {

@@ -159,10 +159,7 @@ bool fit_keep(fit_job *job, output_file *file, const digest *hash, json_t *into)
 
 bool fit_commit(fit_job *job) {
     for (size_t i = 0; i < job->written_count; i++)
-        if (!output_check(job->context, job->written[i].path, job->input_paths, 0) || !output_sync(&job->written[i]))
+        if (!output_check(job->context, job->written[i].path, job->input_paths, 0))
             return false;
-    for (size_t i = 0; i < job->written_count; i++)
-        if (!output_commit(&job->written[i]))
-            return false;
-    return true;
+    return output_commit_all(job->written, job->written_count);
 }

@@ -1,6 +1,7 @@
 #include "report/dossier.h"
 
 #include "base/file.h"
+#include "base/limited_json.h"
 
 #include <math.h>
 #include <string.h>
@@ -256,9 +257,12 @@ bool dossier_open(snug_context *context, snug_strings paths, const char *title, 
     *out = (dossier){.memory = {.context = context}, .results = json_array(), .paths = paths};
     if (paths.count == 0 || paths.count > STORED_MAX_RESULTS)
         return fail(context, "a report takes from 1 to %d results", STORED_MAX_RESULTS);
-    for (size_t i = 0; i < paths.count; i++)
+    for (size_t i = 0, values = 0; i < paths.count; i++) {
         if (!read_result(out, paths.items[i]))
             return false;
+        if ((values += limited_json_count(json_array_get(out->results, i))) > LIMITED_JSON_MAX_VALUES)
+            return fail(context, "the results are past the limit of %d values in all", LIMITED_JSON_MAX_VALUES);
+    }
     if (!gather(out))
         return false;
     order_trials(out);

@@ -131,10 +131,10 @@ static const char *plot_link(pool *memory, snug_strings outputs, const char *car
     return NULL;
 }
 
-static bool save(snug_context *context, const char *path, const text *content, json_t *outputs) {
+static bool save(snug_context *context, const char *path, const text *content, output_file *file, json_t *outputs) {
     digest hash;
-    return hash_bytes(context, content->bytes, content->length, &hash) &&
-           output_save(context, path, content->bytes, content->length) &&
+    return hash_bytes(context, content->bytes, content->length, &hash) && output_open(context, path, file) &&
+           output_write(file, content->bytes, content->length) &&
            (json_array_append_new(outputs, json_pack("{s:o, s:s, s:I, s:s}", "path", result_text(path), "kind",
                                                      format_of(path)->name, "bytes", (json_int_t)content->length,
                                                      "sha256", hash.hex)) == 0 ||
@@ -145,6 +145,7 @@ static bool save(snug_context *context, const char *path, const text *content, j
 static bool write_outputs(dossier *all, snug_strings outputs, json_t *result) {
     snug_context *context = all->memory.context;
     report_page pages[MAX_OUTPUTS] = {0};
+    output_file files[MAX_OUTPUTS] = {0};
     bool ok = result_set(context, result, "outputs", json_array());
     for (size_t i = 0; ok && i < outputs.count; i++) {
         pages[i].all = all;
@@ -153,9 +154,12 @@ static bool write_outputs(dossier *all, snug_strings outputs, json_t *result) {
              ((!pages[i].doc.out.failed && !all->memory.failed) || fail(context, "out of memory"));
     }
     for (size_t i = 0; i < outputs.count; i++) {
-        ok = ok && save(context, outputs.items[i], &pages[i].doc.out, json_object_get(result, "outputs"));
+        ok = ok && save(context, outputs.items[i], &pages[i].doc.out, &files[i], json_object_get(result, "outputs"));
         text_free(&pages[i].doc.out);
     }
+    ok = ok && output_commit_all(files, outputs.count);
+    for (size_t i = 0; i < outputs.count; i++)
+        output_close(&files[i]);
     return ok;
 }
 
