@@ -25,7 +25,7 @@ static snug_result *run(snug_context *context, const void *options) {
 const command panel_send_command = {
     .name = "panel send",
     .summary = "post a panel's rows to a server as raw token ids",
-    .example = "snug panel send my.panel http://localhost:8080",
+    .example = "snug panel send my.panel http://127.0.0.1:8080",
     .flags = FLAGS,
     .options_size = sizeof(snug_panel_send_options),
     .run = run,

@@ -20,16 +20,14 @@ static char **command_names(fixture *test) {
         test, run_ok(test, "snug --help | grep -v '^  snug ' | sed -n -E 's/^  (.{16}) .*/\\1/p' | sed 's/ *$//'").out);
 }
 
-/* --help after the example's own words parses them all, and runs nothing. */
-static void every_command_has_help_with_an_example_that_parses(void **state) {
+/* test_documented.c runs the examples. */
+static void every_command_has_help_with_an_example(void **state) {
     fixture *test = *state;
     for (char **name = command_names(test); *name; name++) {
         const char *help = run_ok(test, "snug help %s", *name).out;
         assert_contains(help, pool_format(&test->memory, "usage: snug %s", *name));
         assert_contains(help, pool_format(&test->memory, "example:\n  snug %s", *name));
         assert_null(strstr(help, "...."));
-        const char *example = strstr(help, "example:\n") + strlen("example:\n");
-        assert_string_equal(run_ok(test, "%.*s --help", (int)strcspn(example, "\n>|"), example).out, help);
     }
 }
 
@@ -38,12 +36,18 @@ static void the_manual_lists_every_command_and_shows_only_real_flags(void **stat
     const char *index = run_ok(test, "cat '%s/docs/commands.md'", SOURCE_FOLDER).out;
     for (char **name = command_names(test); *name; name++)
         assert_contains(index, pool_format(&test->memory, "`%s`", *name));
+    /* Those within a sentence or a table, and those behind a launcher that a test lacks. --help parses them. */
     const char *shown =
-        run_ok(test, "cat '%s'/*.md '%s'/docs/*.md | sed -n -E 's/ +[>|#\\\\].*//; s/^    (snug .*)/\\1/p'",
+        run_ok(test,
+               "cat '%s'/*.md '%s'/docs/*.md | grep -oP '(`|srun .*)\\Ksnug [a-z]+ [^`>|#$\\\\]*(`|$)' | "
+               "tr -d '`' | sed -E 's/ (N|X|SIZE|CAP)\\b/ 1/g'",
                SOURCE_FOLDER, SOURCE_FOLDER)
             .out;
-    for (char **line = lines_of(test, shown); *line; line++)
-        run_ok(test, "%s --help", *line);
+    for (char **line = lines_of(test, shown); *line; line++) {
+        const char *complaint = run(test, "%s --help", *line).err;
+        if (strstr(complaint, "has no flag") || strstr(complaint, "no command"))
+            fail_msg("%s: %s", *line, complaint);
+    }
 }
 
 static char *with_a_slip(fixture *test, const char *word) {
@@ -118,7 +122,7 @@ static void zsh_completes(void **state) {
 
 int main(void) {
     const struct CMUnitTest tests[] = {
-        TEST(every_command_has_help_with_an_example_that_parses),
+        TEST(every_command_has_help_with_an_example),
         TEST(the_manual_lists_every_command_and_shows_only_real_flags),
         TEST(every_command_suggests_its_name_and_its_flags),
         TEST(the_man_page_holds_every_example_and_flag),
