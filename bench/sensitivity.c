@@ -77,7 +77,7 @@ static bool substitute(bench *self, pool *memory, size_t index) {
     model_tensor *rounded = pool_copy(memory, tensor, sizeof *tensor);
     tensor_type type = tensor_type_of(SENSITIVITY_TYPE);
     void *bytes = pool_alloc(memory, model_tensor_bytes_as(tensor, &type), 1);
-    if (!rounded || !bytes || !plan_round_tensor(memory->context, self->source, tensor, type.id, bytes))
+    if (!rounded || !bytes || !plan_round_tensor(memory->context, self->source, tensor, NULL, type.id, bytes))
         return false;
     rounded->type = type;
     rounded->bytes = model_tensor_bytes_as(tensor, &type);

@@ -31,7 +31,7 @@ typedef struct {
     const char *types;   /* those allowed, joined by commas */
     const char *recipe;  /* its rules pin their tensors */
     const char *imatrix; /* stands in for calibration */
-    const char *effort;  /* fast, default or max: how many tokens calibrate by default, and how far rounding searches */
+    const char *effort;  /* fast, default or max: more tokens, a wider search, and correction for earlier errors */
     snug_calibration calibration;
     snug_strings held_out;   /* text for the proof; none: the built-in held-out text */
     int64_t held_out_tokens; /* 8192; twice that with a bound or a rule */

@@ -154,3 +154,11 @@ uint64_t graph_carry_bytes(const graph *built, int boundary) {
         bytes += node_crosses(&built->nodes[i], boundary) ? node_bytes(&built->nodes[i]) : 0;
     return bytes;
 }
+
+/* Steps of at most an eighth, so that few graphs serve all lengths and little is wasted. */
+int64_t graph_padded_length(int64_t length) {
+    int64_t step = 32;
+    while (16 * step <= length)
+        step *= 2;
+    return round_up(length, step);
+}

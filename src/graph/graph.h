@@ -49,6 +49,8 @@ typedef struct {
     snug_strings ops_without_rules;
 } graph;
 
+/* The row length of the graph that serves rows of this length. */
+int64_t graph_padded_length(int64_t length);
 /* Call graph_free whatever the outcome. */
 bool graph_build(snug_context *context, const model_file *model, int64_t row_length, graph *out);
 void graph_free(graph *built);

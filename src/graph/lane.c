@@ -64,6 +64,29 @@ op_call lane_call(lane *self, int index) {
     return call;
 }
 
+void lane_take_row(lane *self, size_t number, token_row row) {
+    self->row = number;
+    self->length = row.length;
+    for (int64_t i = 0; i < self->part->built->row_length; i++)
+        self->tokens[i] = row.tokens[MIN(i, row.length - 1)];
+}
+
+bool lane_move_carry(const lane *self, carry_move what, int boundary, carry_slot at) {
+    for (int i = 0; i < boundary; i++) {
+        const graph_node *root = &self->part->built->nodes[i];
+        if (!node_crosses(root, boundary))
+            continue;
+        char *data =
+            what == LOAD_VALUES || what == SAVE_VALUES ? lane_value(self, i).data : lane_gradient(self, i).data;
+        bool loads = what == LOAD_VALUES || what == LOAD_GRADIENTS;
+        if (data && !(loads ? spill_read(at.store, at.offset, data, node_bytes(root))
+                            : spill_write(at.store, at.offset, data, node_bytes(root))))
+            return false;
+        at.offset += node_bytes(root);
+    }
+    return true;
+}
+
 /* A sum, since the order of the experts does not matter. */
 static void record_routes(const lane *self, const graph_node *node, const view *experts) {
     const model_tensor *stack = self->part->built->nodes[node->is.sources[0]].is.weight;

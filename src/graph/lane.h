@@ -1,6 +1,7 @@
 /* One row's passage through a stage, on one thread and in an arena of its own. Private to this folder. */
 #pragma once
 
+#include "graph/spill.h"
 #include "graph/stage.h"
 #include "graph/weights.h"
 
@@ -19,6 +20,16 @@ typedef struct {
     workspace space;
 } lane;
 
+typedef struct {
+    spill *store;
+    uint64_t offset;
+} carry_slot;
+
+typedef enum { LOAD_VALUES, SAVE_VALUES, LOAD_GRADIENTS, SAVE_GRADIENTS } carry_move;
+
+void lane_take_row(lane *self, size_t number, token_row row);
+/* Moves all that crosses `boundary` between the arena and a slot. */
+bool lane_move_carry(const lane *self, carry_move what, int boundary, carry_slot at);
 /* What crosses the stage's first boundary must be in the arena. */
 bool lane_forward(lane *self);
 /* The gradients of what crosses the last boundary must be in the arena. */

@@ -28,14 +28,6 @@ struct replay_trail {
     bool is_full;
 };
 
-/* Steps of at most an eighth, so that few graphs serve all lengths and little is wasted. */
-static int64_t padded_length(int64_t length) {
-    int64_t step = 32;
-    while (16 * step <= length)
-        step *= 2;
-    return round_up(length, step);
-}
-
 static const graph *graph_for(replay *run, int64_t length) {
     for (const known_graph *known = run->graphs; known; known = known->next)
         if (known->built.row_length == length)
@@ -148,7 +140,7 @@ static bool choose_graphs(replay *run, const replay_job *job, const graph **grap
         longest = MAX(longest, job->rows[i].length);
     }
     for (size_t i = 0; i < job->count; i++) {
-        graphs[i] = graph_for(run, padded_length(job->watch ? longest : job->rows[i].length));
+        graphs[i] = graph_for(run, graph_padded_length(job->watch ? longest : job->rows[i].length));
         if (!graphs[i])
             return false;
         if (job->watch && graphs[i]->site_count != run->first->site_count)
@@ -217,7 +209,7 @@ bool replay_forecast(replay *run, const replay_job *job, replay_needs *out) {
         longest = MAX(longest, job->rows[i].length);
     pool memory = {.context = run->memory.context};
     sweep_request request = {
-        memory.context,    run->settings, &run->weights,      graph_for(run, padded_length(longest)),
+        memory.context,    run->settings, &run->weights,      graph_for(run, graph_padded_length(longest)),
         run->first->sites, job,           .count = job->count};
     schedule plan;
     bool ok = request.built && schedule_make(&memory, &request, &plan);

@@ -24,11 +24,6 @@ typedef struct {
     const graph_site **sites;
 } sweep;
 
-typedef struct {
-    spill *store;
-    uint64_t offset;
-} slot;
-
 uint64_t sweep_trail_bytes(const graph *built, int block) {
     uint64_t bytes = 0;
     for (int earlier = 1; earlier < block; earlier++)
@@ -37,37 +32,20 @@ uint64_t sweep_trail_bytes(const graph *built, int block) {
 }
 
 /* Of the gradients that leave a stage. The two take turns, so that rows can run again after a kill. */
-static slot gradient_slot(sweep *run, int stage_index, size_t member) {
-    return (slot){&run->carries, member * run->plan.row_bytes + stage_index % 2 * run->plan.slot_bytes};
+static carry_slot gradient_slot(sweep *run, int stage_index, size_t member) {
+    return (carry_slot){&run->carries, member * run->plan.row_bytes + stage_index % 2 * run->plan.slot_bytes};
 }
 
 /* Where the values that enter a stage wait. A forward sweep needs them only once, so one slot serves. */
-static slot value_slot(sweep *run, int stage_index, size_t member) {
+static carry_slot value_slot(sweep *run, int stage_index, size_t member) {
     const sweep_request *request = run->request;
     if (request->trail && (!request->trail_is_full || stage_index == 0))
-        return (slot){request->trail, request->trail_base +
-                                          member * sweep_trail_bytes(request->built, request->built->block_count) +
-                                          sweep_trail_bytes(request->built, run->plan.starts[stage_index])};
+        return (carry_slot){request->trail,
+                            request->trail_base +
+                                member * sweep_trail_bytes(request->built, request->built->block_count) +
+                                sweep_trail_bytes(request->built, run->plan.starts[stage_index])};
     uint64_t within_row = run->plan.mode == STAGE_REVERSE ? (stage_index + 1) * run->plan.slot_bytes : 0;
-    return (slot){&run->carries, member * run->plan.row_bytes + within_row};
-}
-
-typedef enum { LOAD_VALUES, SAVE_VALUES, LOAD_GRADIENTS, SAVE_GRADIENTS } transfer;
-
-static bool move_carry(const lane *self, transfer what, int boundary, slot at) {
-    for (int i = 0; i < boundary; i++) {
-        const graph_node *root = &self->part->built->nodes[i];
-        if (!node_crosses(root, boundary))
-            continue;
-        char *data =
-            what == LOAD_VALUES || what == SAVE_VALUES ? lane_value(self, i).data : lane_gradient(self, i).data;
-        bool loads = what == LOAD_VALUES || what == LOAD_GRADIENTS;
-        if (data && !(loads ? spill_read(at.store, at.offset, data, node_bytes(root))
-                            : spill_write(at.store, at.offset, data, node_bytes(root))))
-            return false;
-        at.offset += node_bytes(root);
-    }
-    return true;
+    return (carry_slot){&run->carries, member * run->plan.row_bytes + within_row};
 }
 
 static bool finish_row(const replay_job *job, lane *self) {
@@ -90,26 +68,26 @@ static bool run_row(void *user, int64_t index, int worker) {
     const replay_job *job = run->request->job;
     size_t member = run->first_member + index;
     lane *self = &run->lanes[index];
-    self->row = run->request->members[member];
-    self->length = job->rows[self->row].length;
-    self->routes = route_log_row(run->request->settings.routes, job->rows[self->row]);
-    for (int64_t i = 0; i < part->built->row_length; i++)
-        self->tokens[i] = job->rows[self->row].tokens[MIN(i, self->length - 1)];
+    size_t row = run->request->members[member];
+    lane_take_row(self, row, job->rows[row]);
+    self->routes = route_log_row(run->request->settings.routes, job->rows[row]);
 
-    slot entering = value_slot(run, run->stage_index, member);
-    if (!move_carry(self, LOAD_VALUES, part->first_node, entering) || !lane_forward(self))
+    carry_slot entering = value_slot(run, run->stage_index, member);
+    if (!lane_move_carry(self, LOAD_VALUES, part->first_node, entering) || !lane_forward(self))
         return false;
     if (!lane_ends_finite(self))
-        return move_carry(self, LOAD_VALUES, part->first_node, entering) && lane_explain_overflow(self, job->names);
+        return lane_move_carry(self, LOAD_VALUES, part->first_node, entering) &&
+               lane_explain_overflow(self, job->names);
     bool is_last = part->end_node == part->built->count;
     if (is_last && !finish_row(job, self))
         return false;
     if (part->mode != STAGE_REVERSE)
-        return is_last || move_carry(self, SAVE_VALUES, part->end_node, value_slot(run, run->stage_index + 1, member));
+        return is_last ||
+               lane_move_carry(self, SAVE_VALUES, part->end_node, value_slot(run, run->stage_index + 1, member));
     return (is_last ||
-            move_carry(self, LOAD_GRADIENTS, part->end_node, gradient_slot(run, run->stage_index + 1, member))) &&
+            lane_move_carry(self, LOAD_GRADIENTS, part->end_node, gradient_slot(run, run->stage_index + 1, member))) &&
            lane_reverse(self) &&
-           move_carry(self, SAVE_GRADIENTS, part->first_node, gradient_slot(run, run->stage_index, member));
+           lane_move_carry(self, SAVE_GRADIENTS, part->first_node, gradient_slot(run, run->stage_index, member));
 }
 
 static const tap_site *public_site(const sweep *run, const graph_site *entry) {

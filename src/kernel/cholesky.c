@@ -1,7 +1,9 @@
 /* Left-looking Cholesky, A = L Lᵀ, with the last block of the order first; reversed at the end, L becomes I + F. */
 #include "kernel/cholesky.h"
 
+#include "base/parallel.h"
 #include "base/pool.h"
+#include "base/size.h"
 #include "kernel/dense.h"
 
 #include <math.h>
@@ -155,6 +157,77 @@ bool cholesky_by_blocks(snug_context *context, block_factors *factors) {
     }
     if (ok && factors->definite && (ok = make_unit_triangular(&job)))
         reverse(factors);
+    pool_free(&memory);
+    return ok;
+}
+
+enum { SOLVED_ROWS = 256 };
+
+typedef struct {
+    snug_context *context;
+    const block_factors *factors;
+    const float *inverses; /* of the lower factors of S's blocks */
+    float *rows;
+    int64_t count;
+} solution;
+
+/* Undoes (I + F)ᵀ from the last block to the first, and then S and I + F from the first to the last. */
+static bool substitute(const solution *job, float *rows, int64_t count, float *panel) {
+    const block_factors *a = job->factors;
+    int64_t block = a->block, padded = a->padded;
+    bool ok = true;
+    for (int64_t end = padded - block; ok && end > 0; end -= block)
+        ok = dense_product(job->context,
+                           (matrix_product){count, block, padded - end, plain(rows + end, padded),
+                                            transposed(a->feedback + (end - block) * a->stride + end, a->stride),
+                                            rows + end - block, padded, -1, true, false});
+    for (int64_t first = 0; ok && first < padded; first += block) {
+        const float *inverse = job->inverses + first * block;
+        matrix_product halfway = {
+            count, block, block, plain(rows + first, padded), transposed(inverse, block), panel, block,
+            1,     false, false};
+        matrix_product divided = {count, block, block, plain(panel, block), plain(inverse, block), rows + first, padded,
+                                  1,     false, false};
+        matrix_product passed = {
+            count, block, first, plain(rows, padded), plain(a->feedback + first, a->stride), rows + first, padded,
+            -1,    true,  false};
+        ok = dense_product(job->context, halfway) && dense_product(job->context, divided) &&
+             (first == 0 || dense_product(job->context, passed));
+    }
+    return ok;
+}
+
+static bool solve_rows(void *user, int64_t index, int worker) {
+    (void)worker;
+    const solution *job = user;
+    const block_factors *a = job->factors;
+    pool memory = {.context = job->context};
+    int64_t count = MIN(SOLVED_ROWS, job->count - index * SOLVED_ROWS);
+    float *rows = job->rows + index * SOLVED_ROWS * a->size;
+    float *ordered = POOL_ARRAY(&memory, float, count * a->padded),
+          *panel = POOL_ARRAY(&memory, float, count * a->block);
+    bool ok = ordered && panel;
+    for (int64_t row = 0; ok && row < count; row++)
+        for (int64_t place = 0; place < a->size; place++)
+            ordered[row * a->padded + place] = rows[row * a->size + a->order[place]];
+    ok = ok && substitute(job, ordered, count, panel);
+    for (int64_t row = 0; ok && row < count; row++)
+        for (int64_t place = 0; place < a->size; place++)
+            rows[row * a->size + a->order[place]] = ordered[row * a->padded + place];
+    pool_free(&memory);
+    return ok;
+}
+
+bool cholesky_solve(snug_context *context, const block_factors *factors, float *rows, int64_t count) {
+    pool memory = {.context = context};
+    int64_t block = factors->block;
+    float *inverses = POOL_ARRAY(&memory, float, factors->padded *block);
+    bool ok = inverses;
+    for (int64_t first = 0; ok && first < factors->padded; first += block)
+        ok = invert_factor(factors->blocks + first * block, block, inverses + first * block) ||
+             fail(context, "a matrix is too near singular to solve with");
+    ok = ok && parallel_for(context, divide_up(count, SOLVED_ROWS), solve_rows,
+                            &(solution){context, factors, inverses, rows, count});
     pool_free(&memory);
     return ok;
 }

@@ -28,3 +28,5 @@ typedef struct {
 } block_factors;
 
 bool cholesky_by_blocks(snug_context *context, block_factors *factors);
+/* Replaces rows[count × size] by their product with the inverse of A, from its definite factors. */
+bool cholesky_solve(snug_context *context, const block_factors *factors, float *rows, int64_t count);

@@ -13,9 +13,9 @@
 enum { HELD_OUT_TOKENS = 8192, LEAST_HELD_OUT_TOKENS = 128 };
 
 static bool choose_effort(fit_job *job) {
-    static const fit_effort efforts[] = {{"default", CALIBRATION_TOKENS, EFFORT_DEFAULT},
-                                         {"fast", CALIBRATION_TOKENS / 4, EFFORT_FAST},
-                                         {"max", 2 * CALIBRATION_TOKENS, EFFORT_MAX}};
+    static const fit_effort efforts[] = {{"default", CALIBRATION_TOKENS, EFFORT_DEFAULT, false},
+                                         {"fast", CALIBRATION_TOKENS / 4, EFFORT_FAST, false},
+                                         {"max", 2 * CALIBRATION_TOKENS, EFFORT_MAX, true}};
     const char *name = job->options->effort;
     for (job->effort = efforts; job->effort < efforts + COUNT_OF(efforts); job->effort++)
         if (!name || strcmp(name, job->effort->name) == 0)
@@ -107,8 +107,12 @@ static bool open_journal(fit_job *job, const work_folder *folder) {
 
 static bool open_work(fit_job *job) {
     const snug_fit_options *options = job->options;
+    calibration *measuring = &job->measuring;
     if (!options->imatrix)
-        return calibration_plan(&job->measuring, job->result) && open_journal(job, &job->measuring.work);
+        return calibration_plan(measuring, job->result) && open_journal(job, &measuring->work) &&
+               (!job->effort->corrects || options->dry_run ||
+                corrector_open(&job->memory, job->source, measuring->rows, measuring->row_count, &job->choices,
+                               &job->correcting));
     return work_folder_open(&job->memory, options->calibration.work, job->result, NULL, 0, &job->work) &&
            open_journal(job, &job->work);
 }
@@ -195,6 +199,7 @@ snug_result *snug_fit(snug_context *context, const snug_fit_options *options) {
         output_close(&job.written[i]);
     journal_close(&job.finished, ok);
     work_folder_close(&job.work, ok);
+    corrector_close(&job.correcting);
     side_close(job.reference);
     panel_free(&job.held_out);
     model_writer_free(&job.header);

@@ -89,9 +89,13 @@ static bool estimate_seconds(fit_job *job, const workload *work, double *seconds
     double quick = 0, exact = 0, tokens = 0, files = files_rounded(job);
     if (!probe_speed(job->context, true, &quick) || !probe_speed(job->context, false, &exact))
         return false;
-    for (size_t i = 0; measuring->needs.curvature_bytes && i < measuring->row_count; i++)
+    for (size_t i = 0; i < measuring->row_count; i++)
         tokens += (double)measuring->rows[i].length;
-    double calibrating = tokens * ((2 + measuring->needs.repeated) * work->forward + work->sums + work->head);
+    double calibrating = 0;
+    if (measuring->needs.curvature_bytes)
+        calibrating += tokens * ((2 + measuring->needs.repeated) * work->forward + work->sums + work->head);
+    if (job->correcting.streams)
+        calibrating += tokens * files * (3 * work->forward + job->correcting.operations);
     double proving = (double)job->held_out.tokens * (work->forward * (files + 1) + work->head * 2 * files);
     *seconds =
         calibrating / (CALIBRATION_SHARE * quick) + proving / (PROOF_SHARE * exact) +
@@ -118,7 +122,12 @@ static bool estimate_memory(fit_job *job, const workload *work, uint64_t *bytes)
     if (work->largest_unit > left)
         return fail(context, "rounding %s needs %s, but only %s may be used for it; raise --memory",
                     work->largest->name, size_describe(work->largest_unit).text, size_describe(left).text);
-    uint64_t most = MAX(job->measuring.needs.memory, work->largest_unit * context->threads);
+    uint64_t correcting = job->correcting.needs.memory;
+    if (correcting > left)
+        return fail(context,
+                    "correcting a block needs %s, but only %s may be used for it; raise --memory, or lower --effort",
+                    size_describe(correcting).text, size_describe(left).text);
+    uint64_t most = MAX(MAX(job->measuring.needs.memory, correcting), work->largest_unit * context->threads);
     *bytes = host_resident_memory() + MIN(left, MAX(most, job->options->dry_run ? 0 : whole));
     if (job->options->dry_run)
         return true;
@@ -150,7 +159,8 @@ bool fit_estimate(fit_job *job) {
         return false;
     /* Rounded weights wait in the journal, by which time the checkpoints and activations are gone. */
     uint64_t journalled = outputs - MIN(job->finished.file.size, outputs);
-    uint64_t disk = MAX(calibration_disk_bytes(&job->measuring), job->measuring.needs.curvature_bytes + journalled);
+    uint64_t disk = MAX(calibration_disk_bytes(&job->measuring),
+                        job->measuring.needs.curvature_bytes + journalled + job->correcting.needs.carried_bytes);
     announce(context, seconds, memory, disk, outputs);
     const char *folder = file_parent(&job->memory, job->finished.file.path), *output = fit_output_path(job, 0);
     const char *output_folder = output ? file_parent(&job->memory, output) : NULL;

@@ -6,7 +6,7 @@
 #include "measure/rule.h"
 #include "panel/fingerprint.h"
 #include "quantize/calibration.h"
-#include "quantize/plan.h"
+#include "quantize/plan_correct.h"
 
 typedef enum { TARGET_SIZES, TARGET_MACHINE, TARGET_RULE, TARGET_RECIPE } target_kind;
 
@@ -16,6 +16,7 @@ typedef struct {
     const char *name;
     int64_t tokens;
     rounding_effort rounding;
+    bool corrects;
 } fit_effort;
 
 typedef struct {
@@ -52,6 +53,7 @@ typedef struct {
     model_writer header;
     uint64_t header_bytes;
     plan choices;
+    corrector correcting;
     output_file *written; /* files and parts that wait to appear together */
     size_t written_count;
 } fit_job;
@@ -106,6 +108,8 @@ bool fit_prove(fit_job *job, output_file *file, const digest *hash, json_t *into
 bool fit_join_ranks(fit_job *job);
 /* The leader calls these three, while the others are in fit_follow. */
 bool fit_round(fit_job *job, const type_set *types);
+/* Then the tensors that are corrected, if any, for the types now chosen. */
+bool fit_correct(fit_job *job);
 /* Against the original, on held-out rows. */
 bool fit_score(fit_job *job, pool *memory, output_file *file, score_request request, scores *out);
 bool fit_dismiss_ranks(fit_job *job);

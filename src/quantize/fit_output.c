@@ -126,7 +126,8 @@ bool fit_write(fit_job *job, output_file *file) {
     type_set *types = POOL_ARRAY(&memory, type_set, job->model.tensor_count);
     if (types)
         plan_mark_types(&job->choices, types);
-    bool ok = types && fit_round(job, types) && output_resize(file, 0) && model_write_header(&job->header, file);
+    bool ok = types && fit_round(job, types) && fit_correct(job) && output_resize(file, 0) &&
+              model_write_header(&job->header, file);
     for (size_t i = 0; ok && i < job->model.tensor_count; i++)
         ok = plan_write_tensor(&job->choices, job->source, i, file);
     pool_free(&memory);

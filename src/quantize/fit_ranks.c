@@ -5,7 +5,7 @@
 #include "measure/same_job.h"
 #include "quantize/fit_job.h"
 
-typedef enum { ORDER_TO_END, ORDER_TO_ROUND, ORDER_TO_SCORE } order;
+typedef enum { ORDER_TO_END, ORDER_TO_ROUND, ORDER_TO_CORRECT, ORDER_TO_SCORE } order;
 
 bool fit_join_ranks(fit_job *job) {
     snug_context *context = job->context;
@@ -34,6 +34,13 @@ bool fit_round(fit_job *job, const type_set *types) {
     return ok;
 }
 
+bool fit_correct(fit_job *job) {
+    return !job->correcting.streams ||
+           (give_order(job, ORDER_TO_CORRECT) &&
+            team_tell(job->context, job->choices.menus, job->model.tensor_count * sizeof *job->choices.menus) &&
+            plan_correct(&job->correcting, &job->choices, job->measuring.work.path));
+}
+
 bool fit_score(fit_job *job, pool *memory, output_file *file, score_request request, scores *out) {
     pool own = {.context = job->context};
     output_file copy = {0};
@@ -59,7 +66,9 @@ bool fit_follow(fit_job *job) {
             return true;
         pool memory = {.context = job->context};
         score_request request = {&job->held_out, .phase = "scoring held-out text"};
-        bool ok = heard == ORDER_TO_ROUND ? fit_round(job, NULL) : fit_score(job, &memory, NULL, request, &(scores){0});
+        bool ok = heard == ORDER_TO_ROUND     ? fit_round(job, NULL)
+                  : heard == ORDER_TO_CORRECT ? fit_correct(job)
+                                              : fit_score(job, &memory, NULL, request, &(scores){0});
         pool_free(&memory);
         if (!ok)
             break;

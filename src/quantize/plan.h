@@ -27,6 +27,7 @@ typedef struct {
     int overruled_line; /* of a rule that would change a tensor which is never quantized; otherwise 0 */
     double sensitivity; /* NaN where there is none */
     bool is_probed;     /* see plan_probe */
+    bool is_corrected;  /* see plan_correct.h */
 } tensor_menu;
 
 /* Against the choice that ignores the CPU's speed. */
@@ -73,15 +74,19 @@ bool plan_probe(snug_context *context, plan *choices, const curvature *source, r
 typedef struct {
     bool has[GGML_TYPE_COUNT];
 } type_set;
-/* Adds each tensor's chosen type to its set. */
+/* Adds each tensor's chosen type to its set, unless it is corrected. */
 void plan_mark_types(const plan *choices, type_set *types);
 /* Rounds each tensor to every type of its set that the source's journal lacks. */
 bool plan_round(snug_context *context, const curvature *source, const type_set *types);
 /* Appends a tensor in its chosen type, to which it has been rounded, and its padding. */
 bool plan_write_tensor(const plan *choices, const curvature *source, size_t index, output_file *file);
-/* One tensor alone, for measuring its effect. */
-bool plan_round_tensor(snug_context *context, const curvature *source, const model_tensor *tensor, int type,
-                       void *bytes);
+/* Such a tensor's bytes, where that type is not its own. */
+bool plan_read_tensor(snug_context *context, const plan *choices, const curvature *source, size_t index, void *bytes);
+/* Where a corrected tensor lies in the journal. It depends on every tensor's type. */
+journal_key plan_corrected_key(const plan *choices, size_t index);
+/* One tensor alone. `weights` may stand in for its own. */
+bool plan_round_tensor(snug_context *context, const curvature *source, const model_tensor *tensor, const float *weights,
+                       int type, void *bytes);
 
 /* [{name, layer, kind, weights, sensitivity}] for the tensors that have a sensitivity; or for all, and with `type`,
  * `bytes`, `predicted_kld` and `chosen_by`. */

@@ -29,6 +29,8 @@ json_t *plan_describe_tensors(const plan *choices, bool with_types) {
                                                     REASONS[menu->reason]));
         if (menu->is_probed)
             json_object_set_new(entry, "measured_directly", json_true());
+        if (menu->is_corrected && type.id != tensor->type.id)
+            json_object_set_new(entry, "corrected", json_true());
         if (menu->overruled_line)
             json_object_set_new(entry, "passed_over_by_line", json_integer(menu->overruled_line));
         if (json_array_append_new(list, entry) != 0)

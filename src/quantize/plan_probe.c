@@ -64,7 +64,7 @@ static bool measure(prober *self, const model_tensor *tensor, double *kld) {
     void *bytes = pool_alloc(&memory, rounded.bytes, 1);
     rounded.data = bytes;
     bool ok = bytes && (self->trail || run_original(self)) &&
-              plan_round_tensor(memory.context, self->source, tensor, SENSITIVITY_TYPE, bytes);
+              plan_round_tensor(memory.context, self->source, tensor, NULL, SENSITIVITY_TYPE, bytes);
     replay_substitute(self->run, tensor, &rounded);
     ok = ok && run_from(self, model_tensor_role(tensor->name).layer, self->changed);
     replay_substitute(self->run, tensor, NULL);

@@ -1,5 +1,6 @@
 /* Rounding tensors into the journal, and from there into files. A tensor is rounded once for each type, however many
  * files and runs want it so. */
+#include "base/random.h"
 #include "format/model_writer.h"
 #include "quantize/matrix_pass.h"
 #include "quantize/plan.h"
@@ -14,8 +15,8 @@ typedef struct {
     const type_set *types; /* by tensor */
 } rounding;
 
-static uint64_t piece_offset(const matrix_piece *piece, int type) {
-    return (piece->matrix * piece->tensor->shape[1] + piece->first_row) * ggml_row_size(type, piece->problem.columns);
+static uint64_t first_row_of(const matrix_piece *piece) {
+    return piece->matrix * piece->tensor->shape[1] + piece->first_row;
 }
 
 static bool round_piece(snug_context *context, const matrix_piece *piece, int type, void *bytes) {
@@ -74,7 +75,7 @@ static bool record_piece(void *user, const matrix_piece *piece) {
 
 void plan_mark_types(const plan *choices, type_set *types) {
     for (size_t i = 0; i < choices->model->tensor_count; i++)
-        types[i].has[plan_type(choices, i)] = true;
+        types[i].has[plan_type(choices, i)] |= !choices->menus[i].is_corrected;
 }
 
 bool plan_round(snug_context *context, const curvature *source, const type_set *types) {
@@ -93,37 +94,53 @@ static bool copy_tensor(const model_tensor *tensor, output_file *file) {
     return ok;
 }
 
-static bool copy_matrix(const curvature *source, const model_tensor *tensor, int type, int64_t matrix,
-                        output_file *file) {
-    snug_context *context = file->memory.context;
+journal_key plan_corrected_key(const plan *choices, size_t index) {
+    uint64_t types = 0;
+    for (size_t i = 0; i < choices->model->tensor_count; i++)
+        types = random_stream(types, plan_type(choices, i));
+    return journal_key_of("corrected %zu %" PRIx64, index, types);
+}
+
+/* Into `bytes`, or else to the end of `file`. */
+static bool recall_tensor(snug_context *context, const plan *choices, const curvature *source, size_t index,
+                          char *bytes, output_file *file) {
+    const model_tensor *tensor = &choices->model->tensors[index];
+    int type = plan_type(choices, index);
+    int64_t rows = tensor->shape[1];
+    uint64_t row_bytes = ggml_row_size(type, tensor->shape[0]);
     bool ok = true;
-    for (int64_t row = 0; ok && row < tensor->shape[1];) {
-        journal_key key = piece_key(source, tensor, type, matrix, row);
+    for (int64_t row = 0; ok && row < model_tensor_rows(tensor);) {
+        journal_key key = choices->menus[index].is_corrected ? plan_corrected_key(choices, index)
+                                                             : piece_key(source, tensor, type, row / rows, row % rows);
         uint64_t size = journal_size_of(source->finished, key);
+        if (size < row_bytes || size > (model_tensor_rows(tensor) - row) * row_bytes)
+            return fail(context, "%s was not rounded", tensor->name);
         pool memory = {.context = context};
-        void *bytes = pool_alloc(&memory, size, 1);
-        ok =
-            bytes && context_running(context) &&
-            (journal_recall(source->finished, key, bytes, size) || fail(context, "%s was not rounded", tensor->name)) &&
-            output_write(file, bytes, size);
+        void *piece = bytes ? bytes + row * row_bytes : pool_alloc(&memory, size, 1);
+        ok = piece && context_running(context) && journal_recall(source->finished, key, piece, size) &&
+             (bytes || output_write(file, piece, size));
         pool_free(&memory);
-        row += (int64_t)(size / ggml_row_size(type, tensor->shape[0]));
+        row += (int64_t)(size / row_bytes);
     }
     return ok;
 }
 
+bool plan_read_tensor(snug_context *context, const plan *choices, const curvature *source, size_t index, void *bytes) {
+    return recall_tensor(context, choices, source, index, bytes, NULL);
+}
+
 bool plan_write_tensor(const plan *choices, const curvature *source, size_t index, output_file *file) {
     const model_tensor *tensor = &choices->model->tensors[index];
-    int type = plan_type(choices, index);
-    bool ok = type != tensor->type.id || copy_tensor(tensor, file);
-    for (int64_t matrix = 0; ok && type != tensor->type.id && matrix < tensor->shape[2] * tensor->shape[3]; matrix++)
-        ok = copy_matrix(source, tensor, type, matrix, file);
-    return ok && model_write_padding(file);
+    return (plan_type(choices, index) == tensor->type.id
+                ? copy_tensor(tensor, file)
+                : recall_tensor(file->memory.context, choices, source, index, NULL, file)) &&
+           model_write_padding(file);
 }
 
 typedef struct {
     snug_context *context;
     const model_tensor *tensor;
+    const float *weights;
     int type;
     char *bytes;
 } single;
@@ -134,11 +151,15 @@ static bool is_the_one(void *user, const model_tensor *tensor) {
 
 static bool keep_piece(void *user, const matrix_piece *piece) {
     const single *self = user;
-    return round_piece(self->context, piece, self->type, self->bytes + piece_offset(piece, self->type));
+    matrix_piece given = *piece;
+    if (self->weights)
+        given.problem.weights = self->weights + first_row_of(piece) * piece->problem.columns;
+    return round_piece(self->context, &given, self->type,
+                       self->bytes + first_row_of(piece) * ggml_row_size(self->type, piece->problem.columns));
 }
 
-bool plan_round_tensor(snug_context *context, const curvature *source, const model_tensor *tensor, int type,
-                       void *bytes) {
-    single self = {context, tensor, type, bytes};
+bool plan_round_tensor(snug_context *context, const curvature *source, const model_tensor *tensor, const float *weights,
+                       int type, void *bytes) {
+    single self = {context, tensor, weights, type, bytes};
     return matrix_pass(context, source, &(matrix_visitor){is_the_one, keep_piece, &self, NULL, NULL});
 }

@@ -43,6 +43,7 @@ static int run_job(char **words) {
                                 "out.gguf",
                                 .bits_per_weight = words[3],
                                 .types = "q4_0,q5_1,q8_0",
+                                .effort = getenv("EFFORT"),
                                 .calibration = {.tokens = 1024, .row_length = 128, .checkpoint_seconds = 1e-9},
                                 .held_out_tokens = 128,
                                 .dry_run = context->memory >> 20 == TIGHT};
@@ -98,6 +99,19 @@ static void every_phase_goes_on_where_it_was_killed(void **state) {
                                   {"rounding", 0.4},    {"rounding", 0.9},    {"scoring held-out text", 0}};
     make_expected(*state, (tiny_model_options){"granitehybrid", .width = 64, .untied = true});
     assert_goes_on(*state, KILLS, COUNT_OF(KILLS), ROOMY);
+}
+
+static void correction_goes_on_from_the_tensor_that_it_was_at(void **state) {
+    fixture *test = *state;
+    setenv("EFFORT", "max", 1);
+    make_expected(test, (tiny_model_options){.layers = 4, .width = 64});
+    job(test, (point){"correcting", 0.5}, ROOMY, "6");
+    assert_string_equal(run_ok(test, "cat snug/work/*/.*journal* | grep -ao 'corrected [0-9]' | wc -l").out, "4\n");
+    job(test, (point){"scoring held-out text", 0}, ROOMY, "6");
+    assert_string_equal(run_ok(test, "cat snug/work/*/.*journal* | grep -ao 'corrected [0-9]' | wc -l").out, "7\n");
+    assert_null(strstr(finish(test, "6"), "correcting"));
+    unsetenv("EFFORT");
+    run_ok(test, "cmp out.gguf expected.gguf");
 }
 
 static void calibration_in_stages_goes_on_too(void **state) {
@@ -164,6 +178,7 @@ static void kills_at_any_time_change_no_byte(void **state) {
 int main(int count, char **words) {
     const struct CMUnitTest tests[] = {
         TEST(every_phase_goes_on_where_it_was_killed),
+        TEST(correction_goes_on_from_the_tensor_that_it_was_at),
         TEST(calibration_in_stages_goes_on_too),
         TEST(damaged_work_is_done_again),
         TEST(several_files_share_their_work_and_appear_together),
