@@ -69,7 +69,16 @@ static bool read_all(snug_context *context, const char *path, uint64_t limit, te
     return ok && (!too_large || fail(context, "%s is larger than the limit of %s", path, size_describe(limit).text));
 }
 
-static char *clean_text(pool *memory, const char *path, const text *raw, size_t *length) {
+/* Beside other line ends a lone CR is content, as in a log of progress bars. */
+static void end_lines_with_lf(text *raw) {
+    if (!raw->length || memchr(raw->bytes, '\n', raw->length))
+        return;
+    for (char *at = raw->bytes; (at = strchr(at, '\r'));)
+        *at = '\n';
+}
+
+static char *clean_text(pool *memory, const char *path, text *raw, size_t *length) {
+    end_lines_with_lf(raw);
     char *clean = pool_alloc(memory, raw->length + 1, 1);
     if (!clean)
         return NULL;

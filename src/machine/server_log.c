@@ -81,6 +81,9 @@ static void read_line(const char *line, server_log *log, log_role *role) {
 bool server_log_parse(snug_context *context, const char *label, const char *bytes, uint64_t size, server_log *log) {
     log_role role = ROLE_MODEL;
     *log = (server_log){0};
+    /* As Windows PowerShell saves redirected output. */
+    if (size >= 2 && memcmp(bytes, "\xff\xfe", 2) == 0)
+        return fail(context, "%s is UTF-16; save it as UTF-8", label);
     for (log_reader reader = {.next = bytes, .end = size ? bytes + size : bytes}; log_next_line(&reader);)
         read_line(reader.line, log, &role);
     return log->buffers[ROLE_MODEL].count ||

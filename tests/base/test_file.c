@@ -7,8 +7,11 @@
 
 static void text_reads_the_same_however_it_was_saved(void **state) {
     fixture *test = *state;
-    static const char *const cases[][2] = {
-        {"", ""}, {"\xef\xbb\xbf", ""}, {"\xef\xbb\xbfé\r\n🙂\r\n", "é\n🙂\n"}, {"a\rb\r", "a\rb\r"}};
+    static const char *const cases[][2] = {{"", ""},
+                                           {"\xef\xbb\xbf", ""},
+                                           {"\xef\xbb\xbfé\r\n🙂\r\n", "é\n🙂\n"},
+                                           {"a\rb\r", "a\nb\n"},
+                                           {"a\rb\n", "a\rb\n"}};
     for (size_t i = 0; i < COUNT_OF(cases); i++) {
         write_string("a", cases[i][0]);
         assert_string_equal(file_read_text(&test->memory, "a", 100, NULL), cases[i][1]);

@@ -201,6 +201,8 @@ static void a_log_gives_the_settings_and_shows_a_mismatch(void **state) {
     assert_contains(wrong.out, "They differ by up to");
     write_string("quiet.log", "main: model loaded\n");
     assert_refused(run(test, "snug ledger m.gguf --log quiet.log"), "-lv 4");
+    assert_refused(run(test, "iconv -f LATIN1 -t UTF-16 twice.log > wide.log; snug ledger m.gguf --log wide.log"),
+                   "is UTF-16");
 }
 
 static void an_absent_gpu_is_estimated_close_to_a_real_one(void **state) {
