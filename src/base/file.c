@@ -2,6 +2,7 @@
 
 #include "base/poison.h"
 #include "base/size.h"
+#include "base/team.h"
 #include "base/text.h"
 
 #include <errno.h>
@@ -53,6 +54,8 @@ void file_release_pages(const void *bytes, uint64_t size) {
 }
 
 static bool read_all(snug_context *context, const char *path, uint64_t limit, text *out) {
+    if (team_size(context) > 1 && file_exists(path) && !file_is_ordinary(path) && !file_is_folder(path))
+        return fail(context, "%s is a pipe or a device, and every rank must read it; save it to a file", path);
     int descriptor = open(path, O_RDONLY | O_CLOEXEC);
     if (descriptor < 0)
         return fail(context, "cannot read %s: %s", path, strerror(errno));

@@ -39,6 +39,8 @@ static void ranks_with_other_files_are_refused(void **state) {
     make_hosts(test, 3, "model.gguf small.gguf text.jsonl");
     run_ok(test, "printf '\\1' | dd of=host2/model.gguf bs=1 seek=$(( $(wc -c < model.gguf) - 4 )) conv=notrunc");
     assert_all_refused_once(run(test, MPIEXEC "3 " APART EACH COMPARE), 3, "rank 2: its SHA-256 of model.gguf differs");
+    assert_refused(run(test, "cat text.jsonl | " MPIEXEC "2 snug compare model.gguf small.gguf --text /dev/stdin"),
+                   "a pipe");
     run_ok(test, "rm host1/text.jsonl");
     assert_all_refused_once(run(test, MPIEXEC "2 " APART EACH COMPARE), 2, "rank 1: ");
 }

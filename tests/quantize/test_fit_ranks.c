@@ -40,9 +40,9 @@ static void assert_same_sensitivities(const json_t *first, const json_t *second,
 static void ranks_that_share_no_disk_make_as_good_a_file(void **state) {
     fixture *test = *state;
     write_model(test, (tiny_model_options){"qwen3moe", .width = 64});
-    make_hosts(test, 3, "m.gguf");
+    make_hosts(test, 5, "m.gguf");
     json_t *alone = fit(test, "", SHORT "--bpw 6 -o out.gguf");
-    json_t *split = fit(test, MPIEXEC "3 " APART, SHORT "--bpw 6 -o out.gguf");
+    json_t *split = fit(test, MPIEXEC_TCP "5 " APART, SHORT "--bpw 6 -o out.gguf");
     assert_same_sensitivities(alone, split, 0.02);
     assert_ratio_near_one(alone, split, "held_out.kld.mean", 0.1);
     assert_ratio_near_one(alone, split, "experts.median_tokens", 0);

@@ -1,4 +1,6 @@
 /* What `make install` leaves works without the checkout. It may download the libraries, hence this folder. */
+#include "base/file.h"
+#include "support/ranks.h"
 #include "support/tiny_model.h"
 
 #include <string.h>
@@ -20,6 +22,15 @@ static void nothing_leads_back_to_the_checkout(fixture *test) {
     assert_null(strstr(loaded, SOURCE_FOLDER));
 }
 
+static void ranks_find_their_module(fixture *test) {
+    if (!file_exists(BUILD_FOLDER "/libsnug-mpi.so"))
+        return;
+    assert_null(strstr(run_ok(test, ALONE "ldd 'a prefix/lib/libsnug-mpi.so' | sed \"s|$PWD||\"").out, SOURCE_FOLDER));
+    assert_contains(
+        run_ok(test, "PATH=\"$PWD/a prefix/lib/snug/env/bin:$PATH\" " MPIEXEC "2 'a prefix/bin/snug' --version").out,
+        "llama.cpp");
+}
+
 static void the_example_links_and_runs(fixture *test) {
     tiny_model_write(test, "tiny.gguf", (tiny_model_options){.layers = 1, .width = 64});
     run_ok(test, "mv 'a prefix' plain && ln -s plain 'a prefix' && "
@@ -36,6 +47,7 @@ static void an_install_stands_alone_and_can_be_removed(void **state) {
     install(test);
     install(test);
     nothing_leads_back_to_the_checkout(test);
+    ranks_find_their_module(test);
     run_ok(test, "cd 'a prefix/share' && test -s man/man1/snug.1 -a -s bash-completion/completions/snug -a "
                  "-s zsh/site-functions/_snug -a -s fish/vendor_completions.d/snug.fish -a -s doc/snug/LICENSE");
     the_example_links_and_runs(test);

@@ -1,10 +1,13 @@
-/* Real ranks on this machine. Their messages stay in shared memory, and the launcher's on the loopback. */
+/* Real ranks on this machine. Their messages stay in shared memory or on the loopback. */
 #pragma once
 
 #include "support.h"
 
+#define LAUNCH "timeout 300 mpiexec -iface lo -localhost 127.0.0.1 -n "
 /* Follow it with the number of ranks. A hang ends in status 124. */
-#define MPIEXEC "UCX_TLS=self,sm timeout 300 mpiexec -iface lo -localhost 127.0.0.1 -n "
+#define MPIEXEC "UCX_TLS=self,sm " LAUNCH
+/* The same over TCP, with each rank taken for a host of its own. */
+#define MPIEXEC_TCP "MPIR_CVAR_NOLOCAL=1 UCX_TLS=self,tcp UCX_NET_DEVICES=lo " LAUNCH
 /* Goes before the command. Rank N then works in the folder hostN, with a cache there, as if on a machine of its own. */
 #define APART "sh -c 'cd host$PMI_RANK && XDG_CACHE_HOME=$PWD exec \"$@\"' - "
 
