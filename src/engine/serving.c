@@ -141,10 +141,14 @@ struct llama_model_params serving_model_parameters(pool *memory, const engine_se
     return parameters;
 }
 
-struct llama_context_params serving_context_parameters(const engine_serving *serving) {
+enum llama_flash_attn_type serving_flash_type(flash_mode mode) {
     static const enum llama_flash_attn_type FLASH[] = {[FLASH_AUTO] = LLAMA_FLASH_ATTN_TYPE_AUTO,
                                                        [FLASH_ON] = LLAMA_FLASH_ATTN_TYPE_ENABLED,
                                                        [FLASH_OFF] = LLAMA_FLASH_ATTN_TYPE_DISABLED};
+    return FLASH[mode];
+}
+
+struct llama_context_params serving_context_parameters(const engine_serving *serving) {
     struct llama_context_params parameters = llama_context_default_params();
     parameters.n_ctx = (uint32_t)serving->context_length;
     parameters.n_seq_max = (uint32_t)serving->slots;
@@ -152,7 +156,7 @@ struct llama_context_params serving_context_parameters(const engine_serving *ser
     parameters.n_ubatch = (uint32_t)serving->micro_batch;
     parameters.type_k = serving->cache_type_k;
     parameters.type_v = serving->cache_type_v;
-    parameters.flash_attn_type = FLASH[serving->flash_attention];
+    parameters.flash_attn_type = serving_flash_type(serving->flash_attention);
     parameters.kv_unified = serving->kv_unified;
     parameters.swa_full = serving->swa_full;
     parameters.offload_kqv = !serving->no_kv_offload;

@@ -2,6 +2,7 @@
 
 #include "base/size.h"
 #include "engine/backend.h"
+#include "engine/serving_parameters.h"
 
 #include <dlfcn.h>
 #include <pthread.h>
@@ -23,11 +24,6 @@ static bool is_accelerator(ggml_backend_reg_t backend) {
            ggml_backend_dev_type(ggml_backend_reg_dev_get(backend, 0)) == GGML_BACKEND_DEVICE_TYPE_ACCEL;
 }
 
-bool session_has_blas(void) {
-    engine_start();
-    return ggml_backend_dev_by_type(GGML_BACKEND_DEVICE_TYPE_ACCEL) != NULL;
-}
-
 static bool parse_cache_types(snug_context *context, const session_settings *settings, int *k, int *v) {
     return engine_parse_cache_type(context, "--cache-type-k", settings->cache_type_k, k) &&
            engine_parse_cache_type(context, "--cache-type-v", settings->cache_type_v, v);
@@ -39,7 +35,7 @@ bool session_check_settings(snug_context *context, const session_settings *setti
         return false;
     if (ggml_is_quantized(v) && settings->flash == FLASH_OFF)
         return fail(context, "a quantized V cache needs flash attention; leave out --flash-attn off");
-    if (settings->blas && !session_has_blas())
+    if (settings->blas && !engine_uses_blas())
         return fail(context, "this llama.cpp has no BLAS back end to keep activations in floats; leave out --engine");
     return settings->gpu_layers == 0 || llama_supports_gpu_offload() ||
            fail(context, "llama.cpp finds no GPU; leave out -ngl");
@@ -78,9 +74,6 @@ static struct llama_context *new_context_without_blas(session *live, struct llam
 }
 
 static bool start(session *live, const char *path, const session_settings *settings, int64_t longest_row) {
-    static const enum llama_flash_attn_type FLASH[] = {[FLASH_AUTO] = LLAMA_FLASH_ATTN_TYPE_AUTO,
-                                                       [FLASH_OFF] = LLAMA_FLASH_ATTN_TYPE_DISABLED,
-                                                       [FLASH_ON] = LLAMA_FLASH_ATTN_TYPE_ENABLED};
     struct llama_context_params parameters = llama_context_default_params();
     int k = 0, v = 0;
     if (!session_check_settings(live->context, settings) || !parse_cache_types(live->context, settings, &k, &v))
@@ -89,7 +82,7 @@ static bool start(session *live, const char *path, const session_settings *setti
     parameters.type_v = v;
     parameters.n_ctx = (uint32_t)round_up(MAX(longest_row, live->batch), 256);
     parameters.n_batch = parameters.n_ubatch = (uint32_t)live->batch;
-    parameters.flash_attn_type = FLASH[settings->flash];
+    parameters.flash_attn_type = serving_flash_type(settings->flash);
     parameters.embeddings = true;
     parameters.pooling_type = LLAMA_POOLING_TYPE_NONE;
 

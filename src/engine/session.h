@@ -15,8 +15,6 @@ typedef struct {
 typedef struct session session;
 
 bool session_check_settings(snug_context *context, const session_settings *settings);
-/* Whether this llama.cpp has a BLAS back end at all. */
-bool session_has_blas(void);
 
 /* `most_outputs` bounds `count` below. */
 session *session_open(snug_context *context, const model_file *model, const session_settings *settings,

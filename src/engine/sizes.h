@@ -44,5 +44,3 @@ void engine_sizer_close(engine_sizer *sizer);
 
 /* Call pool_free(&sizes->memory) whatever the outcome. */
 bool engine_size(const engine_sizer *sizer, const engine_serving *serving, engine_sizes *sizes);
-
-bool engine_is_expert_stack(const model_tensor *tensor);

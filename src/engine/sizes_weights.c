@@ -4,6 +4,7 @@
 
 #include "base/size.h"
 #include "engine/serving_parameters.h"
+#include "format/model_layout.h"
 #include "format/protected_tensor.h"
 
 #define PCRE2_CODE_UNIT_WIDTH 8
@@ -74,7 +75,7 @@ static struct ggml_tensor *use_of(placer *state, const placed_weight *place, str
         return NULL;
     if (place->is_lookup)
         return ggml_get_rows(scratch, weight, ggml_new_tensor_1d(scratch, GGML_TYPE_I32, PROBE_TOKENS));
-    if (engine_is_expert_stack(tensor) && used)
+    if (model_tensor_is_expert_stack(tensor) && used)
         return ggml_mul_mat_id(scratch, weight,
                                ggml_new_tensor_3d(scratch, GGML_TYPE_F32, weight->ne[0], used, PROBE_TOKENS),
                                ggml_new_tensor_2d(scratch, GGML_TYPE_I32, used, PROBE_TOKENS));
@@ -141,7 +142,7 @@ static void place_weight(placer *state, placed_weight place) {
     uint64_t bytes = choose_buffer(state, &place, name, sizeof name);
     if (place.is_tied_head)
         place.is_shared = strcmp(name, state->embedding_buffer) == 0;
-    else if (strcmp(state->sizer->tensors[place.tensor].name, "token_embd.weight") == 0)
+    else if (&state->sizer->model->tensors[place.tensor] == model_embedding(state->sizer->model))
         memcpy(state->embedding_buffer, name, sizeof name);
     if (strcmp(name, MAPPED) == 0)
         state->mapped[place.tensor] = true;
@@ -183,10 +184,10 @@ static void place_all(placer *state, const weight_layout *layout) {
         if (layout->loaded[i])
             place_weight(state, (placed_weight){i, input ? DEVICE_CPU : device, .is_lookup = input});
     }
-    const model_tensor *embedding = model_find_tensor(model, "token_embd.weight");
     bool generates = model_entry_number(model_architecture_entry(model, "attention.causal"), 0, 1) != 0;
-    if (embedding && generates && !model_find_tensor(model, "output.weight"))
-        place_weight(state, (placed_weight){embedding - model->tensors, head_device, .is_tied_head = true});
+    if (generates && model_is_tied(model))
+        place_weight(state,
+                     (placed_weight){model_embedding(model) - model->tensors, head_device, .is_tied_head = true});
     add_mapped_ranges(state);
 }
 

@@ -1,7 +1,6 @@
 #include "engine/stand_in.h"
 
 #include "base/output.h"
-#include "format/model_writer.h"
 
 #include <string.h>
 
@@ -17,7 +16,7 @@ static bool spans_vocabulary(const char *name) {
     return false;
 }
 
-static bool describe(model_writer *writer, const model_file *model, int64_t vocabulary) {
+bool stand_in_set_keys(model_writer *writer, const model_file *model, int64_t vocabulary) {
     const char *architecture = model_string(model, "general.architecture", &writer->memory);
     if (!architecture)
         return fail(writer->memory.context, "%s names no architecture, so it is not a model", model->paths[0]);
@@ -28,13 +27,21 @@ static bool describe(model_writer *writer, const model_file *model, int64_t voca
     model_remove_keys(writer, "tokenizer.");
     model_set_string(writer, "tokenizer.ggml.model", "none");
     model_set_u32(writer, vocabulary_key, (uint32_t)vocabulary);
+    /* It gives the shape of a tensor. */
+    const model_entry *token_types = model_find_entry(model, "tokenizer.ggml.token_type_count");
+    if (token_types)
+        model_set_entry(writer, token_types);
+    return true;
+}
+
+static bool describe(model_writer *writer, const model_file *model, int64_t vocabulary) {
     for (size_t i = 0; i < model->tensor_count; i++) {
         model_tensor tensor = model->tensors[i];
         if (tensor.dimensions > 0 && spans_vocabulary(tensor.name))
             tensor.shape[tensor.dimensions - 1] = vocabulary;
         model_add_tensor(writer, tensor.name, tensor.type.id, tensor.dimensions, tensor.shape);
     }
-    return true;
+    return stand_in_set_keys(writer, model, vocabulary);
 }
 
 /* libllama makes every page of a file resident as it maps it, and has no switch for that. But pages past a file's end

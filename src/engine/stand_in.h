@@ -3,8 +3,10 @@
 #pragma once
 
 #include "engine/backend.h"
-#include "format/model_file.h"
+#include "format/model_writer.h"
 
+/* The model's keys without its tokenizer, which is slow to load. */
+bool stand_in_set_keys(model_writer *writer, const model_file *model, int64_t vocabulary);
 /* Free it with llama_model_free. */
 struct llama_model *stand_in_load(snug_context *context, const model_file *model, int64_t vocabulary);
 /* For one row on the CPU, with plain attention and an F32 cache. `hear` is asked about every node. */

@@ -1,5 +1,6 @@
 #include "import/overview.h"
 
+#include "format/model_layout.h"
 #include "import/conversion.h"
 
 static json_t *count_or_null(const model_file *model, pool *memory, const char *family, const char *name) {
@@ -28,8 +29,7 @@ bool overview_add(snug_context *context, const model_file *model, json_t *result
         {"model.vocabulary", tokens ? json_integer((json_int_t)tokens->count) : json_null()},
         {"model.pre_tokenizer", result_text(model_string(model, "tokenizer.ggml.pre", &memory))},
         {"model.chat_template", json_boolean(model_find_entry(model, "tokenizer.chat_template"))},
-        {"model.tied",
-         json_boolean(model_find_tensor(model, "token_embd.weight") && !model_find_tensor(model, "output.weight"))},
+        {"model.tied", json_boolean(model_is_tied(model))},
         {"model.type", json_string(commonest.name)},
         {"model.tensors", json_integer((json_int_t)model->tensor_count)},
         {"model.weights", json_integer((json_int_t)weights)},

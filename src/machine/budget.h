@@ -9,7 +9,12 @@
 /* Of several GPUs, the first is used. */
 typedef enum { BUDGET_CPU, BUDGET_GPU, BUDGET_DEVICES } budget_device;
 
-typedef struct budget_home budget_home;
+/* Where a tensor lives. */
+typedef struct {
+    bool on[BUDGET_DEVICES];
+    bool is_cpu_head; /* an embedding that is also the head, both on the CPU */
+    double cpu_share; /* of its weights, which the CPU multiplies for one token */
+} budget_home;
 
 typedef struct {
     pool memory;

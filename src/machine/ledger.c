@@ -1,5 +1,7 @@
 #include "machine/ledger.h"
 
+#include "format/model_layout.h"
+
 #include <string.h>
 
 /* What llama-server holds outside its buffers, rounded up from measurements that docs/machines.md describes. */
@@ -117,7 +119,7 @@ static uint64_t blas_work_bytes(const engine_sizer *sizer, const engine_sizes *s
     for (const placed_weight *weight = sizes->weights; weight < sizes->weights + sizes->weight_count; weight++) {
         const model_tensor *tensor = &sizer->tensors[weight->tensor];
         if (weight->device == DEVICE_CPU && model_tensor_role(tensor->name).layer >= 0 &&
-            !engine_is_expert_stack(tensor))
+            !model_tensor_is_expert_stack(tensor))
             largest = MAX(largest, sizeof(float) * tensor->shape[0] * model_tensor_rows(tensor));
     }
     return largest;

@@ -1,22 +1,8 @@
 /* The memory that llama-server takes on each device: libllama's buffers, and what the server adds to them. */
 #pragma once
 
+#include "machine/ledger_items.h"
 #include "machine/settings.h"
-
-/* The first are libllama's kinds of buffer. */
-typedef enum {
-    ITEM_DRAFT = BUFFER_KINDS,
-    ITEM_PROJECTOR,
-    ITEM_PROJECTOR_WORK,
-    ITEM_SECOND_HEAD,
-    ITEM_PROMPT_CACHE,
-    ITEM_PROMPT_CACHE_OVERSHOOT,
-    ITEM_CHECKPOINTS,
-    ITEM_INTEGRATED_GPU,
-    ITEM_PROGRAM,
-    ITEM_MARGIN,
-    ITEM_COUNT
-} ledger_item;
 
 /* The headers of the files that the server will load. It must not move once open. */
 typedef struct {
@@ -63,5 +49,3 @@ json_t *ledger_result(const ledger_subject *subject, const server_settings *sett
                       const char *model_path);
 /* Changes of flags, each of which has been sized and fits. NULL after a failure. */
 json_t *ledger_remedies(const ledger_subject *subject, const server_settings *settings, const ledger *book);
-/* As in JSON keys: "model", "kv". */
-const char *ledger_item_name(int item);

@@ -4,34 +4,13 @@
 
 #include <stdio.h>
 
-const char *ledger_item_name(int item) {
-    static const char *const NAMES[ITEM_COUNT] = {
-        [BUFFER_MODEL] = "model",
-        [BUFFER_KV] = "kv",
-        [BUFFER_RECURRENT] = "recurrent",
-        [BUFFER_COMPUTE] = "compute",
-        [BUFFER_OUTPUT] = "output",
-        [ITEM_DRAFT] = "draft",
-        [ITEM_PROJECTOR] = "projector",
-        [ITEM_PROJECTOR_WORK] = "projector_work",
-        [ITEM_SECOND_HEAD] = "second_head",
-        [ITEM_PROMPT_CACHE] = "prompt_cache",
-        [ITEM_PROMPT_CACHE_OVERSHOOT] = "prompt_cache_overshoot",
-        [ITEM_CHECKPOINTS] = "checkpoint",
-        [ITEM_INTEGRATED_GPU] = "integrated_gpu",
-        [ITEM_PROGRAM] = "program",
-        [ITEM_MARGIN] = "margin",
-    };
-    return NAMES[item];
-}
-
 /* Takes `into`, which may be NULL. */
 static json_t *with_items(json_t *into, const device_ledger *device) {
     json_t *estimated = json_array();
     int failures = 0;
     for (int item = 0; item < ITEM_COUNT; item++) {
         char key[48];
-        snprintf(key, sizeof key, "%s_bytes", ledger_item_name(item));
+        snprintf(key, sizeof key, "%s_bytes", LEDGER_ITEMS[item].name);
         failures |= json_object_set_new(into, key, json_integer((json_int_t)device->items[item]));
         if (device->estimated[item])
             failures |= json_array_append_new(estimated, json_string(key));
@@ -47,7 +26,7 @@ static json_t *buffers_on(const ledger *book, const engine_serving *serving, int
     const buffer_list *buffers = &book->sizes.buffers;
     for (const engine_buffer *buffer = buffers->items; buffer < buffers->items + buffers->count; buffer++)
         if (buffer_device(buffer, serving) == device)
-            json_array_append_new(list, json_pack("{s:s, s:o, s:I, s:b}", "kind", ledger_item_name(buffer->kind),
+            json_array_append_new(list, json_pack("{s:s, s:o, s:I, s:b}", "kind", LEDGER_ITEMS[buffer->kind].name,
                                                   "name", result_text(buffer->name), "bytes", (json_int_t)buffer->bytes,
                                                   "estimated", buffer->estimated));
     return list;

@@ -22,7 +22,7 @@ static void add_row(comparison *out, log_role role, const engine_buffer *project
         out->largest_difference = MAX(out->largest_difference, (uint64_t)llabs(found - expected));
     out->failed |=
         json_array_append_new(out->rows, json_pack("{s:s, s:s, s:o, s:I, s:I, s:b}", "of", ROLES[role], "kind",
-                                                   ledger_item_name(named->kind), "name", result_text(named->name),
+                                                   LEDGER_ITEMS[named->kind].name, "name", result_text(named->name),
                                                    "projected_bytes", (json_int_t)expected, "measured_bytes",
                                                    (json_int_t)found, "estimated", estimated)) != 0;
 }

@@ -11,7 +11,7 @@ static side *open_in_engine(const exam *paper, const model_file *model, const pa
     bool quantized = false;
     for (size_t i = 0; i < model->tensor_count; i++)
         quantized |= model->tensors[i].type.block > 1;
-    bool blas = session_has_blas() && (!quantized || paper->how.activations == ACTIVATIONS_FLOAT);
+    bool blas = engine_uses_blas() && (!quantized || paper->how.activations == ACTIVATIONS_FLOAT);
     model_arithmetic how = {.activations = blas ? ACTIVATIONS_FLOAT : ACTIVATIONS_Q8, .engine = true};
     return side_from_model(paper->memory->context, model, inputs, &how);
 }
@@ -100,7 +100,7 @@ bool gate_confirm_worst_rows(gate_run *gate) {
             return fail(gate->context, "out of memory");
     if (!gate->candidate->model)
         return gate_add_check(gate, "engine", CHECK_SKIPPED, "the candidate is not a model");
-    if (gate->paper->how.activations == ACTIVATIONS_FLOAT && !session_has_blas())
+    if (gate->paper->how.activations == ACTIVATIONS_FLOAT && !engine_uses_blas())
         return gate_add_check(gate, "engine", CHECK_SKIPPED, "this llama.cpp cannot keep activations in floats");
     return gate->paper->how.engine ? gate_add_check(gate, "engine", SNUG_PASS, "every row ran in libllama")
                                    : confirm(gate, worst, listed);

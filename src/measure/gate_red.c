@@ -2,6 +2,8 @@
  * candidate, so that the candidate's own errors cannot turn it red. */
 #include "measure/gate_run.h"
 
+#include "format/model_layout.h"
+
 #include <string.h>
 
 enum { KEPT_TOKENS = 2 };
@@ -65,8 +67,7 @@ static bool probe_damaged(gate_run *gate, const model_tensor *table, const panel
 
 bool gate_damage_tensor(gate_run *gate, const panel *inputs, damage_probe *probe, const void *user) {
     static const char NAME[] = "damaged_tensor";
-    const model_tensor *table =
-        gate->candidate->model ? model_find_tensor(gate->candidate->model, "token_embd.weight") : NULL;
+    const model_tensor *table = gate->candidate->model ? model_embedding(gate->candidate->model) : NULL;
     if (!table)
         return gate_add_red_arm(gate, NAME, NULL, "the candidate has no tensors to damage");
     if (!gate_replay(gate)) {

@@ -66,8 +66,9 @@ typedef enum {
 
 /* For running text: `&(evidence){.scored = scored}`. */
 bool rule_judge(snug_context *context, const gate_rule *rule, const evidence *seen, judge_depth depth, judgement *out);
-/* From statistics alone. A mean with a null interval is INCONCLUSIVE unless its value breaks the bound. */
-bool rule_judge_statistics(snug_context *context, const gate_rule *rule, json_t *statistics, judgement *out);
+/* Its second half, which takes the statistics of `seen`. NULL ones are an error that has been recorded. */
+bool rule_judge_statistics(snug_context *context, const gate_rule *rule, const evidence *seen, judge_depth depth,
+                           json_t *statistics, judgement *out);
 void judgement_free(judgement *judged);
 
 /* summary.h's object, with `flips`, `near_ties`, `near_tie_flips` and `dp.row_mean`. */

@@ -107,3 +107,13 @@ json_t *evidence_statistics(snug_context *context, const evidence *seen, double 
     }
     return result_finish(statistics, ok);
 }
+
+bool rule_judge(snug_context *context, const gate_rule *rule, const evidence *seen, judge_depth depth, judgement *out) {
+    *out = (judgement){0};
+    if (!seen->scored.positions)
+        return fail(context, "no position was scored, so rule %s has nothing to judge", rule->name);
+    bool fully = depth == JUDGE_FULLY, by_domain = rule->bounds[rule->count - 1].domain;
+    summary_request request = {BOOTSTRAP_DEFAULT_SEED, .intervals = fully, .breakdowns = fully || by_domain};
+    json_t *statistics = evidence_statistics(context, seen, rule->near_tie, &request);
+    return rule_judge_statistics(context, rule, seen, depth, statistics, out);
+}

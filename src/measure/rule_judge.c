@@ -8,7 +8,7 @@
 typedef struct {
     snug_context *context;
     const gate_rule *rule;
-    const evidence *seen; /* NULL where only the statistics are known */
+    const evidence *seen;
     bool intervals;
     judgement *out;
 } judge;
@@ -92,10 +92,8 @@ static bool find_spread(const judge *state, check *item) {
     item->low = item->high = item->value;
     if (!ends || isnan(item->value))
         return true;
-    if (!json_is_array(ends)) {
-        item->unbounded = true;
-        return !state->seen || span_documents(state, item);
-    }
+    if (!json_is_array(ends))
+        return span_documents(state, item);
     item->low = fmin(item->value, snug_result_number(ends, "0"));
     item->high = fmax(item->value, snug_result_number(ends, "1"));
     item->spread = "ci95";
@@ -166,19 +164,10 @@ static bool check_bounds(const judge *state) {
     return ok;
 }
 
-bool rule_judge(snug_context *context, const gate_rule *rule, const evidence *seen, judge_depth depth, judgement *out) {
-    *out = (judgement){.checks = json_array()};
-    if (!seen->scored.positions)
-        return fail(context, "no position was scored, so rule %s has nothing to judge", rule->name);
-    bool fully = depth == JUDGE_FULLY, by_domain = rule->bounds[rule->count - 1].domain;
-    summary_request request = {BOOTSTRAP_DEFAULT_SEED, .intervals = fully, .breakdowns = fully || by_domain};
-    out->statistics = evidence_statistics(context, seen, rule->near_tie, &request);
-    return check_bounds(&(judge){context, rule, seen, fully && !rule->point_values, out});
-}
-
-bool rule_judge_statistics(snug_context *context, const gate_rule *rule, json_t *statistics, judgement *out) {
-    *out = (judgement){.checks = json_array(), .statistics = json_incref(statistics)};
-    return check_bounds(&(judge){context, rule, NULL, !rule->point_values, out});
+bool rule_judge_statistics(snug_context *context, const gate_rule *rule, const evidence *seen, judge_depth depth,
+                           json_t *statistics, judgement *out) {
+    *out = (judgement){.checks = json_array(), .statistics = statistics};
+    return check_bounds(&(judge){context, rule, seen, depth == JUDGE_FULLY && !rule->point_values, out});
 }
 
 void judgement_free(judgement *judged) {

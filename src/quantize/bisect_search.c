@@ -32,10 +32,6 @@ int bisect_group_layers(const bisect_space *space) {
     return (int)MAX(1, divide_up(space->layer_count, BISECT_MAX_GROUPS));
 }
 
-uint64_t bisect_body_parameters(const bisect_space *space) {
-    return bisect_price(space, (bisect_config){.base = BASE_EXACT}).parameters;
-}
-
 bool bisect_restores(const bisect_space *space, const bisect_config *config, const bisect_part *part) {
     bool of_kind = config->kinds & bit(part->kind);
     if (config->base == BASE_EXACT || part->layer < 0)

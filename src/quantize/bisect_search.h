@@ -66,6 +66,5 @@ bool bisect_search(pool *memory, const bisect_space *space, bisect_evaluator *ev
 
 bool bisect_restores(const bisect_space *space, const bisect_config *config, const bisect_part *part);
 int bisect_group_layers(const bisect_space *space);
-uint64_t bisect_body_parameters(const bisect_space *space);
 /* A configuration's size, and whether the caps allow it. */
 bisect_trial bisect_price(const bisect_space *space, bisect_config config);

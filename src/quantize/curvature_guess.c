@@ -2,6 +2,8 @@
  * typically does in a tensor of its kind. */
 #include "quantize/curvature_guess.h"
 
+#include "format/model_layout.h"
+
 #include <string.h>
 
 enum { SAMPLED_ROWS = 64 };
@@ -44,7 +46,7 @@ static double share_of_tokens(const imatrix_entry *entry, int64_t matrix) {
 
 double guess_kind_weight(const model_file *model, const model_tensor *weight) {
     tensor_role role = model_tensor_role(weight->name);
-    bool is_tied = strcmp(role.kind, "token_embd") == 0 && !model_find_tensor(model, "output.weight");
+    bool is_tied = strcmp(role.kind, "token_embd") == 0 && model_is_tied(model);
     return kind_sensitivity(role.kind) + (is_tied ? kind_sensitivity("output") : 0);
 }
 

@@ -141,7 +141,7 @@ static void the_registry_of_back_ends_is_left_as_found(void **state) {
     fixture *test = *state;
     tiny_model_write(test, "model.gguf", (tiny_model_options){.width = 64});
     ggml_backend_dev_t devices[64];
-    assert_true(session_has_blas());
+    assert_true(engine_uses_blas());
     size_t count = MIN(ggml_backend_dev_count(), COUNT_OF(devices));
     for (size_t i = 0; i < count; i++)
         devices[i] = ggml_backend_dev_get(i);

@@ -15,8 +15,8 @@ static gate_rule rule_of(fixture *test, const char *written) {
 
 static judgement judge_summary(fixture *test, const gate_rule *rule, json_t *statistics) {
     judgement judged;
-    assert_ok(test, rule_judge_statistics(test->context, rule, statistics, &judged));
-    json_decref(statistics);
+    evidence no_rows = {.scored = {.source = &(panel){.count = 0}}};
+    assert_ok(test, rule_judge_statistics(test->context, rule, &no_rows, JUDGE_FULLY, statistics, &judged));
     json_array_append_new(test->kept, judged.checks);
     json_array_append_new(test->kept, judged.statistics);
     return judged;

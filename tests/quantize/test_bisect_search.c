@@ -114,7 +114,7 @@ static made_up made_up_model(fixture *test, size_t damaged, size_t also_damaged)
                                  .cap_bytes = UINT64_MAX};
     for (int i = 0; i < 7 * 30; i++)
         add_part(test, &model.space, i % 7, i / 7, 1024);
-    model.space.cap_parameters = bisect_body_parameters(&model.space) / 4;
+    model.space.cap_parameters = 7 * 30 * 1024 / 4;
     return model;
 }
 

@@ -2,8 +2,8 @@
 #include "report/sections/sections.h"
 
 #include "base/file.h"
+#include "machine/ledger_items.h"
 #include "report/arguments.h"
-#include "report/ledger_items.h"
 
 #include <math.h>
 #include <stdio.h>
@@ -22,7 +22,7 @@ static double item_bytes(const json_t *device, size_t item, bool *estimated) {
 }
 
 static void add_colour(document *doc, size_t item, int shown) {
-    if (strcmp(LEDGER_ITEMS[item].name, "margin") == 0)
+    if (item == ITEM_MARGIN)
         doc_markup(doc, " class=\"margin\"");
     else
         doc_markup(doc, " class=\"%s%d\"", shown % 2 ? "other" : "ours", shown % BAR_COLOURS / 2);
@@ -31,14 +31,14 @@ static void add_colour(document *doc, size_t item, int shown) {
 static void draw_bar(document *doc, const json_t *device) {
     double capacity = snug_result_number(device, "capacity_bytes"), total = 0;
     bool estimated = false;
-    for (size_t item = 0; item < COUNT_OF(LEDGER_ITEMS); item++)
+    for (size_t item = 0; item < ITEM_COUNT; item++)
         total += fmax(0, item_bytes(device, item, &estimated));
     double whole = fmax(total, capacity);
     if (!(whole > 0 && whole < 1e30))
         return;
     doc_markup(doc, "<div class=\"bar\" aria-hidden=\"true\">");
     int shown = 0;
-    for (size_t item = 0; item < COUNT_OF(LEDGER_ITEMS); item++) {
+    for (size_t item = 0; item < ITEM_COUNT; item++) {
         double bytes = item_bytes(device, item, &estimated);
         if (!(bytes > 0))
             continue;
@@ -65,7 +65,7 @@ static void add_device(document *doc, const json_t *device) {
     draw_bar(doc, device);
     doc_table(doc, "Item|>MiB| ");
     int shown = 0;
-    for (size_t item = 0; item < COUNT_OF(LEDGER_ITEMS); item++) {
+    for (size_t item = 0; item < ITEM_COUNT; item++) {
         bool estimated = false;
         double bytes = item_bytes(device, item, &estimated);
         if (!(bytes > 0))

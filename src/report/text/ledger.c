@@ -1,4 +1,4 @@
-#include "report/ledger_items.h"
+#include "machine/ledger_items.h"
 #include "report/render.h"
 
 #include <stdio.h>
@@ -17,7 +17,7 @@ static void add_line(text *out, const char *label, double size, const char *rema
 }
 
 static const char *label_of(const char *name) {
-    for (size_t i = 0; name && i < COUNT_OF(LEDGER_ITEMS); i++)
+    for (size_t i = 0; name && i < ITEM_COUNT; i++)
         if (strcmp(LEDGER_ITEMS[i].name, name) == 0)
             return LEDGER_ITEMS[i].label;
     return "";
@@ -66,7 +66,7 @@ static void add_device(text *out, const json_t *device) {
     snprintf(title, sizeof title, "%s: %s", word_at(device, "name"), word_at(device, "description"));
     text_add_printable(out, title, LABEL_WIDTH + 2);
     text_printf(out, " %12s\n", "MiB");
-    for (size_t i = 0; i < COUNT_OF(LEDGER_ITEMS); i++)
+    for (size_t i = 0; i < ITEM_COUNT; i++)
         add_item(out, device, LEDGER_ITEMS[i].name);
     if (mebibytes(device, "idle_mapped_bytes") > 0)
         add_line(out, "mapped, but never read again", -mebibytes(device, "idle_mapped_bytes"),

@@ -1,18 +1,14 @@
-/* The file that libllama sizes: the model's header without its tokenizer, which is slow to load, and then a hole. It
- * lives in memory, so that no disk need hold a file of the model's length. */
+/* Opening a model for sizing. libllama reads a stand-in of the full vocabulary and the types in question. It lives in
+ * memory, so that no disk need hold a file of the model's length. */
 #include "engine/sizes_weights.h"
 
-#include "format/model_writer.h"
+#include "engine/stand_in.h"
 
 #include <errno.h>
 #include <stdio.h>
 #include <string.h>
 #include <sys/mman.h>
 #include <unistd.h>
-
-bool engine_is_expert_stack(const model_tensor *tensor) {
-    return tensor->dimensions == 3 && strstr(tensor->name, "exps.weight");
-}
 
 int sizes_standard_type(const model_tensor *tensor) {
     return tensor->type.standard ? tensor->type.id : tensor->shape[0] % 32 ? GGML_TYPE_F16 : GGML_TYPE_Q4_0;
@@ -45,24 +41,13 @@ static bool read_shape(engine_sizer *sizer) {
     return true;
 }
 
-static void describe(const engine_sizer *sizer, model_writer *writer) {
+static bool describe(const engine_sizer *sizer, model_writer *writer) {
     const model_file *model = sizer->model;
-    model_copy_keys(writer, model);
-    for (size_t i = 0; i < model->entry_count; i++)
-        if (model->entries[i].is_array && strncmp(model->entries[i].key, "tokenizer.", 10) == 0)
-            model_remove_keys(writer, model->entries[i].key);
-    const model_entry *token_types = model_find_entry(model, "tokenizer.ggml.token_type_count");
-    if (token_types)
-        model_set_entry(writer, token_types);
-    model_set_string(writer, "tokenizer.ggml.model", "none");
-    const char *architecture = model_string(model, "general.architecture", &writer->memory);
-    const char *key = architecture ? pool_format(&writer->memory, "%s.vocab_size", architecture) : NULL;
-    if (key)
-        model_set_u32(writer, key, (uint32_t)sizer->vocabulary);
     for (size_t i = 0; i < model->tensor_count; i++) {
         const model_tensor *tensor = &sizer->tensors[i];
         model_add_tensor(writer, tensor->name, sizes_standard_type(tensor), tensor->dimensions, tensor->shape);
     }
+    return stand_in_set_keys(writer, model, sizer->vocabulary);
 }
 
 static bool write_stand_in(engine_sizer *sizer) {
@@ -74,8 +59,8 @@ static bool write_stand_in(engine_sizer *sizer) {
     snprintf(sizer->path, sizeof sizer->path, "/proc/self/fd/%d", descriptor);
     output_file file = {.memory = {.context = context}, .path = "a file in memory", .descriptor = descriptor};
     model_writer writer = {.memory = {.context = context}};
-    describe(sizer, &writer);
-    bool ok = model_write_header(&writer, &file) && output_resize(&file, model_writer_file_bytes(&writer));
+    bool ok = describe(sizer, &writer) && model_write_header(&writer, &file) &&
+              output_resize(&file, model_writer_file_bytes(&writer));
     model_writer_free(&writer);
     return ok;
 }

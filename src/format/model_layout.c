@@ -1,0 +1,20 @@
+#include "format/model_layout.h"
+
+#include "base/text.h"
+
+const model_tensor *model_embedding(const model_file *model) {
+    return model_find_tensor(model, "token_embd.weight");
+}
+
+int64_t model_width(const model_file *model) {
+    const model_tensor *embedding = model_embedding(model);
+    return embedding ? embedding->shape[0] : 0;
+}
+
+bool model_is_tied(const model_file *model) {
+    return model_embedding(model) && !model_find_tensor(model, "output.weight");
+}
+
+bool model_tensor_is_expert_stack(const model_tensor *tensor) {
+    return tensor->dimensions == 3 && string_ends_with(tensor->name, "exps.weight");
+}
