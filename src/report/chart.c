@@ -53,7 +53,7 @@ static void find_ticks(axis *scale) {
     } else {
         for (int power = (int)floor(scale->low); power <= scale->high; power += 1 + (int)(decades / 7)) {
             add_tick(scale, pow(10, power));
-            for (int factor = 2; decades < 2.2 && factor <= 5; factor += 3)
+            for (int factor = 2; decades < 2.8 && factor <= 5; factor += 3)
                 add_tick(scale, factor * pow(10, power));
         }
     }

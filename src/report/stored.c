@@ -59,3 +59,17 @@ const json_t *stored_input(const json_t *result, const char *role, const char *p
     }
     return NULL;
 }
+
+static bool add_output(json_t *list, const json_t *account) {
+    json_t *parts = result_get(account, "output.parts"), *whole = json_object_get(account, "output");
+    return json_array_size(parts) ? json_array_extend(list, parts) == 0 : !whole || json_array_append(list, whole) == 0;
+}
+
+json_t *stored_outputs(const json_t *result) {
+    const json_t *others = json_object_get(result, "other_files");
+    json_t *list = json_array();
+    bool ok = add_output(list, result);
+    for (size_t i = 0; ok && i < json_array_size(others); i++)
+        ok = add_output(list, json_array_get(others, i));
+    return result_finish(list, ok);
+}

@@ -30,3 +30,5 @@ const char *word_at(const json_t *object, const char *path);
 bool word_is(const json_t *object, const char *path, const char *word);
 /* The first input of this role, and of this path unless that is NULL. */
 const json_t *stored_input(const json_t *result, const char *role, const char *path);
+/* The files that it wrote, each part of a split one apart. The caller owns the array; NULL when memory is out. */
+json_t *stored_outputs(const json_t *result);

@@ -1,5 +1,7 @@
 #include "report/verdict.h"
 
+#include "report/stored.h"
+
 #include <math.h>
 
 void verdict_add_rule(text *out, const json_t *result, const char *key) {
@@ -11,22 +13,22 @@ void verdict_add_rule(text *out, const json_t *result, const char *key) {
     text_printf(out, ")\n");
 }
 
-static void add_bound(text *out, const json_t *check) {
+void verdict_add_finding(text *out, const json_t *check) {
     double value = snug_result_number(check, "value"), needed = snug_result_number(check, "rows_needed");
+    if (!json_object_get(check, "bound")) {
+        text_printf(out, "%s", word_at(check, "note"));
+        return;
+    }
     if (isnan(value))
         text_printf(out, "no finite value");
     else
         text_printf(out, "%.5g", value);
     if (json_is_array(json_object_get(check, "interval")))
-        text_printf(out, " [%.4g, %.4g]", snug_result_number(check, "interval.0"),
-                    snug_result_number(check, "interval.1"));
-    if (snug_result_string(check, "domain")) {
-        text_printf(out, " in ");
-        text_add_printable(out, snug_result_string(check, "domain"), 0);
-    }
-    text_printf(out, "; must be ");
-    text_add_printable(out, snug_result_string(check, "direction"), 0);
-    text_printf(out, " %g", snug_result_number(check, "bound"));
+        text_printf(out, " (%s: %.4g to %.4g)", word_is(check, "interval_of", "documents") ? "by document" : "95%",
+                    snug_result_number(check, "interval.0"), snug_result_number(check, "interval.1"));
+    if (snug_result_string(check, "domain"))
+        text_printf(out, " in %s", word_at(check, "domain"));
+    text_printf(out, "; must be %s %g", word_at(check, "direction"), snug_result_number(check, "bound"));
     if (!isnan(needed))
         text_printf(out, "; about %.0f rows would decide it", needed);
 }
@@ -37,10 +39,11 @@ void verdict_add_checks(text *out, const json_t *checks) {
         text_printf(out, "  ");
         text_add_printable(out, snug_result_string(check, "status"), 13);
         text_add_printable(out, snug_result_string(check, "name"), 16);
-        if (json_object_get(check, "bound"))
-            add_bound(out, check);
-        else
-            text_add_printable(out, snug_result_string(check, "note"), 0);
+        text finding = {0};
+        verdict_add_finding(&finding, check);
+        out->failed |= finding.failed;
+        text_add_printable(out, finding.bytes, 0);
+        text_free(&finding);
         text_printf(out, "\n");
     }
 }

@@ -5,5 +5,7 @@
 
 /* "rule NAME (HASH)", from the object at `key`. */
 void verdict_add_rule(text *out, const json_t *result, const char *key);
+/* What one check found, in words that are not yet escaped. */
+void verdict_add_finding(text *out, const json_t *check);
 /* A line for each check. */
 void verdict_add_checks(text *out, const json_t *checks);

@@ -128,25 +128,15 @@ static void add_record(subject *read, const json_t *described, const char *role,
     *ok &= json_array_append_new(read->records, record) == 0;
 }
 
-static void add_output(subject *read, const json_t *file, bool *ok) {
-    const json_t *parts = result_get(file, "output.parts");
-    for (size_t i = 0; i < MIN(json_array_size(parts), MAX_RECORDS); i++)
-        add_record(read, json_array_get(parts, i), "output", ok);
-    if (json_array_size(parts) == 0)
-        add_record(read, json_object_get(file, "output"), "output", ok);
-}
-
 static bool list_records(snug_context *context, subject *read) {
-    const json_t *others = json_object_get(read->result, "other_files"),
-                 *inputs = json_object_get(read->result, "inputs");
-    bool ok = json_array_size(others) + json_array_size(inputs) <= MAX_RECORDS;
-    if (!ok)
-        return fail(context, "%s records more than %d files", read->path, MAX_RECORDS);
-    add_output(read, read->result, &ok);
-    for (size_t i = 0; i < json_array_size(others); i++)
-        add_output(read, json_array_get(others, i), &ok);
-    for (size_t i = 0; i < json_array_size(inputs); i++)
+    json_t *outputs = stored_outputs(read->result), *inputs = json_object_get(read->result, "inputs");
+    bool ok = outputs && (json_array_size(outputs) + json_array_size(inputs) <= MAX_RECORDS ||
+                          fail(context, "%s records more than %d files", read->path, MAX_RECORDS));
+    for (size_t i = 0; ok && i < json_array_size(outputs); i++)
+        add_record(read, json_array_get(outputs, i), "output", &ok);
+    for (size_t i = 0; ok && i < json_array_size(inputs); i++)
         add_record(read, json_array_get(inputs, i), word_at(json_array_get(inputs, i), "role"), &ok);
+    json_decref(outputs);
     return ok || fail(context, "out of memory");
 }
 

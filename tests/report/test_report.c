@@ -1,6 +1,7 @@
 /* The page, the card and the plot, as a browser and a Markdown parser read them. */
 #include "base/random.h"
 #include "base/result.h"
+#include "report/figure.h"
 #include "support/programs.h"
 #include "support/results.h"
 
@@ -147,6 +148,29 @@ static void each_result_makes_a_page_alone(void **state) {
                         cases[i][1]);
 }
 
+static void each_part_of_a_split_file_has_its_own_hash_and_size(void **state) {
+    fixture *test = *state;
+    run_ok(test, "snug fit original.gguf --bpw 8 --tokens 256 --row-length 128 --held-out text.panel --work w "
+                 "--split-max-size 80kB -o split.gguf --json > split.json");
+    const char *card = write_all(test, "split.json", "README.md");
+    const json_t *parts = result_get(result_in(test, "split.json"), "output.parts");
+    assert_true(json_array_size(parts) > 1);
+    for (size_t i = 0; i < json_array_size(parts); i++) {
+        const json_t *part = json_array_get(parts, i);
+        assert_contains(card,
+                        pool_format(&test->memory, "| %s | %s |", figure_whole(snug_result_number(part, "bytes")).text,
+                                    snug_result_string(part, "sha256")));
+    }
+}
+
+static void a_range_over_few_documents_is_not_called_an_interval(void **state) {
+    run(*state, "head -3 a.jsonl > few.jsonl; "
+                "snug gate original.gguf $(cat rival) --rule rule.json --text few.jsonl --json > few.json");
+    const char *card = run_ok(*state, "snug report few.json -o few.md && cat few.md").out;
+    assert_contains(card, "(by document: ");
+    assert_null(strstr(card, "95%"));
+}
+
 static void bad_input_is_refused_and_nothing_is_written(void **state) {
     static const char *const cases[][2] = {
         {"fit.json", "name what to write"},
@@ -274,6 +298,8 @@ int main(void) {
         cmocka_unit_test(figures_of_different_text_never_share_a_plot),
         cmocka_unit_test(a_verdict_on_an_older_file_of_the_same_name_is_not_the_headline),
         cmocka_unit_test(each_result_makes_a_page_alone),
+        cmocka_unit_test(each_part_of_a_split_file_has_its_own_hash_and_size),
+        cmocka_unit_test(a_range_over_few_documents_is_not_called_an_interval),
         cmocka_unit_test(bad_input_is_refused_and_nothing_is_written),
         cmocka_unit_test(a_result_saved_on_windows_gives_the_same_page),
         cmocka_unit_test(damaged_results_still_make_a_harmless_report),

@@ -124,8 +124,9 @@ static void add_trial(report_page *page, size_t index) {
     add_table(&page->doc, scored, drawn);
     add_method(page, scored);
     if (drawn && has_frontier(scored) && (!page->doc.markdown || (index == 0 && page->plot_link)))
-        doc_note(&page->doc, "The dashed line is not measured: it is fit's prediction for other sizes, scaled to pass "
-                             "through a measured file.");
+        doc_note(&page->doc,
+                 "The dashed line is not measured: it is fit's prediction for the best file of each size, scaled by "
+                 "a measured one. A file that also had to suit a machine or a recipe may lie above it.");
     size_t cursor = 0;
     for (const json_t *result; (result = dossier_next(all, RESULT_COMPARE, &cursor));)
         if (dossier_trial_of(all, result) == scored)

@@ -52,7 +52,7 @@ static void add_tiles(report_page *page, const measurement *subject) {
         doc_markup(doc, "<div><dt>Verdict</dt><dd>");
         doc_status(doc, word_at(gate, "verdict"));
         doc_markup(doc, "</dd><dd class=\"note\">");
-        doc_words(doc, "by the rule %s", word_at(gate, "rule.name"));
+        doc_words(doc, "rule: %s", word_at(gate, "rule.name"));
         doc_markup(doc, "</dd></div>\n");
     }
     doc_markup(doc, "</dl>\n");

@@ -31,12 +31,15 @@ static void add_commands(report_page *page) {
     }
 }
 
-static void add_hash(document *doc, json_t *listed, const json_t *described, const char *role) {
-    const char *hash = word_at(described, "sha256");
-    if (!*hash || json_object_get(listed, hash))
+/* A file is listed under each name by which the commands know it. */
+static void add_hash(report_page *page, json_t *listed, const json_t *described, const char *role) {
+    document *doc = &page->doc;
+    const char *hash = word_at(described, "sha256"), *name = file_base_name(word_at(described, "path"));
+    const char *key = pool_format(&page->all->memory, "%s %s", hash, name);
+    if (!*hash || !key || json_object_get(listed, key))
         return;
-    doc->out.failed |= json_object_set_new(listed, hash, json_true()) != 0;
-    doc_cell(doc, "%s", file_base_name(word_at(described, "path")));
+    doc->out.failed |= json_object_set_new(listed, key, json_true()) != 0;
+    doc_cell(doc, "%s", name);
     doc_cell(doc, "%s", role);
     doc_cell(doc, "%s", whole_at(described, "bytes").text);
     doc_open_cell(doc);
@@ -50,15 +53,16 @@ static void add_hashes(report_page *page) {
     json_t *listed = json_object();
     doc_table(doc, "File|Role|>Bytes|SHA-256");
     for (size_t i = 0; i < json_array_size(page->all->results); i++) {
-        const json_t *result = json_array_get(page->all->results, i), *others = json_object_get(result, "other_files");
-        add_hash(doc, listed, json_object_get(result, "output"), "output");
-        for (size_t k = 0; k < json_array_size(others); k++)
-            add_hash(doc, listed, json_object_get(json_array_get(others, k), "output"), "output");
+        json_t *outputs = stored_outputs(json_array_get(page->all->results, i));
+        doc->out.failed |= !outputs;
+        for (size_t k = 0; k < json_array_size(outputs); k++)
+            add_hash(page, listed, json_array_get(outputs, k), "output");
+        json_decref(outputs);
     }
     for (size_t i = 0; i < json_array_size(page->all->results); i++) {
         const json_t *inputs = json_object_get(json_array_get(page->all->results, i), "inputs");
         for (size_t k = 0; k < json_array_size(inputs); k++)
-            add_hash(doc, listed, json_array_get(inputs, k), word_at(json_array_get(inputs, k), "role"));
+            add_hash(page, listed, json_array_get(inputs, k), word_at(json_array_get(inputs, k), "role"));
     }
     doc_table_end(doc);
     json_decref(listed);

@@ -1,22 +1,9 @@
 /* Verdicts by a rule: of gate, of fit --rule, and of bisect. */
 #include "report/sections/sections.h"
 
-#include <math.h>
+#include "report/verdict.h"
 
-static void add_finding(document *doc, const json_t *check) {
-    if (!json_object_get(check, "bound")) {
-        doc_words(doc, "%s", word_at(check, "note"));
-        return;
-    }
-    doc_words(doc, "%s", figure_at(check, "value").text);
-    if (json_is_array(json_object_get(check, "interval")))
-        doc_words(doc, " (95%%: %s)", figure_interval(check, "interval").text);
-    if (snug_result_string(check, "domain"))
-        doc_words(doc, " in %s", word_at(check, "domain"));
-    doc_words(doc, "; must be %s %g", word_at(check, "direction"), snug_result_number(check, "bound"));
-    if (!isnan(snug_result_number(check, "rows_needed")))
-        doc_words(doc, "; about %s rows would decide it", whole_at(check, "rows_needed").text);
-}
+#include <math.h>
 
 static void add_checks(document *doc, const json_t *checks) {
     if (!json_array_size(checks))
@@ -27,8 +14,11 @@ static void add_checks(document *doc, const json_t *checks) {
         doc_open_cell(doc);
         doc_status(doc, word_at(check, "status"));
         doc_cell(doc, "%s", word_at(check, "name"));
-        doc_open_cell(doc);
-        add_finding(doc, check);
+        text finding = {0};
+        verdict_add_finding(&finding, check);
+        doc->out.failed |= finding.failed;
+        doc_cell(doc, "%s", finding.bytes ? finding.bytes : "");
+        text_free(&finding);
     }
     doc_table_end(doc);
 }
@@ -54,7 +44,8 @@ static void add_judgement(document *doc, const char *name, const char *remark, c
     if (!judged)
         return;
     doc_heading(doc, 3, "%s: %s%s", word_at(judged, "verdict"), name, remark);
-    doc_note(doc, "By the rule %s, whose SHA-256 is %s.", word_at(result, "rule.name"), word_at(result, "rule.sha256"));
+    doc_note(doc, "Rule: %s. What it demands has the hash %s.", word_at(result, "rule.name"),
+             word_at(result, "rule.sha256"));
     add_checks(doc, json_object_get(judged, "checks"));
     if (json_array_size(result_get(judged, "unseen.checks")))
         doc_paragraph(doc,
