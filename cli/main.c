@@ -6,6 +6,8 @@
 #include <signal.h>
 #include <stdlib.h>
 #include <string.h>
+#include <sys/stat.h>
+#include <unistd.h>
 
 /* A signal handler has no other way to reach the context. */
 static snug_context *volatile interruptible;
@@ -40,12 +42,24 @@ static int print_result(const snug_result *result, bool json) {
     return ok ? (int)snug_result_status(result) : SNUG_ERROR;
 }
 
+/* Someone who saves the JSON still wants to see the verdict, or the command that serves the file. */
+static void show_saved_result(const snug_result *result) {
+    struct stat out;
+    if (!isatty(STDERR_FILENO) || fstat(STDOUT_FILENO, &out) != 0 || !S_ISREG(out.st_mode))
+        return;
+    char *printed = snug_result_text(result);
+    fputs(printed ? printed : "", stderr);
+    free(printed);
+}
+
 static int report(snug_context *context, const common_options *common, snug_result *result) {
     if (result && !snug_result_add_arguments(result, (snug_strings){common->own_words, common->own_word_count}))
         complain("out of memory: the result lacks its arguments");
     /* A command that parses further flags itself has already complained. */
     if ((!result || snug_result_status(result) == SNUG_ERROR) && *snug_error(context))
         fprintf(stderr, "snug: %s\n", snug_error(context));
+    if (result && common->json && !common->quiet)
+        show_saved_result(result);
     return result ? print_result(result, common->json) : SNUG_ERROR;
 }
 

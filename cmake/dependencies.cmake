@@ -26,10 +26,6 @@ depend_on(dependencies curl/curl.h curl)
 depend_on(dependencies openssl/evp.h crypto)
 depend_on(dependencies pcre2.h pcre2-8)
 
-# conda-forge's llama.cpp brings MKL, so its LAPACK costs nothing more.
-find_library(lapack_LIBRARY NAMES mkl_rt openblas lapack REQUIRED)
-target_link_libraries(dependencies INTERFACE ${lapack_LIBRARY})
-
 # conda-forge's build calls itself number 1; its package record knows better.
 get_filename_component(LLAMA_PREFIX ${llama_INCLUDE} DIRECTORY)
 file(GLOB llama_record ${LLAMA_PREFIX}/conda-meta/llama.cpp-*.json)

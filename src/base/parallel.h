@@ -12,6 +12,6 @@ typedef bool parallel_task(void *user, int64_t index, int worker);
 bool parallel_for(snug_context *context, int64_t count, parallel_task *task, void *user);
 int parallel_workers(const snug_context *context);
 
-/* Between these two, oneDNN and LAPACK stay on this thread, which makes their sums repeatable. */
+/* Between these two, oneDNN stays on this thread, which makes its sums repeatable. */
 int parallel_suspend(void);
 void parallel_resume(int suspended);

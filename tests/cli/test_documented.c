@@ -28,7 +28,7 @@ static const struct {
     {"python3 bench/*", "it is a benchmark", "test -f \"$2\""},
     {"llama-server *", "it does not end; real/journey serves with it", NULL},
     {"sbatch *", "it needs Slurm", NULL},
-    {"srun *", "it needs Slurm", NULL},
+    {"srun *snug *", "it needs Slurm", "until [ \"$1\" = snug ]; do shift; done; \"$@\" --help"},
 };
 
 typedef struct {
@@ -54,7 +54,7 @@ static bool is_excused(reader *self, const char *command) {
         print_message("not run, since %s: %s\n", EXCUSED[i].reason, command);
         const char *check = EXCUSED[i].check;
         if (check && run(self->test, "cd '%s'; set -- %s\n%s", SOURCE_FOLDER, command, check).status != 0)
-            note_failure(self, command, "The checkout has no such target or script.");
+            note_failure(self, command, "There is no such target, script or flag.");
         return true;
     }
     return false;

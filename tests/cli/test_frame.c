@@ -1,5 +1,5 @@
 /* What every command shares: flags, help, suggestions and exit statuses. */
-#include "support/support.h"
+#include "support/programs.h"
 
 #include <stdlib.h>
 #include <string.h>
@@ -16,6 +16,18 @@ static void the_version_and_the_overview(void **state) {
     assert_contains(overview, "\n  inspect ");
     assert_string_equal(run_ok(test, "snug -h").out, overview);
     assert_refused(run(test, "snug"), overview);
+}
+
+static void a_terminal_sees_the_text_of_a_result_that_is_saved(void **state) {
+    fixture *test = *state;
+    require_program(test, "script");
+    write_model("m.gguf");
+    const char *words = run_ok(test, "snug inspect m.gguf").out;
+    assert_string_equal(run_ok(test, "script -qec 'snug inspect m.gguf --json > saved' /dev/null | tr -d '\\r'").out,
+                        words);
+    printed_json(test, run_ok(test, "cat saved"));
+    assert_string_equal(run_ok(test, "script -qec 'snug inspect m.gguf --json -q > saved' /dev/null").out, "");
+    assert_string_equal(run_ok(test, "snug inspect m.gguf --json").err, "");
 }
 
 static void slips_get_a_suggestion(void **state) {
@@ -79,6 +91,7 @@ int main(void) {
     setenv("HF_HUB_OFFLINE", "1", 1);
     const struct CMUnitTest tests[] = {
         TEST(the_version_and_the_overview),
+        TEST(a_terminal_sees_the_text_of_a_result_that_is_saved),
         TEST(slips_get_a_suggestion),
         TEST(bad_values_are_named),
         TEST(flags_come_in_any_order_and_spelling),

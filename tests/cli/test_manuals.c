@@ -36,13 +36,12 @@ static void the_manual_lists_every_command_and_shows_only_real_flags(void **stat
     const char *index = run_ok(test, "cat '%s/docs/commands.md'", SOURCE_FOLDER).out;
     for (char **name = command_names(test); *name; name++)
         assert_contains(index, pool_format(&test->memory, "`%s`", *name));
-    /* Those within a sentence or a table, and those behind a launcher that a test lacks. --help parses them. */
-    const char *shown =
-        run_ok(test,
-               "cat '%s'/*.md '%s'/docs/*.md | grep -oP '(`|srun .*)\\Ksnug [a-z]+ [^`>|#$\\\\]*(`|$)' | "
-               "tr -d '`' | sed -E 's/ (N|X|SIZE|CAP)\\b/ 1/g'",
-               SOURCE_FOLDER, SOURCE_FOLDER)
-            .out;
+    /* Those within a sentence or a table stand for other words, so --help only parses them. */
+    const char *shown = run_ok(test,
+                               "cat '%s'/*.md '%s'/docs/*.md | grep -oP '`\\Ksnug [a-z]+ [^`>|#$\\\\]*(`|$)' | "
+                               "tr -d '`' | sed -E 's/ (N|X|SIZE|CAP)\\b/ 1/g'",
+                               SOURCE_FOLDER, SOURCE_FOLDER)
+                            .out;
     for (char **line = lines_of(test, shown); *line; line++) {
         const char *complaint = run(test, "%s --help", *line).err;
         if (strstr(complaint, "has no flag") || strstr(complaint, "no command"))
