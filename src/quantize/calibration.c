@@ -116,9 +116,10 @@ uint64_t calibration_disk_bytes(const calibration *self) {
 }
 
 bool calibration_finish(calibration *self, json_t *result) {
+    if (!self->work.path && !calibration_plan(self, result))
+        return false;
     curvature_request request = request_of(self);
-    if (!(self->work.path || calibration_plan(self, result)) || !announce(self) ||
-        !curvature_measure(&self->measured, self->run, &request))
+    if (!announce(self) || !curvature_measure(&self->measured, self->run, &request))
         return false;
     replay_unload(self->run);
     return true;
