@@ -10,6 +10,11 @@ target_link_libraries(test_support PUBLIC internals test_framework)
 target_compile_definitions(test_support PUBLIC
   SOURCE_FOLDER="${PROJECT_SOURCE_DIR}" BUILD_FOLDER="${PROJECT_BINARY_DIR}" LLAMA_TOOLS="${LLAMA_PREFIX}/bin")
 
+# Tests run side by side, and a spinning thread would steal its neighbour's core. Ranks stay off the network.
+set(test_environment OMP_WAIT_POLICY=passive UCX_TLS=self,sm HYDRA_IFACE=lo
+  "LSAN_OPTIONS=print_suppressions=0:suppressions='${PROJECT_SOURCE_DIR}/tests/support/leaks.txt'"
+  "ASAN_OPTIONS=suppressions='${PROJECT_SOURCE_DIR}/tests/support/overreads.txt'")
+
 add_custom_target(tests DEPENDS snug man_page)
 file(GLOB test_sources CONFIGURE_DEPENDS tests/*/test_*.c)
 foreach(source ${test_sources})
@@ -20,9 +25,7 @@ foreach(source ${test_sources})
   target_link_libraries(${program} PRIVATE test_support)
   add_dependencies(tests ${program})
   add_test(NAME ${CMAKE_MATCH_1}/${CMAKE_MATCH_2} COMMAND ${program})
-  # Tests run side by side, and a spinning thread would steal its neighbour's core.
-  set_tests_properties(${CMAKE_MATCH_1}/${CMAKE_MATCH_2} PROPERTIES TIMEOUT 900 ENVIRONMENT
-    "OMP_WAIT_POLICY=passive;LSAN_OPTIONS=print_suppressions=0:suppressions='${PROJECT_SOURCE_DIR}/tests/support/leaks.txt'")
+  set_tests_properties(${CMAKE_MATCH_1}/${CMAKE_MATCH_2} PROPERTIES TIMEOUT 900 ENVIRONMENT "${test_environment}")
 endforeach()
 
 # Examples are built against an installed library by their test; this gives the linter their flags.

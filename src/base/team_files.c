@@ -25,7 +25,7 @@ bool team_require_same(snug_context *context, const char *what, const char *text
 bool team_append_file(snug_context *context, int from, output_file *source, uint64_t offset, int to,
                       output_file *target) {
     pool memory = {.context = context};
-    bool sends = team_rank(context) == from, keeps = target && !sends && (to < 0 || to == team_rank(context));
+    bool sends = source && team_rank(context) == from, keeps = target && !sends && (to < 0 || to == team_rank(context));
     uint64_t size = sends ? source->size - offset : 0;
     void *chunk = pool_alloc(&memory, CHUNK_BYTES, 1);
     bool ok = chunk && team_most(context, &size);

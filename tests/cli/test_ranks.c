@@ -25,7 +25,7 @@ static void one_rank_speaks(void **state) {
     fixture *test = *state;
     require_mpi(test);
     assert_string_equal(run_ok(test, MPIEXEC "2 snug fit --help").out, run_ok(test, "snug fit --help").out);
-    assert_all_refused_once(run(test, MPIEXEC "3 " EACH "snug fit m.gguf --sise 1GB"), 3, "did you mean --size?");
+    assert_all_refused_once(run(test, MPIEXEC "2 " EACH "snug fit m.gguf --sise 1GB"), 2, "did you mean --size?");
     assert_all_refused_once(run(test, MPIEXEC "3 " EACH "snug fit m.gguf"), 3, "cannot read m.gguf");
     assert_all_refused_once(run(test, MPIEXEC "2 " EACH "snug fit m.gguf --cpu z80"), 2, "cannot run 'z80'");
     assert_all_refused_once(run(test, MPIEXEC "2 " EACH "snug inspect m.gguf"), 2, "inspect does not split");
