@@ -21,8 +21,13 @@ def parser(description: str | None) -> argparse.ArgumentParser:
     flags.add_argument("--tools", type=Path, default=ROOT / "build/env/bin", help="folder of llama.cpp's tools")
     flags.add_argument("--corpora", type=Path, default=ROOT.parent / "shared/corpora")
     flags.add_argument("--work", type=Path, default=ROOT / "build/bench-work", help="keeps files between runs")
+    flags.add_argument("--device", default="cpu", help="a GPU, such as CUDA0, for speed.py and compare.py")
     flags.add_argument("-t", "--threads", type=int, default=len(os.sched_getaffinity(0)))
     return flags
+
+
+def stock_device(options: argparse.Namespace) -> tuple[object, ...]:
+    return ("-dev", "none") if options.device == "cpu" else ("-dev", options.device, "-ngl", 999)
 
 
 @dataclass

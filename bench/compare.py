@@ -26,14 +26,14 @@ class Files:
 
     def perplexity(self, model: Path, *words: object) -> common.Ran:
         tool = self.options.tools / "llama-perplexity"
-        shape = ("-c", ROW_LENGTH, "-t", self.options.threads)
+        shape = ("-c", ROW_LENGTH, "-t", self.options.threads, *common.stock_device(self.options))
         return common.run(tool, "-m", model, *shape, "--kl-divergence-base", self.base, *words)
 
     def write_base(self) -> common.Ran:
         return self.perplexity(self.model, "-f", self.text, "--chunks", self.options.chunks)
 
     def snug_words(self, *words: object) -> list[object]:
-        return [self.options.snug, *words, "-t", self.options.threads, "--json", "-q"]
+        return [self.options.snug, *words, "-t", self.options.threads, "--device", self.options.device, "--json", "-q"]
 
     def snug(self, *words: object) -> common.Ran:
         return common.run(*self.snug_words(*words))

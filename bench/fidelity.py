@@ -123,6 +123,8 @@ class Bench:
 
     def fit(self, preset: str) -> Path:
         path = self.path(f"-snug-{preset}.gguf")
+        if self.options.keep_fits and path.exists():
+            return path
         flags = ["--like", self.baseline(preset), "--work", self.options.work / "fit", "-t", self.options.threads]
         ran = run(self.options.snug, "fit", self.model, *flags, *shlex.split(self.options.fit), "-o", path, "--force")
         self.path(f"-snug-{preset}.txt").write_text(ran.out)
@@ -141,6 +143,7 @@ def main() -> None:
     flags.add_argument("--chunks", type=int, default=16, help="rows of 512 tokens that the judge reads")
     flags.add_argument("--fit", default="", help="more flags for snug fit")
     flags.add_argument("--replay", action="store_true", help="snug makes the matrix and judges: for experts")
+    flags.add_argument("--keep-fits", action="store_true", help="judge the files of an earlier run again")
     flags.add_argument("--baselines-only", action="store_true")
     options = flags.parse_args()
 

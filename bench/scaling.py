@@ -132,7 +132,8 @@ def measure(options: argparse.Namespace, model: Path, tokens: int) -> Point:
     with tempfile.TemporaryDirectory(dir=options.work) as name:
         folder = Path(name)
         words = [options.snug, "fit", model, "--bpw", options.bpw, "--tokens", tokens, "--memory", options.memory]
-        words += ["-t", options.threads, "--work", folder / "work", "-o", folder / "out.gguf", "--json"]
+        words += ["-t", options.threads, "--work", folder / "work", "--json"]
+        words += ["-o", options.work / f"{model.stem}-scaling.gguf", "--force"]
         started, disk = time.monotonic(), 0
         with (folder / "result.json").open("w") as out:
             child = subprocess.Popen([str(word) for word in words], stdout=out)

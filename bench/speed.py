@@ -2,11 +2,13 @@
 
 The rows: `whole` is fit against llama-imatrix, llama-quantize and two runs of llama-perplexity; `calibration` is its
 rate against this machine's peak matrix product; `rounding` is fit to the preset's own types against llama-quantize;
-`threads` is fit on two threads against one; `experts` is compare against llama-perplexity on a mixture of experts.
+`threads` is fit on two threads against one, and `ranks` on two ranks of one thread; `experts` is compare against
+llama-perplexity on a mixture of experts.
 """
 
 import argparse
 import os
+import shlex
 import shutil
 from collections.abc import Callable
 from pathlib import Path
@@ -16,7 +18,7 @@ import compare
 
 ROW_LENGTH = 512
 SHORTEST_PROOF = 128
-ROWS = ("whole", "calibration", "rounding", "threads", "experts")
+ROWS = ("whole", "calibration", "rounding", "threads", "ranks", "experts")
 
 
 def show(*cells: object) -> None:
@@ -42,9 +44,10 @@ class Bench:
         self.matrix, self.curvature = self.folder / "imatrix.gguf", self.folder / "curvature"
         self.presets: list[str] = options.presets.split(",")
         self.fits: list[common.Ran] = []
+        self.fits_on_one_thread: list[common.Ran] = []
 
     def stock(self, tool: str, model: Path, *words: object) -> float:
-        shape = ("-c", ROW_LENGTH, "-t", self.options.threads)
+        shape = ("-c", ROW_LENGTH, "-t", self.options.threads, *common.stock_device(self.options))
         return common.run(self.options.tools / tool, "-m", model, *shape, *words).seconds
 
     def imatrix(self, tokens: int) -> float:
@@ -71,22 +74,25 @@ class Bench:
             "scoring": self.stock("llama-perplexity", self.preset_file(self.presets[0]), *base, "--kl-divergence"),
         }
 
-    def fit(self, threads: int, proof: int, *target: object) -> common.Ran:
+    def fit(self, threads: int, proof: int, *target: object, ranks: int = 1) -> common.Ran:
         calibration = ("--calibration", self.text, "--tokens", self.options.tokens, "--work", self.curvature)
         held_out = ("--held-out", self.held_out, "--held-out-tokens", proof)
         kernels = ("--cpu", self.options.cpu) if self.options.cpu else ()
         output = ("-o", self.folder / "fitted.gguf", "--force", "--json", "-q")
-        words = (*target, *calibration, *held_out, "-t", threads, *kernels, *output)
-        return common.run(self.options.snug, "fit", self.model, *words)
+        words = (*target, *calibration, *held_out, "-t", threads, *kernels, "--device", self.options.device, *output)
+        launcher = (*shlex.split(self.options.mpiexec), "-n", ranks) if ranks > 1 else ()
+        return common.run(*launcher, self.options.snug, "fit", self.model, *words)
 
-    def fresh_fit(self, threads: int) -> common.Ran:
+    def fresh_fit(self, threads: int, ranks: int = 1) -> common.Ran:
         like = self.preset_file(self.presets[0])
         if not like.exists():
             self.quantize(self.presets[0])
         shutil.rmtree(self.curvature, ignore_errors=True)
-        ran = self.fit(threads, self.options.held_out_tokens, "--like", like)
-        if threads == self.options.threads:
+        ran = self.fit(threads, self.options.held_out_tokens, "--like", like, ranks=ranks)
+        if ranks == 1 and threads == self.options.threads:
             self.fits.append(ran)
+        if ranks == 1 and threads == 1:
+            self.fits_on_one_thread.append(ran)
         return ran
 
     def best_fit(self) -> common.Ran:
@@ -146,6 +152,17 @@ class Bench:
         ratio = f"{alone / both:.2f} times as fast, {'the same' if same else 'DIFFERENT'} bytes"
         show(self.model.stem, "fit on 2 threads", f"{both:.1f} s", f"{alone:.1f} s on 1", ratio)
 
+    def ranks(self) -> None:
+        earlier = list(self.fits_on_one_thread)
+        turns = [
+            (earlier.pop() if earlier else self.fresh_fit(1), self.fresh_fit(1, ranks=2))
+            for _ in range(self.options.repeats)
+        ]
+        alone, both = (min(runs, key=lambda ran: ran.seconds) for runs in zip(*turns, strict=True))
+        change = both.json()["held_out"]["kld"]["mean"] / alone.json()["held_out"]["kld"]["mean"] - 1
+        ratio = f"{alone.seconds / both.seconds:.2f} times as fast, KLD {change:+.1%}"
+        show(self.model.stem, "fit on 2 ranks", f"{both.seconds:.1f} s", f"{alone.seconds:.1f} s on 1", ratio)
+
 
 def experts(options: argparse.Namespace) -> None:
     chunks = options.held_out_tokens // ROW_LENGTH
@@ -165,6 +182,7 @@ def main() -> None:
     flags.add_argument("--tokens", type=int, default=32768, help="for calibration")
     flags.add_argument("--held-out-tokens", type=int, default=8192)
     flags.add_argument("--cpu", help="snug's kernels in fit, such as avx2")
+    flags.add_argument("--mpiexec", default=str(common.ROOT / "build/env/bin/mpiexec"), help="with any flags")
     flags.add_argument("--repeats", type=int, default=1)
     options = flags.parse_args()
     chosen = options.rows.split(",")
