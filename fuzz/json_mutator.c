@@ -98,10 +98,10 @@ size_t LLVMFuzzerCustomMutator(uint8_t *bytes, size_t size, size_t capacity, uns
     if (root)
         mutate_tree(root, &random);
     char *dumped = json_dumps(root, JSON_COMPACT);
-    size_t length = dumped ? strlen(dumped) : SIZE_MAX;
-    if (dumped && length <= capacity)
-        memcpy(bytes, dumped, length);
+    size_t length = dumped ? strlen(dumped) : capacity;
+    if (dumped && length < capacity)
+        memcpy(bytes, dumped, length + 1);
     free(dumped);
     json_decref(root);
-    return length <= capacity ? length : LLVMFuzzerMutate(bytes, size, capacity);
+    return length < capacity ? length : LLVMFuzzerMutate(bytes, size, capacity);
 }

@@ -44,8 +44,9 @@ static snug_result *run_step(snug_context *context, step which) {
     case BENCH:
         return snug_bench(context, &(snug_bench_options){model, .generate = 2, .serving = serving});
     case FIT:
-        return snug_fit(context, &(snug_fit_options){DAMAGED, "out.gguf", .bits_per_weight = "16", .types = "q8_0",
-                                                     .effort = "fast", .calibration = {text, 16, 16}, .dry_run = true});
+        return snug_fit(context, &(snug_fit_options){
+                                     DAMAGED, "out.gguf", .bits_per_weight = "16", .types = "q8_0", .effort = "fast",
+                                     .calibration = {text, .tokens = 16, .row_length = 16}, .dry_run = true});
     default:
         return snug_compare(context, &(snug_compare_options){DAMAGED,
                                                              model,
