@@ -31,7 +31,7 @@ static bool read_entry(imatrix *matrix, model_file *file, const char *name) {
     if (!sums || !counts)
         return false;
     int64_t matrices = model_tensor_rows(sums);
-    if (counts->shape[0] * model_tensor_rows(counts) != matrices)
+    if (model_tensor_weights(counts) != matrices)
         return fail(context, "%s: the sums and counts of %s differ in shape; the file is damaged", matrix->path, name);
     imatrix_entry *entry = imatrix_add(matrix, name, sums->shape[0], matrices);
     if (!entry)

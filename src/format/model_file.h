@@ -72,8 +72,10 @@ const char *model_next_string(const uint8_t **cursor, uint64_t *length);
 
 /* Rows of all its matrices. */
 int64_t model_tensor_rows(const model_tensor *tensor);
+int64_t model_tensor_weights(const model_tensor *tensor);
 uint64_t model_tensor_bytes_as(const model_tensor *tensor, const tensor_type *type);
 uint64_t model_parameters(const model_file *model);
+uint64_t model_largest_tensor_bytes(const model_file *model);
 /* "blk.3.attn_q.weight" is in layer 3 and of kind "attn_q". Outside the blocks the layer is -1. */
 typedef struct {
     int layer;
@@ -85,3 +87,5 @@ tensor_role model_tensor_role(const char *name);
 bool model_read_rows(snug_context *context, const model_tensor *tensor, int64_t first, int64_t count, float *values);
 /* Adds each part to the result's inputs. */
 bool model_add_inputs(snug_context *context, const model_file *model, const char *role, snug_result *result);
+/* The same by the hash of its first header alone, in the role "ROLE header": hashing the weights could take an hour. */
+bool model_add_header_input(snug_context *context, const model_file *model, const char *role, snug_result *result);

@@ -87,6 +87,10 @@ int64_t model_tensor_rows(const model_tensor *tensor) {
     return tensor->shape[1] * tensor->shape[2] * tensor->shape[3];
 }
 
+int64_t model_tensor_weights(const model_tensor *tensor) {
+    return tensor->shape[0] * model_tensor_rows(tensor);
+}
+
 uint64_t model_tensor_bytes_as(const model_tensor *tensor, const tensor_type *type) {
     return tensor_type_row_bytes(type, tensor->shape[0]) * model_tensor_rows(tensor);
 }
@@ -94,8 +98,15 @@ uint64_t model_tensor_bytes_as(const model_tensor *tensor, const tensor_type *ty
 uint64_t model_parameters(const model_file *model) {
     uint64_t total = 0;
     for (size_t i = 0; i < model->tensor_count; i++)
-        total += model->tensors[i].shape[0] * model_tensor_rows(&model->tensors[i]);
+        total += model_tensor_weights(&model->tensors[i]);
     return total;
+}
+
+uint64_t model_largest_tensor_bytes(const model_file *model) {
+    uint64_t largest = 0;
+    for (size_t i = 0; i < model->tensor_count; i++)
+        largest = MAX(largest, model->tensors[i].bytes);
+    return largest;
 }
 
 tensor_role model_tensor_role(const char *name) {
@@ -144,4 +155,13 @@ bool model_add_inputs(snug_context *context, const model_file *model, const char
         if (!result_add_input(context, result, role, model->paths[part], NULL, 0))
             return false;
     return true;
+}
+
+bool model_add_header_input(snug_context *context, const model_file *model, const char *role, snug_result *result) {
+    char header_role[64];
+    snprintf(header_role, sizeof header_role, "%s header", role);
+    uint64_t bytes = MIN(model->header_bytes, model->parts[0].size);
+    digest hash;
+    return hash_bytes(context, model->parts[0].bytes, bytes, &hash) &&
+           result_add_input(context, result, header_role, model->paths[0], &hash, bytes);
 }

@@ -28,7 +28,7 @@ tensor_type commonest_type(const model_tensor *tensors, size_t count) {
     int commonest = GGML_TYPE_F32;
     for (size_t i = 0; i < count; i++) {
         int id = tensors[i].type.id;
-        weights[id] += tensors[i].shape[0] * model_tensor_rows(&tensors[i]);
+        weights[id] += model_tensor_weights(&tensors[i]);
         commonest = weights[id] > weights[commonest] ? id : commonest;
     }
     return tensor_type_of(commonest);

@@ -18,7 +18,7 @@ typedef struct {
 } group;
 
 static uint64_t weights_of(const model_tensor *tensor) {
-    return tensor->shape[0] * model_tensor_rows(tensor);
+    return model_tensor_weights(tensor);
 }
 
 /* Takes `item`. */

@@ -44,8 +44,7 @@ bool budget_allows(const machine_budget *budget, size_t tensor, int type) {
 
 double budget_decode_work(const machine_budget *budget, size_t tensor, int type) {
     const model_tensor *source = &budget->model->tensors[tensor];
-    return budget->homes[tensor].cpu_share * (double)source->shape[0] * (double)model_tensor_rows(source) *
-           decode_cost(type);
+    return budget->homes[tensor].cpu_share * (double)model_tensor_weights(source) * decode_cost(type);
 }
 
 bool budget_shortfalls(const machine_budget *budget, const tensor_type *types, uint64_t missing[BUDGET_DEVICES]) {

@@ -120,7 +120,7 @@ static uint64_t blas_work_bytes(const engine_sizer *sizer, const engine_sizes *s
         const model_tensor *tensor = &sizer->tensors[weight->tensor];
         if (weight->device == DEVICE_CPU && model_tensor_role(tensor->name).layer >= 0 &&
             !model_tensor_is_expert_stack(tensor))
-            largest = MAX(largest, sizeof(float) * tensor->shape[0] * model_tensor_rows(tensor));
+            largest = MAX(largest, sizeof(float) * model_tensor_weights(tensor));
     }
     return largest;
 }

@@ -90,14 +90,6 @@ static json_t *notes_json(const ledger_subject *subject, const server_settings *
     return list;
 }
 
-/* Only headers are read, so only they are hashed. */
-static bool add_header(snug_context *context, json_t *result, const char *role, const model_file *model) {
-    digest hash;
-    uint64_t bytes = MIN(model->header_bytes, model->parts[0].size);
-    return hash_bytes(context, model->parts[0].bytes, bytes, &hash) &&
-           result_add_input(context, result, role, model->paths[0], &hash, bytes);
-}
-
 json_t *ledger_result(const ledger_subject *subject, const server_settings *settings, const ledger *book,
                       const char *model_path) {
     snug_context *context = subject->model.memory.context;
@@ -105,9 +97,9 @@ json_t *ledger_result(const ledger_subject *subject, const server_settings *sett
     pool memory = {.context = context};
     json_t *result = result_new(context, "snug.ledger/1");
     bool ok =
-        result && add_header(context, result, "model header", subject->model.model) &&
-        (!subject->has_draft || add_header(context, result, "draft header", &subject->draft_file)) &&
-        (!subject->has_projector || add_header(context, result, "projector header", &subject->projector_file)) &&
+        result && model_add_header_input(context, subject->model.model, "model", result) &&
+        (!subject->has_draft || model_add_header_input(context, &subject->draft_file, "draft", result)) &&
+        (!subject->has_projector || model_add_header_input(context, &subject->projector_file, "projector", result)) &&
         result_set(context, result, "settings", settings_json(&settings->engine)) &&
         result_set(context, result, "settings.cache_ram", json_integer(settings->cache_ram)) &&
         result_set(context, result, "settings.checkpoints", json_integer(settings->checkpoints)) &&

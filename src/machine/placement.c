@@ -33,7 +33,7 @@ void placement_rooms(const ledger_subject *subject, const server_settings *setti
             if (tensor_protection(tensor))
                 fixed_bytes += (double)tensor->bytes;
             else
-                weights += (double)tensor->shape[0] * (double)model_tensor_rows(tensor);
+                weights += (double)model_tensor_weights(tensor);
         }
         if (room->bytes < (int64_t)room->source_bytes)
             room->bits = 8 * ((double)room->bytes - fixed_bytes) / fmax(weights, 1);

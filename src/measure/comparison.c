@@ -42,7 +42,8 @@ static compared *first_of_kind(const comparison *open, stored_kind kind) {
     return NULL;
 }
 
-const tokenizer *comparison_tokenizer(comparison *open) {
+/* NULL after fail(), or without `vocabulary`. */
+static const tokenizer *comparison_tokenizer(comparison *open) {
     if (!open->words && open->vocabulary)
         open->words = tokenizer_open(open->memory.context, open->vocabulary);
     return open->words;

@@ -30,7 +30,7 @@ typedef struct {
     compared *sides; /* the reference, then the candidates */
     size_t count;
     const model_file *vocabulary; /* a file with the tokenizer's keys; NULL if no side has them */
-    tokenizer *words;             /* of that file, once comparison_tokenizer has been asked */
+    tokenizer *words;             /* of that file */
     panel calibration;            /* from --calibration; it may have no rows */
     fingerprint calibration_print;
 } comparison;
@@ -39,8 +39,6 @@ typedef struct {
 bool comparison_open(snug_context *context, const snug_compare_options *options, comparison *out);
 void comparison_close(comparison *open);
 
-/* NULL after fail(), or without `vocabulary`. */
-const tokenizer *comparison_tokenizer(comparison *open);
 /* Every file that is read, for output_check. */
 snug_strings comparison_input_paths(comparison *open);
 /* How much of the rows calibrated sides[index], by its own fingerprint or by --calibration, whichever is more. */

@@ -5,6 +5,7 @@
 #include "base/host.h"
 #include "base/parallel.h"
 #include "base/size.h"
+#include "format/model_layout.h"
 #include "graph/device.h"
 #include "kernel/divergence.h"
 #include "measure/walk.h"
@@ -19,18 +20,6 @@ enum {
 /* A cap that the user gives is on the whole process; the default is on what was free beside it. */
 static uint64_t already_held(const snug_context *context) {
     return context->settings.memory ? host_resident_memory() : 0;
-}
-
-static int64_t model_width(const model_file *model) {
-    const model_tensor *embedding = model_find_tensor(model, "token_embd.weight");
-    return embedding ? embedding->shape[0] : 0;
-}
-
-static uint64_t largest_tensor(const model_file *model) {
-    uint64_t largest = 0;
-    for (size_t i = 0; i < model->tensor_count; i++)
-        largest = MAX(largest, model->tensors[i].bytes);
-    return largest;
 }
 
 static uint64_t tile_of_logits(const memory_needs *needs) {
@@ -88,7 +77,7 @@ bool memory_plan(snug_context *context, const memory_needs *needs, model_arithme
     for (size_t i = 0; i < needs->model_count; i++) {
         const model_file *model = needs->models[i];
         largest_model = MAX(largest_model, model->bytes + model_parameters(model) * sizeof(float));
-        mapped_tensor = MAX(mapped_tensor, largest_tensor(model));
+        mapped_tensor = MAX(mapped_tensor, model_largest_tensor_bytes(model));
         token_bytes += model_width(model) * sizeof(float);
     }
     uint64_t fixed = already_held(context) + scoring_bytes(context, needs) + mapped_tensor +

@@ -9,10 +9,6 @@
 
 static const double DEFAULT_SHARE = 0.25, TABLE_SLACK = 0.001;
 
-static uint64_t parameters_of(const model_tensor *tensor) {
-    return tensor->shape[0] * model_tensor_rows(tensor);
-}
-
 static bool is_block_matrix(const model_tensor *tensor) {
     return model_tensor_role(tensor->name).layer >= 0 && !tensor_protection(tensor);
 }
@@ -67,11 +63,11 @@ static bool find_parts(bisect_weights *weights) {
         const model_tensor *tensor = &reference->tensors[i];
         tensor_role role = model_tensor_role(tensor->name);
         space->layer_count = MAX(space->layer_count, role.layer + 1);
-        weights->block_parameters += is_block_matrix(tensor) ? parameters_of(tensor) : 0;
+        weights->block_parameters += is_block_matrix(tensor) ? model_tensor_weights(tensor) : 0;
         if (!may_differ(weights, tensor))
             continue;
         bisect_part *part = &parts[space->part_count++];
-        *part = (bisect_part){.layer = role.layer, .parameters = parameters_of(tensor)};
+        *part = (bisect_part){.layer = role.layer, .parameters = model_tensor_weights(tensor)};
         weights->part_of[i] = part;
         if (!find_kind(weights, role.kind, &part->kind))
             return false;
@@ -207,8 +203,8 @@ static uint64_t bytes_in(const bisect_weights *weights, int index, size_t tensor
     const rounded_copy *copy = &weights->copies[index];
     bool held = copy->holds && copy->holds[tensor_index];
     if (simulated_candidate(weights))
-        return held ? simulated_bytes(copy->simulated, parameters_of(tensor))
-                    : SIMULATED_FLOAT_BYTES * parameters_of(tensor);
+        return held ? simulated_bytes(copy->simulated, model_tensor_weights(tensor))
+                    : SIMULATED_FLOAT_BYTES * (uint64_t)model_tensor_weights(tensor);
     const model_tensor *unrounded =
         index == COPY_RESTORED ? tensor : model_find_tensor(weights->candidate, tensor->name);
     return model_padded_bytes(held ? model_tensor_bytes_as(tensor, &copy->type) : unrounded->bytes);

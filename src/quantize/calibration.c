@@ -43,9 +43,7 @@ bool calibration_read(snug_context *context, const model_file *model, const snug
 
 /* Beside it lie the mapped pages of one tensor. */
 static uint64_t replay_memory(const snug_context *context, const model_file *model) {
-    uint64_t left = host_memory_left(context), largest = 0;
-    for (size_t i = 0; i < model->tensor_count; i++)
-        largest = MAX(largest, model->tensors[i].bytes);
+    uint64_t left = host_memory_left(context), largest = model_largest_tensor_bytes(model);
     return MAX(left - MIN(largest + LIBRARY_BYTES, left), 1);
 }
 

@@ -1,6 +1,7 @@
 /* Scoring what `fit` wrote against the original, on the held-out rows. */
 #include "base/host.h"
 #include "base/team.h"
+#include "format/model_layout.h"
 #include "measure/memory_plan.h"
 #include "measure/summary.h"
 #include "measure/walk_split.h"
@@ -11,8 +12,7 @@
 #include <string.h>
 
 static uint64_t hidden_state_bytes(const fit_job *job) {
-    const model_tensor *embedding = model_find_tensor(&job->model, "token_embd.weight");
-    return embedding ? job->held_out.tokens * embedding->shape[0] * sizeof(float) : 0;
+    return job->held_out.tokens * model_width(&job->model) * sizeof(float);
 }
 
 /* The original stands in for a file that may not be written yet. */

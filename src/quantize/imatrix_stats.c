@@ -174,7 +174,7 @@ snug_result *snug_imatrix_stats(snug_context *context, const snug_imatrix_stats_
               result_add_input(context, result, "imatrix", options->input, NULL, 0) && add_statistics(&matrix, result);
     if (ok && options->model)
         ok = source_open(context, options->model, MODEL_HEADER_ONLY, &model) && imatrix_match_model(&matrix, &model) &&
-             recipe_add_header_input(context, &model, "model", result) &&
+             model_add_header_input(context, &model, "model", result) &&
              result_set(context, result, "tensors_without_data", list_tensors_without_data(&matrix, &model));
     ok = ok && imatrix_describe(&matrix, matrix.format, result);
     model_close(&model);

@@ -18,10 +18,10 @@ json_t *plan_describe_tensors(const plan *choices, bool with_types) {
         tensor_type type = tensor_type_of(plan_type(choices, i));
         if (!with_types && isnan(menu->sensitivity))
             continue;
-        json_t *entry = json_pack(
-            "{s:o, s:o, s:o, s:I, s:o}", "name", result_text(tensor->name), "layer",
-            role.layer < 0 ? json_null() : json_integer(role.layer), "kind", result_text(role.kind), "weights",
-            (json_int_t)tensor->shape[0] * model_tensor_rows(tensor), "sensitivity", result_real(menu->sensitivity));
+        json_t *entry = json_pack("{s:o, s:o, s:o, s:I, s:o}", "name", result_text(tensor->name), "layer",
+                                  role.layer < 0 ? json_null() : json_integer(role.layer), "kind",
+                                  result_text(role.kind), "weights", (json_int_t)model_tensor_weights(tensor),
+                                  "sensitivity", result_real(menu->sensitivity));
         if (with_types)
             json_object_update_new(entry, json_pack("{s:s, s:I, s:o, s:s}", "type", type.name, "bytes",
                                                     (json_int_t)model_tensor_bytes_as(tensor, &type), "predicted_kld",

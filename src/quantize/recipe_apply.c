@@ -3,7 +3,6 @@
 #include "base/result.h"
 #include "format/model_writer.h"
 
-#include <stdio.h>
 #include <strings.h>
 
 const char *recipe_format_name(quantizer dialect) {
@@ -94,13 +93,4 @@ bool recipe_file_bytes(snug_context *context, const model_file *model, const app
     *bytes = model_writer_file_bytes(&writer);
     model_writer_free(&writer);
     return ok;
-}
-
-bool recipe_add_header_input(snug_context *context, const model_file *model, const char *role, snug_result *result) {
-    char header_role[64];
-    snprintf(header_role, sizeof header_role, "%s header", role);
-    uint64_t bytes = MIN(model->header_bytes, model->parts[0].size);
-    digest hash;
-    return hash_bytes(context, model->parts[0].bytes, bytes, &hash) &&
-           result_add_input(context, result, header_role, model->paths[0], &hash, bytes);
 }

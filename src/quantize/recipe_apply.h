@@ -22,6 +22,3 @@ bool recipe_apply(pool *memory, const recipe *rules, const tensor_type *base, co
 int recipe_fallback(quantizer dialect, const tensor_type *type, const model_tensor *tensor);
 /* With the model's keys and the two that the tool always sets. */
 bool recipe_file_bytes(snug_context *context, const model_file *model, const applied_recipe *applied, uint64_t *bytes);
-
-/* Adds a model to the result's inputs by the hash of its first header: hashing the weights could take an hour. */
-bool recipe_add_header_input(snug_context *context, const model_file *model, const char *role, snug_result *result);

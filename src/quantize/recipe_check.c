@@ -9,7 +9,7 @@ typedef struct {
 
 static void count_tensor(tally *sum, const model_tensor *tensor) {
     sum->tensors++;
-    sum->weights += tensor->shape[0] * model_tensor_rows(tensor);
+    sum->weights += model_tensor_weights(tensor);
     sum->bytes += tensor->bytes;
 }
 
@@ -116,7 +116,7 @@ static bool check(json_t *result, recipe *rules, const model_file *model, const 
     return result_set(context, result, "base",
                       with_taken(json_pack("{s:s}", "type", base.name), rules, NULL, &applied)) &&
            result_set(context, result, "tensors", describe_tensors(&applied)) &&
-           add_sizes(context, result, model, &applied) && recipe_add_header_input(context, model, "model", result);
+           add_sizes(context, result, model, &applied) && model_add_header_input(context, model, "model", result);
 }
 
 snug_result *snug_recipe_check(snug_context *context, const snug_recipe_check_options *options) {

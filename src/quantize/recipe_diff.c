@@ -24,7 +24,7 @@ static bool open_side(comparison *both, int side, const char *source) {
     snug_context *context = both->memory.context;
     if (model_has_magic(source))
         return source_open(context, source, MODEL_HEADER_ONLY, &both->files[side]) &&
-               recipe_add_header_input(context, &both->files[side], ROLES[side], both->result);
+               model_add_header_input(context, &both->files[side], ROLES[side], both->result);
     return recipe_load(context, source, &both->recipes[side]) &&
            recipe_add_input(&both->recipes[side], ROLES[side], both->result);
 }
@@ -94,7 +94,7 @@ static bool add_totals(const comparison *both, int side) {
     for (size_t i = 0; i < both->counts[side]; i++) {
         const model_tensor *tensor = &both->tensors[side][i];
         bytes += tensor->bytes;
-        weights += tensor->shape[0] * model_tensor_rows(tensor);
+        weights += model_tensor_weights(tensor);
     }
     return !both->has_sizes || result_set(both->memory.context, both->result, ROLES[side],
                                           json_pack("{s:I, s:o}", "tensor_bytes", (json_int_t)bytes, "bits_per_weight",
@@ -111,7 +111,7 @@ snug_result *snug_recipe_diff(snug_context *context, const snug_recipe_diff_opti
               result_set(context, both.result, "settings.base", json_string(base.name)) &&
               open_side(&both, 0, options->first) && open_side(&both, 1, options->second) &&
               (!options->model || (source_open(context, options->model, MODEL_HEADER_ONLY, &both.named_model) &&
-                                   recipe_add_header_input(context, &both.named_model, "model", both.result))) &&
+                                   model_add_header_input(context, &both.named_model, "model", both.result))) &&
               resolve_types(&both, &base) && list_changes(&both) && add_totals(&both, 0) && add_totals(&both, 1);
     for (int side = 0; side < SIDES; side++) {
         model_close(&both.files[side]);

@@ -19,7 +19,7 @@ static bool show(snug_context *context, const model_file *model, const snug_reci
         if (!model->tensors[i].type.standard)
             request.dialect = QUANTIZER_IK;
     if (!recipe_parse_format(context, options->format, &request.dialect) || !recipe_export(context, &request, result) ||
-        !recipe_add_header_input(context, model, "model", result) ||
+        !model_add_header_input(context, model, "model", result) ||
         !result_set(context, result, "settings.format", json_string(recipe_format_name(request.dialect))) ||
         !result_set(context, result, "output", result_text(options->output)))
         return false;

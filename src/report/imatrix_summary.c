@@ -1,5 +1,6 @@
 #include "report/imatrix_summary.h"
 
+#include "report/render.h"
 #include "report/tensor_names.h"
 
 void text_add_imatrix_summary(text *out, const json_t *result) {
@@ -31,9 +32,7 @@ void text_add_idle_experts(text *out, const json_t *result, size_t most_lines) {
 }
 
 void text_add_written_imatrix(text *out, const json_t *result) {
-    text_printf(out, "Wrote ");
-    text_add_printable(out, snug_result_string(result, "output.path"), 0);
-    text_printf(out, ": ");
+    text_add_written(out, result, "output.path", ": ");
     text_add_imatrix_summary(out, result);
     text_add_idle_experts(out, result, 6);
 }

@@ -22,9 +22,3 @@ void panel_text_summary(text *out, const json_t *result) {
     text_add_printable(out, tokenizer ? tokenizer : "not recorded", 0);
     text_printf(out, "\n");
 }
-
-void panel_text_written(text *out, const json_t *result, const char *key) {
-    text_printf(out, "Wrote ");
-    text_add_printable(out, snug_result_string(result, key), 0);
-    text_printf(out, "\n");
-}

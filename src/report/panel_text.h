@@ -4,5 +4,3 @@
 #include "report/render.h"
 
 void panel_text_summary(text *out, const json_t *result);
-/* "Wrote PATH", for the path at `key`. */
-void panel_text_written(text *out, const json_t *result, const char *key);

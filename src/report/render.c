@@ -14,6 +14,12 @@ char *snug_result_text(const snug_result *result) {
     return snug_result_json(result);
 }
 
+void text_add_written(text *out, const json_t *object, const char *key, const char *after) {
+    text_printf(out, "Wrote ");
+    text_add_printable(out, snug_result_string(object, key), 0);
+    text_printf(out, "%s", after);
+}
+
 void snug_make_printable(char *string) {
     text_make_printable(string);
 }

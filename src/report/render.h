@@ -14,3 +14,6 @@ typedef struct {
 
 /* Written by the build; ends with NULLs. */
 extern const renderer_entry RENDERERS[];
+
+/* "Wrote PATH", for the path at `key`. */
+void text_add_written(text *out, const json_t *object, const char *key, const char *after);

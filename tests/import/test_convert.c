@@ -175,7 +175,7 @@ static void the_licence_and_sampling_defaults_are_kept(void **state) {
 static void a_split_gguf_is_joined(void **state) {
     fixture *test = *state;
     tiny_checkpoint_write(test, tiny_checkpoint_case(test, "llama-bf16"), "tiny", 1);
-    assert_contains(run_ok(test, "snug import tiny").out, "wrote tiny-BF16.gguf");
+    assert_contains(run_ok(test, "snug import tiny").out, "Wrote tiny-BF16.gguf");
     run_ok(test, "llama-gguf-split --split-max-tensors 8 tiny-BF16.gguf part");
     json_t *result = printed_json(test, run_ok(test, "snug import part-00002-of-00003.gguf -o joined.gguf --json"));
     assert_int_equal(json_array_size(json_object_get(result, "inputs")), 3);

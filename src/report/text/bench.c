@@ -1,16 +1,13 @@
 #include "report/render.h"
 
+#include "report/stored.h"
+
 #include <math.h>
 #include <stdlib.h>
 #include <string.h>
 
-static bool says(const json_t *object, const char *path, const char *word) {
-    const char *found = snug_result_string(object, path);
-    return found && strcmp(found, word) == 0;
-}
-
 static const char *floor_mark(const json_t *measurement) {
-    return says(measurement, "load", "floor") ? " floor" : "";
+    return word_is(measurement, "load", "floor") ? " floor" : "";
 }
 
 static void add_differences(text *out, const json_t *side, const json_t *names) {
@@ -34,7 +31,7 @@ static void add_side(text *out, const json_t *side, const json_t *differences) {
     text_add_printable(out, snug_result_string(side, "path"), 0);
     double threads = snug_result_number(side, "threads");
     text_printf(out, ", %.0f thread%s, on ", threads, threads == 1 ? "" : "s");
-    text_add_printable(out, says(side, "devices", "none") ? "the CPU" : snug_result_string(side, "devices"), 0);
+    text_add_printable(out, word_is(side, "devices", "none") ? "the CPU" : snug_result_string(side, "devices"), 0);
     add_differences(out, side, differences);
     text_printf(out, "\nLoading took %.2f s and the first call %.2f s; neither is in the table.\n\n",
                 snug_result_number(side, "load_seconds"), snug_result_number(side, "first_call_seconds"));
@@ -106,14 +103,14 @@ static void add_server(text *out, const json_t *result) {
     text_printf(out, "%-24s %7s %7s %9s %10s\n", "", "streams", "prompt", "generated", "tokens/s");
     for (size_t i = 0; i < json_array_size(arms); i++)
         for (size_t line = 0; line < COUNT_OF(LINES); line++)
-            if (says(json_array_get(arms, i), "name", LINES[line].arm))
+            if (word_is(json_array_get(arms, i), "name", LINES[line].arm))
                 add_rate(out, LINES[line].label, json_array_get(arms, i), LINES[line].key);
     text_printf(out, "\n%s", json_object_get(result, "error") ? "An error stopped it after these arms.\n" : "");
 }
 
 static void render(text *out, const json_t *result) {
     const json_t *notes = json_object_get(result, "notes");
-    (says(result, "kind", "server") ? add_server : add_models)(out, result);
+    (word_is(result, "kind", "server") ? add_server : add_models)(out, result);
     for (size_t i = 0; i < json_array_size(notes); i++) {
         text_add_printable(out, json_string_value(json_array_get(notes, i)), 0);
         text_printf(out, "\n");

@@ -1,6 +1,7 @@
 #include "report/verdict.h"
 
 #include "base/size.h"
+#include "report/tensor_names.h"
 
 #include <math.h>
 
@@ -69,16 +70,10 @@ static void add_rankings(text *out, const json_t *result) {
     text_printf(out, "\n");
 }
 
-/* "0-3, 7" */
 static void add_layers(text *out, const json_t *layers) {
-    for (size_t start = 0, end; start < json_array_size(layers); start = end) {
-        long long first = json_integer_value(json_array_get(layers, start)), last = first;
-        for (end = start + 1; json_integer_value(json_array_get(layers, end)) == last + 1; end++)
-            last++;
-        text_printf(out, "%s%lld", start ? ", " : json_array_size(layers) > 1 ? " in layers " : " in layer ", first);
-        if (last > first)
-            text_printf(out, "-%lld", last);
-    }
+    if (json_array_size(layers))
+        text_printf(out, " in layer%s ", json_array_size(layers) > 1 ? "s" : "");
+    text_add_ranges(out, layers);
 }
 
 static void add_choice(text *out, const json_t *result) {

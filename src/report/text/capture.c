@@ -2,8 +2,7 @@
 #include "report/render.h"
 
 static void render(text *out, const json_t *result) {
-    text_printf(out, "Wrote ");
-    text_add_printable(out, snug_result_string(result, "output.path"), 0);
+    text_add_written(out, result, "output.path", "");
     text_printf(out, ": %s, %.0f positions of %.0f rows at %.0f bytes each",
                 size_describe((uint64_t)snug_result_number(result, "output.bytes")).text,
                 snug_result_number(result, "positions"), snug_result_number(result, "panel.rows"),

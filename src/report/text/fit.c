@@ -1,4 +1,5 @@
 #include "base/size.h"
+#include "report/render.h"
 #include "report/tensor_names.h"
 #include "report/verdict.h"
 
@@ -97,8 +98,7 @@ static void add_file(text *out, const json_t *file) {
         add_dry_run(out, file);
         return;
     }
-    text_printf(out, "Wrote ");
-    text_add_printable(out, snug_result_string(file, "output.path"), 0);
+    text_add_written(out, file, "output.path", "");
     if (result_get(file, "output.parts"))
         text_printf(out, " (%zu parts)", json_array_size(result_get(file, "output.parts")));
     text_printf(out, ": ");

@@ -1,5 +1,6 @@
 #include "machine/ledger_items.h"
 #include "report/render.h"
+#include "report/stored.h"
 
 #include <stdio.h>
 #include <string.h>
@@ -23,21 +24,12 @@ static const char *label_of(const char *name) {
     return "";
 }
 
-static bool is_word(const json_t *value, const char *word) {
-    return json_is_string(value) && strcmp(json_string_value(value), word) == 0;
-}
-
-static const char *word_at(const json_t *object, const char *path) {
-    const char *word = snug_result_string(object, path);
-    return word ? word : "";
-}
-
 /* False if the item is not one of libllama's buffers. */
 static bool add_buffers(text *out, const json_t *device, const char *name) {
     size_t index = 0, count = 0;
     const json_t *buffer = NULL;
     json_array_foreach(json_object_get(device, "buffers"), index, buffer) {
-        if (!is_word(json_object_get(buffer, "kind"), name))
+        if (!word_is(buffer, "kind", name))
             continue;
         char label[128];
         snprintf(label, sizeof label, "%s (%s)", label_of(name), word_at(buffer, "name"));
@@ -55,7 +47,7 @@ static void add_item(text *out, const json_t *device, const char *name) {
     size_t index = 0;
     const json_t *listed = NULL;
     json_array_foreach(json_object_get(device, "estimated"), index, listed) {
-        estimated |= is_word(listed, key);
+        estimated |= word_is(listed, "", key);
     }
     if (!add_buffers(out, device, name) && mebibytes(device, key) > 0)
         add_line(out, label_of(name), mebibytes(device, key), estimated ? "estimate" : "");
@@ -124,7 +116,7 @@ static void add_measured(text *out, const json_t *measured) {
     const json_t *row = NULL;
     json_array_foreach(json_object_get(measured, "buffers"), index, row) {
         char label[160];
-        bool is_main = is_word(json_object_get(row, "of"), "model");
+        bool is_main = word_is(row, "of", "model");
         snprintf(label, sizeof label, "  %s%s%s (%s)", is_main ? "" : word_at(row, "of"), is_main ? "" : " ",
                  label_of(word_at(row, "kind")), word_at(row, "name"));
         text_add_printable(out, label, LABEL_WIDTH + 2);

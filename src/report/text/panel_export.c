@@ -1,9 +1,11 @@
 #include "report/panel_text.h"
 
+#include "report/render.h"
+
 static void render(text *out, const json_t *result) {
     panel_text_summary(out, result);
-    panel_text_written(out, result, "output.path");
-    panel_text_written(out, result, "token_ids.path");
+    text_add_written(out, result, "output.path", "\n");
+    text_add_written(out, result, "token_ids.path", "\n");
 }
 
 const text_renderer panel_export_text = render;

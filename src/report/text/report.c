@@ -3,9 +3,7 @@
 static void render(text *out, const json_t *result) {
     const json_t *outputs = json_object_get(result, "outputs");
     for (size_t i = 0; i < json_array_size(outputs); i++) {
-        text_printf(out, "Wrote ");
-        text_add_printable(out, snug_result_string(json_array_get(outputs, i), "path"), 0);
-        text_printf(out, "\n");
+        text_add_written(out, json_array_get(outputs, i), "path", "\n");
     }
 }
 
