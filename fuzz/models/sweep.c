@@ -32,13 +32,13 @@ typedef struct {
 } sweep;
 
 static snug_result *run_step(snug_context *context, step which) {
-    snug_strings model = {&DAMAGED, 1}, text = {&TEXT, 1};
+    snug_strings model = {&DAMAGED, 1}, prose = {&TEXT, 1};
     snug_serving serving = {.context_length = {true, 32}, .micro_batch = 16, .devices = "none"};
     switch (which) {
     case INSPECT:
         return snug_inspect(context, &(snug_inspect_options){DAMAGED, false});
     case PANEL:
-        return snug_panel_build(context, &(snug_panel_build_options){DAMAGED, text, .output = "panel.json"});
+        return snug_panel_build(context, &(snug_panel_build_options){DAMAGED, prose, .output = "panel.json"});
     case LEDGER:
         return snug_ledger(context, &(snug_ledger_options){DAMAGED, .serving = serving});
     case BENCH:
@@ -46,11 +46,11 @@ static snug_result *run_step(snug_context *context, step which) {
     case FIT:
         return snug_fit(context, &(snug_fit_options){
                                      DAMAGED, "out.gguf", .bits_per_weight = "16", .types = "q8_0", .effort = "fast",
-                                     .calibration = {text, .tokens = 16, .row_length = 16}, .dry_run = true});
+                                     .calibration = {prose, .tokens = 16, .row_length = 16}, .dry_run = true});
     default:
         return snug_compare(context, &(snug_compare_options){DAMAGED,
                                                              model,
-                                                             {.text = text, .row_length = 16, .tokens = 16},
+                                                             {.text = prose, .row_length = 16, .tokens = 16},
                                                              {.engine = which == ENGINE},
                                                              .rows_output = NULL});
     }

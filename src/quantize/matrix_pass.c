@@ -171,7 +171,8 @@ static bool deal_units(pool *memory, pass *self, unit **units, size_t *count) {
     if (!owners || !team_tell_array(memory, &told, count, sizeof **units))
         return false;
     *units = told;
-    self->total = self->done = 0;
+    self->total = 0;
+    self->done = 0;
     size_t kept = 0;
     for (size_t i = 0; told && i < *count; i++) {
         unit work = (*units)[i];
