@@ -97,6 +97,9 @@ static bool open_device(snug_context *context, const engine_gpu *gpu) {
     self->slab_floats = (int64_t)MIN(self->capacity / 256, MOST_SLAB_FLOATS);
     /* The rest is for ggml's own buffers. An integrated GPU's memory is the machine's. */
     self->budget = MIN(self->capacity, gpu->free_bytes / 8 * 7);
+    /* Ranks on one host may all have chosen this card. */
+    if (context->settings.team && !context->settings.device_memory)
+        self->budget /= MAX(context->settings.team->sharing_memory, 1);
     if (gpu->integrated)
         self->budget = MIN(self->budget, context->memory / 4);
     context->device = self;

@@ -132,10 +132,12 @@ static bool make_trip(device *self, void *user) {
 /* Each vector has a unit of its own. One that is not finite goes up as zeros, and its unit makes its result NaN. */
 static void stage_inputs(const row_kernels *kernels, const trip *job, float *units) {
     for (const vector_run *run = job->runs; run < job->runs + job->run_count; run++) {
-        for (int64_t i = 0; i < run->padded; i++) {
-            const float *x = i < run->count ? job->work->x + (run->first_vector + i) * job->work->x_stride : NULL;
+        memset(job->staged + (run->place + run->count) * job->depth, 0,
+               (run->padded - run->count) * job->depth * sizeof(float));
+        for (int64_t i = 0; i < run->count; i++) {
+            const float *x = job->work->x + (run->first_vector + i) * job->work->x_stride;
             float *staged = job->staged + (run->place + i) * job->depth;
-            float unit = units[run->place + i] = x ? unit_for_f16(x, job->depth) : 0;
+            float unit = units[run->place + i] = unit_for_f16(x, job->depth);
             if (unit > 0)
                 kernels->scale(staged, x, 1 / unit, 0, job->depth);
             else

@@ -51,6 +51,23 @@ static void figures_are_those_of_the_cpu(void **state) {
     assert_ran_on(result, "Vulkan0");
 }
 
+/* Each trial puts other weights in the same places, the head's too. */
+static void bisect_finds_a_damaged_tensor(void **state) {
+    fixture *test = *state;
+    require_vulkan(test);
+    tiny_model_options options = {.width = 64, .layers = 1, .untied = true};
+    tiny_model_write(test, "m.gguf", options);
+    options.type = GGML_TYPE_Q8_0;
+    tiny_model_write(test, "q8.gguf", options);
+    damage_rows(test, "q8.gguf", "output.weight", 0, 0);
+    write_string("rule.json", "{\"bounds\": {\"kld.mean\": 0.01}}");
+    json_t *result = run_for_verdict(
+        test, "PASS", "bisect m.gguf q8.gguf --rule rule.json -o fixed.gguf -c 32 --tokens 256 --device Vulkan0");
+    assert_ran_on(result, "Vulkan0");
+    assert_int_equal(json_array_size(result_get(result, "chosen.tensors")), 1);
+    assert_string_equal(snug_result_string(result, "chosen.tensors.0"), "output.weight");
+}
+
 static void stop_halfway(void *context, const char *phase, double fraction) {
     if (strcmp(phase, "calibrating") == 0 && fraction >= 0.5)
         snug_cancel(context);
@@ -138,6 +155,7 @@ int main(void) {
     show_vulkan();
     const struct CMUnitTest tests[] = {
         TEST(figures_are_those_of_the_cpu),
+        TEST(bisect_finds_a_damaged_tensor),
         TEST(a_fit_is_as_good_and_resumes_to_the_same_bytes),
         TEST(names_are_checked_and_a_machine_shares_them),
         TEST(a_large_head_scores_as_on_the_cpu),

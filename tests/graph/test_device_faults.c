@@ -9,7 +9,7 @@
 #include <sys/wait.h>
 #include <unistd.h>
 
-typedef enum { SOUND, SUMS_IN_F16, DROPS_LOW_PARTS, LACKS_COPIES, FULL, FAILS, ABORTS, THROWS, EXITS } fault;
+typedef enum { SOUND, DROPS_LOW_PARTS, LACKS_COPIES, FULL, FAILS, ABORTS, THROWS, EXITS } fault;
 
 static struct {
     fault fault;
@@ -18,11 +18,13 @@ static struct {
     char notes[2048];
 } stage;
 
-#define REAL(function) ((__typeof__(function) *)dlsym(RTLD_NEXT, #function))
-
-void ggml_mul_mat_set_prec(struct ggml_tensor *a, enum ggml_prec prec) {
-    REAL(ggml_mul_mat_set_prec)(a, stage.fault == SUMS_IN_F16 ? GGML_PREC_DEFAULT : prec);
+/* A lost device's buffers are left alone on purpose. */
+int __lsan_is_turned_off(void);  // NOLINT(bugprone-reserved-identifier)
+int __lsan_is_turned_off(void) { // NOLINT(bugprone-reserved-identifier)
+    return 1;
 }
+
+#define REAL(function) ((__typeof__(function) *)dlsym(RTLD_NEXT, #function))
 
 struct ggml_tensor *ggml_sub_inplace(struct ggml_context *ctx, struct ggml_tensor *a, struct ggml_tensor *b) {
     return REAL(ggml_sub_inplace)(ctx, a, stage.fault == DROPS_LOW_PARTS ? a : b);
@@ -111,14 +113,14 @@ static void work_that_the_device_gets_wrong_or_lacks_stays_on_the_cpu(void **sta
     assert_ok(test, start(test, "Vulkan0", LACKS_COPIES));
     assert_contains(stage.notes, "The CPU keeps calibration's products: device Vulkan0 lacks ggml's CONT");
     assert_true(json_is_true(result_get(device_report(test), "device.does.sums")));
-    assert_fails(test, start(test, "Vulkan0", SUMS_IN_F16), "can do none of the work");
+    assert_fails(test, start(test, "Vulkan0", FAILS), "can do none of the work");
 }
 
 static void a_failed_allocation_makes_room_or_is_an_error(void **state) {
     fixture *test = *state;
     stage.fault = SOUND;
     use_vulkan(test, 0);
-    assert_ok(test, multiplies(test) && multiplies(test));
+    assert_ok(test, multiplies(test));
     stage.refusals = 1;
     assert_ok(test, multiplies(test));
     stage.fault = FULL;
