@@ -18,7 +18,7 @@ const flag COMMON_FLAGS[] = {
     {"--device", "NAME", FLAG_STRING, offsetof(common_options, settings.device),
      "where to multiply, as in CUDA0 or cpu (default: a GPU if there is one)"},
     {"--device-memory", "SIZE", FLAG_SIZE, offsetof(common_options, settings.device_memory),
-     "memory to use of it (default: most of what is free)"},
+     "GPU memory for snug's own work (default: most of what is free)"},
     {"-q --quiet", NULL, FLAG_SWITCH, offsetof(common_options, quiet), "show no progress"},
     {"-h --help", NULL, FLAG_SWITCH, offsetof(common_options, help), "show this help"},
     {0},

@@ -4,7 +4,7 @@
 #define AT(field) offsetof(snug_serving, field)
 
 const flag SERVING_FLAGS[] = {
-    {"--device", "NAMES", FLAG_STRING, AT(devices), "the same as -dev"},
+    {"--device", "NAMES", FLAG_STRING, AT(devices), "GPUs to serve on, the same as -dev"},
     {"--ram", "SIZE", FLAG_SIZE, AT(ram), "RAM of the machine that will serve it (default: this one's)"},
     {"--vram", "SIZE", FLAG_SIZE, AT(vram), "memory of its GPU, which need not be in this machine"},
     {"--margin", "SIZE", FLAG_SIZE, AT(margin), "to leave free on each device (default: 10% of RAM, 1GiB of VRAM)"},
