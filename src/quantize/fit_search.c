@@ -14,7 +14,7 @@ static const double SIZE_TOLERANCE = 0.015, ENOUGH_STRAIN = 0.9, WANTED_STRAIN =
 /* The room left for chance where a statistic has no interval. */
 static const double LEAST_ROOM = 0.2;
 /* Held-out KLD with room for chance, over predicted KLD: only where the first trial falls depends on it. */
-static const double USUAL_UNDERSTATEMENT = 3;
+static const double USUAL_UNDERSTATEMENT = 1.5;
 
 typedef struct {
     uint64_t bytes;
