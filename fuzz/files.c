@@ -128,7 +128,9 @@ static const tokenizer *tiny_tokenizer(const input *in) {
 }
 
 static void read_records(const input *in) {
-    const panel_request request = {.sources = {&in->path, 1}, .pack = in->size % 2};
+    /* The input's size chooses the options. */
+    const panel_request request = {
+        .sources = {&in->path, 1}, .pack = in->size % 2, .fields = {(const char *[]){"tools"}, in->size % 3 == 0}};
     model_file model;
     corpus texts = {.memory = {.context = in->context},
                     .model = &model,

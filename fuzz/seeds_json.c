@@ -115,6 +115,12 @@ void write_result_seeds(fixture *test) {
     json_t *plotted =
         parse(test, "[{'schema':'snug.compare/1','inputs':[{'role':'candidate','path':'model.gguf','bytes':9,"
                     "'sha256':'a'}],'candidates':[{'path':'model.gguf','bytes':9,'kld':{'mean':0.1}}]}]");
+    json_t *served =
+        parse(test, "[{'schema':'snug.bench/1','inputs':[],'server':{'address':'a','model':'b','slots':2},"
+                    "'arms':[{'name':'decode','streams':1,'rate':9.5,'rate_range':[9,10],'prompt_tokens':8,"
+                    "'generated_tokens':4,'load':'floor'}],'notes':['c']}]");
+    json_array_extend(served, plotted);
+    save(test, "results", "server", served);
     char *names = pool_format(&test->memory, ALL_RESULTS);
     for (const char *name; (name = strsep(&names, " "));) {
         json_t *result = result_in(test, pool_format(&test->memory, "'%s/%s'", test->folder, name));
