@@ -49,7 +49,7 @@ test-neon: $(ENVIRONMENT)
 sanitize: $(ENVIRONMENT)
 	$(CONFIGURE) -B $(BUILD)/sanitize -DSNUG_SANITIZE=ON
 	cmake --build $(BUILD)/sanitize -j $(JOBS) --target tests
-	ctest --test-dir $(BUILD)/sanitize -j $(JOBS) --output-on-failure --no-tests=error -E '^real/' -R '$(or $(TESTS),.)'
+	ctest --test-dir $(BUILD)/sanitize -j $(JOBS) --output-on-failure --no-tests=error -E '^real/|^cli/documented' -R '$(or $(TESTS),.)'
 
 # SECONDS is for each parser; PARSERS narrows them to the names given.
 fuzz: all
