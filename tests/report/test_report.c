@@ -171,6 +171,13 @@ static void a_range_over_few_documents_is_not_called_an_interval(void **state) {
     assert_null(strstr(card, "95%"));
 }
 
+static void a_result_names_the_gpu_that_made_it(void **state) {
+    json_t *compared = result_in(*state, "compare.json");
+    json_object_set_new(compared, "device", json_pack("{s:s}", "description", "Some Card"));
+    json_dump_file(compared, "on-gpu.json", 0);
+    assert_contains(write_all(*state, "on-gpu.json", "README.md"), ", on Some Card):");
+}
+
 static void bad_input_is_refused_and_nothing_is_written(void **state) {
     static const char *const cases[][2] = {
         {"fit.json", "name what to write"},
@@ -300,6 +307,7 @@ int main(void) {
         cmocka_unit_test(each_result_makes_a_page_alone),
         cmocka_unit_test(each_part_of_a_split_file_has_its_own_hash_and_size),
         cmocka_unit_test(a_range_over_few_documents_is_not_called_an_interval),
+        cmocka_unit_test(a_result_names_the_gpu_that_made_it),
         cmocka_unit_test(bad_input_is_refused_and_nothing_is_written),
         cmocka_unit_test(a_result_saved_on_windows_gives_the_same_page),
         cmocka_unit_test(damaged_results_still_make_a_harmless_report),

@@ -18,13 +18,14 @@ static void add_commands(report_page *page) {
     const dossier *all = page->all;
     for (size_t i = 0; i < json_array_size(all->results); i++) {
         const json_t *result = json_array_get(all->results, i);
-        const char *gives = GIVES[result_kind_of(result)];
+        const char *gives = GIVES[result_kind_of(result)], *card = word_at(result, "device.description");
         text code = {0};
         if (!gives)
             continue;
         bool has_command = text_add_own_command(&code, result);
-        doc_paragraph(&page->doc, "%s (%s, by snug %s with llama.cpp %s)%s", gives, file_base_name(all->paths.items[i]),
-                      word_at(result, "versions.snug"), word_at(result, "versions.llama_cpp"),
+        doc_paragraph(&page->doc, "%s (%s, by snug %s with llama.cpp %s%s%s)%s", gives,
+                      file_base_name(all->paths.items[i]), word_at(result, "versions.snug"),
+                      word_at(result, "versions.llama_cpp"), *card ? ", on " : "", card,
                       has_command ? ":" : ": made through the library, with the settings that it records.");
         if (has_command)
             doc_code(&page->doc, "sh", &code);
