@@ -2,6 +2,9 @@
 
 #include "base/text.h"
 
+#include <stdio.h>
+#include <string.h>
+
 const model_tensor *model_embedding(const model_file *model) {
     return model_find_tensor(model, "token_embd.weight");
 }
@@ -17,4 +20,13 @@ bool model_is_tied(const model_file *model) {
 
 bool model_tensor_is_expert_stack(const model_tensor *tensor) {
     return tensor->dimensions == 3 && string_ends_with(tensor->name, "exps.weight");
+}
+
+const model_tensor *model_gate_of(const model_file *model, const model_tensor *up) {
+    const char *kind = strstr(up->name, ".ffn_up");
+    if (!kind)
+        return NULL;
+    char name[GGML_MAX_NAME + 8];
+    snprintf(name, sizeof name, "%.*s.ffn_gate%s", (int)(kind - up->name), up->name, kind + strlen(".ffn_up"));
+    return model_find_tensor(model, name);
 }

@@ -2,13 +2,13 @@
 #include "base/host.h"
 #include "base/size.h"
 #include "base/team.h"
+#include "format/model_layout.h"
 #include "kernel/dense.h"
 #include "quantize/fit_job.h"
 #include "quantize/matrix_pass.h"
 
 #include <math.h>
 #include <stdio.h>
-#include <string.h>
 
 /* Shares of the probe's speed that whole phases reach, and what the searches for scales cost a weight in f32
  * operations. bench/scaling.py sets the estimate beside the measured time. */
@@ -51,8 +51,8 @@ static double matrices_met(fit_job *job, const model_tensor *tensor) {
     const char *architecture = model_string(&job->model, "general.architecture", &job->memory);
     char key[128];
     snprintf(key, sizeof key, "%s.expert_used_count", architecture ? architecture : "");
-    return (double)(strstr(tensor->name, "_exps") ? model_integer(&job->model, key, tensor->shape[2])
-                                                  : tensor->shape[2]);
+    return (double)(model_tensor_is_expert_stack(tensor) ? model_integer(&job->model, key, tensor->shape[2])
+                                                         : tensor->shape[2]);
 }
 
 static void count_group(fit_job *job, const curvature_group *group, workload *work) {

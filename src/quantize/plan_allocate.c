@@ -1,9 +1,9 @@
 /* From menus and budgets to a knapsack, and back. */
+#include "format/model_layout.h"
 #include "format/model_writer.h"
 #include "quantize/plan.h"
 
 #include <math.h>
-#include <stdio.h>
 #include <string.h>
 
 typedef struct {
@@ -15,22 +15,14 @@ typedef struct {
     size_t item_count;
 } problem;
 
-/* CUDA fuses a gate with its up projection only when they have one type. */
-static const model_tensor *gate_of(const model_file *model, const model_tensor *up) {
-    const char *kind = strstr(up->name, ".ffn_up");
-    char name[GGML_MAX_NAME + 8];
-    if (kind)
-        snprintf(name, sizeof name, "%.*s.ffn_gate%s", (int)(kind - up->name), up->name, kind + strlen(".ffn_up"));
-    return kind ? model_find_tensor(model, name) : NULL;
-}
-
 static bool is_on_gpu(const machine_budget *machine, size_t tensor, int type) {
     return machine && budget_tensor_bytes(machine, tensor, type, BUDGET_GPU) > 0;
 }
 
-/* A pair on two devices cannot fuse. It would also draw on both budgets, and the knapsack enumerates such items. */
+/* CUDA fuses a gate with its up projection only when they have one type. A pair on two devices cannot fuse. It would
+ * also draw on both budgets, and the knapsack enumerates such items. */
 static size_t leader_of(const plan *choices, const machine_budget *machine, size_t tensor) {
-    const model_tensor *gate = gate_of(choices->model, &choices->model->tensors[tensor]);
+    const model_tensor *gate = model_gate_of(choices->model, &choices->model->tensors[tensor]);
     size_t leader = gate ? (size_t)(gate - choices->model->tensors) : tensor;
     const tensor_menu *own = &choices->menus[tensor], *other = &choices->menus[leader];
     if (is_on_gpu(machine, tensor, own->types[0]) != is_on_gpu(machine, leader, other->types[0]))

@@ -11,6 +11,11 @@
 /* A stack of experts shares its sample between them. */
 enum { SAMPLED_ROWS = 64, LEAST_SAMPLED_ROWS = 16, SENSITIVITY_SLOT = KNAPSACK_MAX_OPTIONS };
 
+/* On other text an embedding or a head costs about this much of its prediction, where the blocks cost all of theirs:
+ * little amplifies its errors, and its H needs less doubt than damping gives it. docs/method.md has the measurements.
+ */
+static const double TABLE_SHARE = 0.65;
+
 /* A matrix has a row of its own, so that threads share nothing and the sums have one order. */
 typedef double cost_row[KNAPSACK_MAX_OPTIONS + 1];
 
@@ -73,10 +78,11 @@ static bool price_piece(void *user, const matrix_piece *piece) {
         (piece->noise && !price_activations(self->context, piece, noise)))
         return fail_within(self->context, "tensor %s", tensor->name);
     double *sums = self->rows[index][piece->matrix];
-    sums[SENSITIVITY_SLOT] += costs[0];
+    double share = model_tensor_role(tensor->name).layer < 0 ? TABLE_SHARE : 1;
+    sums[SENSITIVITY_SLOT] += share * costs[0];
     for (int i = 0; i < menu->count; i++) {
         int block = activation_block(ACTIVATIONS_Q8, menu->types[i]);
-        sums[i] += (menu->types[i] == tensor->type.id ? 0 : costs[places[i]]) + (block ? noise[block > 32] : 0);
+        sums[i] += (menu->types[i] == tensor->type.id ? 0 : share * costs[places[i]]) + (block ? noise[block > 32] : 0);
     }
     return piece->first_row + piece->problem.rows < tensor->shape[1] ||
            journal_add(self->finished, price_key(self, index, piece->matrix), sums, sizeof(cost_row));

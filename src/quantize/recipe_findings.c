@@ -1,6 +1,7 @@
 /* Findings that come from trying each rule on tensors. */
 #include "quantize/recipe_findings.h"
 
+#include "format/model_layout.h"
 #include "quantize/recipe_stand_ins.h"
 
 #include <ctype.h>
@@ -253,12 +254,7 @@ static bool check_type(const review *of) {
 }
 
 static bool differs_from_its_gate(const review *of, const model_tensor *tensor) {
-    const char *up = strstr(tensor->name, "ffn_up");
-    if (!up)
-        return false;
-    char name[2 * GGML_MAX_NAME];
-    snprintf(name, sizeof name, "%.*sffn_gate%s", (int)(up - tensor->name), tensor->name, up + strlen("ffn_up"));
-    const model_tensor *gate = model_find_tensor(of->model, name), *source = of->applied->source;
+    const model_tensor *gate = model_gate_of(of->model, tensor), *source = of->applied->source;
     return gate && of->applied->written[gate - source].type.id != of->applied->written[tensor - source].type.id;
 }
 
