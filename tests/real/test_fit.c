@@ -5,11 +5,11 @@
 static void from_a_name_to_a_file_that_beats_the_preset(void **state) {
     fixture *test = *state;
     const char *preset = real_model_preset(test, "Q4_0");
-    json_t *result = printed_json(
-        test, run_ok(test,
-                     "XDG_CACHE_HOME='%s' $(sed -n 's|^    build/\\(snug fit .*\\)|\\1|p' '%s/README.md') --tokens 2k "
-                     "--held-out-tokens 512 --json",
-                     REAL_MODEL_CACHE, SOURCE_FOLDER));
+    json_t *result = printed_json(test, run_ok(test,
+                                               "XDG_CACHE_HOME='%s' $(sed -n 's|^    build/\\(snug fit .*\\)|\\1|p' "
+                                               "'%s/README.md' | head -n 1) --tokens 2k "
+                                               "--held-out-tokens 512 --json",
+                                               REAL_MODEL_CACHE, SOURCE_FOLDER));
     double bytes = snug_result_number(result, "output.bytes");
     assert_true(bytes <= 90e6 && bytes >= 0.995 * 90e6);
     assert_string_equal(snug_result_string(result, "model.hub_name"), REAL_MODEL_NAME);
