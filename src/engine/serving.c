@@ -1,6 +1,7 @@
 #include "engine/serving_parameters.h"
 
 #include "base/file.h"
+#include "engine/backend_guard.h"
 
 #include <dlfcn.h>
 #include <stdio.h>
@@ -34,31 +35,39 @@ bool engine_parse_flash(snug_context *context, const char *word, flash_mode *mod
     return fail(context, "-fa takes on, off or auto, not '%s'", word);
 }
 
+typedef struct {
+    ggml_backend_dev_t device;
+    struct ggml_backend_dev_props facts;
+} gpu_question;
+
+static void ask_gpu(void *user) {
+    gpu_question *question = user;
+    ggml_backend_dev_get_props(question->device, &question->facts);
+}
+
 /* One card may show through two back ends, as CUDA0 and Vulkan0. */
 static bool is_listed(const engine_gpu *gpus, int count, const char *card) {
-    for (int i = 0; card && i < count; i++) {
-        struct ggml_backend_dev_props other;
-        ggml_backend_dev_get_props(gpus[i].handle, &other);
-        if (other.device_id && strcmp(other.device_id, card) == 0)
+    for (int i = 0; card && i < count; i++)
+        if (gpus[i].card && strcmp(gpus[i].card, card) == 0)
             return true;
-    }
     return false;
 }
 
+/* CUDA aborts when it is asked about a card that is full, or that another process holds alone. Such a card is left out.
+ */
 static int add_gpus(engine_gpu *gpus, int count, enum ggml_backend_dev_type type, bool all) {
     for (size_t i = 0; i < ggml_backend_dev_count() && count < MAX_GPUS; i++) {
-        ggml_backend_dev_t device = ggml_backend_dev_get(i);
-        if (ggml_backend_dev_type(device) != type)
+        gpu_question asked = {.device = ggml_backend_dev_get(i)};
+        if (ggml_backend_dev_type(asked.device) != type || engine_guard_device(ask_gpu, &asked) ||
+            (!all && is_listed(gpus, count, asked.facts.device_id)))
             continue;
-        struct ggml_backend_dev_props facts;
-        ggml_backend_dev_get_props(device, &facts);
-        if (!all && is_listed(gpus, count, facts.device_id))
-            continue;
-        gpus[count] = (engine_gpu){.description = facts.description,
-                                   .free_bytes = facts.memory_free,
+        gpus[count] = (engine_gpu){.description = asked.facts.description,
+                                   .card = asked.facts.device_id,
+                                   .free_bytes = asked.facts.memory_free,
+                                   .total_bytes = asked.facts.memory_total,
                                    .integrated = type == GGML_BACKEND_DEVICE_TYPE_IGPU,
-                                   .handle = device};
-        snprintf(gpus[count++].name, DEVICE_NAME_SIZE, "%s", facts.name);
+                                   .handle = asked.device};
+        snprintf(gpus[count++].name, DEVICE_NAME_SIZE, "%s", asked.facts.name);
     }
     return count;
 }

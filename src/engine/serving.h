@@ -8,7 +8,8 @@ enum { MAX_GPUS = 16, MAX_DEVICES = MAX_GPUS + 1, DEVICE_CPU = 0, DEVICE_NAME_SI
 typedef struct {
     char name[DEVICE_NAME_SIZE];
     const char *description;
-    uint64_t free_bytes;
+    const char *card; /* its address on the bus; may be NULL */
+    uint64_t free_bytes, total_bytes;
     bool integrated;                    /* its memory is the machine's RAM */
     struct ggml_backend_device *handle; /* NULL for a GPU that is not in this machine */
 } engine_gpu;

@@ -67,12 +67,6 @@ static bool does_any_work(const device *self) {
     return self->does[WORK_EXACT] || self->does[WORK_APPROXIMATE] || self->does[WORK_SUMS];
 }
 
-static uint64_t whole_memory(const engine_gpu *gpu) {
-    size_t free_bytes = 0, total = 0;
-    ggml_backend_dev_memory(gpu->handle, &free_bytes, &total);
-    return total;
-}
-
 static bool is_software(const char *description) {
     static const char *const NAMES[] = {"llvmpipe", "lavapipe", "SwiftShader", "Microsoft Basic Render"};
     for (size_t i = 0; i < COUNT_OF(NAMES); i++)
@@ -89,7 +83,7 @@ static bool open_device(snug_context *context, const engine_gpu *gpu) {
     *self = (device){context,
                      gpu->handle,
                      ggml_backend_dev_name(gpu->handle),
-                     .capacity = MIN(whole_memory(gpu), cap),
+                     .capacity = MIN(gpu->total_bytes, cap),
                      .is_software = is_software(ggml_backend_dev_description(gpu->handle)),
                      .lock = PTHREAD_MUTEX_INITIALIZER};
     for (int i = 0; i < DEVICE_CHANNELS; i++)
@@ -125,9 +119,9 @@ static bool open_default(snug_context *context) {
     for (const engine_gpu *gpu = gpus; gpu < gpus + count; gpu++) {
         if (is_software(gpu->description))
             continue;
-        if (gpu->free_bytes < whole_memory(gpu) / 4) {
-            context_note(context, "Passing over %s, which has only %s free.", gpu->name,
-                         size_describe(gpu->free_bytes).text);
+        if (gpu->free_bytes < gpu->total_bytes / 4) {
+            context_note(context, "Passing over %s, which has only %s free. Work begun on it cannot go on elsewhere.",
+                         gpu->name, size_describe(gpu->free_bytes).text);
             continue;
         }
         if (open_device(context, gpu))

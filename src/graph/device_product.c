@@ -27,13 +27,16 @@ typedef struct {
     float *staged;
 } trip;
 
+/* Some Vulkan drivers want operands on a boundary of 256 bytes. */
+enum { ALIGNED_FLOATS = 64 };
+
 /* The activations' buffer holds the inputs, which turn into their low parts; the outputs; and the high parts. */
 static int64_t outputs_at(const trip *job) {
     return job->vectors * job->depth;
 }
 
 static int64_t high_parts_at(const trip *job) {
-    return job->work->weight.approximate ? 0 : job->vectors * (job->depth + job->width);
+    return job->work->weight.approximate ? 0 : round_up(job->vectors * (job->depth + job->width), ALIGNED_FLOATS);
 }
 
 static bool split_inputs(device *self, const trip *job) {
@@ -112,7 +115,8 @@ static bool meet_slab(device *self, const trip *job, int64_t first_row, int64_t 
 static bool make_trip(device *self, void *user) {
     const trip *job = user;
     bool is_exact = !job->work->weight.approximate;
-    int64_t floats = job->vectors * (job->depth * (is_exact ? 2 : 1) + job->width);
+    int64_t floats =
+        is_exact ? high_parts_at(job) + job->vectors * job->depth : job->vectors * (job->depth + job->width);
     if (!device_reserve(self, &self->activations, floats * sizeof(float)))
         return false;
     device_write(self->activations, job->staged, job->vectors * job->depth, &self->done.activation_bytes);

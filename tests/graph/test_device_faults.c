@@ -13,7 +13,7 @@ typedef enum { SOUND, DROPS_LOW_PARTS, LACKS_COPIES, FULL, FAILS, ABORTS, THROWS
 
 static struct {
     fault fault;
-    bool looks_real, is_busy;
+    bool looks_real, is_busy, refuses_questions;
     int refusals; /* of the next allocations */
     char notes[2048];
 } stage;
@@ -50,6 +50,8 @@ enum ggml_status ggml_backend_graph_compute(ggml_backend_t backend, struct ggml_
 }
 
 void ggml_backend_dev_get_props(ggml_backend_dev_t device, struct ggml_backend_dev_props *props) {
+    if (stage.refuses_questions)
+        ggml_abort("src/device.cu", 1, "out of memory");
     REAL(ggml_backend_dev_get_props)(device, props);
     props->description = stage.looks_real ? "A Card" : props->description;
     props->memory_free = stage.is_busy ? props->memory_total / 10 : props->memory_free;
@@ -100,7 +102,9 @@ static void only_a_real_free_and_sound_gpu_is_the_default(void **state) {
     stage.is_busy = true;
     assert_ok(test, start(test, NULL, SOUND) && !*device_identity(test->context));
     assert_contains(stage.notes, "Passing over Vulkan0, which has only");
-    stage.looks_real = stage.is_busy = false;
+    stage.refuses_questions = true;
+    assert_ok(test, start(test, NULL, SOUND) && !*device_identity(test->context));
+    stage.looks_real = stage.is_busy = stage.refuses_questions = false;
 }
 
 static void work_that_the_device_gets_wrong_or_lacks_stays_on_the_cpu(void **state) {
