@@ -113,6 +113,9 @@ static bool open_work(fit_job *job) {
                (!job->effort->corrects || options->dry_run ||
                 corrector_open(&job->memory, job->source, measuring->rows, measuring->row_count, &job->choices,
                                &job->correcting));
+    if (job->effort->corrects)
+        context_note(job->context,
+                     "Correcting for earlier errors needs calibration, so with --imatrix it is left out.");
     return work_folder_open(&job->memory, options->calibration.work, job->result, NULL, 0, &job->work) &&
            open_journal(job, &job->work);
 }

@@ -14,7 +14,7 @@
  * operations. bench/scaling.py sets the estimate beside the measured time. */
 static const double CALIBRATION_SHARE = 0.35, FACTORING_SHARE = 0.35, PROOF_SHARE = 0.6;
 static const double ROUNDING_OPERATIONS = 4500, PRICING_OPERATIONS = 6000;
-enum { PRICED_ROWS = 64, PRICED_ROWS_OF_AN_EXPERT = 32, TYPES_IN_A_SEARCH = 3 };
+enum { PRICED_ROWS = 64, PRICED_ROWS_OF_AN_EXPERT = 32, TYPES_IN_A_SEARCH = 3, TRIAL_BITS = 9 };
 
 /* What the process will have gained by the time of the proof: libraries' pages, and oneDNN's kernels. */
 enum { GROWTH_BYTES = 24 << 20 };
@@ -123,6 +123,9 @@ static bool estimate_memory(fit_job *job, const workload *work, uint64_t *bytes)
         return fail(context, "rounding %s needs %s, but only %s may be used for it; raise --memory",
                     work->largest->name, size_describe(work->largest_unit).text, size_describe(left).text);
     uint64_t correcting = job->correcting.needs.memory;
+    /* From the second file or trial on, the original's hidden states are held too. */
+    if (correcting && files_rounded(job) > 1)
+        correcting += fit_hidden_state_bytes(job) + GROWTH_BYTES;
     if (correcting > left)
         return fail(context,
                     "correcting a block needs %s, but only %s may be used for it; raise --memory, or lower --effort",
@@ -138,6 +141,15 @@ static bool estimate_memory(fit_job *job, const workload *work, uint64_t *bytes)
                             &(replay_job){job->held_out.rows, job->held_out.count,
                                           .memory = MAX(how.memory, GROWTH_BYTES + 1) - GROWTH_BYTES},
                             &(replay_needs){0}));
+}
+
+/* Both streams of the rows; and in a search, each further trial's own corrected tensors. */
+static uint64_t correction_disk_bytes(fit_job *job) {
+    uint64_t bytes = job->correcting.needs.carried_bytes * job->measuring.work.sharers;
+    for (size_t i = 0; job->target == TARGET_RULE && i < job->model.tensor_count; i++)
+        if (job->choices.menus[i].is_corrected)
+            bytes += (FIT_MOST_TRIALS - 1) * model_tensor_weights(&job->model.tensors[i]) * TRIAL_BITS / 8;
+    return bytes;
 }
 
 static void announce(snug_context *context, double seconds, uint64_t memory, uint64_t work, uint64_t outputs) {
@@ -159,14 +171,14 @@ bool fit_estimate(fit_job *job) {
         return false;
     /* Rounded weights wait in the journal, by which time the checkpoints and activations are gone. */
     uint64_t journalled = outputs - MIN(job->finished.file.size, outputs);
-    uint64_t disk = MAX(calibration_disk_bytes(&job->measuring),
-                        job->measuring.needs.curvature_bytes + journalled + job->correcting.needs.carried_bytes);
+    uint64_t rounding = job->measuring.needs.curvature_bytes + journalled + correction_disk_bytes(job);
+    uint64_t disk = MAX(calibration_disk_bytes(&job->measuring), rounding);
     announce(context, seconds, memory, disk, outputs);
     const char *folder = file_parent(&job->memory, job->finished.file.path), *output = fit_output_path(job, 0);
     const char *output_folder = output ? file_parent(&job->memory, output) : NULL;
     if (!folder || !output_folder)
         return false;
-    uint64_t with_outputs = job->measuring.needs.curvature_bytes + journalled + outputs;
+    uint64_t with_outputs = rounding + outputs;
     return folder_require_space(context, folder,
                                 file_shares_disk(folder, output_folder) ? MAX(disk, with_outputs) : disk) &&
            result_set(context, job->result, "estimate",

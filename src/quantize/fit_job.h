@@ -10,7 +10,7 @@
 
 typedef enum { TARGET_SIZES, TARGET_MACHINE, TARGET_RULE, TARGET_RECIPE } target_kind;
 
-enum { FIT_MAX_FILES = 16 };
+enum { FIT_MAX_FILES = 16, FIT_MOST_TRIALS = 8 };
 
 typedef struct {
     const char *name;
@@ -94,6 +94,8 @@ bool fit_check_parts(fit_job *job, const char *path);
 bool fit_write_parts(fit_job *job, const char *path, json_t *into);
 
 /* fit_proof.c */
+/* Of the original on the held-out rows. */
+uint64_t fit_hidden_state_bytes(const fit_job *job);
 /* How a model may run on the held-out rows within the memory that is left. */
 bool fit_arithmetic(fit_job *job, model_arithmetic *how);
 /* This rank's part in fit_score. */

@@ -11,7 +11,7 @@
 #include <stdlib.h>
 #include <string.h>
 
-static uint64_t hidden_state_bytes(const fit_job *job) {
+uint64_t fit_hidden_state_bytes(const fit_job *job) {
     return job->held_out.tokens * model_width(&job->model) * sizeof(float);
 }
 
@@ -19,8 +19,8 @@ static uint64_t hidden_state_bytes(const fit_job *job) {
 bool fit_arithmetic(fit_job *job, model_arithmetic *how) {
     const model_file *model = &job->model;
     memory_needs needs = {
-        &(score_request){.rows = &job->held_out},    &model, 1, &job->reference, job->reference ? 1 : 0, 1,
-        job->reference ? 0 : hidden_state_bytes(job)};
+        &(score_request){.rows = &job->held_out},        &model, 1, &job->reference, job->reference ? 1 : 0, 1,
+        job->reference ? 0 : fit_hidden_state_bytes(job)};
     /* For what the ops borrow, and what the heap keeps. */
     needs.other_bytes += job->context->memory / 20;
     *how = (model_arithmetic){.routes = job->routes.layers ? &job->routes : NULL};

@@ -7,8 +7,6 @@
 #include <math.h>
 #include <string.h>
 
-enum { MOST_TRIALS = 8 };
-
 /* The search stops when the sizes that pass and fail are this close, or when a file passes with this much strain. */
 static const double SIZE_TOLERANCE = 0.015, ENOUGH_STRAIN = 0.9, WANTED_STRAIN = 0.95;
 /* The room left for chance where a statistic has no interval. */
@@ -155,7 +153,7 @@ static bool find_size(search *self) {
     trial latest = {0};
     if (!first_size(job, failing + 1, passing, &bytes))
         return false;
-    for (int round = 0; round < MOST_TRIALS; round++) {
+    for (int round = 0; round < FIT_MOST_TRIALS; round++) {
         trial earlier = latest;
         if (!run_trial(self, bytes, &latest))
             return false;
@@ -164,7 +162,7 @@ static bool find_size(search *self) {
         if (passing <= failing + 2 * step + 1 || (latest.strain <= 1 && latest.strain > ENOUGH_STRAIN))
             break;
         /* A bound such as no flips gives only yes or no, and a stepwise one can mislead: then halve the range. */
-        bool guided = isnormal(latest.strain) && round < MOST_TRIALS / 2;
+        bool guided = isnormal(latest.strain) && round < FIT_MOST_TRIALS / 2;
         bytes = (uint64_t)sqrt((double)failing * (double)passing);
         if (guided && !size_for(job, next_prediction(latest, earlier), failing + 1, passing, &bytes))
             return false;

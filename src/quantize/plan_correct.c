@@ -37,8 +37,10 @@ bool corrector_open(pool *memory, const curvature *source, const token_row *rows
     for (size_t i = 0; i < source->group_count; i++)
         mark_group(out, i, choices);
     out->needs.memory += out->own_bytes;
-    if (out->own_bytes == 0)
+    if (out->own_bytes == 0) {
+        context_note(context, "No matrix of this model feeds the residual stream directly, so none is corrected.");
         corrector_close(out);
+    }
     return true;
 }
 
