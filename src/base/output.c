@@ -4,6 +4,7 @@
 
 #include <errno.h>
 #include <fcntl.h>
+#include <jansson.h>
 #include <stdio.h>
 #include <stdlib.h>
 #include <string.h>
@@ -100,6 +101,15 @@ bool output_read_at(output_file *file, uint64_t offset, void *bytes, uint64_t si
         done += MAX(got, 0);
     }
     return true;
+}
+
+bool output_write_json_line(output_file *file, snug_result *value) {
+    char *line = json_dumps(value, JSON_COMPACT);
+    bool ok = line ? output_write(file, line, strlen(line)) && output_write(file, "\n", 1)
+                   : fail(file->memory.context, "out of memory");
+    free(line);
+    json_decref(value);
+    return ok;
 }
 
 bool output_write_at(output_file *file, uint64_t offset, const void *bytes, uint64_t size) {

@@ -187,6 +187,8 @@ static bool read_part(snug_context *context, model_file *model, size_t part, mod
     if (!parse_part(context, model, part, extent, &keys))
         return fail_within(context, "%s", model->paths[part]);
     int64_t parts = model_integer(&keys, "split.count", 1), number = model_integer(&keys, "split.no", 0);
+    if (parts <= 1 && model->part_count > 1)
+        return fail(context, "%s is a whole model, though named as a part; rename it", model->paths[part]);
     if (MAX(parts, 1) != (int64_t)model->part_count || number != (int64_t)part)
         return fail(context,
                     "%s is part %" PRId64 " of %" PRId64 ", but its name must then end in -%05" PRId64 "-of-%05" PRId64

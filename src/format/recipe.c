@@ -113,7 +113,7 @@ static void unescape(char *pattern) {
     *to = '\0';
 }
 
-static bool read_rule(recipe *rules, const char **cursor, int line, char quote) {
+static bool read_rule(recipe *rules, const char **cursor, int line, char *quote) {
     snug_context *context = rules->memory.context;
     const char *at = *cursor;
     size_t length = pattern_length(at);
@@ -126,7 +126,8 @@ static bool read_rule(recipe *rules, const char **cursor, int line, char quote) 
     size_t type_length = strcspn(type, " \t\f\v,\"'#\\");
     if (!type_length)
         return fail(context, "the rule '%.*s=' has no type", (int)MIN(length, 200), at);
-    char *pattern = pool_string(&rules->memory, at, length),
+    bool closes_quote = length > 1 && at[length - 1] == *quote;
+    char *pattern = pool_string(&rules->memory, at, length - closes_quote),
          *name = pool_string(&rules->memory, type, MIN(type_length, 60));
     if (!pattern || !name)
         return false;
@@ -135,8 +136,10 @@ static bool read_rule(recipe *rules, const char **cursor, int line, char quote) 
             return fail(context,
                         "the regex '%.200s' has a character outside ASCII, as editors and web pages put in; retype it",
                         pattern);
-    if (quote == '"')
+    if (*quote == '"')
         unescape(pattern);
+    if (closes_quote)
+        *quote = '\0';
     *cursor = type + type_length;
     return add_rule(rules, pattern, name, line);
 }
@@ -164,7 +167,7 @@ static bool has_assignment(const char *content) {
 /* In a script only the quoted value of `custom` holds rules, and reading stops at its closing quote. */
 static bool read_line(recipe *rules, const char *at, int line, bool in_script, char *quote) {
     while (*(at = skip_separators(rules, at, quote)) && *at != '#' && (!in_script || *quote))
-        if (!read_rule(rules, &at, line, *quote))
+        if (!read_rule(rules, &at, line, quote))
             return fail_within(rules->memory.context, "%s, line %d", rules->label, line);
     return true;
 }

@@ -38,10 +38,6 @@ static bool is_needed(const graph *built, const graph_node *node, int first, int
            built->uses[node->is.weight - built->model->tensors] & (USE_PRODUCT | USE_OTHER);
 }
 
-static uint64_t element_count(const model_tensor *tensor) {
-    return tensor->shape[0] * model_tensor_rows(tensor);
-}
-
 static bool wants_bf16(const graph *built, const model_tensor *weight, bool narrow) {
     return narrow && !(built->uses[weight - built->model->tensors] & USE_OTHER);
 }
@@ -51,7 +47,8 @@ uint64_t weights_bytes(const graph *built, int first, int end, bool narrow) {
     for (int i = 0; i < end; i++) {
         const model_tensor *weight = built->nodes[i].is.weight;
         if (is_needed(built, &built->nodes[i], first, end))
-            bytes += element_count(weight) * (wants_bf16(built, weight, narrow) ? sizeof(uint16_t) : sizeof(float));
+            bytes +=
+                model_tensor_weights(weight) * (wants_bf16(built, weight, narrow) ? sizeof(uint16_t) : sizeof(float));
     }
     return bytes;
 }

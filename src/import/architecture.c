@@ -89,6 +89,7 @@ static void read_attention(config_reader *config, architecture *model) {
     model->head_width = config_count(config, "head_dim", fixed_default ? 128 : model->width / model->heads, MAX_HEADS);
     if (model->heads % model->key_heads || model->head_width % 2 || !model->head_width)
         config->ok = fail(config->context, "config.json needs heads of an even width, in whole groups per key head");
+    config_refuse_if(config, model->heads * model->head_width > MAX_WIDTH, "heads of over 2^20 values in all", NULL);
     model->attention_bias = model->family == FAMILY_QWEN2 || config_flag(config, "attention_bias", false);
     config_refuse_if(config, model->family == FAMILY_QWEN3 && model->attention_bias, "Qwen3's", "attention_bias");
     config_refuse_if(config, model->family == FAMILY_QWEN2 && model->heads * model->head_width != model->width,

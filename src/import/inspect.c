@@ -17,10 +17,6 @@ typedef struct {
     uint64_t weights, bytes;
 } group;
 
-static uint64_t weights_of(const model_tensor *tensor) {
-    return model_tensor_weights(tensor);
-}
-
 /* Takes `item`. */
 static bool append_with_sizes(snug_context *context, json_t *list, json_t *item, uint64_t weights, uint64_t bytes) {
     json_t *sizes = json_pack("{s:I, s:I, s:o}", "weights", (json_int_t)weights, "bytes", (json_int_t)bytes,
@@ -41,7 +37,7 @@ static bool add_tensors(snug_context *context, const model_file *model, json_t *
         json_t *item = json_pack("{s:o, s:o, s:o, s:s, s:o}", "name", result_text(tensor->name), "layer",
                                  role.layer < 0 ? json_null() : json_integer(role.layer), "kind",
                                  result_text(role.kind), "type", tensor->type.name, "shape", shape);
-        ok = append_with_sizes(context, list, item, weights_of(tensor), tensor->bytes);
+        ok = append_with_sizes(context, list, item, model_tensor_weights(tensor), tensor->bytes);
     }
     return ok;
 }
@@ -76,7 +72,7 @@ static group *group_tensors(pool *memory, const model_file *model, bool by_kind,
             groups[(*count)++].members = &members[i];
         group *last = &groups[*count - 1];
         last->count++;
-        last->weights += weights_of(members[i].tensor);
+        last->weights += model_tensor_weights(members[i].tensor);
         last->bytes += members[i].tensor->bytes;
     }
     qsort(groups, *count, sizeof *groups, largest_first);

@@ -63,14 +63,8 @@ static bool write_rows(comparison *open, const scores *scored, output_file *file
     for (size_t index = 1; ok && index < open->count; index++, scored++) {
         exposure seen;
         ok = comparison_exposure(open, index, &seen);
-        for (size_t i = 0; ok && i < scored->row_count; i++) {
-            json_t *row = describe_row(open->sides[index].path, scored, &scored->rows[i], &seen);
-            char *line = json_dumps(row, JSON_COMPACT);
-            ok = (line || fail(open->memory.context, "out of memory")) && output_write(file, line, strlen(line)) &&
-                 output_write(file, "\n", 1);
-            free(line);
-            json_decref(row);
-        }
+        for (size_t i = 0; ok && i < scored->row_count; i++)
+            ok = output_write_json_line(file, describe_row(open->sides[index].path, scored, &scored->rows[i], &seen));
     }
     return ok && output_commit(file);
 }

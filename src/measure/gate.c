@@ -16,14 +16,8 @@ static bool check_rows_output(pool *memory, const char *path, const json_t *resu
 static bool write_rows(const gate_run *gate, const char *path) {
     output_file file = {0};
     bool ok = output_open(gate->context, path, &file);
-    for (size_t i = 0; ok && i < gate->found.scored.row_count; i++) {
-        json_t *row = gate_describe_row(gate, &gate->found.scored.rows[i]);
-        char *line = json_dumps(row, JSON_COMPACT);
-        ok = line ? output_write(&file, line, strlen(line)) && output_write(&file, "\n", 1)
-                  : fail(gate->context, "out of memory");
-        free(line);
-        json_decref(row);
-    }
+    for (size_t i = 0; ok && i < gate->found.scored.row_count; i++)
+        ok = output_write_json_line(&file, gate_describe_row(gate, &gate->found.scored.rows[i]));
     ok = ok && output_commit(&file);
     output_close(&file);
     return ok;
@@ -52,11 +46,14 @@ static bool gate_running_text(pool *memory, const snug_gate_options *options, ga
         options->reference, {&options->candidate, 1}, options->rows, .arithmetic = options->arithmetic};
     comparison open;
     bool ok = comparison_open(memory->context, &sides, &open);
+    const model_file *file = open.count == 2 && open.sides[1].file.part_count ? &open.sides[1].file : NULL;
     if (!ok && strcmp(options->candidate, options->reference) != 0 &&
-        gate_error_is_nan(memory->context, options->candidate)) {
+        gate_error_is_nan(memory->context, file ? file->paths[0] : options->candidate)) {
+        ok = gate_fail_for_nan(memory->context, result) &&
+             (file ? model_add_inputs(memory->context, file, "candidate", result)
+                   : result_add_input(memory->context, result, "candidate", options->candidate, NULL, 0));
         comparison_close(&open);
-        return gate_fail_for_nan(memory->context, result) &&
-               result_add_input(memory->context, result, "candidate", options->candidate, NULL, 0);
+        return ok;
     }
     ok = ok && check_text_options(&open, request->rule, options) && comparison_describe(&open, result);
     if (ok) {

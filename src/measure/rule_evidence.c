@@ -55,8 +55,7 @@ static bool add_interval(pool *memory, document_value *values, size_t count, uin
     }
     interval found;
     return bootstrap_mean(memory->context, clusters, documents, seed, &found) &&
-           result_set(memory->context, statistics, "dp.row_mean_ci95",
-                      isfinite(found.low + found.high) ? json_pack("[f, f]", found.low, found.high) : json_null());
+           result_set(memory->context, statistics, "dp.row_mean_ci95", interval_json(found));
 }
 
 /* For the rows of `domain`, or all if it is NULL. */

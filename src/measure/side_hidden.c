@@ -1,8 +1,8 @@
 /* Sides of final hidden states and a head: in memory, or fresh from a replay. */
+#include "base/host.h"
 #include "graph/device.h"
 #include "measure/side_kinds.h"
 
-#include <malloc.h>
 #include <string.h>
 
 static bool gather_tile(side *base, const position_tile *tile) {
@@ -90,7 +90,7 @@ static void shed_weights(const memory_side *self) {
         replay_substitute(self->run, &model->tensors[i], &model->tensors[i]);
     for (size_t i = 0; i < model->part_count; i++)
         file_release_pages(model->parts[i].bytes, model->parts[i].size);
-    malloc_trim(0);
+    host_trim_memory();
 }
 
 static bool load_by_replay(side *base, const size_t *rows, size_t count) {

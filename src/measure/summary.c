@@ -73,7 +73,7 @@ static const struct {
                  {"p75", 0.75}, {"median", 0.5},  {"p25", 0.25}, {"p10", 0.1},  {"p5", 0.05},
                  {"p1", 0.01},  {"p0_1", 0.001},  {"min", 0}};
 
-static json_t *interval_json(interval found) {
+json_t *interval_json(interval found) {
     return isfinite(found.low) && isfinite(found.high) ? json_pack("[f, f]", found.low, found.high) : json_null();
 }
 

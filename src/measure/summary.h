@@ -24,3 +24,5 @@ typedef struct {
 json_t *summary_json(snug_context *context, const scores *scored, const summary_request *request);
 /* Of KLD, `first` minus `second`, over the same positions: {mean, ci95, rows_first_wins, rows_second_wins}. */
 json_t *summary_difference(snug_context *context, const scores *first, const scores *second, uint64_t seed);
+/* [low, high], or null where there is none. */
+json_t *interval_json(interval found);

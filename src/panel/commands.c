@@ -34,12 +34,8 @@ static snug_result *finish(job *work, const char *input_role, bool ok) {
 /* Only the header is read, so only the header is hashed. */
 static bool open_model(job *work, const char *source) {
     snug_context *context = work->memory.context;
-    digest hash;
-    if (!source_open(context, source, MODEL_HEADER_ONLY, &work->model))
-        return false;
-    uint64_t bytes = MIN(work->model.header_bytes, work->model.parts[0].size);
-    return hash_bytes(context, work->model.parts[0].bytes, bytes, &hash) &&
-           result_add_input(context, work->result, "model header", work->model.paths[0], &hash, bytes);
+    return source_open(context, source, MODEL_HEADER_ONLY, &work->model) &&
+           model_add_header_input(context, &work->model, "model", work->result);
 }
 
 /* Against every input known so far. */

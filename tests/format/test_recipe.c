@@ -15,6 +15,7 @@ static void reads_rules_however_they_were_saved(void **state) {
         {"blk\\.1\\.ffn=q8_0, ffn_(up|down)=q4_K,\n", 1},
         {"--custom-q \"blk\\\\.1\\\\.ffn=q8_0,ffn_(up|down)=q4_K\"", 1},
         {"--tensor-type 'blk\\.1\\.ffn=q8_0' \\\n--tensor-type=\"ffn_(up|down)=q4_k\"\n", 2},
+        {"--tensor-type 'blk\\.1\\.ffn'=q8_0 --tensor-type \"ffn_(up|down)\"=q4_k", 1},
         {"#!/bin/sh\nset -e\ncustom=\"\n# it's\nblk\\.1\\.ffn=q8_0\nffn_(up|down)=q4_k\n\"\ncustom=$(\necho "
          "\"$custom\"\n)\nx=y\n",
          6},

@@ -161,7 +161,7 @@ static void the_licence_and_sampling_defaults_are_kept(void **state) {
     tiny_checkpoint_write(test, tiny_checkpoint_case(test, "llama"), "model", 1);
     write_string("model/README.md", "---\ntags: []\n---\nlicense: prose\n");
     assert_key(test, "general.license", "absent");
-    write_string("model/README.md", "---\r\nlicense: \"apache-2.0\"\r\n---\r\n");
+    write_string("model/README.md", "\xef\xbb\xbf---\r\nlicense: \"apache-2.0\"\r\n---\r\n");
     assert_key(test, "general.license", "apache-2.0");
     assert_key(test, "general.size_label", "29K");
     change_json(test, "model/generation_config.json", "{'temperature': 0.5, 'top_k': 20}");

@@ -41,6 +41,7 @@ static void configs_that_llama_cpp_would_run_differently(void **state) {
         {"qwen2", "{'rope_scaling': {'type': 'llama3', 'factor': 8}}", "the rope scaling llama3"},
         {"qwen2", "{'use_sliding_window': true, 'max_window_layers': 1}", "sliding_attention"},
         {"qwen2", "{'head_dim': 16}", "do not add up"},
+        {"llama", "{'head_dim': 4096, 'num_attention_heads': 4096}", "heads of over 2^20 values"},
         {"qwen3-yarn-5", "{'attention_bias': true}", "attention_bias"},
         {"qwen3-experts", "{'norm_topk_prob': false}", "norm_topk_prob"},
         {"qwen3-experts", "{'mlp_only_layers': [0]}", "dense layers"},

@@ -55,6 +55,8 @@ static void calibration_text_cannot_pass(void **state) {
                                      "/data/held-out");
     assert_check(result, "kld.mean", "PASS");
     assert_check(result, "unseen_rows", "INCONCLUSIVE");
+    assert_refused(run(*state, "snug gate exact.gguf q8.gguf --rule rule.json " TEXT " --calibration <(echo text)"),
+                   "reads it twice");
 }
 
 static void nan_fails_a_candidate_and_refuses_a_reference(void **state) {
@@ -70,6 +72,9 @@ static void nan_fails_a_candidate_and_refuses_a_reference(void **state) {
                      "FAIL");
         assert_refused(run(*state, "snug gate broken.gguf exact.gguf --rule kev %s", ROWS[i]), "NaN");
     }
+    run_ok(*state, "llama-gguf-split --split-max-tensors 15 broken.gguf parts");
+    assert_check(run_for_verdict(*state, "FAIL", "gate exact.gguf parts-00002-of-00002.gguf --rule kev " TEXT),
+                 "finite", "FAIL");
 }
 
 /* The first option's probability in the only row of rows.jsonl, by replay and by libllama. */
