@@ -22,6 +22,10 @@ int team_rank(const snug_context *context) {
     return context->team ? context->team->link->rank : 0;
 }
 
+size_t team_place_among_all(const snug_context *context, size_t own) {
+    return own * team_size(context) + team_rank(context);
+}
+
 bool team_leads(const snug_context *context) {
     return team_rank(context) == 0;
 }

@@ -33,6 +33,8 @@ snug_result *team_end(snug_context *context, snug_result *result, bool ok);
 
 int team_size(const snug_context *context);
 int team_rank(const snug_context *context);
+/* Where each rank takes every Nth item: the place among all of this rank's own item. */
+size_t team_place_among_all(const snug_context *context, size_t own);
 /* Whether this is rank 0. It takes no other rank's part. */
 bool team_leads(const snug_context *context);
 /* For context_progress: false once another rank has failed. It never waits, and any rank may ask alone. */

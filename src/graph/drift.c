@@ -24,6 +24,8 @@ struct drift {
     int join_count;
     uint64_t slot_bytes; /* of what one side of a row carries between blocks */
     weight_cache weights[SIDES];
+    /* The most in any block: both sides' weights, stored and expanded; and a pair of lanes. */
+    uint64_t weight_bytes, lane_bytes;
 
     /* From drift_start on. */
     spill carries;
@@ -37,6 +39,24 @@ struct drift {
     size_t first_row;
 };
 
+static bool count_block(drift *self, int block) {
+    const graph *built = &self->built;
+    pool memory = {.context = self->memory.context};
+    stage alone;
+    bool ok = stage_lay_out(&memory, built, block, block + 1, STAGE_TAPPED, &alone);
+    if (ok) {
+        uint64_t weights = weights_bytes(built, alone.first_node, alone.end_node, dense_has_bf16(memory.context));
+        for (const graph_node *node = built->nodes; node < built->nodes + alone.end_node; node++)
+            weights += node_is_weight_of(node, alone.first_node, alone.end_node) ? node->is.weight->bytes : 0;
+        self->weight_bytes = MAX(self->weight_bytes, SIDES * weights);
+        /* One more for the lack, and for what the ops borrow. */
+        self->lane_bytes = MAX(self->lane_bytes, (SIDES + 1) * alone.arena_bytes);
+        self->slot_bytes = MAX(self->slot_bytes, graph_carry_bytes(built, alone.first_node));
+    }
+    pool_free(&memory);
+    return ok;
+}
+
 drift *drift_open(snug_context *context, const model_file *model, const token_row *rows, size_t count) {
     drift *self = calloc(1, sizeof *self);
     if (!self)
@@ -46,16 +66,16 @@ drift *drift_open(snug_context *context, const model_file *model, const token_ro
     for (size_t i = 0; i < count; i++)
         longest = MAX(longest, rows[i].length);
     const graph *built = &self->built;
-    if (!graph_build(context, model, graph_padded_length(longest), &self->built) ||
-        !(self->joins = graph_find_joins(&self->memory, built, &self->join_count)) ||
-        !weights_start(&self->memory, model, &self->weights[ORIGINAL]) ||
-        !weights_start(&self->memory, model, &self->weights[COPY])) {
-        drift_close(self);
-        return NULL;
-    }
-    for (int block = 1; block < built->block_count; block++)
-        self->slot_bytes = MAX(self->slot_bytes, graph_carry_bytes(built, built->blocks[block].first_node));
-    return self;
+    bool ok = graph_build(context, model, graph_padded_length(longest), &self->built) &&
+              (self->joins = graph_find_joins(&self->memory, built, &self->join_count)) &&
+              weights_start(&self->memory, model, &self->weights[ORIGINAL]) &&
+              weights_start(&self->memory, model, &self->weights[COPY]);
+    for (int block = 0; ok && block < built->block_count; block++)
+        ok = count_block(self, block);
+    if (ok)
+        return self;
+    drift_close(self);
+    return NULL;
 }
 
 void drift_close(drift *self) {
@@ -77,53 +97,19 @@ int drift_block_count(const drift *self) {
     return self->built.block_count;
 }
 
-static bool is_read_in(const graph *built, const graph_node *node, int block) {
-    return node->is.weight && node->first_touch < built->blocks[block + 1].first_node &&
-           node->last_touch >= built->blocks[block].first_node;
-}
-
-/* Over all blocks: the most that both sides' weights take, stored and expanded, and the most that a pair of lanes does.
- */
-static bool largest_needs(const drift *self, uint64_t *shared, uint64_t *each_lane) {
-    const graph *built = &self->built;
-    pool memory = {.context = self->memory.context};
-    bool ok = true;
-    *shared = *each_lane = 0;
-    for (int block = 0; ok && block < built->block_count; block++) {
-        stage alone;
-        if (!(ok = stage_lay_out(&memory, built, block, block + 1, STAGE_TAPPED, &alone)))
-            break;
-        uint64_t weights = weights_bytes(built, alone.first_node, alone.end_node, dense_has_bf16(memory.context));
-        for (int i = 0; i < alone.end_node; i++)
-            weights += is_read_in(built, &built->nodes[i], block) ? built->nodes[i].is.weight->bytes : 0;
-        *shared = MAX(*shared, SIDES * weights);
-        /* One more for the lack, and for what the ops borrow. */
-        *each_lane = MAX(*each_lane, (SIDES + 1) * alone.arena_bytes);
-        pool_free(&memory);
-    }
-    pool_free(&memory);
-    return ok;
-}
-
 static uint64_t carried_bytes(const drift *self) {
     return SIDES * self->slot_bytes * self->count;
 }
 
-bool drift_forecast(const drift *self, drift_needs *out) {
-    uint64_t shared = 0, each_lane = 0;
-    bool ok = largest_needs(self, &shared, &each_lane);
-    *out = (drift_needs){shared + each_lane, carried_bytes(self)};
-    return ok;
+drift_needs drift_forecast(const drift *self) {
+    return (drift_needs){self->weight_bytes + self->lane_bytes, carried_bytes(self)};
 }
 
 bool drift_start(drift *self, uint64_t memory, const char *work_folder) {
     snug_context *context = self->memory.context;
-    uint64_t shared = 0, each_lane = 0;
-    if (!largest_needs(self, &shared, &each_lane))
-        return false;
-    uint64_t spare = memory - MIN(shared + each_lane, memory);
-    self->most_lanes = 1 + (int)MIN(spare / MAX(each_lane, 1), (uint64_t)parallel_workers(context) - 1);
-    spare -= (self->most_lanes - 1) * each_lane;
+    uint64_t spare = memory - MIN(drift_forecast(self).memory, memory);
+    self->most_lanes = 1 + (int)MIN(spare / MAX(self->lane_bytes, 1), (uint64_t)parallel_workers(context) - 1);
+    spare -= (self->most_lanes - 1) * self->lane_bytes;
     self->block = self->joins_passed = 0;
     self->original_is_ahead = false;
     return spill_open(context, carried_bytes(self), spare / 2, work_folder, &self->carries);
@@ -147,8 +133,9 @@ void drift_stop(drift *self) {
 }
 
 bool drift_reads(const drift *self, const model_tensor *weight) {
+    const graph_block *block = &self->built.blocks[self->block];
     for (const graph_node *node = self->built.nodes; node < self->built.nodes + self->built.count; node++)
-        if (node->is.weight == weight && is_read_in(&self->built, node, self->block))
+        if (node->is.weight == weight && node_is_weight_of(node, block[0].first_node, block[1].first_node))
             return true;
     return false;
 }

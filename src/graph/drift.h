@@ -17,7 +17,7 @@ typedef struct {
     uint64_t carried_bytes; /* on disk, unless memory is ample */
 } drift_needs;
 
-bool drift_forecast(const drift *self, drift_needs *out);
+drift_needs drift_forecast(const drift *self);
 /* Puts both before the first block. Call drift_stop whatever the outcome. */
 bool drift_start(drift *self, uint64_t memory, const char *work_folder);
 void drift_stop(drift *self);

@@ -72,5 +72,10 @@ static inline bool node_crosses(const graph_node *root, int boundary) {
     return node_lives_in_arena(root) && root->first_touch < boundary && boundary <= root->last_touch;
 }
 
+/* Whether it is a weight that the nodes from `first` to before `end` may read. */
+static inline bool node_is_weight_of(const graph_node *node, int first, int end) {
+    return node->is.weight && node->first_touch < end && node->last_touch >= first;
+}
+
 uint64_t node_bytes(const graph_node *root);
 uint64_t graph_carry_bytes(const graph *built, int boundary);

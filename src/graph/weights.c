@@ -34,7 +34,7 @@ void weights_substitute(weight_cache *cache, const model_tensor *tensor, const m
 
 /* Tables that are only looked up are read from the file a row at a time. */
 static bool is_needed(const graph *built, const graph_node *node, int first, int end) {
-    return node->is.weight && node->first_touch < end && node->last_touch >= first &&
+    return node_is_weight_of(node, first, end) &&
            built->uses[node->is.weight - built->model->tensors] & (USE_PRODUCT | USE_OTHER);
 }
 

@@ -87,14 +87,10 @@ static bool begin_site(void *user, const tap_site *site) {
             curvature_checkpoint_restore(context, &self->kept, site->index));
 }
 
-static size_t row_among_all(const collector *self, size_t own_row) {
-    return own_row * team_size(self->memory.context) + team_rank(self->memory.context);
-}
-
 /* Random signs stand in for the gradients. Every token then has one weight, and G's diagonal is even. */
 static bool observe_cut_off(collector *self, tap seen) {
     pool memory = {.context = self->memory.context};
-    uint64_t state = random_stream(row_among_all(self, seen.row), seen.matrix);
+    uint64_t state = random_stream(team_place_among_all(self->memory.context, seen.row), seen.matrix);
     for (int i = 0; i < seen.site->weight_count; i++) {
         int64_t count = seen.count * seen.site->weights[i]->shape[seen.site->use == USE_LOOKUP ? 0 : 1];
         float *signs = POOL_ARRAY(&memory, float, count);
@@ -156,7 +152,8 @@ static bool end_site(void *user, const tap_site *site) {
 static bool seed(void *user, size_t row, int lane, const float *hidden, float *gradient) {
     collector *self = user;
     return seed_gradients(self->memory.context, &self->head, hidden, self->job.rows[row].length,
-                          random_stream(0, row_among_all(self, row)), &self->rooms[lane], gradient);
+                          random_stream(0, team_place_among_all(self->memory.context, row)), &self->rooms[lane],
+                          gradient);
 }
 
 static void forget(void *user) {
@@ -236,7 +233,7 @@ static bool take_own_rows(collector *self) {
     for (size_t row = 0; own && row < request->count; row++) {
         self->longest = MAX(self->longest, request->rows[row].length);
         self->tokens += request->rows[row].length;
-        if (row == row_among_all(self, self->job.count))
+        if (row == team_place_among_all(self->memory.context, self->job.count))
             own[self->job.count++] = request->rows[row];
     }
     self->job.rows = own;

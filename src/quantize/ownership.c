@@ -24,10 +24,8 @@ int *group_owners(pool *memory, const curvature *source) {
         return NULL;
     for (size_t i = 0; i < source->group_count; i++) {
         loads[i].group = i;
-        for (int k = 0; k < source->groups[i].weight_count; k++) {
-            const int64_t *shape = source->groups[i].weights[k]->shape;
-            loads[i].weights += shape[0] * shape[1] * shape[2] * shape[3];
-        }
+        for (int k = 0; k < source->groups[i].weight_count; k++)
+            loads[i].weights += model_tensor_weights(source->groups[i].weights[k]);
     }
     qsort(loads, source->group_count, sizeof *loads, heaviest_first);
     for (const load *next = loads; ranks > 1 && next < loads + source->group_count; next++) {

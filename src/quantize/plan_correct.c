@@ -31,9 +31,9 @@ bool corrector_open(pool *memory, const curvature *source, const token_row *rows
     size_t own_count = 0;
     for (size_t row = team_rank(context); own && row < count; row += team_size(context))
         own[own_count++] = rows[row];
-    if (!out->groups || !own || !(out->streams = drift_open(context, source->model, own, own_count)) ||
-        !drift_forecast(out->streams, &out->needs))
+    if (!out->groups || !own || !(out->streams = drift_open(context, source->model, own, own_count)))
         return false;
+    out->needs = drift_forecast(out->streams);
     for (size_t i = 0; i < source->group_count; i++)
         mark_group(out, i, choices);
     out->needs.memory += out->own_bytes;
@@ -84,8 +84,7 @@ static bool take_from_journal(correction_run *run, size_t index) {
 
 static bool add_row(void *user, const drift_tap *seen) {
     correction *sums = user;
-    const snug_context *context = sums->memory.context;
-    return correction_add(sums, seen, (int)((seen->row * team_size(context) + team_rank(context)) % 2));
+    return correction_add(sums, seen, (int)(team_place_among_all(sums->memory.context, seen->row) % 2));
 }
 
 static bool measure_drift(correction_run *run, correction *sums, int owner) {
