@@ -15,7 +15,8 @@ if(SNUG_FUZZ)
     src/base/*.c src/format/*.c src/import/*.c src/panel/*.c src/report/*.c src/report/sections/*.c
     src/report/text/bench.c src/report/text/verify.c src/engine/buffer_log.c src/engine/chat.c src/engine/tokenizer.c
     src/machine/server_*.c src/machine/settings*.c src/machine/chat_stream.c src/machine/bench_server.c
-    src/measure/capture_file.c src/measure/decision_*.c src/measure/rule.c
+    src/measure/capture_file.c src/measure/decision_*.c src/measure/rule.c src/measure/gate_seen.c
+    src/quantize/bisect_journal.c src/quantize/bisect_selection.c src/quantize/fit_target.c
     src/quantize/journal.c src/quantize/curvature_file.c src/quantize/curvature_checkpoint.c src/quantize/plan.c
     cli/flags.c cli/find.c)
   set_property(SOURCE ${parser_sources} APPEND PROPERTY COMPILE_OPTIONS

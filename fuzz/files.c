@@ -8,7 +8,6 @@
 #include "machine/server_log.h"
 #include "measure/capture_file.h"
 #include "measure/decision.h"
-#include "panel/capture_plan.h"
 #include "panel/fingerprint.h"
 #include "panel/sources.h"
 
@@ -110,13 +109,6 @@ static void read_dump_folder(const input *in) {
     read_dump_at(in, ".");
 }
 
-static void read_panel(const input *in) {
-    panel rows;
-    if (panel_load_either(in->context, in->path, &rows))
-        json_decref(panel_summary(in->context, &rows));
-    panel_free(&rows);
-}
-
 static const tokenizer *tiny_tokenizer(const input *in) {
     static tokenizer *words;
     model_file model = {0};
@@ -196,7 +188,6 @@ const harness FILE_HARNESSES[] = {
     {"base_file", read_base_file, "input.bin"},
     {"dump_plan", read_dump_plan, "input.json"},
     {"dump_folder", read_dump_folder, "logits_0.safetensors"},
-    {"panel", read_panel, "input.json"},
     {"records", read_records, "input.jsonl"},
     {"capture", read_capture, "input.ref"},
     {"rule", read_rule, "input.json"},

@@ -5,16 +5,9 @@
 #include "quantize/curvature_checkpoint.h"
 #include "quantize/journal.h"
 
-#include <stdio.h>
 #include <stdlib.h>
 #include <string.h>
 #include <unistd.h>
-
-static void write_file(const char *path, const void *bytes, size_t size) {
-    FILE *file = fopen(path, "wbe");
-    if (!file || fwrite(bytes, 1, size, file) != size || fclose(file) != 0)
-        abort();
-}
 
 /* Without `content` there is no such file. */
 static void write_value(pool *memory, const char *name, const json_t *content) {

@@ -20,7 +20,8 @@ typedef struct {
 } harness;
 
 /* Each ends with {0}. */
-extern const harness FILE_HARNESSES[], FOLDER_HARNESSES[], REPLY_HARNESSES[], WORD_HARNESSES[];
+extern const harness FILE_HARNESSES[], FOLDER_HARNESSES[], REPLY_HARNESSES[], SEALED_HARNESSES[], WORD_HARNESSES[];
 
 /* A string as it is, and anything else as JSON. */
 const char *value_as_text(pool *memory, const json_t *value);
+void write_file(const char *path, const void *bytes, size_t size);

@@ -27,9 +27,16 @@ const char *value_as_text(pool *memory, const json_t *value) {
     return copy;
 }
 
+void write_file(const char *path, const void *bytes, size_t size) {
+    FILE *file = fopen(path, "wbe");
+    if (!file || fwrite(bytes, 1, size, file) != size || fclose(file) != 0)
+        abort();
+}
+
 static const harness *find_harness(const char *argument) {
     static const char FLAG[] = "--parser=";
-    const harness *const tables[] = {FILE_HARNESSES, FOLDER_HARNESSES, REPLY_HARNESSES, WORD_HARNESSES};
+    const harness *const tables[] = {FILE_HARNESSES, FOLDER_HARNESSES, REPLY_HARNESSES, SEALED_HARNESSES,
+                                     WORD_HARNESSES};
     for (size_t i = 0; i < COUNT_OF(tables) && strncmp(argument, FLAG, strlen(FLAG)) == 0; i++)
         for (const harness *item = tables[i]; item->name; item++)
             if (strcmp(argument + strlen(FLAG), item->name) == 0)
@@ -41,7 +48,8 @@ int LLVMFuzzerInitialize(const int *count, char ***arguments) {
     char folder[PATH_MAX];
     chosen = *count > 1 ? find_harness((*arguments)[1]) : NULL;
     context = snug_context_new();
-    if (!chosen || !context || !snug_configure(context, &(snug_settings){.threads = 1, .force = true}) ||
+    if (!chosen || !context ||
+        !snug_configure(context, &(snug_settings){.threads = 1, .device = "cpu", .force = true}) ||
         !getcwd(folder, sizeof folder)) {
         fputs("the first argument must be --parser=NAME, with the name of a harness in fuzz/\n", stderr);
         exit(2);

@@ -2,7 +2,7 @@
  * that those inputs name lie beside the folders, or in folders whose names end in .d. */
 #include "seeds.h"
 
-#include "panel/panel.h"
+#include "measure/gate_run.h"
 #include "quantize/curvature_checkpoint.h"
 #include "quantize/journal.h"
 #include "support/results.h"
@@ -26,6 +26,17 @@ static void write_by_commands(fixture *test) {
            "snug recipe show model.gguf > recipe/shown; cp model.gguf imatrix_gguf/whole gguf; "
            "llama-completion -m model.gguf -c 64 -n 1 -p a -no-cnv -v 2>&1 | "
            "grep -aE 'buffer|n_ctx|n_.*batch|n_seq|flash|offload|device|K \\(|load_model' > server_log/boot");
+}
+
+static void write_selection(fixture *test) {
+    panel rows;
+    model_writer writer = {.memory = {.context = test->context}};
+    assert_ok(test, panel_load(test->context, "panel/stored", &rows) &&
+                        gate_record_choosing_rows(&test->memory, &rows, true, NULL, &writer));
+    const model_file keys = {.entries = writer.entries, .entry_count = writer.entry_count};
+    write_string("selection/whole", model_string(&keys, "snug.selection", &test->memory));
+    pool_free(&writer.memory);
+    panel_free(&rows);
 }
 
 static void write_dumps(fixture *test) {
@@ -96,14 +107,20 @@ static void write_seeds(void **state) {
         {"flags/name", "a/models--b--c-Q4_K_M-00001-of-00002.gguf"},
         {"flags/address", "http://a:b@[::1]:80/v1/?c"},
         {"size/whole", "3.5GiB"},
+        {"size/bits", "3, 4.25,5"},
+        {"bisect_journal/whole",
+         "{\"schema\":\"snug.bisect-journal/1\",\"plan\":\"a\",\"selection\":[1,0],\"observed_worst\":0.5,\"before\":{"
+         "\"verdict\":\"PASS\"},\"outcomes\":{\"candidate\":{\"mean\":0.1,\"worst\":null,\"meets_target\":false}}}"},
     };
     fixture *test = *state;
     run_ok(test, "rm -rf '" BUILD_FOLDER "/fuzz-seeds'; mkdir '" BUILD_FOLDER "/fuzz-seeds'");
     assert_int_equal(chdir(BUILD_FOLDER "/fuzz-seeds"), 0);
     run_ok(test,
            "mkdir gguf safetensors imatrix_gguf imatrix_dat recipe base_file dump_plan dump_folder panel records "
-           "capture rule answers server_log size decisions checkpoint results work_folder work.d hub server flags");
+           "capture rule answers server_log size decisions checkpoint results work_folder work.d hub server flags "
+           "selection bisect_journal");
     write_by_commands(test);
+    write_selection(test);
     write_dumps(test);
     write_work_folder(test);
     write_checkpoint_seeds(test);

@@ -5,7 +5,7 @@
 #include "import/hub.h"
 #include "import/source.h"
 #include "machine/settings.h"
-#include "quantize/plan.h"
+#include "quantize/fit_job.h"
 #include "serving_flags.h"
 
 #include <stdlib.h>
@@ -33,11 +33,15 @@ static void read_command(const input *in, int count, char **words) {
     flags_release(chosen, options);
 }
 
+static model_file one_tensor(const input *in) {
+    const model_tensor tensor = {"blk.0.attn_q.weight", tensor_type_of(GGML_TYPE_F32), 2, {256, 4, 1, 1}, 4096, NULL};
+    return (model_file){.tensors = pool_copy(in->memory, &tensor, sizeof tensor), .tensor_count = 1};
+}
+
 /* As the values that the library takes apart. */
 static void read_value(const input *in, const char *word) {
-    model_tensor tensor = {"blk.0.attn_q.weight", tensor_type_of(GGML_TYPE_F32), 2, {256, 4, 1, 1}, 4096, NULL};
-    plan_make(in->memory, &(model_file){.tensors = &tensor, .tensor_count = 1}, NULL, &(plan_limits){.types = word},
-              &(plan){0});
+    model_file model = one_tensor(in);
+    plan_make(in->memory, &model, NULL, &(plan_limits){.types = word}, &(plan){0});
     if (strstr(word, "://"))
         http_close(http_open(in->context, word, word));
     else if (strchr(word, '/'))
@@ -55,8 +59,14 @@ static void read_flags(const input *in) {
         read_command(in, count, words);
 }
 
+/* In bytes, and in bits per weight. */
 static void read_size(const input *in) {
     snug_parse_size(in->bytes, &(uint64_t){0});
+    const snug_fit_options options = {.bits_per_weight = in->bytes};
+    fit_job job = {
+        .context = in->context, .memory = {.context = in->context}, .options = &options, .model = one_tensor(in)};
+    fit_read_bits_per_weight(&job);
+    pool_free(&job.memory);
 }
 
 const harness WORD_HARNESSES[] = {

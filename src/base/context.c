@@ -1,5 +1,6 @@
 #include "base/context.h"
 
+#include "base/hash.h"
 #include "base/host.h"
 #include "base/team.h"
 #include "base/text.h"
@@ -65,8 +66,10 @@ bool snug_configure(snug_context *context, const snug_settings *settings) {
 }
 
 void snug_context_free(snug_context *context) {
-    if (context)
-        context_close_device(context);
+    if (!context)
+        return;
+    context_close_device(context);
+    hash_forget_pipes(context);
     free(context);
 }
 

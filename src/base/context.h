@@ -21,7 +21,8 @@ struct snug_context {
     atomic_bool cancelled;
     atomic_bool failed;
     char error[1024];
-    struct team *team; /* while a command is shared between ranks */
+    struct team *team;       /* while a command is shared between ranks */
+    struct read_pipe *pipes; /* see hash_note_pipe */
 
     /* The rest serves graph/device.h. */
     char device_name[256];

@@ -1,5 +1,6 @@
 #include "base/file.h"
 
+#include "base/hash.h"
 #include "base/poison.h"
 #include "base/size.h"
 #include "base/team.h"
@@ -69,7 +70,8 @@ static bool read_all(snug_context *context, const char *path, uint64_t limit, te
     }
     bool ok = got >= 0 || fail(context, "cannot read %s: %s", path, strerror(errno));
     close(descriptor);
-    return ok && (!too_large || fail(context, "%s is larger than the limit of %s", path, size_describe(limit).text));
+    return ok && (!too_large || fail(context, "%s is larger than the limit of %s", path, size_describe(limit).text)) &&
+           (file_is_ordinary(path) || hash_note_pipe(context, path, out->bytes, out->length));
 }
 
 /* Beside other line ends a lone CR is content, as in a log of progress bars. */
@@ -86,7 +88,7 @@ static char *clean_text(pool *memory, const char *path, text *raw, size_t *lengt
     if (!clean)
         return NULL;
     size_t kept = 0, line = 1;
-    for (size_t at = raw->length >= 3 && memcmp(raw->bytes, "\xef\xbb\xbf", 3) == 0 ? 3 : 0; at < raw->length;) {
+    for (size_t at = raw->length ? byte_order_mark_length(raw->bytes) : 0; at < raw->length;) {
         const char *character = raw->bytes + at;
         size_t size = *character ? utf8_character_length(character, raw->length - at) : 0;
         if (!size)
@@ -152,6 +154,20 @@ const char *file_base_name(const char *path) {
 char *file_parent(pool *memory, const char *path) {
     const char *slash = strrchr(path, '/');
     return slash ? pool_string(memory, path, MAX(slash - path, 1)) : pool_string(memory, ".", 1);
+}
+
+const char *file_named_by_plan(pool *memory, const char *plan, const char *named) {
+    static const char *const ABOVE[] = {"", "../", "../../", "../../../"};
+    if (named[0] == '/' && file_exists(named))
+        return pool_format(memory, "%s", named);
+    const char *folder = file_parent(memory, plan);
+    for (size_t i = 0; folder && i <= COUNT_OF(ABOVE); i++) {
+        const char *path = i < COUNT_OF(ABOVE) ? pool_format(memory, "%s/%s%s", folder, ABOVE[i], named)
+                                               : pool_format(memory, "%s/%s", folder, file_base_name(named));
+        if (!path || file_exists(path))
+            return path;
+    }
+    return NULL;
 }
 
 bool folder_create(snug_context *context, const char *path) {

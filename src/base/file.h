@@ -3,6 +3,9 @@
 
 #include "base/pool.h"
 
+/* A pass over mapped bytes keeps this many resident. */
+enum { MAPPED_STEP = 8 << 20 };
+
 typedef struct {
     const uint8_t *bytes; /* NULL for an empty file */
     uint64_t size;
@@ -32,6 +35,9 @@ bool file_shares_disk(const char *path, const char *other);
 const char *file_base_name(const char *path);
 /* What comes before it, or ".". */
 char *file_parent(pool *memory, const char *path);
+/* A plan's paths start at its project's root, which is its folder or up to three above; failing that, the file may lie
+ * beside it. NULL where there is none, and then only a lack of memory is an error. */
+const char *file_named_by_plan(pool *memory, const char *plan, const char *named);
 
 /* With its parents. */
 bool folder_create(snug_context *context, const char *path);

@@ -4,6 +4,15 @@
 
 #include <openssl/evp.h>
 #include <stdio.h>
+#include <stdlib.h>
+#include <string.h>
+
+typedef struct read_pipe {
+    struct read_pipe *earlier;
+    digest hash;
+    uint64_t size;
+    char path[];
+} read_pipe;
 
 void hasher_add(hasher *state, const void *bytes, size_t size) {
     if (!state->openssl && !state->failed) {
@@ -30,22 +39,46 @@ bool hash_bytes(snug_context *context, const void *bytes, size_t size, digest *o
     return hasher_finish(context, &state, out);
 }
 
-bool hash_file(snug_context *context, const char *path, digest *out, uint64_t *size) {
-    const uint64_t step = 16 << 20;
-    mapped_file file;
-    if (!file_map(context, path, &file))
-        return false;
+bool hash_mapped(snug_context *context, const uint8_t *bytes, uint64_t size, digest *out) {
+    const uint64_t long_enough_for_progress = 1 << 30;
     hasher state = {0};
     bool ok = true;
-    for (uint64_t at = 0; ok && at < file.size; at += step) {
-        uint64_t length = MIN(step, file.size - at);
-        hasher_add(&state, file.bytes + at, length);
-        file_release_pages(file.bytes + at, length);
-        ok = file.size < 64 * step ? context_running(context)
-                                   : context_progress(context, "hashing", (double)(at + length) / (double)file.size);
+    for (uint64_t at = 0; ok && at < size; at += MAPPED_STEP) {
+        uint64_t length = MIN(MAPPED_STEP, size - at);
+        hasher_add(&state, bytes + at, length);
+        file_release_pages(bytes + at, length);
+        ok = size < long_enough_for_progress
+                 ? context_running(context)
+                 : context_progress(context, "hashing", (double)(at + length) / (double)size);
     }
-    if (size)
-        *size = file.size;
-    file_unmap(&file);
     return hasher_finish(context, &state, out) && ok;
+}
+
+bool hash_file(snug_context *context, const char *path, digest *out, uint64_t *size) {
+    const read_pipe *noted = file_is_ordinary(path) ? NULL : context->pipes;
+    while (noted && strcmp(noted->path, path) != 0)
+        noted = noted->earlier;
+    mapped_file file = {0};
+    bool ok = noted || (file_map(context, path, &file) && hash_mapped(context, file.bytes, file.size, out));
+    if (noted)
+        *out = noted->hash;
+    if (size)
+        *size = noted ? noted->size : file.size;
+    file_unmap(&file);
+    return ok;
+}
+
+bool hash_note_pipe(snug_context *context, const char *path, const void *bytes, size_t size) {
+    read_pipe *noted = malloc(sizeof *noted + strlen(path) + 1);
+    if (!noted)
+        return fail(context, "out of memory");
+    *noted = (read_pipe){.earlier = context->pipes, .size = size};
+    memcpy(noted->path, path, strlen(path) + 1);
+    context->pipes = noted;
+    return hash_bytes(context, bytes, size, &noted->hash);
+}
+
+void hash_forget_pipes(snug_context *context) {
+    for (read_pipe *noted; (noted = context->pipes); free(noted))
+        context->pipes = noted->earlier;
 }

@@ -128,6 +128,16 @@ bool output_write(output_file *file, const void *bytes, uint64_t size) {
     return output_write_at(file, file->size, bytes, size);
 }
 
+bool output_write_mapped(output_file *file, const uint8_t *bytes, uint64_t size) {
+    bool ok = true;
+    for (uint64_t at = 0; ok && at < size; at += MAPPED_STEP) {
+        uint64_t length = MIN(MAPPED_STEP, size - at);
+        ok = context_running(file->memory.context) && output_write(file, bytes + at, length);
+        file_release_pages(bytes + at, length);
+    }
+    return ok;
+}
+
 bool output_resize(output_file *file, uint64_t size) {
     file->size = size;
     return ftruncate(file->descriptor, (off_t)size) == 0 || fail_writing(file);

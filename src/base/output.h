@@ -24,6 +24,8 @@ bool output_resume(snug_context *context, const char *path, output_file *file);
 bool output_open_scratch(snug_context *context, const char *folder, output_file *file);
 bool output_read_at(output_file *file, uint64_t offset, void *bytes, uint64_t size);
 bool output_write(output_file *file, const void *bytes, uint64_t size);
+/* Bytes from file_map, which do not stay in resident memory. */
+bool output_write_mapped(output_file *file, const uint8_t *bytes, uint64_t size);
 /* Takes `value`, which may be NULL for lack of memory. */
 bool output_write_json_line(output_file *file, snug_result *value);
 /* Several threads may read and write at once, within the file's size. */

@@ -125,6 +125,16 @@ void text_free(text *out) {
     *out = (text){0};
 }
 
+size_t byte_order_mark_length(const char *string) {
+    return strncmp(string, "\xef\xbb\xbf", 3) == 0 ? 3 : 0;
+}
+
+const char *string_skip_blanks(const char *string) {
+    while (byte_order_mark_length(string += strspn(string, " \t\r\n")))
+        string += byte_order_mark_length(string);
+    return string;
+}
+
 bool string_ends_with(const char *string, const char *ending) {
     size_t length = strlen(string), tail = strlen(ending);
     return length >= tail && strcmp(string + length - tail, ending) == 0;

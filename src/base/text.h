@@ -23,6 +23,10 @@ void text_free(text *out);
 bool string_ends_with(const char *string, const char *ending);
 /* The length without `ending`, if the string has it after something else. */
 size_t string_stem_length(const char *string, const char *ending);
+/* 3 if the string starts with UTF-8's mark, and otherwise 0. */
+size_t byte_order_mark_length(const char *string);
+/* Past white space and byte-order marks: files that were joined keep one at each seam. */
+const char *string_skip_blanks(const char *string);
 
 /* Replaces control characters and broken UTF-8 with '?' in place. */
 void text_make_printable(char *string);

@@ -4,6 +4,7 @@
 #include "base/limited_json.h"
 #include "base/result.h"
 #include "base/size.h"
+#include "base/text.h"
 
 #include <inttypes.h>
 #include <string.h>
@@ -39,26 +40,12 @@ json_t *dump_load_json(logit_dump *dump, const char *path) {
 
 bool dump_is_plan(const char *path) {
     char start[256] = {0};
-    return file_peek(path, start, sizeof start - 1) && start[strspn(start, "\xef\xbb\xbf \t\r\n")] == '{';
+    return file_peek(path, start, sizeof start - 1) && *string_skip_blanks(start) == '{';
 }
 
 static int64_t integer_at(const json_t *object, const char *path) {
     const json_t *value = result_get(object, path);
     return json_is_integer(value) ? json_integer_value(value) : -1;
-}
-
-/* A plan's paths start at its project's root, which is the plan's folder or one above it. */
-static const char *find_planned_file(logit_dump *dump, const char *written) {
-    if (written[0] == '/')
-        return pool_format(&dump->memory, "%s", written);
-    const char *folder = file_parent(&dump->memory, dump->path);
-    for (int up = 0; folder && up < 4; up++, folder = pool_format(&dump->memory, "%s/..", folder)) {
-        const char *path = pool_format(&dump->memory, "%s/%s", folder, written);
-        if (!path || file_exists(path))
-            return path;
-    }
-    return fail_null(dump->memory.context, "%s names %s, which is not beside it or in a folder above", dump->path,
-                     written);
 }
 
 /* Rows of one rank lie end to end, so their total tells whether each has T positions or T - 1. */
@@ -83,10 +70,10 @@ static bool place_rank(logit_dump *dump, const json_t *planned_rows, const json_
                     "%s has %" PRId64 " positions for %" PRId64 " rows of %" PRId64
                     " tokens in all: neither T nor T-1 a row",
                     written, positions, rows, tokens);
-    const char *path = find_planned_file(dump, written);
+    const char *path = file_named_by_plan(&dump->memory, dump->path, written);
     struct stat status;
     if (!path || stat(path, &status) != 0)
-        return fail(context, "cannot read %s", written);
+        return fail(context, "%s names %s, which is not beside it or in a folder above", dump->path, written);
     if (status.st_size != positions * dump->vocabulary * 2)
         return fail(context, "%s is %s: it has %" PRId64 " bytes, and its shape takes %" PRId64, path,
                     status.st_size < positions * dump->vocabulary * 2 ? "short" : "too long", (int64_t)status.st_size,

@@ -143,12 +143,9 @@ static bool read_headerless(logit_dump *dump, const numbered_file *file, dump_ro
 /* [positions, columns], with any number of leading ones. */
 static bool read_matrix_shape(const safetensors_file *file, const safetensors_tensor *tensor, int *type, int64_t *rows,
                               int64_t *columns) {
-    static const int TYPES[] = {
-        [SAFETENSORS_F32] = GGML_TYPE_F32, [SAFETENSORS_F16] = GGML_TYPE_F16, [SAFETENSORS_BF16] = GGML_TYPE_BF16};
-    if (tensor->type > SAFETENSORS_BF16)
+    if ((*type = safetensors_ggml_type(tensor)) < 0)
         return fail(file->memory.context, "%s: %s is %s, not F32, F16 or BF16", file->path, tensor->name,
                     tensor->type_name);
-    *type = TYPES[tensor->type];
     *rows = tensor->shape[MAX(0, tensor->dimensions - 2)];
     *columns = tensor->shape[MAX(0, tensor->dimensions - 1)];
     return (tensor->dimensions >= 2 && tensor->elements > 0 && tensor->elements == (uint64_t)(*rows * *columns)) ||

@@ -231,12 +231,7 @@ bool recipe_add_input(const recipe *rules, const char *role, snug_result *result
     if (!rules->path)
         return json_object_set_new(json_object_get(result, "settings"), role, result_text(rules->text)) == 0 ||
                fail(context, "out of memory");
-    if (file_is_ordinary(rules->path))
-        return result_add_input(context, result, role, rules->path, NULL, 0);
-    /* A pipe cannot be read twice. */
-    digest hash;
-    return hash_bytes(context, rules->text, strlen(rules->text), &hash) &&
-           result_add_input(context, result, role, rules->path, &hash, strlen(rules->text));
+    return result_add_input(context, result, role, rules->path, NULL, 0);
 }
 
 void recipe_free(recipe *rules) {

@@ -148,6 +148,12 @@ const char *safetensors_metadata(const safetensors_file *file, const char *key) 
     return json_string_value(json_object_get(json_object_get(file->header, "__metadata__"), key));
 }
 
+int safetensors_ggml_type(const safetensors_tensor *tensor) {
+    static const int IDS[] = {
+        [SAFETENSORS_F32] = GGML_TYPE_F32, [SAFETENSORS_F16] = GGML_TYPE_F16, [SAFETENSORS_BF16] = GGML_TYPE_BF16};
+    return tensor->type < COUNT_OF(IDS) ? IDS[tensor->type] : -1;
+}
+
 static bool check_range(snug_context *context, const safetensors_tensor *tensor, uint64_t first, uint64_t count) {
     return (first <= tensor->elements && count <= tensor->elements - first) ||
            fail(context, "tensor %s has only %" PRIu64 " elements", tensor->name, tensor->elements);

@@ -55,6 +55,8 @@ bool safetensors_has_magic(const char *path);
 const safetensors_tensor *safetensors_find(const safetensors_file *file, const char *name);
 /* A string from the header's __metadata__, or NULL. */
 const char *safetensors_metadata(const safetensors_file *file, const char *key);
+/* ggml's id for F32, F16 and BF16, and -1 for the rest. */
+int safetensors_ggml_type(const safetensors_tensor *tensor);
 
 /* Elements [first, first + count) of an F32, F16, BF16 or F64 tensor. NaNs and infinities pass through. */
 bool safetensors_read_floats(snug_context *context, const safetensors_tensor *tensor, uint64_t first, uint64_t count,

@@ -53,3 +53,5 @@ bool device_multiply(snug_context *context, const device_product *work);
  * device_collect_sums. A sweep calls that before its observer's `end` and its keeper's `save`. */
 bool device_add_gram(snug_context *context, const float *x, int64_t count, int64_t size, float *gram);
 bool device_collect_sums(snug_context *context);
+/* Ends a pass. Sums must not outlive their place in memory, so those of one that failed are dropped. */
+bool device_end_sums(snug_context *context, bool passed);

@@ -174,3 +174,10 @@ static bool collect_sums(device *self, void *user) {
 bool device_collect_sums(snug_context *context) {
     return !context->device || device_run(context->device, collect_sums, NULL);
 }
+
+bool device_end_sums(snug_context *context, bool passed) {
+    if (passed && device_collect_sums(context))
+        return true;
+    device_empty(context);
+    return false;
+}

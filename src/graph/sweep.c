@@ -172,11 +172,7 @@ static bool run_stage(sweep *run, int index, stage_mode mode) {
     for (int i = built->site_count - 1; ok && mode != STAGE_FORWARD && i >= 0; i--)
         if (stage_holds_site(part, &built->sites[i]))
             run->sites[site_count++] = &built->sites[i];
-    ok = ok && tell_observer(run, site_count, true) && run_waves(run, site_count) &&
-         device_collect_sums(request->context);
-    /* Sums must not outlive their observer. */
-    if (!ok)
-        device_empty(request->context);
+    ok = device_end_sums(request->context, ok && tell_observer(run, site_count, true) && run_waves(run, site_count));
     pool_free(&memory);
     return ok && tell_observer(run, site_count, false);
 }

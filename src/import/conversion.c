@@ -48,9 +48,7 @@ static void set_size_label(model_writer *writer) {
 /* The line "license: NAME" of the card's front matter. */
 static void set_licence(model_writer *writer, const char *card) {
     static const char key[] = "\nlicense:";
-    static const char byte_order_mark[] = "\xef\xbb\xbf";
-    if (card && strncmp(card, byte_order_mark, strlen(byte_order_mark)) == 0)
-        card += strlen(byte_order_mark);
+    card = card ? string_skip_blanks(card) : NULL;
     const char *end = card && strncmp(card, "---", 3) == 0 ? strstr(card, "\n---") : NULL;
     const char *line = end ? memmem(card, end - card, key, strlen(key)) : NULL;
     char name[64];

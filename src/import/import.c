@@ -31,15 +31,8 @@ static bool convert_checkpoint(import_job *job, const char *folder) {
 }
 
 static bool copy_tensor(const model_tensor *tensor, output_file *file, uint64_t file_bytes) {
-    const uint64_t step = 16 << 20;
-    for (uint64_t at = 0; at < tensor->bytes; at += step) {
-        uint64_t length = MIN(step, tensor->bytes - at);
-        if (!output_write(file, tensor->data + at, length) ||
-            !context_progress(file->memory.context, "copying", (double)file->size / (double)file_bytes))
-            return false;
-        file_release_pages(tensor->data + at, length);
-    }
-    return model_write_padding(file);
+    return context_progress(file->memory.context, "copying", (double)file->size / (double)file_bytes) &&
+           output_write_mapped(file, tensor->data, tensor->bytes) && model_write_padding(file);
 }
 
 static bool join_parts(import_job *job) {

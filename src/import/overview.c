@@ -3,15 +3,13 @@
 #include "format/model_layout.h"
 #include "import/conversion.h"
 
-static json_t *count_or_null(const model_file *model, pool *memory, const char *family, const char *name) {
-    const char *key = family ? pool_format(memory, "%s.%s", family, name) : NULL;
-    int64_t value = key ? model_integer(model, key, -1) : -1;
-    return value < 0 ? json_null() : json_integer(value);
+static json_t *count_or_null(const model_file *model, const char *name) {
+    double value = model_entry_number(model_architecture_entry(model, name), 0, -1);
+    return value >= 0 && value <= UINT32_MAX ? json_integer((json_int_t)value) : json_null();
 }
 
 bool overview_add(snug_context *context, const model_file *model, json_t *result) {
     pool memory = {.context = context};
-    const char *family = model_string(model, "general.architecture", &memory);
     const model_entry *tokens = model_find_entry(model, "tokenizer.ggml.tokens");
     uint64_t weights = model_parameters(model), tensor_bytes = 0;
     for (size_t i = 0; i < model->tensor_count; i++)
@@ -22,10 +20,10 @@ bool overview_add(snug_context *context, const model_file *model, json_t *result
         json_t *value;
     } facts[] = {
         {"model.name", result_text(model_string(model, "general.name", &memory))},
-        {"model.architecture", result_text(family)},
-        {"model.layers", count_or_null(model, &memory, family, "block_count")},
-        {"model.experts", count_or_null(model, &memory, family, "expert_count")},
-        {"model.context_length", count_or_null(model, &memory, family, "context_length")},
+        {"model.architecture", result_text(model_string(model, "general.architecture", &memory))},
+        {"model.layers", count_or_null(model, "block_count")},
+        {"model.experts", count_or_null(model, "expert_count")},
+        {"model.context_length", count_or_null(model, "context_length")},
         {"model.vocabulary", tokens ? json_integer((json_int_t)tokens->count) : json_null()},
         {"model.pre_tokenizer", result_text(model_string(model, "tokenizer.ggml.pre", &memory))},
         {"model.chat_template", json_boolean(model_find_entry(model, "tokenizer.chat_template"))},

@@ -42,7 +42,7 @@ static bool check_source(planner *plan, const tensor_rule *rule, const safetenso
     shape[dimensions++] = rows;
     if (rule->columns)
         shape[dimensions++] = rule->columns;
-    if (tensor->type > SAFETENSORS_BF16)
+    if (safetensors_ggml_type(tensor) < 0)
         return fail(context, "tensor %s is %s, and snug converts F32, F16 and BF16" USE_A_GGUF, tensor->name,
                     tensor->type_name);
     return (tensor->dimensions == dimensions && memcmp(tensor->shape, shape, dimensions * sizeof *shape) == 0) ||
@@ -75,8 +75,6 @@ static bool find_sources(planner *plan, const tensor_rule *rule, tensor_origin *
 }
 
 static bool declare(planner *plan, const tensor_rule *rule, const tensor_origin *origin) {
-    static const int types[] = {
-        [SAFETENSORS_F32] = GGML_TYPE_F32, [SAFETENSORS_F16] = GGML_TYPE_F16, [SAFETENSORS_BF16] = GGML_TYPE_BF16};
     model_writer *writer = plan->writer;
     if (!(plan->origins = pool_grow(&writer->memory, plan->origins, writer->tensor_count, sizeof *origin)))
         return false;
@@ -84,7 +82,7 @@ static bool declare(planner *plan, const tensor_rule *rule, const tensor_origin 
     char name[MAX_NAME];
     snprintf(name, sizeof name, "%s%s", plan->target_prefix, rule->target);
     if (rule->columns)
-        model_add_tensor(writer, name, rule->exact ? GGML_TYPE_F32 : types[origin->sources[0]->type],
+        model_add_tensor(writer, name, rule->exact ? GGML_TYPE_F32 : safetensors_ggml_type(origin->sources[0]),
                          rule->matrices ? 3 : 2, (int64_t[]){rule->columns, rule->rows, rule->matrices});
     else
         model_add_tensor(writer, name, GGML_TYPE_F32, 1, &rule->rows);

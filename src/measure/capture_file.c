@@ -12,19 +12,10 @@
 static const char SCHEMA[] = "snug.reference/1", MANIFEST_KEY[] = "snug.capture";
 static const char WEIGHT[] = "capture.head.weight", BIAS[] = "capture.head.bias";
 static const char SEALS[] = "capture.sha256", HIDDEN[] = "capture.hidden";
-enum { SEAL_BYTES = 64, MAPPED_STEP = 16 << 20 };
+enum { SEAL_BYTES = 64 };
 
 static uint64_t row_bytes(const panel *rows, size_t row, int64_t from, int64_t width) {
     return scored_positions(rows->rows[row], from) * width * sizeof(float);
-}
-
-static bool hash_mapped(snug_context *context, const uint8_t *bytes, uint64_t size, digest *out) {
-    hasher state = {0};
-    for (uint64_t at = 0; at < size && context_running(context); at += MAPPED_STEP) {
-        hasher_add(&state, bytes + at, MIN(MAPPED_STEP, size - at));
-        file_release_pages(bytes + at, MIN(MAPPED_STEP, size - at));
-    }
-    return hasher_finish(context, &state, out) && context_running(context);
 }
 
 /* Counts the leading rows that lie whole in [hidden, end) and match their seals. */
@@ -191,23 +182,14 @@ bool capture_plan(snug_context *context, const model_file *model, model_head hea
     return !layout->memory.failed;
 }
 
-static bool write_mapped(output_file *file, const uint8_t *bytes, uint64_t size) {
-    for (uint64_t at = 0; at < size; at += MAPPED_STEP) {
-        if (!output_write(file, bytes + at, MIN(MAPPED_STEP, size - at)))
-            return false;
-        file_release_pages(bytes + at, MIN(MAPPED_STEP, size - at));
-    }
-    return true;
-}
-
 /* Over whatever the file holds there. */
 static bool write_front(capture_writer *writer) {
     output_file *file = writer->file;
     const model_head *head = &writer->head;
     uint64_t held = file->size;
     file->size = 0;
-    bool ok = model_write_header(&writer->layout, file) && write_mapped(file, head->weight.data, head->weight.bytes) &&
-              model_write_padding(file) &&
+    bool ok = model_write_header(&writer->layout, file) &&
+              output_write_mapped(file, head->weight.data, head->weight.bytes) && model_write_padding(file) &&
               (!head->bias || output_write(file, head->bias, head->weight.shape[1] * sizeof *head->bias)) &&
               model_write_padding(file);
     file->size = MAX(file->size, held);

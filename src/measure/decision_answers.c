@@ -1,6 +1,8 @@
 /* Probabilities of options: reading them from other runtimes, and comparing two sides' answers. */
 #include "measure/decision.h"
 
+#include "base/text.h"
+
 #include <math.h>
 #include <string.h>
 
@@ -12,7 +14,7 @@ bool answers_are_in(const char *path) {
         return false;
     char start[1 << 16] = {0};
     size_t length = file_peek(path, start, sizeof start - 1);
-    const char *first = start + strspn(start, "\xef\xbb\xbf \t\r\n");
+    const char *first = string_skip_blanks(start);
     /* A runtime that crashed leaves an empty file, whose rows are all missing. */
     return first == start + length || (*first == '{' && strstr(first, "\"probs\""));
 }

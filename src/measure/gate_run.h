@@ -58,6 +58,8 @@ bool gate_record_choosing_rows(pool *memory, const panel *rows, bool of_text, co
                                model_writer *writer);
 /* Sets seen[row] for the rows that are mostly the fingerprint's text. */
 bool rows_mark_seen(pool *memory, const panel *rows, const fingerprint *print, bool *seen, exposure *found);
+/* The same for the rows that gate_record_choosing_rows named in `model`, which may be NULL. */
+bool rows_mark_chosen(pool *memory, const panel *rows, const model_file *model, bool *seen);
 
 /* The rest is for the gate's own files. */
 

@@ -104,20 +104,19 @@ bool rows_mark_seen(pool *memory, const panel *rows, const fingerprint *print, b
     return true;
 }
 
-static bool mark_selection(const gate_run *gate, bool *seen) {
-    pool *memory = gate->paper->memory;
-    json_t *selection = load_selection(memory, gate->candidate->keys), *hashes = json_object();
-    const json_t *rows = json_object_get(selection, "rows"), *prints = json_object_get(selection, "fingerprints");
+bool rows_mark_chosen(pool *memory, const panel *rows, const model_file *model, bool *seen) {
+    json_t *selection = load_selection(memory, model), *hashes = json_object();
+    const json_t *listed = json_object_get(selection, "rows"), *prints = json_object_get(selection, "fingerprints");
     bool ok = selection;
-    for (size_t i = 0; ok && i < json_array_size(rows); i++)
-        ok = json_object_set_new(hashes, json_string_value(json_array_get(rows, i)), json_true()) == 0 ||
-             fail(gate->context, "the candidate's key " SELECTION_KEY " lists a row that is no hash");
-    for (size_t i = 0; ok && i < gate->paper->rows->count; i++)
-        seen[i] |= json_object_getn(hashes, gate->paper->rows->labels[i].token_hash.hex, HASH_DIGITS) != NULL;
+    for (size_t i = 0; ok && i < json_array_size(listed); i++)
+        ok = json_object_set_new(hashes, json_string_value(json_array_get(listed, i)), json_true()) == 0 ||
+             fail(memory->context, "the candidate's key " SELECTION_KEY " lists a row that is no hash");
+    for (size_t i = 0; ok && i < rows->count; i++)
+        seen[i] |= json_object_getn(hashes, rows->labels[i].token_hash.hex, HASH_DIGITS) != NULL;
     for (size_t i = 0; ok && i < json_array_size(prints); i++) {
         fingerprint print;
         ok = fingerprint_from_json(memory, json_array_get(prints, i), &print) &&
-             rows_mark_seen(gate->paper->memory, gate->paper->rows, &print, seen, &(exposure){0});
+             rows_mark_seen(memory, rows, &print, seen, &(exposure){0});
     }
     json_decref(hashes);
     json_decref(selection);
@@ -167,7 +166,7 @@ const bool *gate_find_seen_rows(gate_run *gate) {
         rows_mark_seen(gate->paper->memory, gate->paper->rows, &print, seen, &calibrated) &&
         (!request->calibration.count || mark_text(gate, request->calibration, "calibration", seen, &calibrated)) &&
         result_set(gate->context, gate->report, "exposure", exposure_to_json(&calibrated)) &&
-        mark_selection(gate, seen);
+        rows_mark_chosen(memory, gate->paper->rows, gate->candidate->keys, seen);
     if (ok && request->chosen_on.count)
         ok = gate->paper->of_text ? mark_text(gate, request->chosen_on, "chosen_on", seen, &(exposure){0})
                                   : mark_ids(gate, request->chosen_on, seen);

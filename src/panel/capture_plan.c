@@ -33,22 +33,14 @@ static bool check_layout(snug_context *context, const json_t *root) {
            fail(context, "its token ids must be little-endian int32 or uint32");
 }
 
-/* A plan names the file from its project's root, which is the plan's folder or one above it. */
 static const char *find_token_file(plan_reader *plan, const char *path) {
-    const char *named = snug_result_string(plan->root, "token_ids.path"), *folder = file_parent(&plan->memory, path);
-    if (!named || !folder)
+    const char *named = snug_result_string(plan->root, "token_ids.path");
+    if (!named)
         return fail_null(plan->memory.context, "it names no file of token ids; give one with --token-ids");
-    const char *places[] = {pool_format(&plan->memory, "%s/%s", folder, named),
-                            pool_format(&plan->memory, "%s/%s", folder, file_base_name(named)),
-                            pool_format(&plan->memory, "%s/../%s", folder, named),
-                            pool_format(&plan->memory, "%s/../../%s", folder, named),
-                            pool_format(&plan->memory, "%s/../../../%s", folder, named),
-                            named};
-    for (size_t i = 0; i < COUNT_OF(places) && !plan->memory.failed; i++)
-        if (file_exists(places[i]))
-            return places[i];
-    return fail_null(plan->memory.context,
-                     "its token ids, %s, are not beside it; give them with panel import --token-ids", named);
+    const char *found = file_named_by_plan(&plan->memory, path, named);
+    return found ? found
+                 : fail_null(plan->memory.context,
+                             "its token ids, %s, are not beside it; give them with panel import --token-ids", named);
 }
 
 static bool map_token_file(plan_reader *plan, const char *path) {
@@ -62,7 +54,7 @@ static bool map_token_file(plan_reader *plan, const char *path) {
                     json_number_value(bytes));
     if (plan->ids.size > PANEL_MAX_FILE_BYTES)
         return fail(context, "%s is larger than a panel of %d tokens", path, PANEL_MAX_TOKENS);
-    return panel_describe_input(&plan->memory, path, NULL, &plan->inputs[1]) &&
+    return panel_describe_input(&plan->memory, path, &plan->inputs[1]) &&
            (!stated || strcasecmp(stated, plan->inputs[1].hash.hex) == 0 ||
             fail(context, "%s does not match the plan's token_ids.sha256", path));
 }
@@ -131,7 +123,7 @@ static bool read_plan(plan_reader *plan, const char *path, const char *content, 
     json_error_t error;
     if (!(plan->root = limited_json_load_string(content, 0, &error)))
         return fail(context, "not a panel or a capture plan: its JSON breaks at line %d: %s", error.line, error.text);
-    if (!check_layout(context, plan->root) || !panel_describe_input(&plan->memory, path, content, plan->inputs) ||
+    if (!check_layout(context, plan->root) || !panel_describe_input(&plan->memory, path, plan->inputs) ||
         !map_token_file(plan, token_path ? token_path : find_token_file(plan, path)))
         return false;
     return read_rows(plan, out) && check_totals(context, plan->root, out) &&

@@ -182,10 +182,9 @@ json_t *panel_summary(snug_context *context, const panel *rows) {
     return summary ? summary : fail_null(context, "out of memory");
 }
 
-bool panel_describe_input(pool *memory, const char *path, const char *content, panel_input *out) {
-    *out = (panel_input){.path = pool_format(memory, "%s", path), .bytes = content ? strlen(content) : 0};
-    return out->path && (file_is_ordinary(path) ? hash_file(memory->context, path, &out->hash, &out->bytes)
-                                                : hash_bytes(memory->context, content, out->bytes, &out->hash));
+bool panel_describe_input(pool *memory, const char *path, panel_input *out) {
+    *out = (panel_input){.path = pool_format(memory, "%s", path)};
+    return out->path && hash_file(memory->context, path, &out->hash, &out->bytes);
 }
 
 bool panel_set_inputs(panel *rows, const panel_input *inputs, size_t count) {

@@ -78,8 +78,8 @@ bool panel_check_model(snug_context *context, const panel *rows, const model_fil
 
 /* {sha256, tokenizer_sha256, vocabulary, rows, tokens, documents, block_tokens, domains: [{name, rows, tokens}]} */
 json_t *panel_summary(snug_context *context, const panel *rows);
-/* Hashes a file that has been read. A pipe cannot be read twice, so its hash is that of `content`. */
-bool panel_describe_input(pool *memory, const char *path, const char *content, panel_input *out);
+/* Hashes a file that has been read. */
+bool panel_describe_input(pool *memory, const char *path, panel_input *out);
 /* Copies them. */
 bool panel_set_inputs(panel *rows, const panel_input *inputs, size_t count);
 /* Adds the files that were read to the result's inputs. */

@@ -2,6 +2,7 @@
 #include "panel/sources.h"
 
 #include "base/limited_json.h"
+#include "base/text.h"
 
 #include <stdlib.h>
 #include <string.h>
@@ -197,18 +198,11 @@ static bool add_value(corpus *texts, const source_file *file, json_t *value, siz
     return true;
 }
 
-/* Files that were joined keep a byte-order mark at each seam. */
-static const char *skip_blanks(const char *at) {
-    while (strncmp(at += strspn(at, " \t\r\n"), "\xef\xbb\xbf", 3) == 0)
-        at += 3;
-    return at;
-}
-
 bool records_read(corpus *texts, const source_file *file, const char *content) {
     snug_context *context = texts->memory.context;
     const char *counted = content, *end = content + strlen(content);
     size_t line = 1, number = 0;
-    for (const char *at = skip_blanks(content); *at;) {
+    for (const char *at = string_skip_blanks(content); *at;) {
         for (; counted < at; counted++)
             line += *counted == '\n';
         json_error_t error;
@@ -224,7 +218,7 @@ bool records_read(corpus *texts, const source_file *file, const char *content) {
         json_decref(value);
         if (!ok)
             return false;
-        at = skip_blanks(at + error.position);
+        at = string_skip_blanks(at + error.position);
     }
     return true;
 }

@@ -115,9 +115,9 @@ static bool add_binary_ids(corpus *texts, const source_file *file) {
     return ok;
 }
 
-static bool record_input(corpus *texts, const char *path, const char *content) {
+static bool record_input(corpus *texts, const char *path) {
     panel_input input;
-    return panel_describe_input(&texts->memory, path, content, &input) && corpus_add_input(texts, input);
+    return panel_describe_input(&texts->memory, path, &input) && corpus_add_input(texts, input);
 }
 
 /* Files of one name in different places are different documents. */
@@ -138,9 +138,9 @@ static bool read_file(corpus *texts, source_file file) {
     if (!file.name || !file.path || !context_running(texts->memory.context))
         return false;
     if (has_extension(file.path, ".i32") || has_extension(file.path, ".u32"))
-        return add_binary_ids(texts, &file) && record_input(texts, file.path, NULL);
+        return add_binary_ids(texts, &file) && record_input(texts, file.path);
     const char *content = file_read_text(&texts->memory, file.path, PANEL_MAX_FILE_BYTES, NULL);
-    return content && sources_add_content(texts, &file, content) && record_input(texts, file.path, content);
+    return content && sources_add_content(texts, &file, content) && record_input(texts, file.path);
 }
 
 static int by_name(const FTSENT **a, const FTSENT **b) {

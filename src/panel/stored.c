@@ -156,7 +156,7 @@ bool panel_parse(snug_context *context, const char *path, const char *content, p
                   : panel_from_json(context, stored, out);
     json_decref(stored);
     panel_input input;
-    return (ok || fail_within(context, "%s", path)) && panel_describe_input(&out->memory, path, content, &input) &&
+    return (ok || fail_within(context, "%s", path)) && panel_describe_input(&out->memory, path, &input) &&
            panel_set_inputs(out, &input, 1);
 }
 
@@ -172,7 +172,7 @@ bool panel_load(snug_context *context, const char *path, panel *out) {
 bool panel_text_has_magic(const char *start) {
     static const char *const WORDS[] = {"{", "\"schema\"", ":", "\"snug.panel/"};
     for (size_t i = 0; i < COUNT_OF(WORDS); i++) {
-        start += strspn(start, " \t\r\n");
+        start = string_skip_blanks(start);
         if (strncmp(start, WORDS[i], strlen(WORDS[i])) != 0)
             return false;
         start += strlen(WORDS[i]);
@@ -182,6 +182,5 @@ bool panel_text_has_magic(const char *start) {
 
 bool panel_has_magic(const char *path) {
     char start[128] = "";
-    return file_peek(path, start, sizeof start - 1) &&
-           panel_text_has_magic(start + (strncmp(start, "\xef\xbb\xbf", 3) == 0 ? 3 : 0));
+    return file_peek(path, start, sizeof start - 1) && panel_text_has_magic(start);
 }

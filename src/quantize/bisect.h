@@ -32,6 +32,12 @@ void bisect_free_rows(bisection *state);
 /* Takes up an earlier run's journal if the result so far, with its inputs and settings, is the same. */
 bool bisect_open_journal(bisection *state, const char *path);
 bool bisect_save_journal(const bisection *state);
+/* Always false. */
+bool bisect_refuse_journal(const bisection *state);
+/* Whether the journal has it. */
+bool bisect_recall_outcome(const bisection *state, bisect_trial *trial);
+bool bisect_record_outcome(const bisection *state, const bisect_trial *trial);
+bool bisect_candidate_passed(const bisection *state);
 
 /* From the gate on the candidate into the journal; and from there into `selection` and the result. */
 bool bisect_select_rows(bisection *state, const gate_run *gate);

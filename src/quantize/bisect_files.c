@@ -136,8 +136,7 @@ bool bisect_write_model(bisect_weights *weights, const bisect_config *config, ou
     for (size_t i = 0; ok && i < count; i++) {
         const model_tensor *tensor = bisect_tensor(weights, config, i);
         ok = context_progress(weights->memory->context, "writing the repair", (double)i / (double)count) &&
-             output_write(file, tensor->data, tensor->bytes) && model_write_padding(file);
-        file_release_pages(tensor->data, tensor->bytes);
+             output_write_mapped(file, tensor->data, tensor->bytes) && model_write_padding(file);
     }
     return ok;
 }

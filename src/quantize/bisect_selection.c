@@ -74,8 +74,9 @@ bool bisect_load_selection(bisection *state) {
     if (!result_set(state->context, state->result, "selection", ids) || !rows)
         return false;
     for (size_t i = 0; i < count; i++) {
-        if ((rows[i] = json_integer_value(json_array_get(stored, i))) >= state->choosing.rows->count)
-            return fail(state->context, "the journal %s is damaged; delete it", state->journal_path);
+        const json_t *row = json_array_get(stored, i);
+        if (!json_is_integer(row) || (rows[i] = json_integer_value(row)) >= state->choosing.rows->count)
+            return bisect_refuse_journal(state);
         json_array_append_new(ids, result_text(state->choosing.rows->labels[rows[i]].id));
     }
     return exam_part_make(&state->memory, &state->choosing, rows, count, &state->selection) &&

@@ -62,6 +62,8 @@ typedef struct {
 /* Before the model is opened: at most one target. */
 bool fit_choose_target(fit_job *job);
 bool fit_read_target(fit_job *job);
+/* The part of that which turns --bpw into `sizes`. */
+bool fit_read_bits_per_weight(fit_job *job);
 /* Makes the menus from what is known so far, and refuses a target that they cannot reach. */
 bool fit_make_plan(fit_job *job);
 /* Chooses types for the `index`th file. */

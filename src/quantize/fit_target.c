@@ -30,7 +30,7 @@ bool fit_choose_target(fit_job *job) {
     return true;
 }
 
-static bool read_bits_per_weight(fit_job *job) {
+bool fit_read_bits_per_weight(fit_job *job) {
     const char *list = job->options->bits_per_weight;
     job->file_count = 0;
     for (const char *at = list; *(at += strspn(at, ", ")); at += strcspn(at, ", ")) {
@@ -98,7 +98,7 @@ bool fit_read_target(fit_job *job) {
     switch (job->target) {
     case TARGET_SIZES:
         job->sizes[0] = options->size;
-        return options->size || (options->like ? read_like(job) : read_bits_per_weight(job));
+        return options->size || (options->like ? read_like(job) : fit_read_bits_per_weight(job));
     case TARGET_RULE:
         return (options->rule ? rule_load(&job->memory, options->rule, &job->rule)
                               : rule_from_kld(&job->memory, options->max_kld, &job->rule)) &&

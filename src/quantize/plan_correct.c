@@ -89,12 +89,8 @@ static bool add_row(void *user, const drift_tap *seen) {
 
 static bool measure_drift(correction_run *run, correction *sums, int owner) {
     uint64_t row_bytes = sums->columns * sizeof(float);
-    if (!drift_measure(run->tool->streams, add_row, sums) || !device_collect_sums(run->context)) {
-        /* Sums on a device must not outlive their place here. */
-        device_empty(run->context);
-        return false;
-    }
-    return team_sum(run->context, TEAM_FLOAT, sums->gram, sums->columns * row_bytes, owner) &&
+    return device_end_sums(run->context, drift_measure(run->tool->streams, add_row, sums)) &&
+           team_sum(run->context, TEAM_FLOAT, sums->gram, sums->columns * row_bytes, owner) &&
            team_sum(run->context, TEAM_FLOAT, sums->cross[0], sums->rows * row_bytes, owner) &&
            team_sum(run->context, TEAM_FLOAT, sums->cross[1], sums->rows * row_bytes, owner);
 }

@@ -7,8 +7,6 @@
 
 #include <inttypes.h>
 
-enum { COPIED_BYTES = 8 << 20 };
-
 typedef struct {
     snug_context *context;
     const curvature *source;
@@ -84,16 +82,6 @@ bool plan_round(snug_context *context, const curvature *source, const type_set *
                                  &(matrix_visitor){changes_type, record_piece, &self, "rounding", is_rounded});
 }
 
-static bool copy_tensor(const model_tensor *tensor, output_file *file) {
-    bool ok = true;
-    for (uint64_t done = 0; ok && done < tensor->bytes; done += COPIED_BYTES) {
-        uint64_t step = MIN(COPIED_BYTES, tensor->bytes - done);
-        ok = context_running(file->memory.context) && output_write(file, tensor->data + done, step);
-        file_release_pages(tensor->data + done, step);
-    }
-    return ok;
-}
-
 journal_key plan_corrected_key(const plan *choices, size_t index) {
     uint64_t types = 0;
     for (size_t i = 0; i < choices->model->tensor_count; i++)
@@ -132,7 +120,7 @@ bool plan_read_tensor(snug_context *context, const plan *choices, const curvatur
 bool plan_write_tensor(const plan *choices, const curvature *source, size_t index, output_file *file) {
     const model_tensor *tensor = &choices->model->tensors[index];
     return (plan_type(choices, index) == tensor->type.id
-                ? copy_tensor(tensor, file)
+                ? output_write_mapped(file, tensor->data, tensor->bytes)
                 : recall_tensor(file->memory.context, choices, source, index, NULL, file)) &&
            model_write_padding(file);
 }
