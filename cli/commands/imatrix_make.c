@@ -11,7 +11,7 @@ static const flag FLAGS[] = {
     {"--tokens", "N", FLAG_COUNT, offsetof(snug_imatrix_make_options, tokens),
      "the most tokens of text to use (all of yours; 32k of the built-in)"},
     {"-c --row-length", "N", FLAG_COUNT, offsetof(snug_imatrix_make_options, row_length), "tokens in a row (512)"},
-    {"--vocab-sweep", NULL, FLAG_SWITCH, offsetof(snug_imatrix_make_options, vocab_sweep),
+    {"--vocab-sweep", NULL, FLAG_SWITCH, offsetof(snug_imatrix_make_options, vocabulary_sweep),
      "add rows that hold every token of the vocabulary"},
     {"--process-output", NULL, FLAG_SWITCH, offsetof(snug_imatrix_make_options, process_output),
      "add an entry for the head, or for an embedding tied to it"},

@@ -9,7 +9,7 @@ typedef struct {
     const char *panel;        /* a sealed panel, or a capture plan */
     snug_strings text;        /* [DOMAIN=]FILE, in place of a panel */
     int64_t row_length;       /* 0: 512 */
-    int64_t tokens;           /* at most this many of the text; 0: all */
+    int64_t tokens;           /* at most this many of the text; 0: all, or 8,192 of the built-in text */
     snug_optional score_from; /* the first scored position of each row */
 } snug_rows_options;
 

@@ -41,7 +41,7 @@ typedef struct {
     snug_strings calibration; /* the built-in text */
     int64_t tokens;           /* all of the user's text; 32768 of the built-in */
     int64_t row_length;       /* 512 */
-    bool vocab_sweep;         /* add rows that hold every token */
+    bool vocabulary_sweep;    /* add rows that hold every token */
     bool process_output;      /* add an entry for the head */
 } snug_imatrix_make_options;
 

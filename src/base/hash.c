@@ -14,6 +14,13 @@ typedef struct read_pipe {
     char path[];
 } read_pipe;
 
+bool digest_parse(const char *hex, digest *out) {
+    if (strspn(hex, "0123456789abcdef") != sizeof out->hex - 1 || hex[sizeof out->hex - 1])
+        return false;
+    memcpy(out->hex, hex, sizeof out->hex);
+    return true;
+}
+
 void hasher_add(hasher *state, const void *bytes, size_t size) {
     if (!state->openssl && !state->failed) {
         state->openssl = EVP_MD_CTX_new();

@@ -7,6 +7,9 @@ typedef struct {
     char hex[65];
 } digest;
 
+/* False, with no error, for all but 64 lower-case hexadecimal digits. */
+bool digest_parse(const char *hex, digest *out);
+
 /* Start with `hasher state = {0}`. hasher_finish releases it, and is false if any step failed. */
 typedef struct {
     struct evp_md_ctx_st *openssl;

@@ -30,6 +30,14 @@ bool result_add_input(snug_context *context, json_t *result, const char *role, c
     return json_array_append_new(json_object_get(result, "inputs"), input) == 0 || fail(context, "out of memory");
 }
 
+snug_strings result_input_paths(pool *memory, const json_t *result) {
+    const json_t *inputs = json_object_get(result, "inputs");
+    const char **paths = POOL_ARRAY(memory, const char *, json_array_size(inputs));
+    for (size_t i = 0; paths && i < json_array_size(inputs); i++)
+        paths[i] = snug_result_string(json_array_get(inputs, i), "path");
+    return (snug_strings){paths, json_array_size(inputs)};
+}
+
 bool result_set(snug_context *context, json_t *result, const char *path, json_t *value) {
     const char *key = path;
     for (const char *dot; (dot = strchr(key, '.')); key = dot + 1) {

@@ -223,3 +223,11 @@ bool tokenizer_hash(snug_context *context, const model_file *model, digest *hash
         *size = (int64_t)entry->count;
     return ok;
 }
+
+bool tokenizers_require_same(snug_context *context, const model_file *first, const model_file *second) {
+    digest ours, theirs;
+    return tokenizer_hash(context, first, &ours, NULL) && tokenizer_hash(context, second, &theirs, NULL) &&
+           (strcmp(ours.hex, theirs.hex) == 0 ||
+            fail(context, "%s and %s have different tokenizers, so their logits cannot be compared", first->paths[0],
+                 second->paths[0]));
+}

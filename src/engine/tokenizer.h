@@ -45,3 +45,5 @@ void tokenizer_decode(const tokenizer *words, const int32_t *ids, int64_t count,
 /* The SHA-256 of what each id spells. Padding entries, token types and merges are left out, so it is equal across the
  * quantizations and converters of one model. It needs the header alone. `size` may be NULL. */
 bool tokenizer_hash(snug_context *context, const model_file *model, digest *hash, int64_t *size);
+/* Refuses two models in which ids mean different things. */
+bool tokenizers_require_same(snug_context *context, const model_file *first, const model_file *second);

@@ -1,6 +1,7 @@
 /* A sequence of tokens that a model reads from a fresh state. */
 #pragma once
 
+#include <stddef.h>
 #include <stdint.h>
 
 enum { MAX_ROW_LENGTH = 1 << 16 };
@@ -9,3 +10,10 @@ typedef struct {
     const int32_t *tokens;
     int64_t length;
 } token_row;
+
+static inline int64_t longest_of_rows(const token_row *rows, size_t count) {
+    int64_t longest = 0;
+    for (size_t i = 0; i < count; i++)
+        longest = rows[i].length > longest ? rows[i].length : longest;
+    return longest;
+}

@@ -62,11 +62,8 @@ drift *drift_open(snug_context *context, const model_file *model, const token_ro
     if (!self)
         return fail_null(context, "out of memory");
     *self = (drift){.memory = {.context = context}, .rows = rows, .count = count};
-    int64_t longest = 1;
-    for (size_t i = 0; i < count; i++)
-        longest = MAX(longest, rows[i].length);
     const graph *built = &self->built;
-    bool ok = graph_build(context, model, graph_padded_length(longest), &self->built) &&
+    bool ok = graph_build(context, model, graph_padded_length(longest_of_rows(rows, count)), &self->built) &&
               (self->joins = graph_find_joins(&self->memory, built, &self->join_count)) &&
               weights_start(&self->memory, model, &self->weights[ORIGINAL]) &&
               weights_start(&self->memory, model, &self->weights[COPY]);

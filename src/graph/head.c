@@ -11,6 +11,10 @@
 /* A whole number of dense.c's tiles. */
 enum { TOKENS_PER_STEP = 4096 };
 
+const char *activation_mode_name(activation_mode mode) {
+    return mode == ACTIVATIONS_Q8 ? "q8" : "float";
+}
+
 int activation_block(activation_mode mode, int weight_type) {
     if (mode == ACTIVATIONS_FLOAT || !ggml_is_quantized(weight_type))
         return 0;

@@ -8,6 +8,9 @@ typedef enum {
     ACTIVATIONS_FLOAT /* left alone */
 } activation_mode;
 
+/* As --activations spells it. */
+const char *activation_mode_name(activation_mode mode);
+
 /* How many activations share a scale before a weight of this type: 32, 256, or 0 where they stay floats. */
 int activation_block(activation_mode mode, int weight_type);
 

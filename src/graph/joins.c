@@ -30,6 +30,9 @@ static void follow_output(const graph *built, graph_join *join) {
         const struct ggml_tensor *tensor = &built->nodes[at].is.tensor;
         if (tensor->op == GGML_OP_SCALE) {
             gain *= op_parameter(&(op_call){.tensor = tensor}, 0);
+        } else if (tensor->op == GGML_OP_GET_ROWS &&
+                   built->nodes[graph_touched_root(built, at, 1)].is.kind == NODE_CONSTANT) {
+            continue; /* the last layer picks the positions to output, which here are all */
         } else if (tensor->op != GGML_OP_ADD) {
             return;
         } else if (node_lives_in_arena(&built->nodes[graph_touched_root(built, at, 0)]) &&

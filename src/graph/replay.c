@@ -8,6 +8,9 @@
 #include <inttypes.h>
 #include <stdlib.h>
 
+/* Of the memory, what graphs that are not in use may hold, and a trail. */
+enum { GRAPHS_PART = 16, TRAIL_PART = 4 };
+
 typedef struct known_graph {
     graph built;
     struct known_graph *next;
@@ -28,10 +31,27 @@ struct replay_trail {
     bool is_full;
 };
 
+/* Mostly masks, which grow with the square of the length. */
+static uint64_t bytes_in_graphs(const replay *run) {
+    uint64_t bytes = 0;
+    for (const known_graph *known = run->graphs; known; known = known->next)
+        for (const graph_node *node = known->built.nodes; node < known->built.nodes + known->built.count; node++)
+            bytes += node->is.constant ? ggml_nbytes(&node->is.tensor) : 0;
+    return bytes;
+}
+
+static void forget_later_graphs(replay *run) {
+    for (; run->graphs && &run->graphs->built != run->first; run->graphs = run->graphs->next)
+        graph_free(&run->graphs->built);
+}
+
+/* It lasts until the next call. */
 static const graph *graph_for(replay *run, int64_t length) {
     for (const known_graph *known = run->graphs; known; known = known->next)
         if (known->built.row_length == length)
             return &known->built;
+    if (bytes_in_graphs(run) > run->settings.memory / GRAPHS_PART)
+        forget_later_graphs(run);
     known_graph *fresh = POOL_ARRAY(&run->memory, known_graph, 1);
     if (!fresh)
         return NULL;
@@ -112,6 +132,7 @@ snug_strings replay_ops_without_rules(const replay *run) {
 }
 
 void replay_unload(replay *run) {
+    forget_later_graphs(run);
     weights_free(&run->weights);
     device_empty(run->memory.context);
     for (size_t i = 0; i < run->model->part_count; i++)
@@ -129,57 +150,75 @@ void replay_trail_free(replay_trail *trail) {
     free(trail);
 }
 
-/* graphs[i] is the graph that row i runs in. */
-static bool choose_graphs(replay *run, const replay_job *job, const graph **graphs) {
-    snug_context *context = run->memory.context;
-    int64_t longest = 0;
-    for (size_t i = 0; i < job->count; i++) {
+/* lengths[i] is that of the graph that row i runs in. */
+static bool choose_lengths(snug_context *context, const replay_job *job, int64_t *lengths) {
+    int64_t longest = longest_of_rows(job->rows, job->count);
+    for (size_t i = 0; i < job->count; i++)
         if (job->rows[i].length < 1 || job->rows[i].length > MAX_ROW_LENGTH)
             return fail(context, "row %zu has %" PRId64 " tokens; a row has 1 to %d", i, job->rows[i].length,
                         MAX_ROW_LENGTH);
-        longest = MAX(longest, job->rows[i].length);
-    }
-    for (size_t i = 0; i < job->count; i++) {
-        graphs[i] = graph_for(run, graph_padded_length(job->watch ? longest : job->rows[i].length));
-        if (!graphs[i])
-            return false;
-        if (job->watch && graphs[i]->site_count != run->first->site_count)
-            return fail(context, "this model's graph changes with the row length, which snug cannot follow");
-    }
+    for (size_t i = 0; i < job->count; i++)
+        lengths[i] = graph_padded_length(job->watch ? longest : job->rows[i].length);
     return true;
 }
 
-static bool prepare_trail(replay *run, const replay_job *job, const graph *const *graphs) {
+/* Lists the rows that have the length of row `first`, and strikes them out. */
+static size_t take_rows_like(size_t first, int64_t *lengths, size_t count, size_t *members) {
+    size_t taken = 0;
+    int64_t length = lengths[first];
+    for (size_t i = first; i < count; i++) {
+        if (lengths[i] == length) {
+            members[taken++] = i;
+            lengths[i] = 0;
+        }
+    }
+    return taken;
+}
+
+static bool prepare_trail(replay *run, const replay_job *job, int64_t *lengths, size_t *members) {
     uint64_t bytes = 0;
-    for (size_t i = 0; i < job->count; i++)
-        bytes += sweep_trail_bytes(graphs[i], graphs[i]->block_count);
+    for (size_t first = 0; first < job->count; first++) {
+        if (!lengths[first])
+            continue;
+        const graph *built = graph_for(run, lengths[first]);
+        if (!built)
+            return false;
+        bytes += take_rows_like(first, lengths, job->count, members) * sweep_trail_bytes(built, built->block_count);
+    }
     if (job->watch || (job->trail->is_full && job->trail->store.size != bytes))
         return fail(run->memory.context, "a trail serves the rows that made it, and no observer");
     if (job->trail->is_full)
         return true;
     spill_close(&job->trail->store);
-    return spill_open(run->memory.context, bytes, run->settings.memory / 4, run->settings.work_folder,
+    return spill_open(run->memory.context, bytes, run->settings.memory / TRAIL_PART, run->settings.work_folder,
                       &job->trail->store);
 }
 
-static bool sweep_each_graph(replay *run, const replay_job *job, const graph **graphs, size_t *members) {
+/* A sweep gets what the graphs and a trail leave of the memory. */
+static replay_settings settings_for(const replay *run, const replay_job *job) {
+    replay_settings settings = run->settings;
+    uint64_t held = bytes_in_graphs(run) + (job->trail && job->trail->store.bytes ? job->trail->store.size : 0);
+    settings.memory -= MIN(held, settings.memory);
+    return settings;
+}
+
+static bool sweep_each_graph(replay *run, const replay_job *job, int64_t *lengths, size_t *members) {
     sweep_request request = {run->memory.context, run->settings,     &run->weights, .public_sites = run->first->sites,
                              .job = job,          .members = members};
     request.trail = job->trail ? &job->trail->store : NULL;
     request.trail_is_full = job->trail && job->trail->is_full;
     double total = 0;
     for (size_t i = 0; i < job->count; i++)
-        total += (double)graphs[i]->row_length;
+        total += (double)lengths[i];
     for (size_t first = 0; first < job->count; first++) {
-        if (!(request.built = graphs[first]))
+        if (!lengths[first])
             continue;
-        request.count = 0;
-        for (size_t i = first; i < job->count; i++) {
-            if (graphs[i] == request.built) {
-                members[request.count++] = i;
-                graphs[i] = NULL;
-            }
-        }
+        if (!(request.built = graph_for(run, lengths[first])))
+            return false;
+        if (job->watch && request.built->site_count != run->first->site_count)
+            return fail(request.context, "this model's graph changes with the row length, which snug cannot follow");
+        request.settings = settings_for(run, job);
+        request.count = take_rows_like(first, lengths, job->count, members);
         request.progress_from = request.progress_to;
         request.progress_to += (double)request.count * (double)request.built->row_length / total;
         if (!sweep_rows(&request))
@@ -193,10 +232,12 @@ bool replay_run(replay *run, const replay_job *job) {
     if (job->count == 0)
         return true;
     pool memory = {.context = run->memory.context};
-    const graph **graphs = POOL_ARRAY(&memory, const graph *, job->count);
+    int64_t *lengths = POOL_ARRAY(&memory, int64_t, job->count);
     size_t *members = POOL_ARRAY(&memory, size_t, job->count);
-    bool ok = graphs && members && choose_graphs(run, job, graphs) &&
-              (!job->trail || prepare_trail(run, job, graphs)) && sweep_each_graph(run, job, graphs, members);
+    bool ok =
+        lengths && members &&
+        (!job->trail || (choose_lengths(memory.context, job, lengths) && prepare_trail(run, job, lengths, members))) &&
+        choose_lengths(memory.context, job, lengths) && sweep_each_graph(run, job, lengths, members);
     if (ok && job->trail)
         job->trail->is_full = true;
     pool_free(&memory);
@@ -204,13 +245,10 @@ bool replay_run(replay *run, const replay_job *job) {
 }
 
 bool replay_forecast(replay *run, const replay_job *job, replay_needs *out) {
-    int64_t longest = 1;
-    for (size_t i = 0; i < job->count; i++)
-        longest = MAX(longest, job->rows[i].length);
+    const graph *built = graph_for(run, graph_padded_length(MAX(longest_of_rows(job->rows, job->count), 1)));
     pool memory = {.context = run->memory.context};
-    sweep_request request = {
-        memory.context,    run->settings, &run->weights,      graph_for(run, graph_padded_length(longest)),
-        run->first->sites, job,           .count = job->count};
+    sweep_request request = {memory.context,     settings_for(run, job), &run->weights, built, run->first->sites, job,
+                             .count = job->count};
     schedule plan;
     bool ok = request.built && schedule_make(&memory, &request, &plan);
     if (ok)

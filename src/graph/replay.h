@@ -18,7 +18,7 @@ typedef struct {
 /* Also runs one short row through libllama, and fails if the two disagree. The model must outlive the replay. */
 replay *replay_open(snug_context *context, const model_file *model, const replay_settings *settings);
 void replay_close(replay *run);
-/* Frees the decoded weights, and lets go of the file's pages. */
+/* Frees the decoded weights and the graphs, and lets go of the file's pages. */
 void replay_unload(replay *run);
 /* Not expanded. */
 model_head replay_head(const replay *run);

@@ -13,6 +13,7 @@ bool weights_start(pool *memory, const model_file *model, weight_cache *cache) {
 static void unload(weight_slot *slot) {
     pool_free(&slot->memory);
     slot->values = NULL;
+    slot->is_bf16 = false;
     if (slot->is_on_device)
         device_forget(slot->memory.context, slot->key);
     slot->is_on_device = false;
@@ -25,10 +26,10 @@ void weights_free(weight_cache *cache) {
 
 void weights_substitute(weight_cache *cache, const model_tensor *tensor, const model_tensor *replacement) {
     weight_slot *slot = weights_slot(cache, tensor);
-    if (replacement || slot->source != tensor)
+    if (replacement || slot->source != tensor) {
         unload(slot);
-    if (slot->source != tensor || (replacement && replacement != tensor))
         slot->key = device_new_key(slot->memory.context);
+    }
     slot->source = replacement ? replacement : tensor;
 }
 

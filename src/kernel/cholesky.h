@@ -1,4 +1,4 @@
-/* A block LDL factorization that chooses its own order, for error feedback.
+/* A block LDL factorization that chooses its own order, for error feedback and for solving.
  *
  * In that order A = (I + F) S (I + F)ᵀ, where S is block diagonal and F lies strictly above it. For a row vector e,
  * e A eᵀ = Σ z S zᵀ over the blocks of z = e + e F: each block's error, plus what earlier blocks pass on to it.

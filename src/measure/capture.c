@@ -220,9 +220,8 @@ static bool finish(capturing *job) {
     return hash_file(context, job->file.partial_path, &hash, NULL) &&
            result_set(context, result, "settings",
                       json_pack("{s:s, s:s, s:b, s:I, s:I}", "format", format, "activations",
-                                job->how.activations == ACTIVATIONS_Q8 ? "q8" : "float", "engine", job->how.engine,
-                                "row_length", (json_int_t)longest_row(&job->rows), "score_from",
-                                (json_int_t)job->request.from)) &&
+                                activation_mode_name(job->how.activations), "engine", job->how.engine, "row_length",
+                                (json_int_t)longest_row(&job->rows), "score_from", (json_int_t)job->request.from)) &&
            device_record(context, result) &&
            result_set(context, result, "output.path", result_text(job->options->output)) &&
            result_set(context, result, "output.bytes", json_integer((json_int_t)job->bytes)) &&

@@ -95,13 +95,16 @@ bool capture_open(snug_context *context, const model_file *file, capture *out) {
     *out = (capture){.file = file};
     const model_tensor *seals = model_find_tensor(file, SEALS);
     digest found;
+    /* First, since a later version may be sealed differently. */
+    if (!read_manifest(context, out))
+        return false;
     if (!seals || seals->bytes < SEAL_BYTES || file->part_count != 1)
-        return read_manifest(context, out) && refuse_changed(context, file, "its header", "");
+        return refuse_changed(context, file, "its header", "");
     if (!hash_mapped(context, file->parts[0].bytes, seals->data - file->parts[0].bytes, &found))
         return false;
     if (memcmp(found.hex, seals->data, SEAL_BYTES) != 0)
         return refuse_changed(context, file, "its header or its head", "");
-    return read_manifest(context, out) && read_contents(context, seals, out);
+    return read_contents(context, seals, out);
 }
 
 void capture_close(capture *stored) {
@@ -160,8 +163,8 @@ bool capture_plan(snug_context *context, const model_file *model, model_head hea
     *out = (capture_writer){.layout = {.memory = {.context = context}}, .rows = rows, .from = from, .head = head};
     json_t *manifest = json_pack("{s:s, s:O, s:{s:f, s:f, s:s}, s:I, s:o}", "schema", SCHEMA, "source", source, "head",
                                  "scale", (double)head.scale, "softcap", (double)head.softcap, "activations",
-                                 head.activations == ACTIVATIONS_Q8 ? "q8" : "float", "first_position",
-                                 (json_int_t)from, "panel", panel_to_json(context, rows));
+                                 activation_mode_name(head.activations), "first_position", (json_int_t)from, "panel",
+                                 panel_to_json(context, rows));
     char *written = json_dumps(manifest, JSON_COMPACT);
     json_decref(manifest);
     if (!written)

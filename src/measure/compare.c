@@ -54,8 +54,7 @@ static json_t *describe_row(const char *candidate, const scores *scored, const r
                      (json_int_t)row->count, "kld", result_real(row_scores_kld(row)), "kld_max", result_real(largest),
                      "top1", same / count, "dp", result_real(change / count), "reference_nll",
                      result_real(reference_nll / count), "candidate_nll", result_real(candidate_nll / count),
-                     "exposure", exposure_name(seen->label), "overlap",
-                     result_real(seen->row_overlap ? seen->row_overlap[row->row] : NAN));
+                     "exposure", exposure_name(seen->label), "overlap", result_real(seen->row_overlap[row->row]));
 }
 
 static bool write_rows(comparison *open, const scores *scored, output_file *file) {

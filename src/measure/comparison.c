@@ -13,9 +13,6 @@
 #include <inttypes.h>
 #include <string.h>
 
-/* A base file is one long text. It falls into about this many blocks, of whole chunks and up to this many tokens. */
-enum { BASE_FILE_BLOCKS = 32, BASE_FILE_BLOCK_TOKENS = 4096 };
-
 static bool open_stored(snug_context *context, compared *one) {
     const char *path = one->path;
     bool is_file = file_exists(path) && !file_is_folder(path);
@@ -56,7 +53,8 @@ static bool rows_of_base_file(comparison *open, const base_file *file) {
     if (open->vocabulary && !comparison_tokenizer(open))
         return false;
     int32_t bos = open->words ? tokenizer_bos(open->words) : NO_TOKEN;
-    int64_t per_block = MAX(1, MIN(shape.rows / BASE_FILE_BLOCKS, BASE_FILE_BLOCK_TOKENS / shape.row_length));
+    /* A base file is one long text, and its blocks are of whole chunks. */
+    int64_t per_block = MAX(1, MIN(shape.rows / PANEL_BLOCKS_WANTED, PANEL_LARGEST_BLOCK_TOKENS / shape.row_length));
     pool memory = {.context = open->memory.context};
     token_row *rows = POOL_ARRAY(&memory, token_row, shape.rows);
     row_label *labels = POOL_ARRAY(&memory, row_label, shape.rows);
@@ -98,16 +96,11 @@ static bool rows_of_sides(comparison *open, const snug_rows_options *options) {
 static bool check_tokenizers(comparison *open) {
     snug_context *context = open->memory.context;
     const compared *first = NULL;
-    digest expected = {0}, found;
     for (const compared *one = open->sides; one < open->sides + open->count; one++) {
         if (one->kind != STORED_MODEL && one->kind != STORED_CAPTURE)
             continue;
-        if (!tokenizer_hash(context, &one->file, first ? &found : &expected, NULL))
-            return false;
-        if (first && strcmp(found.hex, expected.hex) != 0)
-            return fail(context, "%s and %s have different tokenizers, so their logits cannot be compared", first->path,
-                        one->path);
-        if (!first && !panel_check_model(context, &open->rows, &one->file))
+        if (first ? !tokenizers_require_same(context, &first->file, &one->file)
+                  : !panel_check_model(context, &open->rows, &one->file))
             return false;
         first = first ? first : one;
     }
@@ -236,8 +229,7 @@ static int64_t count_same_tops(const scores *scored, int shift) {
     return same;
 }
 
-/* A dump does not say which position it left out or added. If it is one off, the likeliest tokens give it away. */
-static bool check_alignment(const comparison *open, size_t index, const scores *scored) {
+bool comparison_check_alignment(const comparison *open, size_t index, const scores *scored) {
     const compared *dump = open->sides[index].kind == STORED_DUMP ? &open->sides[index] : &open->sides[0];
     if (dump->kind != STORED_DUMP)
         return true;
@@ -257,6 +249,6 @@ bool comparison_score(comparison *open, scores *out) {
     bool ok =
         candidates && score_sides(&open->memory, &request, open->sides[0].logits, candidates, open->count - 1, out);
     for (size_t i = 1; ok && team_leads(open->memory.context) && i < open->count; i++)
-        ok = check_alignment(open, i, &out[i - 1]);
+        ok = comparison_check_alignment(open, i, &out[i - 1]);
     return ok;
 }

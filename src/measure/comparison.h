@@ -46,6 +46,8 @@ bool comparison_exposure(comparison *open, size_t index, exposure *out);
 
 /* Every row, into out[count - 1], which the comparison's pool then backs. */
 bool comparison_score(comparison *open, scores *out);
+/* A dump does not say which position it left out or added. If it is one off, the likeliest tokens give it away. */
+bool comparison_check_alignment(const comparison *open, size_t index, const scores *scored);
 /* Adds the inputs with their hashes, the settings, `panel` and `reference` to a result. */
 bool comparison_describe(comparison *open, json_t *result);
 /* For sides[index]: {path, kind, arithmetic, sha256, bytes, bits_per_weight, exposure, overlap}. */

@@ -41,8 +41,7 @@ bool comparison_exposure(comparison *open, size_t index, exposure *out) {
         return true;
     if (!fingerprint_measure(&open->memory, &open->calibration_print, &open->rows, &supplied))
         return false;
-    if (!own.bits || supplied.label > out->label || (supplied.label == out->label && supplied.overlap > out->overlap))
-        *out = supplied;
+    exposure_keep_worse(out, &supplied);
     return true;
 }
 
@@ -95,7 +94,7 @@ bool comparison_describe(comparison *open, json_t *result) {
     return panel_add_inputs(context, &open->rows, "text", result) &&
            panel_add_inputs(context, &open->calibration, "calibration", result) &&
            result_set(context, result, "settings.activations",
-                      json_string(open->arithmetic.activations == ACTIVATIONS_Q8 ? "q8" : "float")) &&
+                      json_string(activation_mode_name(open->arithmetic.activations))) &&
            result_set(context, result, "settings.engine", json_boolean(open->arithmetic.engine)) &&
            result_set(context, result, "settings.row_length", json_integer(longest_row(&open->rows))) &&
            result_set(context, result, "settings.score_from", json_integer(open->from)) &&

@@ -5,6 +5,9 @@
 #include "engine/tokenizer.h"
 #include "measure/rule.h"
 
+/* Of the lines of `gate --rows`, which can be read back as answers. */
+#define GATE_ROW_SCHEMA "snug.gate_row/1"
+
 enum { DECISION_MAX_OPTIONS = 1 << 12 };
 
 typedef enum { BY_LABELS, BY_LIKELIHOOD, BY_POINTER } decision_scoring;

@@ -47,6 +47,9 @@ static bool read_answer(void *user, const json_t *record, row_label label) {
     answer_reader *reader = user;
     answer_file *file = reader->file;
     answer given = {0};
+    const char *schema = snug_result_string(record, "schema");
+    if (schema && strncmp(schema, "snug.", strlen("snug.")) == 0 && strcmp(schema, GATE_ROW_SCHEMA) != 0)
+        return fail(reader->memory->context, "its schema is '%s', and this snug reads " GATE_ROW_SCHEMA, schema);
     if (!read_probs(reader->memory, json_object_get(record, "probs"), &given))
         return false;
     const json_t *index = json_object_get(reader->by_id, label.id);

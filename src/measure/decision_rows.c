@@ -157,7 +157,7 @@ static bool read_decision(void *user, const json_t *record, row_label label) {
     if ((json_object_set_new(reader->ids, label.id, json_true()) != 0 && !fail(context, "out of memory")) ||
         !read_prompt(reader, json_object_get(record, "prompt"), &row, &written) ||
         !(marks ? read_marks(reader, marks, written, &row) : read_options(reader, record, written, &row)) ||
-        !hash_bytes(context, row.prompt.tokens, row.prompt.length * sizeof(int32_t), &row.label.token_hash) ||
+        !panel_hash_tokens(context, row.prompt, &row.label.token_hash) ||
         !(list->rows = pool_grow(reader->memory, list->rows, list->count, sizeof row)))
         return false;
     list->rows[list->count++] = row;

@@ -16,17 +16,22 @@ static bool check_rows_output(pool *memory, const char *path, const json_t *resu
 static bool write_rows(const gate_run *gate, const char *path) {
     output_file file = {0};
     bool ok = output_open(gate->context, path, &file);
-    for (size_t i = 0; ok && i < gate->found.scored.row_count; i++)
-        ok = output_write_json_line(&file, gate_describe_row(gate, &gate->found.scored.rows[i]));
+    for (size_t i = 0; ok && i < gate->found.scored.row_count; i++) {
+        json_t *line = json_pack("{s:s}", "schema", GATE_ROW_SCHEMA);
+        bool whole = json_object_update_new(line, gate_describe_row(gate, &gate->found.scored.rows[i])) == 0;
+        ok = output_write_json_line(&file, result_finish(line, whole));
+    }
     ok = ok && output_commit(&file);
     output_close(&file);
     return ok;
 }
 
-static bool examine(const exam *paper, const examinee *candidate, const gate_request *request,
+/* `open` is NULL for decisions. */
+static bool examine(const exam *paper, const examinee *candidate, const gate_request *request, const comparison *open,
                     const snug_gate_options *options, json_t *result) {
     gate_run gate;
     return gate_examine(paper, candidate, request, result, &gate) &&
+           (!open || comparison_check_alignment(open, 1, &gate.found.scored)) &&
            (!options->rows_output || write_rows(&gate, options->rows_output));
 }
 
@@ -73,7 +78,7 @@ static bool gate_running_text(pool *memory, const snug_gate_options *options, ga
         request->vocabulary = open.vocabulary;
         ok = candidate.name && gate_check_request(&paper, &candidate, request, result) &&
              check_rows_output(memory, options->rows_output, result, comparison_input_paths(&open)) &&
-             examine(&paper, &candidate, request, options, result);
+             examine(&paper, &candidate, request, &open, options, result);
     }
     comparison_close(&open);
     return ok;
@@ -99,13 +104,16 @@ static bool open_decision_side(pool *memory, const char *path, const char *role,
 
 static bool check_decision_options(snug_context *context, const snug_gate_options *options,
                                    const decision_side *sides) {
+    bool runs = sides[0].model || sides[1].model;
+    for (int i = 0; i < 2; i++)
+        if (runs && !options->decisions.path && sides[i].stored && !sides[i].stored->count)
+            return fail(context, "%s is empty", sides[i].stored->path);
     if (!decisions_check_options(context, &options->rows))
         return false;
-    bool runs = sides[0].model || sides[1].model;
     if (runs != (options->decisions.path != NULL))
         return fail(context, runs ? "a model needs the prompts behind these probabilities: add --decisions FILE"
                                   : "both sides are probabilities, so --decisions has nothing to run");
-    return !sides[0].model || !sides[1].model || gate_check_tokenizers(context, sides[0].model, sides[1].model);
+    return !sides[0].model || !sides[1].model || tokenizers_require_same(context, sides[0].model, sides[1].model);
 }
 
 static bool gate_decisions(pool *memory, const snug_gate_options *options, gate_request *request, json_t *result) {
@@ -125,14 +133,14 @@ static bool gate_decisions(pool *memory, const snug_gate_options *options, gate_
              result_add_input(context, result, "decisions", options->decisions.path, NULL, 0);
     examinee candidate = {sides[1].model ? sides[1].file.paths[0] : options->candidate, sides[1].model,
                           .stored = sides[1].stored, .keys = sides[1].model};
-    ok = ok && exam_set_head(&paper, &options->decisions, result) && exam_set_rows(&paper, sides[0].stored) &&
-         rule_check_rows(context, request->rule, paper.rows, true) &&
-         result_set(context, result, "settings.activations",
-                    json_string(paper.how.activations == ACTIVATIONS_Q8 ? "q8" : "float")) &&
-         result_set(context, result, "settings.engine", json_boolean(paper.how.engine)) &&
-         gate_check_request(&paper, &candidate, request, result) &&
-         check_rows_output(memory, options->rows_output, result, (snug_strings){0}) &&
-         exam_set_answers(&paper, sides[0].stored) && examine(&paper, &candidate, request, options, result);
+    ok =
+        ok && exam_set_head(&paper, &options->decisions, result) && exam_set_rows(&paper, sides[0].stored) &&
+        rule_check_rows(context, request->rule, paper.rows, true) &&
+        result_set(context, result, "settings.activations", json_string(activation_mode_name(paper.how.activations))) &&
+        result_set(context, result, "settings.engine", json_boolean(paper.how.engine)) &&
+        gate_check_request(&paper, &candidate, request, result) &&
+        check_rows_output(memory, options->rows_output, result, (snug_strings){0}) &&
+        exam_set_answers(&paper, sides[0].stored) && examine(&paper, &candidate, request, NULL, options, result);
     tokenizer_close(words);
     model_close(&sides[0].file);
     model_close(&sides[1].file);

@@ -1,6 +1,9 @@
 /* The worst rows, and whether libllama itself agrees about them. */
 #include "measure/gate_run.h"
 
+#include "measure/memory_plan.h"
+#include "measure/row_choice.h"
+
 enum { LISTED_ROWS = 10, CONFIRMED_ROWS = 5, CONFIRMED_TOKENS = 256 };
 
 /* libllama may be this much worse than replay on those rows: 8-bit activations round chaotically. */
@@ -61,11 +64,22 @@ static bool judge_with(const gate_run *gate, const evidence *replacing, snug_sta
     return ok;
 }
 
+static bool engine_has_room(const gate_run *gate, const size_t *rows, size_t count) {
+    const exam *paper = gate->paper;
+    const model_file *models[] = {gate->candidate->model, paper->model};
+    score_request request = {paper->rows, rows, count, .from = paper->from};
+    return memory_allows_engine(gate->context, &(memory_needs){&request, models, paper->model ? 2 : 1, .candidates = 1},
+                                &paper->how);
+}
+
 static bool confirm(gate_run *gate, const row_scores **worst, json_t *listed) {
     size_t rows[CONFIRMED_ROWS], count = 0;
     for (int64_t tokens = 0; count < MIN(CONFIRMED_ROWS, gate->found.scored.row_count) && tokens < CONFIRMED_TOKENS;
          count++)
         tokens += gate->paper->rows->rows[rows[count] = worst[count]->row].length;
+    if (!engine_has_room(gate, rows, count))
+        return gate_add_check(gate, "engine", CHECK_SKIPPED,
+                              "libllama holds whole models, for which --memory has no room");
     evidence live;
     snug_status by_replay, by_engine;
     if (!score_in_engine(gate, rows, count, &live) || !judge_with(gate, &(evidence){0}, &by_replay) ||

@@ -26,7 +26,6 @@ bool exam_set_rows(exam *paper, const answer_file *stored);
 bool exam_set_answers(exam *paper, const answer_file *stored);
 /* Loads the pointer head, if there is one, and refuses rows that need a missing one. */
 bool exam_set_head(exam *paper, const snug_decision_options *options, json_t *result);
-bool gate_check_tokenizers(snug_context *context, const model_file *reference, const model_file *candidate);
 
 /* Some of an exam's rows, and the tokens that a model reads for them. */
 typedef struct {
@@ -45,11 +44,3 @@ const answer *exam_answer(pool *memory, const exam *paper, const exam_part *part
 /* `reference` is NULL for the exam's own. */
 bool exam_score(pool *memory, const exam *paper, const exam_part *part, side *reference, side *candidate,
                 const char *phase, evidence *out);
-
-/* What makes a row bad: a decision's largest |dp|, or the mean KLD of running text. */
-double evidence_row_error(const evidence *seen, const row_scores *row);
-/* The scored rows from the worst down; ties keep their order. */
-const row_scores **evidence_worst_first(pool *memory, const evidence *seen);
-/* Appends up to `wanted` rows that are not `taken` to picked[*count], and takes them. Each domain gets one if there is
- * room, and the rest go by its share. The draw is seeded. */
-bool rows_stratify(pool *memory, const panel *rows, bool *taken, size_t wanted, size_t *picked, size_t *count);

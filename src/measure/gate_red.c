@@ -8,6 +8,17 @@
 
 enum { KEPT_TOKENS = 2 };
 
+/* `flips` is a count, and an arm has fewer positions than the rows for which its bound was written. */
+static bool judge_arm(const gate_run *gate, const evidence *changed, judgement *judged) {
+    gate_rule rule = *gate->request->rule;
+    if (!(rule.bounds = pool_copy(gate->paper->memory, rule.bounds, rule.count * sizeof *rule.bounds)))
+        return false;
+    for (rule_bound *bound = rule.bounds; bound < rule.bounds + rule.count; bound++)
+        if (strcmp(bound->statistic->key, "flips") == 0 && changed->scored.positions < gate->found.scored.positions)
+            bound->limit *= (double)changed->scored.positions / (double)gate->found.scored.positions;
+    return rule_judge(gate->context, &rule, changed, JUDGE_POINTS, judged);
+}
+
 bool gate_add_red_arm(gate_run *gate, const char *name, const evidence *changed, const char *reason) {
     json_t *arm = NULL;
     judgement judged = {0};
@@ -15,7 +26,7 @@ bool gate_add_red_arm(gate_run *gate, const char *name, const evidence *changed,
         arm = json_pack("{s:o, s:n, s:o}", "name", result_text(name), "red", "note", result_text(reason));
     else if (!changed->scored.row_count)
         arm = json_pack("{s:o, s:b, s:i}", "name", result_text(name), "red", false, "rows", 0);
-    else if (rule_judge(gate->context, gate->request->rule, changed, JUDGE_POINTS, &judged))
+    else if (judge_arm(gate, changed, &judged))
         arm = json_pack("{s:o, s:b, s:I, s:O}", "name", result_text(name), "red", judged.verdict == SNUG_FAIL, "rows",
                         (json_int_t)changed->scored.row_count, "checks", judged.checks);
     judgement_free(&judged);

@@ -2,6 +2,7 @@
 #include "measure/gate_run.h"
 
 #include "base/random.h"
+#include "measure/row_choice.h"
 
 #include <string.h>
 

@@ -54,9 +54,14 @@ replay *gate_replay(gate_run *gate) {
 }
 
 side *gate_open_side(gate_run *gate, const panel *inputs) {
-    if (gate->paper->how.engine)
-        return side_from_model(gate->context, gate->candidate->model, inputs, &gate->paper->how);
-    return gate_replay(gate) ? side_from_replay(gate->context, gate->candidate->name, gate->run, inputs) : NULL;
+    const model_arithmetic *how = &gate->paper->how;
+    if (!how->engine && !how->frugal)
+        return gate_replay(gate) ? side_from_replay(gate->context, gate->candidate->name, gate->run, inputs) : NULL;
+    /* A frugal side lets go of its weights while the reference runs. */
+    side *opened = side_from_model(gate->context, gate->candidate->model, inputs, how);
+    if (opened)
+        opened->name = gate->candidate->name;
+    return opened;
 }
 
 static bool answer_all_rows(gate_run *gate) {
@@ -168,14 +173,6 @@ bool gate_check_request(const exam *paper, const examinee *candidate, const gate
     bool ok = gate_find_seen_rows(&gate) && gate_load_perturbed_rows(&gate);
     json_decref(gate.report);
     return ok;
-}
-
-snug_strings result_input_paths(pool *memory, const json_t *result) {
-    const json_t *inputs = json_object_get(result, "inputs");
-    const char **paths = POOL_ARRAY(memory, const char *, json_array_size(inputs));
-    for (size_t i = 0; paths && i < json_array_size(inputs); i++)
-        paths[i] = snug_result_string(json_array_get(inputs, i), "path");
-    return (snug_strings){paths, json_array_size(inputs)};
 }
 
 bool gate_examine(const exam *paper, const examinee *candidate, const gate_request *request, json_t *report,

@@ -42,8 +42,6 @@ bool gate_examine(const exam *paper, const examinee *candidate, const gate_reque
                   gate_run *out);
 /* Before the long work: refuses bad files in the request, and adds the others to the result's inputs. */
 bool gate_check_request(const exam *paper, const examinee *candidate, const gate_request *request, json_t *result);
-/* The paths of a result's inputs so far. `items` is NULL when memory is out. */
-snug_strings result_input_paths(pool *memory, const json_t *result);
 /* From "[NAME=]FILE". */
 const char *red_arm_path(const char *given);
 /* Whether the recorded error is a NaN in this candidate, which is a verdict and no error. */

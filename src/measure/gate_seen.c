@@ -91,6 +91,8 @@ bool gate_record_choosing_rows(pool *memory, const panel *rows, bool of_text, co
 bool rows_mark_seen(pool *memory, const panel *rows, const fingerprint *print, bool *seen, exposure *found) {
     document_rows documents;
     exposure whole;
+    if (print->is_too_new)
+        return fail(memory->context, "a newer snug recorded which rows shaped the candidate; upgrade snug");
     if (!fingerprint_measure(memory, print, rows, found))
         return false;
     if (!print->bytes)
@@ -123,6 +125,18 @@ bool rows_mark_chosen(pool *memory, const panel *rows, const model_file *model, 
     return ok;
 }
 
+/* As `compare` does it: joined documents would lose the corpus's stock phrases. */
+static bool add_exposure(const gate_run *gate, const panel *calibration, exposure *found) {
+    fingerprint print;
+    exposure supplied;
+    if (!fingerprint_make(gate->paper->memory, calibration, &print) ||
+        !fingerprint_measure(gate->paper->memory, &print, gate->paper->rows, &supplied))
+        return false;
+    exposure_keep_worse(found, &supplied);
+    return true;
+}
+
+/* `found` may be NULL. */
 static bool mark_text(const gate_run *gate, snug_strings sources, const char *role, bool *seen, exposure *found) {
     if (!gate->request->vocabulary)
         return fail(gate->context, "reading %s needs a tokenizer, and neither side has one", sources.items[0]);
@@ -133,7 +147,8 @@ static bool mark_text(const gate_run *gate, snug_strings sources, const char *ro
     fingerprint print;
     bool ok = panel_make(gate->context, gate->request->vocabulary, &(panel_request){.sources = sources}, &rows) &&
               fingerprint_documents(gate->paper->memory, &rows, &print) &&
-              rows_mark_seen(gate->paper->memory, gate->paper->rows, &print, seen, found) &&
+              rows_mark_seen(gate->paper->memory, gate->paper->rows, &print, seen, &(exposure){0}) &&
+              (!found || add_exposure(gate, &rows, found)) &&
               (!gate->inputs_of || panel_add_inputs(gate->context, &rows, role, gate->inputs_of));
     panel_free(&rows);
     return ok;
@@ -168,7 +183,7 @@ const bool *gate_find_seen_rows(gate_run *gate) {
         result_set(gate->context, gate->report, "exposure", exposure_to_json(&calibrated)) &&
         rows_mark_chosen(memory, gate->paper->rows, gate->candidate->keys, seen);
     if (ok && request->chosen_on.count)
-        ok = gate->paper->of_text ? mark_text(gate, request->chosen_on, "chosen_on", seen, &(exposure){0})
+        ok = gate->paper->of_text ? mark_text(gate, request->chosen_on, "chosen_on", seen, NULL)
                                   : mark_ids(gate, request->chosen_on, seen);
     return ok ? seen : NULL;
 }

@@ -44,8 +44,14 @@ static uint64_t scoring_bytes(const snug_context *context, const memory_needs *n
            needs->candidates * (parts * sizeof(divergence) + positions * sizeof(position_score));
 }
 
-static bool refuse_engine(snug_context *context, uint64_t bytes) {
-    return fail(context, "libllama holds whole models, and needs about %s here; raise --memory, or leave out --engine",
+/* Unless a cap is given, libllama may page. */
+static bool engine_fits(const snug_context *context, uint64_t bytes) {
+    return !context->settings.memory || bytes <= context->memory;
+}
+
+static bool require_engine_fits(snug_context *context, uint64_t bytes) {
+    return engine_fits(context, bytes) ||
+           fail(context, "libllama holds whole models, and needs about %s here; raise --memory, or leave out --engine",
                 size_describe(bytes).text);
 }
 
@@ -54,17 +60,20 @@ static uint64_t engine_scoring_bytes(const snug_context *context, const memory_n
            needs->model_count * ENGINE_TILES * tile_of_logits(needs);
 }
 
-/* It maps each file whole, and without BLAS repacks the weights beside it. Unless a cap is given, it may page. */
-static bool plan_engine(snug_context *context, const memory_needs *needs, const model_arithmetic *how) {
+/* It maps each file whole, and without BLAS repacks the weights beside it. */
+static uint64_t engine_bytes(const snug_context *context, const memory_needs *needs, const model_arithmetic *how) {
     uint64_t bytes = engine_scoring_bytes(context, needs);
     for (size_t i = 0; i < needs->model_count; i++)
         bytes += needs->models[i]->bytes * (how->activations == ACTIVATIONS_Q8 ? 2 : 1);
-    return !context->settings.memory || bytes <= context->memory || refuse_engine(context, bytes);
+    return bytes;
+}
+
+bool memory_allows_engine(const snug_context *context, const memory_needs *needs, const model_arithmetic *how) {
+    return engine_fits(context, engine_bytes(context, needs, how));
 }
 
 bool memory_check_engine(snug_context *context, const memory_needs *needs) {
-    uint64_t bytes = engine_scoring_bytes(context, needs);
-    return !context->settings.memory || bytes <= context->memory || refuse_engine(context, bytes);
+    return require_engine_fits(context, engine_scoring_bytes(context, needs));
 }
 
 bool memory_plan(snug_context *context, const memory_needs *needs, model_arithmetic *how) {
@@ -88,7 +97,7 @@ bool memory_plan(snug_context *context, const memory_needs *needs, model_arithme
     for (size_t i = 0; i < needs->stored_count; i++)
         needs->stored[i]->frugal = how->frugal;
     if (how->engine)
-        return plan_engine(context, needs, how);
+        return require_engine_fits(context, engine_bytes(context, needs, how));
     return left >= LEAST_REPLAY_BYTES ||
            fail(context, "this needs %s before any model's weights, and %s may be used; raise --memory",
                 size_describe(fixed + LEAST_REPLAY_BYTES).text, size_describe(context->memory).text);

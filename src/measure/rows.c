@@ -1,5 +1,6 @@
 #include "measure/rows.h"
 
+#include "engine/tokenizer.h"
 #include "format/logit_dump.h"
 #include "measure/walk.h"
 #include "panel/capture_plan.h"
@@ -22,6 +23,8 @@ static bool load_panel(snug_context *context, const snug_rows_options *options, 
         options->tokens
             ? panel_make(context, model, &(panel_request){.sources = {&path, 1}, .max_tokens = options->tokens}, out)
             : panel_load_either(context, path, out) && (!model || panel_check_model(context, out, model));
+    /* Models with one tokenizer may pad their vocabularies differently. */
+    ok = ok && (!model || tokenizer_hash(context, model, &(digest){0}, &out->vocabulary));
     return ok && (!options->row_length || options->row_length == longest_row(out) ||
                   fail(context, "the rows of %s are sealed at up to %" PRId64 " tokens; leave out -c", path,
                        longest_row(out)));

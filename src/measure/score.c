@@ -187,9 +187,10 @@ static float cosine(const side *a, const side *b, int64_t position) {
 }
 
 static bool check_mass(const scorer *job, size_t side_index, const place *at, double mass) {
-    return isfinite(mass) || fail(job->context, "%s has %s at row %s, position %" PRId64, job->sides[side_index]->name,
-                                  isnan(mass) ? "a NaN or +inf among its logits" : "no logit above -inf",
-                                  job->rows->labels[at->row].id, at->position);
+    return isfinite(mass) ||
+           fail(job->context, "%s has %s at row %s, position %" PRId64, job->sides[side_index]->name,
+                isnan(mass) ? "a NaN or +inf among its logits" : "no logit above -inf, and so NaN for probabilities,",
+                job->rows->labels[at->row].id, at->position);
 }
 
 static bool finish_position(const scorer *job, size_t s, int64_t position) {

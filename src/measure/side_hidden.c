@@ -83,13 +83,8 @@ static bool replay_rows(memory_side *self, const size_t *rows, size_t count, con
     return !self->batch.failed && (replay_run(self->run, &job) || fail_within(base->memory.context, "%s", base->name));
 }
 
-/* A replay forgets its decoded copy of a tensor that is substituted. */
 static void shed_weights(const memory_side *self) {
-    const model_file *model = self->model;
-    for (size_t i = 0; i < model->tensor_count; i++)
-        replay_substitute(self->run, &model->tensors[i], &model->tensors[i]);
-    for (size_t i = 0; i < model->part_count; i++)
-        file_release_pages(model->parts[i].bytes, model->parts[i].size);
+    replay_unload(self->run);
     host_trim_memory();
 }
 

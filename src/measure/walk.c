@@ -42,10 +42,7 @@ bool request_check(snug_context *context, const score_request *request) {
 }
 
 int64_t longest_row(const panel *rows) {
-    int64_t longest = 0;
-    for (size_t i = 0; i < rows->count; i++)
-        longest = MAX(longest, rows->rows[i].length);
-    return longest;
+    return longest_of_rows(rows->rows, rows->count);
 }
 
 typedef struct {

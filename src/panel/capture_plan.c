@@ -90,8 +90,8 @@ static bool read_rows(plan_reader *plan, panel *out) {
             return fail_within(context, "row %zu", i);
     digest tokenizer = {0};
     const char *tokenizer_hex = snug_result_string(plan->root, "tokenizer_sha256");
-    if (tokenizer_hex && strspn(tokenizer_hex, "0123456789abcdef") == 64)
-        memcpy(tokenizer.hex, tokenizer_hex, 64);
+    if (tokenizer_hex && !digest_parse(tokenizer_hex, &tokenizer))
+        return fail(context, "its tokenizer_sha256 is not a SHA-256 in lower case");
     if (!panel_from_rows(context, rows, labels, count, json_integer_value(json_object_get(plan->root, "vocab_size")),
                          &tokenizer, out))
         return false;

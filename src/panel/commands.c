@@ -78,8 +78,8 @@ static json_t *describe_settings(const snug_panel_build_options *options) {
     json_t *fields = json_array();
     for (size_t i = 0; i < options->fields.count; i++)
         json_array_append_new(fields, result_text(options->fields.items[i]));
-    return json_pack("{s:I, s:o, s:b, s:b, s:o, s:s?}", "row_length",
-                     (json_int_t)(options->row_length ? options->row_length : PANEL_DEFAULT_ROW_LENGTH), "tokens",
+    return json_pack("{s:o, s:o, s:b, s:b, s:o, s:s?}", "row_length",
+                     options->row_length ? json_integer(options->row_length) : json_null(), "tokens",
                      options->tokens ? json_integer(options->tokens) : json_null(), "equal_domains",
                      options->equal_domains, "pack", options->pack, "fields", fields, "built_in", options->built_in);
 }

@@ -17,8 +17,6 @@ enum {
     LONG_PART = 20,
     LONG_PART_AMONG_ENOUGH = 4,
     ENOUGH_DOCUMENTS = 10,
-    BLOCKS_WANTED = 32,
-    LARGEST_BLOCK_TOKENS = 4096,
 };
 
 int corpus_domain(corpus *texts, const char *name) {
@@ -169,7 +167,7 @@ bool corpus_cut_blocks(corpus *texts, int64_t row_body) {
     int64_t least = total / (count < ENOUGH_DOCUMENTS ? LONG_PART : LONG_PART_AMONG_ENOUGH);
     for (size_t i = 0; i < count; i++)
         in_long += is_long(&whole[i], row_body, least) ? whole[i].tokens.length : 0;
-    int64_t rows = MIN(in_long / BLOCKS_WANTED, LARGEST_BLOCK_TOKENS) / row_body;
+    int64_t rows = MIN(in_long / PANEL_BLOCKS_WANTED, PANEL_LARGEST_BLOCK_TOKENS) / row_body;
     texts->count = 0;
     for (size_t i = 0; i < count; i++)
         if (!(is_long(&whole[i], row_body, least) ? add_blocks(texts, whole[i], MAX(rows, 1) * row_body)

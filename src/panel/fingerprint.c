@@ -164,7 +164,9 @@ bool fingerprint_measure(pool *memory, const fingerprint *print, const panel *ro
         return false;
     for (size_t i = 0; i < rows->count; i++)
         out->row_overlap[i] = NAN;
-    if (!print || !print->bytes)
+    if (print->is_too_new)
+        return conclude(out, EXPOSURE_UNKNOWN, "a newer snug made the fingerprint");
+    if (!print->bytes)
         return conclude(out, EXPOSURE_UNKNOWN, "the file does not record what it was calibrated on");
     if (print->tokenizer_hash.hex[0] && rows->tokenizer_hash.hex[0] &&
         strcmp(print->tokenizer_hash.hex, rows->tokenizer_hash.hex) != 0)
@@ -181,6 +183,11 @@ bool fingerprint_measure(pool *memory, const fingerprint *print, const panel *ro
     if (out->tested < FEWEST_TESTED)
         return conclude(out, EXPOSURE_UNKNOWN, "the text is too short to tell");
     return conclude(out, EXPOSURE_HELD_OUT, "it shares few passages and phrases with the calibration text");
+}
+
+void exposure_keep_worse(exposure *kept, const exposure *other) {
+    if (other->label > kept->label || (other->label == kept->label && !(other->overlap <= kept->overlap)))
+        *kept = *other;
 }
 
 const char *exposure_name(exposure_label label) {

@@ -10,7 +10,8 @@ typedef struct {
     int gram;              /* tokens in an n-gram */
     digest tokenizer_hash; /* may be empty */
     const uint8_t *bits;
-    uint64_t bytes; /* depends on `tokens` alone */
+    uint64_t bytes;  /* depends on `tokens` alone */
+    bool is_too_new; /* and so it has no bits */
 } fingerprint;
 
 uint64_t fingerprint_bytes(int64_t tokens);
@@ -19,7 +20,7 @@ bool fingerprint_make(pool *memory, const panel *calibration, fingerprint *out);
 void fingerprint_store(const fingerprint *print, model_writer *writer);
 /* A model without one gives a zeroed fingerprint, and true. */
 bool fingerprint_load(pool *memory, const model_file *model, fingerprint *out);
-/* For a capture of a candidate. "No fingerprint" is JSON's null; reading takes NULL for it too. */
+/* As the key snug.selection holds it. */
 json_t *fingerprint_to_json(const fingerprint *print);
 bool fingerprint_from_json(pool *memory, const json_t *stored, fingerprint *out);
 
@@ -35,8 +36,10 @@ typedef struct {
     int64_t rows_seen;     /* rows that are mostly calibration text */
 } exposure;
 
-/* Overlaps are corrected for the sketch's false positives. `print` may be NULL or zeroed. */
+/* Overlaps are corrected for the sketch's false positives. `print` may be zeroed. */
 bool fingerprint_measure(pool *memory, const fingerprint *print, const panel *rows, exposure *out);
+/* For rows that two fingerprints were set against. */
+void exposure_keep_worse(exposure *kept, const exposure *other);
 /* "unknown", "held-out" or "calibration-domain". */
 const char *exposure_name(exposure_label label);
 /* {label, reason, overlap, phrase_overlap, tested_ngrams, rows_seen} */

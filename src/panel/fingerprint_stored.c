@@ -2,8 +2,6 @@
 #include "panel/fingerprint.h"
 
 #include <openssl/crypto.h>
-#include <stdio.h>
-#include <string.h>
 
 enum { VERSION = 1, LONGEST_GRAM = 64 };
 
@@ -21,14 +19,17 @@ void fingerprint_store(const fingerprint *print, model_writer *writer) {
 /* One of a later version reads as none, so that the model can still be measured. */
 static bool restore(pool *memory, int64_t version, int64_t tokens, int64_t gram, const char *tokenizer,
                     const uint8_t *bits, uint64_t bytes, fingerprint *out) {
-    if (version > VERSION)
+    if ((out->is_too_new = version > VERSION))
         return true;
+    digest hash = {0};
     if (version < 1 || tokens < 1 || tokens > PANEL_MAX_TOKENS || gram < 4 || gram > LONGEST_GRAM || !tokenizer ||
-        (*tokenizer && strlen(tokenizer) != 64) || tokenizer[strspn(tokenizer, "0123456789abcdef")] || !bits ||
-        bytes != fingerprint_bytes(tokens))
+        (*tokenizer && !digest_parse(tokenizer, &hash)) || !bits || bytes != fingerprint_bytes(tokens))
         return fail(memory->context, "its calibration fingerprint is damaged");
-    *out = (fingerprint){.tokens = tokens, .gram = (int)gram, .bits = pool_copy(memory, bits, bytes), .bytes = bytes};
-    snprintf(out->tokenizer_hash.hex, sizeof out->tokenizer_hash.hex, "%s", tokenizer);
+    *out = (fingerprint){.tokens = tokens,
+                         .gram = (int)gram,
+                         .tokenizer_hash = hash,
+                         .bits = pool_copy(memory, bits, bytes),
+                         .bytes = bytes};
     return out->bits != NULL;
 }
 
@@ -45,8 +46,6 @@ bool fingerprint_load(pool *memory, const model_file *model, fingerprint *out) {
 }
 
 json_t *fingerprint_to_json(const fingerprint *print) {
-    if (!print->bytes)
-        return json_null();
     char *sketch = OPENSSL_buf2hexstr(print->bits, (long)print->bytes);
     json_t *stored = json_pack("{s:i, s:I, s:i, s:s, s:s}", "version", VERSION, "tokens", (json_int_t)print->tokens,
                                "ngram", print->gram, "tokenizer_sha256", print->tokenizer_hash.hex, "sketch", sketch);
@@ -56,8 +55,6 @@ json_t *fingerprint_to_json(const fingerprint *print) {
 
 bool fingerprint_from_json(pool *memory, const json_t *stored, fingerprint *out) {
     *out = (fingerprint){0};
-    if (!stored || json_is_null(stored))
-        return true;
     const char *sketch = json_string_value(json_object_get(stored, "sketch"));
     long bytes = 0;
     uint8_t *bits = sketch ? OPENSSL_hexstr2buf(sketch, &bytes) : NULL;

@@ -8,6 +8,8 @@
 
 enum { PANEL_DEFAULT_ROW_LENGTH = 512, PANEL_MAX_TOKENS = 1 << 24, PANEL_MAX_ROWS = 1 << 18 };
 enum { PANEL_MAX_DOMAINS = 256, PANEL_MAX_FILE_BYTES = 1 << 28 };
+/* A long text falls into about so many blocks, each of which counts as a document. */
+enum { PANEL_BLOCKS_WANTED = 32, PANEL_LARGEST_BLOCK_TOKENS = 4096 };
 
 typedef struct {
     const char *id, *domain;
@@ -72,6 +74,8 @@ bool panel_text_has_magic(const char *start);
 /* From its first bytes. False for a pipe, which is left unread. */
 bool panel_has_magic(const char *path);
 
+json_t *tokens_to_json(token_row row);
+bool tokens_from_json(pool *memory, const json_t *list, token_row *row);
 bool panel_hash_tokens(snug_context *context, token_row row, digest *out);
 /* Refuses a model in which the panel's ids mean something else. */
 bool panel_check_model(snug_context *context, const panel *rows, const model_file *model);

@@ -119,16 +119,8 @@ static bool add_named_fields(corpus *texts, document item, const json_t *record)
 }
 
 static bool add_token_ids(corpus *texts, document item, const json_t *list) {
-    int32_t *ids = POOL_ARRAY(&texts->memory, int32_t, json_array_size(list));
-    if (!ids)
-        return false;
-    for (size_t i = 0; i < json_array_size(list); i++) {
-        const json_t *id = json_array_get(list, i);
-        if (!json_is_integer(id) || json_integer_value(id) != (int32_t)json_integer_value(id))
-            return fail(texts->memory.context, "%s: position %zu is not a token id", item.place, i);
-        ids[i] = (int32_t)json_integer_value(id);
-    }
-    item.tokens = (token_row){ids, (int64_t)json_array_size(list)};
+    if (!tokens_from_json(&texts->memory, list, &item.tokens))
+        return fail_within(texts->memory.context, "%s", item.place);
     return sources_add_tokens(texts, item, texts->request->row_length ? texts->row_length : MAX_ROW_LENGTH);
 }
 

@@ -79,15 +79,10 @@ static bool ask_for_models(sender *state) {
 /* A hook sees no position that comes from a prefix cache. cache_prompt turns off llama-server's, and a cache_salt that
  * is never used again turns off vLLM's. */
 static json_t *describe_request(const sender *state, size_t index) {
-    token_row row = state->rows.rows[index];
-    json_t *prompt = json_array();
-    for (int64_t i = 0; i < row.length; i++)
-        if (json_array_append_new(prompt, json_integer(row.tokens[i])) != 0)
-            return result_finish(prompt, false);
     json_t *salt = json_sprintf("%lld-%ld-%zu", (long long)state->started.tv_sec, state->started.tv_nsec, index);
-    return json_pack("{s:s*, s:o, s:i, s:i, s:b, s:b, s:o, s:s}", "model", state->model, "prompt", prompt, "max_tokens",
-                     1, "temperature", 0, "add_special_tokens", false, "cache_prompt", false, "cache_salt", salt,
-                     "request_id", state->rows.labels[index].id);
+    return json_pack("{s:s*, s:o, s:i, s:i, s:b, s:b, s:o, s:s}", "model", state->model, "prompt",
+                     tokens_to_json(state->rows.rows[index]), "max_tokens", 1, "temperature", 0, "add_special_tokens",
+                     false, "cache_prompt", false, "cache_salt", salt, "request_id", state->rows.labels[index].id);
 }
 
 static const json_t *either_path(const json_t *reply, const char *openai, const char *native) {

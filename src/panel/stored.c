@@ -22,14 +22,30 @@ static bool hash_labels(snug_context *context, const panel *rows, digest *out) {
     return ok;
 }
 
-static json_t *row_to_json(token_row row, const row_label *label) {
+json_t *tokens_to_json(token_row row) {
     json_t *ids = json_array();
     for (int64_t i = 0; i < row.length; i++)
         if (json_array_append_new(ids, json_integer(row.tokens[i])) != 0)
             return result_finish(ids, false);
+    return ids;
+}
+
+bool tokens_from_json(pool *memory, const json_t *list, token_row *row) {
+    int32_t *ids = POOL_ARRAY(memory, int32_t, json_array_size(list));
+    for (size_t i = 0; ids && i < json_array_size(list); i++) {
+        const json_t *id = json_array_get(list, i);
+        ids[i] = (int32_t)json_integer_value(id);
+        if (!json_is_integer(id) || ids[i] != json_integer_value(id))
+            return fail(memory->context, "position %zu is not a token id", i);
+    }
+    *row = (token_row){ids, (int64_t)json_array_size(list)};
+    return ids;
+}
+
+static json_t *row_to_json(token_row row, const row_label *label) {
     return json_pack("{s:s, s:s, s:s, s:I, s:s, s:o}", "row_id", label->id, "domain", label->domain, "document",
                      label->document, "token_count", (json_int_t)row.length, "token_ids_sha256", label->token_hash.hex,
-                     "token_ids", ids);
+                     "token_ids", tokens_to_json(row));
 }
 
 static json_t *header_to_json(snug_context *context, const panel *rows) {
@@ -87,15 +103,7 @@ static bool row_from_json(pool *memory, json_t *stored, token_row *row, row_labe
     if (count != (json_int_t)json_array_size(list))
         return fail(memory->context, "its token_count is %lld, but it has %zu ids", (long long)count,
                     json_array_size(list));
-    int32_t *ids = POOL_ARRAY(memory, int32_t, count);
-    for (json_int_t i = 0; ids && i < count; i++) {
-        const json_t *id = json_array_get(list, i);
-        ids[i] = (int32_t)json_integer_value(id);
-        if (!json_is_integer(id) || ids[i] != json_integer_value(id))
-            return fail(memory->context, "position %lld is not a token id", (long long)i);
-    }
-    *row = (token_row){ids, count};
-    return ids && panel_hash_tokens(memory->context, *row, &label->token_hash) &&
+    return tokens_from_json(memory, list, row) && panel_hash_tokens(memory->context, *row, &label->token_hash) &&
            (strcmp(hash, label->token_hash.hex) == 0 ||
             fail(memory->context, "its tokens do not match its token_ids_sha256, so the panel has been changed"));
 }
@@ -131,10 +139,8 @@ bool panel_from_json(snug_context *context, const json_t *stored, panel *out) {
         return fail(context, "the panel is damaged: %s", error.text);
     digest tokenizer = {0}, labels;
     const char *tokenizer_hex = json_string_value(json_object_get(stored, "tokenizer_sha256"));
-    if (tokenizer_hex && (strspn(tokenizer_hex, "0123456789abcdef") != 64 || tokenizer_hex[64]))
+    if (tokenizer_hex && !digest_parse(tokenizer_hex, &tokenizer))
         return fail(context, "the panel is damaged: its tokenizer_sha256 is not a SHA-256");
-    if (tokenizer_hex)
-        memcpy(tokenizer.hex, tokenizer_hex, sizeof tokenizer.hex);
     pool scratch = {.context = context};
     bool ok = rows_from_json(&scratch, json_object_get(stored, "rows"), vocabulary, &tokenizer, out);
     pool_free(&scratch);

@@ -53,7 +53,7 @@ static bool open_models(bisection *state) {
            (!capture_is(&state->reference) ||
             fail(context, "%s is a capture; bisect restores tensors from the original model", options->reference)) &&
            (simulated || (model_open(context, options->candidate, MODEL_WITH_DATA, &state->candidate) &&
-                          gate_check_tokenizers(context, &state->reference, &state->candidate))) &&
+                          tokenizers_require_same(context, &state->reference, &state->candidate))) &&
            bisect_weights_plan(&state->memory, &state->reference, simulated ? NULL : &state->candidate, options,
                                &state->weights) &&
            model_add_inputs(context, &state->reference, "reference", state->result) &&
@@ -71,12 +71,12 @@ static bool record_settings(bisection *state) {
     json_t *bases = json_array();
     for (int base = 0; base < space->base_count; base++)
         json_array_append_new(bases, json_string(space->bases[base]));
-    json_t *settings = json_pack(
-        "{s:s, s:b, s:o, s:s?, s:o, s:o, s:I, s:s, s:s}", "activations",
-        paper->how.activations == ACTIVATIONS_Q8 ? "q8" : "float", "simulated", !state->weights.candidate, "base_types",
-        bases, "restore_type", restored->holds ? restored->type.name : NULL, "cap_parameters",
-        cap_json(space->cap_parameters), "cap_bytes", cap_json(space->cap_bytes), "score_from", (json_int_t)paper->from,
-        "choosing_sha256", paper->rows->hash.hex, "held_out_sha256", state->held_out.rows->hash.hex);
+    json_t *settings = json_pack("{s:s, s:b, s:o, s:s?, s:o, s:o, s:I, s:s, s:s}", "activations",
+                                 activation_mode_name(paper->how.activations), "simulated", !state->weights.candidate,
+                                 "base_types", bases, "restore_type", restored->holds ? restored->type.name : NULL,
+                                 "cap_parameters", cap_json(space->cap_parameters), "cap_bytes",
+                                 cap_json(space->cap_bytes), "score_from", (json_int_t)paper->from, "choosing_sha256",
+                                 paper->rows->hash.hex, "held_out_sha256", state->held_out.rows->hash.hex);
     return json_object_update_new(json_object_get(state->result, "settings"), settings) == 0 ||
            fail(state->context, "out of memory");
 }

@@ -1,6 +1,7 @@
 /* The rows that the search runs on: the candidate's worst, and a stratified draw of the others. */
 #include "quantize/bisect.h"
 
+#include "measure/row_choice.h"
 #include "measure/walk.h"
 
 #include <math.h>

@@ -1,6 +1,9 @@
 /* Running configurations on the selected rows. */
 #include "quantize/bisect.h"
 
+#include "base/host.h"
+#include "measure/row_choice.h"
+
 #include <math.h>
 #include <string.h>
 
@@ -127,7 +130,8 @@ bool bisect_run_search(bisection *state, bisect_findings *found) {
     state->weights.space.observed_worst = snug_result_number(state->journal, "observed_worst");
     bool ok = bench.trail &&
               (bench.run = replay_open(context, &state->reference,
-                                       &(replay_settings){.activations = state->choosing.how.activations})) &&
+                                       &(replay_settings){.activations = state->choosing.how.activations,
+                                                          .memory = MAX(host_memory_left(context), 1)})) &&
               lay_out_rows(&bench, &memory) &&
               bisect_search(&state->memory, &state->weights.space, evaluate, &bench, found);
     replay_trail_free(bench.trail);

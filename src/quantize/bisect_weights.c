@@ -78,14 +78,7 @@ static bool find_parts(bisect_weights *weights) {
 static bool parse_real_type(snug_context *context, const char *name, tensor_type *type) {
     if (simulated_type_find(name))
         return fail(context, "%s is simulated, so it goes only with a simulated candidate", name);
-    if (!tensor_type_parse(context, name, type))
-        return false;
-    size_t count = 0;
-    const int *types = rounding_types(&count);
-    while (count && types[count - 1] != type->id)
-        count--;
-    return count || type->id == GGML_TYPE_F32 || type->id == GGML_TYPE_F16 || type->id == GGML_TYPE_BF16 ||
-           fail(context, "snug does not write the type %s", type->name);
+    return tensor_type_parse(context, name, type) && rounding_check_type(context, type->id);
 }
 
 /* A base lifts the tensors that have fewer bits. Restoring also rounds those with as many, which may be damaged. */

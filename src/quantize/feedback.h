@@ -19,7 +19,7 @@ struct feedback {
     float *diagonal; /* by index, undamped */
     int64_t *order;  /* the index at each place */
     /* [from][to]: the share of an error that passes to a place in a later block of columns or strip of rows. Padded to
-     * whole strips. NULL where only the diagonal is known. */
+     * whole strips. NULL where only the diagonal is known or of use. */
     float *passed;
     int64_t stride;
     float *weights;                      /* at each place: the curvature that later strips or blocks cannot undo */

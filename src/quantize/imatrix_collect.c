@@ -120,15 +120,13 @@ uint64_t imatrix_collected_bytes(const model_file *model) {
 /* All that the replay does not count. Of the model's file, tables stay mapped, and other tensors one at a time. */
 static uint64_t other_memory(const snug_context *context, const model_file *model, const token_row *rows,
                              size_t count) {
-    uint64_t tables = 0, largest = 0, longest = 0;
+    uint64_t tables = 0, largest = 0, longest = longest_of_rows(rows, count);
     for (const model_tensor *tensor = model->tensors; tensor < model->tensors + model->tensor_count; tensor++) {
         if (strstr(tensor->name, "token_embd"))
             tables += tensor->bytes;
         else if (model_tensor_role(tensor->name).layer >= 0)
             largest = MAX(largest, tensor->bytes);
     }
-    for (size_t i = 0; i < count; i++)
-        longest = MAX(longest, (uint64_t)rows[i].length);
     uint64_t masks = 2 * longest * longest * sizeof(float);
     return host_resident_memory() + LIBRARY_BYTES + (uint64_t)context->threads * THREAD_BYTES +
            imatrix_collected_bytes(model) + tables + largest + masks;

@@ -25,7 +25,7 @@ static bool name_datasets(imatrix *matrix, const snug_imatrix_make_options *opti
         const char *name = file_base_name(options->calibration.items[i]);
         ok = !*name || imatrix_add_dataset(matrix, name, strlen(name));
     }
-    return ok && (!options->vocab_sweep || imatrix_add_dataset(matrix, sweep, strlen(sweep)));
+    return ok && (!options->vocabulary_sweep || imatrix_add_dataset(matrix, sweep, strlen(sweep)));
 }
 
 static bool collect(imatrix *matrix, const model_file *model, const panel *text,
@@ -33,10 +33,9 @@ static bool collect(imatrix *matrix, const model_file *model, const panel *text,
     snug_context *context = matrix->memory.context;
     token_row *rows = text->rows;
     size_t count = text->count;
-    int64_t longest = 1, tokens = 0;
-    for (size_t i = 0; i < count; i++)
-        longest = MAX(longest, rows[i].length);
-    if (options->vocab_sweep && !vocabulary_sweep_append(&matrix->memory, model, options->row_length, &rows, &count))
+    int64_t longest = longest_of_rows(rows, count), tokens = 0;
+    if (options->vocabulary_sweep &&
+        !vocabulary_sweep_append(&matrix->memory, model, options->row_length, &rows, &count))
         return false;
     for (size_t i = 0; i < count; i++)
         tokens += rows[i].length;
@@ -44,7 +43,7 @@ static bool collect(imatrix *matrix, const model_file *model, const panel *text,
     matrix->chunk_count = divide_up(tokens, longest);
     return result_set(context, result, "settings",
                       json_pack("{s:I, s:I, s:b, s:b}", "tokens", (json_int_t)text->tokens, "row_length",
-                                (json_int_t)longest, "vocab_sweep", options->vocab_sweep, "process_output",
+                                (json_int_t)longest, "vocabulary_sweep", options->vocabulary_sweep, "process_output",
                                 options->process_output)) &&
            result_set(context, result, "panel", panel_summary(context, text)) &&
            result_set(context, result, "tokens", json_integer(tokens)) && name_datasets(matrix, options) &&

@@ -14,12 +14,16 @@ static bool is_float_type(int type) {
     return type == GGML_TYPE_F32 || type == GGML_TYPE_F16 || type == GGML_TYPE_BF16;
 }
 
-bool rounding_check(snug_context *context, const rounding_problem *problem, int type) {
+bool rounding_check_type(snug_context *context, int type) {
     tensor_type known;
     if (!tensor_type_find(type, &known))
         return fail(context, "no type has the number %d", type);
-    if (!is_float_type(type) && !encoder_of(type))
-        return fail(context, "snug cannot write the type %s", known.name);
+    return is_float_type(type) || encoder_of(type) || fail(context, "snug cannot write the type %s", known.name);
+}
+
+bool rounding_check(snug_context *context, const rounding_problem *problem, int type) {
+    if (!rounding_check_type(context, type))
+        return false;
     if (problem->effort < EFFORT_FAST || problem->effort > EFFORT_MAX)
         return fail(context, "no effort has the number %d", problem->effort);
     if (problem->over_columns->size != problem->columns || problem->over_rows->size != problem->rows)

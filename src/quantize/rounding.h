@@ -31,6 +31,12 @@ typedef struct {
 
 /* The quantized types that snug encodes. */
 const int *rounding_types(size_t *count);
+/* Fails unless it is F32, F16, BF16 or one of those. */
+bool rounding_check_type(snug_context *context, int type);
+/* The same, and that the feedback fits the matrix. */
+bool rounding_check(snug_context *context, const rounding_problem *problem, int type);
+/* To F32, F16 or BF16. Weights too large for the type become its largest. */
+void round_to_floats(const float *weights, int64_t count, int type, void *bytes);
 /* Writes rows × ggml_row_size(type, columns) bytes. The type may also be F32, F16 or BF16. */
 bool round_matrix(snug_context *context, const rounding_problem *problem, int type, void *bytes);
 /* For each type, the ½ tr(G D H Dᵀ) that round_matrix would leave before polishing, whatever the effort, estimated from

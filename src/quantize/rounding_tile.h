@@ -24,8 +24,3 @@ typedef struct {
 } matrix_rounding;
 
 bool round_tiles(const matrix_rounding *job);
-
-/* Fails unless the feedback fits the matrix, and the type is a float type or one of rounding_types(). */
-bool rounding_check(snug_context *context, const rounding_problem *problem, int type);
-/* To F32, F16 or BF16. Weights too large for the type become its largest. */
-void round_to_floats(const float *weights, int64_t count, int type, void *bytes);

@@ -173,7 +173,7 @@ static void bits_depend_on_neither_threads_nor_memory(void **state) {
     for (int variant = 0; variant < 3; variant++) {
         subject s;
         assert_ok(test, snug_configure(test->context, &(snug_settings){.threads = variant + 1}));
-        replay_settings settings = {.memory = variant == 2 ? 1800000 : 0};
+        replay_settings settings = {.memory = variant == 2 ? 1900000 : 0};
         subject_open(&s, test, (tiny_model_options){"granitemoe", .layers = 6}, settings);
         const double *slopes = measure_slopes(&s);
         first_slopes = variant ? first_slopes : slopes;

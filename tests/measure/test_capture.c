@@ -86,6 +86,9 @@ static void any_changed_byte_is_found(void **state) {
     assert_refused(run(test, "cp model.ref long.ref; echo >> long.ref; snug compare long.ref model.gguf"),
                    "has changed");
     assert_refused(run(test, "head -c -4 model.ref > short.ref; snug compare short.ref model.gguf"), "short.ref");
+    assert_refused(run(test, "sed 's|snug.reference/1|snug.reference/2|' model.ref > later.ref; "
+                             "snug compare later.ref model.gguf"),
+                   "upgrade");
 }
 
 static void stop_part_way(void *context, const char *phase, double fraction) {
@@ -158,6 +161,24 @@ static void base_files_go_both_ways(void **state) {
     assert_refused(run(test, "head -c 12 stock.kld > cut.kld; snug compare cut.kld small.gguf"), "inside its header");
 }
 
+static void a_panel_serves_a_model_that_pads_its_vocabulary_otherwise(void **state) {
+    fixture *test = *state;
+    measured_write_files(test, 3);
+    run_ok(test, "snug panel build model.gguf text.jsonl -c 32 --pack -o own.json");
+    double expected = measured_kld(test, "model.gguf small.gguf --panel own.json");
+    panel rows;
+    assert_ok(test, panel_load(test->context, "own.json", &rows));
+    rows.vocabulary += 128;
+    assert_ok(test, panel_save(test->context, &rows, "sibling.json"));
+    panel_free(&rows);
+    assert_near(measured_kld(test, "model.gguf small.gguf --panel sibling.json"), expected, 0);
+    run_ok(test, "snug capture model.gguf --panel sibling.json -o model.ref");
+    assert_near(measured_kld(test, "model.ref small.gguf"), expected, 0);
+    run_ok(test,
+           "for p in own sibling; do snug capture model.gguf --panel $p.json --format llama-perplexity -o $p.kld; "
+           "done; cmp own.kld sibling.kld");
+}
+
 int main(void) {
     const struct CMUnitTest tests[] = {
         TEST(a_capture_stands_in_for_its_model),
@@ -166,6 +187,7 @@ int main(void) {
         TEST(any_changed_byte_is_found),
         TEST(an_interrupted_capture_resumes_but_not_for_another_model),
         TEST(base_files_go_both_ways),
+        TEST(a_panel_serves_a_model_that_pads_its_vocabulary_otherwise),
     };
     return cmocka_run_group_tests(tests, NULL, NULL);
 }

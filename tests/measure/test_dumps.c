@@ -107,6 +107,12 @@ static void safetensors_of_logits(void **state) {
     for (int row = 0; row < ROWS; row++)
         write_logits(&made, "logits_", "logits", GGML_TYPE_F32, row, 1, 0);
     assert_dump_refused(test, "one position off");
+    assert_refused(run(test, "snug gate model.gguf dump --panel panel.json --rule kev"), "one position off");
+    for (int token = 0; token < TINY_VOCABULARY; token++)
+        made.logits[2][17 * TINY_VOCABULARY + token] = -INFINITY;
+    for (int row = 0; row < ROWS; row++)
+        write_logits(&made, "logits_", "logits", GGML_TYPE_F32, row, 0, 1);
+    assert_int_equal(run(test, "snug gate model.gguf dump --panel panel.json --rule kev").status, SNUG_FAIL);
     made.logits[2][17 * TINY_VOCABULARY + 5] = NAN;
     for (int row = 0; row < ROWS; row++)
         write_logits(&made, "logits_", "logits", GGML_TYPE_F32, row, 0, 1);

@@ -112,6 +112,7 @@ static void bad_files_are_refused(void **state) {
         {"{\"id\": \"q0\", \"probs\": [3.2, -1]}", "phone.jsonl, line 1: 3.2 is no probability"},
         {"{\"id\": \"q0\", \"probs\": [0.2, 0.3, 0.5]}", "row 'q0' has 2 options on one side and 3"},
         {"{\"probs\": [0.5, 0.5]}", "`id`"},
+        {"{\"schema\": \"snug.gate_row/2\", \"id\": \"q0\", \"probs\": [0.5, 0.5]}", "reads snug.gate_row/1"},
         {"{\"id\": \"q0\", \"prob\": [0.5, 0.5]}", "`probs`"},
         {"{\"id\": \"q0\", \"probs\": [0.5, 0.5]}\n\n{\"id\": ", "line 3"},
     };
@@ -128,6 +129,16 @@ static void bad_files_are_refused(void **state) {
     assert_refused(run(*state, "snug gate oracle.jsonl oracle.jsonl --rule rule.json"), "domain 's9'");
 }
 
+static void pipes_are_recorded_as_their_files_are(void **state) {
+    write_answers("oracle.jsonl", 40, 40, 0, "");
+    write_string("rule.json", "\xef\xbb\xbf{\"intervals\": false, \"bounds\": {\"flips\": 0}}\r\n");
+    json_t *saved = run_for_verdict(*state, "PASS", "gate oracle.jsonl oracle.jsonl --rule rule.json");
+    json_t *piped = run_for_verdict(*state, "PASS", "gate oracle.jsonl <(cat oracle.jsonl) --rule <(cat rule.json)");
+    static const char *const KEYS[] = {"inputs.0.sha256", "inputs.0.bytes", "inputs.2.sha256", "inputs.2.bytes"};
+    for (size_t i = 0; i < COUNT_OF(KEYS); i++)
+        assert_true(json_equal(result_get(saved, KEYS[i]), result_get(piped, KEYS[i])));
+}
+
 int main(void) {
     const struct CMUnitTest tests[] = {
         TEST(kev_allows_a_near_tie_to_flip),
@@ -138,6 +149,7 @@ int main(void) {
         TEST(rows_that_chose_the_candidate_cannot_carry_it),
         TEST(a_straddling_interval_asks_for_rows),
         TEST(bad_files_are_refused),
+        TEST(pipes_are_recorded_as_their_files_are),
     };
     return cmocka_run_group_tests(tests, NULL, NULL);
 }

@@ -55,6 +55,9 @@ static void calibration_text_cannot_pass(void **state) {
                                      "/data/held-out");
     assert_check(result, "kld.mean", "PASS");
     assert_check(result, "unseen_rows", "INCONCLUSIVE");
+    json_t *compared = printed_json(*state, run_ok(*state, "snug compare exact.gguf q8.gguf --json " TEXT
+                                                           " --calibration " SOURCE_FOLDER "/data/held-out"));
+    assert_true(json_equal(result_get(result, "exposure"), result_get(compared, "candidates.0.overlap")));
     assert_refused(run(*state, "snug gate exact.gguf q8.gguf --rule rule.json " TEXT " --calibration <(echo text)"),
                    "reads it twice");
 }
@@ -223,6 +226,21 @@ static void bad_decision_rows_are_refused(void **state) {
     }
 }
 
+/* The red arms have fewer positions than this bound. */
+static void a_count_of_flips_can_pass(void **state) {
+    write_models(*state);
+    write_string("rule.json", "{\"bounds\": {\"flips\": 30}}");
+    json_t *result = run_for_verdict(*state, "PASS", "gate exact.gguf q8.gguf --rule rule.json " TEXT);
+    assert_red(result, "swapped_context");
+    assert_red(result, "damaged_tensor");
+}
+
+static void an_empty_candidate_is_called_empty(void **state) {
+    write_models(*state);
+    assert_refused(run(*state, "touch empty.gguf; snug gate exact.gguf empty.gguf --rule kev " TEXT),
+                   "empty.gguf is empty");
+}
+
 int main(void) {
     const struct CMUnitTest tests[] = {
         TEST(text_passes_or_fails_by_the_rule),
@@ -233,6 +251,8 @@ int main(void) {
         TEST(a_pointer_head_reads_the_marked_hidden_states),
         TEST(decisions_with_red_arms_and_a_stored_side),
         TEST(bad_decision_rows_are_refused),
+        TEST(a_count_of_flips_can_pass),
+        TEST(an_empty_candidate_is_called_empty),
     };
     return cmocka_run_group_tests(tests, NULL, NULL);
 }

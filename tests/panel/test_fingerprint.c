@@ -1,4 +1,5 @@
 /* Fingerprints of made-up rows, whose true overlap is known. */
+#include "measure/gate_run.h"
 #include "panel/fingerprint.h"
 #include "panel/phrases.h"
 #include "support/support.h"
@@ -51,7 +52,7 @@ static void the_overlap_is_the_share_that_was_seen(void **state) {
 static void without_evidence_it_is_unknown(void **state) {
     fixture *test = *state;
     fingerprint print = calibration_print(test);
-    assert_int_equal(measure(test, NULL, random_rows(test, 1, 0, ROWS)).label, EXPOSURE_UNKNOWN);
+    assert_int_equal(measure(test, &(fingerprint){0}, random_rows(test, 1, 0, ROWS)).label, EXPOSURE_UNKNOWN);
     assert_contains(measure(test, &print, random_rows(test, 1, 0, 1)).reason, "too short");
     panel rows = random_rows(test, 1, 0, ROWS);
     print.tokenizer_hash = (digest){"a"};
@@ -64,16 +65,16 @@ static void it_does_not_give_up_the_next_token(void **state) {
     fixture *test = *state;
     fingerprint print = calibration_print(test);
     assert_true(8 * print.bytes <= 2 * ROWS * LENGTH);
-    panel text = random_rows(test, 0, 1, 1);
+    panel passage = random_rows(test, 0, 1, 1);
     int recognised = 0, places = LENGTH - print.gram;
     for (int at = 0; at < places; at++) {
         panel window;
-        assert_ok(test, panel_from_rows(test->context, &(token_row){text.rows->tokens + at, print.gram}, NULL, 1,
+        assert_ok(test, panel_from_rows(test->context, &(token_row){passage.rows->tokens + at, print.gram}, NULL, 1,
                                         VOCABULARY, NULL, &window));
         recognised += measure(test, &print, window).overlap > 0;
     }
     assert_int_in_range(recognised, 1, places / 8);
-    panel_free(&text);
+    panel_free(&passage);
 }
 
 static void it_survives_a_model_file_and_json(void **state) {
@@ -99,7 +100,9 @@ static void it_survives_a_model_file_and_json(void **state) {
     assert_fails(test, fingerprint_from_json(&test->memory, stored, &read[1]), "damaged");
     json_object_set_new(stored, "version", json_integer(2));
     assert_ok(test, fingerprint_from_json(&test->memory, stored, &read[1]));
-    assert_int_equal(read[1].bytes, 0);
+    panel rows = random_rows(test, 0, ROWS, ROWS);
+    assert_fails(test, rows_mark_seen(&test->memory, &rows, &read[1], (bool[ROWS]){0}, &(exposure){0}), "upgrade");
+    assert_contains(measure(test, &read[1], rows).reason, "newer");
 }
 
 int main(void) {

@@ -202,8 +202,14 @@ static void resumes_to_the_same_result(void **state) {
     assert_true(stopped.ranked_kinds && !resumed.ranked_kinds && whole.ranked_kinds);
     assert_true(json_equal(first, second));
 
-    /* Another rule starts afresh. */
     assert_null(bisect_watched(*state, &stopped));
+    run_ok(*state, "cp fixed.gguf.bisect.json kept; sed -i s/outcomes/lost/ fixed.gguf.bisect.json");
+    assert_refused(
+        run(*state, "snug bisect exact.gguf q8.gguf --rule rule.json -o fixed.gguf --force -c 16 --tokens 512"),
+        "is damaged; delete it");
+
+    /* Another rule starts afresh. */
+    run_ok(*state, "mv kept fixed.gguf.bisect.json");
     write_string("rule.json", "{\"bounds\": {\"kld.mean\": 0.011}}");
     assert_non_null(bisect_watched(*state, &resumed));
     assert_true(resumed.ranked_kinds);

@@ -89,7 +89,7 @@ static void only_joins_are_corrected(void **state) {
     static const struct {
         const char *name;
         int joins;
-    } MODELS[] = {{"gemma3", 0}, {"gpt-oss", 1}, {"qwen35", 4}};
+    } MODELS[] = {{"gemma3", 0}, {"gpt-oss", 2}, {"qwen35", 4}};
     fixture *test = *state;
     for (size_t i = 0; i < COUNT_OF(MODELS); i++) {
         tiny_model_write(test, "m.gguf", (tiny_model_options){MODELS[i].name, .width = 64});

@@ -5,22 +5,11 @@
 #include <ggml.h>
 #include <stdlib.h>
 #include <string.h>
-#include <sys/resource.h>
 
 #define SHORT "--tokens 256 --row-length 64 --held-out-tokens 128"
 
-/* Of the largest process that has run so far. */
-static double peak_bytes(void) {
-    struct rusage usage;
-    assert_int_equal(getrusage(RUSAGE_CHILDREN, &usage), 0);
-    return 1024 * (double)usage.ru_maxrss;
-}
-
 static void a_cap_is_kept_and_changes_no_byte(void **state) {
-#ifdef __SANITIZE_ADDRESS__
-    print_message("skipped: the sanitizer's own memory would count\n");
-    skip();
-#endif
+    skip_under_sanitizer();
     static const char FIT[] = "snug fit m.gguf --bpw 6 --types q4_0,q8_0 -t 2 --json " SHORT;
     fixture *test = *state;
     tiny_model_write(test, "m.gguf", (tiny_model_options){.layers = 32});
@@ -28,19 +17,19 @@ static void a_cap_is_kept_and_changes_no_byte(void **state) {
     assert_refused(refused, "raise --memory");
     assert_null(strstr(refused.err, "Calibrating"));
 
-    double cap = peak_bytes() + 105e6;
+    double cap = children_peak_bytes() + 105e6;
     outcome capped = run_ok(test, "%s -o capped.gguf --memory %.0f", FIT, cap);
-    assert_true(peak_bytes() <= cap);
+    assert_true(children_peak_bytes() <= cap);
     assert_contains(capped.err, "Estimate: ");
     assert_null(strstr(capped.err, "activations 0 "));
     json_t *result = printed_json(test, capped);
-    assert_near(snug_result_number(result, "peak_memory_bytes"), peak_bytes(), 0.05 * cap);
+    assert_near(snug_result_number(result, "peak_memory_bytes"), children_peak_bytes(), 0.05 * cap);
     assert_true(snug_result_number(result, "estimate.memory_bytes") <= cap);
 
     result = printed_json(test, run_ok(test, "%s -o free.gguf && cmp capped.gguf free.gguf", FIT));
-    assert_true(peak_bytes() > 1.2 * cap);
+    assert_true(children_peak_bytes() > 1.2 * cap);
     double stated = snug_result_number(result, "estimate.memory_bytes");
-    assert_true(stated >= peak_bytes() && stated < 2 * peak_bytes());
+    assert_true(stated >= children_peak_bytes() && stated < 2 * children_peak_bytes());
 }
 
 static void parts_are_those_of_the_stock_tool(void **state) {

@@ -108,7 +108,7 @@ static void correction_goes_on_from_the_tensor_that_it_was_at(void **state) {
     job(test, (point){"correcting", 0.5}, ROOMY, "6");
     assert_string_equal(run_ok(test, "cat snug/work/*/.*journal* | grep -ao 'corrected [0-9]' | wc -l").out, "4\n");
     job(test, (point){"scoring held-out text", 0}, ROOMY, "6");
-    assert_string_equal(run_ok(test, "cat snug/work/*/.*journal* | grep -ao 'corrected [0-9]' | wc -l").out, "7\n");
+    assert_string_equal(run_ok(test, "cat snug/work/*/.*journal* | grep -ao 'corrected [0-9]' | wc -l").out, "8\n");
     assert_null(strstr(finish(test, "6"), "correcting"));
     unsetenv("EFFORT");
     run_ok(test, "cmp out.gguf expected.gguf");

@@ -8,6 +8,7 @@
 #include <stdio.h>
 #include <stdlib.h>
 #include <string.h>
+#include <sys/resource.h>
 #include <sys/wait.h>
 #include <unistd.h>
 
@@ -106,6 +107,19 @@ void assert_fails(fixture *test, bool ok, const char *cause) {
 void assert_near(double value, double expected, double tolerance) {
     if (!(fabs(value - expected) <= tolerance))
         fail_msg("%.9g is not within %.3g of %.9g", value, tolerance, expected);
+}
+
+double children_peak_bytes(void) {
+    struct rusage usage;
+    assert_int_equal(getrusage(RUSAGE_CHILDREN, &usage), 0);
+    return 1024 * (double)usage.ru_maxrss;
+}
+
+void skip_under_sanitizer(void) {
+#ifdef __SANITIZE_ADDRESS__
+    print_message("skipped: the sanitizer's own memory would count\n");
+    skip();
+#endif
 }
 
 void write_bytes(const char *path, const void *bytes, size_t size) {

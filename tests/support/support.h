@@ -45,6 +45,11 @@ void assert_contains(const char *whole, const char *part);
 /* A NaN is never near. */
 void assert_near(double value, double expected, double tolerance);
 
+/* The resident memory of the largest command that has run so far. */
+double children_peak_bytes(void);
+/* For tests of memory, where the sanitizer's own would count. */
+void skip_under_sanitizer(void);
+
 void write_bytes(const char *path, const void *bytes, size_t size);
 void write_string(const char *path, const char *string);
 /* A file under ../shared. Without it, the test says so and skips. */

@@ -58,6 +58,8 @@ static void prepare(int which, int trial, twin_data *data) {
         [MASKED_SOFTMAX] = -INFINITY, [SWIGLU] = -200, [SWIGLU_REVERSE] = 200, [TO_BF16] = 1 + 0x1p-8F};
     if (extremes[which] != 0)
         data->arrays[1][0] = extremes[which];
+    if (which == TO_BF16) /* a NaN that rounding would carry over into zero */
+        memset(&data->arrays[1][1], 0xff, sizeof(float));
     if (which == SOFTMAX_REVERSE)
         row_kernels_scalar.softmax(data->arrays[1], NULL, 1, -INFINITY, data->length);
 }

@@ -7,10 +7,6 @@ typedef struct {
     float value, slope;
 } tangent;
 
-static float sigmoid(float x) {
-    return 1 / (1 + expf(-x));
-}
-
 /* x · sigmoid(sharpness · x) */
 static tangent swish(float x, float sharpness) {
     float gate = sigmoid(sharpness * x);
@@ -42,7 +38,7 @@ static tangent unary_at(enum ggml_unary_op function, float x) {
     case GGML_UNARY_OP_SIGMOID:
         return (tangent){sigmoid(x), sigmoid(x) * sigmoid(-x)};
     case GGML_UNARY_OP_SOFTPLUS:
-        return (tangent){x > 20 ? x : log1pf(expf(x)), sigmoid(x)};
+        return (tangent){softplus(x), sigmoid(x)};
     case GGML_UNARY_OP_SILU:
         return swish(x, 1);
     case GGML_UNARY_OP_GELU_QUICK:

@@ -3,6 +3,8 @@
 
 #include "graph/op.h"
 
+#include <math.h>
+
 /* Any op at all, through ggml's own CPU kernels on this thread. */
 op_step forward_by_ggml;
 
@@ -35,3 +37,11 @@ typedef struct {
 int64_t product_places(const op_call *call, int64_t matrix, int64_t length, int64_t padded_length,
                        vector_place *places);
 void gather_vectors(const view *from, const vector_place *places, int64_t count, float *to);
+
+static inline float sigmoid(float x) {
+    return 1 / (1 + expf(-x));
+}
+
+static inline float softplus(float x) {
+    return x > 20 ? x : log1pf(expf(x));
+}

@@ -36,10 +36,6 @@ static float *gradient_row(const op_call *call, int input, int64_t i1, int64_t i
 
 enum { SCAN_STATE, SCAN_X, SCAN_STEP, SCAN_A, SCAN_B, SCAN_C, SCAN_SLOT };
 
-static float softplus(float x) {
-    return x > 20 ? x : log1pf(expf(x));
-}
-
 /* s ← s · exp(step A) + step · x B, and y = s·C, where step = softplus(its input). */
 static void scan_row_reverse(const op_call *call, const history *past, int64_t head, int64_t feature) {
     const row_kernels *kernels = call->kernels;
@@ -71,7 +67,7 @@ static void scan_row_reverse(const op_call *call, const history *past, int64_t h
         else
             kernels->multiply(past->work, state - n, rates, n);
         float through_decay = kernels->dot(past->gradient, past->work, n);
-        gradient_row(call, SCAN_STEP, t, 0, past)[head] += (x * through_b + through_decay) / (1 + expf(-raw_step));
+        gradient_row(call, SCAN_STEP, t, 0, past)[head] += (x * through_b + through_decay) * sigmoid(raw_step);
     }
 }
 

@@ -111,7 +111,9 @@ static void to_bf16(uint16_t *out, const float *values, int64_t count) {
     typedef uint16_t halves __attribute__((vector_size(sizeof(floats) / 2)));
     for (int64_t i = 0; i < count; i += LANES) {
         words bits = (words)get(values, i, count);
-        halves narrowed = __builtin_convertvector((bits + 0x7fff + (bits >> 16 & 1)) >> 16, halves);
+        words is_nan = (words)((bits & INT32_MAX) > 0x7f800000);
+        words rounded = (is_nan & (bits | 0x400000)) | (~is_nan & (bits + 0x7fff + (bits >> 16 & 1)));
+        halves narrowed = __builtin_convertvector(rounded >> 16, halves);
         if (count - i >= LANES)
             memcpy(out + i, &narrowed, sizeof narrowed);
         else
