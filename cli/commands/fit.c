@@ -16,6 +16,8 @@ static const flag FLAGS[] = {
     {"--imatrix", "FILE", FLAG_STRING, AT(imatrix), "use this in place of calibration: quick, and less faithful"},
     {"--effort", "LEVEL", FLAG_STRING, AT(effort),
      "fast, default or max: 8k, 32k or 64k tokens; max also corrects for earlier errors"},
+    {"--activations", "KIND", FLAG_STRING, AT(activations),
+     "q8 for a file that will run on a CPU (the default), or float for a GPU"},
     {"--calibration", "FILE", FLAG_STRINGS, AT(calibration.text),
      "text to calibrate on; may repeat (default: built in)"},
     {"--tokens", "N", FLAG_COUNT, AT(calibration.tokens), "calibration tokens (default: by --effort)"},

@@ -28,10 +28,11 @@ typedef struct {
     const char *rule;            /* ... or this rule */
     snug_serving serving;        /* a machine */
 
-    const char *types;   /* those allowed, joined by commas */
-    const char *recipe;  /* its rules pin their tensors */
-    const char *imatrix; /* stands in for calibration */
-    const char *effort;  /* fast, default or max: more tokens, a wider search, and correction for earlier errors */
+    const char *types;       /* those allowed, joined by commas */
+    const char *recipe;      /* its rules pin their tensors */
+    const char *imatrix;     /* stands in for calibration */
+    const char *effort;      /* fast, default or max: more tokens, a wider search, and correction for earlier errors */
+    const char *activations; /* q8 or float, for the choice of types and the proof; NULL: q8, or float all on a GPU */
     snug_calibration calibration;
     snug_strings held_out;   /* text for the proof; none: the built-in held-out text */
     int64_t held_out_tokens; /* 8192; twice that with a bound or a rule */

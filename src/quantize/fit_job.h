@@ -43,6 +43,7 @@ typedef struct {
     digest remembered;                  /* names the rows that `reference` holds */
     double routing_changed;             /* by the file scored last; NaN without experts */
 
+    activation_mode activations;
     target_kind target;
     uint64_t sizes[FIT_MAX_FILES];
     const char *size_labels[FIT_MAX_FILES]; /* as the user wrote them, where there are several */
@@ -108,7 +109,7 @@ bool fit_describe_routing(fit_job *job, json_t *statistics);
 bool fit_prove(fit_job *job, output_file *file, const digest *hash, json_t *into);
 
 /* fit_ranks.c */
-/* Refuses ranks that would not do the same job, and gives all the leader's menus. */
+/* Refuses ranks that would not do the same job, and gives all the leader's menus and activations. */
 bool fit_join_ranks(fit_job *job);
 /* The leader calls these three, while the others are in fit_follow. */
 bool fit_round(fit_job *job, const type_set *types);

@@ -23,7 +23,7 @@ bool fit_arithmetic(fit_job *job, model_arithmetic *how) {
         job->reference ? 0 : fit_hidden_state_bytes(job)};
     /* For what the ops borrow, and what the heap keeps. */
     needs.other_bytes += job->context->memory / 20;
-    *how = (model_arithmetic){.routes = job->routes.layers ? &job->routes : NULL};
+    *how = (model_arithmetic){.activations = job->activations, .routes = job->routes.layers ? &job->routes : NULL};
     host_trim_memory();
     return memory_plan(job->context, &needs, how);
 }

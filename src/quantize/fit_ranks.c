@@ -11,9 +11,13 @@ bool fit_join_ranks(fit_job *job) {
     snug_context *context = job->context;
     size_t count = job->model.tensor_count;
     void *menus = job->choices.menus;
-    bool ok = ranks_require_same_job(context, job->result, &job->held_out) &&
-              team_require_same(context, "calibration text", job->measuring.text.hash.hex) &&
-              team_tell_array(&job->memory, &menus, &count, sizeof *job->choices.menus);
+    bool ok =
+        ranks_require_same_job(context, job->result, &job->held_out) &&
+        team_require_same(context, "calibration text", job->measuring.text.hash.hex) &&
+        team_require_same(context, "--activations", job->options->activations ? job->options->activations : "") &&
+        team_tell(context, &job->activations, sizeof job->activations) &&
+        result_set(context, job->result, "settings.activations", json_string(activation_mode_name(job->activations))) &&
+        team_tell_array(&job->memory, &menus, &count, sizeof *job->choices.menus);
     job->choices.model = &job->model;
     job->choices.menus = menus;
     return ok;

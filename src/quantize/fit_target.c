@@ -22,6 +22,10 @@ bool fit_choose_target(fit_job *job) {
         (options->calibration.text.count || options->calibration.vocabulary_sweep || options->calibration.tokens))
         return fail(job->context,
                     "--imatrix stands in for calibration; leave out --calibration, --tokens and --vocab-sweep");
+    model_arithmetic how;
+    if (!arithmetic_parse(job->context, &(snug_arithmetic_options){.activations = options->activations}, &how))
+        return false;
+    job->activations = how.activations;
     job->target = sizes                          ? TARGET_SIZES
                   : rules                        ? TARGET_RULE
                   : options->recipe && !machines ? TARGET_RECIPE
@@ -88,7 +92,14 @@ static bool plan_machine(fit_job *job) {
     const char *device = job->context->device_name;
     if (!serving.devices && *device && strcasecmp(device, "cpu") != 0)
         serving.devices = device;
-    return budget_plan(job->context, &job->model, &serving, &job->machine);
+    if (!budget_plan(job->context, &job->model, &serving, &job->machine))
+        return false;
+    bool uses_cpu = false;
+    for (size_t i = 0; i < job->model.tensor_count; i++)
+        uses_cpu |= job->machine.homes[i].cpu_share > 0;
+    if (!uses_cpu && !job->options->activations)
+        job->activations = ACTIVATIONS_FLOAT;
+    return true;
 }
 
 bool fit_read_target(fit_job *job) {
@@ -171,7 +182,7 @@ bool fit_allocate(fit_job *job, size_t index) {
 
 bool fit_make_plan(fit_job *job) {
     plan_limits limits = {job->options->types, job->options->recipe ? &job->rules : NULL, job->target == TARGET_RECIPE,
-                          job->target == TARGET_MACHINE ? &job->machine : NULL};
+                          job->target == TARGET_MACHINE ? &job->machine : NULL, job->activations};
     if (!plan_make(&job->memory, &job->model, job->source, &limits, &job->choices))
         return false;
     for (size_t i = 0; i < job->file_count; i++)

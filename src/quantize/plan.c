@@ -139,15 +139,25 @@ static bool make_menu(snug_context *context, const plan_limits *limits, const ty
     return true;
 }
 
+/* CUDA and Vulkan round activations in blocks of 32 before any type, where the CPU takes 256 before K and most IQ
+ * types. */
+static int widest_activation_block(const plan_limits *limits, size_t index) {
+    if (limits->activations == ACTIVATIONS_FLOAT)
+        return 0;
+    return limits->machine && limits->machine->homes[index].cpu_share == 0 ? 32 : 256;
+}
+
 bool plan_make(pool *memory, const model_file *model, const curvature *source, const plan_limits *limits, plan *out) {
     type_list allowed;
     *out = (plan){model, POOL_ARRAY(memory, tensor_menu, model->tensor_count), {1, 1}};
     if (!out->menus || !parse_types(memory, limits->types, &allowed))
         return false;
     find_reasons(source, out);
-    for (size_t i = 0; i < model->tensor_count; i++)
+    for (size_t i = 0; i < model->tensor_count; i++) {
         if (!make_menu(memory->context, limits, &allowed, i, out))
             return false;
+        out->menus[i].widest_activation_block = widest_activation_block(limits, i);
+    }
     return true;
 }
 

@@ -24,10 +24,11 @@ typedef struct {
     int count;
     int chosen; /* an index into both */
     choice_reason reason;
-    int overruled_line; /* of a rule that would change a tensor which is never quantized; otherwise 0 */
-    double sensitivity; /* NaN where there is none */
-    bool is_probed;     /* see plan_probe */
-    bool is_corrected;  /* see plan_correct.h */
+    int overruled_line;          /* of a rule that would change a tensor which is never quantized; otherwise 0 */
+    double sensitivity;          /* NaN where there is none */
+    int widest_activation_block; /* where it will run; 0 where activations stay floats */
+    bool is_probed;              /* see plan_probe */
+    bool is_corrected;           /* see plan_correct.h */
 } tensor_menu;
 
 /* Against the choice that ignores the CPU's speed. */
@@ -46,6 +47,7 @@ typedef struct {
     const recipe *rules;           /* may be NULL */
     bool rules_decide_all;         /* there is no target, so a tensor without a rule is an error */
     const machine_budget *machine; /* may be NULL */
+    activation_mode activations;
 } plan_limits;
 
 /* `source` may be NULL for a first look from names alone. Costs start at zero. */

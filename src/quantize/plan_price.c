@@ -34,7 +34,7 @@ static bool wants_price(void *user, const model_tensor *tensor) {
 
 static journal_key price_key(const pricing *self, size_t index, int64_t matrix) {
     const tensor_menu *menu = &self->choices->menus[index];
-    uint64_t types = 0;
+    uint64_t types = menu->widest_activation_block;
     for (int i = 0; i < menu->count; i++)
         types = types * 131 + menu->types[i] + 1;
     return journal_key_of("price %zu %" PRId64 " %" PRIx64, index, matrix, types);
@@ -81,7 +81,7 @@ static bool price_piece(void *user, const matrix_piece *piece) {
     double share = model_tensor_role(tensor->name).layer < 0 ? TABLE_SHARE : 1;
     sums[SENSITIVITY_SLOT] += share * costs[0];
     for (int i = 0; i < menu->count; i++) {
-        int block = activation_block(ACTIVATIONS_Q8, menu->types[i]);
+        int block = MIN(activation_block(ACTIVATIONS_Q8, menu->types[i]), menu->widest_activation_block);
         sums[i] += (menu->types[i] == tensor->type.id ? 0 : share * costs[places[i]]) + (block ? noise[block > 32] : 0);
     }
     return piece->first_row + piece->problem.rows < tensor->shape[1] ||

@@ -71,8 +71,9 @@ static const char *compare_key(dossier *all, const json_t *result) {
 }
 
 static const char *proof_key(dossier *all, const json_t *result, const json_t *proof) {
-    return pool_format(&all->memory, "%s %s %.0f q8", word_at(proof, "panel.sha256"),
-                       word_at(stored_input(result, "model", NULL), "sha256"), snug_result_number(proof, "positions"));
+    return pool_format(&all->memory, "%s %s %.0f %s", word_at(proof, "panel.sha256"),
+                       word_at(stored_input(result, "model", NULL), "sha256"), snug_result_number(proof, "positions"),
+                       word_at(result, "settings.activations"));
 }
 
 static trial *find_trial(const dossier *all, const char *key) {

@@ -192,6 +192,23 @@ static void a_full_disk_or_an_interrupt_leaves_no_output(void **state) {
     assert_only_the_model_is_here(test);
 }
 
+static void float_activations_cost_nothing_and_score_the_proof(void **state) {
+    fixture *test = *state;
+    write_model(test, (tiny_model_options){0});
+    json_t *rounded = fit(test, "m.gguf --recipe '.*=q6_k' -o q8.gguf " KEPT);
+    json_t *floats = fit(test, "m.gguf --recipe '.*=q6_k' -o out.gguf --activations float " KEPT);
+    assert_string_equal(snug_result_string(rounded, "settings.activations"), "q8");
+    assert_true(snug_result_number(floats, "predicted_kld") < 0.95 * snug_result_number(rounded, "predicted_kld"));
+    json_t *compared =
+        printed_json(test, run_ok(test, "snug compare m.gguf out.gguf -c 64 --tokens 512 --activations float --json"));
+    double expected = snug_result_number(compared, "candidates.0.kld.mean");
+    assert_near(snug_result_number(floats, "held_out.kld.mean"), expected, 1e-3 * expected);
+    assert_int_equal(json_dump_file(floats, "fit.json", 0), 0);
+    assert_contains(run_ok(test, "snug report fit.json -o card.md && cat card.md").out,
+                    "Arithmetic: float activations");
+    assert_refused(run(test, "snug fit m.gguf --bpw 5 --activations q4"), "q8 or float");
+}
+
 int main(void) {
     const struct CMUnitTest tests[] = {
         TEST(fills_each_size_and_gains_from_more_bytes),
@@ -204,6 +221,7 @@ int main(void) {
         TEST(refuses_bad_input_and_leaves_nothing),
         TEST(names_a_tensor_that_is_not_finite),
         TEST(a_full_disk_or_an_interrupt_leaves_no_output),
+        TEST(float_activations_cost_nothing_and_score_the_proof),
     };
     return cmocka_run_group_tests(tests, NULL, NULL);
 }

@@ -5,6 +5,7 @@
 #include "support/vulkan.h"
 
 #include <ggml.h>
+#include <math.h>
 #include <stdlib.h>
 #include <string.h>
 
@@ -100,11 +101,28 @@ static void a_machine_without_room_is_refused_before_calibration(void **state) {
     run_ok(test, "test ! -e out.gguf -a -z \"$(ls work 2>/dev/null)\"");
 }
 
+static void a_tensor_pays_for_the_activations_of_its_device(void **state) {
+    fixture *test = *state;
+    tiny_model_write(test, "m.gguf", (tiny_model_options){.type = GGML_TYPE_BF16});
+    static const char *const PLACES[] = {"", "-dev CUDA7 --vram 1GB -ot ffn_up=CPU", "-dev CUDA7 --vram 1GB"};
+    double last = INFINITY;
+    for (size_t i = 0; i < COUNT_OF(PLACES); i++) {
+        json_t *result =
+            fit(test, pool_format(&test->memory, "--types q6_k -c 256 -ub 32 --ram 2GB --margin 1MB %s", PLACES[i]));
+        assert_string_equal(snug_result_string(result, "settings.activations"), i == 2 ? "float" : "q8");
+        assert_true(snug_result_number(result, "predicted_kld") < last);
+        last = snug_result_number(result, "predicted_kld");
+    }
+}
+
 int main(void) {
     const struct CMUnitTest tests[] = {
-        TEST(the_file_fills_the_ram_and_its_command_serves),        TEST(experts_go_to_the_cpu_and_the_gpu_agrees),
-        TEST(a_gate_and_its_up_projection_may_live_apart),          TEST(no_target_means_this_machine),
+        TEST(the_file_fills_the_ram_and_its_command_serves),
+        TEST(experts_go_to_the_cpu_and_the_gpu_agrees),
+        TEST(a_gate_and_its_up_projection_may_live_apart),
+        TEST(no_target_means_this_machine),
         TEST(a_machine_without_room_is_refused_before_calibration),
+        TEST(a_tensor_pays_for_the_activations_of_its_device),
     };
     return cmocka_run_group_tests(tests, NULL, NULL);
 }

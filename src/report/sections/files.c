@@ -95,7 +95,9 @@ static void add_method(report_page *page, const trial *scored) {
     const json_t *result = scored->result, *statistics = scored->items[0].statistics;
     bool is_proof = result_kind_of(result) == RESULT_FIT, too_few = result_get(statistics, "resampling.note");
     doc_note(&page->doc, "Measured %s. Arithmetic: %s. %s%s. Panel %.16s.", trial_conditions(page->all, scored),
-             is_proof ? "8-bit activations, as in llama.cpp's CPU kernels" : word_at(statistics, "arithmetic"),
+             !is_proof                                          ? word_at(statistics, "arithmetic")
+             : word_is(result, "settings.activations", "float") ? "float activations"
+                                                                : "8-bit activations, as in llama.cpp's CPU kernels",
              too_few ? "There are " : "Intervals come from resampling whole ",
              too_few                                           ? word_at(statistics, "resampling.note")
              : word_is(statistics, "resampling.unit", "block") ? "blocks"

@@ -3,6 +3,8 @@
 #include "report/tensor_names.h"
 #include "report/verdict.h"
 
+#include "report/stored.h"
+
 #include <math.h>
 #include <string.h>
 
@@ -68,9 +70,10 @@ static void add_size(text *out, const json_t *file) {
     text_printf(out, "\n");
 }
 
-static void add_proof(text *out, const json_t *proof) {
-    text_printf(out, "\nAgainst the original on %.0f positions, with 8-bit activations (exposure: ",
-                snug_result_number(proof, "positions"));
+static void add_proof(text *out, const json_t *result, const json_t *proof) {
+    text_printf(out, "\nAgainst the original on %.0f positions, with %s activations (exposure: ",
+                snug_result_number(proof, "positions"),
+                word_is(result, "settings.activations", "float") ? "float" : "8-bit");
     text_add_printable(out, snug_result_string(proof, "exposure.label"), 0);
     text_printf(out, ")\n  mean KLD          %.5f", snug_result_number(proof, "kld.mean"));
     if (json_is_array(result_get(proof, "kld.ci95")))
@@ -93,7 +96,7 @@ static void add_dry_run(text *out, const json_t *file) {
     text_printf(out, "%s", snug_result_string(file, "recipe.recipe"));
 }
 
-static void add_file(text *out, const json_t *file) {
+static void add_file(text *out, const json_t *result, const json_t *file) {
     if (!result_get(file, "held_out")) {
         add_dry_run(out, file);
         return;
@@ -105,7 +108,7 @@ static void add_file(text *out, const json_t *file) {
     add_size(out, file);
     add_kinds(out, file);
     add_exceptions(out, file, "");
-    add_proof(out, result_get(file, "held_out"));
+    add_proof(out, result, result_get(file, "held_out"));
 }
 
 static void add_verdict(text *out, const json_t *result) {
@@ -117,10 +120,10 @@ static void add_verdict(text *out, const json_t *result) {
 
 static void render(text *out, const json_t *result) {
     const json_t *others = result_get(result, "other_files");
-    add_file(out, result);
+    add_file(out, result, result);
     for (size_t i = 0; i < json_array_size(others); i++) {
         text_printf(out, "\n");
-        add_file(out, json_array_get(others, i));
+        add_file(out, result, json_array_get(others, i));
     }
     if (result_get(result, "experts.count") && result_get(result, "held_out"))
         text_printf(
