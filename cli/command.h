@@ -69,7 +69,7 @@ typedef struct {
     char names[MAX_SPELLINGS][MAX_SPELLING_LENGTH];
     const flag *flags[MAX_SPELLINGS];
     size_t offsets[MAX_SPELLINGS]; /* within the options, or within common_options from `first_common` on */
-    size_t count, first_common;
+    size_t count, first_borrowed, first_common;
 } spellings;
 
 void spellings_list(const command *chosen, spellings *all);

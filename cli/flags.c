@@ -45,6 +45,7 @@ static void add_spellings(spellings *all, const flag *table, size_t offset) {
 void spellings_list(const command *chosen, spellings *all) {
     all->count = 0;
     add_spellings(all, chosen->flags, 0);
+    all->first_borrowed = all->count;
     add_spellings(all, chosen->more_flags, chosen->more_offset);
     all->first_common = all->count;
     add_spellings(all, COMMON_FLAGS, 0);
@@ -143,6 +144,12 @@ static void keep_word(common_options *common, const char *word) {
         common->own_words[common->own_word_count++] = word;
 }
 
+/* Of two rules or panels, one would go unread. llama-server's flags are as there: the last stands. */
+static bool drops_earlier_value(const parser *state, size_t index) {
+    return index < state->all.first_borrowed && state->all.flags[index]->kind == FLAG_STRING &&
+           *(const char **)(state->options + state->all.offsets[index]);
+}
+
 static bool parse_flag(parser *state, const char *word) {
     const spellings *all = &state->all;
     const char *equals = strchr(word, '=');
@@ -160,10 +167,12 @@ static bool parse_flag(parser *state, const char *word) {
     const char *value = equals ? equals + 1 : "";
     /* In "-o --json" a value was forgotten. */
     bool takes_next = item->kind != FLAG_SWITCH && !equals && state->next < state->end &&
-                      spellings_find(all, *state->next) == all->count;
+                      (strcmp(item->value_name, "FLAGS") == 0 || spellings_find(all, *state->next) == all->count);
     if (takes_next)
         value = *state->next++;
     bool is_own = index < all->first_common;
+    if (drops_earlier_value(state, index))
+        return complain("%s is given twice, and takes one value", name);
     if (is_own)
         keep_word(state->common, word);
     if (is_own && takes_next)

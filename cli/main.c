@@ -11,9 +11,10 @@
 
 /* A signal handler has no other way to reach the context. */
 static snug_context *volatile interruptible;
+static volatile sig_atomic_t caught;
 
 static void interrupt(int signal_number) {
-    (void)signal_number;
+    caught = signal_number;
     if (interruptible)
         snug_cancel(interruptible);
 }
@@ -147,5 +148,11 @@ int main(int count, char **arguments) {
     int status = SNUG_ERROR;
     if (ranks_join(&job, count, arguments, &status))
         status = dispatch(&job, count, arguments);
-    return ranks_leave(&job, status);
+    status = ranks_leave(&job, status);
+    /* Only then does a shell stop the script or the loop around this command. */
+    if (caught && status == SNUG_ERROR) {
+        signal(caught, SIG_DFL);
+        raise(caught);
+    }
+    return status;
 }

@@ -27,7 +27,7 @@ static const flag FLAGS[] = {
     {0},
 };
 
-static const command VERSUS = {.name = "bench", .flags = SERVING_FLAGS};
+static const command VERSUS = {.name = "bench", .flags = (const flag[]){{0}}, .more_flags = SERVING_FLAGS};
 
 /* The second side is the first with more flags; its -ot rules replace the first's. */
 static snug_result *compare_settings(snug_context *context, snug_bench_options options, int count, char **words) {
@@ -35,7 +35,10 @@ static snug_result *compare_settings(snug_context *context, snug_bench_options o
     snug_serving parsed = options.serving;
     parsed.tensor_overrides = (snug_strings){0};
     snug_result *result = NULL;
-    if (flags_parse(&VERSUS, count, words, &common, &parsed)) {
+    const snug_settings *shared = &common.settings;
+    if (flags_parse(&VERSUS, count, words, &common, &parsed) &&
+        (!(shared->cpu || shared->memory || shared->device_memory) ||
+         complain("--versus takes llama-server's flags and -t; snug's own do not change what is timed"))) {
         snug_serving second = parsed;
         if (!second.tensor_overrides.count)
             second.tensor_overrides = options.serving.tensor_overrides;

@@ -17,7 +17,7 @@ static const flag FLAGS[] = {
     {"--effort", "LEVEL", FLAG_STRING, AT(effort),
      "fast, default or max: 8k, 32k or 64k tokens; max also corrects for earlier errors"},
     {"--activations", "KIND", FLAG_STRING, AT(activations),
-     "q8 for a file that will run on a CPU (the default), or float for a GPU"},
+     "q8 if the file will run on a CPU (the default); float, which is nearer to a GPU"},
     {"--calibration", "FILE", FLAG_STRINGS, AT(calibration.text),
      "text to calibrate on; may repeat (default: built in)"},
     {"--tokens", "N", FLAG_COUNT, AT(calibration.tokens), "calibration tokens (default: by --effort)"},

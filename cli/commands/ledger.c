@@ -3,7 +3,7 @@
 /* So that a server's command line can be pasted, common flags that change no buffer are taken and dropped. */
 typedef struct {
     snug_ledger_options ledger;
-    const char *dropped_value;
+    snug_strings dropped_values, dropped_modes;
     bool dropped_switch;
 } ledger_flags;
 
@@ -16,9 +16,9 @@ static const flag FLAGS[] = {
     {"--verify", NULL, FLAG_SWITCH, AT(ledger.verify), "boot llama-server, and compare"},
     {"--server", "PROGRAM", FLAG_STRING, AT(ledger.server), "the llama-server to boot"},
     {"--log", "FILE", FLAG_STRING, AT(ledger.log), "compare with a log of llama-server -lv 4"},
-    {"--host --port --alias", "VALUE", FLAG_STRING, AT(dropped_value), "ignored: they change no buffer"},
+    {"--host --port --alias", "VALUE", FLAG_STRINGS, AT(dropped_values), "ignored: they change no buffer"},
     {"--jinja --metrics", NULL, FLAG_SWITCH, AT(dropped_switch), "ignored likewise"},
-    {"--fit", "MODE", FLAG_STRING, AT(dropped_value), "ignored: the ledger is always that of --fit off"},
+    {"--fit", "MODE", FLAG_STRINGS, AT(dropped_modes), "ignored: the ledger is always that of --fit off"},
     {0},
 };
 

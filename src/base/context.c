@@ -1,7 +1,7 @@
 #include "base/context.h"
 
-#include "base/hash.h"
 #include "base/host.h"
+#include "base/noted_file.h"
 #include "base/team.h"
 #include "base/text.h"
 
@@ -48,7 +48,7 @@ static void name_device(snug_context *context, const snug_settings *settings) {
 }
 
 bool snug_configure(snug_context *context, const snug_settings *settings) {
-    context_begin(context);
+    context_forget_error(context);
     if (settings->threads < 0 || settings->threads > MAX_THREADS)
         return fail(context, "the number of threads must lie between 1 and %d", MAX_THREADS);
     const snug_team *ranks = settings->team ? settings->team : &(snug_team){.size = 1};
@@ -69,7 +69,7 @@ void snug_context_free(snug_context *context) {
     if (!context)
         return;
     context_close_device(context);
-    hash_forget_pipes(context);
+    file_forget_notes(context);
     free(context);
 }
 
@@ -82,6 +82,11 @@ void snug_cancel(snug_context *context) {
 }
 
 void context_begin(snug_context *context) {
+    file_forget_notes(context);
+    context_forget_error(context);
+}
+
+void context_forget_error(snug_context *context) {
     atomic_store(&context->failed, false);
     context->error[0] = '\0';
 }
@@ -104,7 +109,7 @@ bool fail_within(snug_context *context, const char *format, ...) {
     vsnprintf(place, sizeof place, format, arguments);
     va_end(arguments);
     memcpy(cause, context->error, sizeof cause);
-    context_begin(context);
+    context_forget_error(context);
     return fail(context, "%s: %s", place, cause);
 }
 

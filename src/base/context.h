@@ -21,8 +21,8 @@ struct snug_context {
     atomic_bool cancelled;
     atomic_bool failed;
     char error[1024];
-    struct team *team;       /* while a command is shared between ranks */
-    struct read_pipe *pipes; /* see hash_note_pipe */
+    struct team *team; /* while a command is shared between ranks */
+    struct noted_file *files;
 
     /* The rest serves graph/device.h. */
     char device_name[256];
@@ -38,8 +38,9 @@ struct snug_context {
 void context_record_error(snug_context *context, const char *format, ...) PRINTF_LIKE(2);
 /* Puts "PLACE: " before the recorded cause. Always false. */
 bool fail_within(snug_context *context, const char *format, ...) PRINTF_LIKE(2);
-/* Forgets the last error. Each public function starts with this. */
+/* Each public function starts with this. */
 void context_begin(snug_context *context);
+void context_forget_error(snug_context *context);
 void context_close_device(snug_context *context);
 
 /* False once the user has cancelled. Any thread may ask. */

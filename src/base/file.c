@@ -1,6 +1,6 @@
 #include "base/file.h"
 
-#include "base/hash.h"
+#include "base/noted_file.h"
 #include "base/poison.h"
 #include "base/size.h"
 #include "base/team.h"
@@ -54,9 +54,18 @@ void file_release_pages(const void *bytes, uint64_t size) {
     madvise((char *)bytes - into_page, size + into_page, MADV_DONTNEED);
 }
 
+static bool require_within(snug_context *context, const char *path, bool too_large, uint64_t limit) {
+    return !too_large || fail(context, "%s is larger than the limit of %s", path, size_describe(limit).text);
+}
+
 static bool read_all(snug_context *context, const char *path, uint64_t limit, text *out) {
     if (team_size(context) > 1 && file_exists(path) && !file_is_ordinary(path) && !file_is_folder(path))
         return fail(context, "%s is a pipe or a device, and every rank must read it; save it to a file", path);
+    const noted_file *piped = file_noted(context, NOTED_PIPE, path);
+    if (piped) {
+        text_add(out, piped->bytes, piped->size);
+        return require_within(context, path, out->failed || out->length > limit, limit);
+    }
     int descriptor = open(path, O_RDONLY | O_CLOEXEC);
     if (descriptor < 0)
         return fail(context, "cannot read %s: %s", path, strerror(errno));
@@ -70,8 +79,8 @@ static bool read_all(snug_context *context, const char *path, uint64_t limit, te
     }
     bool ok = got >= 0 || fail(context, "cannot read %s: %s", path, strerror(errno));
     close(descriptor);
-    return ok && (!too_large || fail(context, "%s is larger than the limit of %s", path, size_describe(limit).text)) &&
-           (file_is_ordinary(path) || hash_note_pipe(context, path, out->bytes, out->length));
+    return ok && require_within(context, path, too_large, limit) &&
+           (file_is_ordinary(path) || file_note(context, NOTED_PIPE, path, out->bytes, out->length));
 }
 
 /* Beside other line ends a lone CR is content, as in a log of progress bars. */

@@ -1,18 +1,11 @@
 #include "base/hash.h"
 
 #include "base/file.h"
+#include "base/noted_file.h"
 
 #include <openssl/evp.h>
 #include <stdio.h>
-#include <stdlib.h>
 #include <string.h>
-
-typedef struct read_pipe {
-    struct read_pipe *earlier;
-    digest hash;
-    uint64_t size;
-    char path[];
-} read_pipe;
 
 bool digest_parse(const char *hex, digest *out) {
     if (strspn(hex, "0123456789abcdef") != sizeof out->hex - 1 || hex[sizeof out->hex - 1])
@@ -62,30 +55,12 @@ bool hash_mapped(snug_context *context, const uint8_t *bytes, uint64_t size, dig
 }
 
 bool hash_file(snug_context *context, const char *path, digest *out, uint64_t *size) {
-    const read_pipe *noted = file_is_ordinary(path) ? NULL : context->pipes;
-    while (noted && strcmp(noted->path, path) != 0)
-        noted = noted->earlier;
+    const noted_file *piped = file_noted(context, NOTED_PIPE, path);
     mapped_file file = {0};
-    bool ok = noted || (file_map(context, path, &file) && hash_mapped(context, file.bytes, file.size, out));
-    if (noted)
-        *out = noted->hash;
+    bool ok = piped ? hash_bytes(context, piped->bytes, piped->size, out)
+                    : file_map(context, path, &file) && hash_mapped(context, file.bytes, file.size, out);
     if (size)
-        *size = noted ? noted->size : file.size;
+        *size = piped ? piped->size : file.size;
     file_unmap(&file);
     return ok;
-}
-
-bool hash_note_pipe(snug_context *context, const char *path, const void *bytes, size_t size) {
-    read_pipe *noted = malloc(sizeof *noted + strlen(path) + 1);
-    if (!noted)
-        return fail(context, "out of memory");
-    *noted = (read_pipe){.earlier = context->pipes, .size = size};
-    memcpy(noted->path, path, strlen(path) + 1);
-    context->pipes = noted;
-    return hash_bytes(context, bytes, size, &noted->hash);
-}
-
-void hash_forget_pipes(snug_context *context) {
-    for (read_pipe *noted; (noted = context->pipes); free(noted))
-        context->pipes = noted->earlier;
 }

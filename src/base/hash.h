@@ -22,9 +22,5 @@ bool hasher_finish(snug_context *context, hasher *state, digest *out);
 bool hash_bytes(snug_context *context, const void *bytes, size_t size, digest *out);
 /* Of bytes from file_map, which do not stay in resident memory. */
 bool hash_mapped(snug_context *context, const uint8_t *bytes, uint64_t size, digest *out);
-/* Of an ordinary file, or of what a pipe last gave to file_read_text. `size` may be NULL. */
+/* Of an ordinary file, or of what a pipe gave to file_read_text. `size` may be NULL. */
 bool hash_file(snug_context *context, const char *path, digest *out, uint64_t *size);
-
-/* A pipe cannot be read twice, so the context keeps its hash. */
-bool hash_note_pipe(snug_context *context, const char *path, const void *bytes, size_t size);
-void hash_forget_pipes(snug_context *context);

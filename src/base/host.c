@@ -1,5 +1,6 @@
 #include "base/host.h"
 
+#include <limits.h>
 #include <malloc.h>
 #include <omp.h>
 #include <stdio.h>
@@ -29,36 +30,58 @@ static uint64_t read_number(const char *path, const char *label, int field, uint
     return value;
 }
 
-int host_cores(void) {
-    uint64_t cores = omp_get_num_procs();
-    uint64_t quota = read_number("/sys/fs/cgroup/cpu.max", "", 0, 0);
-    uint64_t period = read_number("/sys/fs/cgroup/cpu.max", "", 1, 0);
-    return (int)(quota && period ? MIN(cores, (quota + period - 1) / period) : cores);
+/* A limit as the files of one control group state it. */
+typedef uint64_t group_limit(const char *group, bool is_unified);
+
+static uint64_t read_in_group(const char *hierarchy, const char *group, const char *name, int field, uint64_t absent) {
+    char path[PATH_MAX];
+    snprintf(path, sizeof path, "/sys/fs/cgroup%s%s/%s", hierarchy, group, name);
+    return read_number(path, "", field, absent);
 }
 
-/* The tightest limit on this process's control group or on one above it. */
-static uint64_t container_limit(void) {
-    uint64_t limit = read_number("/sys/fs/cgroup/memory/memory.limit_in_bytes", "", 0, UINT64_MAX);
-    char group[1024] = "0::/";
+static uint64_t memory_of_group(const char *group, bool is_unified) {
+    return is_unified ? read_in_group("", group, "memory.max", 0, UINT64_MAX)
+                      : read_in_group("/memory", group, "memory.limit_in_bytes", 0, UINT64_MAX);
+}
+
+/* No quota reads "max" or -1. */
+static uint64_t cores_of_group(const char *group, bool is_unified) {
+    uint64_t quota =
+        is_unified ? read_in_group("", group, "cpu.max", 0, 0) : read_in_group("/cpu", group, "cpu.cfs_quota_us", 0, 0);
+    uint64_t period = is_unified ? read_in_group("", group, "cpu.max", 1, 0)
+                                 : read_in_group("/cpu", group, "cpu.cfs_period_us", 0, 0);
+    return quota && period ? (quota - 1) / period + 1 : UINT64_MAX;
+}
+
+/* The tightest on this process's control group or on one above it. Version 1 has a hierarchy for each controller. */
+static uint64_t tightest_limit(const char *controller, group_limit *limit_of) {
+    uint64_t limit = UINT64_MAX;
     FILE *file = fopen("/proc/self/cgroup", "re");
-    if (file) {
-        while (fgets(group, sizeof group, file) && strncmp(group, "0::", 3) != 0)
+    if (!file)
+        return limit;
+    for (char line[1024]; fgets(line, sizeof line, file);) {
+        char *group = strchr(line, '/');
+        bool is_unified = strncmp(line, "0::", 3) == 0;
+        if (!group || !(is_unified || memmem(line, group - line, controller, strlen(controller))))
             continue;
-        fclose(file);
+        for (char *end = group + strcspn(group, "\n"); end; end = strrchr(group, '/')) {
+            *end = '\0';
+            uint64_t own = limit_of(group, is_unified);
+            limit = MIN(limit, own);
+        }
     }
-    for (char *end = group + strcspn(group, "\n"); end; end = strrchr(group, '/')) {
-        char path[sizeof group + 64];
-        *end = '\0';
-        snprintf(path, sizeof path, "/sys/fs/cgroup%s/memory.max", group + 3);
-        uint64_t own = read_number(path, "", 0, UINT64_MAX);
-        limit = MIN(limit, own);
-    }
+    fclose(file);
     return limit;
+}
+
+int host_cores(void) {
+    uint64_t cores = omp_get_num_procs(), allowed = tightest_limit("cpu", cores_of_group);
+    return (int)MIN(cores, allowed);
 }
 
 static uint64_t memory_within_limit(const char *label) {
     uint64_t machine = read_number("/proc/meminfo", label, 0, 0) * 1024;
-    uint64_t limit = container_limit();
+    uint64_t limit = tightest_limit("memory", memory_of_group);
     return MIN(machine, limit);
 }
 

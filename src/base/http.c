@@ -162,8 +162,9 @@ static bool perform(transfer *state, const char *body) {
     curl_easy_setopt(curl, CURLOPT_NOPROGRESS, 0L);
     /* A proxy would reach its own loopback, and see the key. */
     const char *address = strstr(state->client->address, "://") + 3;
-    if (!strncmp(address, "127.", 4) || !strncmp(address, "[::1]", 5) || !strncmp(address, "localhost", 9))
-        curl_easy_setopt(curl, CURLOPT_NOPROXY, "localhost,127.0.0.0/8,::1");
+    if (!strncmp(address, "127.", 4) || !strncmp(address, "[::1]", 5) || !strncmp(address, "localhost", 9) ||
+        !strncmp(address, "0.0.0.0", 7) || !strncmp(address, "[::]", 4))
+        curl_easy_setopt(curl, CURLOPT_NOPROXY, "localhost,127.0.0.0/8,::1,0.0.0.0,::");
     if (body)
         curl_easy_setopt(curl, CURLOPT_POSTFIELDS, body);
     CURLcode code = curl_easy_perform(curl);

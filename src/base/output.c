@@ -1,6 +1,7 @@
 #include "base/output.h"
 
 #include "base/file.h"
+#include "base/noted_file.h"
 
 #include <errno.h>
 #include <fcntl.h>
@@ -17,13 +18,21 @@ static bool is_same_file(const struct stat *status, const char *path) {
     return path && stat(path, &other) == 0 && other.st_dev == status->st_dev && other.st_ino == status->st_ino;
 }
 
+static bool is_an_input(const snug_context *context, const struct stat *status, snug_strings inputs) {
+    bool found = false;
+    for (size_t i = 0; i < inputs.count; i++)
+        found = found || is_same_file(status, inputs.items[i]);
+    for (const noted_file *noted = context->files; noted; noted = noted->earlier)
+        found = found || (noted->role == NOTED_INPUT && is_same_file(status, noted->path));
+    return found;
+}
+
 static bool may_replace(snug_context *context, const char *path, snug_strings inputs) {
     struct stat status;
     if (stat(path, &status) != 0)
         return (errno == ENOENT && *path) || fail(context, "cannot write '%s': %s", path, strerror(errno));
-    for (size_t i = 0; i < inputs.count; i++)
-        if (is_same_file(&status, inputs.items[i]))
-            return fail(context, "the output %s is also an input; choose another name", path);
+    if (is_an_input(context, &status, inputs))
+        return fail(context, "the output %s is also an input; choose another name", path);
     if (!S_ISREG(status.st_mode))
         return fail(context, "the output %s is not an ordinary file; choose another name", path);
     return context->settings.force || fail(context, "%s exists; add --force to replace it", path);
@@ -34,7 +43,7 @@ bool output_check(snug_context *context, const char *path, snug_strings inputs, 
     const char *folder = file_parent(&memory, path);
     bool ok = folder && may_replace(context, path, inputs) &&
               (access(folder, W_OK) == 0 || fail(context, "cannot write in %s: %s", folder, strerror(errno))) &&
-              folder_require_space(context, folder, bytes);
+              folder_require_space(context, folder, bytes) && file_note(context, NOTED_OUTPUT, path, NULL, 0);
     pool_free(&memory);
     return ok;
 }
@@ -59,10 +68,11 @@ bool output_resume(snug_context *context, const char *path, output_file *file) {
         return fail_writing(file);
     /* The lock's last holder may have renamed this very file between our open and our lock. */
     struct stat status;
-    if (flock(descriptor, LOCK_EX | LOCK_NB) != 0 || fstat(descriptor, &status) != 0 ||
-        !file_is_open_as(file->partial_path, descriptor)) {
+    int cause = flock(descriptor, LOCK_EX | LOCK_NB) == 0 ? 0 : errno;
+    if (cause || fstat(descriptor, &status) != 0 || !file_is_open_as(file->partial_path, descriptor)) {
         close(descriptor);
-        return fail(context, "another run is writing %s", path);
+        return cause && cause != EWOULDBLOCK ? fail(context, "cannot lock %s: %s", path, strerror(cause))
+                                             : fail(context, "another run is writing %s", path);
     }
     file->descriptor = descriptor;
     file->size = status.st_size;
@@ -163,9 +173,15 @@ static bool rename_all(output_file *file, const output_file *end) {
     return false;
 }
 
+/* Another run may have taken the name during the long work. */
+static bool name_is_still_free(const output_file *file) {
+    snug_context *context = file->memory.context;
+    return !file_noted(context, NOTED_OUTPUT, file->path) || may_replace(context, file->path, (snug_strings){0});
+}
+
 bool output_commit_all(output_file *files, size_t count) {
     for (size_t i = 0; i < count; i++)
-        if (!context_running(files[i].memory.context) || !output_sync(&files[i]))
+        if (!context_running(files[i].memory.context) || !output_sync(&files[i]) || !name_is_still_free(&files[i]))
             return false;
     return rename_all(files, files + count);
 }

@@ -1,5 +1,6 @@
 #include "base/result.h"
 
+#include "base/noted_file.h"
 #include "base/text.h"
 
 #include <math.h>
@@ -23,19 +24,11 @@ json_t *result_new(snug_context *context, const char *schema) {
 bool result_add_input(snug_context *context, json_t *result, const char *role, const char *path, const digest *known,
                       uint64_t bytes) {
     digest hash;
-    if (!known && !hash_file(context, path, &hash, &bytes))
+    if ((!known && !hash_file(context, path, &hash, &bytes)) || !file_note(context, NOTED_INPUT, path, NULL, 0))
         return false;
     json_t *input = json_pack("{s:s, s:o, s:I, s:s}", "role", role, "path", result_text(path), "bytes",
                               (json_int_t)bytes, "sha256", known ? known->hex : hash.hex);
     return json_array_append_new(json_object_get(result, "inputs"), input) == 0 || fail(context, "out of memory");
-}
-
-snug_strings result_input_paths(pool *memory, const json_t *result) {
-    const json_t *inputs = json_object_get(result, "inputs");
-    const char **paths = POOL_ARRAY(memory, const char *, json_array_size(inputs));
-    for (size_t i = 0; paths && i < json_array_size(inputs); i++)
-        paths[i] = snug_result_string(json_array_get(inputs, i), "path");
-    return (snug_strings){paths, json_array_size(inputs)};
 }
 
 bool result_set(snug_context *context, json_t *result, const char *path, json_t *value) {

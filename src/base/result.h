@@ -2,7 +2,6 @@
 #pragma once
 
 #include "base/hash.h"
-#include "base/pool.h"
 
 #include <jansson.h>
 
@@ -11,8 +10,6 @@ json_t *result_new(snug_context *context, const char *schema);
 /* Adds {role, path, bytes, sha256} to `inputs`. With `known` NULL it hashes the file, and finds `bytes` itself. */
 bool result_add_input(snug_context *context, json_t *result, const char *role, const char *path, const digest *known,
                       uint64_t bytes);
-/* The paths of a result's inputs so far. `items` is NULL when memory is out. */
-snug_strings result_input_paths(pool *memory, const json_t *result);
 /* Takes `value`, and makes the objects along a dotted path. A NULL value, as from a failed json_pack, is an error. */
 bool result_set(snug_context *context, json_t *result, const char *path, json_t *value);
 /* Borrowed, or NULL. */

@@ -270,7 +270,7 @@ snug_result *team_end(snug_context *context, snug_result *result, bool ok) {
         return result_finish(result, ok);
     ok = meet(context, TO_END, 1, NULL, ok && tell_result(self, &result));
     if (!ok) {
-        context_begin(context);
+        context_forget_error(context);
         context_record_error(context, "%.*s", (int)sizeof self->cause, self->cause);
     }
     pool_free(&self->memory);

@@ -37,6 +37,8 @@ bool session_check_settings(snug_context *context, const session_settings *setti
         return fail(context, "a quantized V cache needs flash attention; leave out --flash-attn off");
     if (settings->blas && !engine_uses_blas())
         return fail(context, "this llama.cpp has no BLAS back end to keep activations in floats; leave out --engine");
+    /* Or else ggml would print what it finds. */
+    engine_start();
     return settings->gpu_layers == 0 || llama_supports_gpu_offload() ||
            fail(context, "llama.cpp finds no GPU; leave out -ngl");
 }

@@ -68,14 +68,19 @@ static bool all_ones(const float *values, int64_t count) {
     return true;
 }
 
+double imatrix_most_tokens(const imatrix_entry *entry) {
+    double most = 0;
+    for (int64_t i = 0; i < entry->matrices; i++)
+        most = MAX(most, entry->counts[i]);
+    return most;
+}
+
 bool imatrix_reshape(imatrix *matrix, imatrix_entry *entry, int64_t matrices) {
     if (entry->matrices == matrices)
         return true;
-    double *counts = POOL_ARRAY(&matrix->memory, double, matrices), most = 0;
+    double *counts = POOL_ARRAY(&matrix->memory, double, matrices), most = imatrix_most_tokens(entry);
     if (!counts)
         return false;
-    for (int64_t i = 0; i < entry->matrices; i++)
-        most = MAX(most, entry->counts[i]);
     int64_t columns = entry->columns * entry->matrices / matrices;
     /* Ones are what both tools store for an expert that no token reached. */
     for (int64_t i = 0; i < matrices; i++)

@@ -129,16 +129,9 @@ static bool write_name(output_file *file, const char *name) {
     return write_integer(file, (int64_t)strlen(name)) && output_write(file, name, strlen(name));
 }
 
-static double most_tokens(const imatrix_entry *entry) {
-    double most = 0;
-    for (int64_t i = 0; i < entry->matrices; i++)
-        most = MAX(most, entry->counts[i]);
-    return most;
-}
-
 static bool write_entry(const imatrix *matrix, output_file *file, const imatrix_entry *entry) {
     /* Up to 2^24, a float holds the calls exactly, so that an expert without data reads back as ones. */
-    double calls = fmin(ceil(most_tokens(entry) / (double)matrix->chunk_size), 0x1p24);
+    double calls = fmin(ceil(imatrix_most_tokens(entry) / (double)matrix->chunk_size), 0x1p24);
     bool ok = write_name(file, entry->name) && write_integer(file, (int64_t)calls) &&
               write_integer(file, entry->columns * entry->matrices);
     for (int64_t i = 0; ok && i < entry->matrices; i++)
@@ -150,10 +143,10 @@ static bool write_entry(const imatrix *matrix, output_file *file, const imatrix_
 bool imatrix_write_dat(const imatrix *matrix, output_file *file) {
     int64_t kept = 0;
     for (size_t i = 0; i < matrix->count; i++)
-        kept += most_tokens(&matrix->entries[i]) > 0;
+        kept += imatrix_most_tokens(&matrix->entries[i]) > 0;
     bool ok = kept ? write_integer(file, kept) : fail(file->memory.context, "no entry of the matrix has any data");
     for (size_t i = 0; ok && i < matrix->count; i++)
-        if (most_tokens(&matrix->entries[i]) > 0)
+        if (imatrix_most_tokens(&matrix->entries[i]) > 0)
             ok = write_entry(matrix, file, &matrix->entries[i]) && context_running(file->memory.context);
     return ok && write_integer(file, MIN(matrix->chunk_count, INT32_MAX)) &&
            write_name(file, matrix->dataset_count ? matrix->datasets[0] : "");

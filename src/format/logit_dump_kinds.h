@@ -4,6 +4,7 @@
 #include "format/logit_dump.h"
 
 /* Fills in every row. */
+bool dump_read_plan(logit_dump *dump);
 bool dump_read_folder(logit_dump *dump);
 
 /* Hashes the file into the dump's own hash. `expected` may be NULL. */

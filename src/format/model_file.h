@@ -71,6 +71,8 @@ const char *model_string(const model_file *model, const char *key, pool *memory)
 const char *model_next_string(const uint8_t **cursor, uint64_t *length);
 
 /* Rows of all its matrices. */
+/* The type that holds the most weights. F32 if there are no tensors. */
+tensor_type commonest_type(const model_tensor *tensors, size_t count);
 int64_t model_tensor_rows(const model_tensor *tensor);
 int64_t model_tensor_weights(const model_tensor *tensor);
 uint64_t model_tensor_bytes_as(const model_tensor *tensor, const tensor_type *type);

@@ -83,6 +83,17 @@ const char *model_string(const model_file *model, const char *key, pool *memory)
     return pool_string(memory, string, length);
 }
 
+tensor_type commonest_type(const model_tensor *tensors, size_t count) {
+    uint64_t weights[TENSOR_TYPE_ID_LIMIT] = {0};
+    int commonest = GGML_TYPE_F32;
+    for (size_t i = 0; i < count; i++) {
+        int id = tensors[i].type.id;
+        weights[id] += model_tensor_weights(&tensors[i]);
+        commonest = weights[id] > weights[commonest] ? id : commonest;
+    }
+    return tensor_type_of(commonest);
+}
+
 int64_t model_tensor_rows(const model_tensor *tensor) {
     return tensor->shape[1] * tensor->shape[2] * tensor->shape[3];
 }

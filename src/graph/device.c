@@ -129,7 +129,7 @@ static bool open_default(snug_context *context) {
         if (!context_running(context))
             return false;
         context_note(context, "Passing over %s: %s.", gpu->name, context->error);
-        context_begin(context);
+        context_forget_error(context);
     }
     return true;
 }

@@ -102,7 +102,7 @@ static bool try_work(device *self, trial *numbers, device_work kind) {
         ran && (worst < TOLERANCES[kind] || fail(context, "on device %s they err by %.1e", self->name, worst));
     if (!self->does[kind])
         context_note(context, "The CPU keeps %s: %s.", NAMES[kind], context->error);
-    context_begin(context);
+    context_forget_error(context);
     return true;
 }
 

@@ -23,17 +23,6 @@ bool conversion_is_possible(snug_context *context, const char *folder) {
     return ok;
 }
 
-tensor_type commonest_type(const model_tensor *tensors, size_t count) {
-    uint64_t weights[TENSOR_TYPE_ID_LIMIT] = {0};
-    int commonest = GGML_TYPE_F32;
-    for (size_t i = 0; i < count; i++) {
-        int id = tensors[i].type.id;
-        weights[id] += model_tensor_weights(&tensors[i]);
-        commonest = weights[id] > weights[commonest] ? id : commonest;
-    }
-    return tensor_type_of(commonest);
-}
-
 static void set_size_label(model_writer *writer) {
     double weights =
         (double)model_parameters(&(model_file){.tensors = writer->tensors, .tensor_count = writer->tensor_count});

@@ -20,6 +20,3 @@ bool conversion_is_possible(snug_context *context, const char *folder);
 bool conversion_open(snug_context *context, const char *folder, const char *name, conversion *job);
 bool conversion_write(const conversion *job, const char *path);
 void conversion_close(conversion *job);
-
-/* The type that holds the most weights. F32 if there are no tensors. */
-tensor_type commonest_type(const model_tensor *tensors, size_t count);

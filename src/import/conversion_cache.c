@@ -13,7 +13,9 @@
 
 enum { KEY_DIGITS = 16 };
 
-static bool hash_place(snug_context *context, const char *folder, digest *out) {
+static bool hash_place(snug_context *context, const char *folder, const char *hub_name, digest *out) {
+    if (hub_name)
+        return hash_bytes(context, hub_name, strlen(hub_name), out);
     char resolved[PATH_MAX];
     return realpath(folder, resolved) ? hash_bytes(context, resolved, strlen(resolved), out)
                                       : fail(context, "cannot read %s: %s", folder, strerror(errno));
@@ -66,10 +68,10 @@ static bool convert(pool *memory, const char *folder, const char *name, const ch
     return ok;
 }
 
-const char *conversion_cached(pool *memory, const char *folder, const char *name) {
+const char *conversion_cached(pool *memory, const char *folder, const char *hub_name, const char *name) {
     digest place_key, state_key;
     const char *cache = folder_in_cache(memory, "converted");
-    if (!cache || !hash_place(memory->context, folder, &place_key) || !hash_state(memory, folder, &state_key))
+    if (!cache || !hash_place(memory->context, folder, hub_name, &place_key) || !hash_state(memory, folder, &state_key))
         return NULL;
     const char *place = pool_format(memory, "%s/%.*s", cache, KEY_DIGITS, place_key.hex);
     const char *path = place ? pool_format(memory, "%s/%.*s/%s.gguf", place, KEY_DIGITS, state_key.hex, name) : NULL;

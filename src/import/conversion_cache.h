@@ -4,5 +4,5 @@
 
 #include "base/pool.h"
 
-/* The path of the GGUF. */
-const char *conversion_cached(pool *memory, const char *folder, const char *name);
+/* The path of the GGUF. A model from the hub goes by `hub_name`, since each commit has a folder of its own. */
+const char *conversion_cached(pool *memory, const char *folder, const char *hub_name, const char *name);

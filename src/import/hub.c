@@ -10,7 +10,6 @@
 #include <stdlib.h>
 #include <string.h>
 #include <strings.h>
-#include <sys/stat.h>
 #include <unistd.h>
 
 /* The hub cuts a listing into pages of this many entries. */
@@ -153,8 +152,7 @@ static bool name_shards(fetch *job, snug_strings *names) {
 }
 
 static bool require_space(const fetch *job, const char *destination, uint64_t missing, uint64_t total) {
-    struct stat cache, other;
-    bool same_disk = stat(job->root, &cache) == 0 && stat(destination, &other) == 0 && cache.st_dev == other.st_dev;
+    bool same_disk = file_shares_disk(job->root, destination);
     return folder_require_space(job->memory->context, job->root, missing + (same_disk ? total : 0)) &&
            folder_require_space(job->memory->context, destination, total);
 }
@@ -201,7 +199,9 @@ static bool snapshot_is_whole(const fetch *job, const char *commit) {
 static const char *cached_commit(const fetch *job) {
     snug_context quiet = {0};
     pool memory = {.context = &quiet};
-    const char *commit = file_read_text(&memory, job->ref, COMMIT_DIGITS, NULL);
+    const char *commit = is_hexadecimal(job->revision, COMMIT_DIGITS)
+                             ? job->revision
+                             : file_read_text(&memory, job->ref, COMMIT_DIGITS, NULL);
     commit = is_hexadecimal(commit, COMMIT_DIGITS) && snapshot_is_whole(job, commit)
                  ? pool_format(job->memory, "%s", commit)
                  : NULL;
@@ -240,7 +240,7 @@ static bool resolve(fetch *job, const char *destination) {
     if (!cached || atomic_load(&context->cancelled))
         return false;
     context_note(context, "using the cached copy of %s, since %s", job->repository, snug_error(context));
-    context_begin(context);
+    context_forget_error(context);
     return set_commit(job, cached);
 }
 

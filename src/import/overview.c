@@ -1,7 +1,6 @@
 #include "import/overview.h"
 
 #include "format/model_layout.h"
-#include "import/conversion.h"
 
 static json_t *count_or_null(const model_file *model, const char *name) {
     double value = model_entry_number(model_architecture_entry(model, name), 0, -1);

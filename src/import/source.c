@@ -78,7 +78,7 @@ bool source_open(snug_context *context, const char *source, model_extent extent,
     const char *path = source_find(&memory, source, NULL, &place) ? source : NULL;
     if (path && place.folder) {
         const char *name = source_short_name(&memory, source);
-        path = name ? conversion_cached(&memory, place.folder, name) : NULL;
+        path = name ? conversion_cached(&memory, place.folder, place.commit ? source : NULL, name) : NULL;
     }
     bool ok = path && model_open(context, path, extent, model);
     pool_free(&memory);

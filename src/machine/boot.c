@@ -160,7 +160,7 @@ static bool await_health(running_server *server, http_client *client) {
         bool ready =
             http_send(client, &(http_request){.path = "/health", .total_seconds = 5}, &reply) && reply.status == 200;
         text_free(&reply.body);
-        context_begin(context);
+        context_forget_error(context);
         if (ready)
             return true;
         off_t size = lseek(server->log, 0, SEEK_CUR);

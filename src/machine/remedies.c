@@ -19,9 +19,13 @@ typedef struct {
 /* Takes `step` steps from the settings, and spells the flags that do so. */
 typedef void knob(server_settings *settings, int64_t step, char *flags);
 
+static int64_t context_unit(const engine_serving *engine) {
+    return CONTEXT_STEP * (engine->kv_unified ? 1 : engine->slots);
+}
+
 static void shorten_context(server_settings *settings, int64_t step, char *flags) {
     engine_serving *engine = &settings->engine;
-    int64_t unit = CONTEXT_STEP * (engine->kv_unified ? 1 : engine->slots);
+    int64_t unit = context_unit(engine);
     engine->context_length = (divide_up(engine->context_length, unit) - step) * unit;
     snprintf(flags, FLAGS_SIZE, "-c %lld", (long long)engine->context_length);
 }
@@ -73,7 +77,7 @@ static trial try_step(const remedy_search *search, knob *turn, int64_t step, cha
     bool sized = ledger_compute(search->subject, &settings, &book);
     trial outcome = trial_of(&book, step, sized);
     ledger_free(&book);
-    context_begin(search->subject->model.memory.context);
+    context_forget_error(search->subject->model.memory.context);
     return outcome;
 }
 
@@ -138,6 +142,17 @@ static bool trim_saved_states(remedy_search *search) {
     return trimmed->fits;
 }
 
+/* True if it found one. */
+static bool search_placements(remedy_search *search) {
+    const engine_serving *engine = &search->settings.engine;
+    size_t before = json_array_size(search->list);
+    if (engine->gpu_count && search->subject->model.experts)
+        search_knob(search, "cpu_experts", move_experts, search->subject->model.layers - engine->cpu_expert_layers,
+                    true);
+    search_knob(search, "gpu_layers", move_layers, engine->gpu_layers, true);
+    return json_array_size(search->list) > before;
+}
+
 json_t *ledger_remedies(const ledger_subject *subject, const server_settings *settings, const ledger *book) {
     const engine_serving *engine = &settings->engine;
     remedy_search search = {.subject = subject, .settings = *settings, .start = *book, .list = json_array()};
@@ -145,13 +160,17 @@ json_t *ledger_remedies(const ledger_subject *subject, const server_settings *se
         add_remedy(&search, "saved_states", "");
         return search.list;
     }
-    int64_t unit = CONTEXT_STEP * (engine->kv_unified ? 1 : engine->slots);
+    int64_t unit = context_unit(engine);
     search_knob(&search, "context", shorten_context, divide_up(engine->context_length, unit) - 1, false);
     search_knob(&search, "cache_type", shrink_cache_types, 2, false);
     search_knob(&search, "micro_batch", halve_micro_batch, engine->micro_batch >= 256 ? 2 : 0, false);
-    if (engine->gpu_count && subject->model.experts)
-        search_knob(&search, "cpu_experts", move_experts, subject->model.layers - engine->cpu_expert_layers, true);
-    search_knob(&search, "gpu_layers", move_layers, engine->gpu_layers, true);
+    /* What leaves the GPU may need the prompt cache's room. */
+    if (!search_placements(&search) && engine->gpu_count && search.settings.cache_ram) {
+        search.settings.cache_ram = 0;
+        snprintf(search.shared_flags, sizeof search.shared_flags, "--cache-ram 0");
+        ledger_total(subject, &search.settings, &search.start);
+        search_placements(&search);
+    }
     if (context_running(subject->model.memory.context))
         return search.list;
     json_decref(search.list);

@@ -1,6 +1,7 @@
 #include "machine/settings.h"
 
 #include "base/host.h"
+#include "base/text.h"
 
 #include <stdio.h>
 #include <stdlib.h>
@@ -59,7 +60,7 @@ static bool choose_gpus(snug_context *context, const snug_serving *given, engine
     bool is_one_absent =
         given->vram && (given->devices ? !strchr(given->devices, ',') &&
                                              find_gpu(present, count, given->devices, strlen(given->devices)) < 0
-                                       : !count);
+                                       : !count || present[0].integrated);
     if (is_one_absent) {
         engine->gpus[0] = (engine_gpu){.description = "not in this machine"};
         snprintf(engine->gpus[0].name, DEVICE_NAME_SIZE, "%s", given->devices ? given->devices : ABSENT_GPU_NAME);
@@ -88,6 +89,8 @@ static bool parse_override(pool *memory, const engine_serving *engine, const cha
     *out = (engine_override){pool_string(memory, rule, equals - rule), DEVICE_CPU};
     if (strcmp(device, "CPU") == 0)
         return out->pattern;
+    if (strncasecmp(device, "CPU", strlen("CPU")) == 0 || string_ends_with(device, "_Host"))
+        return fail(memory->context, "-ot '%s': llama.cpp spells RAM as CPU", rule);
     out->device =
         engine_gpu_is_absent(engine) ? 1 : 1 + find_gpu(engine->gpus, engine->gpu_count, device, strlen(device));
     return out->device ? out->pattern != NULL

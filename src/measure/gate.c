@@ -7,10 +7,8 @@
 #include <stdlib.h>
 #include <string.h>
 
-static bool check_rows_output(pool *memory, const char *path, const json_t *result, snug_strings more) {
-    snug_strings inputs = result_input_paths(memory, result);
-    return !path || (inputs.items && output_check(memory->context, path, inputs, 0) &&
-                     output_check(memory->context, path, more, 0));
+static bool check_rows_output(snug_context *context, const char *path, snug_strings inputs) {
+    return !path || output_check(context, path, inputs, 0);
 }
 
 static bool write_rows(const gate_run *gate, const char *path) {
@@ -77,7 +75,7 @@ static bool gate_running_text(pool *memory, const snug_gate_options *options, ga
         candidate.logits = other->logits;
         request->vocabulary = open.vocabulary;
         ok = candidate.name && gate_check_request(&paper, &candidate, request, result) &&
-             check_rows_output(memory, options->rows_output, result, comparison_input_paths(&open)) &&
+             check_rows_output(memory->context, options->rows_output, comparison_input_paths(&open)) &&
              examine(&paper, &candidate, request, &open, options, result);
     }
     comparison_close(&open);
@@ -139,7 +137,7 @@ static bool gate_decisions(pool *memory, const snug_gate_options *options, gate_
         result_set(context, result, "settings.activations", json_string(activation_mode_name(paper.how.activations))) &&
         result_set(context, result, "settings.engine", json_boolean(paper.how.engine)) &&
         gate_check_request(&paper, &candidate, request, result) &&
-        check_rows_output(memory, options->rows_output, result, (snug_strings){0}) &&
+        check_rows_output(memory->context, options->rows_output, (snug_strings){0}) &&
         exam_set_answers(&paper, sides[0].stored) && examine(&paper, &candidate, request, NULL, options, result);
     tokenizer_close(words);
     model_close(&sides[0].file);

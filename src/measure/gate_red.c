@@ -4,9 +4,18 @@
 
 #include "format/model_layout.h"
 
+#include <math.h>
 #include <string.h>
 
 enum { KEPT_TOKENS = 2 };
+
+static double positions_under(const rule_bound *bound, const scores *scored) {
+    int64_t count = 0;
+    for (const row_scores *row = scored->rows; row < scored->rows + scored->row_count; row++)
+        if (rule_bound_covers(bound, scored->source->labels[row->row].domain))
+            count += row->count;
+    return (double)count;
+}
 
 /* `flips` is a count, and an arm has fewer positions than the rows for which its bound was written. */
 static bool judge_arm(const gate_run *gate, const evidence *changed, judgement *judged) {
@@ -14,8 +23,9 @@ static bool judge_arm(const gate_run *gate, const evidence *changed, judgement *
     if (!(rule.bounds = pool_copy(gate->paper->memory, rule.bounds, rule.count * sizeof *rule.bounds)))
         return false;
     for (rule_bound *bound = rule.bounds; bound < rule.bounds + rule.count; bound++)
-        if (strcmp(bound->statistic->key, "flips") == 0 && changed->scored.positions < gate->found.scored.positions)
-            bound->limit *= (double)changed->scored.positions / (double)gate->found.scored.positions;
+        if (strcmp(bound->statistic->key, "flips") == 0)
+            bound->limit *= fmin(1, positions_under(bound, &changed->scored) /
+                                        fmax(positions_under(bound, &gate->found.scored), 1));
     return rule_judge(gate->context, &rule, changed, JUDGE_POINTS, judged);
 }
 
@@ -86,7 +96,7 @@ bool gate_damage_tensor(gate_run *gate, const panel *inputs, damage_probe *probe
             return false;
         /* --engine is the way to gate a model that replay cannot run. */
         const char *cause = pool_format(gate->paper->memory, "%s", gate->context->error);
-        context_begin(gate->context);
+        context_forget_error(gate->context);
         return cause && context_running(gate->context) && gate_add_red_arm(gate, NAME, NULL, cause);
     }
     evidence changed;

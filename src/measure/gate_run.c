@@ -34,7 +34,7 @@ bool gate_error_is_nan(const snug_context *context, const char *candidate) {
 bool gate_fail_for_nan(snug_context *context, json_t *report) {
     char cause[sizeof context->error];
     memcpy(cause, context->error, sizeof cause);
-    context_begin(context);
+    context_forget_error(context);
     /* The rows may have passed this check before a probe met the NaN. */
     json_t *checks = json_object_get(report, "checks");
     for (size_t i = json_array_size(checks); i-- > 0;)

@@ -140,9 +140,6 @@ static bool add_exposure(const gate_run *gate, const panel *calibration, exposur
 static bool mark_text(const gate_run *gate, snug_strings sources, const char *role, bool *seen, exposure *found) {
     if (!gate->request->vocabulary)
         return fail(gate->context, "reading %s needs a tokenizer, and neither side has one", sources.items[0]);
-    for (size_t i = 0; i < sources.count; i++)
-        if (file_exists(sources.items[i]) && !file_is_ordinary(sources.items[i]) && !file_is_folder(sources.items[i]))
-            return fail(gate->context, "%s is a pipe, and a gate reads it twice; save it to a file", sources.items[i]);
     panel rows;
     fingerprint print;
     bool ok = panel_make(gate->context, gate->request->vocabulary, &(panel_request){.sources = sources}, &rows) &&

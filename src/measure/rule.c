@@ -223,9 +223,13 @@ bool rule_has_bound_on(const gate_rule *rule, const char *key) {
     return false;
 }
 
+bool rule_bound_covers(const rule_bound *bound, const char *domain) {
+    return !bound->domain || strcmp(bound->domain, "*") == 0 || strcmp(bound->domain, domain) == 0;
+}
+
 bool rule_covers_domain(const gate_rule *rule, const char *domain) {
     for (const rule_bound *bound = rule->bounds; bound < rule->bounds + rule->count; bound++)
-        if (!bound->domain || strcmp(bound->domain, "*") == 0 || strcmp(bound->domain, domain) == 0)
+        if (rule_bound_covers(bound, domain))
             return true;
     return false;
 }

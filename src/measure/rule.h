@@ -37,6 +37,7 @@ bool rule_record(snug_context *context, const gate_rule *rule, const char *key, 
 /* Before the long work: refuses bounds on a domain that the rows lack, or on a statistic that they cannot give. */
 bool rule_check_rows(snug_context *context, const gate_rule *rule, const panel *rows, bool decisions);
 bool rule_has_bound_on(const gate_rule *rule, const char *key);
+bool rule_bound_covers(const rule_bound *bound, const char *domain);
 bool rule_covers_domain(const gate_rule *rule, const char *domain);
 
 /* How a decision's probabilities moved, over all of its options. */

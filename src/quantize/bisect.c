@@ -32,12 +32,10 @@ static bool name_outputs(bisection *state, outputs *out) {
 static bool open_outputs(bisection *state, outputs *out) {
     if (!name_outputs(state, out))
         return false;
-    snug_strings inputs = result_input_paths(&state->memory, state->result);
     /* Two spellings of one path share a lock. */
     output_file recipe = {0};
-    bool ok = inputs.items &&
-              output_check(state->context, out->model, inputs, bisect_weights_disk_bytes(&state->weights)) &&
-              output_check(state->context, out->recipe, inputs, 0) &&
+    bool ok = output_check(state->context, out->model, (snug_strings){0}, bisect_weights_disk_bytes(&state->weights)) &&
+              output_check(state->context, out->recipe, (snug_strings){0}, 0) &&
               output_open(state->context, out->model, &out->file) && output_open(state->context, out->recipe, &recipe);
     output_close(&recipe);
     return ok &&

@@ -87,8 +87,9 @@ static bool write_copy(const bisect_weights *weights, rounded_copy *copy, const 
     for (size_t i = 0; ok && i < reference->tensor_count; i++) {
         const model_tensor *tensor = &reference->tensors[i];
         ok = context_progress(context, phase, (double)i / (double)reference->tensor_count) &&
-             (holds(copy, i) ? write_rounded(context, tensor, copy, &copy->scratch)
-                             : !is_whole(weights, copy) || output_write(&copy->scratch, tensor->data, tensor->bytes)) &&
+             (holds(copy, i)
+                  ? write_rounded(context, tensor, copy, &copy->scratch)
+                  : !is_whole(weights, copy) || output_write_mapped(&copy->scratch, tensor->data, tensor->bytes)) &&
              model_write_padding(&copy->scratch);
     }
     model_writer_free(&writer);

@@ -51,7 +51,7 @@ static bool run_config(evaluator *bench, const bisect_config *config, int first_
 static bool forgive_nan(snug_context *context, const char *name) {
     if (!gate_error_is_nan(context, name))
         return false;
-    context_begin(context);
+    context_forget_error(context);
     return true;
 }
 
@@ -128,10 +128,11 @@ bool bisect_run_search(bisection *state, bisect_findings *found) {
     pool memory = {.context = context};
     evaluator bench = {.state = state, .trail = replay_trail_new(context)};
     state->weights.space.observed_worst = snug_result_number(state->journal, "observed_worst");
+    /* Scoring takes memory too. */
     bool ok = bench.trail &&
               (bench.run = replay_open(context, &state->reference,
                                        &(replay_settings){.activations = state->choosing.how.activations,
-                                                          .memory = MAX(host_memory_left(context), 1)})) &&
+                                                          .memory = MAX(host_memory_left(context) / 4 * 3, 1)})) &&
               lay_out_rows(&bench, &memory) &&
               bisect_search(&state->memory, &state->weights.space, evaluate, &bench, found);
     replay_trail_free(bench.trail);

@@ -205,6 +205,9 @@ static uint64_t lane_bytes(const collector *self, const replay *run) {
 static bool plan_memory(collector *self, const model_file *model, replay *run) {
     snug_context *context = self->memory.context;
     const model_tensor *head = &self->head.weight;
+    /* Builds the graph, so that its masks count as held. */
+    if (!replay_forecast(run, &(replay_job){self->job.rows, self->job.count, .memory = INT64_MAX}, &(replay_needs){0}))
+        return false;
     uint64_t fixed = LIBRARY_BYTES + mapped_bytes(model, run), left = host_memory_left(context);
     uint64_t expanded = head->shape[0] * head->shape[1] * (dense_has_bf16(context) ? sizeof(uint16_t) : sizeof(float));
     /* Ranks with the same memory cut the same stages, and so need not wait for each other. */

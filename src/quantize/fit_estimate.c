@@ -48,11 +48,8 @@ static bool probe_speed(snug_context *context, bool approximate, double *per_sec
 
 /* How many of a tensor's matrices a token meets. */
 static double matrices_met(fit_job *job, const model_tensor *tensor) {
-    const char *architecture = model_string(&job->model, "general.architecture", &job->memory);
-    char key[128];
-    snprintf(key, sizeof key, "%s.expert_used_count", architecture ? architecture : "");
-    return (double)(model_tensor_is_expert_stack(tensor) ? model_integer(&job->model, key, tensor->shape[2])
-                                                         : tensor->shape[2]);
+    const model_entry *used = model_architecture_entry(&job->model, "expert_used_count");
+    return model_entry_number(model_tensor_is_expert_stack(tensor) ? used : NULL, 0, (double)tensor->shape[2]);
 }
 
 static void count_group(fit_job *job, const curvature_group *group, workload *work) {

@@ -127,9 +127,10 @@ static uint64_t other_memory(const snug_context *context, const model_file *mode
         else if (model_tensor_role(tensor->name).layer >= 0)
             largest = MAX(largest, tensor->bytes);
     }
-    uint64_t masks = 2 * longest * longest * sizeof(float);
+    /* libllama holds a second while the graph is captured. */
+    uint64_t mask = longest * longest * sizeof(float);
     return host_resident_memory() + LIBRARY_BYTES + (uint64_t)context->threads * THREAD_BYTES +
-           imatrix_collected_bytes(model) + tables + largest + masks;
+           imatrix_collected_bytes(model) + tables + largest + mask;
 }
 
 static replay *open_within_memory(snug_context *context, const model_file *model, const token_row *rows, size_t count) {

@@ -154,8 +154,10 @@ bool plan_make(pool *memory, const model_file *model, const curvature *source, c
         return false;
     find_reasons(source, out);
     for (size_t i = 0; i < model->tensor_count; i++) {
+        bool is_unmeasured = out->menus[i].reason == CHOSEN_FOR_SAFETY;
         if (!make_menu(memory->context, limits, &allowed, i, out))
             return false;
+        out->menus[i].is_unmeasured = is_unmeasured;
         out->menus[i].widest_activation_block = widest_activation_block(limits, i);
     }
     return true;

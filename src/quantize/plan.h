@@ -14,7 +14,7 @@
 typedef enum {
     CHOSEN_BY_COST,
     CHOSEN_BY_RULE,
-    CHOSEN_FOR_SAFETY, /* nothing says how much it matters */
+    CHOSEN_FOR_SAFETY,
     NEVER_QUANTIZED,
 } choice_reason;
 
@@ -27,6 +27,7 @@ typedef struct {
     int overruled_line;          /* of a rule that would change a tensor which is never quantized; otherwise 0 */
     double sensitivity;          /* NaN where there is none */
     int widest_activation_block; /* where it will run; 0 where activations stay floats */
+    bool is_unmeasured;          /* nothing says how much it matters, so it has no costs */
     bool is_probed;              /* see plan_probe */
     bool is_corrected;           /* see plan_correct.h */
 } tensor_menu;

@@ -28,8 +28,8 @@ typedef struct {
 
 static bool wants_price(void *user, const model_tensor *tensor) {
     const pricing *self = user;
-    choice_reason reason = self->choices->menus[tensor - self->choices->model->tensors].reason;
-    return reason == CHOSEN_BY_COST || reason == CHOSEN_BY_RULE;
+    const tensor_menu *menu = &self->choices->menus[tensor - self->choices->model->tensors];
+    return !menu->is_unmeasured && menu->reason != NEVER_QUANTIZED;
 }
 
 static journal_key price_key(const pricing *self, size_t index, int64_t matrix) {

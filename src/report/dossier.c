@@ -44,10 +44,18 @@ const char *dossier_name(const dossier *all, const json_t *described) {
     return file ? file->name : name_in(described);
 }
 
+static const json_t *input_behind(const json_t *result, const char *list, size_t index, const char *role) {
+    const json_t *listed = json_array_get(json_object_get(result, list), index);
+    const json_t *input = stored_input(result, role, word_at(listed, "path"));
+    return input ? input : listed;
+}
+
 const json_t *dossier_candidate(const json_t *compared, size_t index) {
-    const json_t *candidate = json_array_get(json_object_get(compared, "candidates"), index);
-    const json_t *input = stored_input(compared, "candidate", word_at(candidate, "path"));
-    return input ? input : candidate;
+    return input_behind(compared, "candidates", index, "candidate");
+}
+
+const json_t *dossier_side(const json_t *timed, size_t index) {
+    return input_behind(timed, "sides", index, "model");
 }
 
 static dossier_file *add_file(dossier *all, const json_t *described) {
@@ -133,12 +141,17 @@ static bool gather_fit(dossier *all, const json_t *result) {
     return true;
 }
 
+static bool gather_gate(dossier *all, const json_t *result) {
+    const json_t *candidate = stored_input(result, "candidate", NULL);
+    return !candidate || add_file(all, candidate);
+}
+
 static bool gather_bisect(dossier *all, const json_t *result) {
     const json_t *output = json_object_get(result, "output");
     dossier_file *file = output ? add_file(all, output) : NULL;
     if (file)
         file->ours = true;
-    return file || !output;
+    return (file || !output) && gather_gate(all, result);
 }
 
 static bool gather_compare(dossier *all, const json_t *result) {
@@ -158,9 +171,12 @@ static bool gather_compare(dossier *all, const json_t *result) {
     return true;
 }
 
-static bool gather_gate(dossier *all, const json_t *result) {
-    const json_t *candidate = stored_input(result, "candidate", NULL);
-    return !candidate || add_file(all, candidate);
+static bool gather_bench(dossier *all, const json_t *result) {
+    const json_t *sides = json_object_get(result, "sides");
+    for (size_t i = 0; i < json_array_size(sides); i++)
+        if (!add_file(all, dossier_side(result, i)))
+            return false;
+    return true;
 }
 
 static bool gather_inspect(dossier *all, const json_t *result) {
@@ -177,11 +193,9 @@ static bool gather_inspect(dossier *all, const json_t *result) {
 }
 
 static bool gather(dossier *all) {
-    static bool (*const GATHERERS[RESULT_OTHER])(dossier *, const json_t *) = {[RESULT_FIT] = gather_fit,
-                                                                               [RESULT_BISECT] = gather_bisect,
-                                                                               [RESULT_COMPARE] = gather_compare,
-                                                                               [RESULT_GATE] = gather_gate,
-                                                                               [RESULT_INSPECT] = gather_inspect};
+    static bool (*const GATHERERS[RESULT_OTHER])(dossier *, const json_t *) = {
+        [RESULT_FIT] = gather_fit,   [RESULT_BISECT] = gather_bisect, [RESULT_COMPARE] = gather_compare,
+        [RESULT_GATE] = gather_gate, [RESULT_BENCH] = gather_bench,   [RESULT_INSPECT] = gather_inspect};
     for (result_kind kind = RESULT_FIT; kind < RESULT_OTHER; kind++) {
         size_t cursor = 0;
         for (const json_t *result; GATHERERS[kind] && (result = dossier_next(all, kind, &cursor));)

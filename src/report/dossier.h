@@ -54,6 +54,8 @@ const dossier_file *dossier_find(const dossier *all, const json_t *described);
 const char *dossier_name(const dossier *all, const json_t *described);
 /* What a compare records of its candidate at `index`, for dossier_find. */
 const json_t *dossier_candidate(const json_t *compared, size_t index);
+/* The same for a side of a bench. */
+const json_t *dossier_side(const json_t *timed, size_t index);
 /* The trial that holds a compare's figures. */
 const trial *dossier_trial_of(dossier *all, const json_t *compared);
 const measurement *trial_find(const trial *scored, const dossier_file *file);

@@ -22,3 +22,8 @@ void panel_text_summary(text *out, const json_t *result) {
     text_add_printable(out, tokenizer ? tokenizer : "not recorded", 0);
     text_printf(out, "\n");
 }
+
+void panel_text_written(text *out, const json_t *result) {
+    panel_text_summary(out, result);
+    text_add_written(out, result, "output.path", "\n");
+}

@@ -4,3 +4,5 @@
 #include "report/render.h"
 
 void panel_text_summary(text *out, const json_t *result);
+/* The same, and where it was written. */
+void panel_text_written(text *out, const json_t *result);

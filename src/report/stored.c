@@ -73,3 +73,15 @@ json_t *stored_outputs(const json_t *result) {
         ok = add_output(list, json_array_get(others, i));
     return result_finish(list, ok);
 }
+
+int row_id_length(const char *id) {
+    return digest_parse(id, &(digest){0}) ? 12 : (int)strlen(id);
+}
+
+bool stored_is_estimated(const json_t *device, const char *key) {
+    const json_t *listed = json_object_get(device, "estimated");
+    bool found = false;
+    for (size_t i = 0; i < json_array_size(listed); i++)
+        found |= word_is(json_array_get(listed, i), "", key);
+    return found;
+}

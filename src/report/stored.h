@@ -32,3 +32,7 @@ bool word_is(const json_t *object, const char *path, const char *word);
 const json_t *stored_input(const json_t *result, const char *role, const char *path);
 /* The files that it wrote, each part of a split one apart. The caller owns the array; NULL when memory is out. */
 json_t *stored_outputs(const json_t *result);
+/* How much of it to show: an id that is a hash is known by its start. */
+int row_id_length(const char *id);
+/* Whether a ledger's device lists this key among its estimates. */
+bool stored_is_estimated(const json_t *device, const char *key);

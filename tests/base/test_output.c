@@ -88,6 +88,14 @@ static void checks_come_before_the_work(void **state) {
     assert_fails(test, output_check(test->context, "new", inputs, UINT64_MAX), "not enough disk space");
 }
 
+static void a_name_taken_during_the_work_is_not_replaced(void **state) {
+    fixture *test = *state;
+    assert_ok(test, output_check(test->context, "a", (snug_strings){0}, 0));
+    write_string("a", "theirs");
+    assert_fails(test, output_save(test->context, "a", "ours", 4), "--force");
+    assert_holds(test, "a", "theirs");
+}
+
 int main(void) {
     const struct CMUnitTest tests[] = {
         TEST(a_file_appears_whole_or_not_at_all),
@@ -97,6 +105,7 @@ int main(void) {
         TEST(a_link_in_place_of_the_partial_file_is_not_followed),
         TEST(the_longest_names_can_be_written),
         TEST(checks_come_before_the_work),
+        TEST(a_name_taken_during_the_work_is_not_replaced),
     };
     return cmocka_run_group_tests(tests, NULL, NULL);
 }

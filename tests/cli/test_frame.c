@@ -54,6 +54,7 @@ static void bad_values_are_named(void **state) {
         {"a -o", "-o needs a value"},
         {"a -o --json", "-o needs a value"},
         {"a --output=", "--output needs a value"},
+        {"a -o b --output c", "--output is given twice"},
         {"a --json=yes", "--json takes no value"},
         {"a -t 0", "-t needs a whole number above 0, not '0'"},
         {"a -t 2x", "not '2x'"},

@@ -45,6 +45,7 @@ static void a_model_is_fetched_once_and_then_works_offline(void **state) {
     run_ok(test, IMPORT_AND_CHECK);
     assert_null(strstr(mock_hub_requests(test, &hub), "/resolve/"));
     run_ok(test, "HF_HUB_OFFLINE=1 " IMPORT_AND_CHECK);
+    run_ok(test, "HF_HUB_OFFLINE=1 snug import owner/model@" COMMIT " -o pinned.gguf");
     assert_string_equal(mock_hub_requests(test, &hub), "");
     run_ok(test, "rm snug/hub/owner/model/blobs/$(sha256sum model/model-00002* | cut -c1-64); " IMPORT_AND_CHECK);
     mock_hub_stop(&hub);
@@ -67,7 +68,9 @@ static void revisions_are_followed_and_share_their_weights(void **state) {
     assert_string_equal(commit_of(test, "owner/model@refs/pr/1"), LATER_COMMIT);
     assert_null(strstr(mock_hub_requests(test, &hub), "model.safetensors"));
     assert_string_equal(commit_of(test, "owner/model"), COMMIT);
-    run_ok(test, "cd site/api/models/owner/model/revision; cp " LATER_COMMIT " main");
+    run_ok(test, "snug inspect owner/model; cd site/api/models/owner/model/revision; cp " LATER_COMMIT " main");
+    assert_string_equal(run_ok(test, "snug inspect owner/model > log; find snug/converted -name '*.gguf' | wc -l").out,
+                        "1\n");
     assert_string_equal(commit_of(test, "owner/model"), LATER_COMMIT);
     assert_string_equal(commit_of(test, "owner/model@" COMMIT), COMMIT);
     assert_refused(run(test, "snug import owner/model@none"), "no such model or revision");

@@ -88,6 +88,8 @@ static void what_cannot_be_measured_is_refused(void **state) {
         {"m.gguf --rounds 9999", "--rounds must lie between"},
         {"m.gguf --versus '-ctk q9'", "--cache-type-k takes"},
         {"m.gguf --versus --ctk", "has no flag --ctk"},
+        {"m.gguf --versus '--cpu scalar'", "do not change what is timed"},
+        {"m.gguf --versus --no-repack --rounds 1", "--rounds 2 or more"},
         {"m.gguf -c 64 -n 65", "does not fit a context"},
         {"m.gguf -np 4", "give bench its address"},
         {"m.gguf --vram 8GB", "measures this machine"},

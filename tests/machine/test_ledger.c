@@ -157,6 +157,7 @@ static void bad_settings_are_refused(void **state) {
         {"-ot exps", "REGEX=DEVICE"},
         {"-ot '(=CPU'", "missing closing parenthesis"},
         {"-dev none -ot exps=CUDA0", "neither CPU nor a GPU"},
+        {"--vram 8GB -ot exps=cpu", "spells RAM as CPU"},
         {"-dev CUDA7", "no GPU called 'CUDA7'"},
         {"--mmproj m.gguf", "not a projector"},
         {"-md absent.gguf", "absent.gguf"},
@@ -187,6 +188,18 @@ static void settings_that_crash_llama_cpp_are_an_error_and_no_remedy(void **stat
     assert_null(strstr(ran.out, "-ctk"));
 }
 
+static void weights_that_leave_the_gpu_take_the_prompt_caches_room(void **state) {
+    fixture *test = *state;
+    write_large_experts(test);
+    static const char FLAGS[] = "m.gguf -c 8192 --vram 3GB -dev CUDA7";
+    json_t *roomy = printed_json(test, run(test, "snug ledger %s --ram 64GB --margin 1MB --json", FLAGS));
+    const char *tight = pool_format(&test->memory, "%s --margin 1MB --ram %.0f", FLAGS,
+                                    snug_result_number(roomy, "devices.0.needed_bytes") + 1e7);
+    const char *flags = remedy_of_kind(printed_json(test, run(test, "snug ledger %s --json", tight)), "cpu_experts");
+    assert_contains(flags, "--cache-ram 0");
+    run_ok(test, "snug ledger %s %s", tight, flags);
+}
+
 int main(void) {
     const struct CMUnitTest tests[] = {
         TEST(a_header_gives_a_published_boot),
@@ -197,6 +210,7 @@ int main(void) {
         TEST(a_servers_command_line_can_be_pasted),
         TEST(bad_settings_are_refused),
         TEST(settings_that_crash_llama_cpp_are_an_error_and_no_remedy),
+        TEST(weights_that_leave_the_gpu_take_the_prompt_caches_room),
     };
     return cmocka_run_group_tests(tests, NULL, NULL);
 }

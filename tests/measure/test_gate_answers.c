@@ -123,6 +123,8 @@ static void bad_files_are_refused(void **state) {
     }
     assert_refused(run(*state, "snug gate oracle.jsonl oracle.jsonl"), "--rule kev");
     assert_refused(run(*state, "snug gate oracle.jsonl oracle.jsonl --rule kev --rows oracle.jsonl --force"), "input");
+    assert_refused(run(*state, "cp oracle.jsonl \xe8; snug gate oracle.jsonl \xe8 --rule kev --rows \xe8 --force"),
+                   "input");
     write_string("rule.json", "{\"bounds\": {\"ppl.ratio\": 1.1}}");
     assert_refused(run(*state, "snug gate oracle.jsonl oracle.jsonl --rule rule.json"), "decision rows lack");
     write_string("rule.json", "{\"domains\": {\"s9\": {\"top1\": 1}}}");
@@ -137,6 +139,10 @@ static void pipes_are_recorded_as_their_files_are(void **state) {
     static const char *const KEYS[] = {"inputs.0.sha256", "inputs.0.bytes", "inputs.2.sha256", "inputs.2.bytes"};
     for (size_t i = 0; i < COUNT_OF(KEYS); i++)
         assert_true(json_equal(result_get(saved, KEYS[i]), result_get(piped, KEYS[i])));
+    /* A gate reads this one twice. */
+    piped = run_for_verdict(*state, "INCONCLUSIVE",
+                            "gate oracle.jsonl oracle.jsonl --rule kev --chosen-on <(cat oracle.jsonl)");
+    assert_check(piped, "unseen_rows", "INCONCLUSIVE");
 }
 
 int main(void) {

@@ -58,8 +58,6 @@ static void calibration_text_cannot_pass(void **state) {
     json_t *compared = printed_json(*state, run_ok(*state, "snug compare exact.gguf q8.gguf --json " TEXT
                                                            " --calibration " SOURCE_FOLDER "/data/held-out"));
     assert_true(json_equal(result_get(result, "exposure"), result_get(compared, "candidates.0.overlap")));
-    assert_refused(run(*state, "snug gate exact.gguf q8.gguf --rule rule.json " TEXT " --calibration <(echo text)"),
-                   "reads it twice");
 }
 
 static void nan_fails_a_candidate_and_refuses_a_reference(void **state) {
@@ -233,6 +231,10 @@ static void a_count_of_flips_can_pass(void **state) {
     json_t *result = run_for_verdict(*state, "PASS", "gate exact.gguf q8.gguf --rule rule.json " TEXT);
     assert_red(result, "swapped_context");
     assert_red(result, "damaged_tensor");
+    /* No domain has this many positions, so nothing could break the rule. */
+    write_string("rule.json", "{\"domains\": {\"code\": {\"flips\": 500}}}");
+    result = run_for_verdict(*state, "INCONCLUSIVE", "gate exact.gguf q8.gguf --rule rule.json " TEXT);
+    assert_check(result, "red_arms", "INCONCLUSIVE");
 }
 
 static void an_empty_candidate_is_called_empty(void **state) {

@@ -185,10 +185,11 @@ static void a_full_disk_or_an_interrupt_leaves_no_output(void **state) {
     assert_refused(run(test, "ulimit -f 4000; snug fit m.gguf --recipe '.*=f32' -o out.gguf " KEPT),
                    "cannot write work/");
     /* A shell starts its background jobs deaf to SIGINT; snug listens all the same. */
-    assert_refused(run(test, "snug fit m.gguf --bpw 4 -o out.gguf 2>log & "
-                             "until grep -q Calibrating log || ! kill -0 $!; do sleep 0.02; done; "
-                             "kill -INT $!; wait $!; status=$?; cat log >&2; exit $status"),
-                   "interrupted");
+    outcome stopped = run(test, "snug fit m.gguf --bpw 4 -o out.gguf 2>log & "
+                                "until grep -q Calibrating log || ! kill -0 $!; do sleep 0.02; done; "
+                                "kill -INT $!; wait $!; echo $?; cat log >&2");
+    assert_string_equal(stopped.out, "130\n");
+    assert_contains(stopped.err, "interrupted");
     assert_only_the_model_is_here(test);
 }
 

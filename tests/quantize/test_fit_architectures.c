@@ -51,6 +51,11 @@ static void every_family_beats_a_preset_of_its_size(void **state) {
         const json_t *unused = tensor_named(result, "blk.1.indexer.attn_q_b.weight");
         assert_string_equal(snug_result_string(unused, "chosen_by"), "safety");
         assert_string_equal(snug_result_string(unused, "type"), "Q8_0");
+        /* Nor does a rule give it a cost, which would have no scale. */
+        unused = tensor_named(fit(test, "--like stock.gguf --recipe indexer.attn_q_b=q4_0"),
+                              "blk.1.indexer.attn_q_b.weight");
+        assert_string_equal(snug_result_string(unused, "type"), "Q4_0");
+        assert_near(snug_result_number(unused, "predicted_kld"), 0, 0);
     }
 }
 

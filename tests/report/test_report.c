@@ -126,6 +126,8 @@ static void figures_of_different_text_never_share_a_plot(void **state) {
     assert_int_equal(
         occurrences(write_all(test, "fit.json other.json", "README.md"), "| Mean KLD | 95% interval | Same"), 2);
     assert_null(strstr(write_all(test, "fit.json other.json", "README.md"), "times that of"));
+    run_ok(test, "snug compare original.gguf original.gguf --panel text.panel --json > larger.json");
+    assert_null(strstr(write_all(test, "fit.json larger.json", "README.md"), "Arithmetic: ."));
 }
 
 static void a_verdict_on_an_older_file_of_the_same_name_is_not_the_headline(void **state) {
@@ -136,6 +138,9 @@ static void a_verdict_on_an_older_file_of_the_same_name_is_not_the_headline(void
     const char *page = write_all(test, "fit.json old.json", "report.html");
     assert_null(strstr(page, "<dt>Verdict"));
     assert_contains(page, ".gguf (01234567)");
+    run_ok(test, "sed 's/%s/0123456789abcdef/' bench.json > old.json",
+           snug_result_string(result_in(test, "bench.json"), "inputs.0.sha256"));
+    assert_contains(write_all(test, "compare.json old.json", "report.html"), ".gguf (01234567)");
 }
 
 static void each_result_makes_a_page_alone(void **state) {

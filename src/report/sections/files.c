@@ -94,15 +94,21 @@ static void add_pairs(report_page *page, const json_t *result) {
 static void add_method(report_page *page, const trial *scored) {
     const json_t *result = scored->result, *statistics = scored->items[0].statistics;
     bool is_proof = result_kind_of(result) == RESULT_FIT, too_few = result_get(statistics, "resampling.note");
+    const char *arithmetic = !is_proof ? word_at(result, "candidates.0.arithmetic")
+                             : word_is(result, "settings.activations", "float")
+                                 ? "float activations"
+                                 : "8-bit activations, as in llama.cpp's CPU kernels";
     doc_note(&page->doc, "Measured %s. Arithmetic: %s. %s%s. Panel %.16s.", trial_conditions(page->all, scored),
-             !is_proof                                          ? word_at(statistics, "arithmetic")
-             : word_is(result, "settings.activations", "float") ? "float activations"
-                                                                : "8-bit activations, as in llama.cpp's CPU kernels",
-             too_few ? "There are " : "Intervals come from resampling whole ",
+             arithmetic, too_few ? "There are " : "Intervals come from resampling whole ",
              too_few                                           ? word_at(statistics, "resampling.note")
              : word_is(statistics, "resampling.unit", "block") ? "blocks"
                                                                : "documents",
              word_at(is_proof ? statistics : result, "panel.sha256"));
+    /* Stored logits bring their own. */
+    for (const measurement *item = scored->items; item < scored->items + scored->count; item++)
+        if (*word_at(item->statistics, "arithmetic") && !word_is(item->statistics, "arithmetic", arithmetic))
+            doc_note(&page->doc, "The arithmetic of %s: %s.", item->file->name,
+                     word_at(item->statistics, "arithmetic"));
 }
 
 static bool has_frontier(const trial *scored) {

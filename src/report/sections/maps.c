@@ -1,12 +1,13 @@
 /* Layers down and kinds of tensor across: the type that each got, and how much each matters. */
 #include "report/sections/sections.h"
 
+#include "engine/sizes.h"
 #include "format/model_file.h"
 
 #include <math.h>
 #include <string.h>
 
-enum { MAX_LAYERS = 512, MAX_KINDS = 48, SHADES = 6 };
+enum { MAX_KINDS = 48, SHADES = 6 };
 
 typedef struct {
     char kinds[MAX_KINDS][GGML_MAX_NAME];

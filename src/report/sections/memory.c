@@ -14,10 +14,7 @@ enum { BAR_COLOURS = 8 };
 static double item_bytes(const json_t *device, size_t item, bool *estimated) {
     char key[48];
     snprintf(key, sizeof key, "%s_bytes", LEDGER_ITEMS[item].name);
-    const json_t *listed = json_object_get(device, "estimated");
-    *estimated = false;
-    for (size_t i = 0; i < json_array_size(listed); i++)
-        *estimated |= word_is(json_array_get(listed, i), "", key);
+    *estimated = stored_is_estimated(device, key);
     return snug_result_number(device, key);
 }
 

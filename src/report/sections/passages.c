@@ -33,8 +33,9 @@ static void add_passage(document *doc, const json_t *passage) {
     for (size_t i = 0; i < json_array_size(tokens); i++)
         add_token(doc, json_array_get(tokens, i));
     doc_markup(doc, "</blockquote><figcaption class=\"note\">");
-    doc_words(doc, "KLD %s at position %s of row %.12s (%s). ", figure_at(passage, "kld").text,
-              whole_at(passage, "position").text, word_at(passage, "row"), word_at(passage, "domain"));
+    doc_words(doc, "KLD %s at position %s of row %.*s (%s). ", figure_at(passage, "kld").text,
+              whole_at(passage, "position").text, row_id_length(word_at(passage, "row")), word_at(passage, "row"),
+              word_at(passage, "domain"));
     if (word_is(passage, "reference_top", word_at(passage, "candidate_top")))
         doc_words(doc, "Both expect “%s”.", word_at(passage, "reference_top"));
     else

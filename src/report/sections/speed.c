@@ -46,11 +46,12 @@ static void draw_rates(document *doc, const json_t *sides, const char *key, cons
     chart_end(&plot);
 }
 
-static void add_side_name(document *doc, const json_t *result, size_t index) {
+static void add_side_name(report_page *page, const json_t *result, size_t index) {
+    document *doc = &page->doc;
     const json_t *side = json_array_get(json_object_get(result, "sides"), index),
                  *differences = json_object_get(result, "differences");
     doc_swatch(doc, side_style(index));
-    doc_words(doc, "%s", file_base_name(word_at(side, "path")));
+    doc_words(doc, "%s", dossier_name(page->all, dossier_side(result, index)));
     for (size_t i = 0; i < json_array_size(differences); i++) {
         const char *key = word_at(json_array_get(differences, i), "");
         const json_t *value = json_object_get(json_object_get(side, "settings"), key);
@@ -61,10 +62,14 @@ static void add_side_name(document *doc, const json_t *result, size_t index) {
                                             : "off");
         else if (json_is_number(value))
             doc_words(doc, ", %s %g", key, json_number_value(value));
+        for (size_t rule = 0; rule < json_array_size(value); rule++)
+            doc_words(doc, ", -ot %s=%s", word_at(json_array_get(value, rule), "pattern"),
+                      word_at(json_array_get(value, rule), "device"));
     }
 }
 
-static void add_depths(document *doc, const json_t *result) {
+static void add_depths(report_page *page, const json_t *result) {
+    document *doc = &page->doc;
     const json_t *sides = json_object_get(result, "sides");
     doc_fold(doc, "Tokens per second at each depth");
     doc_table(doc, "File|>Depth|>Prefill|>Decode|Machine");
@@ -74,7 +79,7 @@ static void add_depths(document *doc, const json_t *result) {
             const json_t *row = json_array_get(rows, i);
             doc_open_cell(doc);
             if (i == 0)
-                add_side_name(doc, result, side);
+                add_side_name(page, result, side);
             doc_cell(doc, "%s", whole_at(row, "depth").text);
             doc_cell(doc, "%s", figure_at(row, "prefill_rate").text);
             doc_cell(doc, "%s", figure_at(row, "decode_rate").text);
@@ -85,7 +90,8 @@ static void add_depths(document *doc, const json_t *result) {
     doc_fold_end(doc);
 }
 
-static void add_models(document *doc, const json_t *result) {
+static void add_models(report_page *page, const json_t *result) {
+    document *doc = &page->doc;
     const json_t *sides = json_object_get(result, "sides"), *ratio = json_object_get(result, "ratio");
     doc_heading(doc, 3, "Over depth");
     if (!doc->markdown) {
@@ -98,7 +104,7 @@ static void add_models(document *doc, const json_t *result) {
     for (size_t i = 0; i < MIN(json_array_size(sides), MAX_SIDES); i++) {
         const json_t *side = json_array_get(sides, i);
         doc_open_cell(doc);
-        add_side_name(doc, result, i);
+        add_side_name(page, result, i);
 
         doc_cell(doc, "%s", figure_at(side, "prefill_rate").text);
         doc_cell(doc, "%s", figure_at(side, "decode_rate").text);
@@ -114,7 +120,7 @@ static void add_models(document *doc, const json_t *result) {
                       word_at(ratio, "order"), figure_at(ratio, "prefill.value").text,
                       figure_interval(ratio, "prefill.ci95").text, figure_at(ratio, "decode.value").text,
                       figure_interval(ratio, "decode.ci95").text);
-    add_depths(doc, result);
+    add_depths(page, result);
 }
 
 static void add_server(document *doc, const json_t *result) {
@@ -144,7 +150,10 @@ void section_speed(report_page *page) {
     for (const json_t *result; (result = dossier_next(page->all, RESULT_BENCH, &cursor));) {
         if (!count++)
             doc_heading(&page->doc, 2, "Speed");
-        (word_is(result, "kind", "server") ? add_server : add_models)(&page->doc, result);
+        if (word_is(result, "kind", "server"))
+            add_server(&page->doc, result);
+        else
+            add_models(page, result);
         doc_notes(&page->doc, json_object_get(result, "notes"));
     }
 }

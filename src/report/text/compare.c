@@ -2,6 +2,8 @@
 #include "base/size.h"
 #include "report/render.h"
 
+#include "report/stored.h"
+
 #include <math.h>
 #include <stdio.h>
 #include <string.h>
@@ -105,11 +107,10 @@ static void add_field(text *out, const char *before, const json_t *object, const
     text_printf(out, "%s", after);
 }
 
-/* An id that is a hash is known by its start. */
 static void add_row_id(text *out, const char *id) {
     text_printf(out, "  row ");
-    if (id && strspn(id, "0123456789abcdef") == 64)
-        text_add(out, id, 12);
+    if (id && id[row_id_length(id)])
+        text_add(out, id, row_id_length(id));
     else
         text_add_printable(out, id, 0);
 }

@@ -43,14 +43,8 @@ static bool add_buffers(text *out, const json_t *device, const char *name) {
 static void add_item(text *out, const json_t *device, const char *name) {
     char key[48];
     snprintf(key, sizeof key, "%s_bytes", name);
-    bool estimated = false;
-    size_t index = 0;
-    const json_t *listed = NULL;
-    json_array_foreach(json_object_get(device, "estimated"), index, listed) {
-        estimated |= word_is(listed, "", key);
-    }
     if (!add_buffers(out, device, name) && mebibytes(device, key) > 0)
-        add_line(out, label_of(name), mebibytes(device, key), estimated ? "estimate" : "");
+        add_line(out, label_of(name), mebibytes(device, key), stored_is_estimated(device, key) ? "estimate" : "");
 }
 
 static void add_device(text *out, const json_t *device) {

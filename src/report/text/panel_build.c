@@ -1,10 +1,3 @@
 #include "report/panel_text.h"
 
-#include "report/render.h"
-
-static void render(text *out, const json_t *result) {
-    panel_text_summary(out, result);
-    text_add_written(out, result, "output.path", "\n");
-}
-
-const text_renderer panel_build_text = render;
+const text_renderer panel_build_text = panel_text_written;

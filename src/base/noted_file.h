@@ -1,0 +1,24 @@
+/* What a command remembers of its files until the next one begins. Only its own thread adds to them. */
+#pragma once
+
+#include "base/context.h"
+
+typedef enum {
+    NOTED_INPUT,  /* never to be replaced */
+    NOTED_OUTPUT, /* checked before the long work, and so again at its commit */
+    NOTED_PIPE,   /* with what it gave, since it cannot be read twice */
+} file_role;
+
+typedef struct noted_file {
+    struct noted_file *earlier;
+    file_role role;
+    const char *path;
+    size_t size;
+    char bytes[];
+} noted_file;
+
+/* Copies both. */
+bool file_note(snug_context *context, file_role role, const char *path, const void *bytes, size_t size);
+/* Or NULL. */
+const noted_file *file_noted(const snug_context *context, file_role role, const char *path);
+void file_forget_notes(snug_context *context);
