@@ -2,6 +2,7 @@
 #include "import/source.h"
 #include "support/tiny_checkpoint.h"
 
+#include <signal.h>
 #include <stdlib.h>
 #include <string.h>
 
@@ -74,7 +75,8 @@ static void a_run_waits_for_the_lock_and_can_be_interrupted(void **state) {
                             "for i in $(seq 600); do grep -q waiting log && break; sleep 0.05; done; "
                             "kill $!; wait $!; status=$?; cat log >&2; exit $status");
     assert_contains(ran.err, "waiting for another run");
-    assert_refused(ran, "interrupted");
+    assert_contains(ran.err, "interrupted");
+    assert_int_equal(ran.status, 128 + SIGTERM);
 }
 
 int main(void) {

@@ -189,7 +189,7 @@ static void a_log_gives_the_settings_and_shows_a_mismatch(void **state) {
         test, "-m part-00001-*.gguf -dev none -c 12000 -np 3 -ub 128 -ctk q8_0 -cram 100 -v --log-colors on");
     server_stop(&server);
     run_ok(test, "cat %1$s %1$s | sed 's/$/\\r/' >twice.log", server.log_path);
-    json_t *result = printed_json(test, run_ok(test, "snug ledger part-00002-*.gguf --log <(cat twice.log) --json"));
+    json_t *result = printed_json(test, run_ok(test, "snug ledger part-00002-*.gguf --log twice.log --json"));
     assert_near(snug_result_number(result, "total.prompt_cache_bytes"), 100 * MIB, 0);
     const char *sum =
         run_ok(test, "grep -ao 'KV buffer size = *[0-9.]*' %s | awk '{sum += $5} END {print sum}'", server.log_path)
