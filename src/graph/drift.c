@@ -63,7 +63,7 @@ drift *drift_open(snug_context *context, const model_file *model, const token_ro
         return fail_null(context, "out of memory");
     *self = (drift){.memory = {.context = context}, .rows = rows, .count = count};
     const graph *built = &self->built;
-    bool ok = graph_build(context, model, graph_padded_length(longest_of_rows(rows, count)), &self->built) &&
+    bool ok = graph_build(context, model, graph_padded_length(MAX(longest_of_rows(rows, count), 1)), &self->built) &&
               (self->joins = graph_find_joins(&self->memory, built, &self->join_count)) &&
               weights_start(&self->memory, model, &self->weights[ORIGINAL]) &&
               weights_start(&self->memory, model, &self->weights[COPY]);

@@ -33,7 +33,7 @@ static bool collect(imatrix *matrix, const model_file *model, const panel *text,
     snug_context *context = matrix->memory.context;
     token_row *rows = text->rows;
     size_t count = text->count;
-    int64_t longest = longest_of_rows(rows, count), tokens = 0;
+    int64_t longest = MAX(longest_of_rows(rows, count), 1), tokens = 0;
     if (options->vocabulary_sweep &&
         !vocabulary_sweep_append(&matrix->memory, model, options->row_length, &rows, &count))
         return false;

@@ -22,7 +22,8 @@ ggml_fp16_t ggml_fp32_to_fp16(float value) {
 ggml_bf16_t ggml_fp32_to_bf16(float value) {
     uint32_t bits;
     memcpy(&bits, &value, sizeof bits);
-    return (ggml_bf16_t){(bits + 0x7fff + (bits >> 16 & 1)) >> 16};
+    bool is_nan = (bits & INT32_MAX) > 0x7f800000;
+    return (ggml_bf16_t){is_nan ? bits >> 16 | 0x40 : (bits + 0x7fff + (bits >> 16 & 1)) >> 16};
 }
 
 const char *ggml_type_name(enum ggml_type type) {
