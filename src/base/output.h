@@ -13,8 +13,7 @@ typedef struct {
 } output_file;
 
 /* Call before the long work. Refuses a path that is one of `inputs` (NULL items are skipped) or of a result's, that
- * exists without
- * --force, or whose folder is missing, read-only or without room for `bytes`. */
+ * exists without --force, or whose folder is missing, read-only or without room for `bytes`. */
 bool output_check(snug_context *context, const char *path, snug_strings inputs, uint64_t bytes);
 
 bool output_open(snug_context *context, const char *path, output_file *file);

@@ -8,6 +8,7 @@
 #include <signal.h>
 #include <stdlib.h>
 #include <string.h>
+#include <unistd.h>
 
 /* A random model would write broken UTF-8, to which the server answers 500. */
 static test_server start(fixture *test, const char *flags) {
@@ -53,6 +54,14 @@ static void a_quiet_server_gives_plain_rates(void **state) {
                  server.port);
     assert_contains(ran.out, "decode at depth");
     assert_null(strstr(ran.out, "floor"));
+    /* llama-server prints this address. A proxy would see the key; this one would never answer. */
+    int proxy_port = 0, proxy = loopback_listen(&proxy_port);
+    assert_refused(run(test,
+                       "http_proxy=http://127.0.0.1:%d no_proxy= NO_PROXY= LLAMA_API_KEY=barley-456 timeout 20 snug "
+                       "bench http://0.0.0.0:%d",
+                       proxy_port, server.port),
+                   "the API key was refused");
+    close(proxy);
     assert_refused(run(test, "LLAMA_API_KEY= snug bench %s", server.url), "it wants an API key");
     ran = run(test, "LLAMA_API_KEY=barley-456 snug bench %s", server.url);
     assert_refused(ran, "the API key was refused");
