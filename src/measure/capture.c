@@ -6,6 +6,7 @@
 #include "import/source.h"
 #include "measure/capture_base_file.h"
 #include "measure/capture_file.h"
+#include "measure/capture_writer.h"
 #include "measure/memory_plan.h"
 #include "measure/rows.h"
 #include "measure/same_job.h"
