@@ -39,9 +39,12 @@ static int line_past_limits(const char *bytes, size_t length, int64_t uncounted_
 
 json_t *limited_json_load(const char *bytes, size_t length, size_t flags, json_error_t *error) {
     int line = line_past_limits(bytes, length, flags & LIMITED_JSON_TOKEN_IDS ? LIMITED_JSON_MAX_TOKEN_IDS : 0);
-    if (!line)
-        return json_loadb(length ? bytes : "", length, flags & ~(size_t)LIMITED_JSON_TOKEN_IDS, error);
-    if (error) {
+    if (length && !line)
+        return json_loadb(bytes, length, flags & ~(size_t)LIMITED_JSON_TOKEN_IDS, error);
+    if (error && !length) {
+        /* What a shell leaves where the command before a > failed. */
+        *error = (json_error_t){.line = 1, .text = "it is empty"};
+    } else if (error) {
         *error = (json_error_t){.line = line};
         snprintf(error->text, sizeof error->text, "past the limit of %d levels and %d values", LIMITED_JSON_MAX_DEPTH,
                  LIMITED_JSON_MAX_VALUES);

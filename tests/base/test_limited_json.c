@@ -38,8 +38,14 @@ static void only_the_first_value_counts_and_not_its_strings(void **state) {
     json_decref(first);
 }
 
+static void an_empty_file_is_called_so(void **state) {
+    assert_refused(run(*state, ": > fit.json; snug report fit.json -o page.html"), "it is empty");
+    assert_refused(run(*state, "snug panel verify fit.json"), "it is empty");
+}
+
 int main(void) {
     const struct CMUnitTest tests[] = {TEST(values_are_counted_before_they_are_parsed),
-                                       TEST(only_the_first_value_counts_and_not_its_strings)};
+                                       TEST(only_the_first_value_counts_and_not_its_strings),
+                                       TEST(an_empty_file_is_called_so)};
     return cmocka_run_group_tests(tests, NULL, NULL);
 }
