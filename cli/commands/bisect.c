@@ -6,7 +6,7 @@ static const flag FLAGS[] = {
     {"REFERENCE", NULL, FLAG_STRING, AT(reference), "the model that the candidate was made from"},
     {"CANDIDATE", NULL, FLAG_STRING, AT(candidate), "a GGUF, or a simulated type: int8-b32, int8-b16 or int8-aff32"},
     {"-o --output", "FILE", FLAG_STRING, AT(output), "the repaired GGUF (default: CANDIDATE-repaired.gguf)"},
-    {"--recipe", "FILE", FLAG_STRING, AT(recipe), "its recipe (default: OUTPUT.recipe.txt)"},
+    {"--recipe", "FILE", FLAG_STRING, AT(recipe), "its recipe (default: NAME.recipe.txt for NAME.gguf)"},
     RULE_FLAGS(snug_bisect_options),
     {"--target", "R", FLAG_STRING, AT(target), "a stricter rule for the search alone (default: the rule)"},
     {"--max-share", "X", FLAG_REAL, AT(max_share), "restore at most this share of the blocks' weights (default: 0.25)"},

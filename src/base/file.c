@@ -130,6 +130,13 @@ size_t file_peek(const char *path, void *bytes, size_t capacity) {
     return length;
 }
 
+bool file_hides_kind(const char *path) {
+    char mark[3] = "";
+    file_peek(path, mark, 2);
+    return file_is_ordinary(path) ? strcmp(mark, "\xff\xfe") == 0 || strcmp(mark, "\xfe\xff") == 0
+                                  : file_exists(path) && !file_is_folder(path);
+}
+
 bool file_is_ordinary(const char *path) {
     struct stat status;
     return stat(path, &status) == 0 && S_ISREG(status.st_mode);

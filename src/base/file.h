@@ -23,6 +23,9 @@ char *file_read_text(pool *memory, const char *path, uint64_t limit, size_t *len
 /* For telling a file's kind: its first bytes, and how many. Zero for all but a readable ordinary file, so a pipe is
  * left unread. */
 size_t file_peek(const char *path, void *bytes, size_t capacity);
+/* A pipe, or text in UTF-16. A peek tells nothing of it, so hand it to file_read_text, which reads it or says why not.
+ */
+bool file_hides_kind(const char *path);
 
 bool file_exists(const char *path);
 /* Neither a folder, a pipe nor a device. */

@@ -31,6 +31,36 @@ bool result_add_input(snug_context *context, json_t *result, const char *role, c
     return json_array_append_new(json_object_get(result, "inputs"), input) == 0 || fail(context, "out of memory");
 }
 
+const char *result_model_hash(const json_t *record) {
+    const char *hash = snug_result_string(record, json_object_get(record, "model_sha256") ? "model_sha256" : "sha256");
+    return hash ? hash : "";
+}
+
+bool result_hash_parts(snug_context *context, const json_t *parts, size_t first, digest *out) {
+    hasher lines = {0};
+    digest part = {0};
+    for (size_t i = first; i < json_array_size(parts); i++) {
+        const json_t *listed = json_array_get(parts, i);
+        const char *hex = json_string_value(json_is_object(listed) ? json_object_get(listed, "sha256") : listed);
+        if (!hex || !digest_parse(hex, &part))
+            part = (digest){0};
+        hasher_add(&lines, part.hex, strlen(part.hex));
+        hasher_add(&lines, "\n", 1);
+    }
+    bool ok = hasher_finish(context, &lines, out);
+    if (json_array_size(parts) <= first + 1)
+        *out = part;
+    return ok;
+}
+
+bool result_join_parts(snug_context *context, json_t *parts, size_t first) {
+    digest hash;
+    bool ok = result_hash_parts(context, parts, first, &hash);
+    for (size_t i = first; ok && json_array_size(parts) > first + 1 && i < json_array_size(parts); i++)
+        ok = result_set(context, json_array_get(parts, i), "model_sha256", json_string(hash.hex));
+    return ok;
+}
+
 bool result_set(snug_context *context, json_t *result, const char *path, json_t *value) {
     const char *key = path;
     for (const char *dot; (dot = strchr(key, '.')); key = dot + 1) {

@@ -10,6 +10,13 @@ json_t *result_new(snug_context *context, const char *schema);
 /* Adds {role, path, bytes, sha256} to `inputs`. With `known` NULL it hashes the file, and finds `bytes` itself. */
 bool result_add_input(snug_context *context, json_t *result, const char *role, const char *path, const digest *known,
                       uint64_t bytes);
+/* What a model goes by, from its parts' records or hashes in a list, from `first` on: the hash of a file that is whole,
+ * or else of a line for each part's. No one part will do, since two models can share it. */
+bool result_hash_parts(snug_context *context, const json_t *parts, size_t first, digest *out);
+/* Where those records are several, gives each that hash as `model_sha256`. */
+bool result_join_parts(snug_context *context, json_t *parts, size_t first);
+/* That hash again, from any one record. Never NULL. */
+const char *result_model_hash(const json_t *record);
 /* Takes `value`, and makes the objects along a dotted path. A NULL value, as from a failed json_pack, is an error. */
 bool result_set(snug_context *context, json_t *result, const char *path, json_t *value);
 /* Borrowed, or NULL. */

@@ -204,7 +204,7 @@ static bool read_part(snug_context *context, model_file *model, size_t part, mod
 }
 
 /* NAME-00002-of-00005.gguf is one of five parts. */
-static bool name_parts(model_file *model, const char *path) {
+const char **model_part_paths(pool *memory, const char *path, size_t *part_count) {
     static const char pattern[] = "-#####-of-#####.gguf";
     size_t suffix = sizeof pattern - 1, length = strlen(path);
     bool split = length > suffix;
@@ -214,17 +214,22 @@ static bool name_parts(model_file *model, const char *path) {
     }
     size_t count = split ? strtoul(path + length - 10, NULL, 10) : 1;
     if (count == 0 || count > MODEL_MAX_PARTS)
-        return fail(model->memory.context, "%s: a model has 1 to %d parts", path, MODEL_MAX_PARTS);
-    model->paths = POOL_ARRAY(&model->memory, const char *, count);
-    model->parts = POOL_ARRAY(&model->memory, mapped_file, count);
-    if (!model->paths || !model->parts)
+        return fail_null(memory->context, "%s: a model has 1 to %d parts", path, MODEL_MAX_PARTS);
+    const char **paths = POOL_ARRAY(memory, const char *, count);
+    for (size_t i = 0; paths && i < count; i++)
+        paths[i] = split ? pool_format(memory, "%.*s-%05zu-of-%05zu.gguf", (int)(length - suffix), path, i + 1, count)
+                         : pool_string(memory, path, length);
+    *part_count = count;
+    return memory->failed ? NULL : paths;
+}
+
+static bool name_parts(model_file *model, const char *path) {
+    size_t count = 0;
+    if (!(model->paths = model_part_paths(&model->memory, path, &count)) ||
+        !(model->parts = POOL_ARRAY(&model->memory, mapped_file, count)))
         return false;
     model->part_count = count;
-    for (size_t i = 0; i < count; i++)
-        model->paths[i] =
-            split ? pool_format(&model->memory, "%.*s-%05zu-of-%05zu.gguf", (int)(length - suffix), path, i + 1, count)
-                  : pool_string(&model->memory, path, length);
-    return !model->memory.failed;
+    return true;
 }
 
 static int compare_tensors(const void *a, const void *b) {

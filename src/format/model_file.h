@@ -57,6 +57,8 @@ typedef enum {
 bool model_open(snug_context *context, const char *path, model_extent extent, model_file *model);
 void model_close(model_file *model);
 bool model_has_magic(const char *path);
+/* The paths of all its parts, by the name alone. */
+const char **model_part_paths(pool *memory, const char *path, size_t *part_count);
 
 const model_entry *model_find_entry(const model_file *model, const char *key);
 /* The entry "ARCHITECTURE.suffix", or NULL. */

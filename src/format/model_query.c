@@ -162,10 +162,12 @@ bool model_read_rows(snug_context *context, const model_tensor *tensor, int64_t 
 }
 
 bool model_add_inputs(snug_context *context, const model_file *model, const char *role, snug_result *result) {
+    json_t *inputs = json_object_get(result, "inputs");
+    size_t first = json_array_size(inputs);
     for (size_t part = 0; part < model->part_count; part++)
         if (!result_add_input(context, result, role, model->paths[part], NULL, 0))
             return false;
-    return true;
+    return result_join_parts(context, inputs, first);
 }
 
 bool model_add_header_input(snug_context *context, const model_file *model, const char *role, snug_result *result) {

@@ -86,7 +86,7 @@ static bool add_sides(model_bench *bench, json_t *result) {
             ok &&
             (json_array_append_new(sides, sweep_describe(side, bench->shape)) == 0 || fail(context, "out of memory")) &&
             result_set(context, json_array_get(sides, i), "sha256",
-                       json_incref(json_object_get(json_array_get(inputs, input), "sha256")));
+                       json_string(result_model_hash(json_array_get(inputs, input))));
     }
     return ok;
 }

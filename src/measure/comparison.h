@@ -19,7 +19,7 @@ typedef struct {
     base_file base;
     logit_dump dump;
     side *logits;
-    const char *sha256; /* of its first file, once comparison_describe has put that in a result */
+    const char *sha256; /* once comparison_describe has put its files in a result */
 } compared;
 
 typedef struct {

@@ -49,13 +49,16 @@ bool comparison_exposure(comparison *open, size_t index, exposure *out) {
 static json_t *describe_side(const comparison *open, const compared *one) {
     double bytes = NAN, parameters = NAN;
     const char *sha256 = one->sha256;
+    digest source;
     if (one->kind == STORED_MODEL) {
         bytes = (double)one->file.bytes;
         parameters = (double)model_parameters(&one->file);
     } else if (one->kind == STORED_CAPTURE) {
         bytes = snug_result_number(one->captured.manifest, "source.bytes");
         parameters = snug_result_number(one->captured.manifest, "source.parameters");
-        sha256 = snug_result_string(one->captured.manifest, "source.sha256.0");
+        if (!result_hash_parts(open->memory.context, result_get(one->captured.manifest, "source.sha256"), 0, &source))
+            return NULL;
+        sha256 = *source.hex ? source.hex : NULL;
     }
     json_t *out = json_pack("{s:o, s:s, s:s, s:s?, s:o, s:o}", "path", result_text(one->path), "kind",
                             KIND_NAMES[one->kind], "arithmetic", one->logits->arithmetic, "sha256", sha256, "bytes",
@@ -88,7 +91,7 @@ bool comparison_describe(comparison *open, json_t *result) {
         if (!add_side_inputs(context, &open->sides[i], i == 0 ? "reference" : "candidate", result))
             return false;
         const json_t *input = json_array_get(json_object_get(result, "inputs"), first);
-        if (!(open->sides[i].sha256 = pool_format(&open->memory, "%s", snug_result_string(input, "sha256"))))
+        if (!(open->sides[i].sha256 = pool_format(&open->memory, "%s", result_model_hash(input))))
             return false;
     }
     return panel_add_inputs(context, &open->rows, "text", result) &&

@@ -50,9 +50,9 @@ static bool gate_running_text(pool *memory, const snug_gate_options *options, ga
     comparison open;
     bool ok = comparison_open(memory->context, &sides, &open);
     const model_file *file = open.count == 2 && open.sides[1].file.part_count ? &open.sides[1].file : NULL;
-    if (!ok && strcmp(options->candidate, options->reference) != 0 &&
-        gate_error_is_nan(memory->context, file ? file->paths[0] : options->candidate)) {
-        ok = gate_fail_for_nan(memory->context, result) &&
+    const char *name = file ? file->paths[0] : options->candidate;
+    if (!ok && strcmp(options->candidate, options->reference) != 0 && gate_error_is_nan(memory->context, name)) {
+        ok = gate_fail_for_nan(memory, name, result) &&
              (file ? model_add_inputs(memory->context, file, "candidate", result)
                    : result_add_input(memory->context, result, "candidate", options->candidate, NULL, 0));
         comparison_close(&open);
@@ -97,6 +97,8 @@ static bool open_decision_side(pool *memory, const char *path, const char *role,
     }
     out->model = &out->file;
     return source_open(context, path, MODEL_WITH_DATA, &out->file) &&
+           (!capture_is(&out->file) ||
+            fail(context, "%s is a capture of running text; decisions need a model or its probabilities", path)) &&
            model_add_inputs(context, out->model, role, result);
 }
 
@@ -129,7 +131,7 @@ static bool gate_decisions(pool *memory, const snug_gate_options *options, gate_
         ok = (paper.words = words = tokenizer_open(context, request->vocabulary)) &&
              decisions_load(memory, options->decisions.path, words, &paper.decisions) &&
              result_add_input(context, result, "decisions", options->decisions.path, NULL, 0);
-    examinee candidate = {sides[1].model ? sides[1].file.paths[0] : options->candidate, sides[1].model,
+    examinee candidate = {ok && sides[1].model ? sides[1].file.paths[0] : options->candidate, sides[1].model,
                           .stored = sides[1].stored, .keys = sides[1].model};
     ok =
         ok && exam_set_head(&paper, &options->decisions, result) && exam_set_rows(&paper, sides[0].stored) &&
@@ -153,8 +155,10 @@ snug_result *snug_gate(snug_context *context, const snug_gate_options *options) 
     gate_rule rule;
     gate_request request = {&rule, .red_arms = true, .red = options->decisions.red, .calibration = options->calibration,
                             .chosen_on = options->chosen_on};
-    bool of_decisions =
-        options->decisions.path || answers_are_in(options->reference) || answers_are_in(options->candidate);
+    /* Of all sides, only probabilities are text. */
+    bool of_decisions = (file_hides_kind(options->reference) && file_hides_kind(options->candidate)) ||
+                        options->decisions.path || answers_are_in(options->reference) ||
+                        answers_are_in(options->candidate);
     json_t *result = result_new(context, "snug.gate/1");
     bool ok = result && rule_load(&memory, options->rule, &rule) && rule_record(context, &rule, "rule", result) &&
               (of_decisions ? gate_decisions : gate_running_text)(&memory, options, &request, result) &&

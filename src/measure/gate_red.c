@@ -95,8 +95,7 @@ bool gate_damage_tensor(gate_run *gate, const panel *inputs, damage_probe *probe
         if (gate_error_is_nan(gate->context, gate->candidate->name))
             return false;
         /* --engine is the way to gate a model that replay cannot run. */
-        const char *cause = pool_format(gate->paper->memory, "%s", gate->context->error);
-        context_forget_error(gate->context);
+        const char *cause = gate_take_error(gate->paper->memory, gate->candidate->name);
         return cause && context_running(gate->context) && gate_add_red_arm(gate, NAME, NULL, cause);
     }
     evidence changed;

@@ -22,7 +22,7 @@ static bool load_perturbed(const gate_run *gate, const char *given, perturbed_ro
     if (paper->of_text)
         return fail(gate->context, "--red takes perturbed decision rows, and these rows are running text");
     bool stored = !gate->candidate->model;
-    if (stored != answers_are_in(path) && file_exists(path))
+    if (stored != answers_are_in(path) && file_exists(path) && !file_hides_kind(path))
         return fail(gate->context, "%s must hold perturbed %s, like the candidate", path,
                     stored ? "rows' probabilities" : "decision rows to run");
     if (stored ? !answers_load(memory, path, &out->stored)

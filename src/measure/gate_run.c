@@ -31,16 +31,25 @@ bool gate_error_is_nan(const snug_context *context, const char *candidate) {
            strstr(context->error + length, "NaN");
 }
 
-bool gate_fail_for_nan(snug_context *context, json_t *report) {
-    char cause[sizeof context->error];
-    memcpy(cause, context->error, sizeof cause);
-    context_forget_error(context);
+const char *gate_take_error(pool *memory, const char *candidate) {
+    char *cause = pool_format(memory, "%s", memory->context->error);
+    size_t folder = file_base_name(candidate) - candidate;
+    for (char *at = cause; at && folder > 1 && (at = memmem(at, strlen(at), candidate, folder));)
+        memmove(at, at + folder, strlen(at + folder) + 1);
+    if (cause)
+        context_forget_error(memory->context);
+    return cause;
+}
+
+bool gate_fail_for_nan(pool *memory, const char *candidate, json_t *report) {
+    snug_context *context = memory->context;
+    const char *cause = gate_take_error(memory, candidate);
     /* The rows may have passed this check before a probe met the NaN. */
     json_t *checks = json_object_get(report, "checks");
     for (size_t i = json_array_size(checks); i-- > 0;)
         if (strcmp(snug_result_string(json_array_get(checks, i), "name"), "finite") == 0)
             json_array_remove(checks, i);
-    return result_set(context, report, "verdict", json_string("FAIL")) &&
+    return cause && result_set(context, report, "verdict", json_string("FAIL")) &&
            (checks || result_set(context, report, "checks", json_array())) &&
            append_check(context, report, "finite", SNUG_FAIL, cause);
 }
@@ -188,5 +197,5 @@ bool gate_examine(const exam *paper, const examinee *candidate, const gate_reque
         return result_set(context, report, "verdict", json_string(verdict_name(out->verdict)));
     out->verdict = SNUG_FAIL;
     out->found = (evidence){0};
-    return gate_error_is_nan(context, candidate->name) && gate_fail_for_nan(context, report);
+    return gate_error_is_nan(context, candidate->name) && gate_fail_for_nan(paper->memory, candidate->name, report);
 }

@@ -47,7 +47,9 @@ const char *red_arm_path(const char *given);
 /* Whether the recorded error is a NaN in this candidate, which is a verdict and no error. */
 bool gate_error_is_nan(const snug_context *context, const char *candidate);
 /* Moves that error into the report, as a FAIL. */
-bool gate_fail_for_nan(snug_context *context, json_t *report);
+bool gate_fail_for_nan(pool *memory, const char *candidate, json_t *report);
+/* Forgets the recorded error, and gives it without the candidate's folder, since notes get published. */
+const char *gate_take_error(pool *memory, const char *candidate);
 /* {id, source, document, kld, max_abs_dp, mean_abs_dp, argmax_moved}, and for a decision both sides' probabilities. */
 json_t *gate_describe_row(const gate_run *gate, const row_scores *row);
 

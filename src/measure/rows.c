@@ -15,9 +15,10 @@ bool rows_are_given(const snug_rows_options *options) {
 
 static bool load_panel(snug_context *context, const snug_rows_options *options, const model_file *model, panel *out) {
     const char *path = options->panel;
-    if (file_exists(path) && !panel_has_magic(path) && !dump_is_plan(path))
+    bool may_be_panel = panel_has_magic(path) || file_hides_kind(path);
+    if (file_exists(path) && !may_be_panel && !dump_is_plan(path))
         return fail(context, "%s is not a panel; make one with snug panel build, or use --text", path);
-    if (options->tokens && !(model && panel_has_magic(path)))
+    if (options->tokens && !(model && may_be_panel))
         return fail(context, "--tokens cannot cut the rows of a plan or of dumps; leave it out");
     bool ok =
         options->tokens

@@ -22,6 +22,7 @@ typedef struct {
     const char *path;
     uint64_t bytes;
     digest hash;
+    bool in_folder; /* the user named only its folder */
 } panel_input;
 
 typedef struct {

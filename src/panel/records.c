@@ -50,15 +50,18 @@ bool records_recognise(const corpus *texts, const char *content) {
 
 static bool add_stored_rows(corpus *texts, const source_file *file, const panel *stored) {
     pool *memory = &texts->memory;
+    /* Two sources may name different documents alike. */
+    bool is_joined = file->in_folder || texts->request->sources.count > 1;
     for (size_t i = 0; i < stored->count; i++) {
         const row_label *label = &stored->labels[i];
         int64_t length = stored->rows[i].length;
-        document item = {.name = pool_format(memory, "%s", label->document),
-                         .place = file->path,
-                         .domain = corpus_domain(texts, file->domain ? file->domain : label->domain),
-                         .tokens = {pool_copy(memory, stored->rows[i].tokens, length * sizeof(int32_t)), length},
-                         .is_row = true,
-                         .row_id = pool_format(memory, "%s", label->id)};
+        document item = {
+            .name = pool_format(memory, "%s%s%s", is_joined ? file->name : "", is_joined ? "/" : "", label->document),
+            .place = file->path,
+            .domain = corpus_domain(texts, file->domain ? file->domain : label->domain),
+            .tokens = {pool_copy(memory, stored->rows[i].tokens, length * sizeof(int32_t)), length},
+            .is_row = true,
+            .row_id = pool_format(memory, "%s", label->id)};
         if (!corpus_add(texts, item))
             return false;
     }

@@ -175,9 +175,13 @@ static bool add_single_row(selector *state, domain_queue *domain) {
     int64_t left = state->rules->pack ? state->target - state->used : domain->quota - domain->used;
     if (!is_row)
         length = MIN(length, excerpt_length(state, domain, state->rules->row_length));
-    length = MIN(length, left);
-    /* One token could not be a row, and the quota would be missed. */
-    length -= left - length == 1 && length > 2;
+    /* Captures and dumps know a panel's row only whole. */
+    bool is_sealed = state->texts->documents[domain->ring[domain->front].document].row_id;
+    if (!is_sealed || state->rules->pack || state->rules->equal_domains) {
+        length = MIN(length, left);
+        /* One token could not be a row, and the quota would be missed. */
+        length -= left - length == 1 && length > 2;
+    }
     domain->used += length;
     state->used += length;
     bool ok = take(state, domain, length - lead, 0);

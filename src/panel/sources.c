@@ -115,9 +115,11 @@ static bool add_binary_ids(corpus *texts, const source_file *file) {
     return ok;
 }
 
-static bool record_input(corpus *texts, const char *path) {
+static bool record_input(corpus *texts, const source_file *file) {
     panel_input input;
-    return panel_describe_input(&texts->memory, path, &input) && corpus_add_input(texts, input);
+    bool ok = panel_describe_input(&texts->memory, file->path, &input);
+    input.in_folder = file->in_folder;
+    return ok && corpus_add_input(texts, input);
 }
 
 /* Files of one name in different places are different documents. */
@@ -138,9 +140,9 @@ static bool read_file(corpus *texts, source_file file) {
     if (!file.name || !file.path || !context_running(texts->memory.context))
         return false;
     if (has_extension(file.path, ".i32") || has_extension(file.path, ".u32"))
-        return add_binary_ids(texts, &file) && record_input(texts, file.path);
+        return add_binary_ids(texts, &file) && record_input(texts, &file);
     const char *content = file_read_text(&texts->memory, file.path, PANEL_MAX_FILE_BYTES, NULL);
-    return content && sources_add_content(texts, &file, content) && record_input(texts, file.path);
+    return content && sources_add_content(texts, &file, content) && record_input(texts, &file);
 }
 
 static int by_name(const FTSENT **a, const FTSENT **b) {

@@ -1,6 +1,7 @@
 /* The rows that choose a repair, and those held out to judge it. */
 #include "quantize/bisect.h"
 
+#include "measure/rows.h"
 #include "measure/walk.h"
 
 #include <string.h>
@@ -48,6 +49,14 @@ static bool make_panel(bisection *state, snug_strings sources, const char *role,
            panel_add_inputs(state->context, out, role, state->result);
 }
 
+static bool make_given_rows(bisection *state, panel *out) {
+    const snug_rows_options *rows = &state->options->rows;
+    if (!rows->panel)
+        return make_panel(state, rows->text, "text", out);
+    return rows_make(state->context, rows, &state->reference, false, out) &&
+           panel_add_inputs(state->context, out, "text", state->result);
+}
+
 static bool take_rows(bisection *state, const panel *all, const bool *held, bool wanted, panel *out) {
     token_row *rows = POOL_ARRAY(&state->memory, token_row, all->count);
     row_label *labels = POOL_ARRAY(&state->memory, row_label, all->count);
@@ -67,17 +76,14 @@ static bool read_text(bisection *state) {
     const snug_bisect_options *options = state->options;
     if (options->observed || options->decisions.pointer_head || options->decisions.temperature)
         return fail(state->context, "--observed, --pointer-head and --temperature need --decisions");
-    if (options->rows.panel && options->rows.text.count)
-        return fail(state->context, "give --panel or --text, not both");
-    snug_strings sources = options->rows.panel ? (snug_strings){&options->rows.panel, 1} : options->rows.text;
     state->choosing.rows = &state->choosing_rows;
     state->held_out.rows = &state->held_out_rows;
     if (options->held_out.count)
-        return make_panel(state, sources, "text", &state->choosing_rows) &&
+        return make_given_rows(state, &state->choosing_rows) &&
                make_panel(state, options->held_out, "held_out", &state->held_out_rows);
     panel all;
     const bool *held = NULL;
-    bool ok = make_panel(state, sources, "text", &all) && (held = hold_out(state, all.labels, all.count)) &&
+    bool ok = make_given_rows(state, &all) && (held = hold_out(state, all.labels, all.count)) &&
               take_rows(state, &all, held, false, &state->choosing_rows) &&
               take_rows(state, &all, held, true, &state->held_out_rows);
     panel_free(&all);

@@ -107,7 +107,8 @@ bool fit_write_parts(fit_job *job, const char *path, json_t *into) {
         ok = write_part(job, path, part, count, starts, parts);
         bytes += json_integer_value(json_object_get(json_array_get(parts, part), "bytes"));
     }
-    return ok && result_set(context, into, "output.bytes", json_integer(bytes)) &&
+    return ok && result_join_parts(context, parts, 0) &&
+           result_set(context, into, "output.bytes", json_integer(bytes)) &&
            result_set(context, into, "output.path", json_incref(result_get(parts, "0.path"))) &&
-           result_set(context, into, "output.sha256", json_incref(result_get(parts, "0.sha256")));
+           result_set(context, into, "output.sha256", json_string(result_model_hash(json_array_get(parts, 0))));
 }

@@ -21,7 +21,7 @@ static const char *name_in(const json_t *described) {
 }
 
 static size_t find_index(const dossier *all, const json_t *described) {
-    const char *hash = word_at(described, "sha256");
+    const char *hash = result_model_hash(described);
     size_t index = 0;
     for (; index < all->file_count; index++) {
         const dossier_file *file = &all->files[index];
@@ -64,7 +64,7 @@ static dossier_file *add_file(dossier *all, const json_t *described) {
         return fail_null(all->memory.context, "the results hold more than %d models", DOSSIER_MAX_FILES);
     if (index == all->file_count)
         all->files[all->file_count++] = (dossier_file){
-            word_at(described, "sha256"), name_in(described), .bytes = snug_result_number(described, "bytes"),
+            result_model_hash(described), name_in(described), .bytes = snug_result_number(described, "bytes"),
             .bits_per_weight = snug_result_number(described, "bits_per_weight")};
     return &all->files[index];
 }
@@ -72,15 +72,18 @@ static dossier_file *add_file(dossier *all, const json_t *described) {
 static const char *compare_key(dossier *all, const json_t *result) {
     const char *reference = word_at(result, "reference.sha256");
     bool in_engine = json_is_true(result_get(result, "settings.engine"));
-    return pool_format(&all->memory, "%s %s %.0f %s", word_at(result, "panel.sha256"),
-                       *reference ? reference : word_at(stored_input(result, "reference", NULL), "sha256"),
+    /* A stored side brings its own arithmetic, whatever the settings say. */
+    const char *theirs = word_at(result, "reference.arithmetic"), *ours = word_at(result, "candidates.0.arithmetic");
+    bool is_mixed = strcmp(theirs, ours) != 0;
+    return pool_format(&all->memory, "%s %s %.0f %s%s", word_at(result, "panel.sha256"),
+                       *reference ? reference : result_model_hash(stored_input(result, "reference", NULL)),
                        snug_result_number(result, "positions"),
-                       word_at(result, in_engine ? "candidates.0.arithmetic" : "settings.activations"));
+                       in_engine || is_mixed ? ours : word_at(result, "settings.activations"), is_mixed ? theirs : "");
 }
 
 static const char *proof_key(dossier *all, const json_t *result, const json_t *proof) {
     return pool_format(&all->memory, "%s %s %.0f %s", word_at(proof, "panel.sha256"),
-                       word_at(stored_input(result, "model", NULL), "sha256"), snug_result_number(proof, "positions"),
+                       result_model_hash(stored_input(result, "model", NULL)), snug_result_number(proof, "positions"),
                        word_at(result, "settings.activations"));
 }
 
@@ -249,11 +252,16 @@ static void name_files(dossier *all) {
 }
 
 static const char *find_title(const dossier *all) {
-    static const char *const PLACES[] = {"model.name", "reference.path", "inputs.0.path", "server.model"};
-    for (size_t place = 0; place < COUNT_OF(PLACES); place++)
-        for (size_t i = 0; i < json_array_size(all->results); i++)
-            if (*file_base_name(word_at(json_array_get(all->results, i), PLACES[place])))
-                return file_base_name(word_at(json_array_get(all->results, i), PLACES[place]));
+    for (size_t choice = 0; choice < 4; choice++) {
+        for (size_t i = 0; i < json_array_size(all->results); i++) {
+            const json_t *result = json_array_get(all->results, i);
+            const char *names[] = {word_at(result, "model.name"),
+                                   word_at(stored_input(result, "reference", NULL), "path"),
+                                   word_at(result, "inputs.0.path"), word_at(result, "server.model")};
+            if (*file_base_name(names[choice]))
+                return file_base_name(names[choice]);
+        }
+    }
     return "Results";
 }
 

@@ -17,7 +17,7 @@ typedef struct {
 typedef struct {
     pool memory;
     const char *results[STORED_MAX_RESULTS], *folders[STORED_MAX_RESULTS];
-    named_model models[STORED_MAX_RESULTS];
+    named_model *models;
     size_t result_count, folder_count, model_count;
     json_t *hashes; /* by length and path, so that no file is read twice */
     json_t *files;
@@ -90,7 +90,10 @@ static const char *place_at(verification *self, const subject *read, const char 
 static const char *find_by_name(verification *self, const subject *read, const json_t *record) {
     for (size_t i = 0; i < (self->folder_count ? self->folder_count : USUAL_PLACES); i++) {
         const char *path = place_at(self, read, word_at(record, "path"), i);
-        if (path && (matches(self, path, record) || !is_a_namesake(self, read, path)))
+        /* A file that was one of a folder's, such as its README.md, is not known by its name alone. */
+        bool may_differ =
+            path && (!json_is_true(json_object_get(record, "in_folder")) || word_is(record, "path", path));
+        if (path && (matches(self, path, record) || (may_differ && !is_a_namesake(self, read, path))))
             return path;
     }
     return NULL;
@@ -100,7 +103,8 @@ static const char *find_by_name(verification *self, const subject *read, const j
 static const char *check_record(verification *self, const subject *read, const json_t *record, const char **found) {
     const char *agreement = is_header(record) ? "header matches" : "matches";
     *found = NULL;
-    for (named_model *model = self->models; model < self->models + self->model_count; model++) {
+    for (size_t i = 0; i < self->model_count; i++) {
+        named_model *model = &self->models[i];
         if (matches(self, model->path, record)) {
             model->is_recorded = true;
             *found = model->path;
@@ -159,21 +163,45 @@ static bool verify_result(verification *self, const char *path, json_t *unconfir
     snug_context *context = self->memory.context;
     json_t *result = stored_result_read(context, path);
     subject read = {path, result, json_array()};
-    bool ok = result && list_records(context, &read), confirmed = false;
+    bool ok = result && list_records(context, &read);
+    json_t *is_whole = json_object(); /* by the hash of each model that was measured: all its parts are at hand */
     const char *role = ok ? measured_role(&read) : NULL;
     for (size_t i = 0; ok && i < json_array_size(read.records); i++) {
         const json_t *record = json_array_get(read.records, i);
         const char *found = NULL, *status = check_record(self, &read, record, &found);
         self->differs |= strcmp(status, "differs") == 0;
-        confirmed |= found && (!role || word_is(record, "role", role));
-        ok = !self->memory.failed && add_line(self, path, record, found, status) && context_running(context);
+        const char *model = result_model_hash(record);
+        if ((!role || word_is(record, "role", role)) && !json_is_false(json_object_get(is_whole, model)))
+            ok = json_object_set_new(is_whole, model, json_boolean(found)) == 0 || fail(context, "out of memory");
+        ok = ok && !self->memory.failed && add_line(self, path, record, found, status) && context_running(context);
     }
+    bool confirmed = false;
+    for (void *at = json_object_iter(is_whole); at; at = json_object_iter_next(is_whole, at))
+        confirmed |= json_is_true(json_object_iter_value(at));
+    json_decref(is_whole);
     /* A server's speed is tied to no file. */
     if (ok && !confirmed && json_array_size(read.records))
         ok = json_array_append_new(unconfirmed, result_text(path)) == 0 || fail(context, "out of memory");
     json_decref(read.records);
     json_decref(result);
     return ok;
+}
+
+/* One part stands for all that lie beside it. */
+static bool add_named_model(verification *self, const char *path) {
+    for (size_t i = 0; i < self->model_count; i++)
+        if (strcmp(self->models[i].path, path) == 0)
+            return true;
+    size_t count = 0;
+    const char **parts = model_part_paths(&self->memory, path, &count);
+    for (size_t i = 0; parts && i < count; i++) {
+        if (!file_is_ordinary(parts[i]))
+            continue;
+        if (!(self->models = pool_grow(&self->memory, self->models, self->model_count, sizeof *self->models)))
+            return false;
+        self->models[self->model_count++] = (named_model){.path = parts[i]};
+    }
+    return parts;
 }
 
 /* A failed download is no GGUF, whatever its name says. */
@@ -185,10 +213,10 @@ static bool sort_paths(verification *self, snug_strings paths) {
         const char *path = paths.items[i], *ending = strrchr(path, '.');
         if (file_is_folder(path))
             self->folders[self->folder_count++] = path;
-        else if (file_is_ordinary(path) && (model_has_magic(path) || (ending && strcasecmp(ending, ".gguf") == 0)))
-            self->models[self->model_count++].path = path;
-        else
+        else if (!file_is_ordinary(path) || !(model_has_magic(path) || (ending && strcasecmp(ending, ".gguf") == 0)))
             self->results[self->result_count++] = path;
+        else if (!add_named_model(self, path))
+            return false;
     }
     return self->result_count || fail(context, "--verify needs a result, as in: snug report --verify fit.json");
 }

@@ -122,6 +122,9 @@ static void bad_files_are_refused(void **state) {
         assert_refused(run(*state, "snug gate oracle.jsonl phone.jsonl --rule kev"), CASES[i][1]);
     }
     assert_refused(run(*state, "snug gate oracle.jsonl oracle.jsonl"), "--rule kev");
+    assert_refused(run(*state, "snug gate oracle.jsonl typo.jsonl --rule kev"), "cannot read typo.jsonl");
+    assert_refused(run(*state, "iconv -t UTF-16 oracle.jsonl > wide; snug gate wide wide --rule kev"),
+                   "save it as UTF-8");
     assert_refused(run(*state, "snug gate oracle.jsonl oracle.jsonl --rule kev --rows oracle.jsonl --force"), "input");
     assert_refused(run(*state, "cp oracle.jsonl \xe8; snug gate oracle.jsonl \xe8 --rule kev --rows \xe8 --force"),
                    "input");
@@ -139,6 +142,11 @@ static void pipes_are_recorded_as_their_files_are(void **state) {
     static const char *const KEYS[] = {"inputs.0.sha256", "inputs.0.bytes", "inputs.2.sha256", "inputs.2.bytes"};
     for (size_t i = 0; i < COUNT_OF(KEYS); i++)
         assert_true(json_equal(result_get(saved, KEYS[i]), result_get(piped, KEYS[i])));
+    write_answers("moved.jsonl", 40, 0, 0.05, "");
+    assert_red(
+        run_for_verdict(*state, "PASS",
+                        "gate <(cat oracle.jsonl) <(cat oracle.jsonl) --rule kev --red moved=<(cat moved.jsonl)"),
+        "moved");
     /* A gate reads this one twice. */
     piped = run_for_verdict(*state, "INCONCLUSIVE",
                             "gate oracle.jsonl oracle.jsonl --rule kev --chosen-on <(cat oracle.jsonl)");

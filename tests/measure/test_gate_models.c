@@ -73,6 +73,14 @@ static void nan_fails_a_candidate_and_refuses_a_reference(void **state) {
                      "FAIL");
         assert_refused(run(*state, "snug gate broken.gguf exact.gguf --rule kev %s", ROWS[i]), "NaN");
     }
+    json_t *placed = run_for_verdict(*state, "FAIL", "gate exact.gguf \"$PWD/broken.gguf\" --rule kev " TEXT);
+    const char *note = snug_result_string(find_named(result_get(placed, "checks"), "finite"), "note");
+    assert_contains(note, "broken.gguf");
+    assert_null(strchr(note, '/'));
+    assert_refused(run(*state, "snug gate exact.gguf typo.gguf --rule kev --decisions rows.jsonl"), "cannot read");
+    assert_refused(run(*state, "snug capture exact.gguf " TEXT
+                               " -o e.ref && snug gate e.ref exact.gguf --rule kev --decisions rows.jsonl"),
+                   "e.ref is a capture");
     run_ok(*state, "llama-gguf-split --split-max-tensors 15 broken.gguf parts");
     assert_check(run_for_verdict(*state, "FAIL", "gate exact.gguf parts-00002-of-00002.gguf --rule kev " TEXT),
                  "finite", "FAIL");

@@ -37,6 +37,25 @@ static void a_panel_verifies_and_serves_as_text(void **state) {
     assert_refused(run(test, "snug panel build model.gguf book.txt -o my.panel"), "--force");
 }
 
+static void a_panel_may_be_piped_joined_or_thinned(void **state) {
+    fixture *test = *state;
+    json_t *built = build_panel(test);
+    json_t *piped = measured_compare(test, "model.gguf model.gguf --panel <(cat my.panel)");
+    assert_true(json_equal(result_get(piped, "panel"), result_get(built, "panel")));
+    assert_refused(run(test, "iconv -t UTF-16 my.panel > wide; snug compare model.gguf model.gguf --panel wide"),
+                   "save it as UTF-8");
+
+    run_ok(
+        test,
+        "mkdir other; cd other; echo 'Another book.' > book.txt; snug panel build ../model.gguf book.txt -o my.panel");
+    json_t *joined =
+        printed_json(test, run_ok(test, "snug panel build model.gguf my.panel other/my.panel -o both --json"));
+    assert_near(snug_result_number(joined, "panel.documents"), 3, 0);
+
+    run_ok(test, "snug capture model.gguf --panel my.panel -o my.ref");
+    assert_near(measured_kld(test, "my.ref model.gguf --panel my.panel --tokens 20"), 0, 0);
+}
+
 static void any_changed_byte_is_found(void **state) {
     fixture *test = *state;
     build_panel(test);
@@ -163,11 +182,9 @@ static void a_published_plan_is_checked_whole(void **state) {
 
 int main(void) {
     const struct CMUnitTest tests[] = {
-        TEST(a_panel_verifies_and_serves_as_text),
-        TEST(any_changed_byte_is_found),
-        TEST(a_table_holds_no_formula),
-        TEST(a_plan_goes_out_and_comes_back),
-        TEST(a_published_plan_is_checked_whole),
+        TEST(a_panel_verifies_and_serves_as_text),    TEST(any_changed_byte_is_found),
+        TEST(a_panel_may_be_piped_joined_or_thinned), TEST(a_table_holds_no_formula),
+        TEST(a_plan_goes_out_and_comes_back),         TEST(a_published_plan_is_checked_whole),
     };
     return cmocka_run_group_tests(tests, NULL, NULL);
 }

@@ -225,9 +225,11 @@ static void refuses_before_the_long_work(void **state) {
         {"q8.gguf --base-type int8-b16", "simulated"},
         {"int8-b32 --base-type q8_0", "simulated"},
         {"q8.gguf --observed q8.gguf", "--decisions"},
+        {"q8.gguf --panel README", "not a panel"},
         {"deeper.gguf", "no quantization of"},
     };
     write_models(*state, 2);
+    write_string("README", "Plain text.");
     tiny_model_write(*state, "deeper.gguf", (tiny_model_options){.width = 64, .layers = 3, .untied = true});
     for (size_t i = 0; i < COUNT_OF(CASES); i++)
         assert_refused(run(*state, "snug bisect exact.gguf %s --rule rule.json --tokens 512", CASES[i][0]),
@@ -236,10 +238,19 @@ static void refuses_before_the_long_work(void **state) {
     assert_refused(run(*state, "snug bisect exact.ref q8.gguf --rule rule.json"), "exact.ref is a capture");
 }
 
+static void takes_a_plan_for_its_panel(void **state) {
+    write_models(*state, 1);
+    run_ok(*state,
+           "snug panel build exact.gguf --built-in held-out --tokens 512 -o p && snug panel export p -o plan.json");
+    assert_contains(run(*state, "snug " BISECT "--panel plan.json").out, "held-out");
+    run_ok(*state, "test -s fixed.gguf");
+}
+
 int main(void) {
     const struct CMUnitTest tests[] = {
         TEST(names_and_repairs_a_damaged_tensor),
         TEST(repairs_an_embedding_or_a_nan),
+        TEST(takes_a_plan_for_its_panel),
         TEST(finds_a_fault_in_other_architectures),
         TEST(a_better_base_type_mends_what_no_kind_can),
         TEST(a_repair_that_is_good_only_on_the_choosing_rows_fails),

@@ -269,36 +269,20 @@ static void damaged_results_still_make_a_harmless_report(void **state) {
     }
 }
 
-static void assert_verdict(fixture *test, const char *command, int status, const char *said) {
-    outcome ran = run(test, "%s", command);
-    assert_contains(ran.out, said);
-    assert_int_equal(ran.status, status);
+static void references_of_different_arithmetic_never_share_a_table(void **state) {
+    run_ok(*state,
+           "snug capture original.gguf --panel text.panel --engine --cache-type-k q8_0 --flash-attn off -o k8.ref && "
+           "snug compare k8.ref m-repaired.gguf --panel text.panel --json > k8.json");
+    const char *card = write_all(*state, "compare.json k8.json", "README.md");
+    assert_int_equal(occurrences(card, "| Mean KLD | 95% interval | Same"), 2);
+    assert_int_equal(occurrences(card, "The arithmetic of the reference"), 1);
 }
 
-static void a_downloader_can_tell_whose_figures_they_are(void **state) {
-    fixture *test = *state;
-    assert_verdict(test, "snug report --verify " ALL_RESULTS, SNUG_PASS, "header matches");
-    run_ok(test, "mkdir -p got/models && cp fit.json got");
-    assert_verdict(test, "cd got; snug report --verify fit.json", SNUG_INCONCLUSIVE, "No file that fit.json measured");
-    run_ok(test, "cp \"$(cat ours)\" got/models");
-    assert_verdict(test, "cd got; snug report --verify fit.json models", SNUG_PASS, "matches         output");
-    run_ok(test, "cp \"$(cat ours)\" got/renamed.gguf; echo 'Not found' > got/failed.gguf");
-    assert_verdict(test, "cd got; snug report --verify fit.json renamed.gguf", SNUG_PASS, "renamed.gguf");
-    assert_verdict(test, "cd got; snug report --verify fit.json renamed.gguf ../m-Q4_0.gguf", SNUG_FAIL,
-                   "not recorded");
-    assert_verdict(test, "cd got; snug report --verify fit.json failed.gguf", SNUG_FAIL, "not recorded");
-    run_ok(test, "printf 'xx' | dd of=\"got/models/$(cat ours)\" bs=1 seek=30000 conv=notrunc");
-    assert_verdict(test, "cd got; snug report --verify fit.json models", SNUG_FAIL, "differs         output");
-    /* The recorded path of the original still leads to it, and a file beside the result must not hide behind that. */
-    assert_verdict(test, "cd got; cp ../compare.json models; snug report --verify models/compare.json", SNUG_FAIL,
-                   "differs         candidate");
-    assert_refused(run(test, "snug report --verify original.gguf"), "--verify needs a result");
-}
-
-static void a_recorded_pipe_or_device_is_not_read(void **state) {
-    write_string("pipe.json", "{\"schema\": \"snug.gate/1\", \"inputs\": [{\"role\": \"candidate\", \"path\": "
-                              "\"pipe\", \"bytes\": 0, \"sha256\": \"0\"}]}");
-    assert_verdict(*state, "mkfifo pipe; timeout 20 snug report --verify pipe.json", SNUG_INCONCLUSIVE, "absent");
+static void a_repair_shows_both_of_its_judgements(void **state) {
+    const char *card = run_ok(*state, "snug report bisect.json -o repair.md && cat repair.md").out;
+    assert_contains(card, "# original.gguf");
+    assert_contains(card, "on the rows that chose it");
+    assert_contains(card, "on held-out rows");
 }
 
 int main(void) {
@@ -316,8 +300,8 @@ int main(void) {
         cmocka_unit_test(bad_input_is_refused_and_nothing_is_written),
         cmocka_unit_test(a_result_saved_on_windows_gives_the_same_page),
         cmocka_unit_test(damaged_results_still_make_a_harmless_report),
-        cmocka_unit_test(a_downloader_can_tell_whose_figures_they_are),
-        cmocka_unit_test(a_recorded_pipe_or_device_is_not_read),
+        cmocka_unit_test(references_of_different_arithmetic_never_share_a_table),
+        cmocka_unit_test(a_repair_shows_both_of_its_judgements),
     };
     return cmocka_run_group_tests(tests, results_setup, fixture_teardown);
 }

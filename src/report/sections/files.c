@@ -105,6 +105,8 @@ static void add_method(report_page *page, const trial *scored) {
                                                                : "documents",
              word_at(is_proof ? statistics : result, "panel.sha256"));
     /* Stored logits bring their own. */
+    if (*word_at(result, "reference.arithmetic") && !word_is(result, "reference.arithmetic", arithmetic))
+        doc_note(&page->doc, "The arithmetic of the reference: %s.", word_at(result, "reference.arithmetic"));
     for (const measurement *item = scored->items; item < scored->items + scored->count; item++)
         if (*word_at(item->statistics, "arithmetic") && !word_is(item->statistics, "arithmetic", arithmetic))
             doc_note(&page->doc, "The arithmetic of %s: %s.", item->file->name,

@@ -80,12 +80,11 @@ static void add_search(document *doc, const json_t *result) {
 static void add_bisection(report_page *page, const json_t *result) {
     document *doc = &page->doc;
     const json_t *input = stored_input(result, "candidate", NULL), *output = json_object_get(result, "output");
-    const json_t *held_out = json_object_get(result, "held_out");
+    const char *repair = output ? dossier_name(page->all, output) : "the best repair";
     add_judgement(doc, input ? dossier_name(page->all, input) : "the candidate", ", before repair", result,
                   json_object_get(result, "before"));
-    add_judgement(doc, output ? dossier_name(page->all, output) : "the best repair",
-                  held_out ? ", on held-out rows" : ", on the rows that chose it", result,
-                  held_out ? held_out : json_object_get(result, "all_rows"));
+    add_judgement(doc, repair, ", on the rows that chose it", result, json_object_get(result, "all_rows"));
+    add_judgement(doc, repair, ", on held-out rows", result, json_object_get(result, "held_out"));
     doc_paragraph(doc, "The search ended in %s.", word_at(result, "verdict"));
     add_search(doc, result);
 }
