@@ -37,7 +37,8 @@ static snug_result *compare_settings(snug_context *context, snug_bench_options o
     snug_result *result = NULL;
     const snug_settings *shared = &common.settings;
     if (flags_parse(&VERSUS, count, words, &common, &parsed) &&
-        (!(shared->cpu || shared->memory || shared->device_memory) ||
+        (!(shared->cpu || shared->memory || shared->device_memory || shared->force || common.json || common.quiet ||
+           common.help) ||
          complain("--versus takes llama-server's flags and -t; snug's own do not change what is timed"))) {
         snug_serving second = parsed;
         if (!second.tensor_overrides.count)

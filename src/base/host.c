@@ -1,6 +1,7 @@
 #include "base/host.h"
 
 #include "base/kernel_files.h"
+#include "base/size.h"
 
 #include <malloc.h>
 #include <omp.h>
@@ -40,6 +41,11 @@ void host_limit_heap_slack(void) {
 
 void host_trim_memory(void) {
     malloc_trim(0);
+}
+
+bool host_refuse_memory(snug_context *context, uint64_t needed) {
+    return fail(context, "this needs %s beside one block of the model, and %s may be used; raise --memory",
+                size_describe(needed).text, size_describe(context->memory).text);
 }
 
 uint64_t host_memory_left(const snug_context *context) {

@@ -18,6 +18,8 @@ void host_trim_memory(void);
 /* What work that starts now may hold. A cap that the user gives is on the whole process; the default is on what was
  * free beside it. */
 uint64_t host_memory_left(const snug_context *context);
+/* Always false. `needed` is for all but the model's blocks, and counts what the process holds. */
+bool host_refuse_memory(snug_context *context, uint64_t needed);
 bool host_runs(cpu_level level);
 const char *cpu_level_name(cpu_level level);
 /* Seconds on a clock that never steps back. */

@@ -40,6 +40,8 @@ static const char *read_card(pool *memory, const char *path) {
     mapped_file file;
     if (!file_map(memory->context, path, &file))
         return NULL;
+    if (file_hides_kind(path))
+        context_note(memory->context, "%s is in UTF-16, so the GGUF gets no licence from it.", path);
     const char *card = pool_string(memory, (const char *)file.bytes, MIN(file.size, MAX_TEXT_BYTES));
     file_unmap(&file);
     return card;

@@ -43,6 +43,8 @@ static void set_licence(model_writer *writer, const char *card) {
     char name[64];
     if (line && sscanf(line + strlen(key), "%*[ \"']%63[A-Za-z0-9._+-]", name) == 1)
         model_set_string(writer, "general.license", name);
+    else if (line)
+        context_note(writer->memory.context, "The licence in README.md is not one plain name, so the GGUF has none.");
 }
 
 /* llama.cpp takes these as its defaults for sampling. */

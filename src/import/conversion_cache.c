@@ -1,6 +1,7 @@
 #include "import/conversion_cache.h"
 
 #include "base/hash.h"
+#include "base/noted_file.h"
 #include "import/cache_lock.h"
 #include "import/conversion.h"
 
@@ -32,6 +33,8 @@ static bool hash_state(pool *memory, const char *folder, digest *out) {
         struct stat status = {0};
         ok = stat(paths.items[i], &status) == 0 ||
              fail(memory->context, "cannot read %s: %s", paths.items[i], strerror(errno));
+        /* Commands know only the converted file, and must not write over what it came from. */
+        ok = ok && file_note(memory->context, NOTED_INPUT, paths.items[i], NULL, 0);
         int64_t facts[] = {CONVERSION_VERSION,     status.st_size,        status.st_mtim.tv_sec,
                            status.st_mtim.tv_nsec, status.st_ctim.tv_sec, status.st_ctim.tv_nsec};
         const char *name = file_base_name(paths.items[i]);

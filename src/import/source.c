@@ -84,3 +84,11 @@ bool source_open(snug_context *context, const char *source, model_extent extent,
     pool_free(&memory);
     return ok;
 }
+
+bool source_open_gguf(snug_context *context, const char *path, model_extent extent, model_file *model) {
+    *model = (model_file){0};
+    if (file_is_folder(path) || (!file_exists(path) && hub_is_name(path) && !has_file_extension(path)))
+        return fail(context, "%s is no GGUF file, and llama-server needs one; make it with snug import or snug fit",
+                    path);
+    return model_open(context, path, extent, model);
+}

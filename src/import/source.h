@@ -7,6 +7,9 @@
  * model_close whatever the outcome. */
 bool source_open(snug_context *context, const char *source, model_extent extent, model_file *model);
 
+/* For commands about the very file that llama-server would load: a checkpoint or a hub name is refused. */
+bool source_open_gguf(snug_context *context, const char *path, model_extent extent, model_file *model);
+
 /* For default file names: "SmolLM2-135M-Instruct", without folder, owner, revision, part number or a type such as
  * -BF16. Never empty, and safe as a file name. NULL only when memory is out. */
 char *source_short_name(pool *memory, const char *source);

@@ -3,6 +3,7 @@
 
 #include "base/result.h"
 #include "format/recipe.h"
+#include "import/source.h"
 
 #define MAX_LOG_BYTES (1024 * MEBIBYTE)
 
@@ -67,7 +68,8 @@ static bool compute(ledger_run *run, const snug_ledger_options *options) {
     snug_context *context = run->memory.context;
     snug_serving given = options->serving;
     const tensor_type *types = NULL;
-    return model_open(context, options->model, options->verify ? MODEL_WITH_DATA : MODEL_HEADER_ONLY, &run->model) &&
+    return source_open_gguf(context, options->model, options->verify ? MODEL_WITH_DATA : MODEL_HEADER_ONLY,
+                            &run->model) &&
            (!options->recipe || (types = types_from_recipe(run, options->recipe))) &&
            (!options->log || read_log(run, options->log, &given)) &&
            ledger_subject_open(context, &run->model, types, &given, &run->subject) &&

@@ -91,10 +91,12 @@ static bool parse_override(pool *memory, const engine_serving *engine, const cha
         return out->pattern;
     if (strncasecmp(device, "CPU", strlen("CPU")) == 0 || string_ends_with(device, "_Host"))
         return fail(memory->context, "-ot '%s': llama.cpp spells RAM as CPU", rule);
-    out->device =
-        engine_gpu_is_absent(engine) ? 1 : 1 + find_gpu(engine->gpus, engine->gpu_count, device, strlen(device));
-    return out->device ? out->pattern != NULL
-                       : fail(memory->context, "-ot '%s': the device is neither CPU nor a GPU in use", rule);
+    /* The rule goes into the printed command as it is, and there case counts. */
+    out->device = 1 + find_gpu(engine->gpus, engine->gpu_count, device, strlen(device));
+    if (!out->device || strcmp(device, engine->gpus[out->device - 1].name) != 0 || strcmp(device, ABSENT_GPU_NAME) == 0)
+        return fail(memory->context, "-ot '%s': the device is neither CPU nor a GPU in use%s", rule,
+                    engine_gpu_is_absent(engine) ? "; name the GPU, as in --device CUDA0" : "");
+    return out->pattern;
 }
 
 static bool parse_overrides(pool *memory, snug_strings lists, engine_serving *engine) {

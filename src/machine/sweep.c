@@ -2,6 +2,7 @@
 
 #include "base/host.h"
 #include "base/size.h"
+#include "import/source.h"
 #include "machine/ledger.h"
 #include "machine/other_load.h"
 
@@ -46,7 +47,7 @@ static bool resolve(sweep_side *side, const ledger_subject *subject, snug_servin
 bool sweep_open(snug_context *context, const char *path, const snug_serving *given, int threads, sweep_side *side) {
     *side = (sweep_side){.memory = {.context = context}, .threads = threads};
     ledger_subject subject = {0};
-    bool ok = check_flags(context, given, threads) && model_open(context, path, MODEL_WITH_DATA, &side->model) &&
+    bool ok = check_flags(context, given, threads) && source_open_gguf(context, path, MODEL_WITH_DATA, &side->model) &&
               ledger_subject_open(context, &side->model, NULL, given, &subject) && resolve(side, &subject, *given);
     ledger_subject_close(&subject);
     return ok;

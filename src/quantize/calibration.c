@@ -52,7 +52,14 @@ bool calibration_start(calibration *self) {
     if (self->settings.work && !folder_create(context, self->settings.work))
         return false;
     replay_settings settings = {ACTIVATIONS_FLOAT, replay_memory(context, self->model), self->settings.work, NULL};
-    if (!(self->run = replay_open(context, self->model, &settings)))
+    self->run = replay_open(context, self->model, &settings);
+    /* Only once libllama has run is it known what the process holds. */
+    if (settings.memory == 1 && context_running(context)) {
+        context_forget_error(context);
+        return host_refuse_memory(context,
+                                  host_peak_memory() + model_largest_tensor_bytes(self->model) + LIBRARY_BYTES);
+    }
+    if (!self->run)
         return false;
     replay_unload(self->run);
     return curvature_from_replay(context, self->model, self->run, &self->measured);

@@ -215,9 +215,11 @@ static bool plan_memory(collector *self, const model_file *model, replay *run) {
     if (!team_most(context, &lacking))
         return false;
     left = UINT64_MAX - lacking;
-    left -= MIN(fixed, left);
+    if (left <= fixed)
+        return host_refuse_memory(context, host_resident_memory() + fixed);
+    left -= fixed;
     self->head_allowance = expanded <= left / 4 ? expanded : 0;
-    self->job.memory = MAX(left - self->head_allowance, 1);
+    self->job.memory = left - self->head_allowance;
     self->job.lane_bytes = lane_bytes(self, run);
     replay_needs needs;
     if (!replay_forecast(run, &self->job, &needs))

@@ -132,12 +132,14 @@ static bool estimate_memory(fit_job *job, const workload *work, uint64_t *bytes)
     if (job->options->dry_run)
         return true;
     model_arithmetic how;
-    return fit_arithmetic(job, &how) &&
-           (!job->measuring.run ||
-            replay_forecast(job->measuring.run,
-                            &(replay_job){job->held_out.rows, job->held_out.count,
-                                          .memory = MAX(how.memory, GROWTH_BYTES + 1) - GROWTH_BYTES},
-                            &(replay_needs){0}));
+    if (!fit_arithmetic(job, &how))
+        return false;
+    if (!job->measuring.run)
+        return true;
+    if (how.memory <= GROWTH_BYTES)
+        return host_refuse_memory(context, context->memory - how.memory + GROWTH_BYTES);
+    replay_job proof = {job->held_out.rows, job->held_out.count, .memory = how.memory - GROWTH_BYTES};
+    return replay_forecast(job->measuring.run, &proof, &(replay_needs){0});
 }
 
 /* Both streams of the rows; and in a search, each further trial's own corrected tensors. */

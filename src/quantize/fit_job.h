@@ -57,6 +57,8 @@ typedef struct {
     corrector correcting;
     output_file *written; /* files and parts that wait to appear together */
     size_t written_count;
+    const char **superseded; /* earlier forms of the same outputs, which go once those have appeared */
+    size_t superseded_count;
 } fit_job;
 
 /* fit_target.c */
@@ -93,6 +95,8 @@ bool fit_commit(fit_job *job);
 bool fit_prepare_split(fit_job *job);
 /* Refuses parts of `path` that are in the way. */
 bool fit_check_parts(fit_job *job, const char *path);
+/* `path` will come in `count` parts, or whole for 0. Lists what is there under its name in any other form. */
+bool fit_list_superseded(fit_job *job, const char *path, size_t count);
 /* From the header and the plan as they stand. */
 bool fit_write_parts(fit_job *job, const char *path, json_t *into);
 

@@ -3,6 +3,7 @@
 
 #include "base/text.h"
 
+#include <errno.h>
 #include <stdio.h>
 #include <string.h>
 
@@ -104,7 +105,8 @@ static bool check_output(fit_job *job, size_t index, uint64_t *bytes_so_far) {
          label <= last; label++) {
         const char *path = path_for(job, index, label);
         if (!path || !output_check(job->context, path, job->input_paths, *bytes_so_far) || !fit_check_parts(job, path))
-            return false;
+            return !names_the_file(job) &&
+                   fail_within(job->context, "without -o FILE, each name that it might get must do");
     }
     return true;
 }
@@ -149,7 +151,7 @@ bool fit_keep(fit_job *job, output_file *file, const digest *hash, json_t *into)
         output_close(file);
         return path && fit_write_parts(job, path, into);
     }
-    output_file *kept = fit_add_output(job);
+    output_file *kept = fit_list_superseded(job, file->path, 0) ? fit_add_output(job) : NULL;
     if (!kept)
         return false;
     *kept = *file;
@@ -162,5 +164,9 @@ bool fit_commit(fit_job *job) {
     for (size_t i = 0; i < job->written_count; i++)
         if (!output_check(job->context, job->written[i].path, job->input_paths, 0))
             return false;
-    return output_commit_all(job->written, job->written_count);
+    bool ok = output_commit_all(job->written, job->written_count);
+    for (size_t i = 0; ok && i < job->superseded_count; i++)
+        ok = remove(job->superseded[i]) == 0 || errno == ENOENT ||
+             fail(job->context, "cannot remove the earlier %s: %s", job->superseded[i], strerror(errno));
+    return ok;
 }

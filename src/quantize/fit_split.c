@@ -40,6 +40,27 @@ bool fit_check_parts(fit_job *job, const char *path) {
     return ok;
 }
 
+static bool supersede(fit_job *job, const char *path) {
+    if (!path || !file_is_ordinary(path))
+        return path;
+    if (!output_check(job->context, path, job->input_paths, 0) ||
+        !(job->superseded = pool_grow(&job->memory, (void *)job->superseded, job->superseded_count, sizeof path)))
+        return false;
+    job->superseded[job->superseded_count++] = path;
+    return true;
+}
+
+bool fit_list_superseded(fit_job *job, const char *path, size_t count) {
+    bool ok = !count || supersede(job, path);
+    for (size_t other = 1; ok && other <= most_parts(job); other++) {
+        const char *first = part_path(&job->memory, path, 0, other);
+        ok = first;
+        for (size_t part = 0; ok && other != count && part < other && file_exists(first); part++)
+            ok = supersede(job, part_path(&job->memory, path, part, other));
+    }
+    return ok;
+}
+
 static void start_header(const fit_job *job, size_t part, size_t count, model_writer *header) {
     *header = (model_writer){.memory = {.context = job->context}};
     for (size_t i = 0; part == 0 && i < job->header.entry_count; i++)
@@ -101,7 +122,7 @@ bool fit_write_parts(fit_job *job, const char *path, json_t *into) {
     for (; starts && starts[count] < job->header.tensor_count; count++)
         starts[count + 1] = end_of_part(job, count, starts[count]);
     json_t *parts = json_array();
-    bool ok = result_set(context, into, "output.parts", parts) && starts;
+    bool ok = result_set(context, into, "output.parts", parts) && starts && fit_list_superseded(job, path, count);
     json_int_t bytes = 0;
     for (size_t part = 0; ok && part < count; part++) {
         ok = write_part(job, path, part, count, starts, parts);

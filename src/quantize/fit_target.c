@@ -18,6 +18,8 @@ bool fit_choose_target(fit_job *job) {
                                   "--vram, -c and llama-server's other flags)");
     if (rules && options->dry_run)
         return fail(job->context, "--max-kld and --rule measure real files, so they cannot be a --dry-run");
+    if (options->dry_run && options->bits_per_weight && strchr(options->bits_per_weight, ','))
+        return fail(job->context, "a --dry-run prints one recipe; give one --bpw, and --work to share the calibration");
     if (options->imatrix &&
         (options->calibration.text.count || options->calibration.vocabulary_sweep || options->calibration.tokens))
         return fail(job->context,

@@ -1,7 +1,6 @@
 #include "quantize/imatrix_collect.h"
 
 #include "base/host.h"
-#include "base/size.h"
 #include "graph/replay.h"
 #include "kernel/rows.h"
 
@@ -135,9 +134,8 @@ static uint64_t other_memory(const snug_context *context, const model_file *mode
 
 static replay *open_within_memory(snug_context *context, const model_file *model, const token_row *rows, size_t count) {
     uint64_t other = other_memory(context, model, rows, count);
-    if (other + LEAST_REPLAY_BYTES > context->memory)
-        return fail_null(context, "this needs %s beside one block of the model, and %s may be used; raise --memory",
-                         size_describe(other).text, size_describe(context->memory).text);
+    if (other + LEAST_REPLAY_BYTES > context->memory && !host_refuse_memory(context, other))
+        return NULL;
     return replay_open(context, model, &(replay_settings){ACTIVATIONS_FLOAT, .memory = context->memory - other});
 }
 

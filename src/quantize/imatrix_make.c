@@ -8,6 +8,7 @@
 #include "quantize/imatrix_collect.h"
 #include "quantize/imatrix_output.h"
 
+#include <libgen.h>
 #include <string.h>
 
 enum { BUILT_IN_TOKENS = 32768 };
@@ -22,8 +23,9 @@ static bool name_datasets(imatrix *matrix, const snug_imatrix_make_options *opti
     static const char built_in[] = "snug's calibration text", sweep[] = "vocabulary sweep";
     bool ok = options->calibration.count || imatrix_add_dataset(matrix, built_in, strlen(built_in));
     for (size_t i = 0; ok && i < options->calibration.count; i++) {
-        const char *name = file_base_name(options->calibration.items[i]);
-        ok = !*name || imatrix_add_dataset(matrix, name, strlen(name));
+        char *path = pool_format(&matrix->memory, "%s", options->calibration.items[i]);
+        const char *name = path ? basename(path) : NULL;
+        ok = name && imatrix_add_dataset(matrix, name, strlen(name));
     }
     return ok && (!options->vocabulary_sweep || imatrix_add_dataset(matrix, sweep, strlen(sweep)));
 }

@@ -120,5 +120,8 @@ void recipe_export_notes(snug_context *context, const json_t *object) {
     const json_t *caveats = json_object_get(object, "caveats");
     for (size_t i = 0; i < json_array_size(caveats); i++)
         context_note(context, "warning: %s", snug_result_string(json_array_get(caveats, i), "message"));
-    context_note(context, "%s", snug_result_string(object, "command"));
+    const char *command = snug_result_string(object, "command");
+    if (strstr(command, " --imatrix imatrix.gguf "))
+        context_note(context, "The next command reads imatrix.gguf; snug imatrix make writes one.");
+    context_note(context, "%s", command);
 }

@@ -79,10 +79,30 @@ static void a_run_waits_for_the_lock_and_can_be_interrupted(void **state) {
     assert_int_equal(ran.status, 128 + SIGTERM);
 }
 
+static void no_output_replaces_a_checkpoints_file(void **state) {
+    fixture *test = *state;
+    tiny_checkpoint_write(test, tiny_checkpoint_case(test, "llama"), "model", 1);
+    static const char *const COMMANDS[] = {"fit model --bpw 10 --tokens 64 --row-length 32", "recipe show model",
+                                           "imatrix make model --tokens 64 -c 32",
+                                           "panel build model --built-in held-out"};
+    for (size_t i = 0; i < COUNT_OF(COMMANDS); i++)
+        assert_refused(run(test, "snug %s -o model/config.json --force", COMMANDS[i]), "also an input");
+}
+
+static void a_licence_that_cannot_be_read_is_pointed_out(void **state) {
+    fixture *test = *state;
+    tiny_checkpoint_write(test, tiny_checkpoint_case(test, "llama"), "model", 1);
+    write_string("card", "---\nlicense:\n- mit\n- other\n---\n");
+    assert_contains(run_ok(test, "cp card model/README.md; snug import model -o a.gguf").err, "not one plain name");
+    assert_contains(run_ok(test, "iconv -t UTF-16 card > model/README.md; snug import model -o b.gguf").err, "UTF-16");
+}
+
 int main(void) {
     setenv("HF_HUB_OFFLINE", "1", 1);
     const struct CMUnitTest tests[] = {
         TEST(short_names),
+        TEST(no_output_replaces_a_checkpoints_file),
+        TEST(a_licence_that_cannot_be_read_is_pointed_out),
         TEST(a_mistyped_path_reads_as_one),
         TEST(a_checkpoint_is_converted_once_and_again_when_it_changes),
         TEST(runs_at_once_share_one_conversion),

@@ -87,6 +87,7 @@ static void what_cannot_be_measured_is_refused(void **state) {
         {"m.gguf m.gguf --rounds 1", "--rounds 2 or more"},
         {"m.gguf --rounds 9999", "--rounds must lie between"},
         {"m.gguf --versus '-ctk q9'", "--cache-type-k takes"},
+        {"m.gguf --versus --json", "do not change what is timed"},
         {"m.gguf --versus --ctk", "has no flag --ctk"},
         {"m.gguf --versus '--cpu scalar'", "do not change what is timed"},
         {"m.gguf --versus --no-repack --rounds 1", "--rounds 2 or more"},

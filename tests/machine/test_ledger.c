@@ -158,6 +158,10 @@ static void bad_settings_are_refused(void **state) {
         {"-ot '(=CPU'", "missing closing parenthesis"},
         {"-dev none -ot exps=CUDA0", "neither CPU nor a GPU"},
         {"--vram 8GB -ot exps=cpu", "spells RAM as CPU"},
+        {"--vram 8GB -ot exps=RAM", "--device CUDA0"},
+        {"--vram 8GB -ot exps=GPU", "--device CUDA0"},
+        {"--vram 8GB -dev CUDA7 -ot exps=CUDA6", "neither CPU nor a GPU"},
+        {"--vram 8GB -dev CUDA7 -ot exps=cuda7", "neither CPU nor a GPU"},
         {"-dev CUDA7", "no GPU called 'CUDA7'"},
         {"--mmproj m.gguf", "not a projector"},
         {"-md absent.gguf", "absent.gguf"},
@@ -167,6 +171,9 @@ static void bad_settings_are_refused(void **state) {
     };
     for (size_t i = 0; i < COUNT_OF(CASES); i++)
         assert_refused(run(test, "snug ledger m.gguf %s", CASES[i][0]), CASES[i][1]);
+    run_ok(test, "snug ledger m.gguf --ram 100GB --vram 8GB -dev CUDA7 -ot ffn_up=CUDA7");
+    assert_refused(run(test, "snug ledger ."), "snug import");
+    assert_refused(run(test, "snug bench Owner/Name"), "snug import");
     assert_refused(run(test, "sed 's/llama/lluma/g' m.gguf >new.gguf; snug ledger new.gguf"),
                    "unknown model architecture");
 }

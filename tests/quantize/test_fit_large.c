@@ -14,7 +14,7 @@ static void a_cap_is_kept_and_changes_no_byte(void **state) {
     fixture *test = *state;
     tiny_model_write(test, "m.gguf", (tiny_model_options){.layers = 32});
     outcome refused = run(test, "%s -o no.gguf --memory 30MB", FIT);
-    assert_refused(refused, "raise --memory");
+    assert_refused(refused, "and 30.0 MB may be used; raise --memory");
     assert_null(strstr(refused.err, "Calibrating"));
 
     double cap = children_peak_bytes() + 105e6;
@@ -59,6 +59,10 @@ static void parts_are_those_of_the_stock_tool(void **state) {
     assert_refused(again, "--force");
     assert_null(strstr(again.err, "Estimate"));
     run_ok(test, "%s -o one.gguf --split-max-size 1MB && test -e one.gguf", FIT);
+    run_ok(test, "%s -o one.gguf --split-max-size 600kB --force", FIT);
+    assert_string_equal(run_ok(test, "echo one*").out, "one-00001-of-00002.gguf one-00002-of-00002.gguf\n");
+    run_ok(test, "%s -o one.gguf --split-max-size 1MB --force", FIT);
+    assert_string_equal(run_ok(test, "echo one*").out, "one.gguf\n");
     assert_contains(run_ok(test, "%s -o many.gguf --split-max-size 40kB", FIT).err, "cannot be divided");
     run_ok(test, "llama-completion -m many-00001-* -p hello -n 4 -no-cnv");
 }

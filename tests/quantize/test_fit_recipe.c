@@ -85,7 +85,9 @@ static void a_dry_run_prints_the_recipe_of_the_real_one(void **state) {
     tiny_model_write(test, "SOURCE.gguf", (tiny_model_options){.architecture = "granitemoe"});
     outcome dry = run_ok(test, "snug fit SOURCE.gguf --bpw 5.5 --dry-run -o o.gguf " CALIBRATED " | tee recipe.txt");
     assert_contains(dry.out, "# Predicted KLD 0.");
+    assert_contains(dry.err, "snug imatrix make");
     assert_false(file_exists("o.gguf"));
+    assert_refused(run(test, "snug fit SOURCE.gguf --bpw 5.5,7 --dry-run"), "one recipe");
     run_ok(test, "snug recipe check recipe.txt SOURCE.gguf --strict");
     run_ok(test, "snug fit SOURCE.gguf --bpw 5.5 -o o.gguf " CALIBRATED);
     assert_same_types(test, "recipe.txt", "o.gguf");

@@ -82,9 +82,19 @@ static void refuses_before_the_work(void **state) {
     assert_false(file_exists("out"));
 }
 
+static void a_slash_after_a_folder_changes_no_byte(void **state) {
+    tiny_model_write(*state, "m.gguf", (tiny_model_options){.width = 64});
+    run_ok(*state,
+           "mkdir corpus; echo 'Enough words for a row or two of eight tokens.' > corpus/a.txt; "
+           "snug imatrix make m.gguf -f corpus -c 8 -o a && snug imatrix make m.gguf -f corpus/ -c 8 -o b && cmp a b");
+}
+
 int main(void) {
     const struct CMUnitTest tests[] = {TEST(matches_stock_on_every_architecture),
-                                       TEST(stock_quantizes_from_either_format), TEST(threads_change_no_byte),
-                                       TEST(a_sweep_reaches_more_experts), TEST(refuses_before_the_work)};
+                                       TEST(stock_quantizes_from_either_format),
+                                       TEST(threads_change_no_byte),
+                                       TEST(a_sweep_reaches_more_experts),
+                                       TEST(refuses_before_the_work),
+                                       TEST(a_slash_after_a_folder_changes_no_byte)};
     return cmocka_run_group_tests(tests, NULL, NULL);
 }
