@@ -27,7 +27,7 @@ typedef struct {
     const char *cpu; /* scalar, avx2, avx512 or neon; NULL: the best that this processor has */
     uint64_t memory; /* bytes that the work may hold; 0: most of what is free */
     bool force;      /* outputs may replace existing files, though never an input */
-    /* Both are called on the thread that runs the command, and may be NULL. */
+    /* Both are called on the thread that runs the command, which is then in the C locale. They may be NULL. */
     void (*progress)(void *user, const char *phase, double fraction);
     void (*note)(void *user, const char *message);
     void *user;
@@ -44,11 +44,12 @@ const char *snug_llama_version(void);
 
 /* NULL when memory is out. */
 snug_context *snug_context_new(void);
+/* After false, the earlier settings still hold. */
 bool snug_configure(snug_context *context, const snug_settings *settings);
 void snug_context_free(snug_context *context);
 /* Why the last call failed, in a line or two. */
 const char *snug_error(const snug_context *context);
-/* Makes the running command, and every later one, fail soon and cleanly. Safe in a signal handler. */
+/* Makes long work, running or later, fail soon and cleanly. Safe in a signal handler. */
 void snug_cancel(snug_context *context);
 
 /* Reads 4GB, 3.5GiB, 900m or plain bytes. K, M, G and T are powers of 1000; with an i, of 1024. */
@@ -62,8 +63,8 @@ char *snug_result_text(const snug_result *result);
 /* Paths read as in "candidates.0.kld.mean". A missing value gives NaN or NULL. */
 double snug_result_number(const snug_result *result, const char *path);
 const char *snug_result_string(const snug_result *result, const char *path);
-/* From the result's `verdict`; a result without one has passed. With SNUG_ERROR the result holds the work that
- * was finished, and snug_error() has the cause. */
+/* From the result's `verdict`; a result without one has passed. With SNUG_ERROR the result is NULL, or holds the work
+ * that was finished, and snug_error() has the cause. */
 snug_status snug_result_status(const snug_result *result);
 void snug_result_free(snug_result *result);
 

@@ -42,7 +42,7 @@ typedef struct {
 /* Writes the most faithful file that meets the target, and measures it on held-out text. */
 snug_result *snug_fit(snug_context *context, const snug_fit_options *options);
 
-/* The KLD that each tensor alone is predicted to cause at Q4_0. */
+/* The KLD that each tensor alone is predicted to cause at Q4_0. `settings` may be NULL. */
 snug_result *snug_sensitivity(snug_context *context, const char *model, const snug_calibration *settings);
 
 #endif

@@ -55,6 +55,8 @@ bool snug_configure(snug_context *context, const snug_settings *settings) {
     if (ranks->rank < 0 || ranks->rank >= ranks->size ||
         (ranks->size > 1 && !(ranks->send && ranks->receive && ranks->poll)))
         return fail(context, "a team needs a rank below its size, and all three functions");
+    if (!choose_cpu(context, settings->cpu))
+        return false;
     int cores = MAX(host_cores() / MAX(ranks->sharing_cores, 1), 1);
     name_device(context, settings);
     context->settings = *settings;
@@ -62,7 +64,7 @@ bool snug_configure(snug_context *context, const snug_settings *settings) {
     context->memory = settings->memory ? settings->memory : host_free_memory() / 4 * 3 / MAX(ranks->sharing_memory, 1);
     if (settings->memory)
         host_limit_heap_slack();
-    return choose_cpu(context, settings->cpu);
+    return true;
 }
 
 void snug_context_free(snug_context *context) {

@@ -2,6 +2,7 @@
  * or NULL after fail() has recorded why. */
 #pragma once
 
+#include "base/c_locale.h"
 #include "snug.h"
 
 #include <stdatomic.h>
@@ -38,7 +39,10 @@ struct snug_context {
 void context_record_error(snug_context *context, const char *format, ...) PRINTF_LIKE(2);
 /* Puts "PLACE: " before the recorded cause. Always false. */
 bool fail_within(snug_context *context, const char *format, ...) PRINTF_LIKE(2);
-/* Each public function starts with this. */
+/* Each public function that takes a context starts with this. */
+#define BEGIN_COMMAND(context)                                                                                         \
+    USE_C_LOCALE;                                                                                                      \
+    context_begin(context)
 void context_begin(snug_context *context);
 void context_forget_error(snug_context *context);
 void context_close_device(snug_context *context);

@@ -162,6 +162,14 @@ bool file_shares_disk(const char *path, const char *other) {
     return stat(path, &first) == 0 && stat(other, &second) == 0 && first.st_dev == second.st_dev;
 }
 
+const char *file_last_name(const char *path) {
+    size_t end = strlen(path);
+    while (end > 1 && path[end - 1] == '/')
+        end--;
+    const char *slash = memrchr(path, '/', end);
+    return slash ? slash + 1 : path;
+}
+
 const char *file_base_name(const char *path) {
     const char *slash = strrchr(path, '/');
     return slash ? slash + 1 : path;

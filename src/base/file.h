@@ -36,7 +36,9 @@ bool file_is_open_as(const char *path, int descriptor);
 bool file_shares_disk(const char *path, const char *other);
 /* What follows the last slash. */
 const char *file_base_name(const char *path);
-/* What comes before it, or ".". */
+/* The same for a path that may be a folder's: final slashes stay with the name. */
+const char *file_last_name(const char *path);
+/* What comes before the last slash, or ".". */
 char *file_parent(pool *memory, const char *path);
 /* A plan's paths start at its project's root, which is its folder or up to three above; failing that, the file may lie
  * beside it. NULL where there is none, and then only a lack of memory is an error. */

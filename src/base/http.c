@@ -233,3 +233,13 @@ json_t *http_json(http_client *client, const http_request *request) {
     text_free(&reply.body);
     return parsed;
 }
+
+const char *http_add_query(pool *memory, const char *address, const char *name, const char *value) {
+    char *escaped = curl_easy_escape(NULL, value, 0);
+    int length = (int)strcspn(address, "#");
+    const char *longer = escaped ? pool_format(memory, "%.*s%c%s=%s", length, address,
+                                               memchr(address, '?', length) ? '&' : '?', name, escaped)
+                                 : fail_null(memory->context, "out of memory");
+    curl_free(escaped);
+    return longer;
+}

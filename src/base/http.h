@@ -1,6 +1,7 @@
 /* Talking to a model server. Redirects are never followed, so a key goes only to the host that the user named. */
 #pragma once
 
+#include "base/pool.h"
 #include "base/text.h"
 
 #include <jansson.h>
@@ -38,3 +39,5 @@ bool http_send(http_client *client, const http_request *request, http_reply *rep
 bool http_require_success(http_client *client, const http_request *request, const http_reply *reply);
 /* Send, require success and parse, in one. The caller owns the result. */
 json_t *http_json(http_client *client, const http_request *request);
+/* The address with one more parameter in its query. */
+const char *http_add_query(pool *memory, const char *address, const char *name, const char *value);

@@ -124,7 +124,7 @@ const char *snug_result_string(const snug_result *result, const char *path) {
 }
 
 snug_status snug_result_status(const snug_result *result) {
-    const char *verdict = snug_result_string(result, "verdict");
+    const char *verdict = result ? snug_result_string(result, "verdict") : "ERROR";
     if (!verdict || strcmp(verdict, "PASS") == 0)
         return SNUG_PASS;
     if (strcmp(verdict, "ERROR") == 0)

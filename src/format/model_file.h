@@ -33,11 +33,15 @@ typedef struct {
     const uint8_t *data; /* NULL when only the header was asked for */
 } model_tensor;
 
+/* It marks a GGUF that holds a model's keys, but only its outputs. */
+#define MODEL_CAPTURE_KEY "snug.capture"
+
 typedef struct {
     pool memory;
     const char **paths; /* of the parts, in order */
     mapped_file *parts;
     size_t part_count;
+    bool is_converted;     /* it lies in the cache, whose path results leave out */
     uint64_t header_bytes; /* of the first part, with its padding */
     uint64_t bytes;        /* of all parts, as their headers describe them */
     uint64_t alignment;

@@ -161,11 +161,19 @@ bool model_read_rows(snug_context *context, const model_tensor *tensor, int64_t 
     return parallel_for(context, divide_up(count, ROWS_PER_TASK), read_some_rows, &job);
 }
 
+static bool add_input(snug_context *context, const model_file *model, size_t part, const char *role,
+                      const digest *known, uint64_t bytes, snug_result *result) {
+    json_t *inputs = json_object_get(result, "inputs");
+    return result_add_input(context, result, role, model->paths[part], known, bytes) &&
+           (!model->is_converted || result_set(context, json_array_get(inputs, json_array_size(inputs) - 1), "path",
+                                               result_text(file_base_name(model->paths[part]))));
+}
+
 bool model_add_inputs(snug_context *context, const model_file *model, const char *role, snug_result *result) {
     json_t *inputs = json_object_get(result, "inputs");
     size_t first = json_array_size(inputs);
     for (size_t part = 0; part < model->part_count; part++)
-        if (!result_add_input(context, result, role, model->paths[part], NULL, 0))
+        if (!add_input(context, model, part, role, NULL, 0, result))
             return false;
     return result_join_parts(context, inputs, first);
 }
@@ -176,5 +184,5 @@ bool model_add_header_input(snug_context *context, const model_file *model, cons
     uint64_t bytes = MIN(model->header_bytes, model->parts[0].size);
     digest hash;
     return hash_bytes(context, model->parts[0].bytes, bytes, &hash) &&
-           result_add_input(context, result, header_role, model->paths[0], &hash, bytes);
+           add_input(context, model, 0, header_role, &hash, bytes, result);
 }

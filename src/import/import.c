@@ -89,7 +89,7 @@ static bool import(import_job *job) {
 }
 
 snug_result *snug_import(snug_context *context, const snug_import_options *options) {
-    context_begin(context);
+    BEGIN_COMMAND(context);
     import_job job = {.memory = {.context = context}, .source = options->source, .output = options->output};
     job.result = result_new(context, "snug.import/1");
     bool ok = job.result && import(&job);

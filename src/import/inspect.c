@@ -120,10 +120,10 @@ static bool add_condition(snug_context *context, const model_file *model, json_t
 }
 
 snug_result *snug_inspect(snug_context *context, const snug_inspect_options *options) {
-    context_begin(context);
+    BEGIN_COMMAND(context);
     model_file model;
     json_t *result = NULL;
-    bool ok = source_open(context, options->source, MODEL_HEADER_ONLY, &model) &&
+    bool ok = source_open_or_capture(context, options->source, MODEL_HEADER_ONLY, &model) &&
               (result = result_new(context, "snug.inspect/1")) &&
               result_set(context, result, "settings.source", result_text(options->source)) &&
               (!options->hash || model_add_inputs(context, &model, "model", result)) &&

@@ -71,7 +71,7 @@ bool source_find(pool *memory, const char *source, const char *destination, sour
                 strchr(source, '/') || has_file_extension(source) ? "" : "; a hub name reads OWNER/NAME");
 }
 
-bool source_open(snug_context *context, const char *source, model_extent extent, model_file *model) {
+bool source_open_or_capture(snug_context *context, const char *source, model_extent extent, model_file *model) {
     *model = (model_file){0};
     pool memory = {.context = context};
     source_place place;
@@ -81,8 +81,17 @@ bool source_open(snug_context *context, const char *source, model_extent extent,
         path = name ? conversion_cached(&memory, place.folder, place.commit ? source : NULL, name) : NULL;
     }
     bool ok = path && model_open(context, path, extent, model);
+    model->is_converted = place.folder != NULL;
     pool_free(&memory);
     return ok;
+}
+
+static bool refuse_capture(snug_context *context, const char *path, const model_file *model) {
+    return !model_find_entry(model, MODEL_CAPTURE_KEY) || fail(context, "%s is a capture, not a model", path);
+}
+
+bool source_open(snug_context *context, const char *source, model_extent extent, model_file *model) {
+    return source_open_or_capture(context, source, extent, model) && refuse_capture(context, source, model);
 }
 
 bool source_open_gguf(snug_context *context, const char *path, model_extent extent, model_file *model) {
@@ -90,5 +99,5 @@ bool source_open_gguf(snug_context *context, const char *path, model_extent exte
     if (file_is_folder(path) || (!file_exists(path) && hub_is_name(path) && !has_file_extension(path)))
         return fail(context, "%s is no GGUF file, and llama-server needs one; make it with snug import or snug fit",
                     path);
-    return model_open(context, path, extent, model);
+    return model_open(context, path, extent, model) && refuse_capture(context, path, model);
 }

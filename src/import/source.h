@@ -7,6 +7,8 @@
  * model_close whatever the outcome. */
 bool source_open(snug_context *context, const char *source, model_extent extent, model_file *model);
 
+/* The same, where a capture will do too. */
+bool source_open_or_capture(snug_context *context, const char *source, model_extent extent, model_file *model);
 /* For commands about the very file that llama-server would load: a checkpoint or a hub name is refused. */
 bool source_open_gguf(snug_context *context, const char *path, model_extent extent, model_file *model);
 

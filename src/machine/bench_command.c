@@ -39,7 +39,7 @@ static bool check_counts(snug_context *context, const snug_bench_options *option
 }
 
 snug_result *snug_bench(snug_context *context, const snug_bench_options *options) {
-    context_begin(context);
+    BEGIN_COMMAND(context);
     bool is_server = false;
     for (size_t i = 0; i < options->targets.count; i++)
         is_server |= is_address(options->targets.items[i]);

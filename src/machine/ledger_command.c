@@ -87,7 +87,7 @@ static bool add_recipe(ledger_run *run, json_t *result) {
 }
 
 snug_result *snug_ledger(snug_context *context, const snug_ledger_options *options) {
-    context_begin(context);
+    BEGIN_COMMAND(context);
     ledger_run run = {.memory = {.context = context}};
     json_t *result = NULL;
     bool ok = check_options(context, options) && compute(&run, options) &&

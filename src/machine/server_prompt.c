@@ -35,7 +35,7 @@ static char *compose(pool *memory, const prompt_source *source, uint64_t random,
 }
 
 static bool count_tokens(snug_context *context, prompt_source *source, const char *content, double *count) {
-    json_t *body = json_pack("{s:s}", "content", content), *reply = NULL;
+    json_t *body = json_pack("{s:s, s:s*}", "content", content, "model", source->model), *reply = NULL;
     bool ok = (body || fail(context, "out of memory")) &&
               (!source->can_tokenize ||
                server_optional_json(

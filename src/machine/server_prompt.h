@@ -6,6 +6,7 @@
 
 typedef struct {
     http_client *client;
+    const char *model; /* for a router; may be NULL */
     double stall_seconds;
     uint64_t random;
     text prose;

@@ -44,6 +44,27 @@ static const char *copy_of(pool *memory, const char *string) {
     return string ? pool_format(memory, "%s", string) : NULL;
 }
 
+static bool connect_to(measured_server *server, const char *address) {
+    http_close(server->client);
+    server->address = address;
+    server->client = address ? http_open(server->memory.context, address, server->key) : NULL;
+    server->watch.client = server->prompts.client = server->client;
+    return server->client;
+}
+
+/* A router shows a model's pages only to an address that names it. */
+static bool ask_behind_router(measured_server *server, json_t **properties) {
+    const char *role = snug_result_string(*properties, "role");
+    if (!server->model || !role || strcmp(role, "router") != 0)
+        return true;
+    json_decref(*properties);
+    *properties = NULL;
+    server->prompts.model = server->model;
+    http_request request = {"/props", .stall_seconds = server->watch.stall_seconds};
+    return connect_to(server, http_add_query(&server->memory, server->address, "model", server->model)) &&
+           server_optional_json(server->client, &request, properties);
+}
+
 static bool ask_about(measured_server *server) {
     json_t *properties = NULL, *models = NULL;
     double stall = server->watch.stall_seconds;
@@ -51,6 +72,7 @@ static bool ask_about(measured_server *server) {
               server_optional_json(server->client, &(http_request){"/v1/models", .stall_seconds = stall}, &models);
     const char *named = server->options->model_name;
     server->model = named ? named : copy_of(&server->memory, snug_result_string(models, "data.0.id"));
+    ok = ok && ask_behind_router(server, &properties);
     server->build = copy_of(&server->memory, snug_result_string(properties, "build_info"));
     server->slots = count_in(properties, "total_slots");
     server->slot_length = count_in(properties, "default_generation_settings.n_ctx");
@@ -79,11 +101,9 @@ bool server_open(snug_context *context, const snug_bench_options *options, measu
     if (getrandom(&server->prompts.random, sizeof server->prompts.random, 0) < 0)
         return fail(context, "the system gives no random numbers");
     server->watch.own_seed = 1 + (int64_t)random_below(&server->prompts.random, INT32_MAX);
-    server->address = root_address(&server->memory, options->targets.items[0]);
-    server->client = server->address ? http_open(context, server->address, server->key) : NULL;
-    server->watch.client = server->prompts.client = server->client;
     set_patience(server, 0);
-    return server->client && ask_about(server) && prompt_source_open(context, &server->prompts);
+    return connect_to(server, root_address(&server->memory, options->targets.items[0])) && ask_about(server) &&
+           prompt_source_open(context, &server->prompts);
 }
 
 void server_close(measured_server *server) {

@@ -5,7 +5,6 @@
 #include "graph/device.h"
 #include "import/source.h"
 #include "measure/capture_base_file.h"
-#include "measure/capture_file.h"
 #include "measure/capture_writer.h"
 #include "measure/memory_plan.h"
 #include "measure/rows.h"
@@ -71,8 +70,6 @@ static bool prepare(capturing *job) {
         !arithmetic_parse(context, &options->arithmetic, &job->how) ||
         !source_open(context, options->model, MODEL_WITH_DATA, &job->model))
         return false;
-    if (capture_is(&job->model))
-        return fail(context, "%s is a capture, not a model", options->model);
     if (!rows_make(context, &options->rows, &job->model, job->as_base_file, &job->rows))
         return false;
     job->request = (score_request){.rows = &job->rows,
@@ -235,7 +232,7 @@ static bool finish(capturing *job) {
 }
 
 snug_result *snug_capture(snug_context *context, const snug_capture_options *options) {
-    context_begin(context);
+    BEGIN_COMMAND(context);
     capturing job = {
         .memory = {.context = context}, .options = options, .result = result_new(context, "snug.capture/1")};
     team ranks;

@@ -7,7 +7,7 @@
 
 #include <string.h>
 
-static const char SCHEMA[] = "snug.reference/1", MANIFEST_KEY[] = "snug.capture";
+static const char SCHEMA[] = "snug.reference/1", MANIFEST_KEY[] = MODEL_CAPTURE_KEY;
 static const char WEIGHT[] = "capture.head.weight", BIAS[] = "capture.head.bias";
 static const char SEALS[] = "capture.sha256", HIDDEN[] = "capture.hidden";
 enum { SEAL_BYTES = 64 };

@@ -96,7 +96,7 @@ static bool finish_result(comparison *open, const snug_compare_options *options,
 }
 
 snug_result *snug_compare(snug_context *context, const snug_compare_options *options) {
-    context_begin(context);
+    BEGIN_COMMAND(context);
     json_t *result = result_new(context, "snug.compare/1");
     team ranks;
     comparison open = {0};

@@ -16,6 +16,8 @@
 static bool open_stored(snug_context *context, compared *one) {
     const char *path = one->path;
     bool is_file = file_exists(path) && !file_is_folder(path);
+    if (panel_has_magic(path))
+        return fail(context, "%s is a panel; give it after --panel", path);
     if (is_file ? dump_is_plan(path) : dump_is_folder(context, path)) {
         one->kind = STORED_DUMP;
         return true;
@@ -26,7 +28,7 @@ static bool open_stored(snug_context *context, compared *one) {
     }
     if (is_file && (string_ends_with(path, ".bf16") || string_ends_with(path, ".safetensors")))
         return fail(context, "%s is one file of a dump or a checkpoint; name its folder, or its plan", path);
-    if (!source_open(context, path, MODEL_WITH_DATA, &one->file))
+    if (!source_open_or_capture(context, path, MODEL_WITH_DATA, &one->file))
         return false;
     one->kind = capture_is(&one->file) ? STORED_CAPTURE : STORED_MODEL;
     return one->kind == STORED_MODEL || capture_open(context, &one->file, &one->captured);
@@ -171,6 +173,24 @@ static bool open_models(comparison *open) {
     return !open->arithmetic.engine || memory_check_engine(context, &needs);
 }
 
+/* A dump holds a head's weights, but not the scale and the cap that its model puts on the product. */
+static bool complete_dumped_heads(comparison *open) {
+    const compared *captured = first_of_kind(open, STORED_CAPTURE), *model = first_of_kind(open, STORED_MODEL);
+    const compared *lender = captured ? captured : model;
+    for (compared *one = open->sides; lender && one < open->sides + open->count; one++) {
+        if (one->kind != STORED_DUMP || !one->logits->head)
+            continue;
+        replay *run = NULL;
+        if (!lender->logits->head && !(run = replay_open(open->memory.context, &lender->file, &(replay_settings){0})))
+            return fail_within(open->memory.context, "finding how %s scales its logits", lender->path);
+        model_head known = run ? replay_head(run) : *lender->logits->head, *own = &((hidden_side *)one->logits)->head;
+        own->scale = known.scale;
+        own->softcap = known.softcap;
+        replay_close(run);
+    }
+    return true;
+}
+
 static bool read_calibration(comparison *open, snug_strings sources) {
     if (sources.count == 0)
         return true;
@@ -202,7 +222,7 @@ bool comparison_open(snug_context *context, const snug_compare_options *options,
     return (rows_are_given(&options->rows) ? rows_make(context, &options->rows, out->vocabulary, pack, &out->rows)
                                            : rows_of_sides(out, &options->rows)) &&
            check_tokenizers(out) && read_calibration(out, options->calibration) &&
-           open_stored_sides(out, options->rows.score_from) && open_models(out);
+           open_stored_sides(out, options->rows.score_from) && open_models(out) && complete_dumped_heads(out);
 }
 
 void comparison_close(comparison *open) {
@@ -234,11 +254,17 @@ bool comparison_check_alignment(const comparison *open, size_t index, const scor
     if (dump->kind != STORED_DUMP)
         return true;
     int64_t shifted = MAX(count_same_tops(scored, -1), count_same_tops(scored, 1));
-    return shifted < MAX(8, scored->positions / 3) || shifted < 2 * count_same_tops(scored, 0) ||
-           fail(open->memory.context,
-                "the dump %s is one position off (T against T-1): its first vector must be the "
-                "prediction of each row's second token",
-                dump->path);
+    int64_t same = count_same_tops(scored, 0);
+    if (shifted >= MAX(8, scored->positions / 3) && shifted >= 2 * same)
+        return fail(open->memory.context,
+                    "the dump %s is one position off (T against T-1): its first vector must be the "
+                    "prediction of each row's second token",
+                    dump->path);
+    if (file_is_folder(dump->path) && same < scored->positions / 4)
+        context_note(open->memory.context,
+                     "The dump %s agrees on under a quarter of the likeliest tokens. Did this very panel make it?",
+                     dump->path);
+    return true;
 }
 
 bool comparison_score(comparison *open, scores *out) {

@@ -97,8 +97,6 @@ static bool open_decision_side(pool *memory, const char *path, const char *role,
     }
     out->model = &out->file;
     return source_open(context, path, MODEL_WITH_DATA, &out->file) &&
-           (!capture_is(&out->file) ||
-            fail(context, "%s is a capture of running text; decisions need a model or its probabilities", path)) &&
            model_add_inputs(context, out->model, role, result);
 }
 
@@ -148,7 +146,7 @@ static bool gate_decisions(pool *memory, const snug_gate_options *options, gate_
 }
 
 snug_result *snug_gate(snug_context *context, const snug_gate_options *options) {
-    context_begin(context);
+    BEGIN_COMMAND(context);
     if (!options->reference || !options->candidate)
         return fail_null(context, "gate needs a reference and a candidate");
     pool memory = {.context = context};

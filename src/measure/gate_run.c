@@ -33,7 +33,7 @@ bool gate_error_is_nan(const snug_context *context, const char *candidate) {
 
 const char *gate_take_error(pool *memory, const char *candidate) {
     char *cause = pool_format(memory, "%s", memory->context->error);
-    size_t folder = file_base_name(candidate) - candidate;
+    size_t folder = file_last_name(candidate) - candidate;
     for (char *at = cause; at && folder > 1 && (at = memmem(at, strlen(at), candidate, folder));)
         memmove(at, at + folder, strlen(at + folder) + 1);
     if (cause)

@@ -156,8 +156,9 @@ static bool mark_ids(const gate_run *gate, snug_strings paths, bool *seen) {
     pool *memory = gate->paper->memory;
     row_label *named = NULL;
     size_t count = 0;
-    for (size_t i = 0; i < paths.count; i++)
+    for (size_t i = 0, before = 0; i < paths.count; i++, before = count)
         if (!labels_append(memory, paths.items[i], &named, &count) ||
+            (count == before && !fail(gate->context, "%s holds no rows", paths.items[i])) ||
             (gate->inputs_of &&
              !result_add_input(gate->context, gate->inputs_of, "chosen_on", paths.items[i], NULL, 0)))
             return false;

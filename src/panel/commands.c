@@ -16,7 +16,6 @@ typedef struct {
 } job;
 
 static bool start(job *work, snug_context *context, const char *schema) {
-    context_begin(context);
     *work = (job){.memory = {.context = context}, .result = result_new(context, schema)};
     return work->result != NULL;
 }
@@ -34,7 +33,7 @@ static snug_result *finish(job *work, const char *input_role, bool ok) {
 /* Only the header is read, so only the header is hashed. */
 static bool open_model(job *work, const char *source) {
     snug_context *context = work->memory.context;
-    return source_open(context, source, MODEL_HEADER_ONLY, &work->model) &&
+    return source_open_or_capture(context, source, MODEL_HEADER_ONLY, &work->model) &&
            model_add_header_input(context, &work->model, "model", work->result);
 }
 
@@ -85,6 +84,7 @@ static json_t *describe_settings(const snug_panel_build_options *options) {
 }
 
 snug_result *snug_panel_build(snug_context *context, const snug_panel_build_options *options) {
+    BEGIN_COMMAND(context);
     job work;
     panel_request request = {.sources = options->sources,
                              .row_length = options->row_length,
@@ -142,6 +142,7 @@ static const char *table_beside(pool *memory, const char *path) {
 }
 
 snug_result *snug_panel_verify(snug_context *context, const snug_panel_verify_options *options) {
+    BEGIN_COMMAND(context);
     job work;
     bool ok =
         start(&work, context, "snug.panel_verify/1") && (options->panel || fail(context, "name the panel")) &&
@@ -159,6 +160,7 @@ static bool seal_to_model(job *work, const char *source) {
 }
 
 snug_result *snug_panel_import(snug_context *context, const snug_panel_import_options *options) {
+    BEGIN_COMMAND(context);
     job work;
     bool ok = start(&work, context, "snug.panel_import/1") && (options->plan || fail(context, "name the plan")) &&
               panel_load_plan(context, options->plan, options->token_ids, &work.rows) &&
@@ -173,6 +175,7 @@ static const char *token_file_beside(pool *memory, const char *path) {
 }
 
 snug_result *snug_panel_export(snug_context *context, const snug_panel_export_options *options) {
+    BEGIN_COMMAND(context);
     job work;
     bool ok = start(&work, context, "snug.panel_export/1") && (options->panel || fail(context, "name the panel")) &&
               panel_load(context, options->panel, &work.rows) && check_output(&work, options->output);

@@ -15,6 +15,7 @@ typedef struct {
     const char *path, *model;
     struct timespec started;
     int64_t tokens, confirmed_rows;
+    bool is_unloaded; /* a router tells a model's vocabulary only once a request has loaded it */
 } sender;
 
 /* The client gets the server's root, so that its list of models can be asked for too. */
@@ -59,6 +60,7 @@ static bool choose_model(sender *state, const json_t *models) {
         return fail(context,
                     "the server's model has a different tokenizer: a vocabulary of %lld, and the panel's has %lld",
                     (long long)vocabulary, (long long)state->rows.vocabulary);
+    state->is_unloaded = !vocabulary && json_object_get(model, "status");
     if (!state->model && snug_result_string(model, "id"))
         state->model = pool_format(&state->memory, "%s", snug_result_string(model, "id"));
     return !state->memory.failed;
@@ -129,7 +131,7 @@ static bool send_rows(sender *state) {
         return false;
     for (int64_t i = first; i < count; i++)
         if (!context_progress(context, "sending rows", (double)(i - first) / (double)(count - first)) ||
-            !send_row(state, (size_t)i))
+            !send_row(state, (size_t)i) || (i == first && state->is_unloaded && !ask_for_models(state)))
             return fail_within(context, "row %lld (go on with --first-row %lld)", (long long)i, (long long)i);
     return context_progress(context, "sending rows", 1);
 }
@@ -152,7 +154,7 @@ static bool describe(const sender *state, json_t *result) {
 }
 
 snug_result *snug_panel_send(snug_context *context, const snug_panel_send_options *options) {
-    context_begin(context);
+    BEGIN_COMMAND(context);
     sender state = {.memory = {.context = context}, .options = options, .model = options->model};
     clock_gettime(CLOCK_REALTIME, &state.started);
     json_t *result = result_new(context, "snug.panel_send/1");

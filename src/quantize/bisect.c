@@ -4,7 +4,6 @@
 #include "base/text.h"
 #include "graph/device.h"
 #include "import/source.h"
-#include "measure/capture_file.h"
 
 #include <string.h>
 #include <unistd.h>
@@ -48,8 +47,6 @@ static bool open_models(bisection *state) {
     snug_context *context = state->context;
     bool simulated = simulated_type_find(options->candidate) && !file_exists(options->candidate);
     return source_open(context, options->reference, MODEL_WITH_DATA, &state->reference) &&
-           (!capture_is(&state->reference) ||
-            fail(context, "%s is a capture; bisect restores tensors from the original model", options->reference)) &&
            (simulated || (model_open(context, options->candidate, MODEL_WITH_DATA, &state->candidate) &&
                           tokenizers_require_same(context, &state->reference, &state->candidate))) &&
            bisect_weights_plan(&state->memory, &state->reference, simulated ? NULL : &state->candidate, options,
@@ -209,7 +206,7 @@ static bool repair(bisection *state, outputs *out, snug_status *verdict) {
 }
 
 snug_result *snug_bisect(snug_context *context, const snug_bisect_options *options) {
-    context_begin(context);
+    BEGIN_COMMAND(context);
     if (!options->reference || !options->candidate)
         return fail_null(context, "bisect needs a reference and a candidate");
     bisection state = {context, {.context = context}, options, .result = result_new(context, "snug.bisect/1")};

@@ -219,7 +219,7 @@ bool bisect_weights_price(bisect_weights *weights, const snug_bisect_options *op
         for (int base = 0; base < space->base_count; base++)
             part->base_bytes[base] = bytes_in(weights, base, i);
     }
-    if (options->max_share > 1)
+    if (!(options->max_share >= 0 && options->max_share <= 1))
         return fail(weights->memory->context, "--max-share is a fraction; write 25%% as 0.25");
     double share = options->max_share > 0 ? options->max_share : options->max_size ? 1 : DEFAULT_SHARE;
     space->cap_parameters = share < 1 ? (uint64_t)floor(share * (double)weights->block_parameters) : UINT64_MAX;

@@ -178,7 +178,7 @@ static bool timed(fit_job *job, const char *key, double *since) {
 }
 
 snug_result *snug_fit(snug_context *context, const snug_fit_options *options) {
-    context_begin(context);
+    BEGIN_COMMAND(context);
     fit_job job = {context,
                    options,
                    {.context = context},

@@ -32,9 +32,9 @@ static char *part_path(pool *memory, const char *path, size_t part, size_t count
 bool fit_check_parts(fit_job *job, const char *path) {
     pool memory = {.context = job->context};
     bool ok = true;
-    for (size_t count = 1; ok && count <= most_parts(job); count++) {
+    for (size_t count = 1; ok && job->options->split_max_size && count <= MOST_PARTS; count++) {
         const char *first = part_path(&memory, path, 0, count);
-        ok = first && output_check(job->context, first, job->input_paths, 0);
+        ok = first && (!file_exists(first) || output_check(job->context, first, job->input_paths, 0));
     }
     pool_free(&memory);
     return ok;
@@ -52,7 +52,7 @@ static bool supersede(fit_job *job, const char *path) {
 
 bool fit_list_superseded(fit_job *job, const char *path, size_t count) {
     bool ok = !count || supersede(job, path);
-    for (size_t other = 1; ok && other <= most_parts(job); other++) {
+    for (size_t other = 1; ok && job->options->split_max_size && other <= MOST_PARTS; other++) {
         const char *first = part_path(&job->memory, path, 0, other);
         ok = first;
         for (size_t part = 0; ok && other != count && part < other && file_exists(first); part++)

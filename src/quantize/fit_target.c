@@ -13,6 +13,8 @@ bool fit_choose_target(fit_job *job) {
     const snug_fit_options *options = job->options;
     int sizes = (options->size > 0) + !!options->bits_per_weight + !!options->like;
     int rules = (options->max_kld > 0) + !!options->rule, machines = serving_is_given(&options->serving);
+    if (!(options->max_kld >= 0))
+        return fail(job->context, "--max-kld must be a number above 0");
     if (sizes + rules + machines > 1)
         return fail(job->context, "give one target: --size, --bpw, --like, --max-kld, --rule, or a machine (--ram, "
                                   "--vram, -c and llama-server's other flags)");

@@ -53,7 +53,7 @@ static bool collect(imatrix *matrix, const model_file *model, const panel *text,
 }
 
 snug_result *snug_imatrix_make(snug_context *context, const snug_imatrix_make_options *options) {
-    context_begin(context);
+    BEGIN_COMMAND(context);
     if (!options->model)
         return fail_null(context, "imatrix make needs a model");
     panel_request request = {.sources = options->calibration,

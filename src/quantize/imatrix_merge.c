@@ -88,14 +88,14 @@ static snug_result *combine(snug_context *context, const char *schema, const snu
 }
 
 snug_result *snug_imatrix_merge(snug_context *context, const snug_imatrix_merge_options *options) {
-    context_begin(context);
+    BEGIN_COMMAND(context);
     if (options->inputs.count < 2)
         return fail_null(context, "imatrix merge needs two or more matrices; for one, use imatrix convert");
     return combine(context, "snug.imatrix_merge/1", options);
 }
 
 snug_result *snug_imatrix_convert(snug_context *context, const snug_imatrix_convert_options *options) {
-    context_begin(context);
+    BEGIN_COMMAND(context);
     if (!options->input)
         return fail_null(context, "imatrix convert needs a matrix");
     snug_imatrix_merge_options one = {{&options->input, 1}, options->output, options->format, options->chunk_size};

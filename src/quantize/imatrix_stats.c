@@ -164,7 +164,7 @@ static json_t *list_tensors_without_data(const imatrix *matrix, const model_file
 }
 
 snug_result *snug_imatrix_stats(snug_context *context, const snug_imatrix_stats_options *options) {
-    context_begin(context);
+    BEGIN_COMMAND(context);
     if (!options->input)
         return fail_null(context, "imatrix stats needs a matrix");
     json_t *result = result_new(context, "snug.imatrix_stats/1");

@@ -120,7 +120,7 @@ static bool check(json_t *result, recipe *rules, const model_file *model, const 
 }
 
 snug_result *snug_recipe_check(snug_context *context, const snug_recipe_check_options *options) {
-    context_begin(context);
+    BEGIN_COMMAND(context);
     if (!options->recipe)
         return fail_null(context, "recipe check needs a recipe");
     json_t *result = result_new(context, "snug.recipe_check/1");

@@ -102,7 +102,7 @@ static bool add_totals(const comparison *both, int side) {
 }
 
 snug_result *snug_recipe_diff(snug_context *context, const snug_recipe_diff_options *options) {
-    context_begin(context);
+    BEGIN_COMMAND(context);
     if (!options->first || !options->second)
         return fail_null(context, "recipe diff needs two GGUFs or recipes");
     comparison both = {.memory = {.context = context}, .result = result_new(context, "snug.recipe_diff/1")};

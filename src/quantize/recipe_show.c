@@ -35,7 +35,7 @@ static bool show(snug_context *context, const model_file *model, const snug_reci
 }
 
 snug_result *snug_recipe_show(snug_context *context, const snug_recipe_show_options *options) {
-    context_begin(context);
+    BEGIN_COMMAND(context);
     if (!options->model)
         return fail_null(context, "recipe show needs a GGUF");
     json_t *result = result_new(context, "snug.recipe_show/1");

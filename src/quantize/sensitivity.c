@@ -5,7 +5,7 @@
 #include "quantize/plan.h"
 
 snug_result *snug_sensitivity(snug_context *context, const char *model, const snug_calibration *settings) {
-    context_begin(context);
+    BEGIN_COMMAND(context);
     pool memory = {.context = context};
     model_file source = {0};
     calibration measuring = {0};
@@ -13,7 +13,8 @@ snug_result *snug_sensitivity(snug_context *context, const char *model, const sn
     tensor_type type = tensor_type_of(SENSITIVITY_TYPE);
     json_t *result = result_new(context, "snug.sensitivity/1");
     bool ok = result && source_open(context, model, MODEL_WITH_DATA, &source) &&
-              calibration_read(context, &source, settings, CALIBRATION_TOKENS, &measuring) &&
+              calibration_read(context, &source, settings ? settings : &(snug_calibration){0}, CALIBRATION_TOKENS,
+                               &measuring) &&
               calibration_start(&measuring) &&
               plan_make(&memory, &source, &measuring.measured, &(plan_limits){.types = type.name}, &choices) &&
               model_add_inputs(context, &source, "model", result) && calibration_finish(&measuring, result) &&

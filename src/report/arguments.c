@@ -17,10 +17,7 @@ bool snug_result_add_arguments(snug_result *result, snug_strings words) {
 
 /* `word` with only the last name of the path that starts at `path`, which lies within it. */
 static void add_without_folders(text *out, const char *word, const char *path) {
-    size_t end = strlen(path);
-    while (end > 1 && path[end - 1] == '/')
-        end--;
-    const char *slash = memrchr(path, '/', end), *name = slash ? slash + 1 : path;
+    const char *name = file_last_name(path);
     text shortened = {0};
     text_printf(&shortened, "%.*s%s%s", (int)(path - word), word, *name == '-' || !*name ? "./" : "", name);
     out->failed |= shortened.failed;

@@ -16,7 +16,7 @@ const json_t *dossier_next(const dossier *all, result_kind kind, size_t *cursor)
 }
 
 static const char *name_in(const json_t *described) {
-    const char *path = word_at(described, "path"), *name = file_base_name(path);
+    const char *path = word_at(described, "path"), *name = file_last_name(path);
     return *name ? name : "unnamed";
 }
 
@@ -258,8 +258,8 @@ static const char *find_title(const dossier *all) {
             const char *names[] = {word_at(result, "model.name"),
                                    word_at(stored_input(result, "reference", NULL), "path"),
                                    word_at(result, "inputs.0.path"), word_at(result, "server.model")};
-            if (*file_base_name(names[choice]))
-                return file_base_name(names[choice]);
+            if (*file_last_name(names[choice]))
+                return file_last_name(names[choice]);
         }
     }
     return "Results";

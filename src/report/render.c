@@ -3,6 +3,7 @@
 #include <string.h>
 
 char *snug_result_text(const snug_result *result) {
+    USE_C_LOCALE;
     const char *schema = snug_result_string(result, "schema");
     for (const renderer_entry *entry = RENDERERS; schema && entry->render; entry++) {
         if (strncmp(entry->schema_prefix, schema, strlen(entry->schema_prefix)) == 0) {

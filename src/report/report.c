@@ -164,7 +164,7 @@ static bool write_outputs(dossier *all, snug_strings outputs, json_t *result) {
 }
 
 snug_result *snug_report(snug_context *context, const snug_report_options *options) {
-    context_begin(context);
+    BEGIN_COMMAND(context);
     if (!check_outputs(context, options))
         return NULL;
     dossier all;

@@ -222,7 +222,7 @@ static bool sort_paths(verification *self, snug_strings paths) {
 }
 
 snug_result *snug_verify(snug_context *context, snug_strings paths) {
-    context_begin(context);
+    BEGIN_COMMAND(context);
     verification self = {.memory = {.context = context}, .hashes = json_object()};
     json_t *result = result_new(context, "snug.verify/1");
     bool ok = result && sort_paths(&self, paths) && result_set(context, result, "files", json_array()) &&

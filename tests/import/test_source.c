@@ -89,6 +89,14 @@ static void no_output_replaces_a_checkpoints_file(void **state) {
         assert_refused(run(test, "snug %s -o model/config.json --force", COMMANDS[i]), "also an input");
 }
 
+static void results_keep_the_cache_and_a_final_slash_to_themselves(void **state) {
+    fixture *test = *state;
+    tiny_checkpoint_write(test, tiny_checkpoint_case(test, "llama"), "model", 1);
+    assert_null(strstr(run_ok(test, "snug compare model/ model/ --tokens 64 --json | tee r.json").out, test->folder));
+    assert_null(strstr(run_ok(test, "snug recipe show model --json").out, test->folder));
+    assert_contains(run_ok(test, "snug report r.json -o card.md && cat card.md").out, "| model/ |");
+}
+
 static void a_licence_that_cannot_be_read_is_pointed_out(void **state) {
     fixture *test = *state;
     tiny_checkpoint_write(test, tiny_checkpoint_case(test, "llama"), "model", 1);
@@ -101,6 +109,7 @@ int main(void) {
     setenv("HF_HUB_OFFLINE", "1", 1);
     const struct CMUnitTest tests[] = {
         TEST(short_names),
+        TEST(results_keep_the_cache_and_a_final_slash_to_themselves),
         TEST(no_output_replaces_a_checkpoints_file),
         TEST(a_licence_that_cannot_be_read_is_pointed_out),
         TEST(a_mistyped_path_reads_as_one),

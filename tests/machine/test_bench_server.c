@@ -184,13 +184,23 @@ static void a_server_that_dies_or_stalls_keeps_the_finished_arms(void **state) {
     }
 }
 
+static void a_router_is_asked_about_its_model(void **state) {
+    fixture *test = *state;
+    run_ok(test, "mkdir models");
+    tiny_model_write(test, "models/a+b.gguf", (tiny_model_options){.width = 64});
+    test_server server = server_start(test, "--models-dir models -dev none -c 512 --grammar 'root ::= [a-z ]+'");
+    json_t *result =
+        printed_json(test, run_ok(test, "snug bench %s --model-name a+b --rounds 1 -n 8 --json", server.url));
+    assert_every_arm(result, "quiet");
+    assert_near(snug_result_number(result, "arms.3.prompt_tokens"), 480, 32);
+    server_stop(&server);
+}
+
 int main(void) {
     const struct CMUnitTest tests[] = {
-        TEST(a_quiet_server_gives_plain_rates),
-        TEST(a_second_client_turns_rates_into_floors),
-        TEST(it_says_when_it_cannot_tell),
-        TEST(a_500_keeps_the_finished_arms),
-        TEST(a_server_that_dies_or_stalls_keeps_the_finished_arms),
+        TEST(a_quiet_server_gives_plain_rates),        TEST(a_router_is_asked_about_its_model),
+        TEST(a_second_client_turns_rates_into_floors), TEST(it_says_when_it_cannot_tell),
+        TEST(a_500_keeps_the_finished_arms),           TEST(a_server_that_dies_or_stalls_keeps_the_finished_arms),
     };
     return cmocka_run_group_tests(tests, NULL, NULL);
 }

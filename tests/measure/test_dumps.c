@@ -15,10 +15,10 @@ typedef struct {
     float *hidden[ROWS], *logits[ROWS], *head;
 } outputs;
 
-static outputs run_model(fixture *test) {
+static outputs run_model_of(fixture *test, const char *architecture) {
     outputs made = {.test = test};
     model_file model;
-    tiny_model_write(test, "model.gguf", (tiny_model_options){.width = WIDTH});
+    tiny_model_write(test, "model.gguf", (tiny_model_options){architecture, .width = WIDTH});
     measured_write_text(test, "text.jsonl", ROWS, 1);
     run_ok(test, "snug panel build model.gguf text.jsonl -o panel.json");
     assert_ok(test, panel_load(test->context, "panel.json", &made.rows));
@@ -40,6 +40,10 @@ static outputs run_model(fixture *test) {
     model_close(&model);
     run_ok(test, "mkdir dump");
     return made;
+}
+
+static outputs run_model(fixture *test) {
+    return run_model_of(test, "llama");
 }
 
 static void add_values(fixture *test, text *out, const float *values, int64_t count, int type) {
@@ -142,6 +146,24 @@ static void hidden_states_with_their_head(void **state) {
     panel_free(&made.rows);
 }
 
+static void hidden_states_take_the_scale_of_their_model(void **state) {
+    fixture *test = *state;
+    outputs made = run_model_of(test, "granitemoe");
+    run_ok(test, "mkdir dump/head; snug capture model.gguf --panel panel.json -o model.ref");
+    for (int row = 0; row < ROWS; row++)
+        write_matrix(test, pool_format(&test->memory, "dump/hidden_%d.safetensors", row), "hidden_states",
+                     GGML_TYPE_F32, made.hidden[row], made.rows.rows[row].length - 1, WIDTH);
+    write_matrix(test, "dump/head/weight.safetensors", "lm_head.weight", GGML_TYPE_F32, made.head, TINY_VOCABULARY,
+                 WIDTH);
+    static const char *const SIDES[] = {"dump model.gguf", "model.ref dump", "dump model.gguf --engine"};
+    for (size_t i = 0; i < COUNT_OF(SIDES); i++)
+        assert_near(measured_kld(test, pool_format(&test->memory, "%s --panel panel.json", SIDES[i])), 0, 1e-3);
+    tiny_model_write(test, "other.gguf", (tiny_model_options){.seed = 5, .width = WIDTH});
+    assert_contains(run_ok(test, "snug compare other.gguf dump --panel panel.json").err, "under a quarter");
+    assert_refused(run(test, "snug compare model.gguf dump panel.json"), "after --panel");
+    panel_free(&made.rows);
+}
+
 static void the_capture_hook(void **state) {
     fixture *test = *state;
     outputs made = run_model(test);
@@ -211,6 +233,7 @@ int main(void) {
     const struct CMUnitTest tests[] = {
         TEST(safetensors_of_logits),
         TEST(hidden_states_with_their_head),
+        TEST(hidden_states_take_the_scale_of_their_model),
         TEST(the_capture_hook),
         TEST(a_plan_with_a_file_for_each_rank),
     };

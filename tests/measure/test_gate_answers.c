@@ -95,6 +95,8 @@ static void rows_that_chose_the_candidate_cannot_carry_it(void **state) {
     gate_by_kev(*state, "PASS", "");
     write_answers("chosen.jsonl", 30, 40, 0, "");
     assert_check(gate_by_kev(*state, "FAIL", "--chosen-on chosen.jsonl"), "unseen_rows", "FAIL");
+    assert_refused(run(*state, ": > none; snug gate oracle.jsonl oracle.jsonl --rule kev --chosen-on none"),
+                   "none holds no rows");
     assert_check(gate_by_kev(*state, "INCONCLUSIVE", "--chosen-on oracle.jsonl"), "unseen_rows", "INCONCLUSIVE");
 }
 

@@ -44,6 +44,11 @@ static void every_token_of_every_row_is_evaluated(void **state) {
     server_stop(&server);
     assert_near(tokens_evaluated(test, &server), 20 + 12 + 2, 0);
     assert_refused(run(test, "snug panel send my.panel %s", server.url), server.url);
+
+    run_ok(test, "mkdir models && cp *.gguf models/m.gguf");
+    server = server_start(test, "--models-dir models -dev none -c 512 --grammar 'root ::= [a-z ]+'");
+    assert_refused(run(test, "snug panel send foreign.panel %s -m m", server.url), "different tokenizer");
+    server_stop(&server);
 }
 
 int main(void) {

@@ -236,6 +236,9 @@ static void refuses_before_the_long_work(void **state) {
                        CASES[i][1]);
     run_ok(*state, "snug capture exact.gguf --text " SOURCE_FOLDER "/data/held-out --tokens 64 -o exact.ref");
     assert_refused(run(*state, "snug bisect exact.ref q8.gguf --rule rule.json"), "exact.ref is a capture");
+    static const char *const OTHERS[] = {"fit --bpw 9", "ledger", "bench", "imatrix make -o m", "recipe show"};
+    for (size_t i = 0; i < COUNT_OF(OTHERS); i++)
+        assert_refused(run(*state, "snug %s exact.ref", OTHERS[i]), "exact.ref is a capture");
 }
 
 static void takes_a_plan_for_its_panel(void **state) {

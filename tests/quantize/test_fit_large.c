@@ -65,6 +65,8 @@ static void parts_are_those_of_the_stock_tool(void **state) {
     assert_string_equal(run_ok(test, "echo one*").out, "one.gguf\n");
     assert_contains(run_ok(test, "%s -o many.gguf --split-max-size 40kB", FIT).err, "cannot be divided");
     run_ok(test, "llama-completion -m many-00001-* -p hello -n 4 -no-cnv");
+    assert_string_equal(run_ok(test, "%s -o many.gguf --split-max-size 1MB --force >&2; echo many*", FIT).out,
+                        "many.gguf\n");
 }
 
 int main(void) {

@@ -35,7 +35,7 @@ static void add_commands(report_page *page) {
 /* A file is listed under each name by which the commands know it. */
 static void add_hash(report_page *page, json_t *listed, const json_t *described, const char *role) {
     document *doc = &page->doc;
-    const char *hash = word_at(described, "sha256"), *name = file_base_name(word_at(described, "path"));
+    const char *hash = word_at(described, "sha256"), *name = file_last_name(word_at(described, "path"));
     const char *key = pool_format(&page->all->memory, "%s %s", hash, name);
     if (!*hash || !key || json_object_get(listed, key))
         return;

@@ -22,7 +22,9 @@ static void render(text *out, const json_t *result) {
     for (size_t i = 0; i < json_array_size(unconfirmed); i++) {
         text_printf(out, "No file that ");
         text_add_printable(out, word_at(json_array_get(unconfirmed, i), ""), 0);
-        text_printf(out, " measured is here. If one was moved or renamed, name it or its folder too.\n");
+        text_printf(
+            out,
+            " measured is here. If one was moved or renamed, name it or its folder too; a dump cannot be checked.\n");
     }
     if (!json_array_size(files))
         text_printf(out, "These results record no file's hash.\n");
