@@ -8,7 +8,7 @@
 
 #include <errno.h>
 #include <fcntl.h>
-#include <ftw.h>
+#include <fts.h>
 #include <stdio.h>
 #include <stdlib.h>
 #include <string.h>
@@ -207,14 +207,15 @@ bool folder_create(snug_context *context, const char *path) {
     return file_is_folder(path) || fail(context, "cannot create the folder %s: %s", path, strerror(cause));
 }
 
-static int remove_entry(const char *path, const struct stat *status, int kind, struct FTW *place) {
-    (void)status, (void)kind, (void)place;
-    remove(path);
-    return 0;
-}
-
+/* Not by nftw, which gives up where another process has just removed a subfolder. */
 void folder_remove(const char *path) {
-    nftw(path, remove_entry, 16, FTW_DEPTH | FTW_PHYS);
+    FTS *walk = fts_open((char *[]){(char *)path, NULL}, FTS_PHYSICAL | FTS_NOCHDIR, NULL);
+    if (!walk)
+        return;
+    for (const FTSENT *entry; (entry = fts_read(walk));)
+        if (entry->fts_info != FTS_D)
+            remove(entry->fts_path);
+    fts_close(walk);
 }
 
 char *folder_in_cache(pool *memory, const char *name) {
