@@ -31,6 +31,11 @@ bool result_add_input(snug_context *context, json_t *result, const char *role, c
     return json_array_append_new(json_object_get(result, "inputs"), input) == 0 || fail(context, "out of memory");
 }
 
+json_t *result_last_input(const json_t *result) {
+    const json_t *inputs = json_object_get(result, "inputs");
+    return json_array_get(inputs, json_array_size(inputs) - 1);
+}
+
 const char *result_model_hash(const json_t *record) {
     const char *hash = snug_result_string(record, json_object_get(record, "model_sha256") ? "model_sha256" : "sha256");
     return hash ? hash : "";
@@ -54,9 +59,11 @@ bool result_hash_parts(snug_context *context, const json_t *parts, size_t first,
 }
 
 bool result_join_parts(snug_context *context, json_t *parts, size_t first) {
+    if (json_array_size(parts) <= first + 1)
+        return true;
     digest hash;
     bool ok = result_hash_parts(context, parts, first, &hash);
-    for (size_t i = first; ok && json_array_size(parts) > first + 1 && i < json_array_size(parts); i++)
+    for (size_t i = first; ok && i < json_array_size(parts); i++)
         ok = result_set(context, json_array_get(parts, i), "model_sha256", json_string(hash.hex));
     return ok;
 }

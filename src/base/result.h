@@ -10,6 +10,8 @@ json_t *result_new(snug_context *context, const char *schema);
 /* Adds {role, path, bytes, sha256} to `inputs`. With `known` NULL it hashes the file, and finds `bytes` itself. */
 bool result_add_input(snug_context *context, json_t *result, const char *role, const char *path, const digest *known,
                       uint64_t bytes);
+/* Borrowed. The input that was added last, for a key to be set in it. */
+json_t *result_last_input(const json_t *result);
 /* What a model goes by, from its parts' records or hashes in a list, from `first` on: the hash of a file that is whole,
  * or else of a line for each part's. No one part will do, since two models can share it. */
 bool result_hash_parts(snug_context *context, const json_t *parts, size_t first, digest *out);

@@ -163,10 +163,9 @@ bool model_read_rows(snug_context *context, const model_tensor *tensor, int64_t 
 
 static bool add_input(snug_context *context, const model_file *model, size_t part, const char *role,
                       const digest *known, uint64_t bytes, snug_result *result) {
-    json_t *inputs = json_object_get(result, "inputs");
     return result_add_input(context, result, role, model->paths[part], known, bytes) &&
-           (!model->is_converted || result_set(context, json_array_get(inputs, json_array_size(inputs) - 1), "path",
-                                               result_text(file_base_name(model->paths[part]))));
+           (!model->is_converted ||
+            result_set(context, result_last_input(result), "path", result_text(file_base_name(model->paths[part]))));
 }
 
 bool model_add_inputs(snug_context *context, const model_file *model, const char *role, snug_result *result) {

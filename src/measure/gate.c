@@ -95,9 +95,10 @@ static bool open_decision_side(pool *memory, const char *path, const char *role,
         out->stored = &out->answers;
         return answers_load(memory, path, &out->answers) && result_add_input(context, result, role, path, NULL, 0);
     }
+    if (!source_open(context, path, MODEL_WITH_DATA, &out->file))
+        return false;
     out->model = &out->file;
-    return source_open(context, path, MODEL_WITH_DATA, &out->file) &&
-           model_add_inputs(context, out->model, role, result);
+    return model_add_inputs(context, out->model, role, result);
 }
 
 static bool check_decision_options(snug_context *context, const snug_gate_options *options,
@@ -129,7 +130,7 @@ static bool gate_decisions(pool *memory, const snug_gate_options *options, gate_
         ok = (paper.words = words = tokenizer_open(context, request->vocabulary)) &&
              decisions_load(memory, options->decisions.path, words, &paper.decisions) &&
              result_add_input(context, result, "decisions", options->decisions.path, NULL, 0);
-    examinee candidate = {ok && sides[1].model ? sides[1].file.paths[0] : options->candidate, sides[1].model,
+    examinee candidate = {sides[1].model ? sides[1].file.paths[0] : options->candidate, sides[1].model,
                           .stored = sides[1].stored, .keys = sides[1].model};
     ok =
         ok && exam_set_head(&paper, &options->decisions, result) && exam_set_rows(&paper, sides[0].stored) &&

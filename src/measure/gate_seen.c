@@ -156,12 +156,15 @@ static bool mark_ids(const gate_run *gate, snug_strings paths, bool *seen) {
     pool *memory = gate->paper->memory;
     row_label *named = NULL;
     size_t count = 0;
-    for (size_t i = 0, before = 0; i < paths.count; i++, before = count)
-        if (!labels_append(memory, paths.items[i], &named, &count) ||
-            (count == before && !fail(gate->context, "%s holds no rows", paths.items[i])) ||
-            (gate->inputs_of &&
-             !result_add_input(gate->context, gate->inputs_of, "chosen_on", paths.items[i], NULL, 0)))
+    for (size_t i = 0; i < paths.count; i++) {
+        size_t before = count;
+        if (!labels_append(memory, paths.items[i], &named, &count))
             return false;
+        if (count == before)
+            return fail(gate->context, "%s holds no rows", paths.items[i]);
+        if (gate->inputs_of && !result_add_input(gate->context, gate->inputs_of, "chosen_on", paths.items[i], NULL, 0))
+            return false;
+    }
     const size_t *matches = labels_match(memory, rows->labels, rows->count, named, count);
     for (size_t i = 0; matches && i < rows->count; i++)
         seen[i] |= matches[i] != SIZE_MAX;

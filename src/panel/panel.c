@@ -195,13 +195,10 @@ bool panel_set_inputs(panel *rows, const panel_input *inputs, size_t count) {
 }
 
 bool panel_add_inputs(snug_context *context, const panel *rows, const char *role, json_t *result) {
-    for (const panel_input *input = rows->inputs; input && input < rows->inputs + rows->input_count; input++) {
-        json_t *inputs = json_object_get(result, "inputs");
+    for (const panel_input *input = rows->inputs; input && input < rows->inputs + rows->input_count; input++)
         if (!result_add_input(context, result, role, input->path, &input->hash, input->bytes) ||
-            (input->in_folder &&
-             !result_set(context, json_array_get(inputs, json_array_size(inputs) - 1), "in_folder", json_true())))
+            (input->in_folder && !result_set(context, result_last_input(result), "in_folder", json_true())))
             return false;
-    }
     return true;
 }
 

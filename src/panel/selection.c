@@ -165,18 +165,18 @@ static int64_t next_length(const domain_queue *domain) {
     return domain->ring[domain->front].end - domain->ring[domain->front].first;
 }
 
-static bool next_is_row(const selector *state, const domain_queue *domain) {
-    return state->texts->documents[domain->ring[domain->front].document].is_row;
+static const document *next_document(const selector *state, const domain_queue *domain) {
+    return &state->texts->documents[domain->ring[domain->front].document];
 }
 
 static bool add_single_row(selector *state, domain_queue *domain) {
-    bool is_row = next_is_row(state, domain);
+    bool is_row = next_document(state, domain)->is_row;
     int64_t lead = is_row ? 0 : state->rules->lead, length = lead + next_length(domain);
     int64_t left = state->rules->pack ? state->target - state->used : domain->quota - domain->used;
     if (!is_row)
         length = MIN(length, excerpt_length(state, domain, state->rules->row_length));
     /* Captures and dumps know a panel's row only whole. */
-    bool is_sealed = state->texts->documents[domain->ring[domain->front].document].row_id;
+    bool is_sealed = next_document(state, domain)->row_id;
     if (!is_sealed || state->rules->pack || state->rules->equal_domains) {
         length = MIN(length, left);
         /* One token could not be a row, and the quota would be missed. */
@@ -194,7 +194,7 @@ static bool add_packed_row(selector *state, domain_queue *domain) {
     size_t first_excerpt = state->out->count;
     int64_t room = state->rules->row_length - state->rules->lead;
     domain->used += state->rules->lead;
-    for (int64_t gap = 0; room > 0 && domain && !next_is_row(state, domain); gap = state->rules->separator) {
+    for (int64_t gap = 0; room > 0 && domain && !next_document(state, domain)->is_row; gap = state->rules->separator) {
         gap = MIN(gap, room - 1);
         int64_t count = MIN(next_length(domain), excerpt_length(state, domain, room - gap));
         if (!take(state, domain, count, gap))
@@ -226,7 +226,7 @@ bool selection_make(pool *memory, const corpus *texts, const selection_rules *ru
     else if (texts->domain_count && !share_equally(&state))
         return false;
     for (domain_queue *domain; (domain = next_domain(&state));) {
-        bool packed = rules->pack && !next_is_row(&state, domain);
+        bool packed = rules->pack && !next_document(&state, domain)->is_row;
         if (state.target - state.used < (packed ? rules->row_length : 2))
             break;
         if (!(packed ? add_packed_row(&state, domain) : add_single_row(&state, domain)))

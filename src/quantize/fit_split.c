@@ -54,8 +54,11 @@ bool fit_list_superseded(fit_job *job, const char *path, size_t count) {
     bool ok = !count || supersede(job, path);
     for (size_t other = 1; ok && job->options->split_max_size && other <= MOST_PARTS; other++) {
         const char *first = part_path(&job->memory, path, 0, other);
-        ok = first;
-        for (size_t part = 0; ok && other != count && part < other && file_exists(first); part++)
+        if (!first)
+            return false;
+        if (other == count || !file_exists(first))
+            continue;
+        for (size_t part = 0; ok && part < other; part++)
             ok = supersede(job, part_path(&job->memory, path, part, other));
     }
     return ok;

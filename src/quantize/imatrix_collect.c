@@ -134,8 +134,10 @@ static uint64_t other_memory(const snug_context *context, const model_file *mode
 
 static replay *open_within_memory(snug_context *context, const model_file *model, const token_row *rows, size_t count) {
     uint64_t other = other_memory(context, model, rows, count);
-    if (other + LEAST_REPLAY_BYTES > context->memory && !host_refuse_memory(context, other))
+    if (other + LEAST_REPLAY_BYTES > context->memory) {
+        host_refuse_memory(context, other);
         return NULL;
+    }
     return replay_open(context, model, &(replay_settings){ACTIVATIONS_FLOAT, .memory = context->memory - other});
 }
 
