@@ -90,12 +90,14 @@ void context_begin(snug_context *context) {
 
 void context_forget_error(snug_context *context) {
     atomic_store(&context->failed, false);
-    context->error[0] = '\0';
+    context->error[0] = context->error_place[0] = '\0';
+    context->error_kind = ERROR_NONE;
 }
 
-void context_record_error(snug_context *context, const char *format, ...) {
+void context_record_error_as(snug_context *context, error_kind kind, const char *format, ...) {
     if (atomic_exchange(&context->failed, true))
         return;
+    context->error_kind = kind;
     va_list arguments;
     va_start(arguments, format);
     vsnprintf(context->error, sizeof context->error, format, arguments);
@@ -104,19 +106,34 @@ void context_record_error(snug_context *context, const char *format, ...) {
 }
 
 bool fail_within(snug_context *context, const char *format, ...) {
-    char place[sizeof context->error / 2];
+    char place[sizeof context->error_place];
     char cause[sizeof context->error];
     va_list arguments;
     va_start(arguments, format);
     vsnprintf(place, sizeof place, format, arguments);
     va_end(arguments);
     memcpy(cause, context->error, sizeof cause);
+    error_kind kind = context->error_kind == ERROR_NONE ? ERROR_ORDINARY : context->error_kind;
     context_forget_error(context);
-    return fail(context, "%s: %s", place, cause);
+    context_record_error_as(context, kind, "%.*s: %s", (int)sizeof cause / 2, place, cause);
+    return fail_blaming(context, place);
+}
+
+bool fail_blaming(snug_context *context, const char *place) {
+    snprintf(context->error_place, sizeof context->error_place, "%s", place);
+    return false;
+}
+
+error_kind context_error_kind(const snug_context *context) {
+    return context->error_kind;
+}
+
+bool context_error_lies_in(const snug_context *context, const char *place) {
+    return strcmp(context->error_place, place) == 0;
 }
 
 bool context_running(snug_context *context) {
-    return !atomic_load(&context->cancelled) || fail(context, "interrupted");
+    return !atomic_load(&context->cancelled) || fail_as(context, ERROR_CANCELLED, "interrupted");
 }
 
 bool context_progress(snug_context *context, const char *phase, double fraction) {

@@ -5,6 +5,7 @@
 #include "base/c_locale.h"
 #include "snug.h"
 
+#include <limits.h>
 #include <stdatomic.h>
 
 #define COUNT_OF(array) (sizeof(array) / sizeof((array)[0]))
@@ -14,6 +15,8 @@
 
 typedef enum { CPU_SCALAR, CPU_AVX2, CPU_AVX512, CPU_NEON, CPU_LEVEL_COUNT } cpu_level;
 
+typedef enum { ERROR_NONE, ERROR_ORDINARY, ERROR_NOT_FINITE, ERROR_OUT_OF_MEMORY, ERROR_CANCELLED } error_kind;
+
 struct snug_context {
     snug_settings settings;
     int threads;
@@ -22,6 +25,8 @@ struct snug_context {
     atomic_bool cancelled;
     atomic_bool failed;
     char error[1024];
+    error_kind error_kind;
+    char error_place[PATH_MAX];
     struct team *team; /* while a command is shared between ranks */
     struct noted_file *files;
 
@@ -34,11 +39,21 @@ struct snug_context {
 };
 
 /* The first cause stands, whichever thread gives it: what went wrong, where, and what to do. */
-#define fail(context, ...) (context_record_error(context, __VA_ARGS__), false)
-#define fail_null(context, ...) (context_record_error(context, __VA_ARGS__), NULL)
-void context_record_error(snug_context *context, const char *format, ...) PRINTF_LIKE(2);
-/* Puts "PLACE: " before the recorded cause. Always false. */
+#define fail_as(context, kind, ...) (context_record_error_as(context, kind, __VA_ARGS__), false)
+#define fail_null_as(context, kind, ...) (context_record_error_as(context, kind, __VA_ARGS__), NULL)
+#define fail(context, ...) fail_as(context, ERROR_ORDINARY, __VA_ARGS__)
+#define fail_null(context, ...) fail_null_as(context, ERROR_ORDINARY, __VA_ARGS__)
+#define fail_out_of_memory(context) fail_as(context, ERROR_OUT_OF_MEMORY, "out of memory")
+#define context_record_error(context, ...) context_record_error_as(context, ERROR_ORDINARY, __VA_ARGS__)
+void context_record_error_as(snug_context *context, error_kind kind, const char *format, ...) PRINTF_LIKE(3);
+/* Puts "PLACE: " before the recorded cause, which keeps its kind and now lies in PLACE. Always false. */
 bool fail_within(snug_context *context, const char *format, ...) PRINTF_LIKE(2);
+/* The same for a cause whose message names its place already. */
+bool fail_blaming(snug_context *context, const char *place);
+/* Code that acts on an error asks these two, and never reads the message. */
+error_kind context_error_kind(const snug_context *context);
+/* Whether exactly this place was the last one given to fail_within or fail_blaming. */
+bool context_error_lies_in(const snug_context *context, const char *place);
 /* Each public function that takes a context starts with this. */
 #define BEGIN_COMMAND(context)                                                                                         \
     USE_C_LOCALE;                                                                                                      \

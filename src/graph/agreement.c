@@ -43,8 +43,8 @@ static double tolerance_for(const model_file *model) {
 
 static bool judge(snug_context *context, const model_file *model, double disagreement) {
     if (isinf(disagreement))
-        return fail(context, "%s gives NaN in llama.cpp. If it is F16, its activations overflow: use BF16",
-                    model->paths[0]);
+        return fail_as(context, ERROR_NOT_FINITE,
+                       "%s gives NaN in llama.cpp. If it is F16, its activations overflow: use BF16", model->paths[0]);
     return disagreement < tolerance_for(model) ||
            fail(context,
                 "snug's replay of %s differs from llama.cpp by %.0f%% of the logits, so its figures would be wrong",

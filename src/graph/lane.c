@@ -184,10 +184,10 @@ bool lane_explain_overflow(lane *self, const char *const *row_names) {
         view out = lane_value(self, i);
         int64_t bad = first_bad_row(&out, !built->nodes[i].has_gradient);
         if (bad >= 0)
-            return fail(self->context,
-                        "a NaN or an infinity arises in %s, after tensor %s, at row %s, position %" PRId64,
-                        built->nodes[i].is.tensor.name, weight, row,
-                        (out.ne[1] == built->row_length ? bad : bad / out.ne[1]) % built->row_length);
+            return fail_as(self->context, ERROR_NOT_FINITE,
+                           "a NaN or an infinity arises in %s, after tensor %s, at row %s, position %" PRId64,
+                           built->nodes[i].is.tensor.name, weight, row,
+                           (out.ne[1] == built->row_length ? bad : bad / out.ne[1]) % built->row_length);
     }
-    return fail(self->context, "the hidden states of row %s are not finite", row);
+    return fail_as(self->context, ERROR_NOT_FINITE, "the hidden states of row %s are not finite", row);
 }

@@ -162,8 +162,9 @@ static const void *check_tile(void *user, const position_tile *tile) {
     for (const position_span *span = tile->spans; span < tile->spans + tile->span_count; span++)
         for (int64_t i = 0; i < span->count * width; i++)
             if (!isfinite(*hidden++))
-                return fail_null(job->memory.context, "%s has a NaN or an infinity at row %s, position %" PRId64,
-                                 job->live->name, job->rows.labels[span->row].id, span->first + i / width);
+                return fail_null_as(job->memory.context, ERROR_NOT_FINITE,
+                                    "%s has a NaN or an infinity at row %s, position %" PRId64, job->live->name,
+                                    job->rows.labels[span->row].id, span->first + i / width);
     if (job->head_finder && !job->head_checked && !check_head(job, tile))
         return NULL;
     return as_the_head_reads(job, tile->positions * width);

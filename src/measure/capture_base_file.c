@@ -106,8 +106,9 @@ const void *base_capture_encode(void *user, const position_tile *tile) {
     for (const position_span *span = tile->spans; span < tile->spans + tile->span_count; span++)
         for (int64_t i = 0; i < span->count; i++)
             if (!*encoded++)
-                return fail_null(context, "%s has a NaN or an infinity at row %s, position %" PRId64,
-                                 writer->live->name, writer->live->rows->labels[span->row].id, span->first + i);
+                return fail_null_as(context, ERROR_NOT_FINITE,
+                                    "%s has a NaN or an infinity at row %s, position %" PRId64, writer->live->name,
+                                    writer->live->rows->labels[span->row].id, span->first + i);
     return writer->records;
 }
 

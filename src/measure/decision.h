@@ -8,6 +8,9 @@
 /* Of the lines of `gate --rows`, which can be read back as answers. */
 #define GATE_ROW_SCHEMA "snug.gate_row/1"
 
+/* The `source` of a row that names none. */
+#define DECISION_DEFAULT_SOURCE "decisions"
+
 enum { DECISION_MAX_OPTIONS = 1 << 12 };
 
 typedef enum { BY_LABELS, BY_LIKELIHOOD, BY_POINTER } decision_scoring;
@@ -54,6 +57,10 @@ bool answers_load(pool *memory, const char *path, answer_file *out);
 bool labels_append(pool *memory, const char *path, row_label **labels, size_t *count);
 /* For each of `count` labels, the index of the first row with its id among `others`, or SIZE_MAX. */
 size_t *labels_match(pool *memory, const row_label *labels, size_t count, const row_label *others, size_t other_count);
+/* Refuses a file that answers a row which is not among `labels`, the rows of `owner`, or that describes one otherwise.
+ */
+bool answers_check_rows(pool *memory, const answer_file *file, const row_label *labels, size_t count,
+                        const char *owner);
 /* The file's answer for each row of the panel. */
 answer *answers_for_rows(pool *memory, const answer_file *file, const panel *rows);
 bool answer_is_finite(answer given);

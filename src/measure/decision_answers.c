@@ -43,6 +43,19 @@ static bool read_probs(pool *memory, const json_t *listed, answer *out) {
     return probs;
 }
 
+static bool stated_names_differ(const char *first, const char *second, const char *unstated) {
+    return strcmp(first, unstated) != 0 && strcmp(second, unstated) != 0 && strcmp(first, second) != 0;
+}
+
+/* Ids that are only counted up can meet by chance, and then the rest of the label shows it. */
+static bool require_same_row(snug_context *context, const row_label *here, const row_label *there, const char *where) {
+    bool in_source = stated_names_differ(here->domain, there->domain, DECISION_DEFAULT_SOURCE);
+    return !(in_source || stated_names_differ(here->document, there->document, here->id)) ||
+           fail(context, "row '%s' has the %s '%s' here and '%s' in %s; an id must name the same row everywhere",
+                here->id, in_source ? "source" : "document", in_source ? here->domain : here->document,
+                in_source ? there->domain : there->document, where);
+}
+
 static bool read_answer(void *user, const json_t *record, row_label label) {
     answer_reader *reader = user;
     answer_file *file = reader->file;
@@ -58,7 +71,8 @@ static bool read_answer(void *user, const json_t *record, row_label label) {
         file->repeats++;
         file->unequal_repeats +=
             first.count != given.count || memcmp(first.probs, given.probs, given.count * sizeof(double)) != 0;
-        return true;
+        return require_same_row(reader->memory->context, &label, &file->labels[json_integer_value(index)],
+                                "an earlier line");
     }
     if (!(file->labels = pool_grow(reader->memory, file->labels, file->count, sizeof label)) ||
         !(file->answers = pool_grow(reader->memory, file->answers, file->count, sizeof given)))
@@ -75,6 +89,24 @@ bool answers_load(pool *memory, const char *path, answer_file *out) {
     bool ok = decision_records_read(memory, path, read_answer, &reader);
     json_decref(reader.by_id);
     return ok;
+}
+
+bool answers_check_rows(pool *memory, const answer_file *file, const row_label *labels, size_t count,
+                        const char *owner) {
+    if (!file->count)
+        return true;
+    const size_t *matches = labels_match(memory, file->labels, file->count, labels, count);
+    size_t strangers = 0, first = 0;
+    for (size_t i = 0; matches && i < file->count; i++) {
+        if (matches[i] == SIZE_MAX)
+            first = strangers++ ? first : i;
+        else if (!require_same_row(memory->context, &file->labels[i], &labels[matches[i]], owner))
+            return fail_within(memory->context, "%s", file->path);
+    }
+    return matches &&
+           (!strangers ||
+            fail(memory->context, "%s lacks %zu of the %zu rows of %s, such as '%s'; both must hold the same rows",
+                 owner, strangers, file->count, file->path, file->labels[first].id));
 }
 
 answer *answers_for_rows(pool *memory, const answer_file *file, const panel *rows) {

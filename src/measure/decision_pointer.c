@@ -44,7 +44,7 @@ static const float *read_part(pool *memory, const safetensors_tensor *tensor, in
         return NULL;
     for (uint64_t i = 0; i < count; i++)
         if (!isfinite(values[i]))
-            return fail_null(memory->context, "%s holds a value that is not finite", tensor->name);
+            return fail_null_as(memory->context, ERROR_NOT_FINITE, "%s holds a value that is not finite", tensor->name);
     return values;
 }
 

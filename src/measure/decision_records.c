@@ -48,7 +48,7 @@ static bool read_record(pool *memory, const char *line, size_t length, record_re
     row_label label = {0};
     bool ok = (record || fail(memory->context, "each line must be one JSON object: %s", error.text)) &&
               (label.id = name_in(memory, record, "id", NULL)) &&
-              (label.domain = name_in(memory, record, "source", "decisions")) &&
+              (label.domain = name_in(memory, record, "source", DECISION_DEFAULT_SOURCE)) &&
               (label.document = name_in(memory, record, "document", label.id)) && each(user, record, label);
     json_decref(record);
     return ok;

@@ -3,6 +3,8 @@
 #include "import/source.h"
 #include "measure/comparison.h"
 #include "measure/gate_run.h"
+#include "measure/rows.h"
+#include "panel/capture_plan.h"
 
 #include <stdlib.h>
 #include <string.h>
@@ -33,6 +35,23 @@ static bool examine(const exam *paper, const examinee *candidate, const gate_req
            (!options->rows_output || write_rows(&gate, options->rows_output));
 }
 
+/* Unless the user chose the rows, those of one stored side must not leave any of the other's unjudged. */
+static bool check_candidates_own_rows(const comparison *open, const snug_gate_options *options) {
+    snug_context *context = open->memory.context;
+    const compared *other = &open->sides[1];
+    if (rows_are_given(&options->rows))
+        return true;
+    panel planned = {0};
+    bool is_plan = other->kind == STORED_DUMP && !file_is_folder(other->path);
+    bool ok = !is_plan || panel_load_plan(context, other->path, NULL, &planned);
+    size_t count = is_plan ? planned.count : other->captured.rows.count;
+    panel_free(&planned);
+    return ok && (count <= open->rows.count ||
+                  fail(context,
+                       "%s holds %zu rows and the reference only %zu; to judge some of them, name those with --panel",
+                       other->path, count, open->rows.count));
+}
+
 static bool check_text_options(const comparison *open, const gate_rule *rule, const snug_gate_options *options) {
     snug_context *context = open->memory.context;
     if (options->decisions.pointer_head || options->decisions.temperature)
@@ -41,7 +60,7 @@ static bool check_text_options(const comparison *open, const gate_rule *rule, co
     if (rule_has_bound_on(rule, "cosine") && (!reference->width || reference->width != open->sides[1].logits->width))
         return fail(context, "rule %s bounds the cosine of hidden states, which these sides do not both hold",
                     rule->name);
-    return rule_check_rows(context, rule, &open->rows, false);
+    return check_candidates_own_rows(open, options) && rule_check_rows(context, rule, &open->rows, false);
 }
 
 static bool gate_running_text(pool *memory, const snug_gate_options *options, gate_request *request, json_t *result) {
@@ -51,7 +70,9 @@ static bool gate_running_text(pool *memory, const snug_gate_options *options, ga
     bool ok = comparison_open(memory->context, &sides, &open);
     const model_file *file = open.count == 2 && open.sides[1].file.part_count ? &open.sides[1].file : NULL;
     const char *name = file ? file->paths[0] : options->candidate;
-    if (!ok && strcmp(options->candidate, options->reference) != 0 && gate_error_is_nan(memory->context, name)) {
+    /* The reference opens first, so this tells the sides apart even where they are one file. */
+    bool reference_is_open = open.count == 2 && open.sides[0].logits;
+    if (!ok && reference_is_open && gate_error_is_nan(memory->context, name, file)) {
         ok = gate_fail_for_nan(memory, name, result) &&
              (file ? model_add_inputs(memory->context, file, "candidate", result)
                    : result_add_input(memory->context, result, "candidate", options->candidate, NULL, 0));
@@ -115,6 +136,15 @@ static bool check_decision_options(snug_context *context, const snug_gate_option
     return !sides[0].model || !sides[1].model || tokenizers_require_same(context, sides[0].model, sides[1].model);
 }
 
+static bool check_stored_rows(pool *memory, const decision_side *sides, const panel *rows,
+                              const snug_gate_options *options) {
+    const char *owner = options->decisions.path ? options->decisions.path : options->reference;
+    for (int i = 0; i < 2; i++)
+        if (sides[i].stored && !answers_check_rows(memory, sides[i].stored, rows->labels, rows->count, owner))
+            return false;
+    return true;
+}
+
 static bool gate_decisions(pool *memory, const snug_gate_options *options, gate_request *request, json_t *result) {
     snug_context *context = memory->context;
     decision_side sides[2] = {0};
@@ -134,6 +164,7 @@ static bool gate_decisions(pool *memory, const snug_gate_options *options, gate_
                           .stored = sides[1].stored, .keys = sides[1].model};
     ok =
         ok && exam_set_head(&paper, &options->decisions, result) && exam_set_rows(&paper, sides[0].stored) &&
+        check_stored_rows(memory, sides, paper.rows, options) &&
         rule_check_rows(context, request->rule, paper.rows, true) &&
         result_set(context, result, "settings.activations", json_string(activation_mode_name(paper.how.activations))) &&
         result_set(context, result, "settings.engine", json_boolean(paper.how.engine)) &&

@@ -38,8 +38,9 @@ bool exam_set_answers(exam *paper, const answer_file *stored) {
     const char *name = stored ? stored->path : paper->model->paths[0];
     for (size_t i = 0; i < paper->rows->count; i++)
         if (!answer_is_finite(paper->answers[i]))
-            return fail(context, "the reference %s has no %s for row '%s'", name,
-                        paper->answers[i].probs ? "finite probabilities" : "answer", paper->rows->labels[i].id);
+            return fail_as(context, paper->answers[i].probs ? ERROR_NOT_FINITE : ERROR_ORDINARY,
+                           "the reference %s has no %s for row '%s'", name,
+                           paper->answers[i].probs ? "finite probabilities" : "answer", paper->rows->labels[i].id);
     return !stored || !stored->unequal_repeats ||
            fail(context, "the reference %s gives one id twice, with different probabilities", name);
 }
@@ -94,6 +95,16 @@ const answer *exam_answer(pool *memory, const exam *paper, const exam_part *part
     return by_row;
 }
 
+static bool require_finite(const exam *paper, const exam_part *part, const answer *answers, const side *model) {
+    snug_context *context = paper->memory->context;
+    for (size_t i = 0; i < part->count; i++)
+        if (!answer_is_finite(answers[part->rows[i]]))
+            return fail_as(context, ERROR_NOT_FINITE, "%s gives NaN for row '%s'", model->name,
+                           paper->rows->labels[part->rows[i]].id) ||
+                   fail_blaming(context, model->name);
+    return true;
+}
+
 bool exam_score(pool *memory, const exam *paper, const exam_part *part, side *reference, side *candidate,
                 const char *phase, evidence *out) {
     *out = (evidence){0};
@@ -102,8 +113,9 @@ bool exam_score(pool *memory, const exam *paper, const exam_part *part, side *re
         return score_sides(memory, &request, reference ? reference : paper->reference, &candidate, 1, &out->scored);
     }
     const answer *expected = reference ? exam_answer(memory, paper, part, reference, NULL) : paper->answers;
-    const answer *given = expected ? exam_answer(memory, paper, part, candidate, phase) : NULL;
-    return given && answers_compare(memory, paper->rows, expected, given, out) &&
-           (out->scored.row_count == part->count ||
-            fail(memory->context, "%s gives NaN for a decision", candidate->name));
+    if (!expected || (reference && !require_finite(paper, part, expected, reference)))
+        return false;
+    const answer *given = exam_answer(memory, paper, part, candidate, phase);
+    return given && require_finite(paper, part, given, candidate) &&
+           answers_compare(memory, paper->rows, expected, given, out);
 }

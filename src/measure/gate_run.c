@@ -25,10 +25,12 @@ bool gate_add_check(gate_run *gate, const char *name, snug_status status, const 
     return append_check(gate->context, gate->report, name, status, written);
 }
 
-bool gate_error_is_nan(const snug_context *context, const char *candidate) {
-    size_t length = strlen(candidate);
-    return strncmp(context->error, candidate, length) == 0 && strspn(context->error + length, " :,") > 0 &&
-           strstr(context->error + length, "NaN");
+/* Where one file is both sides, its NaN is the reference's. */
+static bool candidate_gave_nan(const gate_run *gate) {
+    const exam *paper = gate->paper;
+    const char *reference = paper->model ? paper->model->paths[0] : paper->reference ? paper->reference->name : NULL;
+    return gate_error_is_nan(gate->context, gate->candidate->name, gate->candidate->model) &&
+           !(reference && context_error_lies_in(gate->context, reference));
 }
 
 const char *gate_take_error(pool *memory, const char *candidate) {
@@ -197,5 +199,5 @@ bool gate_examine(const exam *paper, const examinee *candidate, const gate_reque
         return result_set(context, report, "verdict", json_string(verdict_name(out->verdict)));
     out->verdict = SNUG_FAIL;
     out->found = (evidence){0};
-    return gate_error_is_nan(context, candidate->name) && gate_fail_for_nan(paper->memory, candidate->name, report);
+    return candidate_gave_nan(out) && gate_fail_for_nan(paper->memory, candidate->name, report);
 }

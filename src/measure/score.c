@@ -43,12 +43,13 @@ typedef struct {
 
     const position_tile *tile;
     bool masses_known;
-    place *places;        /* [position] */
-    float *logits;        /* [worker][2][position × chunk] */
-    leaders *leading;     /* [worker][side][position] */
-    float *next_logits;   /* [side][position] */
-    position_score *made; /* [position][side], but for the first side */
-    divergence *parts;    /* [side][position][chunk], but for the first side */
+    atomic_bool *side_failed; /* [side] */
+    place *places;            /* [position] */
+    float *logits;            /* [worker][2][position × chunk] */
+    leaders *leading;         /* [worker][side][position] */
+    float *next_logits;       /* [side][position] */
+    position_score *made;     /* [position][side], but for the first side */
+    divergence *parts;        /* [side][position][chunk], but for the first side */
 } scorer;
 
 static void clear_leaders(leaders *top) {
@@ -137,8 +138,10 @@ static bool measure_chunks(void *user, int64_t index, int worker) {
     float *reference = job->logits + (int64_t)worker * 2 * TILE_POSITIONS * most;
     float *candidate = reference + TILE_POSITIONS * most;
     for (size_t s = 0; s < job->side_count; s++) {
-        if (!job->sides[s]->logits(job->sides[s], job->tile, first, count, s == 0 ? reference : candidate))
-            return fail_within(job->context, "%s", job->sides[s]->name);
+        if (!job->sides[s]->logits(job->sides[s], job->tile, first, count, s == 0 ? reference : candidate)) {
+            job->side_failed[s] = true;
+            return false;
+        }
         for (int64_t done = 0; s > 0 && done < count; done += DIVERGENCE_CHUNK)
             measure_chunk(job, (chunk){first + done, MIN(DIVERGENCE_CHUNK, count - done), worker}, s, reference + done,
                           candidate + done, count);
@@ -149,8 +152,14 @@ static bool measure_chunks(void *user, int64_t index, int worker) {
 static bool sweep_vocabulary(scorer *job) {
     for (size_t i = 0; i < job->workers * job->side_count * TILE_POSITIONS; i++)
         clear_leaders(&job->leading[i]);
-    return parallel_for(job->context, divide_up(job->sides[0]->vocabulary, score_tokens_at_once(job->context)),
-                        measure_chunks, job);
+    if (parallel_for(job->context, divide_up(job->sides[0]->vocabulary, score_tokens_at_once(job->context)),
+                     measure_chunks, job))
+        return true;
+    /* Workers may fail on different sides at once. The reference then takes the blame. */
+    for (size_t s = 0; s < job->side_count; s++)
+        if (job->side_failed[s])
+            return fail_within(job->context, "%s", job->sides[s]->name);
+    return false;
 }
 
 static leaders overall_leaders(const scorer *job, size_t side_index, int64_t position) {
@@ -188,9 +197,11 @@ static float cosine(const side *a, const side *b, int64_t position) {
 
 static bool check_mass(const scorer *job, size_t side_index, const place *at, double mass) {
     return isfinite(mass) ||
-           fail(job->context, "%s has %s at row %s, position %" PRId64, job->sides[side_index]->name,
-                isnan(mass) ? "a NaN or +inf among its logits" : "no logit above -inf, and so NaN for probabilities,",
-                job->rows->labels[at->row].id, at->position);
+           fail_as(
+               job->context, ERROR_NOT_FINITE, "%s has %s at row %s, position %" PRId64, job->sides[side_index]->name,
+               isnan(mass) ? "a NaN or +inf among its logits" : "no logit above -inf, and so NaN for probabilities,",
+               job->rows->labels[at->row].id, at->position) ||
+           fail_blaming(job->context, job->sides[side_index]->name);
 }
 
 static bool finish_position(const scorer *job, size_t s, int64_t position) {
@@ -303,6 +314,7 @@ bool score_sides(pool *memory, const score_request *request, side *reference, si
                   .workers = parallel_workers(context)};
     job.sides = POOL_ARRAY(&work, side *, count + 1);
     job.out = POOL_ARRAY(&work, position_score *, count + 1);
+    job.side_failed = POOL_ARRAY(&work, atomic_bool, count + 1);
     job.places = POOL_ARRAY(&work, place, TILE_POSITIONS);
     job.logits = POOL_ARRAY(&work, float, (int64_t)job.workers * 2 * TILE_POSITIONS * score_tokens_at_once(context));
     job.leading = POOL_ARRAY(&work, leaders, job.workers * (count + 1) * TILE_POSITIONS);

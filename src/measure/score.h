@@ -37,7 +37,7 @@ typedef struct {
     int64_t positions;
 } scores;
 
-/* Fills out[count] in `memory`. A NaN is an error that names the side, the row and the position. */
+/* Fills out[count] in `memory`. A NaN is an ERROR_NOT_FINITE that lies in the side's name. */
 bool score_sides(pool *memory, const score_request *request, side *reference, side *const *candidates, size_t count,
                  scores *out);
 

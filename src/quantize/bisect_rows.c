@@ -106,6 +106,19 @@ static bool split_decisions(bisection *state, const exam *all) {
     return true;
 }
 
+/* It may answer held-out rows too, but no others. */
+static bool load_observed(bisection *state) {
+    const char *path = state->options->observed;
+    const panel *choosing = state->choosing.rows, *held_out = state->held_out.rows;
+    size_t count = choosing->count + held_out->count;
+    row_label *labels = POOL_ARRAY(&state->memory, row_label, count);
+    for (size_t i = 0; labels && i < count; i++)
+        labels[i] = i < choosing->count ? choosing->labels[i] : held_out->labels[i - choosing->count];
+    return labels && answers_load(&state->memory, path, &state->observed) &&
+           answers_check_rows(&state->memory, &state->observed, labels, count, state->options->decisions.path) &&
+           result_add_input(state->context, state->result, "observed", path, NULL, 0);
+}
+
 static bool read_decisions(bisection *state) {
     const snug_bisect_options *options = state->options;
     if (!decisions_check_options(state->context, &options->rows))
@@ -125,9 +138,7 @@ static bool read_decisions(bisection *state) {
                 ? load_decisions(state, options->held_out.items[0], "held_out", &state->held_out.decisions)
                 : exam_set_rows(&all, NULL) && split_decisions(state, &all)) &&
            exam_set_rows(&state->choosing, NULL) && exam_set_rows(&state->held_out, NULL) &&
-           (!options->observed ||
-            (answers_load(&state->memory, options->observed, &state->observed) &&
-             result_add_input(state->context, state->result, "observed", options->observed, NULL, 0)));
+           (!options->observed || load_observed(state));
 }
 
 static bool check_rows(const bisection *state, const exam *paper, const char *key) {

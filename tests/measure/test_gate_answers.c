@@ -72,6 +72,33 @@ static void missing_and_non_finite_rows_fail(void **state) {
     }
 }
 
+static void both_sides_hold_the_same_rows(void **state) {
+    static const char GATE[] = "snug gate oracle.jsonl phone.jsonl --rule kev";
+    write_answers("oracle.jsonl", 2, 2, 0, "");
+    write_answers("phone.jsonl", 100, 2, 0.05, "");
+    assert_refused(run(*state, GATE), "oracle.jsonl lacks 98 of the 100 rows of phone.jsonl, such as 'q2'");
+    write_answers("oracle.jsonl", 40, 40, 0, "{\"id\": 7, \"source\": \"a\", \"document\": \"d\", \"probs\": [1, 0]}");
+    static const char *const OTHER_ROWS[][2] = {
+        {"{\"id\": 7, \"source\": \"b\", \"probs\": [1, 0]}", "the source 'b' here and 'a' in oracle.jsonl"},
+        {"{\"id\": 7, \"document\": \"e\", \"probs\": [1, 0]}", "the document 'e' here and 'd' in oracle.jsonl"},
+        {"{\"id\": \"q1\", \"source\": \"b\", \"probs\": [0.2, 0.8]}", "'s1' in an earlier line"},
+    };
+    for (size_t i = 0; i < COUNT_OF(OTHER_ROWS); i++) {
+        write_answers("phone.jsonl", 40, 40, 0, OTHER_ROWS[i][0]);
+        assert_refused(run(*state, GATE), OTHER_ROWS[i][1]);
+    }
+    write_answers("phone.jsonl", 40, 40, 0, "{\"id\": \"7\", \"probs\": [1, 0]}");
+    run_ok(*state, GATE);
+}
+
+static void a_files_name_never_makes_a_verdict(void **state) {
+    write_answers("oracle.jsonl", 40, 40, 0, "{\"id\": \"NaN\", \"probs\": [NaN, 0]}");
+    assert_refused(run(*state, "sed s/.NaN,/[1,/ oracle.jsonl > the; snug gate oracle.jsonl the --rule kev"),
+                   "the reference oracle.jsonl has no finite");
+    write_string("row", "{\"id\": \"NaN\", \"probs\": [0.5, 0.2, 0.3]}");
+    assert_refused(run(*state, "snug gate the row --rule kev"), "row 'NaN' has 2 options on one side and 3");
+}
+
 static void a_repeated_row_must_be_bit_equal(void **state) {
     write_answers("phone.jsonl", 40, 40, 0, "{\"id\": \"q1\", \"probs\": [0.2, 0.8]}");
     assert_check(gate_by_kev(*state, "PASS", ""), "repeat", "PASS");
@@ -160,6 +187,8 @@ int main(void) {
         TEST(kev_allows_a_near_tie_to_flip),
         TEST(each_bound_of_kev_can_fail_alone),
         TEST(missing_and_non_finite_rows_fail),
+        TEST(both_sides_hold_the_same_rows),
+        TEST(a_files_name_never_makes_a_verdict),
         TEST(a_repeated_row_must_be_bit_equal),
         TEST(a_red_arm_that_stays_green_is_inconclusive),
         TEST(rows_that_chose_the_candidate_cannot_carry_it),

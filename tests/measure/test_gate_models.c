@@ -48,6 +48,22 @@ static void captures_serve_on_either_side(void **state) {
     assert_check(result, "engine", "SKIPPED");
 }
 
+static void a_stored_side_has_no_rows_to_spare(void **state) {
+    write_models(*state);
+    write_string("one.jsonl", "{\"text\": \"The ferry leaves at noon.\"}\n");
+    run_ok(*state, "sed s/ferry/train/ one.jsonl | cat one.jsonl - > two.jsonl");
+    run_ok(*state, "for n in one two; do snug capture exact.gguf --text $n.jsonl -o $n.ref || exit; done");
+    assert_refused(run(*state, "snug gate one.ref two.ref --rule kev"),
+                   "two.ref holds 2 rows and the reference only 1");
+    assert_refused(run(*state, "snug gate two.ref one.ref --rule kev"), "the panels differ");
+    write_decisions("rows.jsonl", 1, "?", "\"labels\": [\"a\", \"b\"]");
+    write_string("two.probs", "{\"id\": \"q0\", \"probs\": [1, 0]}\n{\"id\": \"q1\", \"probs\": [1, 0]}\n");
+    static const char *const SIDES[] = {"exact.gguf two.probs", "two.probs exact.gguf"};
+    for (size_t i = 0; i < COUNT_OF(SIDES); i++)
+        assert_refused(run(*state, "snug gate %s --rule kev --decisions rows.jsonl", SIDES[i]),
+                       "rows.jsonl lacks 1 of the 2 rows of two.probs");
+}
+
 static void calibration_text_cannot_pass(void **state) {
     write_models(*state);
     json_t *result = run_for_verdict(*state, "INCONCLUSIVE",
@@ -67,11 +83,15 @@ static void nan_fails_a_candidate_and_refuses_a_reference(void **state) {
     /* Rounding activations to 8 bits hides this one from libllama. */
     damage_with_nan(*state, "q8.gguf", "blk.1.ffn_up.weight");
     write_decisions("rows.jsonl", 4, "?", "\"labels\": [\"a\", \"b\"]");
+    run_ok(*state, "cp broken.gguf 'model NaN.gguf'; cp exact.gguf model; cp exact.gguf NaN.gguf");
+    run_for_verdict(*state, "PASS", "gate exact.gguf NaN.gguf --rule rule.json " TEXT);
     static const char *const ROWS[] = {TEXT, TEXT " --engine", "--decisions rows.jsonl"};
     for (size_t i = 0; i < COUNT_OF(ROWS); i++) {
         assert_check(run_for_verdict(*state, "FAIL", "gate exact.gguf q8.gguf --rule kev %s", ROWS[i]), "finite",
                      "FAIL");
         assert_refused(run(*state, "snug gate broken.gguf exact.gguf --rule kev %s", ROWS[i]), "NaN");
+        assert_refused(run(*state, "snug gate broken.gguf broken.gguf --rule kev %s", ROWS[i]), "NaN");
+        assert_refused(run(*state, "snug gate 'model NaN.gguf' model --rule kev %s", ROWS[i]), "NaN");
     }
     json_t *placed = run_for_verdict(*state, "FAIL", "gate exact.gguf \"$PWD/broken.gguf\" --rule kev " TEXT);
     const char *note = snug_result_string(find_named(result_get(placed, "checks"), "finite"), "note");
@@ -255,6 +275,7 @@ int main(void) {
     const struct CMUnitTest tests[] = {
         TEST(text_passes_or_fails_by_the_rule),
         TEST(captures_serve_on_either_side),
+        TEST(a_stored_side_has_no_rows_to_spare),
         TEST(calibration_text_cannot_pass),
         TEST(nan_fails_a_candidate_and_refuses_a_reference),
         TEST(labels_and_likelihoods_follow_libllama),
