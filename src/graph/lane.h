@@ -17,6 +17,7 @@ typedef struct {
     size_t row;
     int64_t length;
     uint64_t *routes; /* this row's part of a route_log, or NULL */
+    float *peaks;     /* this row's part of the job's, or NULL */
     workspace space;
 } lane;
 

@@ -231,6 +231,9 @@ static bool sweep_each_graph(replay *run, const replay_job *job, int64_t *length
 bool replay_run(replay *run, const replay_job *job) {
     if (job->count == 0)
         return true;
+    for (size_t i = 0; job->peaks && i < job->count; i++)
+        for (int64_t position = 0; position < job->rows[i].length; position++)
+            job->peaks[i][position] = 0;
     pool memory = {.context = run->memory.context};
     int64_t *lengths = POOL_ARRAY(&memory, int64_t, job->count);
     size_t *members = POOL_ARRAY(&memory, size_t, job->count);

@@ -116,6 +116,9 @@ typedef struct {
     const replay_keeper *keeper; /* may be NULL */
     uint64_t memory;             /* 0: that of the settings */
     uint64_t lane_bytes;         /* what the seed and the observer need of it for each row under way */
+    /* If given, peaks[i][position] receives the largest absolute input that any product with a weight saw at that
+     * token of row i. The head is left out, and so are layers that a trail stands in for. */
+    float *const *peaks;
 } replay_job;
 
 /* A NaN or infinity is an error that names the row, the position and the first tensor to hold one. */

@@ -71,6 +71,7 @@ static bool run_row(void *user, int64_t index, int worker) {
     size_t row = run->request->members[member];
     lane_take_row(self, row, job->rows[row]);
     self->routes = route_log_row(run->request->settings.routes, job->rows[row]);
+    self->peaks = job->peaks ? job->peaks[row] : NULL;
 
     carry_slot entering = value_slot(run, run->stage_index, member);
     if (!lane_move_carry(self, LOAD_VALUES, part->first_node, entering) || !lane_forward(self))

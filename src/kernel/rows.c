@@ -88,7 +88,18 @@ static void to_bf16(uint16_t *out, const float *values, int64_t count) {
         out[i] = ggml_fp32_to_bf16(values[i]).bits;
 }
 
+static void raise_peaks(activation_peaks *peaks, const float *values, int64_t count) {
+    for (int64_t start = 0; start < count; start += 32) {
+        float sum = 0;
+        for (int64_t i = start; i < start + 32 && i < count; i++) {
+            peaks->value = fmaxf(peaks->value, fabsf(values[i]));
+            sum += values[i];
+        }
+        peaks->block_sum = fmaxf(peaks->block_sum, fabsf(sum));
+    }
+}
+
 const row_kernels row_kernels_scalar = {
-    add,     multiply,        scale_and_shift, add_scaled,     add_product,     dot,
-    softmax, softmax_reverse, swiglu,          swiglu_reverse, round_to_8_bits, to_bf16,
+    add,    multiply,       scale_and_shift, add_scaled, add_product, dot, softmax, softmax_reverse,
+    swiglu, swiglu_reverse, round_to_8_bits, to_bf16,    raise_peaks,
 };

@@ -3,6 +3,12 @@
 
 #include "kernel/simd.h"
 
+/* The largest magnitudes among some activations. */
+typedef struct {
+    float value;
+    float block_sum; /* of an aligned block of 32 */
+} activation_peaks;
+
 typedef struct {
     void (*add)(float *out, const float *a, const float *b, int64_t count);
     void (*multiply)(float *out, const float *a, const float *b, int64_t count);
@@ -28,6 +34,8 @@ typedef struct {
     void (*round_to_8_bits)(float *out, const float *values, int block, int64_t count);
     /* To nearest, ties to even. */
     void (*to_bf16)(uint16_t *out, const float *values, int64_t count);
+    /* Raises `peaks` to those of these values. A NaN may go unseen. */
+    void (*raise_peaks)(activation_peaks *peaks, const float *values, int64_t count);
 } row_kernels;
 
 DECLARE_KERNEL_TABLES(row_kernels);

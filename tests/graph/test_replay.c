@@ -206,6 +206,50 @@ static void a_trail_stands_in_for_the_early_layers(void **state) {
     subject_close(&s);
 }
 
+typedef struct {
+    float by_token[ROWS][LONGEST]; /* of plain matrices, whose taps hold every token in order */
+    float by_row[ROWS];
+} tapped_peaks;
+
+static bool note_peaks(void *user, const tap *seen) {
+    tapped_peaks *peaks = user;
+    int64_t columns = seen->site->weights[0]->shape[0];
+    for (int64_t i = 0; seen->site->use == USE_PRODUCT && i < seen->count * columns; i++) {
+        float *token = &peaks->by_token[seen->row][seen->site->matrices == 1 ? i / columns : 0];
+        *token = seen->site->matrices == 1 ? fmaxf(*token, fabsf(seen->inputs[i])) : *token;
+        peaks->by_row[seen->row] = fmaxf(peaks->by_row[seen->row], fabsf(seen->inputs[i]));
+    }
+    return true;
+}
+
+static void peaks_are_those_of_the_products_inputs(void **state) {
+    fixture *test = *state;
+    assert_ok(test, snug_configure(test->context, &(snug_settings){.threads = 1}));
+    for (int has_experts = 0; has_experts < 2; has_experts++) {
+        subject s;
+        subject_open(&s, test, (tiny_model_options){.architecture = has_experts ? "granitemoe" : "llama"},
+                     (replay_settings){0});
+        tapped_peaks expected = {0};
+        float *peaks[ROWS];
+        for (int row = 0; row < ROWS; row++) {
+            peaks[row] = POOL_ARRAY(&test->memory, float, s.rows[row].length);
+            peaks[row][0] = 1e9F;
+        }
+        observer watch = {.observe = note_peaks, .user = &expected};
+        assert_ok(test, subject_run(&s, (replay_job){.watch = &watch, .peaks = peaks}));
+        for (int row = 0; row < ROWS; row++) {
+            float largest = 0;
+            for (int64_t i = 0; i < s.rows[row].length; i++) {
+                largest = fmaxf(largest, peaks[row][i]);
+                assert_true(has_experts ? peaks[row][i] >= expected.by_token[row][i]
+                                        : peaks[row][i] == expected.by_token[row][i]);
+            }
+            assert_near(largest, expected.by_row[row], 0);
+        }
+        subject_close(&s);
+    }
+}
+
 static void bad_values_are_named(void **state) {
     fixture *test = *state;
     subject s;
@@ -239,6 +283,7 @@ int main(void) {
         TEST(gradients_match_finite_differences),
         TEST(bits_depend_on_neither_threads_nor_memory),
         TEST(a_trail_stands_in_for_the_early_layers),
+        TEST(peaks_are_those_of_the_products_inputs),
         TEST(bad_values_are_named),
         TEST(a_replay_that_differs_from_libllama_is_stopped),
 

@@ -20,6 +20,7 @@ enum {
     SWIGLU,
     SWIGLU_REVERSE,
     TO_BF16,
+    RAISE_PEAKS,
     EIGHT_BITS_IN_32,
     EIGHT_BITS_IN_256,
     CASES
@@ -39,6 +40,7 @@ static bool describe(int which, twin_case *out) {
                                              "swiglu",
                                              "swiglu_reverse",
                                              "to_bf16",
+                                             "raise_peaks",
                                              "round_to_8_bits, 32",
                                              "round_to_8_bits, 256"};
     if (which >= CASES)
@@ -105,6 +107,13 @@ static void run(int which, cpu_level level, twin_data *data) {
     case TO_BF16:
         kernels->to_bf16((uint16_t *)out, a, count);
         break;
+    case RAISE_PEAKS: {
+        activation_peaks peaks = {out[0], out[1]};
+        kernels->raise_peaks(&peaks, a, count);
+        out[0] = peaks.value;
+        out[1] = peaks.block_sum;
+        break;
+    }
     case EIGHT_BITS_IN_32:
         kernels->round_to_8_bits(out, a, 32, count / 32 * 32);
         break;

@@ -121,7 +121,23 @@ static void to_bf16(uint16_t *out, const float *values, int64_t count) {
     }
 }
 
+static void raise_peaks(activation_peaks *peaks, const float *values, int64_t count) {
+    floats tops = lanes_all(peaks->value);
+    float block_sum = peaks->block_sum;
+    for (int64_t start = 0; start < count; start += 32) {
+        floats sums = {0};
+        for (int64_t i = start; i < start + 32 && i < count; i += LANES) {
+            floats x = get(values, i, count);
+            tops = lanes_max(lanes_abs(x), tops);
+            sums += x;
+        }
+        float sum = fabsf(lanes_total(sums));
+        block_sum = sum > block_sum ? sum : block_sum;
+    }
+    *peaks = (activation_peaks){lanes_largest(tops), block_sum};
+}
+
 SIMD_TABLE(row_kernels) = {
-    add,     multiply,        scale_and_shift, add_scaled,     add_product,     dot,
-    softmax, softmax_reverse, swiglu,          swiglu_reverse, round_to_8_bits, to_bf16,
+    add,    multiply,       scale_and_shift, add_scaled, add_product, dot, softmax, softmax_reverse,
+    swiglu, swiglu_reverse, round_to_8_bits, to_bf16,    raise_peaks,
 };
