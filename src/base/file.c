@@ -1,5 +1,6 @@
 #include "base/file.h"
 
+#include "base/input_watch.h"
 #include "base/noted_file.h"
 #include "base/poison.h"
 #include "base/size.h"
@@ -29,6 +30,7 @@ bool file_map(snug_context *context, const char *path, mapped_file *file) {
     struct stat status;
     bool ok = (fstat(descriptor, &status) == 0 && S_ISREG(status.st_mode)) ||
               fail(context, "%s is not an ordinary file", path);
+    ok = ok && input_note_reading(context, path, descriptor);
     if (ok && status.st_size > 0) {
         void *bytes = mmap(NULL, status.st_size, PROT_READ, MAP_SHARED, descriptor, 0);
         ok = bytes != MAP_FAILED || fail(context, "cannot map %s: %s", path, strerror(errno));
@@ -69,6 +71,10 @@ static bool read_all(snug_context *context, const char *path, uint64_t limit, te
     int descriptor = open(path, O_RDONLY | O_CLOEXEC);
     if (descriptor < 0)
         return fail(context, "cannot read %s: %s", path, strerror(errno));
+    if (!input_note_reading(context, path, descriptor)) {
+        close(descriptor);
+        return false;
+    }
     struct stat status;
     bool too_large = fstat(descriptor, &status) == 0 && (uint64_t)status.st_size > limit;
     char chunk[1 << 16];
@@ -79,7 +85,7 @@ static bool read_all(snug_context *context, const char *path, uint64_t limit, te
     }
     bool ok = got >= 0 || fail(context, "cannot read %s: %s", path, strerror(errno));
     close(descriptor);
-    return ok && require_within(context, path, too_large, limit) &&
+    return ok && require_within(context, path, too_large, limit) && input_release(context, path) &&
            (file_is_ordinary(path) || file_note(context, NOTED_PIPE, path, out->bytes, out->length));
 }
 

@@ -1,9 +1,13 @@
 #include "base/noted_file.h"
 
+#include "base/input_watch.h"
+
 #include <stdlib.h>
 #include <string.h>
 
 bool file_note(snug_context *context, file_role role, const char *path, const void *bytes, size_t size) {
+    if (role == NOTED_INPUT && !input_watch(context, path))
+        return false;
     noted_file *noted = malloc(sizeof *noted + size + strlen(path) + 1);
     if (!noted)
         return fail(context, "out of memory");

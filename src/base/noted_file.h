@@ -7,17 +7,20 @@ typedef enum {
     NOTED_INPUT,  /* never to be replaced */
     NOTED_OUTPUT, /* checked before the long work, and so again at its commit */
     NOTED_PIPE,   /* with what it gave, since it cannot be read twice */
+    NOTED_READ,   /* with its status when it was first read: see input_watch.h */
+    NOTED_ROWS,   /* a folder of kept activations, with the number of their rows */
 } file_role;
 
 typedef struct noted_file {
     struct noted_file *earlier;
     file_role role;
     const char *path;
+    bool is_input, is_released; /* of NOTED_READ */
     size_t size;
     char bytes[];
 } noted_file;
 
-/* Copies both. */
+/* Copies both. An input is watched from then on, and refused if it has changed since it was first read. */
 bool file_note(snug_context *context, file_role role, const char *path, const void *bytes, size_t size);
 /* Or NULL. */
 const noted_file *file_noted(const snug_context *context, file_role role, const char *path);

@@ -1,7 +1,9 @@
 #include "base/output.h"
 
 #include "base/file.h"
+#include "base/input_watch.h"
 #include "base/noted_file.h"
+#include "base/output_partial.h"
 
 #include <errno.h>
 #include <fcntl.h>
@@ -52,7 +54,7 @@ static bool fail_writing(output_file *file) {
     return fail(file->memory.context, "cannot write %s: %s", file->path, strerror(errno));
 }
 
-static char *partial_path_of(pool *memory, const char *path) {
+char *output_partial_path(pool *memory, const char *path) {
     const char *name = file_base_name(path);
     return pool_format(memory, "%.*s.%.230s.snug-partial", (int)(name - path), path, name);
 }
@@ -60,7 +62,7 @@ static char *partial_path_of(pool *memory, const char *path) {
 bool output_resume(snug_context *context, const char *path, output_file *file) {
     *file = (output_file){.memory = {.context = context}, .resumable = true};
     file->path = pool_format(&file->memory, "%s", path);
-    file->partial_path = partial_path_of(&file->memory, path);
+    file->partial_path = output_partial_path(&file->memory, path);
     if (!file->path || !file->partial_path)
         return false;
     int descriptor = open(file->partial_path, O_RDWR | O_CREAT | O_CLOEXEC | O_NOFOLLOW, 0666);
@@ -123,6 +125,9 @@ bool output_write_json_line(output_file *file, snug_result *value) {
 }
 
 bool output_write_at(output_file *file, uint64_t offset, const void *bytes, uint64_t size) {
+    /* These bytes outlast a kill, without a commit. */
+    if (file->resumable && !inputs_unchanged(file->memory.context))
+        return false;
     for (uint64_t done = 0; done < size;) {
         ssize_t written = pwrite(file->descriptor, (const char *)bytes + done, size - done, (off_t)(offset + done));
         if (written < 0 && errno != EINTR)
@@ -183,7 +188,7 @@ bool output_commit_all(output_file *files, size_t count) {
     for (size_t i = 0; i < count; i++)
         if (!context_running(files[i].memory.context) || !output_sync(&files[i]) || !name_is_still_free(&files[i]))
             return false;
-    return rename_all(files, files + count);
+    return count == 0 || (inputs_unchanged(files->memory.context) && rename_all(files, files + count));
 }
 
 bool output_commit(output_file *file) {
@@ -202,7 +207,7 @@ void output_close(output_file *file) {
 
 void output_abandon(snug_context *context, const char *path) {
     pool memory = {.context = context};
-    const char *partial = partial_path_of(&memory, path);
+    const char *partial = output_partial_path(&memory, path);
     if (partial)
         unlink(partial);
     pool_free(&memory);

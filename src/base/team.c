@@ -4,6 +4,7 @@
 #include "base/team.h"
 
 #include "base/host.h"
+#include "base/input_watch.h"
 #include "base/result.h"
 
 #include <sched.h>
@@ -137,7 +138,9 @@ static bool meet(snug_context *context, purpose why, uint64_t size, uint64_t *va
     team *self = context->team;
     if (!self || self->is_over)
         return !self && ok;
-    team_report report = {size << 3 | why, value ? *value : 0, !ok || !context_running(context)};
+    /* The other ranks may have copies of the inputs, and could not see that this rank's have changed. */
+    ok = ok && context_running(context) && inputs_unchanged(context);
+    team_report report = {size << 3 | why, value ? *value : 0, !ok};
     self->is_over = !(team_leads(context) ? lead_meeting(self, &report) : attend_meeting(self, &report));
     if (value)
         *value = report.value;
@@ -146,6 +149,8 @@ static bool meet(snug_context *context, purpose why, uint64_t size, uint64_t *va
 
 bool team_is_well(snug_context *context) {
     team *self = context->team;
+    if (!inputs_unchanged(context))
+        return false;
     if (!self)
         return true;
     if (team_leads(context))
@@ -266,6 +271,7 @@ static bool tell_result(team *self, json_t **result) {
 
 snug_result *team_end(snug_context *context, snug_result *result, bool ok) {
     team *self = context->team;
+    ok = inputs_held(context, ok);
     if (!self)
         return result_finish(result, ok);
     ok = meet(context, TO_END, 1, NULL, ok && tell_result(self, &result));

@@ -1,6 +1,7 @@
 #include "import/conversion_cache.h"
 
 #include "base/hash.h"
+#include "base/input_watch.h"
 #include "base/noted_file.h"
 #include "import/cache_lock.h"
 #include "import/conversion.h"
@@ -23,18 +24,15 @@ static bool hash_place(snug_context *context, const char *folder, const char *hu
 }
 
 /* The time of the last change of status catches a copy that keeps the size and the time of modification. */
-static bool hash_state(pool *memory, const char *folder, digest *out) {
-    snug_strings paths;
-    if (!checkpoint_list_files(memory, folder, &paths))
-        return false;
+static bool hash_state(pool *memory, snug_strings paths, digest *out) {
     hasher state = {0};
     bool ok = true;
     for (size_t i = 0; ok && i < paths.count; i++) {
         struct stat status = {0};
-        ok = stat(paths.items[i], &status) == 0 ||
-             fail(memory->context, "cannot read %s: %s", paths.items[i], strerror(errno));
         /* Commands know only the converted file, and must not write over what it came from. */
-        ok = ok && file_note(memory->context, NOTED_INPUT, paths.items[i], NULL, 0);
+        ok = file_note(memory->context, NOTED_INPUT, paths.items[i], NULL, 0) &&
+             (stat(paths.items[i], &status) == 0 ||
+              fail(memory->context, "cannot read %s: %s", paths.items[i], strerror(errno)));
         int64_t facts[] = {CONVERSION_VERSION,     status.st_size,        status.st_mtim.tv_sec,
                            status.st_mtim.tv_nsec, status.st_ctim.tv_sec, status.st_ctim.tv_nsec};
         const char *name = file_base_name(paths.items[i]);
@@ -73,16 +71,18 @@ static bool convert(pool *memory, const char *folder, const char *name, const ch
 
 const char *conversion_cached(pool *memory, const char *folder, const char *hub_name, const char *name) {
     digest place_key, state_key;
+    snug_strings sources;
     const char *cache = folder_in_cache(memory, "converted");
-    if (!cache || !hash_place(memory->context, folder, hub_name, &place_key) || !hash_state(memory, folder, &state_key))
+    if (!cache || !hash_place(memory->context, folder, hub_name, &place_key) ||
+        !checkpoint_list_files(memory, folder, &sources) || !hash_state(memory, sources, &state_key))
         return NULL;
     const char *place = pool_format(memory, "%s/%.*s", cache, KEY_DIGITS, place_key.hex);
     const char *path = place ? pool_format(memory, "%s/%.*s/%s.gguf", place, KEY_DIGITS, state_key.hex, name) : NULL;
-    if (!path || file_exists(path))
-        return path;
     cache_lock lock = {0};
-    bool ok =
-        cache_lock_take(memory, place, &lock) && (file_exists(path) || convert(memory, folder, name, place, path));
+    bool ok = path && (file_exists(path) || (cache_lock_take(memory, place, &lock) &&
+                                             (file_exists(path) || convert(memory, folder, name, place, path))));
     cache_lock_release(&lock);
+    for (size_t i = 0; ok && i < sources.count; i++)
+        ok = input_release(memory->context, sources.items[i]);
     return ok ? path : NULL;
 }

@@ -6,6 +6,7 @@
 #include "graph/device.h"
 #include "kernel/dense.h"
 #include "panel/vocabulary_sweep.h"
+#include "quantize/work_check.h"
 
 #include <inttypes.h>
 
@@ -90,6 +91,7 @@ static curvature_request request_of(const calibration *self) {
 
 bool calibration_plan(calibration *self, json_t *result) {
     if (!work_folder_open(&self->memory, self->settings.work, result, self->rows, self->row_count, &self->work) ||
+        !work_remove_damaged(self->memory.context, &self->work, replay_site_count(self->run), self->row_count) ||
         !record_settings(self, result))
         return false;
     self->measured.folder = self->work.path;
@@ -127,7 +129,7 @@ bool calibration_finish(calibration *self, json_t *result) {
     if (!announce(self) || !curvature_measure(&self->measured, self->run, &request))
         return false;
     replay_unload(self->run);
-    return true;
+    return work_folder_clear_other_jobs(&self->work, self->memory.context);
 }
 
 void calibration_close(calibration *self, bool done) {

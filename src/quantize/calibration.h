@@ -34,5 +34,5 @@ bool calibration_plan(calibration *self, json_t *result);
 uint64_t calibration_disk_bytes(const calibration *self);
 /* The long part, less whatever an earlier run left. It plans first, unless that has been done. */
 bool calibration_finish(calibration *self, json_t *result);
-/* Once the work is `done`, a work folder that the user did not name is removed. */
+/* Once the work is `done`, a work folder in the cache is removed, unless an unfinished fit needs it. */
 void calibration_close(calibration *self, bool done);

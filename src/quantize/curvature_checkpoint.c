@@ -1,7 +1,10 @@
-/* The file holds the place, a word for each site, and then the sums as they lie in memory. */
+/* The file holds the place, the activations' checksums, a word for each site, the sums as they lie in memory, and a
+ * seal. */
 #include "quantize/curvature_checkpoint.h"
 
+#include "base/seal.h"
 #include "base/team.h"
+#include "quantize/kept_activations.h"
 
 #include <string.h>
 #include <unistd.h>
@@ -15,6 +18,11 @@ typedef struct {
     uint64_t size;
     team_number kind;
 } part;
+
+typedef struct {
+    replay_place place;
+    activation_checksums activations;
+} checkpoint_head;
 
 /* All that site_sums_add changes. Each is a plain sum over the rows. */
 static int list_parts(const site_sums *sums, part *parts) {
@@ -42,7 +50,7 @@ bool site_sums_join(site_sums *sums, int owner) {
 }
 
 static uint64_t word_offset(int site) {
-    return sizeof(replay_place) + site * sizeof(uint64_t);
+    return sizeof(checkpoint_head) + site * sizeof(uint64_t);
 }
 
 static uint64_t saved_word(const curvature_checkpoint *self, int site) {
@@ -51,13 +59,22 @@ static uint64_t saved_word(const curvature_checkpoint *self, int site) {
     return word;
 }
 
+bool curvature_checkpoint_check(snug_context *context, const char *path, bool *is_whole) {
+    pool memory = {.context = context};
+    checkpoint_head head;
+    const char *folder = file_parent(&memory, path);
+    bool ok = folder && seal_check(context, path, is_whole);
+    *is_whole = ok && *is_whole && file_peek(path, &head, sizeof head) == sizeof head;
+    ok = ok && (!*is_whole || activations_check(context, folder, &head.place, &head.activations, is_whole));
+    pool_free(&memory);
+    return ok;
+}
+
 bool curvature_checkpoint_open(snug_context *context, curvature_checkpoint *self, replay_place *place) {
     *place = (replay_place){0};
     if (file_exists(self->path) && !file_map(context, self->path, &self->saved))
         return false;
-    /* The word after the last site's is the file's size. */
-    bool usable =
-        self->saved.size >= word_offset(self->site_count + 1) && saved_word(self, self->site_count) == self->saved.size;
+    bool usable = self->saved.size >= word_offset(self->site_count);
     for (int i = 0; usable && i < self->site_count; i++)
         usable = !self->wanted[i] || saved_word(self, i) != SITE_FINISHED;
     if (usable)
@@ -96,13 +113,17 @@ static bool write_site(const curvature_checkpoint *self, int site, output_file *
 
 bool curvature_checkpoint_save(snug_context *context, curvature_checkpoint *self, const replay_place *place) {
     curvature_checkpoint_close(self);
+    /* The checksums go on from those of the last checkpoint, if there is one. */
+    checkpoint_head head = {0};
+    file_peek(self->path, &head, sizeof head);
+    head.place = *place;
     output_file file;
-    bool ok = output_open(context, self->path, &file) && output_write(&file, place, sizeof *place) &&
-              output_resize(&file, word_offset(self->site_count + 1));
+    const char *folder = output_open(context, self->path, &file) ? file_parent(&file.memory, self->path) : NULL;
+    bool ok = folder && activations_sum(context, folder, place, &head.activations) &&
+              output_write(&file, &head, sizeof head) && output_resize(&file, word_offset(self->site_count));
     for (int i = 0; ok && i < self->site_count; i++)
         ok = write_site(self, i, &file);
-    ok = ok && output_write_at(&file, word_offset(self->site_count), &file.size, sizeof file.size) &&
-         output_commit(&file);
+    ok = ok && seal_append(&file) && output_commit(&file);
     output_close(&file);
     return ok;
 }

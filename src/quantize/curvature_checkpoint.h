@@ -17,6 +17,8 @@ typedef struct {
 /* Adds up all ranks' sums for a rank or TEAM_EVERYONE: just what a checkpoint would hold. */
 bool site_sums_join(site_sums *sums, int owner);
 
+/* Whether the checkpoint, and the activations beside it, are as they were saved. The rest take that for granted. */
+bool curvature_checkpoint_check(snug_context *context, const char *path, bool *is_whole);
 /* Leaves `place` at the start unless there is a checkpoint that covers every wanted site. */
 bool curvature_checkpoint_open(snug_context *context, curvature_checkpoint *self, replay_place *place);
 /* After site_sums_start: puts back what the site had summed, if anything. */

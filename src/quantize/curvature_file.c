@@ -1,5 +1,6 @@
 #include "quantize/curvature_file.h"
 
+#include "base/seal.h"
 #include "format/model_writer.h"
 #include "format/protected_tensor.h"
 
@@ -61,7 +62,7 @@ bool curvature_file_write(snug_context *context, const char *path, const site_mo
     bool ok = output_open(context, path, &file) && model_write_header(&writer, &file);
     for (int i = 0; ok && i < STORED_COUNT; i++)
         ok = write_moment(&file, site_moment(sums, i), matrices);
-    ok = ok && output_commit(&file);
+    ok = ok && seal_append(&file) && output_commit(&file);
     output_close(&file);
     model_writer_free(&writer);
     return ok;

@@ -7,7 +7,6 @@
 #include "quantize/fit_job.h"
 
 #include <math.h>
-#include <stdlib.h>
 #include <string.h>
 
 enum { HELD_OUT_TOKENS = 8192, LEAST_HELD_OUT_TOKENS = 128 };
@@ -90,14 +89,19 @@ static bool make_plan(fit_job *job) {
            (!leads || fit_make_plan(job));
 }
 
-/* Prices and rounded weights hold for one set of settings. */
-static bool open_journal(fit_job *job, const work_folder *folder) {
-    char *settings = json_dumps(result_get(job->result, "settings"), JSON_COMPACT);
+static work_folder *folder_of(fit_job *job) {
+    return job->options->imatrix ? &job->work : &job->measuring.work;
+}
+
+/* Every record depends on what names the folder, and on the effort. Whatever else one depends on belongs in its key. */
+static bool name_journal(const fit_job *job, digest *purpose) {
+    return hash_bytes(job->context, job->effort->name, strlen(job->effort->name), purpose);
+}
+
+static bool open_journal(fit_job *job) {
     digest purpose;
-    bool ok = (settings || fail(job->context, "out of memory")) &&
-              hash_bytes(job->context, settings, strlen(settings), &purpose) &&
-              work_folder_open_journal(folder, job->context, &purpose, &job->finished);
-    free(settings);
+    bool ok =
+        name_journal(job, &purpose) && work_folder_open_journal(folder_of(job), job->context, &purpose, &job->finished);
     job->source->finished = &job->finished;
     job->source->effort = job->effort->rounding;
     if (ok && json_object_size(job->finished.places) > 1)
@@ -109,7 +113,7 @@ static bool open_work(fit_job *job) {
     const snug_fit_options *options = job->options;
     calibration *measuring = &job->measuring;
     if (!options->imatrix)
-        return calibration_plan(measuring, job->result) && open_journal(job, &measuring->work) &&
+        return calibration_plan(measuring, job->result) && open_journal(job) &&
                (!job->effort->corrects || options->dry_run ||
                 corrector_open(&job->memory, job->source, measuring->rows, measuring->row_count, &job->choices,
                                &job->correcting));
@@ -117,7 +121,16 @@ static bool open_work(fit_job *job) {
         context_note(job->context,
                      "Correcting for earlier errors needs calibration, so with --imatrix it is left out.");
     return work_folder_open(&job->memory, options->calibration.work, job->result, NULL, 0, &job->work) &&
-           open_journal(job, &job->work);
+           open_journal(job);
+}
+
+/* A fit reserves its work until it is done. A dry run reserves nothing, and spares what a fit has reserved. */
+static bool claim_work(fit_job *job, bool *spares_journal) {
+    digest purpose;
+    if (!name_journal(job, &purpose))
+        return false;
+    *spares_journal = job->options->dry_run && work_folder_is_reserved(folder_of(job), &purpose);
+    return job->options->dry_run || work_folder_reserve(folder_of(job), &purpose);
 }
 
 static bool price_types(fit_job *job) {
@@ -139,6 +152,15 @@ static bool round_for_all_files(fit_job *job) {
     return fit_round(job, types);
 }
 
+/* A proof is kept under the hash of the file and the arithmetic that ran it. */
+static bool prove_file(fit_job *job, output_file *file, const digest *hash, json_t *into) {
+    hasher state = {0};
+    hasher_add(&state, hash->hex, sizeof hash->hex);
+    hasher_add(&state, &job->activations, sizeof job->activations);
+    digest subject;
+    return hasher_finish(job->context, &state, &subject) && fit_prove(job, file, &subject, into);
+}
+
 static bool make_file(fit_job *job, size_t index, json_t *into) {
     snug_context *context = job->context;
     const char *path = fit_allocate(job, index) ? fit_output_path(job, index) : NULL;
@@ -149,7 +171,7 @@ static bool make_file(fit_job *job, size_t index, json_t *into) {
     bool searches = job->target == TARGET_RULE;
     bool ok = output_open(context, path, &file) && (searches ? fit_search(job, &file) : fit_write(job, &file)) &&
               (file.path = fit_output_path(job, index)) && hash_file(context, file.partial_path, &hash, NULL) &&
-              (searches || fit_prove(job, &file, &hash, into)) && fit_describe_file(job, index, file.path, into) &&
+              (searches || prove_file(job, &file, &hash, into)) && fit_describe_file(job, index, file.path, into) &&
               fit_keep(job, &file, &hash, into);
     output_close(&file);
     return ok;
@@ -187,9 +209,10 @@ snug_result *snug_fit(snug_context *context, const snug_fit_options *options) {
                    .header = {.memory = {.context = context}}};
     team ranks;
     double clock = host_seconds();
+    bool spares_journal = false;
     bool ok = team_begin(context, &ranks) && job.result && read_inputs(&job) && make_plan(&job) &&
               fit_describe_inputs(&job) && fit_join_ranks(&job) && open_work(&job) && fit_estimate(&job) &&
-              timed(&job, "seconds.preparing", &clock) &&
+              claim_work(&job, &spares_journal) && timed(&job, "seconds.preparing", &clock) &&
               (options->imatrix || calibration_finish(&job.measuring, job.result)) &&
               timed(&job, "seconds.calibrating", &clock) && price_types(&job) &&
               (options->dry_run || fit_describe_experts(&job)) && timed(&job, "seconds.pricing", &clock) &&
@@ -200,7 +223,7 @@ snug_result *snug_fit(snug_context *context, const snug_fit_options *options) {
     ok = result;
     for (size_t i = 0; i < job.written_count; i++)
         output_close(&job.written[i]);
-    journal_close(&job.finished, ok);
+    journal_close(&job.finished, ok && !spares_journal);
     work_folder_close(&job.work, ok);
     corrector_close(&job.correcting);
     side_close(job.reference);

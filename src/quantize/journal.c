@@ -83,7 +83,7 @@ static bool read_records(journal *self, uint64_t offset, const digest *purpose) 
 bool journal_open(snug_context *context, const char *folder, const digest *purpose, journal *out) {
     pool memory = {.context = context};
     *out = (journal){.places = json_object()};
-    const char *path = pool_format(&memory, "%s/journal", folder);
+    const char *path = pool_format(&memory, "%s/journal-%.16s", folder, purpose->hex);
     bool ok = path && output_resume(context, path, &out->file) && read_records(out, 0, purpose) &&
               (out->file.size > 0 || journal_add(out, journal_key_of("%s", purpose->hex), "", 0));
     pool_free(&memory);
@@ -91,7 +91,7 @@ bool journal_open(snug_context *context, const char *folder, const digest *purpo
 }
 
 void journal_close(journal *self, bool done) {
-    self->file.resumable = !done && json_object_size(self->places) != 1;
+    self->file.resumable = !done && self->file.size > sizeof(record_head);
     output_close(&self->file);
     json_decref(self->places);
     *self = (journal){0};

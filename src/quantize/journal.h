@@ -16,14 +16,15 @@ typedef struct {
 
 journal_key journal_key_of(const char *format, ...) PRINTF_LIKE(1);
 
-/* Keeps what an earlier run with the same `purpose` recorded. Call journal_close whatever the outcome. */
+/* Each `purpose` has a file of its own, which keeps what earlier runs recorded. Call journal_close whatever the
+ * outcome. */
 bool journal_open(snug_context *context, const char *folder, const digest *purpose, journal *out);
 /* Once the work is `done`, the file is removed. */
 void journal_close(journal *self, bool done);
 
 /* Moves every other rank's records to the leader's journal. All ranks call it. */
 bool journal_gather(journal *self);
-/* Takes in the records of the journal in another folder, if that has the same purpose. */
+/* Takes in the records of the journal of this purpose in another folder, and removes that. */
 bool journal_adopt(journal *self, const char *folder, const digest *purpose);
 
 /* A NULL journal keeps nothing and holds nothing. */

@@ -17,9 +17,9 @@
 #include <unistd.h>
 
 /* Part of every work folder's name. Change it with the meaning of what is stored there. */
-static const char WORK_FORMAT[] = "snug.curvature/2";
+static const char WORK_FORMAT[] = "snug.curvature/3";
 
-static const char RANK_PREFIX[] = "rank-";
+static const char RANK_PREFIX[] = "rank-", RESERVATION_PREFIX[] = "unfinished-fit-";
 
 static void hash_string(hasher *state, const char *string) {
     hasher_add(state, string, strlen(string) + 1);
@@ -96,7 +96,7 @@ static bool join_folder(pool *memory, const char *folder, work_folder *out) {
 bool work_folder_open(pool *memory, const char *root, const snug_result *result, const token_row *rows, size_t count,
                       work_folder *out) {
     snug_context *context = memory->context;
-    *out = (work_folder){.sharers = 1, .is_in_cache = !root};
+    *out = (work_folder){.memory = memory, .sharers = 1, .is_in_cache = !root};
     digest name;
     if (!device_start(context) || !name_work(context, result, rows, count, &name) ||
         !team_require_same(context, "hash of the calibration rows", name.hex) ||
@@ -107,20 +107,40 @@ bool work_folder_open(pool *memory, const char *root, const snug_result *result,
            (team_size(context) == 1 || join_folder(memory, folder, out));
 }
 
-static bool adopt_other_jobs(pool *memory, const char *folder, const digest *purpose, journal *kept) {
-    const char *ending = pool_format(memory, "-of-%d", team_size(memory->context));
-    DIR *listing = ending ? opendir(folder) : NULL;
-    bool ok = ending;
-    for (const struct dirent *entry; ok && listing && (entry = readdir(listing));) {
-        if (strncmp(entry->d_name, RANK_PREFIX, strlen(RANK_PREFIX)) != 0 || string_ends_with(entry->d_name, ending))
+/* The paths of what lies in `folder` under a name that starts with `prefix`. */
+static snug_strings list_entries(pool *memory, const char *folder, const char *prefix) {
+    const char **paths = NULL;
+    size_t count = 0;
+    DIR *listing = opendir(folder);
+    if (!listing)
+        return (snug_strings){0};
+    for (const struct dirent *entry; (entry = readdir(listing));) {
+        const char *name = entry->d_name;
+        if (strncmp(name, prefix, strlen(prefix)) != 0 || strcmp(name, ".") == 0 || strcmp(name, "..") == 0)
             continue;
-        const char *other = pool_format(memory, "%s/%s", folder, entry->d_name);
-        if ((ok = other && journal_adopt(kept, other, purpose)))
-            folder_remove(other);
+        if (!(paths = pool_grow(memory, paths, count, sizeof *paths)))
+            break;
+        paths[count++] = pool_format(memory, "%s/%s", folder, name);
     }
-    if (listing)
-        closedir(listing);
-    return ok;
+    closedir(listing);
+    return (snug_strings){paths, memory->failed ? 0 : count};
+}
+
+static bool is_of_this_job(pool *memory, const char *rank_path) {
+    const char *ending = pool_format(memory, "-of-%d", team_size(memory->context));
+    return !ending || string_ends_with(rank_path, ending);
+}
+
+static bool adopt_other_jobs(pool *memory, const char *folder, const digest *purpose, journal *kept) {
+    snug_strings ranks = list_entries(memory, folder, RANK_PREFIX);
+    for (size_t i = 0; i < ranks.count; i++) {
+        if (is_of_this_job(memory, ranks.items[i]))
+            continue;
+        if (!journal_adopt(kept, ranks.items[i], purpose))
+            return false;
+        rmdir(ranks.items[i]);
+    }
+    return !memory->failed;
 }
 
 bool work_folder_open_journal(const work_folder *self, snug_context *context, const digest *purpose, journal *out) {
@@ -132,14 +152,51 @@ bool work_folder_open_journal(const work_folder *self, snug_context *context, co
     return ok;
 }
 
+bool work_folder_clear_other_jobs(const work_folder *self, snug_context *context) {
+    pool memory = {.context = context};
+    snug_strings ranks = self->lock >= 0 ? list_entries(&memory, self->path, RANK_PREFIX) : (snug_strings){0};
+    for (size_t i = 0; i < ranks.count; i++) {
+        if (is_of_this_job(&memory, ranks.items[i]))
+            continue;
+        snug_strings files = list_entries(&memory, ranks.items[i], "");
+        for (size_t k = 0; k < files.count; k++)
+            if (!strstr(file_base_name(files.items[k]), "journal"))
+                unlink(files.items[k]);
+        rmdir(ranks.items[i]);
+    }
+    bool ok = !memory.failed;
+    pool_free(&memory);
+    return ok;
+}
+
+static const char *reservation_path(const work_folder *self, const digest *purpose) {
+    return pool_format(self->memory, "%s/%s%.16s", self->path, RESERVATION_PREFIX, purpose->hex);
+}
+
+bool work_folder_reserve(work_folder *self, const digest *purpose) {
+    return self->lock < 0 || ((self->reservation = reservation_path(self, purpose)) &&
+                              output_save(self->memory->context, self->reservation, "", 0));
+}
+
+bool work_folder_is_reserved(const work_folder *self, const digest *purpose) {
+    const char *path = reservation_path(self, purpose);
+    return !path || file_exists(path);
+}
+
+static void clear_up(const work_folder *self, bool done) {
+    if (done && self->reservation)
+        unlink(self->reservation);
+    size_t reservations = list_entries(self->memory, self->path, RESERVATION_PREFIX).count;
+    bool holds_work = list_entries(self->memory, self->path, "").count > reservations;
+    if (!self->memory->failed && (!holds_work || (done && self->is_in_cache && reservations == 0)))
+        folder_remove(self->path);
+}
+
 void work_folder_close(work_folder *self, bool done) {
     if (self->own != self->path)
         rmdir(self->own);
     if (self->path && self->lock >= 0) {
-        if (done && self->is_in_cache)
-            folder_remove(self->path);
-        else
-            rmdir(self->path);
+        clear_up(self, done);
         close(self->lock);
     }
     *self = (work_folder){0};

@@ -3,11 +3,13 @@
 #include "base/result.h"
 #include "support/tiny_model.h"
 
+#include <fcntl.h>
 #include <ggml.h>
 #include <signal.h>
 #include <stdio.h>
 #include <stdlib.h>
 #include <string.h>
+#include <sys/stat.h>
 #include <unistd.h>
 
 /* Megabytes for calibration in one stage, and in several. The second is too little for a proof, so it means a dry run.
@@ -19,12 +21,27 @@ typedef struct {
     double fraction;
 } point;
 
+/* Zeros over a third of the file, as a careful copy would leave it: of the same size and time of modification. */
+static void overwrite_keeping_times(const char *path) {
+    struct stat status;
+    FILE *file = stat(path, &status) == 0 ? fopen(path, "r+be") : NULL;
+    if (!file || fseek(file, status.st_size * 2 / 3, SEEK_SET) != 0)
+        abort();
+    for (off_t at = status.st_size * 2 / 3; at < status.st_size; at++)
+        fputc(0, file);
+    fclose(file);
+    utimensat(AT_FDCWD, path, (struct timespec[]){status.st_atim, status.st_mtim}, 0);
+}
+
 static void report_or_die(void *user, const char *phase, double fraction) {
     const point *fatal = user;
     printf("%s %.4f\n", phase, fraction);
     fflush(stdout);
-    if (strcmp(phase, fatal->phase) == 0 && fraction >= fatal->fraction)
+    if (strcmp(phase, fatal->phase) != 0 || fraction < fatal->fraction)
+        return;
+    if (!getenv("OVERWRITE"))
         raise(SIGKILL);
+    overwrite_keeping_times(getenv("OVERWRITE"));
 }
 
 static void print_note(void *user, const char *message) {
@@ -150,6 +167,100 @@ static int count_of(const char *log, const char *line) {
     return count;
 }
 
+static void damage(fixture *test, const char *name, const char *offset) {
+    run_ok(test,
+           "f=$(echo snug/work/*/%s); size=$(wc -c < $f); printf damage | dd of=$f bs=1 seek=$((%s)) conv=notrunc",
+           name, offset);
+}
+
+static void damaged_curvature_and_checkpoints_are_made_again(void **state) {
+    fixture *test = *state;
+    make_expected(test, (tiny_model_options){.width = 64});
+    job(test, (point){"calibrating", 0.5}, ROOMY, "6");
+    damage(test, "checkpoint", "size / 2");
+    assert_contains(job(test, (point){"pricing types", 0}, ROOMY, "6"), "checkpoint, or what it relies on, is damaged");
+    damage(test, "site-00001.gguf", "size / 2");
+    run_ok(test, "cd snug/work/*/; truncate -s 0 site-00002.gguf; truncate -s -9 site-00003.gguf; "
+                 "cp site-00008.gguf site-00004.gguf");
+    assert_int_equal(count_of(finish(test, "6"), "is damaged"), 4);
+    run_ok(test, "cmp out.gguf expected.gguf");
+}
+
+static void damaged_activations_are_made_again(void **state) {
+    fixture *test = *state;
+    make_expected(test, (tiny_model_options){.layers = 20, .width = 64});
+    /* The first row's gradients, which lie in one of its first two slots, and then the last row's values. */
+    static const char *const OFFSETS[][2] = {{"100", "128 * 64 * 4 + 100"}, {"size - 100", "size - 200"}};
+    for (size_t i = 0; i < COUNT_OF(OFFSETS); i++) {
+        job(test, (point){"calibrating", 0.6}, TIGHT, "6");
+        damage(test, ".activations*", OFFSETS[i][0]);
+        damage(test, ".activations*", OFFSETS[i][1]);
+        assert_contains(finish(test, "6"), "is damaged");
+        run_ok(test, "cmp out.gguf expected.gguf && rm out.gguf");
+    }
+}
+
+static void a_model_that_changes_stops_the_run_and_spoils_no_work(void **state) {
+    static const point CHANGES[] = {{"calibrating", 0.3},
+                                    {"calibrating", 1},
+                                    {"pricing types", 0.3},
+                                    {"rounding", 0.3},
+                                    {"scoring held-out text", 0}};
+    fixture *test = *state;
+    make_expected(test, (tiny_model_options){.width = 64});
+    run_ok(test, "cp m.gguf intact.gguf");
+    for (const point *change = CHANGES; change < CHANGES + COUNT_OF(CHANGES); change++) {
+        assert_refused(
+            run(test, "OVERWRITE=m.gguf /proc/%d/exe '%s' %g %d 6", getpid(), change->phase, change->fraction, ROOMY),
+            "m.gguf was changed or removed while snug was using it");
+        run_ok(test, "test ! -e out.gguf && cp intact.gguf m.gguf");
+    }
+    assert_contains(finish(test, "6"), "Resuming with ");
+    run_ok(test, "cmp out.gguf expected.gguf");
+}
+
+static void other_runs_leave_an_interrupted_fit_its_work(void **state) {
+    fixture *test = *state;
+    make_expected(test, (tiny_model_options){.width = 64});
+    const char *same_rows = "m.gguf --tokens 1024 --row-length 128";
+    job(test, (point){"calibrating", 0.5}, ROOMY, "6");
+    run_ok(test, "snug inspect %s --sensitivity", same_rows);
+    assert_contains(job(test, (point){"scoring held-out text", 0}, ROOMY, "6"), "Using the curvature");
+    run_ok(test, "snug fit %s --bpw 7 --dry-run", same_rows);
+    run_ok(test, "snug fit %s --bpw 7 --effort fast --held-out-tokens 128 -o fast.gguf", same_rows);
+    assert_refused(run(test, "ulimit -f 20; snug fit %s --bpw 7 -o full.gguf", same_rows), "cannot write");
+    const char *log = finish(test, "6");
+    assert_contains(log, "Using the curvature");
+    assert_int_equal(count_of(log, "\nrounding") + count_of(log, "\npricing"), 0);
+    run_ok(test, "cmp out.gguf expected.gguf");
+}
+
+static void another_target_takes_up_prices_and_rounded_tensors(void **state) {
+    fixture *test = *state;
+    make_expected(test, (tiny_model_options){.width = 64});
+    job(test, (point){"scoring held-out text", 0}, ROOMY, "6,8");
+    run_ok(test, "rm .out-6bpw*partial");
+    const char *log = finish(test, "6");
+    assert_int_equal(count_of(log, "\nrounding") + count_of(log, "\npricing"), 0);
+    run_ok(test, "cmp out.gguf expected.gguf");
+}
+
+/* One type gives one file, whatever the activations. A copy of the journal stands for a kill after the proof. */
+static void a_proof_is_kept_only_for_its_own_activations(void **state) {
+    fixture *test = *state;
+    tiny_model_write(test, "m.gguf", (tiny_model_options){.width = 64});
+    run_ok(test, "fit() { snug fit m.gguf --recipe '.*=q8_0' --tokens 256 --row-length 128 --held-out-tokens 128 "
+                 "--work work --force -o out.gguf --json \"$@\"; }; "
+                 "fit --activations float > float.json && journal=$(echo work/*)/.journal-$(printf default | "
+                 "sha256sum | cut -c-16).snug-partial && touch kept && ln kept $journal && fit > q8.json && "
+                 "grep -qa 'proof ' kept && ln kept $journal && fit --activations float > again.json");
+    double klds[3];
+    static const char *const NAMES[] = {"float", "q8", "again"};
+    for (size_t i = 0; i < COUNT_OF(NAMES); i++)
+        klds[i] = snug_result_number(printed_json(test, run_ok(test, "cat %s.json", NAMES[i])), "held_out.kld.mean");
+    assert_true(klds[1] != klds[0] && klds[2] == klds[0]);
+}
+
 static void several_files_share_their_work_and_appear_together(void **state) {
     fixture *test = *state;
     make_expected(test, (tiny_model_options){.width = 64});
@@ -181,6 +292,12 @@ int main(int count, char **words) {
         TEST(correction_goes_on_from_the_tensor_that_it_was_at),
         TEST(calibration_in_stages_goes_on_too),
         TEST(damaged_work_is_done_again),
+        TEST(damaged_curvature_and_checkpoints_are_made_again),
+        TEST(damaged_activations_are_made_again),
+        TEST(a_model_that_changes_stops_the_run_and_spoils_no_work),
+        TEST(other_runs_leave_an_interrupted_fit_its_work),
+        TEST(another_target_takes_up_prices_and_rounded_tensors),
+        TEST(a_proof_is_kept_only_for_its_own_activations),
         TEST(several_files_share_their_work_and_appear_together),
         TEST(kills_at_any_time_change_no_byte),
     };

@@ -32,14 +32,16 @@ static void compose(text *reply, const char *request, mock_faults faults) {
     char listing[sizeof path + 8];
     snprintf(listing, sizeof listing, "%s/.list", path);
     mapped_file file = {0};
+    snug_context reader = {0};
     if (faults.redirect_to)
         text_printf(reply, "HTTP/1.1 302 Found\r\nConnection: close\r\nLocation: %s%s\r\n\r\n", faults.redirect_to,
                     served);
-    else if (faults.status || !file_map(&(snug_context){0}, file_is_folder(path) ? listing : path, &file))
+    else if (faults.status || !file_map(&reader, file_is_folder(path) ? listing : path, &file))
         text_printf(reply, "HTTP/1.1 %d No\r\nConnection: close\r\n\r\n", faults.status ? faults.status : 404);
     else
         add_file(reply, request, &file, faults);
     file_unmap(&file);
+    context_begin(&reader);
 }
 
 static void answer(mock_hub *hub, int connection) {
