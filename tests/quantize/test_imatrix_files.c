@@ -1,5 +1,6 @@
 /* Converting, merging and checking matrices from stock llama-imatrix. */
 #include "base/result.h"
+#include "format/model_writer.h"
 #include "support/importance.h"
 #include "support/tiny_model.h"
 
@@ -103,6 +104,44 @@ static void uses_the_entry_of_a_reshaped_weight(void **state) {
     imatrix_free(&matrix);
 }
 
+/* Whether a matrix of the first `covered` layers suits a header of three, whose last holds only the tensor `last`. */
+static bool suits(fixture *test, int covered, uint32_t prediction_layers, const char *last) {
+    const char *names[] = {"blk.0.attn_q.weight", "blk.1.attn_q.weight", last};
+    model_writer writer = {.memory = {.context = test->context}};
+    model_set_string(&writer, "general.architecture", "glm4");
+    model_set_u32(&writer, "glm4.block_count", 3);
+    model_set_u32(&writer, "glm4.nextn_predict_layers", prediction_layers);
+    for (size_t i = 0; i < COUNT_OF(names); i++)
+        model_add_tensor(&writer, names[i], GGML_TYPE_F32, 2, (int64_t[]){32, 32});
+    output_file file = {0};
+    unlink("header.gguf");
+    context_begin(test->context);
+    assert_ok(test, output_open(test->context, "header.gguf", &file) && model_write_header(&writer, &file) &&
+                        output_commit(&file));
+    output_close(&file);
+    model_writer_free(&writer);
+    imatrix matrix = {.memory = {.context = test->context}, .path = "matrix"};
+    for (int i = 0; i < covered; i++)
+        imatrix_add(&matrix, names[i], 32, 1);
+    model_file model;
+    assert_ok(test, model_open(test->context, "header.gguf", MODEL_HEADER_ONLY, &model));
+    bool matches = imatrix_match_model(&matrix, &model);
+    model_close(&model);
+    imatrix_free(&matrix);
+    return matches;
+}
+
+static void layers_that_never_run_need_no_entries(void **state) {
+    fixture *test = *state;
+    assert_ok(test, suits(test, 2, 1, "blk.2.attn_q.weight"));
+    assert_ok(test, suits(test, 3, 1, "blk.2.attn_q.weight"));
+    assert_ok(test, suits(test, 2, 0, "blk.2.nextn.eh_proj.weight"));
+    assert_ok(test, suits(test, 2, 0, "blk.2.attn_norm.weight"));
+    assert_ok(test, suits(test, 2, 0, "blk.3.attn_q.weight"));
+    assert_fails(test, suits(test, 2, 0, "blk.2.attn_q.weight"), "no entry from blk.2 on");
+    assert_fails(test, suits(test, 1, 1, "blk.2.attn_q.weight"), "runs 2 layers");
+}
+
 static void refuses_damaged_files(void **state) {
     fixture *test = *state;
     make_stock_pair(test);
@@ -142,6 +181,7 @@ int main(void) {
                                        TEST(merges_across_formats),
                                        TEST(lists_what_lacks_data),
                                        TEST(refuses_another_models_matrix),
+                                       TEST(layers_that_never_run_need_no_entries),
                                        TEST(refuses_damaged_files),
                                        TEST(uses_the_entry_of_a_reshaped_weight),
                                        TEST(no_cut_of_a_dat_passes_but_before_its_trailer)};
