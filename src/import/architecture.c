@@ -37,11 +37,43 @@ void architecture_set_real(model_writer *writer, const architecture *model, cons
     model_set_f32(writer, architecture_key(writer, model, key), (float)value);
 }
 
+/* No GGUF of these would help, so their refusal advises none. */
+static bool require_text_prediction(config_reader *config, const char *named) {
+    static const char *const OTHERS[][2] = {
+        {"bert", "an encoder"},
+        {"Encoder", "an encoder"},
+        {"Bidirectional", "an encoder"},
+        {"ForMaskedLM", "an encoder"},
+        {"Embedding", "an embedding model"},
+        {"Classification", "a classifier"},
+        {"Dream", "a diffusion model"},
+        {"LLaDA", "a diffusion model"},
+        {"RND1", "a diffusion model"},
+        {"t5", "a model with an encoder"},
+    };
+    const char *what = NULL;
+    if (config_flag(config, "is_encoder_decoder", false))
+        what = "a model with an encoder";
+    else if (!config_flag(config, "is_causal", true) ||
+             json_is_true(config_value(config, "use_bidirectional_attention")))
+        what = "a model whose attention is not causal";
+    for (size_t i = 0; !what && i < COUNT_OF(OTHERS); i++)
+        what = strcasestr(named, OTHERS[i][0]) ? OTHERS[i][1] : NULL;
+    if (what)
+        return fail(config->context,
+                    "this %.80s is %s, and snug works only on models that predict text from left to right", named,
+                    what);
+    return !strcasestr(named, "Chameleon") ||
+           fail(config->context, "%.80s edits its logits, which snug cannot replay", named);
+}
+
 static const known_class *find_class(config_reader *config) {
     const char *class_name = json_string_value(json_array_get(config_value(config, "architectures"), 0));
     const char *named = class_name ? class_name : config_string(config, "model_type", NULL);
     if (!named)
         return fail_null(config->context, "config.json names no architecture");
+    if (!require_text_prediction(config, named))
+        return NULL;
     for (size_t i = 0; i < COUNT_OF(CLASSES); i++)
         if (strcmp(named, class_name ? CLASSES[i].class_name : CLASSES[i].model_type) == 0)
             return &CLASSES[i];
@@ -78,7 +110,6 @@ static void refuse_variants(config_reader *config, const known_class *kind) {
     const char *activation = config_string(config, "hidden_act", "silu");
     config_refuse_if(config, strcmp(activation, "silu") != 0 && strcmp(activation, "swish") != 0, "the activation",
                      activation);
-    config_refuse_if(config, !config_flag(config, "is_causal", true), "attention that is not causal", NULL);
     refuse_other_layers(config, kind);
 }
 

@@ -4,7 +4,7 @@
 #include "format/safetensors.h"
 
 /* The end of every refusal of a model that snug cannot convert. */
-#define USE_A_GGUF "; a GGUF of it, as llama.cpp's converter makes, works"
+#define USE_A_GGUF "; if it predicts text from left to right, try a GGUF of it from llama.cpp's converter"
 #define CHECKPOINT_WEIGHTS "model.safetensors"
 #define CHECKPOINT_INDEX "model.safetensors.index.json"
 

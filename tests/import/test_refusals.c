@@ -28,7 +28,7 @@ static void try_changes(fixture *test, const char *path, const refusal *cases, s
 static void configs_that_llama_cpp_would_run_differently(void **state) {
     static const refusal cases[] = {
         {NULL, "{'architectures': ['Gemma3ForCausalLM']}", "is Gemma3ForCausalLM, and snug converts only"},
-        {NULL, "{'architectures': ['LlamaForSequenceClassification']}", "a GGUF of it"},
+        {NULL, "{'architectures': ['Olmo2ForCausalLM']}", "if it predicts text from left to right, try a GGUF"},
         {NULL, "{'architectures': null, 'model_type': 'mamba'}", "the architecture is mamba"},
         {NULL, "{'architectures': null, 'model_type': null}", "names no architecture"},
         {NULL, "{'quantization_config': {'quant_method': 'awq'}}", "quantized by the method awq"},
@@ -48,6 +48,26 @@ static void configs_that_llama_cpp_would_run_differently(void **state) {
         {"granite4-dense", "{'layer_types': ['mamba', 'attention']}", "layers of the type mamba"},
     };
     try_changes(*state, "model/config.json", cases, COUNT_OF(cases));
+}
+
+static void models_that_no_gguf_would_help_are_not_sent_for_one(void **state) {
+    static const char *const cases[][2] = {
+        {"{'architectures': ['XLMRobertaModel']}", "is an encoder"},
+        {"{'architectures': null, 'model_type': 'bert'}", "is an encoder"},
+        {"{'architectures': ['LlamaForSequenceClassification']}", "is a classifier"},
+        {"{'architectures': ['BartModel'], 'is_encoder_decoder': true}", "with an encoder"},
+        {"{'architectures': ['LLaDAModelLM']}", "is a diffusion model"},
+        {"{'architectures': ['ChameleonForCausalLM']}", "edits its logits"},
+        {"{'is_causal': false, 'hidden_act': 'gelu'}", "not causal"},
+    };
+    fixture *test = *state;
+    for (size_t i = 0; i < COUNT_OF(cases); i++) {
+        write_case(test, "llama", 1);
+        change_json(test, "model/config.json", cases[i][0]);
+        outcome ran = run(test, "snug import model -o out.gguf");
+        assert_refused(ran, cases[i][1]);
+        assert_null(strstr(ran.err, "GGUF"));
+    }
 }
 
 static void configs_that_are_damaged_or_disagree_with_the_weights(void **state) {
@@ -164,6 +184,7 @@ static void outputs_never_cost_an_input(void **state) {
 int main(void) {
     const struct CMUnitTest tests[] = {
         TEST(configs_that_llama_cpp_would_run_differently),
+        TEST(models_that_no_gguf_would_help_are_not_sent_for_one),
         TEST(configs_that_are_damaged_or_disagree_with_the_weights),
         TEST(tokenizers_that_cannot_be_proved),
         TEST(an_index_names_no_path_outside_its_folder),
