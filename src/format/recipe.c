@@ -23,15 +23,33 @@ bool recipe_rule_matches(const recipe *rules, const recipe_rule *rule, const cha
                 rules->label, rule->line, rule->pattern, name);
 }
 
-bool recipe_match(const recipe *rules, const char *name, const recipe_rule **rule) {
-    bool matches = false;
-    *rule = NULL;
-    for (size_t i = 0; i < rules->count && !matches; i++) {
-        if (!recipe_rule_matches(rules, &rules->rules[i], name, &matches))
+/* Of a flag that is repeated, the last counts. */
+static const recipe_rule *find_flag(const recipe *rules, rule_origin origin) {
+    for (size_t i = rules->count; i-- > 0;)
+        if (rules->rules[i].origin == origin)
+            return &rules->rules[i];
+    return NULL;
+}
+
+bool recipe_match_in_model(const recipe *rules, bool is_tied, const char *name, const recipe_rule **rule) {
+    bool is_embedding = strcmp(name, "token_embd.weight") == 0 ||
+                        (rules->dialect == QUANTIZER_LLAMA && strcmp(name, "per_layer_token_embd.weight") == 0);
+    *rule = is_embedding                         ? find_flag(rules, RULE_EMBEDDING_FLAG)
+            : strcmp(name, "output.weight") == 0 ? find_flag(rules, RULE_HEAD_FLAG)
+                                                 : NULL;
+    for (size_t i = 0; i < rules->count && !*rule; i++) {
+        bool matches = false;
+        if (rules->rules[i].origin == RULE_REGEX && !recipe_rule_matches(rules, &rules->rules[i], name, &matches))
             return false;
         *rule = matches ? &rules->rules[i] : NULL;
     }
+    if (!*rule && is_embedding && is_tied)
+        *rule = find_flag(rules, RULE_HEAD_FLAG);
     return context_running(rules->memory.context);
+}
+
+bool recipe_match(const recipe *rules, const char *name, const recipe_rule **rule) {
+    return recipe_match_in_model(rules, false, name, rule);
 }
 
 /* Without PCRE2's short cuts, which would hide a regex that hangs the plain backtracking of llama-quantize. */
@@ -49,11 +67,11 @@ static bool compile(snug_context *context, recipe_rule *rule) {
                 cause, rule->pattern[0] == '*' ? "; a regex spells the wildcard .*" : "");
 }
 
-static bool add_rule(recipe *rules, const char *pattern, const char *type_name, int line) {
+static bool add_rule(recipe *rules, const char *pattern, const char *type_name, int line, rule_origin origin) {
     snug_context *context = rules->memory.context;
     if (rules->count == RECIPE_MAX_RULES)
         return fail(context, "a recipe may have at most %d rules", RECIPE_MAX_RULES);
-    recipe_rule rule = {.pattern = pattern, .line = line};
+    recipe_rule rule = {.pattern = pattern, .line = line, .origin = origin};
     recipe_rule *grown = pool_grow(&rules->memory, rules->rules, rules->count, sizeof *grown);
     if (!grown || !tensor_type_parse(context, type_name, &rule.type) || !compile(context, &rule))
         return false;
@@ -141,7 +159,27 @@ static bool read_rule(recipe *rules, const char **cursor, int line, char *quote)
     if (closes_quote)
         *quote = '\0';
     *cursor = type + type_length;
-    return add_rule(rules, pattern, name, line);
+    return add_rule(rules, pattern, name, line, RULE_REGEX);
+}
+
+static bool read_flag_or_rule(recipe *rules, const char **cursor, int line, char *quote) {
+    static const struct {
+        const char *flag, *pattern;
+        rule_origin origin;
+    } flags[] = {{"--token-embedding-type", "^token_embd\\.weight$", RULE_EMBEDDING_FLAG},
+                 {"--output-tensor-type", "^output\\.weight$", RULE_HEAD_FLAG}};
+    for (size_t i = 0; i < COUNT_OF(flags); i++) {
+        if (!take_word(cursor, flags[i].flag))
+            continue;
+        const char *type = skip_separators(rules, *cursor, quote);
+        size_t length = strspn(type, WORD);
+        if (!length)
+            return fail(rules->memory.context, "%s needs a type after it, on the same line", flags[i].flag);
+        const char *name = pool_string(&rules->memory, type, MIN(length, 60));
+        *cursor = type + length;
+        return name && add_rule(rules, flags[i].pattern, name, line, flags[i].origin);
+    }
+    return read_rule(rules, cursor, line, quote);
 }
 
 /* What follows NAME=" at the start of a line, or NULL. */
@@ -167,7 +205,7 @@ static bool has_assignment(const char *content) {
 /* In a script only the quoted value of `custom` holds rules, and reading stops at its closing quote. */
 static bool read_line(recipe *rules, const char *at, int line, bool in_script, char *quote) {
     while (*(at = skip_separators(rules, at, quote)) && *at != '#' && (!in_script || *quote))
-        if (!read_rule(rules, &at, line, quote))
+        if (!read_flag_or_rule(rules, &at, line, quote))
             return fail_within(rules->memory.context, "%s, line %d", rules->label, line);
     return true;
 }

@@ -6,11 +6,15 @@
 
 enum { RECIPE_MAX_BYTES = 1 << 20, RECIPE_MAX_RULES = 4096, RECIPE_MAX_PATTERN = 2048 };
 
+/* --token-embedding-type and --output-tensor-type are read as rules that come before all others. */
+typedef enum { RULE_REGEX, RULE_EMBEDDING_FLAG, RULE_HEAD_FLAG } rule_origin;
+
 typedef struct {
     const char *pattern;
     tensor_type type;
     int line; /* from 1 */
     struct pcre2_real_code_8 *code;
+    rule_origin origin;
 } recipe_rule;
 
 typedef struct {
@@ -35,6 +39,8 @@ bool recipe_add_input(const recipe *rules, const char *role, snug_result *result
 /* Both fail only where a regex backtracks without end. `*rule` is NULL if no rule takes the name. Broad rules such as
  * `.*=q4_k` also take norms: ask tensor_protection first. */
 bool recipe_match(const recipe *rules, const char *name, const recipe_rule **rule);
+/* The same, but an embedding that is also the head falls to --output-tensor-type if no rule takes it. */
+bool recipe_match_in_model(const recipe *rules, bool is_tied, const char *name, const recipe_rule **rule);
 bool recipe_rule_matches(const recipe *rules, const recipe_rule *rule, const char *name, bool *matches);
 
 /* Few, anchored rules that give each tensor its `type`, for all that the tool would quantize. A line a rule for

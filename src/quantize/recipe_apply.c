@@ -3,6 +3,7 @@
 #include "base/result.h"
 #include "format/model_writer.h"
 
+#include <string.h>
 #include <strings.h>
 
 const char *recipe_format_name(quantizer dialect) {
@@ -43,34 +44,74 @@ static int ik_fallback(const tensor_type *type) {
     return bits < 4.5 ? GGML_TYPE_IQ4_NL : bits < 5.5 ? GGML_TYPE_Q5_0 : bits < 6 ? IK_Q6_0 : GGML_TYPE_Q8_0;
 }
 
-int recipe_fallback(quantizer dialect, const tensor_type *type, const model_tensor *tensor) {
-    if (type->block != 256 || tensor->shape[0] % type->block == 0)
+/* For rows that are not whole blocks. */
+static int fit_row_length(quantizer dialect, const tensor_type *type, const model_tensor *tensor) {
+    if (tensor->shape[0] % type->block == 0)
+        return type->id;
+    if (type->block != 256)
         return -1;
     if (tensor->shape[0] % 32 != 0)
         return dialect == QUANTIZER_IK ? -1 : GGML_TYPE_F16;
     return dialect == QUANTIZER_IK ? ik_fallback(type) : llama_fallback(type);
 }
 
-static tensor_type written_type(quantizer dialect, const tensor_type *wanted, const model_tensor *tensor) {
-    if (quantizer_skips(dialect, tensor) || !tensor_type_holds_weights(wanted->id))
-        return tensor->type;
-    if (tensor_type_fits(wanted, tensor->shape))
-        return *wanted;
-    int fallback = recipe_fallback(dialect, wanted, tensor);
-    return fallback < 0 ? tensor->type : tensor_type_of(fallback);
+/* An interleaved type is named after its plain one, as Q4_K_R4 and Q4_0_4X8 are. Q8_K holds no weights. */
+static tensor_type without_interleaving(const tensor_type *type) {
+    size_t length = strrchr(type->name, '_') - type->name;
+    tensor_type plain;
+    for (int id = 0; id < TENSOR_TYPE_ID_LIMIT; id++)
+        if (tensor_type_find(id, &plain) && strlen(plain.name) == length &&
+            strncmp(plain.name, type->name, length) == 0 && tensor_type_holds_weights(id))
+            return plain;
+    return tensor_type_of(GGML_TYPE_Q8_0);
+}
+
+bool recipe_is_embedding(const model_tensor *tensor) {
+    return strcmp(tensor->name, "token_embd.weight") == 0 || strcmp(tensor->name, "per_layer_token_embd.weight") == 0;
+}
+
+int recipe_written_type(quantizer dialect, const recipe_rule *rule, const model_tensor *tensor) {
+    const tensor_type *wanted = &rule->type;
+    /* A flag's own tensor gets its type with no fallback. */
+    bool is_forced =
+        rule->origin == RULE_EMBEDDING_FLAG || (rule->origin == RULE_HEAD_FLAG && !recipe_is_embedding(tensor));
+    int id = fit_row_length(dialect, wanted, tensor);
+    if (id < 0 || (is_forced && id != wanted->id) || !tensor_type_holds_weights(wanted->id) ||
+        (dialect == QUANTIZER_LLAMA && !wanted->standard))
+        return -1;
+    tensor_type type = tensor_type_of(id);
+    if (type.row_group == 1 || (tensor_type_fits(&type, tensor->shape) && !recipe_is_embedding(tensor)))
+        return id;
+    type = without_interleaving(&type);
+    return fit_row_length(dialect, &type, tensor);
+}
+
+static bool has_head(const model_tensor *tensors, size_t count) {
+    for (size_t i = 0; i < count; i++)
+        if (strcmp(tensors[i].name, "output.weight") == 0)
+            return true;
+    return false;
 }
 
 bool recipe_apply(pool *memory, const recipe *rules, const tensor_type *base, const model_tensor *tensors, size_t count,
                   applied_recipe *out) {
     *out = (applied_recipe){tensors, pool_copy(memory, tensors, count * sizeof *tensors),
-                            POOL_ARRAY(memory, const recipe_rule *, count), count};
+                            POOL_ARRAY(memory, const recipe_rule *, count), count, NULL};
     if (!out->written || !out->taken_by)
         return false;
+    const recipe_rule rest = {.type = *base};
+    bool is_tied = !has_head(tensors, count);
     for (size_t i = 0; i < count; i++) {
-        if (!recipe_match(rules, tensors[i].name, &out->taken_by[i]))
+        if (!recipe_match_in_model(rules, is_tied, tensors[i].name, &out->taken_by[i]))
             return false;
         model_tensor *tensor = &out->written[i];
-        tensor->type = written_type(rules->dialect, out->taken_by[i] ? &out->taken_by[i]->type : base, &tensors[i]);
+        int id = quantizer_skips(rules->dialect, tensor)
+                     ? tensor->type.id
+                     : recipe_written_type(rules->dialect, out->taken_by[i] ? out->taken_by[i] : &rest, tensor);
+        if (id >= 0)
+            tensor->type = tensor_type_of(id);
+        else if (!out->stops_at)
+            out->stops_at = &tensors[i];
         tensor->bytes = model_tensor_bytes_as(tensor, &tensor->type);
     }
     return true;

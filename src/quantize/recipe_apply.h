@@ -8,6 +8,7 @@ typedef struct {
     model_tensor *written;        /* the same tensors with their new types and bytes */
     const recipe_rule **taken_by; /* NULL where no rule matches */
     size_t count;
+    const model_tensor *stops_at; /* the first that the tool cannot write; there is then no file, and no size */
 } applied_recipe;
 
 /* "tensor-type" or "custom-q". NULL leaves `dialect` as it is. */
@@ -18,7 +19,9 @@ bool recipe_parse_base(snug_context *context, const char *name, tensor_type *bas
 
 bool recipe_apply(pool *memory, const recipe *rules, const tensor_type *base, const model_tensor *tensors, size_t count,
                   applied_recipe *out);
-/* What the tool writes where `type` does not fit the rows; -1 where it stops. */
-int recipe_fallback(quantizer dialect, const tensor_type *type, const model_tensor *tensor);
+/* What the tool writes for a tensor that it does not skip, where `rule` asks for its type; -1 where it stops. */
+int recipe_written_type(quantizer dialect, const recipe_rule *rule, const model_tensor *tensor);
+/* Its rows are looked up, so they cannot be interleaved. */
+bool recipe_is_embedding(const model_tensor *tensor);
 /* With the model's keys and the two that the tool always sets. */
 bool recipe_file_bytes(snug_context *context, const model_file *model, const applied_recipe *applied, uint64_t *bytes);

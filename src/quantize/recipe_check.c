@@ -89,6 +89,12 @@ static bool add_findings(json_t *result, const recipe *rules, const applied_reci
     finding_list findings = {.context = context, .list = json_array()};
     if (!result_set(context, result, "findings", findings.list) || !recipe_find_all(&findings, rules, applied, model))
         return false;
+    const model_tensor *stop = model ? applied->stops_at : NULL;
+    if (stop && !applied->taken_by[stop - applied->source] &&
+        !finding_add(&findings, &(recipe_rule){.pattern = "--base"}, FINDING_ERROR, "row-length",
+                     "no rule takes %s, and llama-quantize cannot write it in the base type; give it a rule",
+                     stop->name))
+        return false;
     bool failed = findings.counts[FINDING_ERROR] || (strict && findings.counts[FINDING_WARNING]);
     return result_set(context, result, "errors", json_integer(findings.counts[FINDING_ERROR])) &&
            result_set(context, result, "warnings", json_integer(findings.counts[FINDING_WARNING])) &&
@@ -116,7 +122,9 @@ static bool check(json_t *result, recipe *rules, const model_file *model, const 
     return result_set(context, result, "base",
                       with_taken(json_pack("{s:s}", "type", base.name), rules, NULL, &applied)) &&
            result_set(context, result, "tensors", describe_tensors(&applied)) &&
-           add_sizes(context, result, model, &applied) && model_add_header_input(context, model, "model", result);
+           (applied.stops_at ? result_set(context, result, "stops_at", result_text(applied.stops_at->name))
+                             : add_sizes(context, result, model, &applied)) &&
+           model_add_header_input(context, model, "model", result);
 }
 
 snug_result *snug_recipe_check(snug_context *context, const snug_recipe_check_options *options) {

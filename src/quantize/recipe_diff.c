@@ -49,6 +49,10 @@ static bool resolve_types(comparison *both, const tensor_type *base) {
             return false;
         if (!applied.written)
             return false;
+        if (both->has_sizes && applied.stops_at)
+            return fail(both->memory.context,
+                        "the %s recipe makes no file: llama-quantize stops at %s; snug recipe check says why",
+                        ROLES[side], applied.stops_at->name);
         qsort(applied.written, applied.count, sizeof *applied.written, compare_names);
         both->tensors[side] = applied.written;
         both->counts[side] = applied.count;

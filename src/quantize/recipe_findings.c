@@ -81,7 +81,7 @@ static bool report_unmatched(const review *of) {
 
 static bool explain_idle_rule(const review *of) {
     for (const recipe_rule *earlier = of->rules->rules; earlier < of->rule; earlier++) {
-        if (strcasecmp(earlier->pattern, of->rule->pattern) != 0)
+        if (of->rule->origin != RULE_REGEX || strcasecmp(earlier->pattern, of->rule->pattern) != 0)
             continue;
         if (earlier->type.id == of->rule->type.id)
             return finding_add(of->findings, of->rule, FINDING_WARNING, "duplicate", "repeats line %d", earlier->line);
@@ -96,7 +96,7 @@ static bool explain_idle_rule(const review *of) {
             return false;
         if (matches)
             return finding_add(of->findings, of->rule, FINDING_WARNING, "shadowed",
-                               "never applies%s: earlier rules take all that it matches, as line %d takes %s",
+                               "never applies%s: other rules take all that it matches, as line %d takes %s",
                                of->model ? "" : " to the usual tensors", of->applied->taken_by[i]->line, name);
     }
     return !of->model || report_unmatched(of);
@@ -214,6 +214,19 @@ static bool misfits(const review *of, const model_tensor *tensor) {
     return is_written(of, tensor) && !tensor_type_fits(&of->rule->type, tensor->shape);
 }
 
+/* As "writes Q5_0", or "stops". */
+typedef struct {
+    char text[32];
+} outcome;
+
+static outcome outcome_for(const review *of, const model_tensor *tensor) {
+    outcome said = {"stops"};
+    int id = recipe_written_type(of->rules->dialect, of->rule, tensor);
+    if (id >= 0)
+        snprintf(said.text, sizeof said.text, "writes %s", tensor_type_of(id).name);
+    return said;
+}
+
 static bool check_shape(const review *of) {
     const tensor_type *type = &of->rule->type;
     culprits found = find_culprits(of, misfits);
@@ -221,17 +234,16 @@ static bool check_shape(const review *of) {
         return true;
     if (found.first->shape[0] % type->block == 0)
         return finding_add(of->findings, of->rule, FINDING_ERROR, "row-length",
-                           "%s stores rows in groups of %d, but there are %" PRId64 " in %s", type->name,
-                           type->row_group, found.first->shape[1], found.names);
-    int fallback = recipe_fallback(of->rules->dialect, type, found.first);
+                           "%s stores rows in groups of %d, but there are %" PRId64 " in %s; llama-quantize %s",
+                           type->name, type->row_group, found.first->shape[1], found.names,
+                           outcome_for(of, found.first).text);
     return finding_add(of->findings, of->rule, FINDING_ERROR, "row-length",
-                       "%s needs rows divisible by %d, but they are %" PRId64 " long in %s; llama-quantize %s%s",
-                       type->name, type->block, found.first->shape[0], found.names, fallback < 0 ? "stops" : "writes ",
-                       fallback < 0 ? "" : tensor_type_of(fallback).name);
+                       "%s needs rows divisible by %d, but they are %" PRId64 " long in %s; llama-quantize %s",
+                       type->name, type->block, found.first->shape[0], found.names, outcome_for(of, found.first).text);
 }
 
 static bool is_written_embedding(const review *of, const model_tensor *tensor) {
-    return strcmp(tensor->name, "token_embd.weight") == 0 && tensor->shape[0] % of->rule->type.block == 0;
+    return recipe_is_embedding(tensor) && tensor->shape[0] % of->rule->type.block == 0;
 }
 
 static bool check_type(const review *of) {
@@ -241,12 +253,13 @@ static bool check_type(const review *of) {
     if (of->model && written.count && !tensor_type_holds_weights(type->id))
         return finding_add(of->findings, of->rule, FINDING_ERROR, "type", "%s is no type for weights such as %s",
                            type->name, written.names);
-    if (!find_culprits(of, is_written_embedding).count)
+    culprits embeddings = find_culprits(of, is_written_embedding);
+    if (!embeddings.count)
         return true;
     if (type->row_group > 1)
         return finding_add(of->findings, of->rule, FINDING_ERROR, "type",
-                           "an embedding cannot have the interleaved rows of %s; ik_llama.cpp writes the plain type",
-                           type->name);
+                           "an embedding cannot have the interleaved rows of %s; llama-quantize %s", type->name,
+                           outcome_for(of, embeddings.first).text);
     return !type->standard || !ggml_quantize_requires_imatrix(type->id) ||
            finding_add(of->findings, of->rule, FINDING_WARNING, "type",
                        "llama-quantize aborts on an embedding in %s, for which llama-imatrix records nothing",

@@ -2,6 +2,7 @@
 #include "base/result.h"
 #include "support/tiny_model.h"
 
+#include <stdlib.h>
 #include <string.h>
 
 static json_t *check(fixture *test, const char *rules, const char *arguments) {
@@ -100,6 +101,63 @@ static void shows_which_rule_takes_what(void **state) {
     assert_refused(run(test, "snug recipe check r.txt m.gguf --base q4_kk"), "did you mean Q4_K");
 }
 
+static void flags_for_the_embedding_and_head_size_as_llama_quantize_writes(void **state) {
+    static const char *const FLAGS[] = {
+        "--token-embedding-type q5_0 --tensor-type attn_v=q4_1 --output-tensor-type q5_1",
+        "--tensor-type 'weight=q4_0' --output-tensor-type q4_1 --output-tensor-type \"q5_1\"",
+        "--output-tensor-type q4_0",
+        "--output-tensor-type q4_k",
+        "--token-embedding-type q4_k",
+        "--tensor-type token_embd=q4_k --tensor-type attn_q=q2_k",
+        "--tensor-type attn_q=nvfp4",
+    };
+    fixture *test = *state;
+    for (int untied = 0; untied < 2; untied++) {
+        tiny_model_write(test, "m.gguf", (tiny_model_options){.width = 96, .layers = 1, .untied = untied});
+        for (size_t i = 0; i < COUNT_OF(FLAGS); i++) {
+            json_t *result = check(test, FLAGS[i], "m.gguf");
+            outcome made =
+                run(test, "ulimit -c 0; llama-quantize %s m.gguf made.gguf q8_0 1 >&2 && wc -c <made.gguf", FLAGS[i]);
+            if ((made.status != 0) != (result_get(result, "stops_at") != NULL))
+                fail_msg("%s, untied %d: llama-quantize exits with %d", FLAGS[i], untied, made.status);
+            if (made.status) {
+                assert_null(result_get(result, "bytes"));
+                assert_string_equal(snug_result_string(result, "verdict"), "FAIL");
+                assert_refused(run(test, "snug recipe diff r.txt m.gguf"), "makes no file");
+                continue;
+            }
+            assert_near(snug_result_number(result, "bytes"), strtod(made.out, NULL), 0);
+            json_t *diff = printed_json(test, run_ok(test, "snug recipe diff r.txt made.gguf --model m.gguf --json"));
+            assert_int_equal(json_array_size(result_get(diff, "changes")), 0);
+        }
+    }
+    assert_refused(run(test, "echo --output-tensor-type >r.txt; snug recipe check r.txt"), "needs a type");
+    assert_contains(run(test, "snug recipe check attn_q=q8_0 m.gguf --base nvfp4").out,
+                    "No file: llama-quantize stops");
+    assert_string_equal(summary(test, check(test, "attn_q=q8_0", "m.gguf --base nvfp4")), "0 row-length");
+}
+
+static void interleaved_types_are_sized_as_the_plain_ones_that_are_written(void **state) {
+    /* ssm_alpha has 4 rows. */
+    static const char *const CASES[][3] = {
+        {"token_embd", "iq1_s_r4", "iq1_s"}, {"token_embd", "q8_k_r8", "q8_0"}, {"token_embd", "q4_0_4x8", "q4_0"},
+        {"token_embd", "q8_kv_r8", "q8_kv"}, {"ssm_alpha", "q8_k_r16", "q8_0"}, {"ssm_alpha", "bf16_r16", "bf16"},
+    };
+    fixture *test = *state;
+    tiny_model_write(
+        test, "m.gguf",
+        (tiny_model_options){
+            .architecture = "qwen35", .state_size = 64, .inner_size = 256, .groups = 2, .header_only = true});
+    for (size_t i = 0; i < COUNT_OF(CASES); i++) {
+        const char *asked = pool_format(&test->memory, "%s=%s", CASES[i][0], CASES[i][1]),
+                   *plain = pool_format(&test->memory, "%s=%s", CASES[i][0], CASES[i][2]);
+        json_t *result = check(test, asked, "m.gguf"), *expected = check(test, plain, "m.gguf --format custom-q");
+        assert_contains(snug_result_string(result, "findings.0.message"), "llama-quantize writes");
+        assert_true(json_equal(result_get(result, "tensors"), result_get(expected, "tensors")));
+        assert_near(snug_result_number(result, "bytes"), snug_result_number(expected, "bytes"), 0);
+    }
+}
+
 static void checks_a_published_recipe_within_its_page(void **state) {
     fixture *test = *state;
     json_t *result = printed_json(
@@ -109,8 +167,12 @@ static void checks_a_published_recipe_within_its_page(void **state) {
 }
 
 int main(void) {
-    const struct CMUnitTest tests[] = {TEST(finds_mistakes_without_a_model), TEST(finds_mistakes_on_a_header),
-                                       TEST(strict_fails_on_warnings), TEST(shows_which_rule_takes_what),
+    const struct CMUnitTest tests[] = {TEST(finds_mistakes_without_a_model),
+                                       TEST(finds_mistakes_on_a_header),
+                                       TEST(strict_fails_on_warnings),
+                                       TEST(shows_which_rule_takes_what),
+                                       TEST(flags_for_the_embedding_and_head_size_as_llama_quantize_writes),
+                                       TEST(interleaved_types_are_sized_as_the_plain_ones_that_are_written),
                                        TEST(checks_a_published_recipe_within_its_page)};
     return cmocka_run_group_tests(tests, NULL, NULL);
 }

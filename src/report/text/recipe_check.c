@@ -43,10 +43,18 @@ static void add_sizes(text *out, const json_t *result) {
                 size_at(result, "bytes").text, snug_result_number(result, "bits_per_weight"));
 }
 
+static void add_stop(text *out, const json_t *result) {
+    text_printf(out, "\nNo file: llama-quantize stops at ");
+    text_add_printable(out, snug_result_string(result, "stops_at"), 0);
+    text_printf(out, ".\n");
+}
+
 static void render(text *out, const json_t *result) {
     add_rules(out, result);
     if (result_get(result, "types"))
         add_sizes(out, result);
+    else if (result_get(result, "stops_at"))
+        add_stop(out, result);
     else
         text_printf(out, "\nName a model to see sizes, row lengths and unmatched rules.\n");
     const json_t *findings = result_get(result, "findings");
