@@ -1,5 +1,7 @@
 #include "engine/buffer_log.h"
 
+#include "base/text.h"
+
 #include <math.h>
 #include <stdio.h>
 #include <stdlib.h>
@@ -23,11 +25,40 @@ engine_buffer *buffer_named(buffer_list *list, buffer_kind kind, const char *nam
     return &list->items[list->count - 1];
 }
 
+/* What follows `prefix` in `name`, or NULL. */
+static const char *after_prefix(const char *name, const char *prefix) {
+    return strncmp(name, prefix, strlen(prefix)) == 0 ? name + strlen(prefix) : NULL;
+}
+
+/* Metal has three kinds of buffer, Hexagon repacks, and CUDA once named a split by its main GPU. */
+static bool is_named_after(const char *name, const char *gpu, bool is_only_gpu) {
+    const char *rest = after_prefix(name, gpu);
+    return rest && (!*rest || strcmp(rest, "_Mapped") == 0 || strcmp(rest, "_Private") == 0 ||
+                    strcmp(rest, "-REPACK") == 0 || (is_only_gpu && strcmp(rest, "_Split") == 0));
+}
+
+/* These name a back end and no device of it. RPC's number is the remote server's own. */
+static bool is_of_back_end(const char *name, const char *gpu) {
+    static const char *const BACK_ENDS[][2] = {{"CUDA_Split", "CUDA"}, {"ROCm_Split", "ROCm"},  {"MUSA_Split", "MUSA"},
+                                               {"SYCL_Split", "SYCL"}, {"OpenCL", "GPUOpenCL"}, {"ET", "ET"}};
+    for (size_t i = 0; i < COUNT_OF(BACK_ENDS); i++)
+        if (strcmp(name, BACK_ENDS[i][0]) == 0)
+            return after_prefix(gpu, BACK_ENDS[i][1]);
+    return after_prefix(name, "RPC") && strchr(name, '[') && after_prefix(gpu, "RPC");
+}
+
+static bool is_in_ram(const char *name) {
+    return strcmp(name, "CPU") == 0 || after_prefix(name, "CPU_") || strcmp(name, "AMX") == 0 ||
+           strcmp(name, "zDNN") == 0 || string_ends_with(name, "_Host") || string_ends_with(name, "_HOST");
+}
+
 int buffer_device(const engine_buffer *buffer, const engine_serving *serving) {
+    bool is_only_gpu = serving->gpu_count == 1;
     for (int i = 0; i < serving->gpu_count; i++)
-        if (strcmp(buffer->name, serving->gpus[i].name) == 0)
+        if (is_named_after(buffer->name, serving->gpus[i].name, is_only_gpu) ||
+            (is_only_gpu && is_of_back_end(buffer->name, serving->gpus[i].name)))
             return i + 1;
-    return DEVICE_CPU;
+    return is_in_ram(buffer->name) ? DEVICE_CPU : DEVICE_UNKNOWN;
 }
 
 bool buffer_read_line(buffer_list *list, const char *line) {

@@ -23,7 +23,8 @@ typedef struct {
 const engine_buffer *buffer_find(const buffer_list *list, buffer_kind kind, const char *name);
 /* The same, but it adds an empty one. A full list gives its last. */
 engine_buffer *buffer_named(buffer_list *list, buffer_kind kind, const char *name);
-/* DEVICE_CPU for any that is in RAM. */
+enum { DEVICE_UNKNOWN = -1 };
+/* DEVICE_CPU for any that is in RAM; DEVICE_UNKNOWN for a name that is of no one device in use. */
 int buffer_device(const engine_buffer *buffer, const engine_serving *serving);
 /* Takes a line such as "llama_kv_cache:  CUDA0 KV buffer size = 42.00 MiB", and is false for any other. */
 bool buffer_read_line(buffer_list *list, const char *line);

@@ -185,10 +185,20 @@ static bool size_draft(const ledger_subject *subject, const server_settings *set
     return engine_size(&subject->draft, &serving, &out->draft_sizes);
 }
 
+static bool require_devices(const engine_sizer *sizer, const engine_sizes *sizes, const engine_serving *serving) {
+    for (size_t i = 0; i < sizes->buffers.count; i++)
+        if (buffer_device(&sizes->buffers.items[i], serving) == DEVICE_UNKNOWN)
+            return fail(sizer->memory.context, "snug cannot tell which device holds llama.cpp's buffer %s",
+                        sizes->buffers.items[i].name);
+    return true;
+}
+
 bool ledger_compute(const ledger_subject *subject, const server_settings *settings, ledger *out) {
     *out = (ledger){0};
     if (!engine_size(&subject->model, &settings->engine, &out->sizes) ||
-        (subject->has_draft && !size_draft(subject, settings, out)))
+        (subject->has_draft && !size_draft(subject, settings, out)) ||
+        !require_devices(&subject->model, &out->sizes, &settings->engine) ||
+        !require_devices(&subject->draft, &out->draft_sizes, &settings->engine))
         return false;
     ledger_total(subject, settings, out);
     return true;

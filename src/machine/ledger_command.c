@@ -2,8 +2,10 @@
 #include "machine/verify.h"
 
 #include "base/result.h"
+#include "format/model_layout.h"
 #include "format/recipe.h"
 #include "import/source.h"
+#include "machine/fit_advice.h"
 
 #define MAX_LOG_BYTES (1024 * MEBIBYTE)
 
@@ -38,7 +40,7 @@ static tensor_type *types_from_recipe(ledger_run *run, const char *source) {
         types[i] = tensor->type;
         if (tensor_protection(tensor))
             continue;
-        if (!recipe_match(&run->rules, tensor->name, &rule))
+        if (!recipe_match_in_model(&run->rules, model_is_tied(&run->model), tensor->name, &rule))
             return NULL;
         if (rule && tensor->shape[0] % rule->type.block)
             return fail_null(context, "%s, line %d: %s needs rows divisible by %d, and those of %s have %lld",
@@ -86,6 +88,13 @@ static bool add_recipe(ledger_run *run, json_t *result) {
     return recipe_add_input(&run->rules, "recipe", result);
 }
 
+static bool add_fit_advice(const ledger_run *run, json_t *result) {
+    snug_context *context = run->memory.context;
+    bool is_needed = !run->book.fits && !json_array_size(json_object_get(result, "remedies"));
+    return result_set(context, result, "fit_command",
+                      is_needed ? fit_advice(context, run->model.paths[0], &run->settings.given) : json_null());
+}
+
 snug_result *snug_ledger(snug_context *context, const snug_ledger_options *options) {
     BEGIN_COMMAND(context);
     ledger_run run = {.memory = {.context = context}};
@@ -93,7 +102,7 @@ snug_result *snug_ledger(snug_context *context, const snug_ledger_options *optio
     bool ok = check_options(context, options) && compute(&run, options) &&
               (result = ledger_result(&run.subject, &run.settings, &run.book,
                                       options->recipe ? "QUANTIZED.gguf" : run.model.paths[0])) &&
-              (!options->recipe || add_recipe(&run, result)) &&
+              add_fit_advice(&run, result) && (!options->recipe || add_recipe(&run, result)) &&
               (!options->log || (result_add_input(context, result, "log", options->log, NULL, 0) &&
                                  verify_against_log(&run.subject, &run.settings, &run.book, run.log, result))) &&
               (!options->verify || verify_by_booting(&run.subject, &run.settings, &run.book, options->server, result));

@@ -71,9 +71,9 @@ static bool choose_gpus(snug_context *context, const snug_serving *given, engine
         size_t length = strcspn(name, ",");
         int index = find_gpu(present, count, name, length);
         if (index < 0)
-            return fail(context,
-                        "this machine has no GPU called '%.*s'; for one GPU that is elsewhere, give its --vram",
-                        (int)length, name);
+            return fail(context, "this machine has no GPU called '%.*s'; %s", (int)length, name,
+                        strchr(given->devices, ',') ? "several GPUs can be sized only on the machine that has them"
+                                                    : "for one GPU that is elsewhere, give its --vram");
         if (find_gpu(engine->gpus, engine->gpu_count, name, length) < 0)
             engine->gpus[engine->gpu_count++] = present[index];
         name += length + (name[length] == ',');

@@ -33,4 +33,6 @@ const char *settings_device_names(pool *memory, const server_settings *settings)
 snug_strings settings_arguments(pool *memory, const server_settings *settings, const char *model);
 /* The same as a line for a shell. */
 json_t *settings_command(pool *memory, const server_settings *settings, const char *model);
+/* The `snug fit` line that has the flags which were given, and no others. */
+json_t *settings_fit_command(pool *memory, const snug_serving *given, const char *model);
 json_t *settings_json(const engine_serving *serving);

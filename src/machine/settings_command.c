@@ -91,10 +91,9 @@ snug_strings settings_arguments(pool *memory, const server_settings *settings, c
     return (snug_strings){list.words, list.count};
 }
 
-json_t *settings_command(pool *memory, const server_settings *settings, const char *model) {
-    snug_strings words = settings_arguments(memory, settings, model);
+static json_t *shell_line(const pool *memory, const char *program, snug_strings words) {
     text line = {0};
-    text_printf(&line, "llama-server");
+    text_printf(&line, "%s", program);
     for (size_t i = 0; i < words.count; i++) {
         text_add(&line, " ", 1);
         text_add_shell_word(&line, words.items[i]);
@@ -102,6 +101,50 @@ json_t *settings_command(pool *memory, const server_settings *settings, const ch
     json_t *command = line.failed || memory->failed ? NULL : result_text(line.bytes);
     text_free(&line);
     return command;
+}
+
+json_t *settings_command(pool *memory, const server_settings *settings, const char *model) {
+    return shell_line(memory, "llama-server", settings_arguments(memory, settings, model));
+}
+
+json_t *settings_fit_command(pool *memory, const snug_serving *given, const char *model) {
+    const struct {
+        const char *flag;
+        snug_optional number;
+    } numbers[] = {
+        {"--ram", {given->ram != 0, (int64_t)MIN(given->ram, INT64_MAX)}},
+        {"--vram", {given->vram != 0, (int64_t)MIN(given->vram, INT64_MAX)}},
+        {"--margin", {given->margin != 0, (int64_t)MIN(given->margin, INT64_MAX)}},
+        {"-c", given->context_length},
+        {"--parallel", given->parallel},
+        {"-b", {given->batch != 0, given->batch}},
+        {"-ub", {given->micro_batch != 0, given->micro_batch}},
+        {"--n-cpu-moe", given->cpu_expert_layers},
+        {"--cache-ram", given->cache_ram},
+        {"--ctx-checkpoints", given->checkpoints},
+    };
+    const char *const values[][2] = {
+        {"-ctk", given->cache_type_k}, {"-ctv", given->cache_type_v},      {"-fa", given->flash_attention},
+        {"-dev", given->devices},      {"-ngl", given->gpu_layers},        {"--mmproj", given->projector},
+        {"-md", given->draft},         {"-ngld", given->draft_gpu_layers},
+    };
+    word_list list = {.memory = memory};
+    add_word(&list, model[0] == '-' ? pool_format(memory, "./%s", model) : model);
+    for (size_t i = 0; i < COUNT_OF(numbers); i++)
+        if (numbers[i].number.given)
+            add_number(&list, numbers[i].flag, numbers[i].number.value);
+    for (size_t i = 0; i < COUNT_OF(values); i++)
+        if (values[i][1])
+            add_value(&list, values[i][0], values[i][1]);
+    for (size_t i = 0; i < given->tensor_overrides.count; i++)
+        add_value(&list, "-ot", given->tensor_overrides.items[i]);
+    add_switch(&list, "--kv-unified", given->kv_unified);
+    add_switch(&list, "--swa-full", given->swa_full);
+    add_switch(&list, "--no-kv-offload", given->no_kv_offload);
+    add_switch(&list, "--cpu-moe", given->cpu_experts);
+    add_switch(&list, "--no-repack", given->no_repack);
+    add_switch(&list, "--no-mmproj-offload", given->no_projector_offload);
+    return shell_line(memory, "snug fit", (snug_strings){list.words, list.count});
 }
 
 json_t *settings_json(const engine_serving *serving) {

@@ -5,10 +5,11 @@
 #include "base/size.h"
 #include "machine/boot.h"
 
+#include <stdio.h>
 #include <stdlib.h>
 
 typedef struct {
-    json_t *rows;
+    json_t *rows, *notes;
     uint64_t largest_difference; /* among the figures that are not estimates */
     bool failed;
 } comparison;
@@ -27,16 +28,31 @@ static void add_row(comparison *out, log_role role, const engine_buffer *project
                                                    (json_int_t)found, "estimated", estimated)) != 0;
 }
 
-/* Only a GPU's back end knows which host buffers it pins, so without it they are all one. */
-static buffer_list merge_host_buffers(const buffer_list *list, const engine_serving *serving) {
+/* A GPU's buffers of one kind are one. Only its back end knows which host buffers it pins, so without it they are one
+ * too. A buffer of no known device keeps its name. */
+static buffer_list merge_by_device(const buffer_list *list, const engine_serving *serving) {
     buffer_list merged = {0};
     for (const engine_buffer *buffer = list->items; buffer < list->items + list->count; buffer++) {
+        int device = buffer_device(buffer, serving);
+        bool keeps_name = device == DEVICE_UNKNOWN || (device == DEVICE_CPU && !engine_gpu_is_absent(serving));
         engine_buffer *into =
-            buffer_named(&merged, buffer->kind, engine_device_name(serving, buffer_device(buffer, serving)));
+            buffer_named(&merged, buffer->kind, keeps_name ? buffer->name : engine_device_name(serving, device));
         into->bytes += buffer->bytes;
         into->estimated |= buffer->estimated;
     }
     return merged;
+}
+
+static void note_unplaced(comparison *out, const buffer_list *measured, const engine_serving *serving) {
+    for (const engine_buffer *buffer = measured->items; buffer < measured->items + measured->count; buffer++) {
+        if (buffer_device(buffer, serving) != DEVICE_UNKNOWN)
+            continue;
+        char note[256];
+        snprintf(note, sizeof note,
+                 "snug cannot tell which device holds the log's buffer %s (%s, %s), so it is counted on none.",
+                 buffer->name, LEDGER_ITEMS[buffer->kind].label, size_describe(buffer->bytes).text);
+        out->failed |= json_array_append_new(out->notes, result_text(note)) != 0;
+    }
 }
 
 static void compare_lists(comparison *out, log_role role, const buffer_list *projected, const buffer_list *measured) {
@@ -52,12 +68,9 @@ static void compare_lists(comparison *out, log_role role, const buffer_list *pro
 
 static void compare_model(comparison *out, log_role role, const engine_serving *serving, const engine_sizes *sizes,
                           const server_log *log) {
-    if (!engine_gpu_is_absent(serving)) {
-        compare_lists(out, role, &sizes->buffers, &log->buffers[role]);
-        return;
-    }
-    buffer_list projected = merge_host_buffers(&sizes->buffers, serving),
-                measured = merge_host_buffers(&log->buffers[role], serving);
+    buffer_list projected = merge_by_device(&sizes->buffers, serving),
+                measured = merge_by_device(&log->buffers[role], serving);
+    note_unplaced(out, &measured, serving);
     compare_lists(out, role, &projected, &measured);
 }
 
@@ -78,7 +91,7 @@ static void compare_projector(comparison *out, const engine_serving *serving, co
 bool verify_against_log(const ledger_subject *subject, const server_settings *settings, const ledger *book,
                         const server_log *log, json_t *result) {
     snug_context *context = subject->model.memory.context;
-    comparison out = {.rows = json_array()};
+    comparison out = {.rows = json_array(), .notes = json_object_get(result, "notes")};
     compare_model(&out, ROLE_MODEL, &settings->engine, &book->sizes, log);
     compare_model(&out, ROLE_DRAFT, &settings->engine, &book->draft_sizes, log);
     compare_projector(&out, &settings->engine, book, log);

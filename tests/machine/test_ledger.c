@@ -207,6 +207,84 @@ static void weights_that_leave_the_gpu_take_the_prompt_caches_room(void **state)
     run_ok(test, "snug ledger %s %s", tight, flags);
 }
 
+/* The ledger of a log in which the weights of `gpu` lie in the buffer `name`, and those in RAM in `host`. */
+static json_t *with_log(fixture *test, const json_t *planned, const char *gpu, const char *name, const char *host) {
+    const char *log =
+        pool_format(&test->memory,
+                    "load: using device %s (Example) (unknown id) - 8000 MiB free\n"
+                    "load_tensors: %s model buffer size = %.2f MiB\nload_tensors: %s model buffer size = %.2f MiB\n"
+                    "llama_kv_cache: %s KV buffer size = %.2f MiB\nllama_context: CPU output buffer size = %.2f MiB\n",
+                    gpu, host, snug_result_number(planned, "devices.0.model_bytes") / MIB, name,
+                    snug_result_number(planned, "devices.1.model_bytes") / MIB, name,
+                    snug_result_number(planned, "devices.1.kv_bytes") / MIB,
+                    snug_result_number(planned, "total.output_bytes") / MIB);
+    write_string("boot.log", log);
+    return printed_json(test, run(test, "snug ledger m.gguf --log boot.log --ram 32GB --json"));
+}
+
+static double measured_weights(const json_t *result, const char *name) {
+    size_t index = 0;
+    const json_t *row = NULL;
+    json_array_foreach(result_get(result, "measured.buffers"), index, row) {
+        if (strcmp(snug_result_string(row, "kind"), "model") == 0 && strcmp(snug_result_string(row, "name"), name) == 0)
+            return snug_result_number(row, "measured_bytes");
+    }
+    return 0;
+}
+
+static void a_logs_buffers_count_on_their_devices_or_are_named(void **state) {
+    static const char *const PLACED[][3] = {
+        {"MTL0", "MTL0_Mapped", "CPU_Mapped"},   {"MTL0", "MTL0_Private", "CPU_KLEIDIAI"},
+        {"CUDA7", "CUDA7_Split", "CUDA_Host"},   {"SYCL0", "SYCL_Split", "AMX"},
+        {"HTP0", "HTP0-REPACK", "CPU_REPACK"},   {"GPUOpenCL", "OpenCL", "CPU"},
+        {"RPC0", "RPC1[example:50052]", "zDNN"}, {"OPENVINO0", "OPENVINO0", "OPENVINO0_HOST"},
+    };
+    static const char *const UNPLACED[] = {"MTL1", "MTL10_Mapped", "MTL1_Novel", "CUDA_Split", "Meta(MTL1,MTL2)"};
+    fixture *test = *state;
+    tiny_model_write(test, "m.gguf", (tiny_model_options){.width = 1024, .header_only = true});
+    json_t *planned = printed_json(test, run_ok(test, "snug ledger m.gguf --ram 32GB --vram 8GB -dev CUDA7 --json"));
+    for (size_t i = 0; i < COUNT_OF(PLACED); i++) {
+        json_t *result = with_log(test, planned, PLACED[i][0], PLACED[i][1], PLACED[i][2]);
+        if (!json_is_true(result_get(result, "measured.agrees")))
+            fail_msg("%s or %s is misplaced", PLACED[i][1], PLACED[i][2]);
+        assert_int_equal(json_array_size(result_get(result, "notes")), 1);
+    }
+    for (size_t i = 0; i < COUNT_OF(UNPLACED); i++) {
+        json_t *result = with_log(test, planned, i ? "MTL1" : "MTL0", UNPLACED[i], "CPU");
+        assert_string_equal(snug_result_string(result, "verdict"), "FAIL");
+        assert_contains(snug_result_string(result, "notes.1"), UNPLACED[i]);
+        assert_near(measured_weights(result, "CPU"), snug_result_number(planned, "devices.0.model_bytes"), 0.01 * MIB);
+        assert_near(measured_weights(result, UNPLACED[i]), snug_result_number(planned, "devices.1.model_bytes"),
+                    0.01 * MIB);
+    }
+    assert_refused(run(test, "snug ledger m.gguf --vram 8GB -dev CUDA6,CUDA7"), "only on the machine that has them");
+}
+
+static void fit_is_advised_only_where_it_succeeds(void **state) {
+    fixture *test = *state;
+    tiny_model_write(test, "my model.gguf", (tiny_model_options){.layers = 4});
+    static const char FLAGS[] = "-dev none -c 256 -np 1 -ub 32 --cache-ram 0 --margin 1MB";
+    json_t *roomy = printed_json(test, run_ok(test, "snug ledger 'my model.gguf' %s --ram 8GB --json", FLAGS));
+    double weights = snug_result_number(roomy, "total.model_bytes"),
+           rest = snug_result_number(roomy, "total.needed_bytes") - weights;
+    const char *tight = pool_format(&test->memory, "%s --ram %.0f", FLAGS, rest + weights / 4);
+    const char *command = snug_result_string(
+        printed_json(test, run(test, "snug ledger 'my model.gguf' %s --json", tight)), "fit_command");
+    assert_non_null(command);
+    assert_contains(run(test, "snug ledger 'my model.gguf' %s", tight).out, command);
+    assert_contains(run_ok(test, "%s --tokens 256 --row-length 64 --held-out-tokens 128 --effort fast", command).out,
+                    "It fits");
+
+    run_ok(test, "head -c 200000 'my model.gguf' >header.gguf");
+    outcome hopeless[] = {run(test, "snug ledger header.gguf %s", tight),
+                          run(test, "snug ledger 'my model.gguf' %s --ram %.0f", FLAGS, rest + weights / 32),
+                          run(test, "snug ledger 'my model.gguf' %s --ram 20MB", FLAGS)};
+    for (size_t i = 0; i < COUNT_OF(hopeless); i++) {
+        assert_contains(hopeless[i].out, "No one change of flags is enough");
+        assert_null(strstr(hopeless[i].out, "snug fit"));
+    }
+}
+
 int main(void) {
     const struct CMUnitTest tests[] = {
         TEST(a_header_gives_a_published_boot),
@@ -218,6 +296,8 @@ int main(void) {
         TEST(bad_settings_are_refused),
         TEST(settings_that_crash_llama_cpp_are_an_error_and_no_remedy),
         TEST(weights_that_leave_the_gpu_take_the_prompt_caches_room),
+        TEST(a_logs_buffers_count_on_their_devices_or_are_named),
+        TEST(fit_is_advised_only_where_it_succeeds),
     };
     return cmocka_run_group_tests(tests, NULL, NULL);
 }

@@ -127,11 +127,17 @@ static void add_measured(text *out, const json_t *measured) {
         add_resident(out, json_object_get(measured, "resident"));
 }
 
-static void add_remedies(text *out, const json_t *remedies) {
+static void add_remedies(text *out, const json_t *result) {
+    const json_t *remedies = json_object_get(result, "remedies");
+    const char *fit = json_string_value(json_object_get(result, "fit_command"));
     text_printf(out, "\nIt does not fit. %s\n",
-                json_array_size(remedies)
-                    ? "It would with any one line of these:"
-                    : "No one change of flags is enough: `snug fit` with the same flags makes a smaller file.");
+                json_array_size(remedies) ? "It would with any one line of these:"
+                                          : "No one change of flags is enough.");
+    if (fit) {
+        text_printf(out, "This makes a file that fits, and chooses the settings that you left open:\n  ");
+        text_add_printable(out, fit, 0);
+        text_add(out, "\n", 1);
+    }
     size_t index = 0;
     const json_t *remedy = NULL;
     json_array_foreach(remedies, index, remedy) {
@@ -153,7 +159,7 @@ static void render(text *out, const json_t *result) {
     if (json_object_get(result, "measured"))
         add_measured(out, json_object_get(result, "measured"));
     if (!json_is_true(json_object_get(result, "fits"))) {
-        add_remedies(out, json_object_get(result, "remedies"));
+        add_remedies(out, result);
         return;
     }
     text_printf(out, "\nIt fits. Start it with:\n  ");
