@@ -69,6 +69,10 @@ void base_file_decode(const uint8_t *record, int64_t first, int64_t count, float
         log_probabilities[i] = step * (float)steps[i] + floor;
 }
 
+bool base_file_is_floor(float log_probability, float top) {
+    return top - log_probability > CLAMP_NATS * (1 - 0.5F / UINT16_MAX);
+}
+
 bool base_file_write_header(output_file *file, base_file_shape shape, const token_row *rows) {
     int32_t counts[] = {(int32_t)shape.row_length, (int32_t)shape.vocabulary, (int32_t)shape.rows};
     bool ok =

@@ -29,6 +29,8 @@ void base_file_close(base_file *file);
 token_row base_file_row(const base_file *file, int64_t row);
 const uint8_t *base_file_record(const base_file *file, int64_t row, int64_t position);
 void base_file_decode(const uint8_t *record, int64_t first, int64_t count, float *log_probabilities);
+/* Whether a decoded value is only an upper bound: a record keeps nothing far below its largest, `top`. */
+bool base_file_is_floor(float log_probability, float top);
 
 int64_t base_file_first_position(base_file_shape shape);
 uint64_t base_file_record_bytes(base_file_shape shape);

@@ -37,7 +37,7 @@ static bool join_documents(pool *memory, const panel *rows, document_rows *out) 
                       .labels = POOL_ARRAY(memory, row_label, rows->count),
                       .vocabulary = rows->vocabulary,
                       .tokenizer_hash = rows->tokenizer_hash};
-    int64_t lead = 1; /* a first token that all rows share is BOS */
+    int64_t lead = 1; /* a first token that all rows share is BOS, and a document keeps it once */
     for (size_t i = 0; names && i < rows->count; i++) {
         names[i].id = rows->labels[i].document;
         lead = lead && rows->rows[i].length && rows->rows[i].tokens[0] == rows->rows[0].tokens[0];
@@ -47,8 +47,9 @@ static bool join_documents(pool *memory, const panel *rows, document_rows *out) 
     for (size_t i = 0; i < rows->count; i++) {
         size_t document = out->of_row[i] = out->of_row[i] == i ? joined->count++ : out->of_row[out->of_row[i]];
         joined->labels[document] = rows->labels[i];
-        joined->rows[document].length += rows->rows[i].length - lead;
-        joined->tokens += rows->rows[i].length - lead;
+        int64_t added = rows->rows[i].length - (joined->rows[document].length ? lead : 0);
+        joined->rows[document].length += added;
+        joined->tokens += added;
     }
     int32_t *tokens = POOL_ARRAY(memory, int32_t, joined->tokens),
             **ends = POOL_ARRAY(memory, int32_t *, joined->count);
@@ -57,7 +58,8 @@ static bool join_documents(pool *memory, const panel *rows, document_rows *out) 
     for (size_t i = 0; i < joined->count; tokens += joined->rows[i++].length)
         joined->rows[i].tokens = ends[i] = tokens;
     for (size_t i = 0; i < rows->count; i++)
-        for (int64_t at = lead; at < rows->rows[i].length; at++)
+        for (int64_t at = ends[out->of_row[i]] > joined->rows[out->of_row[i]].tokens ? lead : 0;
+             at < rows->rows[i].length; at++)
             *ends[out->of_row[i]]++ = rows->rows[i].tokens[at];
     return true;
 }
@@ -88,6 +90,15 @@ bool gate_record_choosing_rows(pool *memory, const panel *rows, bool of_text, co
 
 /* A fingerprint tests few n-grams, and in a short row none. Such a row must not count as unseen by default, so rows
  * also go by their document, and a document that cannot be tested goes by all the others. */
+static bool is_seen(const exposure *rows, size_t row, const exposure *documents, size_t document) {
+    row_exposure whole = documents->rows[document];
+    if (whole.has_boilerplate)
+        return rows->rows[row].own_text_is_seen || whole.own_text_is_seen ||
+               (documents->mostly_near_copies && !whole.own_text_is_new);
+    double of_document = documents->row_overlap[document];
+    return rows->row_overlap[row] > MOSTLY || (isnan(of_document) ? documents->overlap : of_document) > MOSTLY;
+}
+
 bool rows_mark_seen(pool *memory, const panel *rows, const fingerprint *print, bool *seen, exposure *found) {
     document_rows documents;
     exposure whole;
@@ -99,10 +110,8 @@ bool rows_mark_seen(pool *memory, const panel *rows, const fingerprint *print, b
         return true;
     if (!join_documents(memory, rows, &documents) || !fingerprint_measure(memory, print, &documents.joined, &whole))
         return false;
-    for (size_t i = 0; i < rows->count; i++) {
-        double of_document = whole.row_overlap[documents.of_row[i]];
-        seen[i] |= found->row_overlap[i] > MOSTLY || (isnan(of_document) ? whole.overlap : of_document) > MOSTLY;
-    }
+    for (size_t i = 0; i < rows->count; i++)
+        seen[i] |= is_seen(found, i, &whole, documents.of_row[i]);
     return true;
 }
 

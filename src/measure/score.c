@@ -204,6 +204,22 @@ static bool check_mass(const scorer *job, size_t side_index, const place *at, do
            fail_blaming(job->context, job->sides[side_index]->name);
 }
 
+/* A floored value says only that the token was at least this surprising. Of all values that allows, this takes the
+ * nearest to the other side's, so that the floor itself never shows as a difference. */
+static float next_token_nll(const scorer *job, size_t side_index, int64_t position, float top, double own,
+                            double other) {
+    bool is_floor = job->sides[side_index]->clamped &&
+                    base_file_is_floor(job->next_logits[side_index * TILE_POSITIONS + position], top);
+    return (float)(is_floor && isfinite(other) ? MAX(own, other) : own);
+}
+
+/* Tokens at the floor are in no order, so none of them leads. */
+static void drop_floored_leaders(leaders *top) {
+    for (int i = 1; i < LEADERS; i++)
+        if (base_file_is_floor(top->logits[i], top->logits[0]))
+            top->tokens[i] = -1;
+}
+
 static bool finish_position(const scorer *job, size_t s, int64_t position) {
     const place *at = &job->places[position];
     divergence whole = divergence_join(parts_of(job, s, position), job->chunks);
@@ -219,11 +235,15 @@ static bool finish_position(const scorer *job, size_t s, int64_t position) {
         whole.kld = MAX(0, exp(kept) * (whole.kld + kept + candidate_mass - whole.candidate_mass));
     }
     leaders reference = overall_leaders(job, 0, position), candidate = overall_leaders(job, s, position);
+    if (job->sides[s]->clamped)
+        drop_floored_leaders(&candidate);
+    double reference_nll = reference_mass - job->next_logits[position];
+    double candidate_nll = candidate_mass - job->next_logits[s * TILE_POSITIONS + position];
     double confidence = MIN(1, exp(reference.logits[0] - reference_mass));
     job->made[position * (job->side_count - 1) + s - 1] = (position_score){
         .kld = (float)whole.kld,
-        .reference_nll = (float)(reference_mass - job->next_logits[position]),
-        .candidate_nll = (float)(candidate_mass - job->next_logits[s * TILE_POSITIONS + position]),
+        .reference_nll = next_token_nll(job, 0, position, reference.logits[0], reference_nll, candidate_nll),
+        .candidate_nll = next_token_nll(job, s, position, candidate.logits[0], candidate_nll, reference_nll),
         .confidence = (float)confidence,
         .margin = (float)(confidence - exp(reference.logits[1] - reference_mass)),
         .cosine = cosine(job->sides[0], job->sides[s], position),

@@ -1,17 +1,17 @@
-/* Two Bloom filters. The first finds passages: it holds one in 16 of the calibration 13-grams, chosen by their hash, so
- * that both sides choose the same. A filter of all of them would give up its text to anyone who knew a few words and
+/* Three Bloom filters. The first finds passages: it holds one in 16 of the calibration 13-grams, chosen by their hash,
+ * so that both sides choose the same. A filter of all of them would give up its text to anyone who knew a few words and
  * tried each next token. This one says nothing at 15 positions in 16, so such a chain breaks at once, and at one bit a
- * token it is smaller than the entropy of the text. The second finds the corpus, by its stock phrases. */
+ * token it is smaller than the entropy of the text. The second finds the corpus, by its stock phrases. The third holds
+ * whole paragraphs. */
 #include "panel/fingerprint.h"
 
+#include "panel/fingerprint_passages.h"
 #include "panel/phrases.h"
 
 #include <string.h>
 
 enum {
-    STRIDE = 16,
-    PROBES = 8,
-    SMALLEST_PASSAGE_BYTES = 64,
+    SMALLEST_FILTER_BYTES = 64,
     PHRASE_BYTES = 2 * MAX_PHRASES,
     GRAM = 13,
     /* A tiny vocabulary spells byte by byte, and 13 letters recur in any two texts. */
@@ -20,94 +20,87 @@ enum {
     /* The least evidence: n-grams tested for "held-out"; n-grams or different phrases found for the opposite. */
     FEWEST_TESTED = 30,
     FEWEST_FOUND = 4,
+    FEWEST_OWN = 3, /* n-grams beside boilerplate, for either conclusion */
     FEWEST_PHRASES = 10,
 };
 
 /* docs/panels.md has the measurements behind these. */
 static const double PASSAGE_OVERLAP = 0.05, SEEN_ROW_OVERLAP = 0.5, PHRASE_OVERLAP = 0.015;
+static const double MOST_FALSE_PARAGRAPHS = 0.02;
 
-typedef struct {
-    const uint8_t *bits;
-    uint64_t bytes;
-    double false_positives;
-} filter;
+static uint64_t passage_bytes(int64_t tokens) {
+    return MAX((uint64_t)tokens / 8, SMALLEST_FILTER_BYTES);
+}
 
-uint64_t fingerprint_bytes(int64_t tokens) {
-    return MAX((uint64_t)tokens / 8, SMALLEST_PASSAGE_BYTES) + PHRASE_BYTES;
+static uint64_t paragraph_bytes(int version, int64_t tokens) {
+    return version == 1 ? 0 : MAX((uint64_t)tokens / 16, SMALLEST_FILTER_BYTES);
+}
+
+uint64_t fingerprint_bytes(int version, int64_t tokens) {
+    return passage_bytes(tokens) + PHRASE_BYTES + paragraph_bytes(version, tokens);
 }
 
 static int phrase_length(const fingerprint *print) {
     return print->gram / 4;
 }
 
-static void insert(uint8_t *bits, uint64_t bytes, uint64_t hash) {
-    for (int probe = 0; probe < PROBES; probe++) {
-        uint64_t bit = random_below(&hash, 8 * bytes);
-        bits[bit / 8] |= 1 << bit % 8;
-    }
-}
-
-static bool holds(const filter *sketch, uint64_t hash) {
-    for (int probe = 0; probe < PROBES; probe++) {
-        uint64_t bit = random_below(&hash, 8 * sketch->bytes);
-        if (!(sketch->bits[bit / 8] >> bit % 8 & 1))
-            return false;
-    }
-    return true;
-}
-
 bool fingerprint_make(pool *memory, const panel *calibration, fingerprint *out) {
-    *out = (fingerprint){.tokens = calibration->tokens,
+    *out = (fingerprint){.version = FINGERPRINT_VERSION,
+                         .tokens = calibration->tokens,
                          .gram = calibration->vocabulary < TINY_VOCABULARY ? TINY_VOCABULARY_GRAM : GRAM,
                          .tokenizer_hash = calibration->tokenizer_hash,
-                         .bytes = fingerprint_bytes(calibration->tokens)};
-    uint64_t phrases[MAX_PHRASES], passage_bytes = out->bytes - PHRASE_BYTES;
+                         .bytes = fingerprint_bytes(FINGERPRINT_VERSION, calibration->tokens)};
+    uint64_t phrases[MAX_PHRASES], phrases_at = passage_bytes(out->tokens), paragraphs_at = phrases_at + PHRASE_BYTES;
     int phrase_count = 0;
     uint8_t *bits = pool_alloc(memory, out->bytes, 1);
     out->bits = bits;
-    if (!bits || !phrases_find(memory->context, calibration, phrase_length(out), phrases, &phrase_count))
+    if (!bits || !phrases_find(memory->context, calibration, phrase_length(out), phrases, &phrase_count) ||
+        !paragraph_marks_find(memory->context, calibration, &out->marks))
         return false;
     for (int i = 0; i < phrase_count; i++)
-        insert(bits + passage_bytes, PHRASE_BYTES, phrases[i]);
-    for (const token_row *row = calibration->rows; row < calibration->rows + calibration->count; row++) {
-        for (int64_t at = 0; at + out->gram <= row->length; at++) {
-            uint64_t hash = ngram_hash(row->tokens + at, out->gram);
-            if (hash % STRIDE == 0)
-                insert(bits, passage_bytes, hash);
-        }
-    }
-    return true;
+        filter_insert(bits + phrases_at, PHRASE_BYTES, phrases[i]);
+    for (size_t i = 0; i < calibration->count; i++)
+        paragraphs_insert(bits + paragraphs_at, out->bytes - paragraphs_at, &out->marks, calibration->rows[i]);
+    return passages_insert(memory->context, bits, phrases_at, out->gram, calibration);
 }
 
-static filter open_filter(const uint8_t *bits, uint64_t bytes) {
-    uint64_t set = 0;
-    for (uint64_t i = 0; i < bytes; i++)
-        set += __builtin_popcount(bits[i]);
-    return (filter){bits, bytes, pow((double)set / (8 * (double)bytes), PROBES)};
+/* One that stands for no filter is too full to tell anything. */
+static filter open_paragraphs(const fingerprint *print) {
+    uint64_t bytes = paragraph_bytes(print->version, print->tokens);
+    return bytes ? filter_open(print->bits + print->bytes - bytes, bytes) : (filter){.false_positives = 1};
 }
 
-static double corrected_share(const filter *sketch, int64_t found, int64_t tested) {
-    if (!tested)
-        return NAN;
-    return fmax(((double)found / (double)tested - sketch->false_positives) / (1 - sketch->false_positives), 0);
+static bool is_mostly_found(const filter *sketch, int64_t found, int64_t tested, int64_t fewest) {
+    return found >= fewest && filter_true_share(sketch, found, tested) > SEEN_ROW_OVERLAP;
 }
 
 /* True if the panel repeats calibration text. */
-static bool measure_passages(const filter *sketch, int gram, const panel *rows, exposure *out) {
-    int64_t all_found = 0;
+static bool measure_passages(const fingerprint *print, const filter *sketch, const passage_tally *tallies,
+                             const panel *rows, exposure *out) {
+    filter paragraphs = open_paragraphs(print);
+    int64_t all_found = 0, own_found = 0, own_tested = 0;
     for (size_t i = 0; i < rows->count; i++) {
-        int64_t tested = 0, found = 0;
-        for (int64_t at = 0; at + gram <= rows->rows[i].length; at++) {
-            uint64_t hash = ngram_hash(rows->rows[i].tokens + at, gram);
-            tested += hash % STRIDE == 0;
-            found += hash % STRIDE == 0 && holds(sketch, hash);
+        passage_tally tally = tallies[i];
+        int64_t found = tally.found - tally.recurring, tested = tally.tested - tally.recurring;
+        bool is_copy = tally.has_boilerplate && paragraphs.false_positives <= MOST_FALSE_PARAGRAPHS &&
+                       paragraphs_are_all_held(&paragraphs, &print->marks, rows->rows[i]);
+        row_exposure *row = &out->rows[i];
+        out->row_overlap[i] = filter_true_share(sketch, tally.found, tally.tested);
+        *row = (row_exposure){.has_boilerplate = tally.has_boilerplate,
+                              .own_text_is_seen = is_copy || is_mostly_found(sketch, found, tested, FEWEST_OWN),
+                              .own_text_is_new =
+                                  tested - found >= FEWEST_OWN && !is_mostly_found(sketch, found, tested, 0)};
+        out->rows_seen += row->has_boilerplate ? row->own_text_is_seen
+                                               : tally.found >= FEWEST_FOUND && out->row_overlap[i] >= SEEN_ROW_OVERLAP;
+        out->tested += tally.tested;
+        all_found += tally.found;
+        if (row->has_boilerplate && !is_copy) {
+            own_found += found;
+            own_tested += tested;
         }
-        out->row_overlap[i] = corrected_share(sketch, found, tested);
-        out->rows_seen += found >= FEWEST_FOUND && out->row_overlap[i] >= SEEN_ROW_OVERLAP;
-        out->tested += tested;
-        all_found += found;
     }
-    out->overlap = corrected_share(sketch, all_found, out->tested);
+    out->overlap = filter_true_share(sketch, all_found, out->tested);
+    out->mostly_near_copies = is_mostly_found(sketch, own_found, own_tested, FEWEST_FOUND);
     return out->rows_seen || (all_found >= FEWEST_FOUND && out->overlap >= PASSAGE_OVERLAP);
 }
 
@@ -121,7 +114,7 @@ typedef struct {
 static void tally_phrases(const filter *sketch, int length, token_row row, domain_tally *tally) {
     for (int64_t at = 0; at + length <= row.length; at++, tally->tested++) {
         uint64_t hash = ngram_hash(row.tokens + at, length);
-        if (!holds(sketch, hash))
+        if (!filter_holds(sketch, hash))
             continue;
         tally->found++;
         int k = 0;
@@ -145,7 +138,7 @@ static bool measure_phrases(const filter *sketch, int length, const panel *rows,
     }
     bool related = false;
     for (const domain_tally *tally = tallies; tally < tallies + PANEL_MAX_DOMAINS && tally->name; tally++) {
-        double share = corrected_share(sketch, tally->found, tally->tested);
+        double share = filter_true_share(sketch, tally->found, tally->tested);
         out->phrase_overlap = fmax(out->phrase_overlap, share);
         related = related || (share >= PHRASE_OVERLAP && tally->different_count == FEWEST_PHRASES);
     }
@@ -159,8 +152,11 @@ static bool conclude(exposure *out, exposure_label label, const char *reason) {
 }
 
 bool fingerprint_measure(pool *memory, const fingerprint *print, const panel *rows, exposure *out) {
-    *out = (exposure){.overlap = NAN, .phrase_overlap = NAN, .row_overlap = POOL_ARRAY(memory, double, rows->count)};
-    if (!out->row_overlap)
+    *out = (exposure){.overlap = NAN,
+                      .phrase_overlap = NAN,
+                      .row_overlap = POOL_ARRAY(memory, double, rows->count),
+                      .rows = POOL_ARRAY(memory, row_exposure, rows->count)};
+    if (!out->row_overlap || !out->rows)
         return false;
     for (size_t i = 0; i < rows->count; i++)
         out->row_overlap[i] = NAN;
@@ -171,12 +167,15 @@ bool fingerprint_measure(pool *memory, const fingerprint *print, const panel *ro
     if (print->tokenizer_hash.hex[0] && rows->tokenizer_hash.hex[0] &&
         strcmp(print->tokenizer_hash.hex, rows->tokenizer_hash.hex) != 0)
         return conclude(out, EXPOSURE_UNKNOWN, "the fingerprint was made with another tokenizer");
-    filter passages = open_filter(print->bits, print->bytes - PHRASE_BYTES);
-    filter phrases = open_filter(print->bits + passages.bytes, PHRASE_BYTES);
+    filter passages = filter_open(print->bits, passage_bytes(print->tokens));
+    filter phrases = filter_open(print->bits + passages.bytes, PHRASE_BYTES);
     if (fmax(passages.false_positives, phrases.false_positives) > 0.05)
         return conclude(out, EXPOSURE_UNKNOWN, "the fingerprint is too full to tell");
     bool related = measure_phrases(&phrases, phrase_length(print), rows, out);
-    if (measure_passages(&passages, print->gram, rows, out))
+    const passage_tally *tallies = passages_tally(memory, &passages, print->gram, print->version > 1, rows);
+    if (!tallies)
+        return false;
+    if (measure_passages(print, &passages, tallies, rows, out))
         return conclude(out, EXPOSURE_CALIBRATION_DOMAIN, "it repeats passages of the calibration text");
     if (related)
         return conclude(out, EXPOSURE_CALIBRATION_DOMAIN, "it uses the stock phrases of the calibration corpus");

@@ -76,6 +76,38 @@ static void calibration_text_cannot_pass(void **state) {
     assert_true(json_equal(result_get(result, "exposure"), result_get(compared, "candidates.0.overlap")));
 }
 
+static void write_orders(const char *path, int first, int count) {
+    FILE *file = fopen(path, "w");
+    assert_non_null(file);
+    for (int i = first; i < first + count; i++)
+        fprintf(
+            file,
+            "{\"text\": \"You take the orders of a small bakery by the harbour. Read what the caller wants, and say "
+            "whether it can be ready by noon. Be brief, and never promise rye bread.\\nCaller: %d rolls, "
+            "please.\\nYes.\"}\n",
+            7919 * i);
+    assert_int_equal(fclose(file), 0);
+}
+
+static void a_shared_system_prompt_makes_no_row_seen(void **state) {
+    write_models(*state);
+    write_orders("old.jsonl", 1, 40);
+    write_orders("new.jsonl", 41, 12);
+    write_orders("mixed.jsonl", 1, 2);
+    run_ok(*state, "cat new.jsonl >> mixed.jsonl; snug fit exact.gguf --bpw 8 --calibration old.jsonl -o fitted.gguf");
+    static const char *const CASES[][2] = {
+        {"fitted.gguf --text new.jsonl", "no row is known"},
+        {"fitted.gguf --text new.jsonl -c 64", "no row is known"},
+        {"fitted.gguf --text mixed.jsonl", "2 rows calibrated or chose the candidate; the other 12"},
+        {"q8.gguf --text new.jsonl --calibration old.jsonl", "no row is known"},
+        {"q8.gguf --text mixed.jsonl --calibration old.jsonl",
+         "2 rows calibrated or chose the candidate; the other 12"},
+        {"q8.gguf --text old.jsonl --chosen-on old.jsonl", "every row"},
+    };
+    for (size_t i = 0; i < COUNT_OF(CASES); i++)
+        assert_contains(run(*state, "snug gate exact.gguf %s --rule rule.json --json", CASES[i][0]).out, CASES[i][1]);
+}
+
 static void nan_fails_a_candidate_and_refuses_a_reference(void **state) {
     write_models(*state);
     run_ok(*state, "cp exact.gguf broken.gguf");
@@ -277,6 +309,7 @@ int main(void) {
         TEST(captures_serve_on_either_side),
         TEST(a_stored_side_has_no_rows_to_spare),
         TEST(calibration_text_cannot_pass),
+        TEST(a_shared_system_prompt_makes_no_row_seen),
         TEST(nan_fails_a_candidate_and_refuses_a_reference),
         TEST(labels_and_likelihoods_follow_libllama),
         TEST(a_pointer_head_reads_the_marked_hidden_states),

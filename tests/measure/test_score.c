@@ -1,5 +1,6 @@
 /* Scores and summaries of made-up logits, against the plainest calculation. */
 #include "base/random.h"
+#include "format/base_file.h"
 #include "measure/side_kinds.h"
 #include "measure/summary.h"
 #include "support/support.h"
@@ -158,6 +159,54 @@ static void summaries_add_up(void **state) {
     panel_free(&rows);
 }
 
+static bool make_floored_logits(const side *base, const position_tile *tile, int64_t first, int64_t count,
+                                float *logits) {
+    for (const position_span *span = tile->spans; span < tile->spans + tile->span_count; span++) {
+        for (int64_t position = span->first; position < span->first + span->count; position++, logits += count) {
+            float exact[VOCABULARY], record[2 + VOCABULARY / 2];
+            make_logits(base, &(position_tile){&(position_span){span->row, position, 1}, 1, 1}, 0, VOCABULARY, exact);
+            if (!base_file_encode(exact, VOCABULARY, (uint8_t *)record))
+                return false;
+            base_file_decode((const uint8_t *)record, first, count, logits);
+        }
+    }
+    return true;
+}
+
+static void a_base_files_floor_is_no_difference(void **state) {
+    fixture *test = *state;
+    panel rows;
+    make_rows(test, &rows);
+    made_up exact = made_up_side(test, &rows, "exact", 0), stored = exact,
+            noisy = made_up_side(test, &rows, "noisy", 2);
+    stored.base.clamped = true;
+    stored.base.logits = make_floored_logits;
+    score_request request = {.rows = &rows, .from = FROM};
+    scores truth, against[2], reversed;
+    assert_ok(test, score_sides(&test->memory, &request, &exact.base, &(side *){&noisy.base}, 1, &truth) &&
+                        score_sides(&test->memory, &request, &stored.base, (side *[]){&exact.base, &noisy.base}, 2,
+                                    against) &&
+                        score_sides(&test->memory, &request, &exact.base, &(side *){&stored.base}, 1, &reversed));
+    int floored = 0;
+    for (int64_t i = 0; i < truth.positions; i++) {
+        position_score real = truth.rows->positions[i], other = against[1].rows->positions[i];
+        const position_score own[] = {against->rows->positions[i], reversed.rows->positions[i]};
+        for (size_t k = 0; k < COUNT_OF(own); k++) {
+            assert_near(own[k].reference_nll, real.reference_nll, 3e-4);
+            assert_near(own[k].candidate_nll, real.reference_nll, 3e-4);
+        }
+        /* The side that is exact stays so, and the floor never adds to a difference. */
+        assert_near(other.candidate_nll, real.candidate_nll, 1e-4);
+        assert_true(fabsf(other.candidate_nll - other.reference_nll) <=
+                    fabsf(real.candidate_nll - real.reference_nll) + 3e-4);
+        if (real.reference_nll < 16)
+            assert_near(other.reference_nll, real.reference_nll, 3e-4);
+        floored += real.reference_nll > 30;
+    }
+    assert_int_in_range(floored, 50, truth.positions - 50);
+    panel_free(&rows);
+}
+
 static void a_nan_is_named_and_a_zero_is_counted(void **state) {
     fixture *test = *state;
     panel rows;
@@ -216,6 +265,7 @@ int main(void) {
     const struct CMUnitTest tests[] = {
         TEST(every_value_matches_on_any_number_of_threads),
         TEST(summaries_add_up),
+        TEST(a_base_files_floor_is_no_difference),
         TEST(a_nan_is_named_and_a_zero_is_counted),
         TEST(offsets_past_32_bits),
     };

@@ -98,18 +98,87 @@ static void it_survives_a_model_file_and_json(void **state) {
         assert_near(measure(test, &read[i], random_rows(test, 0, ROWS, ROWS)).overlap, 1, 1e-12);
     json_object_set_new(stored, "tokens", json_integer(99999));
     assert_fails(test, fingerprint_from_json(&test->memory, stored, &read[1]), "damaged");
-    json_object_set_new(stored, "version", json_integer(2));
+    json_object_set_new(stored, "version", json_integer(FINGERPRINT_VERSION + 1));
     assert_ok(test, fingerprint_from_json(&test->memory, stored, &read[1]));
     panel rows = random_rows(test, 0, ROWS, ROWS);
     assert_fails(test, rows_mark_seen(&test->memory, &rows, &read[1], (bool[ROWS]){0}, &(exposure){0}), "upgrade");
     assert_contains(measure(test, &read[1], rows).reason, "newer");
 }
 
+enum { PROMPT = 200, CHATS = 40 };
+
+/* One prompt, then `own` tokens that depend on `first` plus the row's number. An edit changes the last of them. */
+static panel chats(fixture *test, int first, int own, bool edited) {
+    token_row rows[CHATS];
+    for (int i = 0; i < CHATS; i++) {
+        uint64_t shared = 1, random = random_stream(2, first + i);
+        int32_t *tokens = POOL_ARRAY(&test->memory, int32_t, PROMPT + own);
+        for (int at = 0; at < PROMPT + own; at++)
+            tokens[at] = (int32_t)random_below(at < PROMPT ? &shared : &random, VOCABULARY - 1);
+        tokens[PROMPT + own - 1] += edited;
+        rows[i] = (token_row){tokens, PROMPT + own};
+    }
+    panel out;
+    assert_ok(test, panel_from_rows(test->context, rows, NULL, CHATS, VOCABULARY, NULL, &out));
+    return out;
+}
+
+/* Frees the rows, of which the first `expected` must be the seen ones. */
+static void assert_seen(fixture *test, const fingerprint *print, panel rows, size_t expected) {
+    bool seen[ROWS] = {0};
+    assert_ok(test, rows_mark_seen(&test->memory, &rows, print, seen, &(exposure){0}));
+    for (size_t i = 0; i < rows.count; i++)
+        assert_int_equal(seen[i], i < expected);
+    panel_free(&rows);
+}
+
+static void a_shared_prompt_makes_no_row_seen(void **state) {
+    fixture *test = *state;
+    static const int OWN[] = {2, 20, 120};
+    for (size_t i = 0; i < COUNT_OF(OWN); i++) {
+        panel calibration = chats(test, 0, OWN[i], false);
+        fingerprint print;
+        assert_ok(test, fingerprint_make(&test->memory, &calibration, &print));
+        assert_seen(test, &print, calibration, CHATS);
+        assert_seen(test, &print, chats(test, CHATS, OWN[i], false), 0);
+        assert_seen(test, &print, chats(test, CHATS - 15, OWN[i], false), 15);
+        assert_int_equal(measure(test, &print, chats(test, CHATS - 15, OWN[i], false)).rows_seen, 15);
+        if (OWN[i] > print.gram)
+            assert_seen(test, &print, chats(test, 0, OWN[i], true), CHATS);
+    }
+}
+
+static void a_text_that_calibration_repeats_is_seen(void **state) {
+    fixture *test = *state;
+    panel once = random_rows(test, 0, 1, 1), thrice;
+    token_row row = once.rows[0];
+    fingerprint print;
+    assert_ok(test, panel_from_rows(test->context, (token_row[]){row, row, row}, NULL, 3, VOCABULARY, NULL, &thrice) &&
+                        fingerprint_make(&test->memory, &thrice, &print));
+    panel_free(&thrice);
+    panel_free(&once);
+    assert_seen(test, &print, random_rows(test, 1, 1, 8), 1);
+}
+
+static void packing_hides_no_paragraph(void **state) {
+    (void)state;
+    enum { BOS = 1, LINE = 2 };
+    const paragraph_marks marks = {{BOS, LINE, LINE}, 3};
+    uint8_t bits[64] = {0};
+    paragraphs_insert(bits, sizeof bits, &marks, (token_row){(int32_t[]){BOS, 10, 11, LINE, LINE, LINE, 20, 21}, 8});
+    paragraphs_insert(bits, sizeof bits, &marks, (token_row){(int32_t[]){BOS, 30, LINE, LINE, LINE, 22, 23}, 7});
+    filter sketch = filter_open(bits, sizeof bits);
+    assert_true(paragraphs_are_all_held(&sketch, &marks, (token_row){(int32_t[]){BOS, 10, 11, LINE}, 4}));
+    assert_true(paragraphs_are_all_held(&sketch, &marks, (token_row){(int32_t[]){BOS, 20, 21, LINE, 22, 23}, 6}));
+    assert_false(paragraphs_are_all_held(&sketch, &marks, (token_row){(int32_t[]){BOS, 20, 21, 24}, 4}));
+    assert_false(paragraphs_are_all_held(&sketch, &marks, (token_row){(int32_t[]){30, LINE, LINE, 10}, 4}));
+}
+
 int main(void) {
     const struct CMUnitTest tests[] = {
-        TEST(the_overlap_is_the_share_that_was_seen),
-        TEST(without_evidence_it_is_unknown),
-        TEST(it_does_not_give_up_the_next_token),
+        TEST(the_overlap_is_the_share_that_was_seen),  TEST(a_shared_prompt_makes_no_row_seen),
+        TEST(a_text_that_calibration_repeats_is_seen), TEST(packing_hides_no_paragraph),
+        TEST(without_evidence_it_is_unknown),          TEST(it_does_not_give_up_the_next_token),
         TEST(it_survives_a_model_file_and_json),
     };
     return cmocka_run_group_tests(tests, NULL, NULL);
