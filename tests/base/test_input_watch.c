@@ -2,7 +2,10 @@
 #include "base/output.h"
 #include "base/result.h"
 #include "base/team.h"
-#include "support/support.h"
+#include "import/source.h"
+#include "support/tiny_checkpoint.h"
+
+#include <string.h>
 
 /* Unlike assert_fails, it stays within the command. */
 static void assert_stopped(fixture *test, bool ok) {
@@ -67,11 +70,34 @@ static void text_may_change_once_it_is_read_and_hashed(void **state) {
     json_decref(result);
 }
 
+static void edit_checkpoint(void *user, const char *phase, double fraction) {
+    if (strcmp(phase, "converting") == 0 && fraction > 0.5)
+        run_ok(user, "printf x | dd of=llama/model.safetensors bs=1 seek=9000 conv=notrunc");
+}
+
+static void a_checkpoint_may_change_only_once_it_is_converted(void **state) {
+    fixture *test = *state;
+    snug_context *context = test->context;
+    model_file model;
+    tiny_checkpoint_write(test, tiny_checkpoint_case(test, "llama"), "llama", 1);
+    assert_ok(test, snug_configure(context, &(snug_settings){.progress = edit_checkpoint, .user = test}));
+    assert_fails(test, source_open(context, "llama", MODEL_WITH_DATA, &model), "model.safetensors was changed");
+    model_close(&model);
+    assert_string_equal(run_ok(test, "find snug -name '*.gguf*'").out, "");
+
+    assert_ok(test, snug_configure(context, &(snug_settings){0}));
+    assert_ok(test, source_open(context, "llama", MODEL_WITH_DATA, &model));
+    run_ok(test, "rm -r llama");
+    assert_ok(test, output_save(context, "output", "c", 1));
+    model_close(&model);
+}
+
 int main(void) {
     const struct CMUnitTest tests[] = {
         TEST(nothing_is_stored_or_reported_after_a_change),
         TEST(a_hash_must_be_of_what_was_read),
         TEST(text_may_change_once_it_is_read_and_hashed),
+        TEST(a_checkpoint_may_change_only_once_it_is_converted),
     };
     return cmocka_run_group_tests(tests, NULL, NULL);
 }

@@ -39,9 +39,11 @@ static void report_or_die(void *user, const char *phase, double fraction) {
     fflush(stdout);
     if (strcmp(phase, fatal->phase) != 0 || fraction < fatal->fraction)
         return;
-    if (!getenv("OVERWRITE"))
+    const char *path = getenv("OVERWRITE");
+    if (path)
+        overwrite_keeping_times(path);
+    else
         raise(SIGKILL);
-    overwrite_keeping_times(getenv("OVERWRITE"));
 }
 
 static void print_note(void *user, const char *message) {
