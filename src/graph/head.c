@@ -21,6 +21,17 @@ int activation_block(activation_mode mode, int weight_type) {
     return (int)ggml_blck_size(ggml_get_type_traits_cpu(weight_type)->vec_dot_type);
 }
 
+bool activations_fit_the_cpu(snug_context *context, const model_tensor *weight, activation_peaks peaks) {
+    half_quantity found = largest_half_quantity(BACKEND_CPU, weight->type.id, (product_peaks){.input = peaks});
+    /* An infinity arose earlier, and is explained there. */
+    return !overflows_half(found.peak) || isinf(peaks.value) ||
+           fail_as(
+               context, ERROR_NOT_FINITE,
+               "a NaN or an infinity arises at tensor %s: for %s, llama.cpp's CPU kernels keep the %s in F16, which "
+               "%.0f overflows",
+               weight->name, weight->type.name, found.name, found.peak);
+}
+
 static device_weight on_device(const model_head *head) {
     return (device_weight){&head->weight, head->device_key, head->approximate};
 }
@@ -79,6 +90,10 @@ bool head_logits(snug_context *context, const model_head *head, const float *hid
     pool memory = {.context = context};
     int block = activation_block(head->activations, head->weight.type.id);
     if (block) {
+        activation_peaks peaks = {0};
+        kernels->raise_peaks(&peaks, hidden, positions * head->weight.shape[0]);
+        if (!activations_fit_the_cpu(context, &head->weight, peaks))
+            return false;
         float *rounded = POOL_ARRAY(&memory, float, positions * head->weight.shape[0]);
         if (rounded)
             kernels->round_to_8_bits(rounded, hidden, block, positions * head->weight.shape[0]);

@@ -2,6 +2,7 @@
 #pragma once
 
 #include "format/model_file.h"
+#include "format/overflow.h"
 
 typedef enum {
     ACTIVATIONS_Q8,   /* rounded to 8 bits before each quantized weight, as llama.cpp's CPU kernels do */
@@ -13,6 +14,11 @@ const char *activation_mode_name(activation_mode mode);
 
 /* How many activations share a scale before a weight of this type: 32, 256, or 0 where they stay floats. */
 int activation_block(activation_mode mode, int weight_type);
+
+/* Fails if they overflow the CPU's kernel for this weight. llama.cpp itself goes on with NaNs, and yet its logits may
+ * be finite: rounding to Q8_K turns a block of NaNs into zeros, so a head of a K type finds all tokens equally likely.
+ */
+bool activations_fit_the_cpu(snug_context *context, const model_tensor *weight, activation_peaks peaks);
 
 typedef struct {
     model_tensor weight; /* shape[0] is the width, shape[1] the vocabulary */

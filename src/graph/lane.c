@@ -99,26 +99,6 @@ static void record_routes(const lane *self, const graph_node *node, const view *
     }
 }
 
-/* A product's tokens lie along its second axis, or else along the last. */
-static int64_t token_of(const lane *self, const op_call *call, int64_t row) {
-    const view *input = &call->in[1];
-    int64_t padded = self->part->built->row_length;
-    return call->tensor->op == GGML_OP_MUL_MAT && input->ne[1] == padded ? row % padded
-                                                                         : row * padded / view_rows(input);
-}
-
-static void record_peaks(const lane *self, const op_call *call) {
-    const view *input = &call->in[1];
-    for (int64_t row = 0; view_has_float_rows(input) && row < view_rows(input); row++) {
-        int64_t token = token_of(self, call, row);
-        if (token >= self->length)
-            continue;
-        activation_peaks peaks = {.value = self->peaks[token]};
-        call->kernels->raise_peaks(&peaks, view_row_like(input, input, row), input->ne[0]);
-        self->peaks[token] = peaks.value;
-    }
-}
-
 static bool step_forward(lane *self, int index) {
     const graph *built = self->part->built;
     for (int slot = 0; slot <= GGML_MAX_SRC; slot++) {
@@ -133,9 +113,8 @@ static bool step_forward(lane *self, int index) {
     op_call call = lane_call(self, index);
     if (self->routes && node->tensor.op == GGML_OP_MUL_MAT_ID && built->nodes[index].use)
         record_routes(self, &built->nodes[index], &call.in[2]);
-    if (self->peaks && built->nodes[index].use == USE_PRODUCT)
-        record_peaks(self, &call);
-    return context_running(self->context) && built->nodes[index].rule.forward(&call);
+    return context_running(self->context) && built->nodes[index].rule.forward(&call) &&
+           (built->nodes[index].use != USE_PRODUCT || lane_watch_product(self, index, &call));
 }
 
 bool lane_forward(lane *self) {
@@ -188,10 +167,14 @@ bool lane_ends_finite(const lane *self) {
     return true;
 }
 
-bool lane_explain_overflow(lane *self, const char *const *row_names) {
-    char number[24];
-    snprintf(number, sizeof number, "%zu", self->row);
-    const char *row = row_names ? row_names[self->row] : number;
+const char *lane_row_name(const lane *self, row_number *room) {
+    snprintf(room->text, sizeof room->text, "%zu", self->row);
+    return self->row_names ? self->row_names[self->row] : room->text;
+}
+
+bool lane_explain_overflow(lane *self) {
+    row_number number;
+    const char *row = lane_row_name(self, &number);
     const graph *built = self->part->built;
     const char *weight = "the model's input";
     for (int i = self->part->first_node; i < self->part->end_node; i++) {

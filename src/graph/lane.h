@@ -16,8 +16,11 @@ typedef struct {
     int32_t *tokens; /* padded to the graph's length */
     size_t row;
     int64_t length;
-    uint64_t *routes; /* this row's part of a route_log, or NULL */
-    float *peaks;     /* this row's part of the job's, or NULL */
+    uint64_t *routes;             /* this row's part of a route_log, or NULL */
+    float *peaks;                 /* this row's part of the job's, or NULL */
+    float *output_peaks;          /* by node: of the products with weights, for the row at hand. May be NULL */
+    const char *const *row_names; /* for messages; NULL numbers them */
+    bool imitates_f16_weights;    /* whether products with them overflow as the CPU's do */
     workspace space;
 } lane;
 
@@ -38,7 +41,15 @@ bool lane_reverse(lane *self);
 /* Whether what crosses the last boundary holds no NaN, nor the hidden states an infinity. */
 bool lane_ends_finite(const lane *self);
 /* Runs forwards again, to fail with the place where the first bad value arises. */
-bool lane_explain_overflow(lane *self, const char *const *row_names);
+bool lane_explain_overflow(lane *self);
+
+/* After a product with a weight: records its peaks, and fails if the CPU's kernel would have overflowed. */
+bool lane_watch_product(const lane *self, int index, const op_call *call);
+
+typedef struct {
+    char text[24];
+} row_number;
+const char *lane_row_name(const lane *self, row_number *room);
 
 view lane_value(const lane *self, int index);
 view lane_gradient(const lane *self, int index);

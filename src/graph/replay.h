@@ -60,6 +60,8 @@ typedef struct {
     const int32_t *looked_up; /* [count] rows of the weight, for a look-up */
     const float
         *gradients[SITE_MAX_WEIGHTS]; /* of each weight's output, [count × its length]; NULL forwards and at the head */
+    /* The largest magnitude in each product's output for this row, from any of its matrices. */
+    float output_peaks[SITE_MAX_WEIGHTS];
 } tap;
 
 /* A site's taps arrive in row order, one at a time; different sites' may arrive on different threads at once. `begin`
@@ -121,7 +123,8 @@ typedef struct {
     float *const *peaks;
 } replay_job;
 
-/* A NaN or infinity is an error that names the row, the position and the first tensor to hold one. */
+/* A NaN or infinity is an error that names the row, the position and the first tensor to hold one. With 8-bit
+ * activations, so is an overflow of what the CPU's kernels keep in F16. */
 bool replay_run(replay *run, const replay_job *job);
 
 typedef struct {

@@ -77,8 +77,7 @@ static bool run_row(void *user, int64_t index, int worker) {
     if (!lane_move_carry(self, LOAD_VALUES, part->first_node, entering) || !lane_forward(self))
         return false;
     if (!lane_ends_finite(self))
-        return lane_move_carry(self, LOAD_VALUES, part->first_node, entering) &&
-               lane_explain_overflow(self, job->names);
+        return lane_move_carry(self, LOAD_VALUES, part->first_node, entering) && lane_explain_overflow(self);
     bool is_last = part->end_node == part->built->count;
     if (is_last && !finish_row(job, self))
         return false;
@@ -197,6 +196,14 @@ static bool open_carries(sweep *run) {
     return spill_resize(&run->carries, bytes);
 }
 
+/* A model that has none is an original, and a reference must not overflow with the file that it judges. */
+static bool has_quantized_weights(const model_file *model) {
+    for (size_t i = 0; i < model->tensor_count; i++)
+        if (model->tensors[i].type.block > 1)
+            return true;
+    return false;
+}
+
 static bool prepare(sweep *run) {
     const sweep_request *request = run->request;
     const graph *built = request->built;
@@ -205,13 +212,17 @@ static bool prepare(sweep *run) {
     run->tap_rooms = POOL_ARRAY(&run->memory, scratch, request->context->threads);
     run->sites = POOL_ARRAY(&run->memory, const graph_site *, built->site_count);
     for (int i = 0; run->lanes && i < plan->lanes; i++)
-        run->lanes[i] = (lane){request->context,
-                               request->weights,
-                               request->settings.activations,
-                               request->job->approximate,
-                               &run->part,
-                               i,
-                               .tokens = POOL_ARRAY(&run->memory, int32_t, built->row_length)};
+        run->lanes[i] =
+            (lane){request->context,
+                   request->weights,
+                   request->settings.activations,
+                   request->job->approximate,
+                   &run->part,
+                   i,
+                   .tokens = POOL_ARRAY(&run->memory, int32_t, built->row_length),
+                   .output_peaks = request->job->watch ? POOL_ARRAY(&run->memory, float, built->count) : NULL,
+                   .row_names = request->job->names,
+                   .imitates_f16_weights = has_quantized_weights(built->model)};
     for (int i = 0; i < plan->stage_count; i++) {
         run->work_total += stage_work(run, i, plan->mode);
         if (plan->mode == STAGE_REVERSE && i + 1 < plan->stage_count)

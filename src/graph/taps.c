@@ -26,6 +26,8 @@ static bool show_products(lane *self, const graph_site *entry, tap seen, const o
         return false;
     vector_place *places = (void *)(copies + most * width);
     bool in_order = call.tensor->op == GGML_OP_MUL_MAT;
+    for (int i = 0; self->output_peaks && i < seen.site->weight_count; i++)
+        seen.output_peaks[i] = self->output_peaks[entry->nodes[i]];
     for (; seen.matrix < seen.site->matrices; seen.matrix++) {
         float *free_room = copies;
         seen.count = product_places(&call, seen.matrix, self->length, self->part->built->row_length, places);

@@ -157,6 +157,19 @@ bool curvature_output(pool *memory, const curvature *source, const curvature_gro
     return out->diagonal;
 }
 
+bool curvature_peaks(pool *memory, const curvature *source, const curvature_group *group, int weight,
+                     product_peaks *out) {
+    *out = source->importance ? guess_peaks(source->importance, group->weights[weight]) : (product_peaks){0};
+    if (group->site < 0)
+        return true;
+    curvature_side stored;
+    if (!curvature_file_read(memory, source->folder, group->site, "tokens", 0, TOTAL_COUNT, &stored))
+        return false;
+    const float *totals = stored.diagonal;
+    *out = (product_peaks){{totals[PEAK_INPUT], totals[PEAK_BLOCK_SUM]}, totals[PEAK_OUTPUTS + group->slots[weight]]};
+    return true;
+}
+
 const float *curvature_tokens(pool *memory, const curvature *source, const curvature_group *group) {
     float *tokens = POOL_ARRAY(memory, float, group->weights[0]->shape[2]);
     for (int64_t matrix = 0; tokens && matrix < group->weights[0]->shape[2]; matrix++) {

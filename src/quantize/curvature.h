@@ -68,6 +68,10 @@ bool curvature_input(pool *memory, const curvature *source, const curvature_grou
                      input_curvature *out);
 bool curvature_output(pool *memory, const curvature *source, const curvature_group *group, int weight, int64_t matrix,
                       curvature_side *out);
+/* The largest values in a weight's product, over all its matrices: measured, guessed from an importance matrix, or else
+ * zeros. The head's outputs are not measured, since logits are small. */
+bool curvature_peaks(pool *memory, const curvature *source, const curvature_group *group, int weight,
+                     product_peaks *out);
 /* How many calibration tokens reached each matrix of a measured group. */
 const float *curvature_tokens(pool *memory, const curvature *source, const curvature_group *group);
 

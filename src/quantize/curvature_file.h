@@ -10,7 +10,11 @@ enum {
     TOTAL_DAMPING,   /* that H needs */
     TOTAL_SINKS,     /* the weight in H of the rows' first tokens */
     TOTAL_GRADIENTS, /* Σ |g|², for each weight */
-    TOTAL_COUNT = TOTAL_GRADIENTS + SITE_MAX_WEIGHTS
+    /* The rest are maxima over all of the site's matrices, and lie with the first. */
+    PEAK_INPUT = TOTAL_GRADIENTS + SITE_MAX_WEIGHTS,
+    PEAK_BLOCK_SUM,
+    PEAK_OUTPUTS, /* for each weight */
+    TOTAL_COUNT = PEAK_OUTPUTS + SITE_MAX_WEIGHTS
 };
 
 /* A running sum, [matrices × size], or [matrices × size × size] if it is full. */

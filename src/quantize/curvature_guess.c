@@ -4,6 +4,7 @@
 
 #include "format/model_layout.h"
 
+#include <math.h>
 #include <string.h>
 
 enum { SAMPLED_ROWS = 64 };
@@ -35,6 +36,20 @@ bool guess_is_possible(const imatrix *importance, const model_tensor *weight) {
 const float *guess_input(const imatrix *importance, const model_tensor *weight, int64_t matrix) {
     const imatrix_entry *entry = imatrix_find(importance, weight->name);
     return entry && matrix < entry->matrices ? entry->means + matrix * entry->columns : NULL;
+}
+
+/* Mean squares bound a peak only from below. This takes all of a block's energy to come from one token in many. */
+product_peaks guess_peaks(const imatrix *importance, const model_tensor *weight) {
+    enum { BLOCK = 32, TOKENS_PER_PEAK = 16384 };
+    const imatrix_entry *entry = imatrix_find(importance, weight->name);
+    double column = 0, block = 0, largest_block = 0;
+    for (int64_t i = 0; entry && i < entry->matrices * entry->columns; i++) {
+        block = entry->means[i] + (i % entry->columns % BLOCK ? block : 0);
+        column = fmax(column, entry->means[i]);
+        largest_block = fmax(largest_block, block);
+    }
+    return (product_peaks){
+        .input = {(float)sqrt(TOKENS_PER_PEAK * column), (float)sqrt(TOKENS_PER_PEAK * largest_block)}};
 }
 
 static double share_of_tokens(const imatrix_entry *entry, int64_t matrix) {

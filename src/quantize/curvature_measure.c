@@ -145,7 +145,8 @@ static bool end_site(void *user, const tap_site *site) {
         return true;
     self->ended[self->ended_count++] = site->index;
     uint64_t stores_now = --self->open_sites == 0 || team_size(context) == 1;
-    return site_sums_join(&self->sums[site->index], self->owners[site->index]) && team_most(context, &stores_now) &&
+    return site_sums_gather_peaks(&self->sums[site->index]) &&
+           site_sums_join(&self->sums[site->index], self->owners[site->index]) && team_most(context, &stores_now) &&
            (!stores_now || store_ended_sites(self));
 }
 

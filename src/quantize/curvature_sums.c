@@ -9,12 +9,14 @@
  */
 #include "quantize/curvature_sums.h"
 
+#include "base/team.h"
 #include "graph/device.h"
 #include "kernel/dense.h"
 #include "kernel/rows.h"
 
 #include <math.h>
 #include <stdlib.h>
+#include <string.h>
 
 enum {
     PRIOR_TOKENS = 16, /* of the layer's average, which every expert counts as having seen: none is free to ruin */
@@ -116,10 +118,24 @@ static void add_noise(const addition *job) {
     }
 }
 
+static void raise_peaks(const addition *job) {
+    const tap *seen = job->seen;
+    int64_t columns = job->sums->moments.input.size;
+    float *totals = job->sums->moments.tokens.values;
+    activation_peaks peaks = {totals[PEAK_INPUT], totals[PEAK_BLOCK_SUM]};
+    for (int64_t t = 0; t < seen->count; t++)
+        job->kernels->raise_peaks(&peaks, seen->inputs + t * columns, columns);
+    totals[PEAK_INPUT] = peaks.value;
+    totals[PEAK_BLOCK_SUM] = peaks.block_sum;
+    for (int i = 0; i < seen->site->weight_count; i++)
+        totals[PEAK_OUTPUTS + i] = fmaxf(totals[PEAK_OUTPUTS + i], seen->output_peaks[i]);
+}
+
 static bool add_inputs(const addition *job) {
     site_sums *sums = job->sums;
     const tap *seen = job->seen;
     int64_t columns = sums->moments.input.size;
+    raise_peaks(job);
     add_noise(job);
     double tempered = 0, plain_sum = 0;
     for (int64_t t = job->sinks; t < seen->count; t++) {
@@ -173,6 +189,22 @@ bool site_sums_add(site_sums *sums, const tap *seen, const seed_room *head) {
     free(job.weights);
     free(job.scaled);
     return ok;
+}
+
+bool site_sums_gather_peaks(site_sums *sums) {
+    snug_context *context = sums->memory.context;
+    float *totals = sums->moments.tokens.values;
+    for (int i = PEAK_INPUT; i < PEAK_OUTPUTS + sums->site->weight_count; i++) {
+        /* Floats that are not negative have the order of their bits. */
+        uint32_t bits;
+        memcpy(&bits, &totals[i], sizeof bits);
+        uint64_t most = bits;
+        if (!team_most(context, &most))
+            return false;
+        bits = team_leads(context) ? (uint32_t)most : 0;
+        memcpy(&totals[i], &bits, sizeof bits);
+    }
+    return true;
 }
 
 /* Rows never seen will turn up about as often, all together, as those seen once did (Good and Turing). */

@@ -54,6 +54,29 @@ static bool describe_recipe(fit_job *job, const preset *label, json_t *into) {
     return ok;
 }
 
+static void note_overflows(snug_context *context, const json_t *overflows, const char *backend) {
+    const char *first = NULL;
+    size_t count = 0;
+    for (size_t i = 0; i < json_array_size(overflows); i++) {
+        const json_t *entry = json_array_get(overflows, i);
+        if (json_is_true(result_get(entry, "exceeds")) && strcmp(snug_result_string(entry, "backend"), backend) == 0)
+            first = count++ ? first : snug_result_string(entry, "tensor");
+    }
+    if (first)
+        context_note(context, "On %s this file may give wrong results: %s%s overflows F16 there. BF16 would not.",
+                     backend, first, count > 1 ? ", among others," : "");
+}
+
+static bool describe_overflows(snug_context *context, json_t *into) {
+    const json_t *tensors = result_get(into, "tensors");
+    json_t *all = json_array();
+    for (size_t i = 0; i < json_array_size(tensors); i++)
+        json_array_extend(all, result_get(json_array_get(tensors, i), "overflows"));
+    for (backend_kind backend = 0; backend < BACKEND_COUNT; backend++)
+        note_overflows(context, all, backend_kind_name(backend));
+    return result_set(context, into, "overflows", all);
+}
+
 bool fit_describe_file(fit_job *job, size_t index, const char *path, json_t *into) {
     snug_context *context = job->context;
     uint64_t tensor_bytes = plan_measure(&job->choices).chosen, bytes = job->header_bytes + tensor_bytes;
@@ -69,7 +92,7 @@ bool fit_describe_file(fit_job *job, size_t index, const char *path, json_t *int
            result_set(context, into, "predicted_kld", result_real(predicted)) &&
            result_set(context, into, "tensors", plan_describe_tensors(&job->choices, true)) &&
            result_set(context, into, "kinds", plan_describe_kinds(result_get(into, "tensors"))) &&
-           describe_recipe(job, label, into) &&
+           describe_overflows(context, into) && describe_recipe(job, label, into) &&
            (job->target != TARGET_MACHINE ||
             result_set(context, into, "speed_trade",
                        json_pack("{s:f, s:f}", "cpu_work_ratio", trade.work_ratio, "kld_ratio", trade.kld_ratio)));

@@ -30,6 +30,8 @@ typedef struct {
     bool is_unmeasured;          /* nothing says how much it matters, so it has no costs */
     bool is_probed;              /* see plan_probe */
     bool is_corrected;           /* see plan_correct.h */
+    product_peaks peaks;         /* see plan_overflow.h */
+    bool has_guessed_peaks;
 } tensor_menu;
 
 /* Against the choice that ignores the CPU's speed. */
@@ -68,7 +70,7 @@ double plan_cost(const plan *choices);
 /* Within `bytes` for the padded tensors; or, with a machine, within its budgets. `*fits` is false if nothing does. */
 bool plan_allocate(snug_context *context, plan *choices, uint64_t bytes, const machine_budget *machine, bool *fits);
 
-/* Fills in the costs and sensitivities. */
+/* Strikes out the types that would overflow, and fills in the costs and sensitivities. */
 bool plan_price(snug_context *context, plan *choices, const curvature *source);
 /* Gives the costs of tensors that no gradient reaches their scale: it rounds each alone, and measures the KLD on the
  * first of the rows. */
@@ -92,7 +94,7 @@ bool plan_round_tensor(snug_context *context, const curvature *source, const mod
                        int type, void *bytes);
 
 /* [{name, layer, kind, weights, sensitivity}] for the tensors that have a sensitivity; or for all, and with `type`,
- * `bytes`, `predicted_kld` and `chosen_by`. */
+ * `bytes`, `predicted_kld`, `chosen_by` and, if there are any, `overflows`. */
 json_t *plan_describe_tensors(const plan *choices, bool with_types);
 /* From the second form: {KIND: {types: {TYPE: tensors}, weights, bytes}}. */
 json_t *plan_describe_kinds(const json_t *tensors);

@@ -1,6 +1,6 @@
 /* A plan as JSON. */
 #include "base/result.h"
-#include "quantize/plan.h"
+#include "quantize/plan_overflow.h"
 
 #include <math.h>
 
@@ -27,6 +27,10 @@ json_t *plan_describe_tensors(const plan *choices, bool with_types) {
                                                     (json_int_t)model_tensor_bytes_as(tensor, &type), "predicted_kld",
                                                     result_real(menu->costs[menu->chosen]), "chosen_by",
                                                     REASONS[menu->reason]));
+        json_t *overflows = with_types ? plan_describe_overflows(choices, i) : NULL;
+        if (json_array_size(overflows))
+            json_object_set(entry, "overflows", overflows);
+        json_decref(overflows);
         if (menu->is_probed)
             json_object_set_new(entry, "measured_directly", json_true());
         if (menu->is_corrected && type.id != tensor->type.id)

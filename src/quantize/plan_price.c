@@ -2,7 +2,7 @@
  */
 #include "kernel/rows.h"
 #include "quantize/matrix_pass.h"
-#include "quantize/plan.h"
+#include "quantize/plan_overflow.h"
 
 #include <inttypes.h>
 #include <math.h>
@@ -110,7 +110,7 @@ bool plan_price(snug_context *context, plan *choices, const curvature *source) {
     for (size_t i = 0; self.rows && i < model->tensor_count; i++)
         self.rows[i] = POOL_ARRAY(&memory, cost_row, model->tensors[i].shape[2] * model->tensors[i].shape[3]);
     bool ok =
-        !memory.failed &&
+        !memory.failed && plan_avoid_overflow(context, choices, source) &&
         matrix_pass(context, source, &(matrix_visitor){wants_price, price_piece, &self, "pricing types", recall_price});
     for (size_t i = 0; ok && i < model->tensor_count; i++)
         ok = !wants_price(&self, &model->tensors[i]) || gather(&self, i);

@@ -1,4 +1,5 @@
 #include "base/size.h"
+#include "format/overflow.h"
 #include "report/render.h"
 #include "report/tensor_names.h"
 #include "report/verdict.h"
@@ -28,6 +29,22 @@ static void add_kinds(text *out, const json_t *file) {
     }
 }
 
+static void add_overflows(text *out, const json_t *file, const char *prefix, const char *backend, bool exceeds) {
+    const json_t *overflows = result_get(file, "overflows");
+    json_t *names = json_array();
+    for (size_t i = 0; i < json_array_size(overflows); i++) {
+        const json_t *entry = json_array_get(overflows, i);
+        if (word_is(entry, "backend", backend) && json_is_true(result_get(entry, "exceeds")) == exceeds)
+            json_array_append(names, result_get(entry, "tensor"));
+    }
+    if (json_array_size(names)) {
+        text_printf(out, "%s%s F16 on %s: ", prefix, exceeds ? "Overflows" : "On other text, may overflow", backend);
+        text_add_tensor_names(out, names);
+        text_printf(out, "\n");
+    }
+    json_decref(names);
+}
+
 /* Each line starts with `prefix`, so that a dry run stays a valid recipe. */
 static void add_exceptions(text *out, const json_t *file, const char *prefix) {
     static const char *const leads[] = {"Never quantized, though a rule of the recipe takes them: ",
@@ -53,6 +70,9 @@ static void add_exceptions(text *out, const json_t *file, const char *prefix) {
         }
         json_decref(names[i]);
     }
+    for (int exceeds = 1; exceeds >= 0; exceeds--)
+        for (backend_kind backend = 0; backend < BACKEND_COUNT; backend++)
+            add_overflows(out, file, prefix, backend_kind_name(backend), exceeds);
     const json_t *ops = result_get(file, "ops_without_gradients");
     for (size_t i = 0; i < json_array_size(ops); i++) {
         text_printf(out, "%sGradients stop at the op ", prefix);
