@@ -71,6 +71,7 @@ static void replay_overflows_where_libllama_does(void **state) {
         if (cases[i].overflowing) {
             assert_false(kld < 0.5);
             assert_false(replays(test, "q.gguf", ACTIVATIONS_Q8));
+            assert_int_equal(test->context->error_kind, ERROR_NOT_FINITE);
             assert_contains(snug_error(test->context), cases[i].overflowing);
             assert_fails(test, false, "infinity arises at tensor " DOWN);
         } else {
