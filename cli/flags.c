@@ -10,6 +10,8 @@
 
 const flag COMMON_FLAGS[] = {
     {"--json", NULL, FLAG_SWITCH, offsetof(common_options, json), "print the result as one JSON object"},
+    {"--passages", NULL, FLAG_SWITCH, offsetof(common_options, settings.passages),
+     "let JSON, pages and cards name your texts and quote them"},
     {"--force", NULL, FLAG_SWITCH, offsetof(common_options, settings.force), "replace an existing output"},
     {"-t --threads", "N", FLAG_COUNT, offsetof(common_options, settings.threads), "threads (default: all cores)"},
     {"--memory", "SIZE", FLAG_SIZE, offsetof(common_options, settings.memory),

@@ -35,6 +35,8 @@ typedef struct {
     const char *device;
     uint64_t device_memory;       /* bytes of it that the work may hold; 0: most of what is free */
     const struct snug_team *team; /* see team.h; NULL: this process alone */
+    /* Whatever is made to be published may name the user's texts and quote them. */
+    bool passages;
 } snug_settings;
 
 typedef enum { SNUG_PASS = 0, SNUG_FAIL = 1, SNUG_ERROR = 2, SNUG_INCONCLUSIVE = 3 } snug_status;
@@ -57,7 +59,9 @@ bool snug_parse_size(const char *text, uint64_t *bytes);
 /* The candidate that `word` is most likely a slip for, or NULL. */
 const char *snug_nearest_word(const char *word, snug_strings candidates);
 
-/* The caller frees both strings with free(). */
+/* The caller frees both strings with free(). The JSON is for publishing: unless the command ran with `passages`, it
+ * neither names the user's texts nor quotes them. The text is for the user, and does both, as the result itself does.
+ */
 char *snug_result_json(const snug_result *result);
 char *snug_result_text(const snug_result *result);
 /* Paths read as in "candidates.0.kld.mean". A missing value gives NaN or NULL. */

@@ -16,8 +16,9 @@ const char *snug_llama_version(void) {
 }
 
 json_t *result_new(snug_context *context, const char *schema) {
-    json_t *result = json_pack("{s:s, s:{s:s, s:s}, s:[], s:{}}", "schema", schema, "versions", "snug", snug_version(),
-                               "llama_cpp", snug_llama_version(), "inputs", "settings");
+    json_t *result = json_pack("{s:s, s:{s:s, s:s}, s:[], s:{}, s:o*}", "schema", schema, "versions", "snug",
+                               snug_version(), "llama_cpp", snug_llama_version(), "inputs", "settings", "passages",
+                               context->settings.passages ? json_true() : NULL);
     return result ? result : fail_null(context, "out of memory");
 }
 
@@ -115,10 +116,6 @@ json_t *result_text(const char *string) {
     json_t *value = json_string(finished);
     free(finished);
     return value;
-}
-
-char *snug_result_json(const snug_result *result) {
-    return json_dumps(result, JSON_INDENT(2));
 }
 
 double snug_result_number(const snug_result *result, const char *path) {

@@ -4,6 +4,7 @@
 #include "base/parallel.h"
 #include "base/result.h"
 #include "base/size.h"
+#include "format/provenance.h"
 
 #include <math.h>
 #include <stdio.h>
@@ -172,7 +173,8 @@ bool model_add_inputs(snug_context *context, const model_file *model, const char
     json_t *inputs = json_object_get(result, "inputs");
     size_t first = json_array_size(inputs);
     for (size_t part = 0; part < model->part_count; part++)
-        if (!add_input(context, model, part, role, NULL, 0, result))
+        if (!add_input(context, model, part, role, NULL, 0, result) ||
+            !result_set(context, result_last_input(result), "quantized", json_boolean(model_is_quantized(model))))
             return false;
     return result_join_parts(context, inputs, first);
 }

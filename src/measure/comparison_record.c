@@ -1,6 +1,7 @@
 /* What a result records of an open comparison: its inputs, its settings, and what each side is. */
 #include "measure/comparison.h"
 
+#include "format/provenance.h"
 #include "measure/rows.h"
 #include "measure/walk.h"
 
@@ -49,21 +50,24 @@ bool comparison_exposure(comparison *open, size_t index, exposure *out) {
 static json_t *describe_side(const comparison *open, const compared *one) {
     double bytes = NAN, parameters = NAN;
     const char *sha256 = one->sha256;
+    json_t *quantized = json_null();
     digest source;
     if (one->kind == STORED_MODEL) {
         bytes = (double)one->file.bytes;
         parameters = (double)model_parameters(&one->file);
+        quantized = json_boolean(model_is_quantized(&one->file));
     } else if (one->kind == STORED_CAPTURE) {
         bytes = snug_result_number(one->captured.manifest, "source.bytes");
         parameters = snug_result_number(one->captured.manifest, "source.parameters");
         if (!result_hash_parts(open->memory.context, result_get(one->captured.manifest, "source.sha256"), 0, &source))
             return NULL;
         sha256 = *source.hex ? source.hex : NULL;
+        quantized = json_boolean(model_keys_say_quantized(&one->file));
     }
-    json_t *out = json_pack("{s:o, s:s, s:s, s:s?, s:o, s:o}", "path", result_text(one->path), "kind",
+    json_t *out = json_pack("{s:o, s:s, s:s, s:s?, s:o, s:o, s:o}", "path", result_text(one->path), "kind",
                             KIND_NAMES[one->kind], "arithmetic", one->logits->arithmetic, "sha256", sha256, "bytes",
                             fabs(bytes) < 0x1p62 ? json_integer((json_int_t)bytes) : json_null(), "bits_per_weight",
-                            result_real(8 * bytes / parameters));
+                            result_real(8 * bytes / parameters), "quantized", quantized);
     return out ? out : fail_null(open->memory.context, "out of memory");
 }
 

@@ -1,5 +1,6 @@
 /* What the user asked the file to fit. */
 #include "base/size.h"
+#include "format/provenance.h"
 #include "machine/settings.h"
 #include "quantize/fit_job.h"
 
@@ -106,9 +107,23 @@ static bool plan_machine(fit_job *job) {
     return true;
 }
 
+/* A copy of a quantized source would meet any bound, however far both are from the original. */
+static bool check_source(fit_job *job) {
+    if (!model_is_quantized(&job->model))
+        return true;
+    if (job->target == TARGET_RULE)
+        return fail(job->context,
+                    "%s is itself quantized, so %s would say nothing about the original. Fit from the original's F16, "
+                    "BF16 or F32 weights, or give a size: --size, --bpw or --like",
+                    job->options->model, job->options->rule ? "--rule" : "--max-kld");
+    context_note(job->context, "%s is itself quantized. Its errors stay in the new file, and no figure counts them.",
+                 job->options->model);
+    return true;
+}
+
 bool fit_read_target(fit_job *job) {
     const snug_fit_options *options = job->options;
-    if (options->recipe && !note_idle_rules(job))
+    if (!check_source(job) || (options->recipe && !note_idle_rules(job)))
         return false;
     switch (job->target) {
     case TARGET_SIZES:

@@ -2,6 +2,7 @@
 
 #include "base/file.h"
 #include "base/limited_json.h"
+#include "report/privacy.h"
 
 #include <math.h>
 #include <string.h>
@@ -268,7 +269,8 @@ static const char *find_title(const dossier *all) {
 static bool read_result(dossier *all, const char *path) {
     snug_context *context = all->memory.context;
     json_t *result = stored_result_read(context, path);
-    if (!result || json_array_append_new(all->results, result) != 0)
+    if (!result || json_array_append_new(all->results, result) != 0 ||
+        !(context->settings.passages || privacy_remove(result)))
         return fail(context, "out of memory");
     return result_kind_of(result) != RESULT_OTHER ||
            fail(context,

@@ -2,10 +2,12 @@
 #include "base/file.h"
 #include "format/logit_dump.h"
 #include "format/model_file.h"
-#include "report/stored.h"
+#include "report/privacy.h"
 
+#include <dirent.h>
 #include <string.h>
 #include <sys/stat.h>
+#include <unistd.h>
 
 enum { MAX_RECORDS = 1 << 16, MAX_NAMESAKES = 1024, USUAL_PLACES = 3 };
 
@@ -20,6 +22,7 @@ typedef struct {
     named_model *models;
     size_t result_count, folder_count, model_count;
     json_t *hashes; /* by length and path, so that no file is read twice */
+    json_t *sizes;  /* by folder, then by size: the paths of its files */
     json_t *files;
     bool differs;
 } verification;
@@ -75,12 +78,14 @@ static bool is_a_namesake(verification *self, const subject *read, const char *p
     return false;
 }
 
+static const char *folder_at(verification *self, const subject *read, size_t index) {
+    return self->folder_count ? self->folders[index] : index == 0 ? file_parent(&self->memory, read->path) : ".";
+}
+
 /* The file at `index` among the places where a record's file may be, or NULL. What lies beside the result comes first:
  * it is what its publisher uploads, and what a downloader has. */
 static const char *place_at(verification *self, const subject *read, const char *recorded, size_t index) {
-    const char *folder = self->folder_count ? self->folders[index]
-                         : index == 0       ? file_parent(&self->memory, read->path)
-                                            : ".";
+    const char *folder = folder_at(self, read, index);
     const char *name = file_base_name(recorded), *path = recorded;
     if (self->folder_count || index != 1)
         path = !folder ? NULL : strcmp(folder, ".") == 0 ? name : pool_format(&self->memory, "%s/%s", folder, name);
@@ -99,6 +104,47 @@ static const char *find_by_name(verification *self, const subject *read, const j
     return NULL;
 }
 
+static const char *size_key(verification *self, double bytes) {
+    const char *key = pool_format(&self->memory, "%.0f", bytes);
+    return key ? key : "";
+}
+
+static void list_by_size(verification *self, const char *path, json_t *listing) {
+    struct stat status;
+    if (!path || stat(path, &status) != 0 || !S_ISREG(status.st_mode) || access(path, R_OK) != 0)
+        return;
+    const char *key = size_key(self, (double)status.st_size);
+    if (!json_object_get(listing, key))
+        json_object_set_new(listing, key, json_array());
+    self->memory.failed |= json_array_append_new(json_object_get(listing, key), json_string_nocheck(path)) != 0;
+}
+
+/* Borrowed. Each folder is listed once. */
+static const json_t *files_of_size(verification *self, const char *folder, double bytes) {
+    if (!json_object_get(self->sizes, folder)) {
+        self->memory.failed |= json_object_set_new_nocheck(self->sizes, folder, json_object()) != 0;
+        DIR *open = opendir(folder);
+        for (const struct dirent *entry; open && (entry = readdir(open));)
+            list_by_size(self, pool_format(&self->memory, "%s/%s", folder, entry->d_name),
+                         json_object_get(self->sizes, folder));
+        if (open)
+            closedir(open);
+    }
+    return json_object_get(json_object_get(self->sizes, folder), size_key(self, bytes));
+}
+
+/* For a file whose name the result leaves out. */
+static const char *find_by_hash(verification *self, const subject *read, const json_t *record) {
+    for (size_t i = 0; i < (self->folder_count ? self->folder_count : USUAL_PLACES); i++) {
+        const char *folder = folder_at(self, read, i);
+        const json_t *paths = folder ? files_of_size(self, folder, snug_result_number(record, "bytes")) : NULL;
+        for (size_t k = 0; k < json_array_size(paths); k++)
+            if (matches(self, word_at(json_array_get(paths, k), ""), record))
+                return word_at(json_array_get(paths, k), "");
+    }
+    return NULL;
+}
+
 /* Sets `found`, and gives the status. */
 static const char *check_record(verification *self, const subject *read, const json_t *record, const char **found) {
     const char *agreement = is_header(record) ? "header matches" : "matches";
@@ -112,9 +158,9 @@ static const char *check_record(verification *self, const subject *read, const j
     }
     if (*found)
         return agreement;
-    if (strncmp(word_at(record, "path"), "built-in:", strlen("built-in:")) == 0)
+    if (record_is_built_in(record))
         return "not checked";
-    const char *path = find_by_name(self, read, record);
+    const char *path = (word_is(record, "path", PRIVATE_PATH) ? find_by_hash : find_by_name)(self, read, record);
     /* The hash of a dump covers all the files that its plan lists. */
     bool is_side = word_is(record, "role", "reference") || word_is(record, "role", "candidate");
     if (is_side && json_object_get(read->result, "reference") &&
@@ -223,7 +269,7 @@ static bool sort_paths(verification *self, snug_strings paths) {
 
 snug_result *snug_verify(snug_context *context, snug_strings paths) {
     BEGIN_COMMAND(context);
-    verification self = {.memory = {.context = context}, .hashes = json_object()};
+    verification self = {.memory = {.context = context}, .hashes = json_object(), .sizes = json_object()};
     json_t *result = result_new(context, "snug.verify/1");
     bool ok = result && sort_paths(&self, paths) && result_set(context, result, "files", json_array()) &&
               result_set(context, result, "unconfirmed", json_array());
@@ -241,6 +287,7 @@ snug_result *snug_verify(snug_context *context, snug_strings paths) {
                                       : is_open    ? "INCONCLUSIVE"
                                                    : "PASS"));
     json_decref(self.hashes);
+    json_decref(self.sizes);
     pool_free(&self.memory);
     return result_finish(result, ok);
 }

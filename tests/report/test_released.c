@@ -66,7 +66,8 @@ static void write_capture(fixture *test, const char *path, float odd_logit) {
 static void a_panel_opens_with_its_hashes(void **state) {
     fixture *test = *state;
     copy_release(test);
-    json_t *verified = printed_json(test, run_ok(test, "snug panel verify text.panel -m fitted.gguf-header --json"));
+    json_t *verified =
+        printed_json(test, run_ok(test, "snug panel verify text.panel -m fitted.gguf-header --json --passages"));
     assert_true(json_equal(result_get(verified, "panel"), result_get(result_in(test, "compare.json"), "panel")));
 }
 

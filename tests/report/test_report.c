@@ -14,7 +14,7 @@
     "--disable-component-update --no-first-run --host-resolver-rules='MAP * ~NOTFOUND' --user-data-dir=profile "
 
 static const char *write_all(fixture *test, const char *results, const char *shown) {
-    run_ok(test, "snug report %s -o report.html -o README.md -o plot.svg --force", results);
+    run_ok(test, "snug report %s -o report.html -o README.md -o plot.svg --force --passages", results);
     return run_ok(test, "cat %s", shown).out;
 }
 
@@ -149,8 +149,9 @@ static void each_result_makes_a_page_alone(void **state) {
         {"bisect", "before repair"}, {"sensitivity", "class=\"heat5\""}, {"inspect", ">Q4_0"},
         {"ledger", "KV cache"},      {"bench", "Run in turns"}};
     for (size_t i = 0; i < COUNT_OF(cases); i++)
-        assert_contains(run_ok(*state, "snug report %s.json -o one.html --force && cat one.html", cases[i][0]).out,
-                        cases[i][1]);
+        assert_contains(
+            run_ok(*state, "snug report %s.json -o one.html --force --passages && cat one.html", cases[i][0]).out,
+            cases[i][1]);
 }
 
 static void each_part_of_a_split_file_has_its_own_hash_and_size(void **state) {

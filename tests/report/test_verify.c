@@ -35,8 +35,9 @@ static void a_recorded_pipe_or_device_is_not_read(void **state) {
 }
 
 static void a_card_is_not_taken_for_a_scored_folders_file(void **state) {
-    run_ok(*state, "mkdir -p site/docs && cd site && echo 'Pears keep for months.' > docs/README.md && snug compare "
-                   "../original.gguf ../m-Q4_0.gguf --text docs --json > r.json && snug report r.json -o README.md");
+    run_ok(*state,
+           "mkdir -p site/docs && cd site && echo 'Pears keep for months.' > docs/README.md && snug compare "
+           "../original.gguf ../m-Q4_0.gguf --text docs --json --passages > r.json && snug report r.json -o README.md");
     assert_verdict(*state, "cd site; snug report --verify r.json", SNUG_PASS, "docs/README.md");
     assert_verdict(*state, "cd site; echo >> docs/README.md; snug report --verify r.json", SNUG_FAIL, "differs");
     assert_verdict(*state, "cd site; rm -r docs; snug report --verify r.json", SNUG_PASS, "absent");

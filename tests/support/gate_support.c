@@ -49,7 +49,7 @@ json_t *run_for_verdict(fixture *test, const char *verdict, const char *format, 
     va_start(arguments, format);
     vsnprintf(words, sizeof words, format, arguments);
     va_end(arguments);
-    outcome ran = run(test, "snug %s --json -q", words);
+    outcome ran = run(test, "snug %s --json --passages -q", words);
     int expected = strcmp(verdict, "PASS") == 0 ? 0 : strcmp(verdict, "FAIL") == 0 ? 1 : 3;
     if (ran.status != expected)
         fail_msg("snug %s exited with %d, not %d: %s\n%s", words, ran.status, expected, ran.err,

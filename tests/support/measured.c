@@ -27,7 +27,7 @@ void measured_write_files(fixture *test, int documents) {
 }
 
 json_t *measured_compare(fixture *test, const char *words) {
-    return printed_json(test, run_ok(test, "snug compare %s --json", words));
+    return printed_json(test, run_ok(test, "snug compare %s --json --passages", words));
 }
 
 double measured_kld(fixture *test, const char *words) {

@@ -29,7 +29,8 @@ int results_setup(void **state) {
     write_string("rule.json", "{\"name\": \"<b>ship</b>\", \"bounds\": {\"kld.mean\": 0.02}}");
     write_documents("a.jsonl", "apples");
     write_documents("b.jsonl", "BOATS");
-    run_ok(test, "set -e; ours=$(cat ours) rival=$(cat rival); save() { out=$1; shift; snug \"$@\" -t 1 --json > $out "
+    run_ok(test, "set -e; ours=$(cat ours) rival=$(cat rival); save() { out=$1; shift; snug \"$@\" -t 1 --json "
+                 "--passages > $out "
                  "|| [ $? != 2 ]; }\n"
                  "snug panel build original.gguf '<i>a=a.jsonl' 'b|c=b.jsonl' -o text.panel\n"
                  "llama-quantize original.gguf $rival Q4_0 1\n"

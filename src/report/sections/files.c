@@ -3,15 +3,18 @@
 
 #include "base/file.h"
 
+#include <string.h>
+
 const char *trial_conditions(dossier *all, const trial *scored) {
     const json_t *result = scored->result, *statistics = scored->items[0].statistics;
     const char *reference =
         result_kind_of(result) == RESULT_FIT ? word_at(result, "model.source") : word_at(result, "reference.path");
     const char *said =
-        pool_format(&all->memory, "on %s positions of %s %ss, against %s", whole_at(statistics, "positions").text,
+        pool_format(&all->memory, "on %s positions of %s %ss, against %s%s", whole_at(statistics, "positions").text,
                     whole_at(statistics, "resampling.count").text,
                     word_is(statistics, "resampling.unit", "block") ? "block" : "document",
-                    *file_base_name(reference) ? file_base_name(reference) : "the original");
+                    *file_last_name(reference) ? file_last_name(reference) : baseline_name(result),
+                    baseline_is_quantized(result) ? " (quantized)" : "");
     return said ? said : "";
 }
 
@@ -73,7 +76,7 @@ static void add_pairs(report_page *page, const json_t *result) {
     bool is_long = json_array_size(pairs) > 6;
     if (is_long)
         doc_fold(doc, "Paired differences");
-    doc_table(doc, "Paired difference|>Mean KLD|>95% interval|Closer to the original");
+    doc_table(doc, "Paired difference|>Mean KLD|>95% interval|Closer");
     for (size_t i = 0; i < json_array_size(pairs); i++) {
         const json_t *pair = json_array_get(pairs, i);
         const dossier_file *first = file_of_pair(page->all, result, pair, "first"),
@@ -104,6 +107,8 @@ static void add_method(report_page *page, const trial *scored) {
              : word_is(statistics, "resampling.unit", "block") ? "blocks"
                                                                : "documents",
              word_at(is_proof ? statistics : result, "panel.sha256"));
+    if (baseline_is_quantized(result))
+        doc_note(&page->doc, BASELINE_WARNING);
     /* Stored logits bring their own. */
     if (*word_at(result, "reference.arithmetic") && !word_is(result, "reference.arithmetic", arithmetic))
         doc_note(&page->doc, "The arithmetic of the reference: %s.", word_at(result, "reference.arithmetic"));
@@ -143,14 +148,23 @@ static void add_trial(report_page *page, size_t index) {
             add_pairs(page, result);
 }
 
+static const char *shared_baseline(const dossier *all) {
+    const char *first = baseline_name(all->trials[0]->result);
+    for (size_t i = 1; i < all->trial_count; i++)
+        if (strcmp(baseline_name(all->trials[i]->result), first) != 0)
+            return "the reference";
+    return first;
+}
+
 void section_files(report_page *page) {
     if (!page->all->trial_count)
         return;
     doc_heading(&page->doc, 2, "Size and fidelity");
     doc_paragraph(&page->doc,
-                  "KLD is the KL divergence of a file's next-token probabilities from the original's, in nats: 0 "
+                  "KLD is the KL divergence of a file's next-token probabilities from those of %s, in nats: 0 "
                   "is a perfect copy. Text is held-out if the file was not calibrated on it or on its like, and "
-                  "unknown if the file does not say what calibrated it.");
+                  "unknown if the file does not say what calibrated it.",
+                  shared_baseline(page->all));
     for (size_t i = 0; i < page->all->trial_count; i++)
         add_trial(page, i);
 }

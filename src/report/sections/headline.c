@@ -68,8 +68,8 @@ void section_headline(report_page *page) {
     const measurement *rival = find_nearest_rival(page->all->trials[0], subject);
     double kld = snug_result_number(subject->statistics, "kld.mean");
     doc_markup(doc, "<p class=\"lead\">");
-    doc_words(doc, "%s (%s) diverges from the original by a mean KLD of %s", file->name, figure_size(file->bytes).text,
-              figure_of(kld).text);
+    doc_words(doc, "%s (%s) diverges from %s by a mean KLD of %s", file->name, figure_size(file->bytes).text,
+              baseline_name(page->all->trials[0]->result), figure_of(kld).text);
     if (rival)
         doc_words(doc, ": %.2f times that of %s (%s), the nearest other file in size",
                   kld / snug_result_number(rival->statistics, "kld.mean"), rival->file->name,

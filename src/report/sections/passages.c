@@ -39,7 +39,7 @@ static void add_passage(document *doc, const json_t *passage) {
     if (word_is(passage, "reference_top", word_at(passage, "candidate_top")))
         doc_words(doc, "Both expect “%s”.", word_at(passage, "reference_top"));
     else
-        doc_words(doc, "The original expects “%s”, and this file “%s”.", word_at(passage, "reference_top"),
+        doc_words(doc, "The reference expects “%s”, and this file “%s”.", word_at(passage, "reference_top"),
                   word_at(passage, "candidate_top"));
     doc_markup(doc, "</figcaption></figure>\n");
 }

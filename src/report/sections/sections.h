@@ -1,6 +1,7 @@
 /* The parts of a report. Each writes nothing where the results hold nothing for it. Markdown gets no charts. */
 #pragma once
 
+#include "report/baseline.h"
 #include "report/chart.h"
 #include "report/dossier.h"
 #include "report/figure.h"

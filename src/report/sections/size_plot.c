@@ -145,7 +145,7 @@ void size_plot(document *doc, const trial *scored, bool alone) {
     drawing self = {.plot = {doc, .y = {"mean KLD, log scale (lower is better)", .logarithmic = true},
                              .height = SIZE_PLOT_HEIGHT, .alone = alone}};
     find_extent(&self, scored);
-    chart_begin(&self.plot, "File size against mean KL divergence from the original, with 95% intervals");
+    chart_begin(&self.plot, "File size against mean KL divergence from the reference, with 95% intervals");
     for (size_t i = 1; i < self.frontier_count; i++)
         chart_line(&self.plot, (chart_style){true, 0}, "frontier", self.frontier[i - 1], self.frontier[i]);
     for (size_t i = 0; i < scored->count; i++)

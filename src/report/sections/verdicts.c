@@ -46,6 +46,8 @@ static void add_judgement(document *doc, const char *name, const char *remark, c
     doc_heading(doc, 3, "%s: %s%s", word_at(judged, "verdict"), name, remark);
     doc_note(doc, "Rule: %s. What it demands has the hash %s.", word_at(result, "rule.name"),
              word_at(result, "rule.sha256"));
+    if (baseline_is_quantized(result))
+        doc_note(doc, BASELINE_WARNING);
     add_checks(doc, json_object_get(judged, "checks"));
     if (json_array_size(result_get(judged, "unseen.checks")))
         doc_paragraph(doc,

@@ -1,6 +1,7 @@
 #include "report/verdict.h"
 
 #include "base/size.h"
+#include "report/baseline.h"
 #include "report/tensor_names.h"
 
 #include <math.h>
@@ -106,6 +107,7 @@ static void render(text *out, const json_t *result) {
     verdict_add_rule(out, result, "rule");
     if (json_object_get(result, "target"))
         verdict_add_rule(out, result, "target");
+    baseline_add_warning(out, result);
     add_gate(out, "the candidate", json_object_get(result, "before"));
     add_table(out, result);
     add_rankings(out, result);

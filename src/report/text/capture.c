@@ -1,4 +1,5 @@
 #include "base/size.h"
+#include "report/baseline.h"
 #include "report/render.h"
 
 static void render(text *out, const json_t *result) {
@@ -17,6 +18,7 @@ static void render(text *out, const json_t *result) {
         text_add_printable(out, snug_result_string(result, LINES[i][1]), 0);
     }
     text_printf(out, "\n");
+    baseline_add_warning(out, result);
 }
 
 const text_renderer capture_text = render;

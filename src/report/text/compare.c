@@ -2,7 +2,7 @@
 #include "base/size.h"
 #include "report/render.h"
 
-#include "report/stored.h"
+#include "report/baseline.h"
 
 #include <math.h>
 #include <stdio.h>
@@ -213,6 +213,7 @@ static void render(text *out, const json_t *result) {
     const json_t *candidates = json_object_get(result, "candidates");
     add_field(out, "Reference   ", result, "reference.path", "");
     add_field(out, " (", result, "reference.arithmetic", ")\n");
+    baseline_add_warning(out, result);
     text_printf(out, "Scored      %.0f positions of %.0f rows, from position %.0f\n",
                 snug_result_number(result, "positions"), snug_result_number(candidates, "0.rows"),
                 snug_result_number(result, "settings.score_from"));

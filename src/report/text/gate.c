@@ -1,5 +1,7 @@
 #include "report/verdict.h"
 
+#include "report/baseline.h"
+
 #include <math.h>
 #include <string.h>
 
@@ -92,6 +94,7 @@ static void render(text *out, const json_t *result) {
         {"KLD", "kld"}, {"in libllama", "engine.kld"}, {"max |dp|", "max_abs_dp"}, {"top moved", "argmax_moved"}, {0}};
     static const column TIES[] = {{"margin", "margin"}, {"max |dp|", "max_abs_dp"}, {"top moved", "argmax_moved"}, {0}};
     verdict_add_rule(out, result, "rule");
+    baseline_add_warning(out, result);
     verdict_add_checks(out, json_object_get(result, "checks"));
     if (json_object_get(result, "unseen"))
         text_printf(out, "\non the unseen rows alone\n");
