@@ -23,6 +23,7 @@ static void fit_says_that_its_source_is_quantized(void **state) {
     assert_says(fitted.err, "small.gguf is itself quantized");
     const json_t *result = result_in(test, "fit.json");
     assert_true(json_is_true(result_get(result, "inputs.0.quantized")));
+    assert_says(run_ok(test, "snug fit small.gguf --bpw 6 -o b.gguf " QUICKLY).out, "Against the quantized source on");
     run_ok(test, "snug report fit.json -o page.html -o card.md -o plot.svg");
     assert_says(run_ok(test, "cat page.html").out, "diverges from the quantized source");
     assert_says(run_ok(test, "cat card.md").out, "diverges from the quantized source");

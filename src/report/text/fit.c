@@ -1,5 +1,6 @@
 #include "base/size.h"
 #include "format/overflow.h"
+#include "report/baseline.h"
 #include "report/render.h"
 #include "report/tensor_names.h"
 #include "report/verdict.h"
@@ -91,7 +92,7 @@ static void add_size(text *out, const json_t *file) {
 }
 
 static void add_proof(text *out, const json_t *result, const json_t *proof) {
-    text_printf(out, "\nAgainst the original on %.0f positions, with %s activations (exposure: ",
+    text_printf(out, "\nAgainst %s on %.0f positions, with %s activations (exposure: ", baseline_name(result),
                 snug_result_number(proof, "positions"),
                 word_is(result, "settings.activations", "float") ? "float" : "8-bit");
     text_add_printable(out, snug_result_string(proof, "exposure.label"), 0);
