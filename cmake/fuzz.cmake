@@ -18,6 +18,7 @@ if(SNUG_FUZZ)
     src/measure/capture_file.c src/measure/decision_*.c src/measure/rule.c src/measure/gate_seen.c
     src/quantize/bisect_journal.c src/quantize/bisect_selection.c src/quantize/fit_target.c
     src/quantize/journal.c src/quantize/curvature_file.c src/quantize/curvature_checkpoint.c src/quantize/plan.c
+    src/quantize/kept_activations.c src/quantize/work_check.c
     cli/flags.c cli/find.c)
   set_property(SOURCE ${parser_sources} APPEND PROPERTY COMPILE_OPTIONS
     -O2 -g1 -DSNUG_POISON_SLACK ${fuzz_flags} -fsanitize=fuzzer-no-link)

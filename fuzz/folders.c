@@ -59,8 +59,14 @@ static void read_results(const input *in) {
 static void read_journal(const input *in) {
     journal finished;
     char record[8];
-    write_file("work.d/.journal.snug-partial", in->bytes, in->size);
-    if (journal_open(in->context, "work.d", &(digest){"purpose"}, &finished))
+    const digest purpose = {"purpose"};
+    /* The journal itself says where it lies. */
+    if (!journal_open(in->context, "work.d", &purpose, &finished))
+        abort();
+    const char *path = pool_format(in->memory, "%s", finished.file.partial_path);
+    journal_close(&finished, true);
+    write_file(path, in->bytes, in->size);
+    if (journal_open(in->context, "work.d", &purpose, &finished))
         journal_recall(&finished, journal_key_of("a"), record,
                        MIN(journal_size_of(&finished, journal_key_of("a")), sizeof record));
     journal_close(&finished, true);

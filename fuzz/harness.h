@@ -19,6 +19,9 @@ typedef struct {
     const char *path;
 } harness;
 
+/* Of the activations that seeds.c leaves in stopped.d. */
+enum { KEPT_ROWS = 2 };
+
 /* Each ends with {0}. */
 extern const harness FILE_HARNESSES[], FOLDER_HARNESSES[], REPLY_HARNESSES[], SEALED_HARNESSES[], WORD_HARNESSES[];
 

@@ -1,9 +1,12 @@
-/* Parsers of JSON that a hash guards. A changed input would only ever meet the hash, so that is made anew. */
+/* Parsers of files that a hash guards. A changed input would only ever meet the hash, so that is made anew. */
 #include "harness.h"
 
+#include "base/seal.h"
 #include "measure/gate_run.h"
 #include "panel/capture_plan.h"
 #include "quantize/bisect.h"
+#include "quantize/curvature_checkpoint.h"
+#include "quantize/work_check.h"
 
 #include <stdlib.h>
 #include <string.h>
@@ -126,9 +129,27 @@ static void read_bisect_journal(const input *in) {
     pool_free(&state.memory);
 }
 
+/* The input is a checkpoint without its seal. As it stands, it is also a curvature file with a wrong one. */
+static void read_stopped_work(const input *in) {
+    static const char PATH[] = "stopped.d/checkpoint";
+    write_file(curvature_file_path(in->memory, "stopped.d", 0), in->bytes, in->size);
+    output_file file;
+    if (!output_open(in->context, PATH, &file) || !output_write(&file, in->bytes, in->size) || !seal_append(&file) ||
+        !output_commit(&file))
+        abort();
+    output_close(&file);
+    curvature_checkpoint saved = {.path = PATH};
+    replay_place place;
+    if (work_remove_damaged(in->context, &(work_folder){.path = "stopped.d", .own = "stopped.d"}, 1, KEPT_ROWS) &&
+        file_exists(PATH) && curvature_checkpoint_open(in->context, &saved, &place))
+        curvature_checkpoint_save(in->context, &saved, &place);
+    curvature_checkpoint_close(&saved);
+}
+
 const harness SEALED_HARNESSES[] = {
     {"panel", read_panel, "input.json"},
     {"selection", read_selection, "input.json"},
     {"bisect_journal", read_bisect_journal, "input.json"},
+    {"stopped_work", read_stopped_work, "input"},
     {0},
 };

@@ -2,9 +2,12 @@
  * that those inputs name lie beside the folders, or in folders whose names end in .d. */
 #include "seeds.h"
 
+#include "base/output_partial.h"
+#include "harness.h"
 #include "measure/gate_run.h"
 #include "quantize/curvature_checkpoint.h"
 #include "quantize/journal.h"
+#include "quantize/kept_activations.h"
 #include "support/results.h"
 #include "support/tiny_checkpoint.h"
 #include "support/tiny_model.h"
@@ -73,6 +76,7 @@ static void write_work_folder(fixture *test) {
     curvature_checkpoint saved = {
         .path = "work_folder/checkpoint", .site_count = 1, .wanted = &(bool){true}, .sums = &sums};
     assert_ok(test, site_sums_start(test->context, &site, 4, &sums) &&
+                        activations_note_rows(test->context, "work_folder", KEPT_ROWS) &&
                         curvature_checkpoint_save(test->context, &saved, &(replay_place){0}) &&
                         curvature_file_write(test->context, "work_folder/curvature", &sums.moments, 1) &&
                         journal_open(test->context, "work_folder", &(digest){"purpose"}, &finished) &&
@@ -80,6 +84,18 @@ static void write_work_folder(fixture *test) {
     journal_close(&finished, false);
     pool_free(&sums.memory);
     run_ok(test, "mv work_folder/.journal* work_folder/journal");
+}
+
+/* A calibration of two stages, stopped on its way back. */
+static void write_stopped_work(fixture *test) {
+    curvature_checkpoint saved = {.path = "stopped.d/checkpoint"};
+    bool is_whole = false;
+    write_string(output_partial_path(&test->memory, "stopped.d/activations"), "two rows of three slots.");
+    assert_ok(test, activations_note_rows(test->context, "stopped.d", KEPT_ROWS) &&
+                        curvature_checkpoint_save(test->context, &saved, &(replay_place){2, {0, 1, 2}, 2, 1}) &&
+                        curvature_checkpoint_check(test->context, saved.path, &is_whole));
+    assert_true(is_whole);
+    run_ok(test, "head -c -8 stopped.d/checkpoint > stopped_work/whole");
 }
 
 static void write_seeds(void **state) {
@@ -118,11 +134,12 @@ static void write_seeds(void **state) {
     run_ok(test,
            "mkdir gguf safetensors imatrix_gguf imatrix_dat recipe base_file dump_plan dump_folder panel records "
            "capture rule answers server_log size decisions checkpoint results work_folder work.d hub server flags "
-           "selection bisect_journal");
+           "selection bisect_journal stopped_work stopped.d");
     write_by_commands(test);
     write_selection(test);
     write_dumps(test);
     write_work_folder(test);
+    write_stopped_work(test);
     write_checkpoint_seeds(test);
     write_reply_seeds(test);
     write_result_seeds(test);

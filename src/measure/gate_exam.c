@@ -99,7 +99,7 @@ static bool require_finite(const exam *paper, const exam_part *part, const answe
     snug_context *context = paper->memory->context;
     for (size_t i = 0; i < part->count; i++)
         if (!answer_is_finite(answers[part->rows[i]]))
-            return fail_as(context, ERROR_NOT_FINITE, "%s gives NaN for row '%s'", model->name,
+            return fail_as(context, ERROR_NOT_FINITE, "%s gives NaN for row %s", model->name,
                            paper->rows->labels[part->rows[i]].id) ||
                    fail_blaming(context, model->name);
     return true;

@@ -1,8 +1,8 @@
-/* Three Bloom filters. The first finds passages: it holds one in 16 of the calibration 13-grams, chosen by their hash,
+/* Two Bloom filters. The first finds passages: it holds one in 16 of the calibration 13-grams, chosen by their hash,
  * so that both sides choose the same. A filter of all of them would give up its text to anyone who knew a few words and
  * tried each next token. This one says nothing at 15 positions in 16, so such a chain breaks at once, and at one bit a
- * token it is smaller than the entropy of the text. The second finds the corpus, by its stock phrases. The third holds
- * whole paragraphs. */
+ * token it is smaller than the entropy of the text. The second finds the corpus, by its stock phrases. Nothing else may
+ * be added, such as hashes of whole paragraphs: they would confirm a guess at any short secret. */
 #include "panel/fingerprint.h"
 
 #include "panel/fingerprint_passages.h"
@@ -26,18 +26,13 @@ enum {
 
 /* docs/panels.md has the measurements behind these. */
 static const double PASSAGE_OVERLAP = 0.05, SEEN_ROW_OVERLAP = 0.5, PHRASE_OVERLAP = 0.015;
-static const double MOST_FALSE_PARAGRAPHS = 0.02;
 
 static uint64_t passage_bytes(int64_t tokens) {
     return MAX((uint64_t)tokens / 8, SMALLEST_FILTER_BYTES);
 }
 
-static uint64_t paragraph_bytes(int version, int64_t tokens) {
-    return version == 1 ? 0 : MAX((uint64_t)tokens / 16, SMALLEST_FILTER_BYTES);
-}
-
-uint64_t fingerprint_bytes(int version, int64_t tokens) {
-    return passage_bytes(tokens) + PHRASE_BYTES + paragraph_bytes(version, tokens);
+uint64_t fingerprint_bytes(int64_t tokens) {
+    return passage_bytes(tokens) + PHRASE_BYTES;
 }
 
 static int phrase_length(const fingerprint *print) {
@@ -49,25 +44,16 @@ bool fingerprint_make(pool *memory, const panel *calibration, fingerprint *out) 
                          .tokens = calibration->tokens,
                          .gram = calibration->vocabulary < TINY_VOCABULARY ? TINY_VOCABULARY_GRAM : GRAM,
                          .tokenizer_hash = calibration->tokenizer_hash,
-                         .bytes = fingerprint_bytes(FINGERPRINT_VERSION, calibration->tokens)};
-    uint64_t phrases[MAX_PHRASES], phrases_at = passage_bytes(out->tokens), paragraphs_at = phrases_at + PHRASE_BYTES;
+                         .bytes = fingerprint_bytes(calibration->tokens)};
+    uint64_t phrases[MAX_PHRASES], phrases_at = passage_bytes(out->tokens);
     int phrase_count = 0;
     uint8_t *bits = pool_alloc(memory, out->bytes, 1);
     out->bits = bits;
-    if (!bits || !phrases_find(memory->context, calibration, phrase_length(out), phrases, &phrase_count) ||
-        !paragraph_marks_find(memory->context, calibration, &out->marks))
+    if (!bits || !phrases_find(memory->context, calibration, phrase_length(out), phrases, &phrase_count))
         return false;
     for (int i = 0; i < phrase_count; i++)
         filter_insert(bits + phrases_at, PHRASE_BYTES, phrases[i]);
-    for (size_t i = 0; i < calibration->count; i++)
-        paragraphs_insert(bits + paragraphs_at, out->bytes - paragraphs_at, &out->marks, calibration->rows[i]);
     return passages_insert(memory->context, bits, phrases_at, out->gram, calibration);
-}
-
-/* One that stands for no filter is too full to tell anything. */
-static filter open_paragraphs(const fingerprint *print) {
-    uint64_t bytes = paragraph_bytes(print->version, print->tokens);
-    return bytes ? filter_open(print->bits + print->bytes - bytes, bytes) : (filter){.false_positives = 1};
 }
 
 static bool is_mostly_found(const filter *sketch, int64_t found, int64_t tested, int64_t fewest) {
@@ -77,30 +63,30 @@ static bool is_mostly_found(const filter *sketch, int64_t found, int64_t tested,
 /* True if the panel repeats calibration text. */
 static bool measure_passages(const fingerprint *print, const filter *sketch, const passage_tally *tallies,
                              const panel *rows, exposure *out) {
-    filter paragraphs = open_paragraphs(print);
-    int64_t all_found = 0, own_found = 0, own_tested = 0;
+    int64_t all_found = 0, own_found = 0, own_tested = 0, tokens = 0;
     for (size_t i = 0; i < rows->count; i++) {
         passage_tally tally = tallies[i];
         int64_t found = tally.found - tally.recurring, tested = tally.tested - tally.recurring;
-        bool is_copy = tally.has_boilerplate && paragraphs.false_positives <= MOST_FALSE_PARAGRAPHS &&
-                       paragraphs_are_all_held(&paragraphs, &print->marks, rows->rows[i]);
         row_exposure *row = &out->rows[i];
         out->row_overlap[i] = filter_true_share(sketch, tally.found, tally.tested);
         *row = (row_exposure){.has_boilerplate = tally.has_boilerplate,
-                              .own_text_is_seen = is_copy || is_mostly_found(sketch, found, tested, FEWEST_OWN),
+                              .own_text_is_seen = is_mostly_found(sketch, found, tested, FEWEST_OWN),
                               .own_text_is_new =
                                   tested - found >= FEWEST_OWN && !is_mostly_found(sketch, found, tested, 0)};
         out->rows_seen += row->has_boilerplate ? row->own_text_is_seen
                                                : tally.found >= FEWEST_FOUND && out->row_overlap[i] >= SEEN_ROW_OVERLAP;
         out->tested += tally.tested;
         all_found += tally.found;
-        if (row->has_boilerplate && !is_copy) {
+        if (row->has_boilerplate) {
             own_found += found;
             own_tested += tested;
+            tokens += rows->rows[i].length;
         }
     }
     out->overlap = filter_true_share(sketch, all_found, out->tested);
-    out->mostly_near_copies = is_mostly_found(sketch, own_found, own_tested, FEWEST_FOUND);
+    /* The calibration text itself may have next to no n-grams that do not recur, and then its length must tell. */
+    out->mostly_near_copies = is_mostly_found(sketch, own_found, own_tested, FEWEST_FOUND) ||
+                              (2 * tokens >= print->tokens && 2 * own_found >= own_tested);
     return out->rows_seen || (all_found >= FEWEST_FOUND && out->overlap >= PASSAGE_OVERLAP);
 }
 

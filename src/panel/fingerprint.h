@@ -2,9 +2,9 @@
 #pragma once
 
 #include "format/model_writer.h"
-#include "panel/fingerprint_paragraphs.h"
+#include "panel/panel.h"
 
-/* Version 1 knows neither paragraphs nor which n-grams recur. */
+/* Version 1 does not know which n-grams recur. */
 enum { FINGERPRINT_VERSION = 2 };
 
 /* Zeroed, it stands for "no fingerprint". */
@@ -13,13 +13,12 @@ typedef struct {
     int64_t tokens;        /* of the calibration rows */
     int gram;              /* tokens in an n-gram */
     digest tokenizer_hash; /* may be empty */
-    paragraph_marks marks;
     const uint8_t *bits;
-    uint64_t bytes;  /* depends on `version` and `tokens` alone */
+    uint64_t bytes;  /* depends on `tokens` alone */
     bool is_too_new; /* and so it has no bits */
 } fingerprint;
 
-uint64_t fingerprint_bytes(int version, int64_t tokens);
+uint64_t fingerprint_bytes(int64_t tokens);
 bool fingerprint_make(pool *memory, const panel *calibration, fingerprint *out);
 /* Replaces every key under "snug.calibration.". */
 void fingerprint_store(const fingerprint *print, model_writer *writer);
@@ -33,7 +32,7 @@ typedef enum { EXPOSURE_UNKNOWN, EXPOSURE_HELD_OUT, EXPOSURE_CALIBRATION_DOMAIN 
 
 typedef struct {
     bool has_boilerplate;  /* such as a system prompt, and so its whole overlap says nothing about the row itself */
-    bool own_text_is_seen; /* it is a copy, or its own n-grams are enough to show a near copy */
+    bool own_text_is_seen; /* its own n-grams are enough to show a copy or a near copy */
     bool own_text_is_new; /* they are enough to show the opposite. Its own are those that do not recur in calibration */
 } row_exposure;
 
@@ -44,7 +43,7 @@ typedef struct {
     int64_t tested;      /* n-grams behind that figure */
     double *row_overlap; /* for each row, likewise */
     row_exposure *rows;
-    bool mostly_near_copies; /* of the rows with boilerplate that are no exact copies, taken together */
+    bool mostly_near_copies; /* of the rows with boilerplate, taken together */
     double phrase_overlap;   /* the share that is the calibration corpus's stock phrases, in the domain with most */
     int64_t rows_seen;       /* rows that are mostly calibration text */
 } exposure;

@@ -5,7 +5,7 @@
 #include <stdlib.h>
 #include <string.h>
 
-enum { STRIDE = 16, FEWEST_RECURRENCES = 3 };
+enum { STRIDE = 16, FEWEST_RECURRENCES = 3, FEWEST_IF_COMMON = 8 };
 
 typedef struct {
     uint64_t hash;
@@ -41,10 +41,9 @@ static size_t end_of_run(const sample *samples, size_t count, size_t first) {
     return end;
 }
 
-/* A second entry for an n-gram that recurs. It is no multiple of the stride, so it stands for no other n-gram. */
-static uint64_t recurrence_mark(uint64_t hash) {
-    return hash + 1;
-}
+/* Further entries for a frequent n-gram. Their sums with its hash are no multiples of the stride, so they stand for no
+ * other n-gram. */
+enum { RECURS_MARK = 1, COMMON_MARK };
 
 bool passages_insert(snug_context *context, uint8_t *bits, uint64_t bytes, int gram, const panel *calibration) {
     pool memory = {.context = context};
@@ -55,7 +54,9 @@ bool passages_insert(snug_context *context, uint8_t *bits, uint64_t bytes, int g
         end = end_of_run(samples, count, first);
         filter_insert(bits, bytes, samples[first].hash);
         if (end - first >= FEWEST_RECURRENCES)
-            filter_insert(bits, bytes, recurrence_mark(samples[first].hash));
+            filter_insert(bits, bytes, samples[first].hash + RECURS_MARK);
+        if (end - first >= FEWEST_IF_COMMON)
+            filter_insert(bits, bytes, samples[first].hash + COMMON_MARK);
     }
     pool_free(&memory);
     return ok;
@@ -77,8 +78,9 @@ passage_tally *passages_tally(pool *memory, const filter *sketch, int gram, bool
     for (size_t first = 0, end = 0; ok && first < count; first = end) {
         end = end_of_run(samples, count, first);
         bool found = filter_holds(sketch, samples[first].hash);
-        bool recurs = found && knows_recurring && filter_holds(sketch, recurrence_mark(samples[first].hash));
-        bool is_boilerplate = recurs && spans_documents(rows, samples + first, end - first);
+        bool recurs = found && knows_recurring && filter_holds(sketch, samples[first].hash + RECURS_MARK);
+        bool is_boilerplate = recurs && (filter_holds(sketch, samples[first].hash + COMMON_MARK) ||
+                                         spans_documents(rows, samples + first, end - first));
         for (size_t i = first; i < end; i++) {
             passage_tally *tally = &tallies[samples[i].row];
             tally->tested++;

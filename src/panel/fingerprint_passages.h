@@ -1,5 +1,5 @@
-/* A fingerprint's sampled n-grams, and which of them are boilerplate: text that recurs in the calibration rows and also
- * in several of the measured documents, as a system prompt does. */
+/* A fingerprint's sampled n-grams, and which of them are boilerplate, as a system prompt is: text that is common in the
+ * calibration rows, or that recurs there and also in several of the measured documents. */
 #pragma once
 
 #include "panel/fingerprint_filter.h"

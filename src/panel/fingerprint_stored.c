@@ -15,9 +15,6 @@ void fingerprint_store(const fingerprint *print, model_writer *writer) {
     model_set_u32(writer, "snug.calibration.ngram", (uint32_t)print->gram);
     model_set_string(writer, "snug.calibration.tokenizer_sha256", print->tokenizer_hash.hex);
     model_set_array(writer, "snug.calibration.sketch", GGUF_TYPE_UINT8, print->bits, print->bytes, 1);
-    if (print->marks.count)
-        model_set_array(writer, "snug.calibration.paragraph_marks", GGUF_TYPE_INT32, print->marks.tokens,
-                        print->marks.count, sizeof(int32_t));
 }
 
 /* A fingerprint as a file states it. */
@@ -26,7 +23,6 @@ typedef struct {
     const char *tokenizer;
     const uint8_t *bits;
     uint64_t bytes;
-    paragraph_marks marks; /* its count may be more than it holds */
 } stated_fingerprint;
 
 /* One of a later version reads as none, so that the model can still be measured. */
@@ -36,14 +32,12 @@ static bool restore(pool *memory, const stated_fingerprint *from, fingerprint *o
     digest hash = {0};
     if (from->version < 1 || from->tokens < 1 || from->tokens > PANEL_MAX_TOKENS || from->gram < 4 ||
         from->gram > LONGEST_GRAM || !from->tokenizer || (*from->tokenizer && !digest_parse(from->tokenizer, &hash)) ||
-        !from->bits || from->bytes != fingerprint_bytes((int)from->version, from->tokens) ||
-        from->marks.count > MAX_PARAGRAPH_MARKS)
+        !from->bits || from->bytes != fingerprint_bytes(from->tokens))
         return fail(memory->context, "its calibration fingerprint is damaged");
     *out = (fingerprint){.version = (int)from->version,
                          .tokens = from->tokens,
                          .gram = (int)from->gram,
                          .tokenizer_hash = hash,
-                         .marks = from->marks,
                          .bits = pool_copy(memory, from->bits, from->bytes),
                          .bytes = from->bytes};
     return out->bits != NULL;
@@ -59,21 +53,15 @@ bool fingerprint_load(pool *memory, const model_file *model, fingerprint *out) {
                                  model_integer(model, "snug.calibration.ngram", 0),
                                  model_string(model, "snug.calibration.tokenizer_sha256", memory),
                                  sketch->type == GGUF_TYPE_UINT8 ? sketch->elements : NULL,
-                                 .bytes = sketch->count};
-    const model_entry *marks = model_find_entry(model, "snug.calibration.paragraph_marks");
-    if (marks)
-        stated.marks.count = marks->is_array && marks->type == GGUF_TYPE_INT32 ? marks->count : SIZE_MAX;
-    if (marks && stated.marks.count <= MAX_PARAGRAPH_MARKS)
-        memcpy(stated.marks.tokens, marks->elements, stated.marks.count * sizeof(int32_t));
+                                 sketch->count};
     return restore(memory, &stated, out) || fail_within(memory->context, "%s", model->paths[0]);
 }
 
 json_t *fingerprint_to_json(const fingerprint *print) {
     char *sketch = OPENSSL_buf2hexstr(print->bits, (long)print->bytes);
     json_t *stored =
-        json_pack("{s:i, s:I, s:i, s:s, s:s, s:o}", "version", print->version, "tokens", (json_int_t)print->tokens,
-                  "ngram", print->gram, "tokenizer_sha256", print->tokenizer_hash.hex, "sketch", sketch,
-                  "paragraph_marks", tokens_to_json((token_row){print->marks.tokens, (int64_t)print->marks.count}));
+        json_pack("{s:i, s:I, s:i, s:s, s:s}", "version", print->version, "tokens", (json_int_t)print->tokens, "ngram",
+                  print->gram, "tokenizer_sha256", print->tokenizer_hash.hex, "sketch", sketch);
     OPENSSL_free(sketch);
     return stored;
 }
@@ -83,16 +71,12 @@ bool fingerprint_from_json(pool *memory, const json_t *stored, fingerprint *out)
     const char *sketch = json_string_value(json_object_get(stored, "sketch"));
     long bytes = 0;
     uint8_t *bits = sketch ? OPENSSL_hexstr2buf(sketch, &bytes) : NULL;
-    const json_t *marks = json_object_get(stored, "paragraph_marks");
     stated_fingerprint stated = {json_integer_value(json_object_get(stored, "version")),
                                  json_integer_value(json_object_get(stored, "tokens")),
                                  json_integer_value(json_object_get(stored, "ngram")),
                                  json_string_value(json_object_get(stored, "tokenizer_sha256")),
                                  bits,
-                                 (uint64_t)bytes,
-                                 {.count = json_array_size(marks)}};
-    for (size_t i = 0; i < MIN(stated.marks.count, MAX_PARAGRAPH_MARKS); i++)
-        stated.marks.tokens[i] = (int32_t)json_integer_value(json_array_get(marks, i));
+                                 (uint64_t)bytes};
     bool ok = restore(memory, &stated, out);
     OPENSSL_free(bits);
     return ok;

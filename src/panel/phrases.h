@@ -7,15 +7,12 @@
 enum { MAX_PHRASES = 512 };
 
 /* Part of the fingerprint's stored format: it never changes within a version. */
-static inline uint64_t ngram_hash_extend(uint64_t hash, int32_t token) {
-    uint64_t state = hash ^ (uint32_t)token;
-    return random_next(&state);
-}
-
 static inline uint64_t ngram_hash(const int32_t *tokens, int length) {
     uint64_t hash = 0;
-    for (int i = 0; i < length; i++)
-        hash = ngram_hash_extend(hash, tokens[i]);
+    for (int i = 0; i < length; i++) {
+        uint64_t state = hash ^ (uint32_t)tokens[i];
+        hash = random_next(&state);
+    }
     return hash;
 }
 

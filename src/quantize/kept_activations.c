@@ -18,7 +18,7 @@ bool activations_note_rows(snug_context *context, const char *folder, int64_t ro
 }
 
 static bool activations_open(snug_context *context, const char *folder, const replay_place *place, activations *out) {
-    *out = (activations){context, .last_stage = place->stage_count - 1};
+    *out = (activations){context, .last_stage = MAX(place->stage_count, 1) - 1};
     const noted_file *rows = file_noted(context, NOTED_ROWS, folder);
     if (!rows)
         return fail(context, "the rows of the activations in %s are not known", folder);
@@ -31,10 +31,16 @@ static bool activations_open(snug_context *context, const char *folder, const re
     return ok;
 }
 
+/* A place may come from a file, whose seal is no defence against forgery. */
+static bool is_reachable(const activations *self, int64_t step, int64_t rows_done) {
+    return self->last_stage < REPLAY_MAX_STAGES && step >= 0 && step <= 2 * (int64_t)self->last_stage &&
+           rows_done >= 0 && rows_done <= self->rows;
+}
+
 /* As graph/sweep.c lays a row out: two slots in which the backward steps' gradients take turns, and then one for the
  * values of each forward step. */
 static bool add_rows(const activations *self, int64_t step, int64_t first, int64_t end, uint64_t *sum) {
-    uint64_t row_bytes = self->file.size / self->rows, slot_bytes = row_bytes / (self->last_stage + 2);
+    uint64_t row_bytes = self->file.size / MAX(self->rows, 1), slot_bytes = row_bytes / (self->last_stage + 2);
     uint64_t slot = step < self->last_stage ? step + 2 : step % 2;
     return checksum_add(self->context, &self->file, (file_pieces){slot * slot_bytes, row_bytes, slot_bytes}, first, end,
                         sum);
@@ -43,6 +49,9 @@ static bool add_rows(const activations *self, int64_t step, int64_t first, int64
 bool activations_sum(snug_context *context, const char *folder, const replay_place *place, activation_checksums *self) {
     activations kept;
     bool ok = activations_open(context, folder, place, &kept);
+    if (!is_reachable(&kept, self->step, self->rows_done) || self->step > place->step ||
+        (self->step == place->step && self->rows_done > place->rows_done))
+        *self = (activation_checksums){0};
     for (; ok && self->step < place->step; self->step++, self->rows_done = 0)
         ok = add_rows(&kept, self->step, self->rows_done, kept.rows, &self->sums[self->step]);
     ok = ok && add_rows(&kept, self->step, self->rows_done, place->rows_done, &self->sums[self->step]);
@@ -55,7 +64,7 @@ bool activations_check(snug_context *context, const char *folder, const replay_p
                        const activation_checksums *stored, bool *are_whole) {
     activations kept;
     bool ok = activations_open(context, folder, place, &kept);
-    *are_whole = ok;
+    *are_whole = ok && place->stage_count > 0 && is_reachable(&kept, place->step, place->rows_done);
     for (int step = 0; ok && *are_whole && step <= place->step; step++) {
         bool is_overwritten = step >= kept.last_stage && step < place->step - 1;
         if (is_overwritten)

@@ -18,6 +18,10 @@ typedef struct {
     bool failed;
 } censor;
 
+static bool starts_with(const char *string, const char *start) {
+    return strncmp(string, start, strlen(start)) == 0;
+}
+
 /* The list's first character stands between its words. */
 static bool is_listed(const char *list, const char *word) {
     size_t length = strlen(word);
@@ -95,7 +99,7 @@ static void hide_arguments(censor *self, json_t *words, const json_t *inputs) {
 
 /* Borrowed. Names are numbered in the order in which they are met. */
 static const char *shown_name(censor *self, json_t *shown, const char *own, const char *noun, const char *name) {
-    bool is_typed = json_object_get(self->typed, name) && strncmp(name, noun, strlen(noun)) != 0;
+    bool is_typed = json_object_get(self->typed, name) && !starts_with(name, noun);
     if (!json_object_get(shown, name))
         self->failed |= json_object_set_new(shown, name,
                                             is_typed || is_listed(own, name)
@@ -156,14 +160,46 @@ static const char *find_last(const char *string, const char *part) {
     return last;
 }
 
-/* A note may be an error's words: "... at row ID, position 3", or "..., row ID: ...". */
-static void hide_id_in_note(censor *self, json_t *note) {
-    const char *words = word_at(note, ""), *at_row = strstr(words, " at row "), *in_row = strstr(words, ", row ");
-    if (!at_row && !in_row)
-        return;
-    const char *id = at_row ? at_row + strlen(" at row ") : in_row + strlen(", row ");
-    const char *end = find_last(id, at_row ? ", position " : ": ");
-    hide_id_within(self, note, id, end ? (size_t)(end - id) : strlen(id));
+/* Where the id begins that follows the word "row". In "a row", "no row" and "every row", none follows. */
+static const char *find_id(const char *words, const char *from) {
+    for (const char *at = from; (at = strstr(at, "row ")); at++) {
+        const char *before = at - (at > words);
+        while (before > words && before[-1] != ' ')
+            before--;
+        if ((at == words || at[-1] == ' ') && !starts_with(before, "a ") && !starts_with(before, "no ") &&
+            !starts_with(before, "every "))
+            return at + strlen("row ");
+    }
+    return NULL;
+}
+
+/* An id may hold any words, so the last ending counts. After an opening that is not known, all the rest is hidden. */
+static size_t measure_id(const char *words, const char *id) {
+    static const char *const FORMS[][2] = {
+        {" at row ", ", position "}, {": row ", ", position "}, {", row ", ": "}, {" of row ", " are not finite"}};
+    for (size_t i = 0; i < COUNT_OF(FORMS); i++) {
+        size_t opening = strlen(FORMS[i][0]);
+        const char *end = find_last(id, FORMS[i][1]);
+        if (end && (size_t)(id - words) >= opening && starts_with(id - opening, FORMS[i][0]))
+            return end - id;
+    }
+    return strlen(id);
+}
+
+/* A note may be an error's words. */
+static void hide_ids_in_note(censor *self, json_t *note) {
+    for (size_t done = 0; !self->failed;) {
+        const char *words = word_at(note, ""), *id = find_id(words, words + done);
+        if (!id)
+            return;
+        done = id - words + sizeof(digest) - 1;
+        hide_id_within(self, note, id, measure_id(words, id));
+    }
+}
+
+static void hide_ids_in_notes(censor *self, json_t *records) {
+    for (size_t i = 0; i < json_array_size(records); i++)
+        hide_ids_in_note(self, json_object_get(json_array_get(records, i), "note"));
 }
 
 static void hide_passages(censor *self, json_t *worst) {
@@ -188,6 +224,7 @@ static const char *shown_arm(censor *self, const char *name) {
 
 /* An arm without a label has its file's name. */
 static void hide_arms(censor *self, json_t *arms) {
+    hide_ids_in_notes(self, arms);
     for (size_t i = 0; i < json_array_size(arms); i++) {
         json_t *name = json_object_get(json_array_get(arms, i), "name");
         replace(self, name, json_string(shown_arm(self, word_at(name, ""))));
@@ -232,10 +269,12 @@ static const struct {
     const char *key;
     void (*hide)(censor *self, json_t *value);
 } ROUTES[] = {
-    {"inputs", hide_files},    {"files", hide_files},         {"datasets", hide_datasets}, {"domain", hide_domain},
-    {"domains", hide_domains}, {"by_domain", hide_domains},   {"by_source", hide_domains}, {"worst", hide_passages},
-    {"worst_rows", hide_rows}, {"near_ties", hide_rows},      {"red_arms", hide_arms},     {"row", hide_id},
-    {"selection", hide_ids},   {"non_finite_rows", hide_ids}, {"missing_rows", hide_ids},  {"note", hide_id_in_note},
+    {"inputs", hide_files},        {"files", hide_files},         {"datasets", hide_datasets},
+    {"domain", hide_domain},       {"domains", hide_domains},     {"by_domain", hide_domains},
+    {"by_source", hide_domains},   {"worst", hide_passages},      {"worst_rows", hide_rows},
+    {"near_ties", hide_rows},      {"red_arms", hide_arms},       {"row", hide_id},
+    {"selection", hide_ids},       {"non_finite_rows", hide_ids}, {"missing_rows", hide_ids},
+    {"checks", hide_ids_in_notes},
 };
 
 /* NOLINTNEXTLINE(misc-no-recursion): as deep as the JSON, which its parser bounds. */
@@ -268,7 +307,7 @@ bool privacy_remove(json_t *result) {
     const json_t *domains = json_object_get(scored, "domains");
     for (size_t i = 0; i < json_array_size(domains); i++)
         shown_domain(&self, word_at(json_array_get(domains, i), "name"));
-    if (strncmp(word_at(result, "schema"), "snug.panel_", strlen("snug.panel_")) == 0) {
+    if (starts_with(word_at(result, "schema"), "snug.panel_")) {
         hide_path(&self, result_get(result, "output.path"));
         hide_path(&self, result_get(result, "token_ids.path"));
     }

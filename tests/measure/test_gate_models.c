@@ -93,15 +93,14 @@ static void a_shared_system_prompt_makes_no_row_seen(void **state) {
     write_models(*state);
     write_orders("old.jsonl", 1, 40);
     write_orders("new.jsonl", 41, 12);
-    write_orders("mixed.jsonl", 1, 2);
-    run_ok(*state, "cat new.jsonl >> mixed.jsonl; snug fit exact.gguf --bpw 8 --calibration old.jsonl -o fitted.gguf");
+    write_orders("one.jsonl", 41, 1);
+    run_ok(*state, "snug fit exact.gguf --bpw 8 --calibration old.jsonl -o fitted.gguf");
     static const char *const CASES[][2] = {
         {"fitted.gguf --text new.jsonl", "no row is known"},
         {"fitted.gguf --text new.jsonl -c 64", "no row is known"},
-        {"fitted.gguf --text mixed.jsonl", "2 rows calibrated or chose the candidate; the other 12"},
+        {"fitted.gguf --text one.jsonl", "no row is known"},
+        {"fitted.gguf --text old.jsonl", "every row"},
         {"q8.gguf --text new.jsonl --calibration old.jsonl", "no row is known"},
-        {"q8.gguf --text mixed.jsonl --calibration old.jsonl",
-         "2 rows calibrated or chose the candidate; the other 12"},
         {"q8.gguf --text old.jsonl --chosen-on old.jsonl", "every row"},
     };
     for (size_t i = 0; i < COUNT_OF(CASES); i++)

@@ -4,6 +4,8 @@
 #include "panel/phrases.h"
 #include "support/support.h"
 
+#include <string.h>
+
 enum { ROWS = 64, LENGTH = 256, VOCABULARY = 30000 };
 
 /* The first `shared` rows are the same whatever the seed. */
@@ -134,17 +136,23 @@ static void assert_seen(fixture *test, const fingerprint *print, panel rows, siz
 
 static void a_shared_prompt_makes_no_row_seen(void **state) {
     fixture *test = *state;
-    static const int OWN[] = {2, 20, 120};
+    static const int OWN[] = {2, 20, 120, 240};
     for (size_t i = 0; i < COUNT_OF(OWN); i++) {
         panel calibration = chats(test, 0, OWN[i], false);
         fingerprint print;
         assert_ok(test, fingerprint_make(&test->memory, &calibration, &print));
         assert_seen(test, &print, calibration, CHATS);
         assert_seen(test, &print, chats(test, CHATS, OWN[i], false), 0);
-        assert_seen(test, &print, chats(test, CHATS - 15, OWN[i], false), 15);
-        assert_int_equal(measure(test, &print, chats(test, CHATS - 15, OWN[i], false)).rows_seen, 15);
+        for (int row = 0; row < CHATS; row++) {
+            panel all = chats(test, CHATS, OWN[i], false), alone;
+            assert_ok(test, panel_from_rows(test->context, &all.rows[row], NULL, 1, VOCABULARY, NULL, &alone));
+            panel_free(&all);
+            assert_seen(test, &print, alone, 0);
+        }
         if (OWN[i] > print.gram)
             assert_seen(test, &print, chats(test, 0, OWN[i], true), CHATS);
+        if (OWN[i] > 16 * print.gram) /* so long that each row has sampled n-grams of its own */
+            assert_seen(test, &print, chats(test, CHATS - 15, OWN[i], false), 15);
     }
 }
 
@@ -160,26 +168,36 @@ static void a_text_that_calibration_repeats_is_seen(void **state) {
     assert_seen(test, &print, random_rows(test, 1, 1, 8), 1);
 }
 
-static void packing_hides_no_paragraph(void **state) {
-    (void)state;
-    enum { BOS = 1, LINE = 2 };
-    const paragraph_marks marks = {{BOS, LINE, LINE}, 3};
-    uint8_t bits[64] = {0};
-    paragraphs_insert(bits, sizeof bits, &marks, (token_row){(int32_t[]){BOS, 10, 11, LINE, LINE, LINE, 20, 21}, 8});
-    paragraphs_insert(bits, sizeof bits, &marks, (token_row){(int32_t[]){BOS, 30, LINE, LINE, LINE, 22, 23}, 7});
-    filter sketch = filter_open(bits, sizeof bits);
-    assert_true(paragraphs_are_all_held(&sketch, &marks, (token_row){(int32_t[]){BOS, 10, 11, LINE}, 4}));
-    assert_true(paragraphs_are_all_held(&sketch, &marks, (token_row){(int32_t[]){BOS, 20, 21, LINE, 22, 23}, 6}));
-    assert_false(paragraphs_are_all_held(&sketch, &marks, (token_row){(int32_t[]){BOS, 20, 21, 24}, 4}));
-    assert_false(paragraphs_are_all_held(&sketch, &marks, (token_row){(int32_t[]){30, LINE, LINE, 10}, 4}));
+static void a_text_of_nothing_but_repeats_is_seen(void **state) {
+    fixture *test = *state;
+    panel calibration = chats(test, 0, 0, false);
+    fingerprint print;
+    assert_ok(test, fingerprint_make(&test->memory, &calibration, &print));
+    assert_seen(test, &print, calibration, CHATS);
+}
+
+/* Unless a sampled n-gram covers it, a secret changes no bit, and so nothing can confirm a guess at it. */
+static void most_short_secrets_leave_no_trace(void **state) {
+    fixture *test = *state;
+    enum { SECRETS = 64 };
+    fingerprint prints[SECRETS];
+    int alike = 0;
+    for (int i = 0; i < SECRETS; i++) {
+        panel calibration = chats(test, 0, 2, false);
+        ((int32_t *)calibration.rows[0].tokens)[PROMPT + 1] = i;
+        assert_ok(test, fingerprint_make(&test->memory, &calibration, &prints[i]));
+        panel_free(&calibration);
+        alike += i && memcmp(prints[i].bits, prints[i - 1].bits, prints[i].bytes) == 0;
+    }
+    assert_true(alike > SECRETS * 3 / 4);
 }
 
 int main(void) {
     const struct CMUnitTest tests[] = {
         TEST(the_overlap_is_the_share_that_was_seen),  TEST(a_shared_prompt_makes_no_row_seen),
-        TEST(a_text_that_calibration_repeats_is_seen), TEST(packing_hides_no_paragraph),
-        TEST(without_evidence_it_is_unknown),          TEST(it_does_not_give_up_the_next_token),
-        TEST(it_survives_a_model_file_and_json),
+        TEST(a_text_that_calibration_repeats_is_seen), TEST(a_text_of_nothing_but_repeats_is_seen),
+        TEST(most_short_secrets_leave_no_trace),       TEST(without_evidence_it_is_unknown),
+        TEST(it_does_not_give_up_the_next_token),      TEST(it_survives_a_model_file_and_json),
     };
     return cmocka_run_group_tests(tests, NULL, NULL);
 }

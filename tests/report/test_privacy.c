@@ -2,6 +2,7 @@
 #include "base/result.h"
 #include "report/privacy.h"
 #include "support/gate_support.h"
+#include "support/loud_model.h"
 #include "support/results.h"
 #include "support/tiny_model.h"
 
@@ -146,6 +147,47 @@ static void ids_are_hashed_once_even_within_errors(void **state) {
     json_decref(result);
 }
 
+static void no_wording_of_an_error_leaks_an_id(void **state) {
+    (void)state;
+    static const char *const NOTES[][2] = {
+        {"q.gguf gives NaN for row abc", "q.gguf gives NaN for row ba7816bf"},
+        {"q.gguf gives NaN for row 'secret's'", "q.gguf gives NaN for row "},
+        {"q.gguf: the hidden states of row abc are not finite", "f20015ad are not finite"},
+        {"q.gguf: row abc, position 3: it overflows", "f20015ad, position 3: it overflows"},
+        {"row secret, position 3: it overflows", "row "},
+        {"q.gguf, row secret at row 1, position secret: a NaN", ": a NaN"},
+        {"q.gguf, row secret: a NaN at row abc, position 3", "f20015ad, position 3"},
+        {"some new error in row secret, and so on", "some new error in row "},
+        {"a row run again is bit-equal; no row is known; every row chose",
+         "again is bit-equal; no row is known; every row chose"},
+    };
+    for (size_t i = 0; i < COUNT_OF(NOTES); i++) {
+        json_t *result =
+            json_pack("{s:[{s:s}], s:[{s:s}]}", "checks", "note", NOTES[i][0], "red_arms", "note", NOTES[i][0]);
+        for (int pass = 0; pass < 4; pass++) {
+            assert_true(privacy_remove(result));
+            const char *note = snug_result_string(result, pass % 2 ? "checks.0.note" : "red_arms.0.note");
+            assert_contains(note, NOTES[i][1]);
+            assert_null(strstr(note, "secret"));
+        }
+        json_decref(result);
+    }
+}
+
+static void a_gate_that_meets_a_nan_hides_the_row(void **state) {
+    fixture *test = *state;
+    loud_model_write(test, "loud.gguf", (tiny_model_options){0}, LOUD_VALUES);
+    run_ok(test, "llama-quantize --pure loud.gguf overflowing.gguf Q4_1 1");
+    static const char *const FLAGS[] = {"--activations float", "--activations q8"};
+    for (size_t i = 0; i < COUNT_OF(FLAGS); i++) {
+        outcome ran = run(
+            test, "snug gate loud.gguf overflowing.gguf --rule kev --decisions secret-rows.jsonl --json %s", FLAGS[i]);
+        const json_t *finite = find_named(result_get(printed_json(test, ran), "checks"), "finite");
+        assert_contains(snug_result_string(finite, "note"), " row ");
+        assert_null(strstr(ran.out, "secret"));
+    }
+}
+
 static void a_name_on_the_hub_is_no_folder(void **state) {
     fixture *test = *state;
     json_t *result = json_deep_copy(result_in(test, "compare.json"));
@@ -166,6 +208,8 @@ int main(void) {
         cmocka_unit_test(results_of_the_first_release_are_reported_safely),
         cmocka_unit_test(the_library_has_the_same_switch),
         cmocka_unit_test(ids_are_hashed_once_even_within_errors),
+        cmocka_unit_test(no_wording_of_an_error_leaks_an_id),
+        cmocka_unit_test(a_gate_that_meets_a_nan_hides_the_row),
         cmocka_unit_test(a_name_on_the_hub_is_no_folder),
     };
     return cmocka_run_group_tests(tests, setup, fixture_teardown);
