@@ -1,8 +1,10 @@
 /* Damps and factors one side of the curvature (LDLQ: Chee, Cai, Kuleshov and De Sa, 2023). */
 #include "quantize/feedback.h"
 
+#include "base/random.h"
 #include "base/size.h"
 #include "kernel/cholesky.h"
+#include "kernel/rows.h"
 
 #include <math.h>
 #include <stdlib.h>
@@ -11,9 +13,14 @@
  * text, so an H from a sample has a higher floor. */
 static const float DAMPING[] = {[OVER_COLUMNS] = 0.05F, [OVER_ROWS] = 0.1F}, MOST_DAMPING = 100;
 static const float FLOOR = 0.1F, SAMPLE_FLOOR = 1.5F;
+/* Where most entries are nearly dead, the median is no guide to the live ones. This share of the 70th percentile is. */
+static const float LEAST_TYPICAL_SHARE = 1.0F / 32;
+/* Feedback may multiply the squared error of plain rounding by this much: on average, and at any one place. */
+static const double MOST_MEAN_GROWTH = 4, MOST_GROWTH = 32;
 static const int SHORTEST_RUNS[] = {[SPANS_OF_32] = 32, [SPANS_OF_16] = 16, [GROUPS] = 4};
 /* Keeps the rows of a wide matrix out of each other's cache sets. */
 enum { STRIDE_PADDING = 16 };
+enum { GROWTH_TRIALS = 16 };
 
 static int by_value(const void *a, const void *b) {
     return (*(const float *)a > *(const float *)b) - (*(const float *)a < *(const float *)b);
@@ -40,7 +47,7 @@ static bool normalise(feedback *factor, curvature_side side, float *median) {
             factor->weights[live++] = diagonal[i];
     }
     qsort(factor->weights, live, sizeof(float), by_value);
-    *median = fmaxf(factor->weights[live / 2], 1e-12F);
+    *median = fmaxf(fmaxf(factor->weights[live / 2], LEAST_TYPICAL_SHARE * factor->weights[live * 7 / 10]), 1e-12F);
     return true;
 }
 
@@ -98,7 +105,7 @@ static void factor_block(const float *block, int shortest_run, block_metric *met
 static bool make_metrics(feedback *factor, const float *blocks) {
     int64_t count = factor->size / BLOCK_COLUMNS;
     for (int kind = 0; kind < METRIC_KINDS; kind++) {
-        if (!(factor->metrics[kind] = POOL_ARRAY(&factor->memory, block_metric, count)))
+        if (!factor->metrics[kind] && !(factor->metrics[kind] = POOL_ARRAY(&factor->memory, block_metric, count)))
             return false;
         for (int64_t index = 0; index < count; index++) {
             float diagonal[BLOCK_COLUMNS * BLOCK_COLUMNS] = {0};
@@ -109,6 +116,46 @@ static bool make_metrics(feedback *factor, const float *blocks) {
         }
     }
     return true;
+}
+
+/* What rounding would leave in one block or strip, given random signs for its own errors. */
+static void imitate_rounding(const block_metric *metric, int64_t count, uint64_t *seed, float *errors) {
+    for (int64_t to = 0; to < count; to++) {
+        float error = random_next(seed) & 1 ? 1 : -1;
+        for (int64_t from = 0; metric && from < to; from++)
+            error -= metric->feedback[to][from] * errors[metric->order[from]];
+        errors[metric ? metric->order[to] : to] = error;
+    }
+}
+
+/* Feedback moves errors to where the curvature calls them free, and multiplies them on the way. The cost is quadratic
+ * only for small changes, though: a norm after the product, a softmax or other text makes large ones dear anywhere.
+ * Gives how many times the growth exceeds its limits, or a negative number after fail(). */
+static double excess_growth(const feedback *factor, int64_t block, int64_t padded) {
+    const row_kernels *kernels = KERNELS(row_kernels, factor->memory.context->cpu);
+    pool memory = {.context = factor->memory.context};
+    float *received = POOL_ARRAY(&memory, float, GROWTH_TRIALS *padded), *growth = POOL_ARRAY(&memory, float, padded);
+    uint64_t seed = 1;
+    for (int64_t first = 0, next = block; !memory.failed && first < padded; first = next, next += block) {
+        const block_metric *metric = block == BLOCK_COLUMNS ? &factor->metrics[SPANS_OF_32][first / block] : NULL;
+        for (float *trial = received; trial < received + GROWTH_TRIALS * padded; trial += padded) {
+            float errors[BLOCK_COLUMNS];
+            imitate_rounding(metric, block, &seed, errors);
+            for (int64_t place = first; place < next; place++) {
+                float error = errors[place - first] - trial[place];
+                growth[place] += error * error / GROWTH_TRIALS;
+                kernels->add_scaled(trial + next, factor->passed + place * factor->stride + next, error, padded - next);
+            }
+        }
+    }
+    double sum = 0, most = 0;
+    for (int64_t place = 0; !memory.failed && place < factor->size; place++) {
+        sum += growth[place];
+        most = MAX(most, growth[place]);
+    }
+    double excess = memory.failed ? -1 : fmax(sum / (double)factor->size / MOST_MEAN_GROWTH, most / MOST_GROWTH);
+    pool_free(&memory);
+    return excess;
 }
 
 static bool factor_matrix(feedback *factor, pool *scratch, curvature_side side, float median,
@@ -132,18 +179,25 @@ static bool factor_matrix(feedback *factor, pool *scratch, curvature_side side, 
         return false;
     float damping = side.damping > 0 ? side.damping : DAMPING[direction];
     float least = median * (side.damping > 0 ? SAMPLE_FLOOR : FLOOR);
-    while (!factors.definite) {
-        if (damping > MOST_DAMPING)
+    for (;;) {
+        if (damping > MOST_DAMPING || !isfinite(least))
             return fail(scratch->context, "its curvature is not finite, or far from positive semi-definite");
         damp(factor, least, damping);
         factors.scale = 1 / (factor->scale * (1 + damping));
         if (!cholesky_by_blocks(scratch->context, &factors))
             return false;
-        damping *= 4;
+        if (!factors.definite) {
+            damping *= 4;
+            continue;
+        }
+        for (int64_t place = 0; place < factor->size; place++)
+            factor->weights[place] = factors.blocks[place * block + place % block];
+        double excess = !columns || make_metrics(factor, factors.blocks) ? excess_growth(factor, block, padded) : -1;
+        if (excess <= 1)
+            return excess >= 0;
+        /* A higher floor reins in the light places, and leaves the heavy ones as they were. */
+        least *= (float)fmin(fmax(excess, 3), 100);
     }
-    for (int64_t place = 0; place < factor->size; place++)
-        factor->weights[place] = factors.blocks[place * block + place % block];
-    return !columns || make_metrics(factor, factors.blocks);
 }
 
 static bool prepare(feedback *factor, pool *scratch, curvature_side side, feedback_direction direction) {
@@ -177,6 +231,17 @@ feedback *feedback_new(snug_context *context, curvature_side side, feedback_dire
         return factor;
     feedback_free(factor);
     return NULL;
+}
+
+feedback *feedback_tempered(const feedback *factor, feedback_direction direction) {
+    pool memory = {.context = factor->memory.context};
+    float *roots = POOL_ARRAY(&memory, float, factor->size);
+    for (int64_t i = 0; roots && i < factor->size; i++)
+        roots[i] = sqrtf(factor->diagonal[i]);
+    feedback *tempered =
+        roots ? feedback_new(memory.context, (curvature_side){factor->size, .diagonal = roots}, direction) : NULL;
+    pool_free(&memory);
+    return tempered;
 }
 
 void feedback_free(feedback *factor) {

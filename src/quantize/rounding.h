@@ -17,6 +17,8 @@ typedef struct feedback feedback;
 typedef enum { OVER_COLUMNS, OVER_ROWS } feedback_direction;
 /* Keeps nothing of `side`. */
 feedback *feedback_new(snug_context *context, curvature_side side, feedback_direction direction);
+/* One that passes nothing on, and weighs by the square root of the same diagonal. Its costs have no scale. */
+feedback *feedback_tempered(const feedback *factor, feedback_direction direction);
 void feedback_free(feedback *factor);
 
 /* Zero is the default. docs/rounding.md has what each gains and costs. */

@@ -333,6 +333,36 @@ static void odd_weights_and_dead_channels_give_finite_blocks(void **state) {
     problem_free(problems[1]);
 }
 
+/* Three places in four are all but dead, and move with the live ones, so that errors sent there seem to be free. */
+static void deaden(sample *made, float *matrix, int64_t size) {
+    int64_t live = size / 4;
+    float *factors = floats(made, size * live);
+    for (int64_t i = 0; i < size * live; i++)
+        factors[i] = normal(made) * (i / live % 4 ? 1e-4F : 1);
+    memcpy(matrix, product(made, size, size, live, plain(factors, live), transposed(factors, live)),
+           size * size * sizeof *matrix);
+}
+
+static void dead_rows_and_columns_take_on_bounded_errors(void **state) {
+    for (int side = 0; side < 3; side++) {
+        sample made = random_sample(state, 256, 256);
+        if (side != 0)
+            deaden(&made, made.g, made.rows);
+        if (side != 1)
+            deaden(&made, made.h, made.columns);
+        rounding_problem problem = problem_of(&made, FULL, FULL);
+        const float *values = decoded(&made, GGML_TYPE_Q4_K, rounded(&made, &problem, GGML_TYPE_Q4_K));
+        double error = 0, energy = 0;
+        for (int64_t i = 0; i < made.rows * made.columns; i++) {
+            error += pow(values[i] - made.weights[i], 2);
+            energy += pow(made.weights[i], 2);
+        }
+        /* Plain rounding leaves 0.005, and each side may multiply that by four. */
+        assert_ratio(GGML_TYPE_Q4_K, error / energy, 0.003, side < 2 ? 0.03 : 0.1);
+        problem_free(problem);
+    }
+}
+
 static void weights_already_in_a_type_stay_exact(void **state) {
     const int types[] = {GGML_TYPE_MXFP4, GGML_TYPE_F32, GGML_TYPE_F16, GGML_TYPE_BF16};
     for (size_t i = 0; i < COUNT_OF(types); i++) {
@@ -401,6 +431,7 @@ int main(void) {
         TEST(more_effort_lowers_the_cost_of_every_type),
         TEST(heavy_rows_get_a_step_more_effort_and_light_ones_a_step_less),
         TEST(odd_weights_and_dead_channels_give_finite_blocks),
+        TEST(dead_rows_and_columns_take_on_bounded_errors),
         TEST(weights_already_in_a_type_stay_exact),
         TEST(curvature_of_any_scale_or_none_is_usable),
         TEST(bad_curvature_and_types_are_refused),
