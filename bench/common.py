@@ -26,6 +26,12 @@ def parser(description: str | None) -> argparse.ArgumentParser:
     return flags
 
 
+def require_native_tools(options: argparse.Namespace) -> None:
+    """BLAS multiplies prompts in floats, which hides what a file does in the quantized kernels."""
+    if "BLAS" in run(options.tools / "llama-perplexity", "--list-devices").out:
+        sys.exit(f"the llama.cpp in {options.tools} uses BLAS; name a native build without it in --tools")
+
+
 def stock_device(options: argparse.Namespace) -> tuple[object, ...]:
     return ("-dev", "none") if options.device == "cpu" else ("-dev", options.device, "-ngl", 999)
 

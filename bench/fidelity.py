@@ -1,5 +1,6 @@
-"""Mean KLD of `snug fit` over that of llama-quantize's preset of the same size, judged by stock llama-perplexity.
+"""Mean KLD of `snug fit` over that of llama-quantize's preset of the same size, judged by llama-perplexity.
 
+--tools names a native build of llama.cpp without BLAS. Each fitted file also answers a question in llama-completion.
 The default judge's text needs Debian's fortunes, fortunes-de, fortunes-es and dict-jargon. Neither side calibrates on
 any of its sources. Baselines are kept in --work, and made again only if they are missing.
 """
@@ -16,9 +17,10 @@ import tarfile
 from pathlib import Path
 from pydoc_data.topics import topics
 
-from common import Ran, as_gguf, baseline_calibration, interleave, json_lines, machine, parser, run
+from common import Ran, as_gguf, baseline_calibration, interleave, json_lines, machine, parser, require_native_tools, run
 
 FORTUNES = Path("/usr/share/games/fortunes")
+QUESTION = "What is the capital of France, and which river runs through it?"
 
 
 def judge_text(options: argparse.Namespace) -> Path:
@@ -74,19 +76,12 @@ class Bench:
     def stock(self, tool: str, model: Path, *words: object) -> Ran:
         return run(self.options.tools / tool, "-m", model, "-c", 512, "-t", self.options.threads, *words)
 
-    def own(self, *words: object) -> Ran:
-        return run(self.options.snug, *words, "-t", self.options.threads)
-
     def baseline(self, preset: str) -> Path:
         """A preset may carry an embedding type, as in Q4_K_S+Q4_K."""
         matrix, path = self.path(".imatrix.gguf"), self.path(f"-{preset}.gguf")
         if not matrix.exists():
-            text = baseline_calibration(self.options)
-            if self.options.replay:
-                self.own("imatrix", "make", self.model, "--calibration", text, "--tokens", "32k", "-o", matrix)
-            else:
-                rows = ["-f", text, "--chunks", 64, "--no-ppl", "-ofreq", 64]
-                self.stock("llama-imatrix", self.model, *rows, "-o", matrix)
+            rows = ["-f", baseline_calibration(self.options), "--chunks", 64, "--no-ppl", "-ofreq", 64]
+            self.stock("llama-imatrix", self.model, *rows, "-o", matrix)
         if not path.exists():
             name, _, embedding = preset.partition("+")
             flags = ["--imatrix", matrix, *(["--token-embedding-type", embedding] if embedding else [])]
@@ -95,39 +90,36 @@ class Bench:
 
     def logits(self) -> Path:
         path = self.path(f".{self.text.stem}-{self.options.chunks}.kld")
-        if not path.exists() and self.options.replay:
-            rows = ["--text", self.text, "--tokens", 512 * self.options.chunks]
-            self.own("capture", self.model, *rows, "--format", "llama-perplexity", "-o", path)
         if not path.exists():
             flags = ["-f", self.text, "--chunks", self.options.chunks, "--kl-divergence-base", f"{path}.partial"]
             self.stock("llama-perplexity", self.model, *flags)
             os.rename(f"{path}.partial", path)
         return path
 
-    def kld(self, file: Path, activations: str) -> float:
-        """The conda build's prompt path keeps activations in float; snug's replay rounds them as CPU kernels do."""
-        note = Path(f"{file}.{self.text.stem}-{self.options.chunks}.{activations}")
+    def kld(self, file: Path) -> float:
+        note = Path(f"{file}.{self.text.stem}-{self.options.chunks}.judged")
         if not note.exists() or note.stat().st_mtime < file.stat().st_mtime:
-            if activations == "float" and not self.options.replay:
-                flags = ["--kl-divergence-base", self.logits(), "--kl-divergence"]
+            flags = ["--kl-divergence-base", self.logits(), "--kl-divergence"]
+            ran = self.stock("llama-perplexity", file, *flags)
+            # On a busy machine the tool may exit before its logger has printed the summary.
+            if "Mean    KLD:" not in ran.out + ran.err:
                 ran = self.stock("llama-perplexity", file, *flags)
-                # On a busy machine the tool may exit before its logger has printed the summary.
-                if "Mean    KLD:" not in ran.out + ran.err:
-                    ran = self.stock("llama-perplexity", file, *flags)
-                value = ran.number("Mean    KLD:")
-            else:
-                ran = self.own("compare", self.logits(), file, "--activations", activations, "--json")
-                value = ran.json()["candidates"][0]["kld"]["mean"]
-            note.write_text(str(value))
+            note.write_text(str(ran.number("Mean    KLD:")))
         return float(note.read_text())
 
+    def answer(self, file: Path) -> str:
+        flags = ["--jinja", "--single-turn", "--no-display-prompt", "--temp", 0, "-n", 48, "-p", QUESTION]
+        return " ".join(self.stock("llama-completion", file, *flags).out.replace("|", "/").split())
+
     def fit(self, preset: str) -> Path:
-        path = self.path(f"-snug-{preset}.gguf")
+        """Its result is kept beside it."""
+        extra = shlex.split(self.options.fit)
+        path = self.path("-".join(["-snug", preset, *(Path(word).name.lstrip("-") for word in extra)]) + ".gguf")
         if self.options.keep_fits and path.exists():
             return path
         flags = ["--like", self.baseline(preset), "--work", self.options.work / "fit", "-t", self.options.threads]
-        ran = run(self.options.snug, "fit", self.model, *flags, *shlex.split(self.options.fit), "-o", path, "--force")
-        self.path(f"-snug-{preset}.txt").write_text(ran.out)
+        ran = run(self.options.snug, "fit", self.model, *flags, *extra, "-o", path, "--force", "--json")
+        path.with_suffix(".json").write_text(ran.out)
         return path
 
 
@@ -138,35 +130,26 @@ def main() -> None:
     )
     flags.add_argument("--untied", type=Path, help="a checkpoint folder, of which an untied copy is measured too")
     flags.add_argument("--presets", default="IQ4_XS,Q4_K_M")
-    flags.add_argument("--activations", default="float,q8")
     flags.add_argument("--judge", type=Path, help="other text for the judge")
     flags.add_argument("--chunks", type=int, default=16, help="rows of 512 tokens that the judge reads")
     flags.add_argument("--fit", default="", help="more flags for snug fit")
-    flags.add_argument("--replay", action="store_true", help="snug makes the matrix and judges: for experts")
     flags.add_argument("--keep-fits", action="store_true", help="judge the files of an earlier run again")
     flags.add_argument("--baselines-only", action="store_true")
     options = flags.parse_args()
+    require_native_tools(options)
 
-    print(f"{machine()}\n\n| model | size of | MB | activations | preset | snug | ratio |\n" + "|---" * 7 + "|")
+    print(f"{machine()}\n\n| model | size of | MB | preset | snug | ratio | snug's answer |\n" + "|---" * 7 + "|")
     for source in options.models + ([untied_copy(options, options.untied)] if options.untied else []):
         bench = Bench(options, as_gguf(options, source))
         for preset in options.presets.split(","):
             baseline = bench.baseline(preset)
-            fitted = None if options.baselines_only else bench.fit(preset)
-            for activations in options.activations.split(","):
-                theirs = bench.kld(baseline, activations)
-                ours = bench.kld(fitted, activations) if fitted else float("nan")
-                size = f"{baseline.stat().st_size / 1e6:.1f}"
-                cells = [
-                    bench.model.stem,
-                    preset,
-                    size,
-                    activations,
-                    f"{theirs:.4f}",
-                    f"{ours:.4f}",
-                    f"{ours / theirs:.2f}",
-                ]
-                print("| " + " | ".join(cells) + " |", flush=True)
+            theirs = bench.kld(baseline)
+            cells = [bench.model.stem, preset, f"{baseline.stat().st_size / 1e6:.1f}", f"{theirs:.4f}"]
+            if not options.baselines_only:
+                fitted = bench.fit(preset)
+                ours = bench.kld(fitted)
+                cells += [f"{ours:.4f}", f"{ours / theirs:.2f}", bench.answer(fitted)]
+            print("| " + " | ".join(cells) + " |", flush=True)
 
 
 if __name__ == "__main__":
