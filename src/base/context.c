@@ -89,6 +89,7 @@ void context_begin(snug_context *context) {
 }
 
 void context_forget_error(snug_context *context) {
+    context->cause_start = 0;
     atomic_store(&context->failed, false);
     context->error[0] = context->error_place[0] = '\0';
     context->error_kind = ERROR_NONE;
@@ -114,9 +115,15 @@ bool fail_within(snug_context *context, const char *format, ...) {
     va_end(arguments);
     memcpy(cause, context->error, sizeof cause);
     error_kind kind = context->error_kind == ERROR_NONE ? ERROR_ORDINARY : context->error_kind;
+    size_t cause_start = context->cause_start + MIN(strlen(place), sizeof cause / 2) + strlen(": ");
     context_forget_error(context);
     context_record_error_as(context, kind, "%.*s: %s", (int)sizeof cause / 2, place, cause);
+    context->cause_start = MIN(cause_start, strlen(context->error));
     return fail_blaming(context, place);
+}
+
+const char *context_error_cause(const snug_context *context) {
+    return context->error + context->cause_start;
 }
 
 bool fail_blaming(snug_context *context, const char *place) {

@@ -15,7 +15,14 @@
 
 typedef enum { CPU_SCALAR, CPU_AVX2, CPU_AVX512, CPU_NEON, CPU_LEVEL_COUNT } cpu_level;
 
-typedef enum { ERROR_NONE, ERROR_ORDINARY, ERROR_NOT_FINITE, ERROR_OUT_OF_MEMORY, ERROR_CANCELLED } error_kind;
+typedef enum {
+    ERROR_NONE,
+    ERROR_ORDINARY,
+    ERROR_NOT_FINITE,
+    ERROR_OVERFLOW, /* a replay met what would overflow in llama.cpp's CPU kernels */
+    ERROR_OUT_OF_MEMORY,
+    ERROR_CANCELLED
+} error_kind;
 
 struct snug_context {
     snug_settings settings;
@@ -26,6 +33,7 @@ struct snug_context {
     atomic_bool failed;
     char error[1024];
     error_kind error_kind;
+    size_t cause_start; /* in `error` */
     char error_place[PATH_MAX];
     struct team *team; /* while a command is shared between ranks */
     struct noted_file *files;
@@ -52,6 +60,8 @@ bool fail_within(snug_context *context, const char *format, ...) PRINTF_LIKE(2);
 bool fail_blaming(snug_context *context, const char *place);
 /* Code that acts on an error asks these two, and never reads the message. */
 error_kind context_error_kind(const snug_context *context);
+/* The message without the places that fail_within has put before it. */
+const char *context_error_cause(const snug_context *context);
 /* Whether exactly this place was the last one given to fail_within or fail_blaming. */
 bool context_error_lies_in(const snug_context *context, const char *place);
 /* Each public function that takes a context starts with this. */

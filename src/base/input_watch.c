@@ -57,8 +57,15 @@ bool input_watch(snug_context *context, const char *path) {
     noted_file *read = find_read(context, path);
     if (!ok || !read)
         return ok;
+    bool is_settled = read->is_input && read->is_released;
     read->is_input = true;
-    return !has_changed(read) || fail_changed(context, read);
+    return is_settled || !has_changed(read) || fail_changed(context, read);
+}
+
+void input_let_grow(snug_context *context, const char *path) {
+    noted_file *read = find_read(context, path);
+    if (read)
+        read->is_input = read->is_released = true;
 }
 
 bool input_release(snug_context *context, const char *path) {

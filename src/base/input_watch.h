@@ -10,6 +10,8 @@ bool input_note_reading(snug_context *context, const char *path, int descriptor)
 bool input_watch(snug_context *context, const char *path);
 /* All that is needed of the file has been copied, so it may change from now on. False if it has changed already. */
 bool input_release(snug_context *context, const char *path);
+/* The same for a file that its writer still adds to, once the part that was read has been hashed. */
+void input_let_grow(snug_context *context, const char *path);
 
 /* Any thread may ask. */
 bool inputs_unchanged(snug_context *context);

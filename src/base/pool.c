@@ -21,7 +21,8 @@ void *pool_alloc(pool *memory, uint64_t count, uint64_t size) {
         block = calloc(1, sizeof *block + ALIGNMENT + bytes);
     if (!block) {
         memory->failed = true;
-        return fail_null(memory->context, "out of memory asking for %.3g bytes", (double)count * (double)size);
+        return fail_null_as(memory->context, ERROR_OUT_OF_MEMORY, "out of memory asking for %.3g bytes",
+                            (double)count * (double)size);
     }
     block->next = memory->blocks;
     memory->blocks = block;

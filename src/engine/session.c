@@ -1,8 +1,9 @@
 #include "engine/session.h"
 
 #include "base/size.h"
-#include "engine/backend.h"
+#include "engine/lender.h"
 #include "engine/serving_parameters.h"
+#include "format/model_layout.h"
 
 #include <dlfcn.h>
 #include <pthread.h>
@@ -14,6 +15,7 @@ struct session {
     snug_context *context;
     struct llama_model *model;
     struct llama_context *state;
+    lender weights;
     int64_t batch;
     const int32_t *row; /* whose first `decoded` tokens the state holds */
     int64_t decoded;
@@ -75,7 +77,21 @@ static struct llama_context *new_context_without_blas(session *live, struct llam
     return state;
 }
 
-static bool start(session *live, const char *path, const session_settings *settings, int64_t longest_row) {
+static struct llama_model *load(snug_context *context, const model_file *model, const session_settings *settings) {
+    const model_tensor *embedding = model_embedding(model);
+    if (settings->lends_weights && embedding)
+        return stand_in_load(context, model, embedding->shape[1]);
+    struct llama_model_params loading = engine_cpu_model_parameters();
+    /* Repacked weights are what users run, but they never reach BLAS. */
+    loading.use_extra_bufts = !settings->blas;
+    if (settings->gpu_layers != 0) {
+        loading.devices = NULL;
+        loading.n_gpu_layers = settings->gpu_layers;
+    }
+    return engine_load_model(context, model->paths[0], loading);
+}
+
+static bool start(session *live, const model_file *model, const session_settings *settings, int64_t longest_row) {
     struct llama_context_params parameters = llama_context_default_params();
     int k = 0, v = 0;
     if (!session_check_settings(live->context, settings) || !parse_cache_types(live->context, settings, &k, &v))
@@ -87,15 +103,12 @@ static bool start(session *live, const char *path, const session_settings *setti
     parameters.flash_attn_type = serving_flash_type(settings->flash);
     parameters.embeddings = true;
     parameters.pooling_type = LLAMA_POOLING_TYPE_NONE;
-
-    struct llama_model_params loading = engine_cpu_model_parameters();
-    /* Repacked weights are what users run, but they never reach BLAS. */
-    loading.use_extra_bufts = !settings->blas;
-    if (settings->gpu_layers != 0) {
-        loading.devices = NULL;
-        loading.n_gpu_layers = settings->gpu_layers;
+    if (settings->lends_weights) {
+        parameters.op_offload = false;
+        parameters.cb_eval = lend_weights;
+        parameters.cb_eval_user_data = &live->weights;
     }
-    if (!(live->model = engine_load_model(live->context, path, loading)))
+    if (!(live->model = load(live->context, model, settings)))
         return false;
     live->state = settings->blas ? engine_new_context(live->context, live->model, parameters)
                                  : new_context_without_blas(live, parameters);
@@ -107,8 +120,8 @@ session *session_open(snug_context *context, const model_file *model, const sess
     session *live = malloc(sizeof *live);
     if (!live)
         return fail_null(context, "out of memory");
-    *live = (session){.context = context, .batch = most_outputs};
-    if (start(live, model->paths[0], settings, longest_row))
+    *live = (session){.context = context, .weights = {context, model, false}, .batch = most_outputs};
+    if (start(live, model, settings, longest_row))
         return live;
     session_close(live);
     return NULL;
@@ -142,7 +155,7 @@ const float *session_logits(session *live, token_row row, int64_t first, int64_t
             return NULL;
         at += step;
     }
-    if (!engine_decode(live->context, live->state, row.tokens, first, count, true))
+    if (!engine_decode(live->context, live->state, row.tokens, first, count, true) || live->weights.failed)
         return NULL;
     live->row = row.tokens;
     live->decoded = first + count;

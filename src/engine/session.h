@@ -7,6 +7,7 @@
 
 typedef struct {
     bool blas; /* lets a BLAS back end multiply prompts in floats; otherwise the kernels that generate tokens do */
+    bool lends_weights; /* holds one tensor at a time, and so repacks none. The model must outlive the session */
     int gpu_layers;
     flash_mode flash;
     const char *cache_type_k, *cache_type_v; /* NULL: f16 */

@@ -152,7 +152,8 @@ static bool read_some_rows(void *user, int64_t index, int worker) {
     float *values = job->values + start * tensor->shape[0];
     tensor_type_decode(tensor->type.id, bytes, values, count);
     return tensor_type_all_finite(GGML_TYPE_F32, values, count) ||
-           fail(job->context, "tensor %s holds a NaN or an infinity; the model is damaged", tensor->name);
+           fail_as(job->context, ERROR_NOT_FINITE, "tensor %s holds a NaN or an infinity; the model is damaged",
+                   tensor->name);
 }
 
 bool model_read_rows(snug_context *context, const model_tensor *tensor, int64_t first, int64_t count, float *values) {

@@ -26,7 +26,7 @@ bool activations_fit_the_cpu(snug_context *context, const model_tensor *weight, 
     /* An infinity arose earlier, and is explained there. */
     return !overflows_half(found.peak) || isinf(peaks.value) ||
            fail_as(
-               context, ERROR_NOT_FINITE,
+               context, ERROR_OVERFLOW,
                "a NaN or an infinity arises at tensor %s: for %s, llama.cpp's CPU kernels keep the %s in F16, which "
                "%.0f overflows",
                weight->name, weight->type.name, found.name, found.peak);

@@ -119,6 +119,11 @@ void replay_substitute(replay *run, const model_tensor *tensor, const model_tens
     weights_substitute(&run->weights, tensor, replacement);
 }
 
+void replay_substitute_mapped(replay *run, const model_tensor *tensor, const model_tensor *replacement) {
+    weights_substitute(&run->weights, tensor, replacement);
+    weights_slot(&run->weights, tensor)->is_borrowed = false;
+}
+
 int replay_site_count(const replay *run) {
     return run->first->site_count;
 }

@@ -30,6 +30,8 @@ int replay_tensor_uses(const replay *run, const model_tensor *tensor);
 /* From now on the model's `tensor` is read from `replacement`, which has its shape and any type, and which the caller
  * keeps alive. NULL restores the model's own. After replacing the head, ask replay_head again. */
 void replay_substitute(replay *run, const model_tensor *tensor, const model_tensor *replacement);
+/* The same for a replacement in a mapped file, whose pages are let go once they are read. */
+void replay_substitute_mapped(replay *run, const model_tensor *tensor, const model_tensor *replacement);
 
 /* The names of the ops at which gradients stop, for lack of a reverse rule. */
 snug_strings replay_ops_without_rules(const replay *run);

@@ -31,6 +31,7 @@ void weights_substitute(weight_cache *cache, const model_tensor *tensor, const m
         slot->key = device_new_key(slot->memory.context);
     }
     slot->source = replacement ? replacement : tensor;
+    slot->is_borrowed = replacement != NULL;
 }
 
 /* Tables that are only looked up are read from the file a row at a time. */
@@ -73,17 +74,17 @@ uint64_t weights_device_bytes(const weight_cache *cache, const graph *built, int
     return bytes;
 }
 
-static bool load_on_device(weight_slot *slot, const model_tensor *own, bool approximate) {
+static bool load_on_device(weight_slot *slot, bool approximate) {
     if (!slot->is_on_device)
         unload(slot);
     slot->is_on_device = true;
     bool ok = device_load(slot->memory.context, (device_weight){slot->source, slot->key, approximate});
-    if (slot->source == own)
-        file_release_pages(own->data, own->bytes);
+    if (!slot->is_borrowed)
+        file_release_pages(slot->source->data, slot->source->bytes);
     return ok;
 }
 
-static bool load(weight_slot *slot, const model_tensor *own, bool as_bf16) {
+static bool load(weight_slot *slot, bool as_bf16) {
     const model_tensor *source = slot->source;
     if (slot->values && slot->is_bf16 == as_bf16)
         return true;
@@ -94,7 +95,7 @@ static bool load(weight_slot *slot, const model_tensor *own, bool as_bf16) {
         return true;
     }
     slot->values = expand_tensor(&slot->memory, source, as_bf16);
-    if (source == own)
+    if (!slot->is_borrowed)
         file_release_pages(source->data, source->bytes);
     return slot->values;
 }
@@ -109,8 +110,8 @@ bool weights_load(weight_cache *cache, const graph *built, int first, int end, b
         if (!is_needed(built, &built->nodes[i], first, end))
             continue;
         if (!(bytes_on_device(cache, built, &built->nodes[i], approximate)
-                  ? load_on_device(weights_slot(cache, weight), weight, approximate)
-                  : load(weights_slot(cache, weight), weight, wants_bf16(built, weight, narrow))))
+                  ? load_on_device(weights_slot(cache, weight), approximate)
+                  : load(weights_slot(cache, weight), wants_bf16(built, weight, narrow))))
             return false;
     }
     return true;

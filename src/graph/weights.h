@@ -11,6 +11,7 @@ typedef struct {
     bool is_bf16;
     uint64_t key;      /* of the source's values, on the device */
     bool is_on_device; /* in place of `values` */
+    bool is_borrowed;  /* `source` lies in a caller's memory, and not in a mapped file */
 } weight_slot;
 
 typedef struct {

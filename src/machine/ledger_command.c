@@ -1,4 +1,5 @@
 /* snug ledger. */
+#include "base/input_watch.h"
 #include "machine/verify.h"
 
 #include "base/result.h"
@@ -18,6 +19,8 @@ typedef struct {
     ledger_subject subject;
     server_settings settings;
     ledger book;
+    digest log_hash;
+    uint64_t log_bytes;
 } ledger_run;
 
 static bool check_options(snug_context *context, const snug_ledger_options *options) {
@@ -59,7 +62,11 @@ static bool read_log(ledger_run *run, const char *path, snug_serving *given) {
     bool ok =
         run->log && file_map(context, path, &file) &&
         (file.size <= MAX_LOG_BYTES || fail(context, "%s is longer than 1 GiB; keep the part with the boot", path)) &&
-        server_log_parse(context, path, (const char *)file.bytes, file.size, run->log);
+        server_log_parse(context, path, (const char *)file.bytes, file.size, run->log) &&
+        hash_bytes(context, file.bytes, file.size, &run->log_hash);
+    /* A running server goes on writing, so the result names just the part that was read. */
+    run->log_bytes = file.size;
+    input_let_grow(context, path);
     file_unmap(&file);
     if (ok)
         server_log_fill(run->log, given);
@@ -103,7 +110,7 @@ snug_result *snug_ledger(snug_context *context, const snug_ledger_options *optio
               (result = ledger_result(&run.subject, &run.settings, &run.book,
                                       options->recipe ? "QUANTIZED.gguf" : run.model.paths[0])) &&
               add_fit_advice(&run, result) && (!options->recipe || add_recipe(&run, result)) &&
-              (!options->log || (result_add_input(context, result, "log", options->log, NULL, 0) &&
+              (!options->log || (result_add_input(context, result, "log", options->log, &run.log_hash, run.log_bytes) &&
                                  verify_against_log(&run.subject, &run.settings, &run.book, run.log, result))) &&
               (!options->verify || verify_by_booting(&run.subject, &run.settings, &run.book, options->server, result));
     ledger_free(&run.book);

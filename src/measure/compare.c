@@ -11,12 +11,21 @@
 
 enum { ROW_LINE_BYTES = 512 };
 
-static bool add_candidate(comparison *open, const scores *scored, uint64_t seed, json_t *candidate) {
+static bool add_confirmation(snug_context *context, const compared *one, json_t *candidate) {
+    return one->kind != STORED_MODEL ||
+           (result_set(context, candidate, "confirmed", confirmation_to_json(&one->confirmed)) &&
+            result_set(context, candidate, "arithmetic", json_string(one->logits->arithmetic)) &&
+            (!one->why_rescored || result_set(context, candidate, "confirmed.reason", json_string(one->why_rescored))));
+}
+
+static bool add_candidate(comparison *open, const compared *one, const scores *scored, uint64_t seed,
+                          json_t *candidate) {
     snug_context *context = open->memory.context;
     json_t *summary = summary_json(context, scored, &(summary_request){seed, true, true});
     bool ok = summary && (json_object_update(candidate, summary) == 0 || fail(context, "out of memory"));
     json_decref(summary);
-    return ok && result_set(context, candidate, "worst", worst_positions(open->words, scored));
+    return ok && add_confirmation(context, one, candidate) &&
+           result_set(context, candidate, "worst", worst_positions(open->words, scored));
 }
 
 /* Every pair, the first minus the second. A winner needs an interval that leaves out zero. */
@@ -91,7 +100,8 @@ static bool finish_result(comparison *open, const snug_compare_options *options,
     bool ok = result_set(context, result, "settings.seed", json_integer((json_int_t)seed)) &&
               result_set(context, result, "positions", json_integer(scored->positions));
     for (size_t i = 0; ok && i < count; i++)
-        ok = add_candidate(open, &scored[i], seed, json_array_get(json_object_get(result, "candidates"), i));
+        ok = add_candidate(open, &open->sides[i + 1], &scored[i], seed,
+                           json_array_get(json_object_get(result, "candidates"), i));
     return ok && add_pairs(context, scored, count, seed, result) && device_record(context, result);
 }
 

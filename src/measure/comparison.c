@@ -1,7 +1,6 @@
 /* Opening a comparison: find what each path is, settle on one panel, then make the sides. */
 #include "measure/comparison.h"
 
-#include "base/team.h"
 #include "base/text.h"
 #include "import/source.h"
 #include "measure/memory_plan.h"
@@ -239,42 +238,4 @@ void comparison_close(comparison *open) {
     panel_free(&open->rows);
     pool_free(&open->memory);
     *open = (comparison){.memory = open->memory};
-}
-
-static int64_t count_same_tops(const scores *scored, int shift) {
-    int64_t same = 0;
-    for (const row_scores *row = scored->rows; row < scored->rows + scored->row_count; row++)
-        for (int64_t i = 1; i + 1 < row->count; i++)
-            same += row->positions[i].reference_top == row->positions[i + shift].candidate_top;
-    return same;
-}
-
-bool comparison_check_alignment(const comparison *open, size_t index, const scores *scored) {
-    const compared *dump = open->sides[index].kind == STORED_DUMP ? &open->sides[index] : &open->sides[0];
-    if (dump->kind != STORED_DUMP)
-        return true;
-    int64_t shifted = MAX(count_same_tops(scored, -1), count_same_tops(scored, 1));
-    int64_t same = count_same_tops(scored, 0);
-    if (shifted >= MAX(8, scored->positions / 3) && shifted >= 2 * same)
-        return fail(open->memory.context,
-                    "the dump %s is one position off (T against T-1): its first vector must be the "
-                    "prediction of each row's second token",
-                    dump->path);
-    if (file_is_folder(dump->path) && same < scored->positions / 4)
-        context_note(open->memory.context,
-                     "The dump %s agrees on under a quarter of the likeliest tokens. Did this very panel make it?",
-                     dump->path);
-    return true;
-}
-
-bool comparison_score(comparison *open, scores *out) {
-    side **candidates = POOL_ARRAY(&open->memory, side *, open->count);
-    for (size_t i = 1; candidates && i < open->count; i++)
-        candidates[i - 1] = open->sides[i].logits;
-    score_request request = {.rows = &open->rows, .from = open->from, .phase = "scoring", .is_split = true};
-    bool ok =
-        candidates && score_sides(&open->memory, &request, open->sides[0].logits, candidates, open->count - 1, out);
-    for (size_t i = 1; ok && team_leads(open->memory.context) && i < open->count; i++)
-        ok = comparison_check_alignment(open, i, &out[i - 1]);
-    return ok;
 }

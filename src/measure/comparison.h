@@ -6,6 +6,7 @@
 #include "format/base_file.h"
 #include "format/logit_dump.h"
 #include "measure/capture_file.h"
+#include "measure/confirmation.h"
 #include "measure/summary.h"
 #include "panel/fingerprint.h"
 
@@ -19,7 +20,9 @@ typedef struct {
     base_file base;
     logit_dump dump;
     side *logits;
-    const char *sha256; /* once comparison_describe has put its files in a result */
+    const char *sha256;       /* once comparison_describe has put its files in a result */
+    confirmation confirmed;   /* of a candidate that is a model, once it is scored */
+    const char *why_rescored; /* NULL unless libllama gave the scores in place of a replay */
 } compared;
 
 typedef struct {
@@ -44,7 +47,8 @@ snug_strings comparison_input_paths(comparison *open);
 /* How much of the rows calibrated sides[index], by its own fingerprint or by --calibration, whichever is more. */
 bool comparison_exposure(comparison *open, size_t index, exposure *out);
 
-/* Every row, into out[count - 1], which the comparison's pool then backs. */
+/* Every row, into out[count - 1], which the comparison's pool then backs. libllama confirms each candidate that is a
+ * model, and scores all rows itself where it disagrees. */
 bool comparison_score(comparison *open, scores *out);
 /* A dump does not say which position it left out or added. If it is one off, the likeliest tokens give it away. */
 bool comparison_check_alignment(const comparison *open, size_t index, const scores *scored);

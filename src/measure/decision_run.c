@@ -102,10 +102,10 @@ static bool score_pointer(reading *state, const decision *row, size_t input, dou
     pool memory = {.context = state->context};
     float *marked = POOL_ARRAY(&memory, float, (row->option_count + 1) * width);
     bool ok = marked;
-    for (; ok && first < end; first += TILE_POSITIONS) {
-        ok = seek(state, input, first, MIN(TILE_POSITIONS, end - first));
+    for (int64_t tile = side_tile_positions(state->model); ok && first < end; first += tile) {
+        ok = seek(state, input, first, MIN(tile, end - first));
         for (int64_t i = 0; ok && i <= row->option_count; i++)
-            if (row->marks[i] >= first && row->marks[i] < first + TILE_POSITIONS)
+            if (row->marks[i] >= first && row->marks[i] < first + tile)
                 memcpy(marked + i * width, state->model->hidden + (row->marks[i] - first) * width,
                        width * sizeof(float));
     }

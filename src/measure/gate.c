@@ -1,4 +1,5 @@
 /* `snug gate`: from the user's paths to an exam and its candidate. */
+#include "base/input_watch.h"
 #include "graph/device.h"
 #include "import/source.h"
 #include "measure/comparison.h"
@@ -72,7 +73,7 @@ static bool gate_running_text(pool *memory, const snug_gate_options *options, ga
     const char *name = file ? file->paths[0] : options->candidate;
     /* The reference opens first, so this tells the sides apart even where they are one file. */
     bool reference_is_open = open.count == 2 && open.sides[0].logits;
-    if (!ok && reference_is_open && gate_error_is_nan(memory->context, name, file)) {
+    if (!ok && reference_is_open && gate_error_is_nan(memory->context, name)) {
         ok = gate_fail_for_nan(memory, name, result) &&
              (file ? model_add_inputs(memory->context, file, "candidate", result)
                    : result_add_input(memory->context, result, "candidate", options->candidate, NULL, 0));
@@ -193,6 +194,7 @@ snug_result *snug_gate(snug_context *context, const snug_gate_options *options) 
     bool ok = result && rule_load(&memory, options->rule, &rule) && rule_record(context, &rule, "rule", result) &&
               (of_decisions ? gate_decisions : gate_running_text)(&memory, options, &request, result) &&
               device_record(context, result);
+    ok = inputs_held(context, ok);
     pool_free(&memory);
     return result_finish(result, ok);
 }

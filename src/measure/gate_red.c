@@ -92,7 +92,7 @@ bool gate_damage_tensor(gate_run *gate, const panel *inputs, damage_probe *probe
     if (!table)
         return gate_add_red_arm(gate, NAME, NULL, "the candidate has no tensors to damage");
     if (!gate_replay(gate)) {
-        if (gate_error_is_nan(gate->context, gate->candidate->name, gate->candidate->model))
+        if (gate_error_is_nan(gate->context, gate->candidate->name))
             return false;
         /* --engine is the way to gate a model that replay cannot run. */
         const char *cause = gate_take_error(gate->paper->memory, gate->candidate->name);

@@ -14,6 +14,11 @@ static bool append_check(snug_context *context, json_t *report, const char *name
     return json_array_append_new(json_object_get(report, "checks"), check) == 0 || fail(context, "out of memory");
 }
 
+bool gate_error_is_nan(const snug_context *context, const char *candidate) {
+    error_kind kind = context_error_kind(context);
+    return context_error_lies_in(context, candidate) && (kind == ERROR_NOT_FINITE || kind == ERROR_OVERFLOW);
+}
+
 bool gate_add_check(gate_run *gate, const char *name, snug_status status, const char *note, ...) {
     char written[sizeof gate->context->error];
     va_list arguments;
@@ -29,7 +34,7 @@ bool gate_add_check(gate_run *gate, const char *name, snug_status status, const 
 static bool candidate_gave_nan(const gate_run *gate) {
     const exam *paper = gate->paper;
     const char *reference = paper->model ? paper->model->paths[0] : paper->reference ? paper->reference->name : NULL;
-    return gate_error_is_nan(gate->context, gate->candidate->name, gate->candidate->model) &&
+    return gate_error_is_nan(gate->context, gate->candidate->name) &&
            !(reference && context_error_lies_in(gate->context, reference));
 }
 
@@ -75,6 +80,20 @@ side *gate_open_side(gate_run *gate, const panel *inputs) {
     return opened;
 }
 
+static bool keep_peaks(gate_run *gate, const side *ran) {
+    const exam *paper = gate->paper;
+    if (paper->of_text)
+        return (gate->peaks = pool_copy(paper->memory, ran->peaks, paper->rows->count * sizeof *ran->peaks));
+    /* A decision may take several rows of tokens, each with its label. */
+    size_t loudest = 0;
+    for (size_t input = 0; input < ran->rows->count; input++)
+        loudest = ran->peaks[input].size > ran->peaks[loudest].size ? input : loudest;
+    for (size_t row = 0; row < paper->rows->count; row++)
+        if (paper->rows->labels[row].id == ran->rows->labels[loudest].id)
+            gate->loudest_decision = row;
+    return true;
+}
+
 static bool answer_all_rows(gate_run *gate) {
     static const char PHASE[] = "running the candidate";
     const exam *paper = gate->paper;
@@ -94,6 +113,7 @@ static bool answer_all_rows(gate_run *gate) {
         ok =
             ok && gate->given && answers_compare(paper->memory, paper->rows, paper->answers, gate->given, &gate->found);
     }
+    ok = ok && (!opened || !opened->peaks || keep_peaks(gate, opened));
     side_close(opened);
     return ok;
 }

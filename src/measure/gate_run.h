@@ -30,8 +30,10 @@ typedef struct {
     const gate_request *request;
     json_t *report;
     snug_status verdict;
-    evidence found;      /* without rows after a NaN */
-    const answer *given; /* of decisions */
+    evidence found;          /* without rows after a NaN */
+    const answer *given;     /* of decisions */
+    const row_peak *peaks;   /* of running text, where it was replayed */
+    size_t loudest_decision; /* the row with the largest activation */
     bool engine_disagrees;
     replay *run;
     json_t *inputs_of; /* the result that lists the files read, or NULL */
@@ -44,10 +46,8 @@ bool gate_examine(const exam *paper, const examinee *candidate, const gate_reque
 bool gate_check_request(const exam *paper, const examinee *candidate, const gate_request *request, json_t *result);
 /* From "[NAME=]FILE". */
 const char *red_arm_path(const char *given);
-/* Whether the recorded error is a NaN in this candidate, which is a verdict and no error. `model` may be NULL. */
-bool gate_error_is_nan(snug_context *context, const char *candidate, const model_file *model);
-/* After an ordinary error: whether the tensor holds a NaN or an infinity, which reading it would have refused. */
-bool gate_tensor_is_damaged(snug_context *context, const model_tensor *tensor);
+/* Whether the recorded error is a NaN or an overflow in this candidate, which is a verdict and no error. */
+bool gate_error_is_nan(const snug_context *context, const char *candidate);
 /* Moves that error into the report, as a FAIL. */
 bool gate_fail_for_nan(pool *memory, const char *candidate, json_t *report);
 /* Forgets the recorded error, and gives it without the candidate's folder, since notes get published. */

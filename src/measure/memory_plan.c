@@ -10,6 +10,8 @@
 #include "kernel/divergence.h"
 #include "measure/walk.h"
 
+#include <string.h>
+
 enum {
     LIBRARY_BYTES = 48 << 20, /* code and buffers of libllama and oneDNN that are touched later */
     LEAST_REPLAY_BYTES = 4 << 20,
@@ -68,8 +70,23 @@ static uint64_t engine_bytes(const snug_context *context, const memory_needs *ne
     return bytes;
 }
 
-bool memory_allows_engine(const snug_context *context, const memory_needs *needs, const model_arithmetic *how) {
-    return engine_fits(context, engine_bytes(context, needs, how));
+/* An f16 cache of keys and values for one token. */
+static uint64_t cache_bytes(const model_file *model) {
+    uint64_t values = 0;
+    for (const model_tensor *tensor = model->tensors; tensor < model->tensors + model->tensor_count; tensor++)
+        if (strstr(tensor->name, ".attn_k") || strstr(tensor->name, ".attn_v") || strstr(tensor->name, ".attn_qkv"))
+            values += tensor->shape[1];
+    return values * sizeof(uint16_t);
+}
+
+/* For side_to_confirm with lent weights, beside the tensor that it reads. */
+static uint64_t confirming_bytes(const memory_needs *needs) {
+    const panel *rows = needs->request->rows;
+    uint64_t bytes = 0;
+    for (size_t i = 0; needs->candidates && i < MIN(needs->model_count, 2); i++)
+        bytes += ENGINE_TILES * CONFIRMING_TILE_POSITIONS * rows->vocabulary * sizeof(float) +
+                 round_up(longest_row(rows), 256) * cache_bytes(needs->models[i]);
+    return bytes;
 }
 
 bool memory_check_engine(snug_context *context, const memory_needs *needs) {
@@ -89,7 +106,7 @@ bool memory_plan(snug_context *context, const memory_needs *needs, model_arithme
         mapped_tensor = MAX(mapped_tensor, model_largest_tensor_bytes(model));
         token_bytes += model_width(model) * sizeof(float);
     }
-    uint64_t fixed = already_held(context) + scoring_bytes(context, needs) + mapped_tensor +
+    uint64_t fixed = already_held(context) + scoring_bytes(context, needs) + confirming_bytes(needs) + mapped_tensor +
                      walk_batch_bytes(context, needs->request, token_bytes);
     uint64_t left = context->memory - MIN(fixed, context->memory);
     how->frugal = heads + needs->model_count * largest_model > left / 2 || (how->engine && context->settings.memory);

@@ -15,7 +15,5 @@ typedef struct {
 
 /* Sets `memory` and `frugal` in `how`, and `frugal` in the stored sides. Refuses a cap that cannot be kept. */
 bool memory_plan(snug_context *context, const memory_needs *needs, model_arithmetic *how);
-/* Whether the cap has room for these models in libllama. */
-bool memory_allows_engine(const snug_context *context, const memory_needs *needs, const model_arithmetic *how);
 /* libllama's buffers are known only once it has made them. */
 bool memory_check_engine(snug_context *context, const memory_needs *needs);

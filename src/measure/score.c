@@ -357,6 +357,20 @@ double score_probability_change(const position_score *at) {
     return exp(-(double)at->candidate_nll) - exp(-(double)at->reference_nll);
 }
 
+const row_scores *scores_find_row(const scores *scored, size_t row) {
+    for (size_t i = 0; i < scored->row_count; i++)
+        if (scored->rows[i].row == row)
+            return &scored->rows[i];
+    return NULL;
+}
+
+double scores_kld(const scores *scored) {
+    double kld = 0;
+    for (const row_scores *row = scored->rows; row < scored->rows + scored->row_count; row++)
+        kld += row_scores_kld(row) * (double)row->count / (double)scored->positions;
+    return kld;
+}
+
 double row_scores_kld(const row_scores *row) {
     double sum = 0;
     for (int64_t i = 0; i < row->count; i++)

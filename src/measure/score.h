@@ -43,7 +43,10 @@ bool score_sides(pool *memory, const score_request *request, side *reference, si
 
 /* The candidate's probability of the next token, minus the reference's. */
 double score_probability_change(const position_score *at);
+/* By its index in the panel. NULL if it was not scored. */
+const row_scores *scores_find_row(const scores *scored, size_t row);
 /* The mean KLD. */
+double scores_kld(const scores *scored);
 double row_scores_kld(const row_scores *row);
 /* How many logits of each position a worker holds for a side. */
 int64_t score_tokens_at_once(const snug_context *context);

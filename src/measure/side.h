@@ -7,7 +7,7 @@
 #include "graph/replay.h"
 #include "panel/panel.h"
 
-enum { TILE_POSITIONS = 256 };
+enum { TILE_POSITIONS = 256, CONFIRMING_TILE_POSITIONS = 40 };
 
 typedef struct {
     size_t row; /* of the panel */
@@ -20,6 +20,12 @@ typedef struct {
     size_t span_count;
     int64_t positions;
 } position_tile;
+
+/* The largest input to a product with a weight, in one row. Floats alone, so that ranks can sum them. */
+typedef struct {
+    float size;
+    float position; /* the first that comes within half of that size */
+} row_peak;
 
 typedef struct side side;
 
@@ -36,6 +42,8 @@ struct side {
     const float *hidden;    /* the tile's final hidden states, [positions × width] */
     const model_head *head; /* NULL where logits come by other means */
     bool frugal;            /* it lets go of weights and mapped pages after each use */
+    bool has_small_tiles;   /* of CONFIRMING_TILE_POSITIONS at most */
+    row_peak *peaks;        /* of a replay, for each row of the panel; zeros until that row has run. Or NULL */
 
     /* Readies these rows. May be NULL. */
     bool (*load)(side *self, const size_t *rows, size_t count);
@@ -53,9 +61,14 @@ typedef struct {
     uint64_t memory; /* for a replay; 0: all that the context allows */
     bool frugal;     /* see memory_plan.c */
     bool engine;
+    bool confirms;            /* with `engine`: in small batches, and each row's last tokens one at a time */
     session_settings session; /* its `blas` follows from `activations` */
     route_log *routes;        /* for a replay; may be NULL */
 } model_arithmetic;
+
+static inline bool runs_in_quantized_kernels(const model_arithmetic *how) {
+    return how->engine && how->activations == ACTIVATIONS_Q8;
+}
 
 /* Checks the user's words. */
 bool arithmetic_parse(snug_context *context, const snug_arithmetic_options *options, model_arithmetic *out);
@@ -72,6 +85,14 @@ side *side_remember_some(snug_context *context, const model_file *model, const p
 /* Borrows hidden[row][length × width], as replay_run fills it. Rows that are never scored may be NULL. */
 side *side_from_hidden(snug_context *context, const char *name, model_head head, float *const *hidden,
                        const panel *rows);
+/* Runs the model in libllama on the CPU's own kernels, whatever `how` says of activations. */
+side *side_to_confirm(snug_context *context, const model_file *model, const panel *rows, const model_arithmetic *how);
+/* The same for the reference of that candidate, with an f16 cache. */
+side *side_to_confirm_against(snug_context *context, const model_file *reference, const model_file *candidate,
+                              const panel *rows, bool frugal);
+static inline int64_t side_tile_positions(const side *self) {
+    return self->has_small_tiles ? CONFIRMING_TILE_POSITIONS : TILE_POSITIONS;
+}
 /* Takes NULL too. */
 void side_close(side *self);
 

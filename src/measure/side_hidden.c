@@ -66,21 +66,37 @@ side *side_from_hidden(snug_context *context, const char *name, model_head head,
     return side_finish(&self->hidden.base, hidden_side_start(&self->hidden, head));
 }
 
+static row_peak peak_of(const float *sizes, int64_t length) {
+    float largest = 0;
+    for (int64_t i = 0; i < length; i++)
+        largest = MAX(largest, sizes[i]);
+    int64_t first = 0;
+    while (sizes[first] < largest / 2)
+        first++;
+    return (row_peak){largest, (float)first};
+}
+
 /* `rows` may be NULL for the first `count`. */
 static bool replay_rows(memory_side *self, const size_t *rows, size_t count, const char *phase) {
     const side *base = &self->hidden.base;
     pool_free(&self->batch);
     token_row *tokens = POOL_ARRAY(&self->batch, token_row, count);
     float **states = POOL_ARRAY(&self->batch, float *, count);
+    float **sizes = POOL_ARRAY(&self->batch, float *, count);
     const char **names = POOL_ARRAY(&self->batch, const char *, count);
     for (size_t i = 0; i < count && !self->batch.failed; i++) {
         size_t row = rows ? rows[i] : i;
         tokens[i] = base->rows->rows[row];
         names[i] = base->rows->labels[row].id;
         self->loaded[row] = states[i] = POOL_ARRAY(&self->batch, float, tokens[i].length * base->width);
+        sizes[i] = POOL_ARRAY(&self->batch, float, tokens[i].length);
     }
-    replay_job job = {.rows = tokens, .count = count, .hidden = states, .names = names, .phase = phase};
-    return !self->batch.failed && (replay_run(self->run, &job) || fail_within(base->memory.context, "%s", base->name));
+    replay_job job = {.rows = tokens, .count = count, .hidden = states, .peaks = sizes, .names = names, .phase = phase};
+    if (self->batch.failed || !replay_run(self->run, &job))
+        return fail_within(base->memory.context, "%s", base->name);
+    for (size_t i = 0; i < count; i++)
+        base->peaks[rows ? rows[i] : i] = peak_of(sizes[i], tokens[i].length);
+    return true;
 }
 
 static void shed_weights(const memory_side *self) {
@@ -113,9 +129,10 @@ side *side_from_replay(snug_context *context, const char *name, replay *run, con
     self->run = run;
     self->batch.context = context;
     self->states = self->loaded = POOL_ARRAY(&base->memory, float *, rows->count);
+    base->peaks = POOL_ARRAY(&base->memory, row_peak, rows->count);
     base->load = load_by_replay;
     base->release = release_replay;
-    return side_finish(base, self->loaded);
+    return side_finish(base, !base->memory.failed);
 }
 
 static side *open_replay(snug_context *context, const model_file *model, const panel *rows,

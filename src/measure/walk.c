@@ -54,6 +54,7 @@ typedef struct {
     void *user;
     size_t *rows; /* those with a scored position */
     size_t count;
+    int64_t tile; /* its most positions */
     int64_t done, total;
 } walk;
 
@@ -62,6 +63,8 @@ static int64_t positions_of(const walk *job, size_t index) {
 }
 
 static size_t group_end(const walk *job, size_t start) {
+    if (job->tile < TILE_POSITIONS)
+        return start + 1;
     return request_group_end(&(score_request){job->request->rows, job->rows, job->count, .from = job->request->from},
                              start);
 }
@@ -103,10 +106,10 @@ static bool visit_group(walk *job, size_t start, size_t end) {
         spans[i - start] = (position_span){job->rows[i], from, positions_of(job, i)};
         positions += spans[i - start].count;
     }
-    if (positions <= TILE_POSITIONS)
+    if (positions <= job->tile)
         return visit_tile(job, &(position_tile){spans, end - start, positions});
     for (int64_t at = 0; at < positions;) {
-        int64_t count = divide_up(positions - at, divide_up(positions - at, TILE_POSITIONS));
+        int64_t count = divide_up(positions - at, divide_up(positions - at, job->tile));
         if (!visit_tile(job, &(position_tile){&(position_span){job->rows[start], from + at, count}, 1, count}))
             return false;
         at += count;
@@ -139,7 +142,16 @@ static bool visit_batch(walk *job, size_t start, size_t end) {
 
 bool walk_tiles(const score_request *request, side *const *sides, size_t count, tile_visitor *visit, void *user) {
     pool memory = {.context = sides[0]->memory.context};
-    walk job = {memory.context, request, sides, count, visit, user, .total = request_positions(request)};
+    walk job = {memory.context,
+                request,
+                sides,
+                count,
+                visit,
+                user,
+                .tile = TILE_POSITIONS,
+                .total = request_positions(request)};
+    for (size_t i = 0; i < count; i++)
+        job.tile = MIN(job.tile, side_tile_positions(sides[i]));
     job.rows = POOL_ARRAY(&memory, size_t, request_row_count(request));
     for (size_t i = 0; job.rows && i < request_row_count(request); i++) {
         job.rows[job.count] = request_row(request, i);

@@ -1,5 +1,6 @@
 /* `snug bisect`: gate the candidate, search on its worst rows, write the repair, and gate that. */
 #include "quantize/bisect.h"
+#include "base/input_watch.h"
 
 #include "base/text.h"
 #include "graph/device.h"
@@ -215,6 +216,7 @@ snug_result *snug_bisect(snug_context *context, const snug_bisect_options *optio
     bool ok = state.result && prepare(&state, &out) && repair(&state, &out, &verdict) &&
               device_record(context, state.result) &&
               result_set(context, state.result, "verdict", json_string(verdict_name(verdict)));
+    ok = inputs_held(context, ok);
     if (ok)
         unlink(out.journal);
     output_close(&out.file);

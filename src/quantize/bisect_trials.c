@@ -48,13 +48,9 @@ static bool run_config(evaluator *bench, const bisect_config *config, int first_
 }
 
 /* True, with the error forgotten, if it was only a NaN. */
-static bool forgive_nan(const evaluator *bench, const bisect_config *config, const char *name) {
+static bool forgive_nan(const evaluator *bench, const char *name) {
     snug_context *context = bench->state->context;
-    const bisect_weights *weights = &bench->state->weights;
-    bool is_nan = gate_error_is_nan(context, name, NULL);
-    for (size_t i = 0; !is_nan && context_error_lies_in(context, name) && i < weights->reference->tensor_count; i++)
-        is_nan = gate_tensor_is_damaged(context, bisect_tensor(weights, config, i));
-    if (!is_nan)
+    if (!gate_error_is_nan(context, name))
         return false;
     context_forget_error(context);
     return true;
@@ -66,7 +62,7 @@ static bool fill_trail(evaluator *bench) {
         return true;
     replay_trail_free(bench->trail);
     bench->trail = NULL;
-    return forgive_nan(bench, &CANDIDATE, PHASE);
+    return forgive_nan(bench, PHASE);
 }
 
 static bool judge_hidden_states(evaluator *bench, bisect_trial *trial) {
@@ -98,7 +94,7 @@ static bool measure(evaluator *bench, bisect_trial *trial) {
     if (run_config(bench, &trial->config, first, first > 0, trial->name) && judge_hidden_states(bench, trial))
         return true;
     trial->outcome = (bisect_outcome){INFINITY, INFINITY, false};
-    return forgive_nan(bench, &trial->config, trial->name);
+    return forgive_nan(bench, trial->name);
 }
 
 static bool evaluate(void *user, bisect_trial *trial) {

@@ -1,5 +1,5 @@
 /* The change to a matrix that best takes back the drift of earlier blocks: a ridge regression of what its output lacks
- * on its inputs. Related to GPTAQ and Qronos, but aimed at the residual stream. docs/method.md has its worth. */
+ * on its inputs. Related to GPTAQ and Qronos, but aimed at the residual stream. */
 #pragma once
 
 #include "graph/drift.h"

@@ -1,6 +1,6 @@
 /* The cost of a change D is Σ (gᵀ D x)² over the tokens, of which G = mean(g gᵀ) and H = Σ w x xᵀ / Σ w, with w = |g|²,
  * would be the nearest product. A few tokens hold most of w, though, and other text has others, so both are tempered:
- * H weighs a token by √w, and a full G by w^-¾, scaled back to the true trace. docs/method.md has the measurements.
+ * H weighs a token by √w, and a full G by w^-¾, scaled back to the true trace.
  *
  * A row's first token is the same sink of attention in all text. It keeps its full weight in H, which makes rounding
  * steer clear of it, and so it counts in neither factor's scale.

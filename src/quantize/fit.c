@@ -152,13 +152,18 @@ static bool round_for_all_files(fit_job *job) {
     return fit_round(job, types);
 }
 
-/* A proof is kept under the hash of the file and the arithmetic that ran it. */
-static bool prove_file(fit_job *job, output_file *file, const digest *hash, json_t *into) {
-    hasher state = {0};
-    hasher_add(&state, hash->hex, sizeof hash->hex);
-    hasher_add(&state, &job->activations, sizeof job->activations);
-    digest subject;
-    return hasher_finish(job->context, &state, &subject) && fit_prove(job, file, &subject, into);
+/* Each new start has fewer types to choose from. */
+static bool write_and_prove(fit_job *job, size_t index, output_file *file, digest *hash, json_t *into) {
+    bool searches = job->target == TARGET_RULE;
+    do {
+        job->must_start_again = false;
+        bool ok = (searches ? fit_search(job, file) : fit_write_checked(job, fit_target_bytes(job, index), file)) &&
+                  hash_file(job->context, file->partial_path, hash, NULL) &&
+                  (searches || fit_prove(job, file, hash, into));
+        if (!ok && !fit_recover_from_overflow(job))
+            return false;
+    } while (job->must_start_again);
+    return fit_describe_check(job, into);
 }
 
 static bool make_file(fit_job *job, size_t index, json_t *into) {
@@ -168,10 +173,8 @@ static bool make_file(fit_job *job, size_t index, json_t *into) {
         return path && fit_describe_file(job, index, path, into);
     output_file file;
     digest hash;
-    bool searches = job->target == TARGET_RULE;
-    bool ok = output_open(context, path, &file) && (searches ? fit_search(job, &file) : fit_write(job, &file)) &&
-              (file.path = fit_output_path(job, index)) && hash_file(context, file.partial_path, &hash, NULL) &&
-              (searches || prove_file(job, &file, &hash, into)) && fit_describe_file(job, index, file.path, into) &&
+    bool ok = output_open(context, path, &file) && write_and_prove(job, index, &file, &hash, into) &&
+              (file.path = fit_output_path(job, index)) && fit_describe_file(job, index, file.path, into) &&
               fit_keep(job, &file, &hash, into);
     output_close(&file);
     return ok;
@@ -188,7 +191,9 @@ static bool make_files(fit_job *job) {
     ok = ok && fit_dismiss_ranks(job);
     if (!ok || job->options->dry_run)
         return ok;
-    return fit_describe_model(job) && fit_commit(job) &&
+    return result_set(context, job->result, "seconds_of_checks.self_check", json_real(job->checking_seconds)) &&
+           result_set(context, job->result, "seconds_of_checks.libllama", json_real(job->confirming_seconds)) &&
+           fit_describe_model(job) && fit_commit(job) &&
            (job->target != TARGET_MACHINE ||
             result_set(context, job->result, "ledger", budget_ledger(context, &job->machine, job->written[0].path)));
 }
@@ -226,6 +231,7 @@ snug_result *snug_fit(snug_context *context, const snug_fit_options *options) {
     journal_close(&job.finished, ok && !spares_journal);
     work_folder_close(&job.work, ok);
     corrector_close(&job.correcting);
+    prober_close(&job.probe);
     side_close(job.reference);
     panel_free(&job.held_out);
     model_writer_free(&job.header);

@@ -3,10 +3,12 @@
 
 #include "format/model_writer.h"
 #include "format/preset.h"
+#include "measure/confirmation.h"
 #include "measure/rule.h"
 #include "panel/fingerprint.h"
 #include "quantize/calibration.h"
 #include "quantize/plan_correct.h"
+#include "quantize/prober.h"
 
 typedef enum { TARGET_SIZES, TARGET_MACHINE, TARGET_RULE, TARGET_RECIPE } target_kind;
 
@@ -42,6 +44,13 @@ typedef struct {
     route_log routes, reference_routes; /* of the held-out rows */
     digest remembered;                  /* names the rows that `reference` holds */
     double routing_changed;             /* by the file scored last; NaN without experts */
+    row_peak *peaks;                    /* of the held-out rows, in the same file */
+    bool must_start_again;              /* its proof changed the plan */
+    prober probe;
+    struct {
+        double first_measured, measured; /* KLD on calibration rows: of the file as first written, and as it stands */
+    } checked;
+    double checking_seconds, confirming_seconds;
 
     activation_mode activations;
     target_kind target;
@@ -71,8 +80,9 @@ bool fit_read_bits_per_weight(fit_job *job);
 bool fit_make_plan(fit_job *job);
 /* Chooses types for the `index`th file. */
 bool fit_allocate(fit_job *job, size_t index);
-/* For a file of this many bytes in all. */
+/* For a file of this many bytes in all; or for the machine, if that is the target. */
 bool fit_allocate_size(fit_job *job, uint64_t bytes);
+uint64_t fit_target_bytes(const fit_job *job, size_t index);
 
 /* fit_output.c */
 /* Everything in the header but the types, so that its size is final. */
@@ -89,6 +99,12 @@ bool fit_keep(fit_job *job, output_file *file, const digest *hash, json_t *into)
 output_file *fit_add_output(fit_job *job);
 /* They appear within an instant of each other, so that a killed run leaves nothing in the next one's way. */
 bool fit_commit(fit_job *job);
+
+/* fit_check.c */
+/* Chooses types as fit_allocate_size does, writes the file, and mends it if calibration rows show a need. */
+bool fit_write_checked(fit_job *job, uint64_t bytes, output_file *file);
+/* `self_check`, of the file written last. */
+bool fit_describe_check(fit_job *job, json_t *into);
 
 /* fit_split.c */
 /* Counts the parts' headers into `header_bytes`, and refuses a limit that would make too many. */
@@ -109,7 +125,12 @@ bool fit_arithmetic(fit_job *job, model_arithmetic *how);
 bool fit_score_own_rows(fit_job *job, pool *memory, const char *path, const score_request *request, scores *out);
 /* Adds `routing_changed` if the model has experts, and a file has been scored since the last call. */
 bool fit_describe_routing(fit_job *job, json_t *statistics);
-/* Scores the file on the held-out rows, and sets `held_out` in `into`. */
+/* Has libllama confirm the file's scores, and adds `confirmed` to their statistics. Where it does not, this fails, or
+ * makes the plan safer and sets `must_start_again`. */
+bool fit_confirm(fit_job *job, output_file *file, const scores *scored, json_t *statistics);
+/* The same for the recorded error, if the held-out rows overflowed a kernel. Ranks cannot go on after an error. */
+bool fit_recover_from_overflow(fit_job *job);
+/* Scores the file on the held-out rows, confirms that, and sets `held_out` in `into`. */
 bool fit_prove(fit_job *job, output_file *file, const digest *hash, json_t *into);
 
 /* fit_ranks.c */

@@ -72,6 +72,14 @@ static bool measure_routing(fit_job *job, const score_request *own) {
     return ok;
 }
 
+static bool gather_peaks(fit_job *job, const side *candidate) {
+    uint64_t bytes = job->held_out.count * sizeof *job->peaks;
+    if (!job->peaks && !(job->peaks = pool_alloc(&job->memory, bytes, 1)))
+        return false;
+    memcpy(job->peaks, candidate->peaks, bytes);
+    return team_sum(job->context, TEAM_FLOAT, job->peaks, bytes, 0);
+}
+
 bool fit_score_own_rows(fit_job *job, pool *memory, const char *path, const score_request *request, scores *out) {
     score_request own;
     model_arithmetic how;
@@ -80,10 +88,52 @@ bool fit_score_own_rows(fit_job *job, pool *memory, const char *path, const scor
     bool ok = walk_own_rows(memory, request, &own) && remember_reference(job, &own) && fit_arithmetic(job, &how) &&
               model_open(job->context, path, MODEL_WITH_DATA, &written) &&
               (candidate = side_from_model(job->context, &written, &job->held_out, &how)) &&
-              score_sides(memory, request, job->reference, &candidate, 1, out);
+              score_sides(memory, request, job->reference, &candidate, 1, out) && gather_peaks(job, candidate);
     side_close(candidate);
     model_close(&written);
     return ok && measure_routing(job, &own);
+}
+
+static bool ask_libllama(fit_job *job, output_file *file, const scores *scored, confirmation *out) {
+    pool memory = {.context = job->context};
+    excerpt part;
+    model_arithmetic how;
+    model_file written = {0};
+    bool ok = excerpt_choose(&memory, scored, job->peaks, &part) && remember_reference(job, &part.request) &&
+              fit_arithmetic(job, &how) && model_open(job->context, file->partial_path, MODEL_WITH_DATA, &written) &&
+              confirm_scores(scored, &part, job->reference, &written, &how, out);
+    model_close(&written);
+    pool_free(&memory);
+    return ok;
+}
+
+static bool start_again(fit_job *job, const char *cause) {
+    job->must_start_again = plan_shun_fragile_types(&job->choices);
+    if (!job->must_start_again)
+        return fail(job->context, "no file was written, since %s", cause);
+    context_note(job->context, "Making the file again without Q4_1, Q5_1 and F16, since %s.", cause);
+    return true;
+}
+
+bool fit_confirm(fit_job *job, output_file *file, const scores *scored, json_t *statistics) {
+    confirmation found;
+    double started = host_seconds();
+    if (!ask_libllama(job, file, scored, &found))
+        return false;
+    job->confirming_seconds += host_seconds() - started;
+    const char *cause = confirmation_explain(&job->memory, &found, job->activations);
+    return cause && (found.agrees || start_again(job, cause)) &&
+           result_set(job->context, statistics, "confirmed", confirmation_to_json(&found));
+}
+
+bool fit_recover_from_overflow(fit_job *job) {
+    snug_context *context = job->context;
+    if (context_error_kind(context) != ERROR_OVERFLOW || team_size(context) > 1)
+        return false;
+    const char *cause = pool_format(&job->memory, "on the held-out text %s", context_error_cause(context));
+    context_forget_error(context);
+    route_log_clear(&job->routes);
+    return cause && start_again(job, cause);
 }
 
 bool fit_describe_routing(fit_job *job, json_t *statistics) {
@@ -104,9 +154,10 @@ static json_t *measure_statistics(fit_job *job, output_file *file, journal_key k
     json_t *statistics = NULL;
     if (fit_score(job, &memory, file, (score_request){&job->held_out, .phase = "scoring held-out text"}, &scored))
         statistics = summary_json(job->context, &scored, &(summary_request){BOOTSTRAP_DEFAULT_SEED, true, true});
+    bool is_scored = statistics && fit_describe_routing(job, statistics) && fit_confirm(job, file, &scored, statistics);
     pool_free(&memory);
-    if (!statistics || !fit_describe_routing(job, statistics))
-        return result_finish(statistics, false);
+    if (!is_scored || job->must_start_again)
+        return result_finish(statistics, is_scored);
     char *stored = json_dumps(statistics, JSON_COMPACT);
     bool ok = stored ? journal_add(&job->finished, key, stored, strlen(stored)) : fail(job->context, "out of memory");
     free(stored);
@@ -114,7 +165,7 @@ static json_t *measure_statistics(fit_job *job, output_file *file, journal_key k
 }
 
 bool fit_prove(fit_job *job, output_file *file, const digest *hash, json_t *into) {
-    journal_key key = journal_key_of("proof %.48s %.48s", hash->hex, job->held_out.hash.hex);
+    journal_key key = journal_key_of("proof %d %.48s %.48s", job->activations, hash->hex, job->held_out.hash.hex);
     json_t *statistics = recall_statistics(job, key);
     statistics = statistics ? statistics : measure_statistics(job, file, key);
     return statistics && fit_describe_proof(job, statistics, into);

@@ -114,6 +114,7 @@ static bool describe_frontier(fit_job *job) {
         snug_result_number(job->result, "held_out.kld.mean") / snug_result_number(job->result, "predicted_kld");
     if (!isfinite(scale) || job->target == TARGET_RECIPE)
         return true;
+    plan_forget_mending(&job->choices);
     plan_sizes range = plan_measure(&job->choices);
     double most = fmax(fmin((double)range.most, (double)model_parameters(&job->model)), (double)range.least);
     json_t *points = json_array();

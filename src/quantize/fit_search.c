@@ -93,7 +93,8 @@ static bool judge_file(search *self, const score_request *request, judgement *ou
     pool memory = {.context = job->context};
     evidence seen = {0};
     bool ok = fit_score(job, &memory, self->file, *request, &seen.scored) &&
-              rule_judge(job->context, &job->rule, &seen, JUDGE_FULLY, out);
+              rule_judge(job->context, &job->rule, &seen, JUDGE_FULLY, out) &&
+              (request != &self->confirming || fit_confirm(job, self->file, &seen.scored, out->statistics));
     pool_free(&memory);
     return ok;
 }
@@ -101,7 +102,7 @@ static bool judge_file(search *self, const score_request *request, judgement *ou
 static bool run_trial(search *self, uint64_t bytes, trial *out) {
     fit_job *job = self->job;
     judgement judged = {0};
-    bool ok = fit_allocate_size(job, bytes) && fit_write(job, self->file) && judge_file(self, &self->steering, &judged);
+    bool ok = fit_write_checked(job, bytes, self->file) && judge_file(self, &self->steering, &judged);
     /* Fresh rows must pass with their own interval, and their mean may lie as far again from this one. */
     double width = isfinite(judged.cautious_ratio) ? judged.cautious_ratio - judged.ratio : 0;
     *out = (trial){bytes, plan_cost(&job->choices), judged.ratio + fmax(2 * width, LEAST_ROOM * judged.ratio)};
@@ -168,7 +169,7 @@ static bool find_size(search *self) {
             return false;
         bytes = MAX(MIN(bytes, passing - step), failing + step + 1);
     }
-    return fit_allocate_size(job, passing) && (latest.bytes == passing || fit_write(job, self->file));
+    return latest.bytes == passing ? fit_allocate_size(job, passing) : fit_write_checked(job, passing, self->file);
 }
 
 bool fit_search(fit_job *job, output_file *file) {

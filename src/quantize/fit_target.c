@@ -1,5 +1,6 @@
 /* What the user asked the file to fit. */
 #include "base/size.h"
+#include "format/model_layout.h"
 #include "format/provenance.h"
 #include "machine/settings.h"
 #include "quantize/fit_job.h"
@@ -76,7 +77,7 @@ static bool note_idle_rules(fit_job *job) {
     bool *used = POOL_ARRAY(&job->memory, bool, rules->count);
     for (size_t i = 0; used && i < job->model.tensor_count; i++) {
         const recipe_rule *rule = NULL;
-        if (!recipe_match(rules, job->model.tensors[i].name, &rule))
+        if (!recipe_match_in_model(rules, model_is_tied(&job->model), job->model.tensors[i].name, &rule))
             return false;
         if (rule)
             used[rule - rules->rules] = true;
@@ -150,7 +151,7 @@ static bool refuse_size(fit_job *job, const char *target) {
                 target, size_describe(least).text, least, 8.0 * (double)least / (double)model_parameters(&job->model));
 }
 
-bool fit_allocate_size(fit_job *job, uint64_t bytes) {
+static bool allocate_for_size(fit_job *job, uint64_t bytes) {
     bool fits = bytes >= job->header_bytes + plan_measure(&job->choices).least;
     return (!fits || plan_allocate(job->context, &job->choices, bytes - job->header_bytes, NULL, &fits)) &&
            (fits || refuse_size(job, size_describe(bytes).text));
@@ -193,10 +194,16 @@ static bool allocate_for_machine(fit_job *job) {
     return false;
 }
 
+bool fit_allocate_size(fit_job *job, uint64_t bytes) {
+    return job->target == TARGET_MACHINE ? allocate_for_machine(job) : allocate_for_size(job, bytes);
+}
+
+uint64_t fit_target_bytes(const fit_job *job, size_t index) {
+    return job->target == TARGET_SIZES ? job->sizes[index] : INT64_MAX;
+}
+
 bool fit_allocate(fit_job *job, size_t index) {
-    return job->target == TARGET_MACHINE
-               ? allocate_for_machine(job)
-               : fit_allocate_size(job, job->target == TARGET_SIZES ? job->sizes[index] : INT64_MAX);
+    return fit_allocate_size(job, fit_target_bytes(job, index));
 }
 
 bool fit_make_plan(fit_job *job) {

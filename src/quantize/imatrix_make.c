@@ -1,4 +1,5 @@
 /* snug imatrix make */
+#include "base/input_watch.h"
 #include "base/output.h"
 #include "base/size.h"
 #include "graph/device.h"
@@ -18,13 +19,13 @@ static bool check_output(pool *memory, const char *output, const model_file *mod
     return !memory->failed && output_check(memory->context, output, inputs, imatrix_collected_bytes(model));
 }
 
-/* The names end up in published models, so they go without their folders. */
+/* The names end up in published models, so they need --passages, and go without their folders. */
 static bool name_datasets(imatrix *matrix, const snug_imatrix_make_options *options) {
     static const char built_in[] = "snug's calibration text", sweep[] = "vocabulary sweep";
     bool ok = options->calibration.count || imatrix_add_dataset(matrix, built_in, strlen(built_in));
     for (size_t i = 0; ok && i < options->calibration.count; i++) {
         char *path = pool_format(&matrix->memory, "%s", options->calibration.items[i]);
-        const char *name = path ? basename(path) : NULL;
+        const char *name = !matrix->memory.context->settings.passages ? "PRIVATE" : path ? basename(path) : NULL;
         ok = name && imatrix_add_dataset(matrix, name, strlen(name));
     }
     return ok && (!options->vocabulary_sweep || imatrix_add_dataset(matrix, sweep, strlen(sweep)));
@@ -75,6 +76,7 @@ snug_result *snug_imatrix_make(snug_context *context, const snug_imatrix_make_op
         model_add_inputs(context, &model, "model", result) && panel_add_inputs(context, &text, "calibration", result) &&
         collect(&matrix, &model, &text, options, result) && device_record(context, result) &&
         imatrix_publish(&matrix, options->output, format, result);
+    ok = inputs_held(context, ok);
     panel_free(&text);
     model_close(&model);
     imatrix_free(&matrix);

@@ -1,6 +1,7 @@
 /* Each tensor's menu of types. */
 #include "quantize/plan.h"
 
+#include "format/model_layout.h"
 #include "format/model_writer.h"
 
 #include <inttypes.h>
@@ -119,7 +120,7 @@ static bool make_menu(snug_context *context, const plan_limits *limits, const ty
     tensor_menu *menu = &out->menus[index];
     choice_reason reason = menu->reason;
     const recipe_rule *rule = NULL;
-    if (limits->rules && !recipe_match(limits->rules, tensor->name, &rule))
+    if (limits->rules && !recipe_match_in_model(limits->rules, model_is_tied(out->model), tensor->name, &rule))
         return false;
     if (rule)
         return apply_rule(context, rule, tensor, reason != NEVER_QUANTIZED, menu) ||

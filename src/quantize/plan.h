@@ -15,6 +15,7 @@ typedef enum {
     CHOSEN_BY_COST,
     CHOSEN_BY_RULE,
     CHOSEN_FOR_SAFETY,
+    CHOSEN_FOR_RANGE, /* of its activations */
     NEVER_QUANTIZED,
 } choice_reason;
 
@@ -32,6 +33,8 @@ typedef struct {
     bool is_corrected;           /* see plan_correct.h */
     product_peaks peaks;         /* see plan_overflow.h */
     bool has_guessed_peaks;
+    bool is_cautious; /* rounded without feedback or correction, since the written file showed them to harm it */
+    double surcharge; /* see plan_raise_price; as if at no bits */
 } tensor_menu;
 
 /* Against the choice that ignores the CPU's speed. */
@@ -72,12 +75,28 @@ bool plan_allocate(snug_context *context, plan *choices, uint64_t bytes, const m
 
 /* Strikes out the types that would overflow, and fills in the costs and sensitivities. */
 bool plan_price(snug_context *context, plan *choices, const curvature *source);
-/* Gives the costs of tensors that no gradient reaches their scale: it rounds each alone, and measures the KLD on the
- * first of the rows. */
+/* Gives the costs of tensors that no gradient reaches their scale: it rounds each alone, and measures the KLD on a
+ * few of the rows. */
 bool plan_probe(snug_context *context, plan *choices, const curvature *source, replay *run, const panel *rows);
+
+/* In its chosen type the tensor really costs `excess` more. Each bit more divides that by four. Allocation goes by
+ * prices, which are the costs with such surcharges; predictions stay the costs alone. */
+void plan_raise_price(plan *choices, size_t tensor, double excess);
+double plan_price_of(const plan *choices, size_t tensor, int option);
+/* Surcharges and caution hold for one file. */
+void plan_forget_mending(plan *choices);
+/* A hash of all choices that shape the file's tensors. */
+uint64_t plan_identity(const plan *choices);
+/* Rules out, where others are allowed, the types that large activations break first. False if none is chosen. */
+bool plan_shun_fragile_types(plan *choices);
+
+static inline bool menu_is_corrected(const tensor_menu *menu) {
+    return menu->is_corrected && !menu->is_cautious;
+}
 
 typedef struct {
     bool has[GGML_TYPE_COUNT];
+    bool is_cautious;
 } type_set;
 /* Adds each tensor's chosen type to its set, unless it is corrected. */
 void plan_mark_types(const plan *choices, type_set *types);

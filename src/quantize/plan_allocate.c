@@ -37,7 +37,7 @@ static void add_to_item(const problem *self, size_t tensor) {
     for (int i = 0; i < menu->count; i++) {
         knapsack_option *option = &item->options[i];
         tensor_type type = tensor_type_of(menu->types[i]);
-        option->cost += menu->costs[i];
+        option->cost += plan_price_of(self->choices, tensor, i);
         if (!self->machine) {
             option->bytes[0] +=
                 model_padded_bytes(model_tensor_bytes_as(&self->choices->model->tensors[tensor], &type));

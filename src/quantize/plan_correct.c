@@ -134,7 +134,7 @@ static bool correct_and_round(correction_run *run, size_t index) {
 }
 
 static bool is_due(const plan *choices, size_t tensor) {
-    return choices->menus[tensor].is_corrected && is_changed(choices, tensor);
+    return menu_is_corrected(&choices->menus[tensor]) && is_changed(choices, tensor);
 }
 
 static bool correct_block(correction_run *run, const bool *missing) {
@@ -143,7 +143,7 @@ static bool correct_block(correction_run *run, const bool *missing) {
     const model_tensor *tensors = choices->model->tensors;
     bool ok = true;
     for (size_t i = 0; ok && i < choices->model->tensor_count; i++)
-        if (is_changed(choices, i) && !choices->menus[i].is_corrected && drift_reads(streams, &tensors[i]))
+        if (is_changed(choices, i) && !menu_is_corrected(&choices->menus[i]) && drift_reads(streams, &tensors[i]))
             ok = take_from_journal(run, i);
     for (const model_tensor *join; ok && (join = drift_next_join(streams));) {
         size_t index = join - tensors;

@@ -7,6 +7,7 @@
 static const char *const REASONS[] = {[CHOSEN_BY_COST] = "cost",
                                       [CHOSEN_BY_RULE] = "rule",
                                       [CHOSEN_FOR_SAFETY] = "safety",
+                                      [CHOSEN_FOR_RANGE] = "range",
                                       [NEVER_QUANTIZED] = "never quantized"};
 
 json_t *plan_describe_tensors(const plan *choices, bool with_types) {
@@ -33,7 +34,11 @@ json_t *plan_describe_tensors(const plan *choices, bool with_types) {
         json_decref(overflows);
         if (menu->is_probed)
             json_object_set_new(entry, "measured_directly", json_true());
-        if (menu->is_corrected && type.id != tensor->type.id)
+        if (menu->is_cautious)
+            json_object_set_new(entry, "rounded_without_feedback", json_true());
+        if (menu->surcharge > 0)
+            json_object_set_new(entry, "repriced", json_true());
+        if (menu_is_corrected(menu) && type.id != tensor->type.id)
             json_object_set_new(entry, "corrected", json_true());
         if (menu->overruled_line)
             json_object_set_new(entry, "passed_over_by_line", json_integer(menu->overruled_line));

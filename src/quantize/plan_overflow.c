@@ -12,6 +12,9 @@
 /* Other text may bring peaks this many times those of calibration. */
 static const float HEADROOM = 4;
 
+/* So many of the weights may stay in BF16 for the GPUs' sake, which adds a quarter of a bit to each of the model's. */
+static const double MOST_SHARE_IN_BF16 = 0.02;
+
 typedef enum { RISK_NONE, RISK_NEAR, RISK_CERTAIN } risk;
 
 static half_quantity largest_for(const tensor_menu *menu, int type, backend_kind backend) {
@@ -36,7 +39,7 @@ static int gpu_risks(const tensor_menu *menu, int type) {
     return total;
 }
 
-/* The CPU comes first, at any size. For the GPUs' sake alone, no tensor is made to stay in floats. */
+/* The CPU comes first, at any size. On GPUs, the safest quantized type sets the bar. */
 static void keep_safest_types(tensor_menu *menu) {
     risk on_cpu = RISK_CERTAIN;
     for (int i = 0; i < menu->count; i++)
@@ -53,6 +56,39 @@ static void keep_safest_types(tensor_menu *menu) {
     }
     menu->chosen = kept == menu->count ? menu->chosen : 0;
     menu->count = kept;
+}
+
+/* The least risk that some GPU is left with, unless the tensor takes BF16. None where it may not. */
+static risk risk_without_bf16(const tensor_menu *menu) {
+    risk least = RISK_CERTAIN;
+    bool has_bf16 = false;
+    for (int i = 0; i < menu->count; i++) {
+        risk worst = RISK_NONE;
+        for (backend_kind backend = 0; backend < BACKEND_COUNT; backend++)
+            worst = MAX(worst, risk_of(menu, menu->types[i], backend));
+        has_bf16 |= menu->types[i] == GGML_TYPE_BF16;
+        least = menu->types[i] == GGML_TYPE_BF16 ? least : MIN(least, worst);
+    }
+    return has_bf16 && menu->count > 1 && !menu->has_guessed_peaks ? least : RISK_NONE;
+}
+
+/* Only BF16 is safe everywhere. Measured overflows get it first, then the tensors that only lack headroom. */
+static void resort_to_bf16(plan *choices) {
+    double allowed = MOST_SHARE_IN_BF16 * (double)model_parameters(choices->model);
+    for (risk level = RISK_CERTAIN; level > RISK_NONE; level--) {
+        for (size_t i = 0; i < choices->model->tensor_count; i++) {
+            tensor_menu *menu = &choices->menus[i];
+            double weights = (double)model_tensor_weights(&choices->model->tensors[i]);
+            if (weights > allowed || risk_without_bf16(menu) != level)
+                continue;
+            allowed -= weights;
+            memset(menu->types, 0, sizeof menu->types);
+            menu->types[0] = GGML_TYPE_BF16;
+            menu->count = 1;
+            menu->chosen = 0;
+            menu->reason = CHOSEN_FOR_RANGE;
+        }
+    }
 }
 
 static bool refuse(snug_context *context, const model_tensor *tensor, const tensor_menu *menu) {
@@ -112,6 +148,7 @@ bool plan_avoid_overflow(snug_context *context, plan *choices, const curvature *
             ok = risk_of(menu, menu->types[0], BACKEND_CPU) != RISK_CERTAIN || refuse(context, group->weights[k], menu);
         }
     }
+    resort_to_bf16(choices);
     pool_free(&memory);
     return ok;
 }

@@ -12,8 +12,7 @@
 enum { SAMPLED_ROWS = 64, LEAST_SAMPLED_ROWS = 16, SENSITIVITY_SLOT = KNAPSACK_MAX_OPTIONS };
 
 /* On other text an embedding or a head costs about this much of its prediction, where the blocks cost all of theirs:
- * little amplifies its errors, and its H needs less doubt than damping gives it. docs/method.md has the measurements.
- */
+ * little amplifies its errors, and its H needs less doubt than damping gives it. */
 static const double TABLE_SHARE = 0.65;
 
 /* A matrix has a row of its own, so that threads share nothing and the sums have one order. */

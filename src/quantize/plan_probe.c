@@ -1,74 +1,31 @@
 /* Sensitivity by experiment, for the tensors that an op without a reverse rule cuts off from the gradients. */
-#include "base/host.h"
 #include "base/team.h"
-#include "measure/score.h"
 #include "quantize/ownership.h"
 #include "quantize/plan.h"
+#include "quantize/prober.h"
 
 #include <math.h>
-
-enum { PROBE_TOKENS = 1024 };
 
 typedef struct {
     pool memory;
     const curvature *source;
     replay *run;
-    panel rows;          /* borrows the first few */
-    replay_trail *trail; /* NULL until the original has run */
-    float **original, **changed;
-    side *reference;
-} prober;
+    const panel *rows;
+    prober probe; /* opened for the first tensor that needs it */
+} probing;
 
-static float **room_for_states(prober *self) {
-    float **states = POOL_ARRAY(&self->memory, float *, self->rows.count);
-    for (size_t i = 0; states && i < self->rows.count; i++)
-        states[i] = POOL_ARRAY(&self->memory, float, self->rows.rows[i].length *replay_head(self->run).weight.shape[0]);
-    return self->memory.failed ? NULL : states;
-}
-
-/* Scoring, and the trail, take memory too. */
-static bool run_from(prober *self, int layer, float **hidden) {
-    bool ok = replay_run(self->run, &(replay_job){self->rows.rows, self->rows.count, hidden, .trail = self->trail,
-                                                  .first_layer = MAX(layer, 0),
-                                                  .memory = MAX(host_memory_left(self->memory.context) / 4 * 3, 1)});
-    if (self->memory.context->settings.memory)
-        replay_unload(self->run);
-    return ok;
-}
-
-static bool run_original(prober *self) {
-    snug_context *context = self->memory.context;
-    return (self->trail = replay_trail_new(context)) && (self->original = room_for_states(self)) &&
-           (self->changed = room_for_states(self)) && run_from(self, 0, self->original) &&
-           (self->reference =
-                side_from_hidden(context, "the model", replay_head(self->run), self->original, &self->rows));
-}
-
-static bool score_changed(prober *self, pool *memory, const char *name, double *kld) {
-    side *candidate = side_from_hidden(memory->context, name, replay_head(self->run), self->changed, &self->rows);
-    scores scored;
-    bool ok = candidate &&
-              score_sides(memory, &(score_request){.rows = &self->rows}, self->reference, &candidate, 1, &scored);
-    *kld = 0;
-    for (size_t i = 0; ok && i < scored.row_count; i++)
-        *kld += row_scores_kld(&scored.rows[i]) * (double)scored.rows[i].count / (double)scored.positions;
-    side_close(candidate);
-    return ok;
-}
-
-static bool measure(prober *self, const model_tensor *tensor, double *kld) {
+static bool measure(probing *self, const model_tensor *tensor, double *kld) {
     pool memory = {.context = self->memory.context};
     model_tensor rounded = *tensor;
     rounded.type = tensor_type_of(SENSITIVITY_TYPE);
     rounded.bytes = model_tensor_bytes_as(tensor, &rounded.type);
     void *bytes = pool_alloc(&memory, rounded.bytes, 1);
     rounded.data = bytes;
-    bool ok = bytes && (self->trail || run_original(self)) &&
+    bool ok = bytes && (self->probe.run || prober_open(memory.context, self->run, self->rows, true, &self->probe)) &&
               plan_round_tensor(memory.context, self->source, tensor, NULL, SENSITIVITY_TYPE, bytes);
     replay_substitute(self->run, tensor, &rounded);
-    ok = ok && run_from(self, model_tensor_role(tensor->name).layer, self->changed);
+    ok = ok && prober_measure(&self->probe, tensor->name, model_tensor_role(tensor->name).layer, kld);
     replay_substitute(self->run, tensor, NULL);
-    ok = ok && score_changed(self, &memory, tensor->name, kld);
     pool_free(&memory);
     return ok;
 }
@@ -104,7 +61,7 @@ static void recall_probes(const plan *choices, const curvature *source, probe_st
 }
 
 /* Each rank takes the tensors whose curvature it has. */
-static bool measure_own(prober *self, const probe_state *states, double *klds) {
+static bool measure_own(probing *self, const probe_state *states, double *klds) {
     snug_context *context = self->memory.context;
     const curvature *source = self->source;
     const int *owners = group_owners(&self->memory, source);
@@ -123,9 +80,7 @@ static bool measure_own(prober *self, const probe_state *states, double *klds) {
 }
 
 bool plan_probe(snug_context *context, plan *choices, const curvature *source, replay *run, const panel *rows) {
-    prober self = {{.context = context}, source, run, .rows = *rows};
-    for (self.rows.count = 0, self.rows.tokens = 0; self.rows.count < rows->count && self.rows.tokens < PROBE_TOKENS;)
-        self.rows.tokens += rows->rows[self.rows.count++].length;
+    probing self = {{.context = context}, source, run, .rows = rows};
     size_t count = choices->model->tensor_count;
     probe_state *states = POOL_ARRAY(&self.memory, probe_state, count);
     double *klds = POOL_ARRAY(&self.memory, double, count);
@@ -136,8 +91,7 @@ bool plan_probe(snug_context *context, plan *choices, const curvature *source, r
     for (size_t i = 0; ok && team_leads(context) && i < count; i++)
         if (states[i] != NOT_PROBED)
             scale_costs(&choices->menus[i], klds[i]);
-    side_close(self.reference);
-    replay_trail_free(self.trail);
+    prober_close(&self.probe);
     pool_free(&self.memory);
     return ok;
 }

@@ -1,4 +1,5 @@
 /* `inspect --sensitivity`: the first half of `fit`, for one type. */
+#include "base/input_watch.h"
 #include "graph/device.h"
 #include "import/source.h"
 #include "quantize/calibration.h"
@@ -22,6 +23,7 @@ snug_result *snug_sensitivity(snug_context *context, const char *model, const sn
               plan_probe(context, &choices, &measuring.measured, measuring.run, &measuring.text) &&
               device_record(context, result) && result_set(context, result, "type", json_string(type.name)) &&
               result_set(context, result, "tensors", plan_describe_tensors(&choices, false));
+    ok = inputs_held(context, ok);
     calibration_close(&measuring, ok);
     model_close(&source);
     pool_free(&memory);

@@ -47,3 +47,15 @@ void verdict_add_checks(text *out, const json_t *checks) {
         text_printf(out, "\n");
     }
 }
+
+void verdict_add_confirmation(text *out, const char *lead, const json_t *confirmed) {
+    if (snug_result_string(confirmed, "reason")) {
+        text_printf(out, "%severy row ran there, since ", lead);
+        text_add_printable(out, snug_result_string(confirmed, "reason"), 0);
+        text_printf(out, "\n");
+    } else if (json_is_number(result_get(confirmed, "replay_kld"))) {
+        text_printf(out, "%s%.5f on %.0f of the positions, where snug's replay gives %.5f\n", lead,
+                    snug_result_number(confirmed, "engine_kld"), snug_result_number(confirmed, "positions"),
+                    snug_result_number(confirmed, "replay_kld"));
+    }
+}

@@ -9,3 +9,5 @@ void verdict_add_rule(text *out, const json_t *result, const char *key);
 void verdict_add_finding(text *out, const json_t *check);
 /* A line for each check. */
 void verdict_add_checks(text *out, const json_t *checks);
+/* A line on what libllama made of a replay's figure, after `lead`; nothing if there was no replay to confirm. */
+void verdict_add_confirmation(text *out, const char *lead, const json_t *confirmed);

@@ -1,4 +1,5 @@
 #include "base/file.h"
+#include "base/input_watch.h"
 #include "base/output.h"
 #include "base/result.h"
 #include "base/team.h"
@@ -61,6 +62,16 @@ static void a_hash_must_be_of_what_was_read(void **state) {
     json_decref(result);
 }
 
+static void a_log_may_grow(void **state) {
+    fixture *test = *state;
+    json_t *result = start(test);
+    assert_non_null(file_read_text(&test->memory, "input", 100, NULL));
+    run_ok(test, "echo more >> input");
+    input_let_grow(test->context, "input");
+    assert_ok(test, input_watch(test->context, "input") && inputs_unchanged(test->context));
+    json_decref(result);
+}
+
 static void text_may_change_once_it_is_read_and_hashed(void **state) {
     fixture *test = *state;
     json_t *result = start(test);
@@ -96,6 +107,7 @@ int main(void) {
     const struct CMUnitTest tests[] = {
         TEST(nothing_is_stored_or_reported_after_a_change),
         TEST(a_hash_must_be_of_what_was_read),
+        TEST(a_log_may_grow),
         TEST(text_may_change_once_it_is_read_and_hashed),
         TEST(a_checkpoint_may_change_only_once_it_is_converted),
     };

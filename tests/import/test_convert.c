@@ -132,6 +132,7 @@ static void tokens_are_typed_padded_and_given_their_roles(void **state) {
 
 static void assert_key(fixture *test, const char *key, const char *wanted) {
     model_file model;
+    context_begin(test->context);
     open_source(test, "model", &model);
     const char *value = model_string(&model, key, &test->memory);
     assert_string_equal(value ? value : "absent", wanted);

@@ -75,6 +75,7 @@ static json_t *fill(fixture *test, const planned *plan) {
     }
     output_file file = {0};
     run_ok(test, "rm -f full.gguf");
+    context_begin(test->context);
     assert_ok(test, output_open(test->context, "full.gguf", &file) && model_write_header(&writer, &file) &&
                         output_commit(&file));
     output_close(&file);

@@ -38,7 +38,7 @@ static void a_cap_is_kept(void **state) {
     json_t *result =
         run_for_verdict(test, "PASS", "gate m.gguf q.gguf --rule rule.json -c 32 --tokens 256 -t 2 --memory %.0f", cap);
     assert_true(children_peak_bytes() <= cap);
-    assert_check(result, "engine", "SKIPPED");
+    assert_check(result, "engine", "PASS");
 }
 
 int main(void) {

@@ -71,7 +71,7 @@ static void replay_overflows_where_libllama_does(void **state) {
         if (cases[i].overflowing) {
             assert_false(kld < 0.5);
             assert_false(replays(test, "q.gguf", ACTIVATIONS_Q8));
-            assert_int_equal(test->context->error_kind, ERROR_NOT_FINITE);
+            assert_int_equal(test->context->error_kind, ERROR_OVERFLOW);
             assert_contains(snug_error(test->context), cases[i].overflowing);
             assert_fails(test, false, "infinity arises at tensor " DOWN);
         } else {
@@ -116,6 +116,15 @@ static void back_ends_without_a_safe_type_are_named(void **state) {
     assert_int_equal(json_array_size(result_get(fit(test, "--recipe recipe.txt"), "overflows")), 0);
 }
 
+static void a_small_share_of_loud_tensors_stays_in_bf16(void **state) {
+    fixture *test = *state;
+    loud_model_write(test, "m.gguf", (tiny_model_options){.width = 96, .layers = 14}, LOUD_VALUES);
+    json_t *result = fit(test, "--bpw 6");
+    assert_type_among(result, DOWN, "BF16");
+    assert_string_equal(snug_result_string(tensor_of(result, DOWN), "chosen_by"), "range");
+    assert_int_equal(json_array_size(result_get(result, "overflows")), 0);
+}
+
 static void a_forced_type_that_overflows_a_cpu_is_refused(void **state) {
     fixture *test = *state;
     loud_model_write(test, "m.gguf", (tiny_model_options){.width = 96}, LOUD_SUMS);
@@ -157,6 +166,7 @@ int main(void) {
         TEST(replay_overflows_where_libllama_does),
         TEST(a_default_fit_works_in_libllama),
         TEST(back_ends_without_a_safe_type_are_named),
+        TEST(a_small_share_of_loud_tensors_stays_in_bf16),
         TEST(a_forced_type_that_overflows_a_cpu_is_refused),
         TEST(an_importance_matrix_gets_no_benefit_of_the_doubt),
         TEST(an_experts_peak_depends_on_neither_threads_nor_ranks),

@@ -24,7 +24,21 @@ static void from_a_name_to_a_file_that_beats_the_preset(void **state) {
                     "Paris");
 }
 
+/* The tracked figure. A change that moves it, for better or worse, records the new one here. */
+static const double TRACKED_KLD = 0.03;
+
+static void fidelity_in_the_real_kernels_stays_within_five_percent(void **state) {
+    fixture *test = *state;
+    const char *model = real_model_path(test);
+    run_ok(test, "snug fit '%s' --size 90MB --tokens 8k --held-out-tokens 128 -o small.gguf", model);
+    run_ok(test, "snug capture '%s' --tokens 4k -o reference", model);
+    json_t *result = printed_json(test, run_ok(test, "snug compare reference small.gguf --engine --json"));
+    assert_contains(snug_result_string(result, "candidates.0.arithmetic"), "without BLAS");
+    assert_near(snug_result_number(result, "candidates.0.kld.mean"), TRACKED_KLD, 0.05 * TRACKED_KLD);
+}
+
 int main(void) {
-    const struct CMUnitTest tests[] = {TEST(from_a_name_to_a_file_that_beats_the_preset)};
+    const struct CMUnitTest tests[] = {TEST(from_a_name_to_a_file_that_beats_the_preset),
+                                       TEST(fidelity_in_the_real_kernels_stays_within_five_percent)};
     return cmocka_run_group_tests(tests, NULL, NULL);
 }

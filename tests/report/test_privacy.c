@@ -62,7 +62,7 @@ static void assert_nowhere(fixture *test, const char *pattern, const char *files
 static void results_neither_name_nor_quote(void **state) {
     fixture *test = *state;
     assert_nowhere(test, "secret|\"(next|document|reference_top)\":", "*.json");
-    assert_nowhere(test, "secret|hidden-models", "hidden-models/m-snug*.gguf repaired.gguf");
+    assert_nowhere(test, "secret|hidden-models", "hidden-models/m-snug*.gguf repaired.gguf imatrix.gguf");
     const json_t *compared = result_in(test, "compare.json");
     assert_true(snug_result_number(compared, "candidates.0.worst.0.kld") > 0);
     assert_null(result_get(compared, "candidates.0.worst.0.tokens"));

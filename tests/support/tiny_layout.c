@@ -26,6 +26,14 @@ static const tiny_tensor HEAD_NORMS[] = {
     {0},
 };
 
+static const tiny_tensor OLMO_NORMS[] = {
+    {"attn_q_norm.weight", FILL_NORM, {N_QUERY}},
+    {"attn_k_norm.weight", FILL_NORM, {N_KEY}},
+    {"post_attention_norm.weight", FILL_NORM, {N_WIDTH}},
+    {"post_ffw_norm.weight", FILL_NORM, {N_WIDTH}},
+    {0},
+};
+
 static const tiny_tensor SINKS_AND_BIASES[] = {
     {"attn_sinks.weight", FILL_NORM, {N_HEADS}}, {"attn_q.bias", FILL_BIAS, {N_QUERY}},
     {"attn_k.bias", FILL_BIAS, {N_KEY}},         {"attn_v.bias", FILL_BIAS, {N_KEY}},
@@ -198,6 +206,11 @@ static const tiny_layout LAYOUTS[] = {
      .always_untied = true},
     {.name = "llama", .attention = {ATTENTION}, .feed_forward = {NORM, TINY_DENSE}},
     {.name = "qwen3", .attention = {ATTENTION, HEAD_NORMS}, .feed_forward = {NORM, TINY_DENSE}},
+    {.name = "olmo2",
+     .attention = {ATTENTION, OLMO_NORMS},
+     .feed_forward = {TINY_DENSE},
+     .has_no_first_norm = true,
+     .always_untied = true},
     {.name = "granitemoe",
      .keys = {EXPERT_KEYS, GRANITE_KEYS},
      .attention = {ATTENTION},

@@ -62,6 +62,7 @@ typedef struct {
     const tiny_tensor *feed_forward[4];
     const tiny_tensor *recurrent; /* stands in for `attention` between a hybrid's attention layers */
     bool has_latent_attention;    /* and, as in DeepSeek, a dense first layer */
+    bool has_no_first_norm;       /* its norms follow the branches */
     bool has_rope_sections, always_untied;
 } tiny_layout;
 

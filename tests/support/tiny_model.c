@@ -139,7 +139,8 @@ static void add_all_tensors(tiny_model *model) {
     add_tensor(model, "", (tiny_tensor){"token_embd.weight", FILL_EMBEDDING, {N_WIDTH, N_VOCABULARY}});
     for (int layer = 0; layer < model->options.layers; layer++) {
         const char *prefix = pool_format(&model->writer.memory, "blk.%d.", layer);
-        add_tensor(model, prefix, (tiny_tensor){"attn_norm.weight", FILL_NORM, {N_WIDTH}});
+        if (!layout->has_no_first_norm)
+            add_tensor(model, prefix, (tiny_tensor){"attn_norm.weight", FILL_NORM, {N_WIDTH}});
         if (is_recurrent(model, layer))
             add_tensors(model, prefix, &layout->recurrent, 1);
         else

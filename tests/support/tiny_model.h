@@ -16,11 +16,11 @@ enum {
 
 /* Zero means the default. */
 typedef struct {
-    const char *architecture; /* one of TINY_ARCHITECTURES, or rwkv6qwen2; "llama" */
+    const char *architecture; /* one of TINY_ARCHITECTURES, or rwkv6qwen2 or olmo2; "llama" */
     uint64_t seed;
     int layers;  /* 2 */
     int width;   /* 256, which K types fit; any multiple of 32 */
-    bool untied; /* gpt-oss always is */
+    bool untied; /* gpt-oss and olmo2 always are */
     int type;    /* an enum ggml_type for the matrices; F32. Rows that do not fit its block are F16. */
 
     int context_length; /* 4096 */

@@ -1,6 +1,7 @@
 /* The statistics keep llama-perplexity's labels, so that people can set the two side by side. */
 #include "base/size.h"
 #include "report/render.h"
+#include "report/verdict.h"
 
 #include "report/baseline.h"
 
@@ -134,6 +135,7 @@ static void add_candidate(text *out, const json_t *candidate) {
     add_field(out, "\n====== ", candidate, "path", "");
     add_field(out, ": ", candidate, "exposure", " ======\n");
     add_field(out, "Arithmetic  ", candidate, "arithmetic", "\n");
+    verdict_add_confirmation(out, "In libllama ", result_get(candidate, "confirmed"));
     add_field(out, "Exposure    ", candidate, "exposure", "");
     add_field(out, ": ", candidate, "overlap.reason", "");
     if (!isnan(snug_result_number(candidate, "overlap.overlap")))

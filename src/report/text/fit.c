@@ -48,28 +48,31 @@ static void add_overflows(text *out, const json_t *file, const char *prefix, con
 
 /* Each line starts with `prefix`, so that a dry run stays a valid recipe. */
 static void add_exceptions(text *out, const json_t *file, const char *prefix) {
-    static const char *const leads[] = {"Never quantized, though a rule of the recipe takes them: ",
-                                        "Given a safe type, since nothing measures their effect: ",
-                                        "Measured one at a time, since no gradient reaches them: "};
-    json_t *names[] = {json_array(), json_array(), json_array()};
+    /* A tensor is listed if it has the key, with this word if there is one. */
+    static const struct {
+        const char *key, *word, *lead;
+    } kinds[] = {
+        {"passed_over_by_line", NULL, "Never quantized, though a rule of the recipe takes them"},
+        {"chosen_by", "safety", "Given a safe type, since nothing measures their effect"},
+        {"chosen_by", "range", "Kept in BF16, since their activations could overflow other types on a GPU"},
+        {"measured_directly", NULL, "Measured one at a time, since no gradient reaches them"},
+        {"rounded_without_feedback", NULL, "Rounded again without error feedback, which had harmed them"},
+        {"repriced", NULL, "Priced again, since they cost far more than was predicted"},
+    };
     const json_t *tensors = result_get(file, "tensors");
-    for (size_t i = 0; i < json_array_size(tensors); i++) {
-        const json_t *tensor = json_array_get(tensors, i);
-        const char *reason = snug_result_string(tensor, "chosen_by");
-        if (result_get(tensor, "passed_over_by_line"))
-            json_array_append(names[0], result_get(tensor, "name"));
-        if (reason && strcmp(reason, "safety") == 0)
-            json_array_append(names[1], result_get(tensor, "name"));
-        if (result_get(tensor, "measured_directly"))
-            json_array_append(names[2], result_get(tensor, "name"));
-    }
-    for (size_t i = 0; i < COUNT_OF(names); i++) {
-        if (json_array_size(names[i])) {
-            text_printf(out, "%s%s", prefix, leads[i]);
-            text_add_tensor_names(out, names[i]);
+    for (size_t k = 0; k < COUNT_OF(kinds); k++) {
+        json_t *names = json_array();
+        for (size_t i = 0; i < json_array_size(tensors); i++) {
+            const json_t *tensor = json_array_get(tensors, i);
+            if (kinds[k].word ? word_is(tensor, kinds[k].key, kinds[k].word) : !!result_get(tensor, kinds[k].key))
+                json_array_append(names, result_get(tensor, "name"));
+        }
+        if (json_array_size(names)) {
+            text_printf(out, "%s%s: ", prefix, kinds[k].lead);
+            text_add_tensor_names(out, names);
             text_printf(out, "\n");
         }
-        json_decref(names[i]);
+        json_decref(names);
     }
     for (int exceeds = 1; exceeds >= 0; exceeds--)
         for (backend_kind backend = 0; backend < BACKEND_COUNT; backend++)
@@ -105,6 +108,7 @@ static void add_proof(text *out, const json_t *result, const json_t *proof) {
     if (result_get(proof, "routing_changed"))
         text_printf(out, "  routing changed   %.2f%% of the choices of experts\n",
                     100 * snug_result_number(proof, "routing_changed"));
+    verdict_add_confirmation(out, "  in libllama       ", result_get(proof, "confirmed"));
 }
 
 static void add_dry_run(text *out, const json_t *file) {

@@ -1,0 +1,14 @@
+/* libllama runs a stand-in, and each node is pointed at the model's own weights just before it is computed. So one
+ * tensor is resident at a time. Private to this folder. */
+#pragma once
+
+#include "engine/stand_in.h"
+
+typedef struct {
+    snug_context *context;
+    const model_file *model;
+    bool failed; /* check it after each decode */
+} lender;
+
+/* A context's `cb_eval`, whose user is a lender. */
+bool lend_weights(struct ggml_tensor *node, bool asking, void *user);

@@ -1,0 +1,30 @@
+/* The runtime's word on scores that a replay made: the starts of a few rows run again in libllama, on the kernels that
+ * serve the file, in a batch and token by token. The rows are those with the largest activations. */
+#pragma once
+
+#include "measure/score.h"
+
+typedef struct {
+    int64_t positions;
+    double engine_kld, replay_kld; /* means over those positions. The first is infinite where libllama gave NaN */
+    double largest_activation;
+    bool agrees;
+} confirmation;
+
+/* Some rows, cut short. It borrows their tokens and labels. */
+typedef struct {
+    panel rows; /* with the places that they had */
+    score_request request;
+    double largest_activation;
+} excerpt;
+
+/* From the rows that were scored. `peaks` may be NULL. */
+bool excerpt_choose(pool *memory, const scores *scored, const row_peak *peaks, excerpt *out);
+/* `reference` is the side that `scored` was made against, or its like, and `how` the arithmetic of the candidate. */
+bool confirm_scores(const scores *scored, const excerpt *part, side *reference, const model_file *candidate,
+                    const model_arithmetic *how, confirmation *out);
+
+/* {positions, engine_kld, replay_kld, largest_activation, agrees} */
+json_t *confirmation_to_json(const confirmation *found);
+/* A sentence for a disagreement, with its likely cause. */
+const char *confirmation_explain(pool *memory, const confirmation *found, activation_mode replayed_with);
