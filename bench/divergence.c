@@ -1,7 +1,7 @@
 /* The whole scorer on 16,384 × 154,880 made-up logits, with its peak memory. Usage: divergence [POSITIONS] */
-#include "base/host.h"
 #include "base/random.h"
 #include "measure/score.h"
+#include "os/host.h"
 
 #include <inttypes.h>
 #include <stdio.h>

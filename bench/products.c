@@ -1,12 +1,12 @@
 /* This machine's peak rate of the matrix products that calibration uses, and the operations that calibrating MODEL
  * needs for each token, as JSON. Usage: products MODEL THREADS [CPU] */
-#include "base/host.h"
 #include "base/parallel.h"
 #include "base/random.h"
+#include "curvature/file.h"
 #include "kernel/dense.h"
 #include "kernel/rows.h"
+#include "os/host.h"
 #include "panel/panel.h"
-#include "quantize/curvature_file.h"
 
 #include <stdio.h>
 #include <stdlib.h>

@@ -1,10 +1,10 @@
 /* One thread's time to round a matrix under a full H, with a full G and with a diagonal one (which is polished), beside
  * ggml_quantize_chunk with an importance matrix. Usage: rounding [ROWS [COLUMNS]] */
-#include "quantize/rounding.h"
+#include "rounding/rounding.h"
 #include "base/pool.h"
 #include "base/random.h"
-#include "format/tensor_type.h"
 #include "kernel/dense.h"
+#include "types/tensor_type.h"
 
 #include <omp.h>
 #include <stdio.h>

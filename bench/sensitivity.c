@@ -4,11 +4,11 @@
  *                                                 WORK keeps the curvature. Target: Spearman 0.9.
  *     sensitivity kinds MODEL IMATRIX [TOKENS]    a kind at a time, rounded as `fit --imatrix` does, on the calibration
  *                                                 text. The last column is the kind's entry in curvature_guess.c. */
+#include "allocate/plan.h"
 #include "base/random.h"
+#include "curvature/calibration.h"
+#include "curvature/guess.h"
 #include "measure/score.h"
-#include "quantize/calibration.h"
-#include "quantize/curvature_guess.h"
-#include "quantize/plan.h"
 
 #include <math.h>
 #include <stdio.h>

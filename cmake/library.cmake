@@ -1,7 +1,7 @@
 # libsnug, and `internals`: the same code as an archive, through which tests reach private functions.
 
-file(GLOB library_sources CONFIGURE_DEPENDS src/*/*.c src/graph/ops/*.c src/quantize/types/*.c
-  src/report/sections/*.c)
+file(GLOB_RECURSE library_sources CONFIGURE_DEPENDS src/*.c)
+list(FILTER library_sources EXCLUDE REGEX "/src/(kernel/simd|report/text)/")
 add_registry(library_sources src/report/text "extern const text_renderer NAME_text" "{\"snug.NAME/\", &NAME_text}"
   src/report/renderers.c.in)
 include(cmake/built_in_text.cmake)

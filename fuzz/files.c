@@ -5,9 +5,9 @@
 #include "format/imatrix.h"
 #include "format/logit_dump.h"
 #include "format/recipe.h"
-#include "machine/server_log.h"
+#include "gate/decisions/decision.h"
+#include "ledger/server_log.h"
 #include "measure/capture_file.h"
-#include "measure/decision.h"
 #include "panel/fingerprint.h"
 #include "panel/sources.h"
 

@@ -1,9 +1,9 @@
 /* Parsers of several files at once. Where the files are text, the input is a JSON object of them. */
 #include "harness.h"
 
-#include "import/conversion.h"
-#include "quantize/curvature_checkpoint.h"
-#include "quantize/journal.h"
+#include "convert/conversion.h"
+#include "curvature/checkpoint.h"
+#include "work/journal.h"
 
 #include <stdlib.h>
 #include <string.h>

@@ -5,7 +5,7 @@
 
 #include "base/file.h"
 #include "base/text.h"
-#include "import/hub.h"
+#include "hub/hub.h"
 #include "support/short_text.h"
 
 #define CURL_DISABLE_TYPECHECK

@@ -2,11 +2,11 @@
 #include "harness.h"
 
 #include "base/seal.h"
-#include "measure/gate_run.h"
+#include "bisect/bisect.h"
+#include "curvature/checkpoint.h"
+#include "curvature/work_check.h"
+#include "gate/run.h"
 #include "panel/capture_plan.h"
-#include "quantize/bisect.h"
-#include "quantize/curvature_checkpoint.h"
-#include "quantize/work_check.h"
 
 #include <stdlib.h>
 #include <string.h>

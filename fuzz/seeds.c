@@ -3,14 +3,14 @@
 #include "seeds.h"
 
 #include "base/output_partial.h"
+#include "curvature/checkpoint.h"
+#include "curvature/kept_activations.h"
+#include "gate/run.h"
 #include "harness.h"
-#include "measure/gate_run.h"
-#include "quantize/curvature_checkpoint.h"
-#include "quantize/journal.h"
-#include "quantize/kept_activations.h"
 #include "support/results.h"
 #include "support/tiny_checkpoint.h"
 #include "support/tiny_model.h"
+#include "work/journal.h"
 
 #include <unistd.h>
 

@@ -2,11 +2,11 @@
 #include "harness.h"
 
 #include "base/http.h"
-#include "import/hub.h"
-#include "import/source.h"
-#include "machine/settings.h"
-#include "quantize/fit_job.h"
+#include "fit/job.h"
+#include "hub/hub.h"
+#include "ledger/settings.h"
 #include "serving_flags.h"
+#include "source/source.h"
 
 #include <stdlib.h>
 #include <string.h>

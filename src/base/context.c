@@ -1,9 +1,9 @@
 #include "base/context.h"
 
-#include "base/host.h"
 #include "base/noted_file.h"
 #include "base/team.h"
 #include "base/text.h"
+#include "os/host.h"
 
 #include <omp.h>
 #include <stdarg.h>

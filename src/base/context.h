@@ -38,7 +38,7 @@ struct snug_context {
     struct team *team; /* while a command is shared between ranks */
     struct noted_file *files;
 
-    /* The rest serves graph/device.h. */
+    /* The rest serves device/device.h. */
     char device_name[256];
     bool device_is_chosen;
     struct device *device; /* NULL on the CPU */

@@ -1,8 +1,8 @@
 #include "base/http.h"
 
-#include "base/host.h"
 #include "base/limited_json.h"
 #include "base/pool.h"
+#include "os/host.h"
 
 #include <curl/curl.h>
 #include <stdlib.h>

@@ -3,9 +3,9 @@
  * one that has given up. */
 #include "base/team.h"
 
-#include "base/host.h"
 #include "base/input_watch.h"
 #include "base/result.h"
+#include "os/host.h"
 
 #include <sched.h>
 #include <stdlib.h>

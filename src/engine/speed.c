@@ -1,8 +1,8 @@
 #include "engine/speed.h"
 
-#include "base/host.h"
 #include "base/random.h"
 #include "engine/serving_parameters.h"
+#include "os/host.h"
 
 #include <stdlib.h>
 

@@ -3,7 +3,7 @@
 #pragma once
 
 #include "base/file.h"
-#include "format/tensor_type.h"
+#include "types/tensor_type.h"
 
 #include <gguf.h>
 

@@ -4,7 +4,7 @@
 
 #include "engine/graph_capture.h"
 #include "graph/op.h"
-#include "graph/replay.h"
+#include "replay/replay.h"
 
 /* Memory belongs to roots. A view, or an op that writes in place, lies `offset` bytes into its root. */
 typedef struct {

@@ -1,6 +1,6 @@
 #include "graph/head.h"
 
-#include "graph/device.h"
+#include "device/device.h"
 #include "graph/expand.h"
 #include "kernel/dense.h"
 #include "kernel/rows.h"

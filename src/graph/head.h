@@ -2,7 +2,7 @@
 #pragma once
 
 #include "format/model_file.h"
-#include "format/overflow.h"
+#include "types/overflow.h"
 
 typedef enum {
     ACTIVATIONS_Q8,   /* rounded to 8 bits before each quantized weight, as llama.cpp's CPU kernels do */

@@ -2,7 +2,7 @@
  * exactly like its value; so views need no rules. */
 #pragma once
 
-#include "graph/device.h"
+#include "device/device.h"
 #include "kernel/dense.h"
 #include "kernel/rows.h"
 

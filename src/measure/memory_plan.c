@@ -2,13 +2,13 @@
  * and each lets go of its weights and of its file's pages after use. The figures are the same either way. */
 #include "measure/memory_plan.h"
 
-#include "base/host.h"
 #include "base/parallel.h"
 #include "base/size.h"
+#include "device/device.h"
 #include "format/model_layout.h"
-#include "graph/device.h"
 #include "kernel/divergence.h"
 #include "measure/walk.h"
+#include "os/host.h"
 
 #include <string.h>
 

@@ -1,10 +1,10 @@
 #include "measure/same_job.h"
 
-#include "base/host.h"
 #include "base/team.h"
 #include "base/team_files.h"
-#include "graph/device.h"
+#include "device/device.h"
 #include "kernel/dense.h"
+#include "os/host.h"
 
 #include <stdlib.h>
 

@@ -4,8 +4,8 @@
 
 #include "base/parallel.h"
 #include "base/size.h"
+#include "device/device.h"
 #include "format/base_file.h"
-#include "graph/device.h"
 #include "kernel/divergence.h"
 #include "measure/walk_split.h"
 

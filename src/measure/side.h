@@ -4,8 +4,8 @@
 #pragma once
 
 #include "engine/session.h"
-#include "graph/replay.h"
 #include "panel/panel.h"
+#include "replay/replay.h"
 
 enum { TILE_POSITIONS = 256, CONFIRMING_TILE_POSITIONS = 40 };
 

@@ -1,8 +1,8 @@
 /* A side that libllama computes. It gives whole vectors of logits, so one tile of them is held. */
 #include "measure/side_kinds.h"
 
-#include "base/host.h"
 #include "measure/walk.h"
+#include "os/host.h"
 
 #include <string.h>
 

@@ -1,7 +1,7 @@
 /* Sides of final hidden states and a head: in memory, or fresh from a replay. */
-#include "base/host.h"
-#include "graph/device.h"
+#include "device/device.h"
 #include "measure/side_kinds.h"
+#include "os/host.h"
 
 #include <string.h>
 

@@ -2,8 +2,8 @@
 #include "base/output.h"
 #include "base/text.h"
 #include "engine/tokenizer.h"
-#include "import/source.h"
 #include "panel/capture_plan.h"
+#include "source/source.h"
 
 #include <string.h>
 

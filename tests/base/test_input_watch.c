@@ -3,7 +3,7 @@
 #include "base/output.h"
 #include "base/result.h"
 #include "base/team.h"
-#include "import/source.h"
+#include "source/source.h"
 #include "support/tiny_checkpoint.h"
 
 #include <string.h>

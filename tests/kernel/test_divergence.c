@@ -1,7 +1,7 @@
 /* Every twin against long doubles. */
-#include "base/host.h"
 #include "base/random.h"
 #include "kernel/divergence.h"
+#include "os/host.h"
 #include "support/support.h"
 
 enum { MAX_COUNT = 5000 };

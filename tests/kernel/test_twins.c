@@ -1,6 +1,6 @@
 /* Checks every vector twin that this processor runs against its scalar kernel. With --time it also times them, on one
  * core. It does without cmocka, so that `make test-neon` can cross-compile it. */
-#include "base/host.h"
+#include "os/host.h"
 #include "support/twins.h"
 
 #include <stdio.h>

@@ -1,5 +1,5 @@
 /* Fingerprints of made-up rows, whose true overlap is known. */
-#include "measure/gate_run.h"
+#include "gate/run.h"
 #include "panel/fingerprint.h"
 #include "panel/phrases.h"
 #include "support/support.h"

@@ -1,8 +1,8 @@
 #include "server.h"
 
 #include "base/file.h"
-#include "base/host.h"
 #include "base/http.h"
+#include "os/host.h"
 
 #include <arpa/inet.h>
 #include <signal.h>

@@ -15,7 +15,7 @@ static json_t *keep(fixture *test, json_t *value) {
 
 json_t *expected_json(fixture *test, const char *name) {
     return keep(test,
-                json_load_file(pool_format(&test->memory, SOURCE_FOLDER "/tests/import/expected/%s", name), 0, NULL));
+                json_load_file(pool_format(&test->memory, SOURCE_FOLDER "/tests/convert/expected/%s", name), 0, NULL));
 }
 
 json_t *tiny_checkpoint_case(fixture *test, const char *name) {

@@ -1,10 +1,10 @@
-/* Tiny checkpoints as transformers saves them, from the cases in tests/import/expected/logits.json. */
+/* Tiny checkpoints as transformers saves them, from the cases in tests/convert/expected/logits.json. */
 #pragma once
 
 #include "format/model_file.h"
 #include "support/support.h"
 
-/* A file of tests/import/expected. The fixture owns it, and each call gives a fresh copy. */
+/* A file of tests/convert/expected. The fixture owns it, and each call gives a fresh copy. */
 json_t *expected_json(fixture *test, const char *name);
 /* The case of that name, such as "llama", to be changed at will and then written. */
 json_t *tiny_checkpoint_case(fixture *test, const char *name);

@@ -3,7 +3,7 @@
 #include "twins.h"
 
 #include "base/random.h"
-#include "quantize/types/encoder.h"
+#include "types/encoders/encoder.h"
 
 #include <stdio.h>
 

@@ -1,7 +1,7 @@
 #include "vulkan.h"
 
+#include "device/device.h"
 #include "engine/serving.h"
-#include "graph/device.h"
 
 #include <stdlib.h>
 #include <string.h>

@@ -2,7 +2,7 @@
 #include "report/sections/sections.h"
 
 #include "base/file.h"
-#include "machine/ledger_items.h"
+#include "ledger/items.h"
 #include "report/arguments.h"
 
 #include <math.h>

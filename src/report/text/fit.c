@@ -1,9 +1,9 @@
 #include "base/size.h"
-#include "format/overflow.h"
 #include "report/baseline.h"
 #include "report/render.h"
 #include "report/tensor_names.h"
 #include "report/verdict.h"
+#include "types/overflow.h"
 
 #include "report/stored.h"
 

@@ -1,4 +1,4 @@
-#include "machine/ledger_items.h"
+#include "ledger/items.h"
 #include "report/render.h"
 #include "report/stored.h"
 

@@ -1,0 +1,173 @@
+#include "allocate/overflow.h"
+
+#include "base/result.h"
+#include "base/team.h"
+#include "curvature/ownership.h"
+#include "format/model_layout.h"
+
+#include <limits.h>
+#include <math.h>
+#include <string.h>
+
+/* Other text may bring peaks this many times those of calibration. */
+static const float HEADROOM = 4;
+
+/* So many of the weights may stay in BF16 for the GPUs' sake, which adds a quarter of a bit to each of the model's. */
+static const double MOST_SHARE_IN_BF16 = 0.02;
+
+typedef enum { RISK_NONE, RISK_NEAR, RISK_CERTAIN } risk;
+
+static half_quantity largest_for(const tensor_menu *menu, int type, backend_kind backend) {
+    product_peaks peaks = menu->peaks;
+    /* A guess is not trusted with the sums that would ruin the file on a CPU. */
+    if (menu->has_guessed_peaks && backend == BACKEND_CPU)
+        peaks.input.block_sum = INFINITY;
+    return largest_half_quantity(backend, type, peaks);
+}
+
+static risk risk_of(const tensor_menu *menu, int type, backend_kind backend) {
+    float peak = largest_for(menu, type, backend).peak;
+    if (overflows_half(peak) && !menu->has_guessed_peaks)
+        return RISK_CERTAIN;
+    return overflows_half(HEADROOM * peak) ? RISK_NEAR : RISK_NONE;
+}
+
+static int gpu_risks(const tensor_menu *menu, int type) {
+    int total = 0;
+    for (backend_kind backend = BACKEND_CPU + 1; backend < BACKEND_COUNT; backend++)
+        total += (int)risk_of(menu, type, backend);
+    return total;
+}
+
+/* The CPU comes first, at any size. On GPUs, the safest quantized type sets the bar. */
+static void keep_safest_types(tensor_menu *menu) {
+    risk on_cpu = RISK_CERTAIN;
+    for (int i = 0; i < menu->count; i++)
+        on_cpu = MIN(on_cpu, risk_of(menu, menu->types[i], BACKEND_CPU));
+    int on_gpus = INT_MAX, kept = 0;
+    for (int i = 0; i < menu->count; i++)
+        if (ggml_is_quantized(menu->types[i]) && risk_of(menu, menu->types[i], BACKEND_CPU) == on_cpu)
+            on_gpus = MIN(on_gpus, gpu_risks(menu, menu->types[i]));
+    for (int i = 0; i < menu->count; i++) {
+        int type = menu->types[i];
+        menu->types[i] = 0; /* menus are compared whole */
+        if (risk_of(menu, type, BACKEND_CPU) == on_cpu && gpu_risks(menu, type) <= on_gpus)
+            menu->types[kept++] = type;
+    }
+    menu->chosen = kept == menu->count ? menu->chosen : 0;
+    menu->count = kept;
+}
+
+/* The least risk that some GPU is left with, unless the tensor takes BF16. None where it may not. */
+static risk risk_without_bf16(const tensor_menu *menu) {
+    risk least = RISK_CERTAIN;
+    bool has_bf16 = false;
+    for (int i = 0; i < menu->count; i++) {
+        risk worst = RISK_NONE;
+        for (backend_kind backend = 0; backend < BACKEND_COUNT; backend++)
+            worst = MAX(worst, risk_of(menu, menu->types[i], backend));
+        has_bf16 |= menu->types[i] == GGML_TYPE_BF16;
+        least = menu->types[i] == GGML_TYPE_BF16 ? least : MIN(least, worst);
+    }
+    return has_bf16 && menu->count > 1 && !menu->has_guessed_peaks ? least : RISK_NONE;
+}
+
+/* Only BF16 is safe everywhere. Measured overflows get it first, then the tensors that only lack headroom. */
+static void resort_to_bf16(plan *choices) {
+    double allowed = MOST_SHARE_IN_BF16 * (double)model_parameters(choices->model);
+    for (risk level = RISK_CERTAIN; level > RISK_NONE; level--) {
+        for (size_t i = 0; i < choices->model->tensor_count; i++) {
+            tensor_menu *menu = &choices->menus[i];
+            double weights = (double)model_tensor_weights(&choices->model->tensors[i]);
+            if (weights > allowed || risk_without_bf16(menu) != level)
+                continue;
+            allowed -= weights;
+            memset(menu->types, 0, sizeof menu->types);
+            menu->types[0] = GGML_TYPE_BF16;
+            menu->count = 1;
+            menu->chosen = 0;
+            menu->reason = CHOSEN_FOR_RANGE;
+        }
+    }
+}
+
+static bool refuse(snug_context *context, const model_tensor *tensor, const tensor_menu *menu) {
+    tensor_menu others = *menu;
+    others.types[0] = GGML_TYPE_BF16;
+    others.count = 1;
+    size_t count = 0;
+    const int *known = rounding_types(&count);
+    for (size_t i = 0; i < count && others.count < KNAPSACK_MAX_OPTIONS; i++) {
+        tensor_type type = tensor_type_of(known[i]);
+        if (tensor_type_fits(&type, tensor->shape))
+            others.types[others.count++] = type.id;
+    }
+    keep_safest_types(&others);
+    tensor_type type = tensor_type_of(menu->types[0]);
+    half_quantity found = largest_for(menu, type.id, BACKEND_CPU);
+    return fail(context,
+                "%s cannot be %s: on a CPU, llama.cpp would keep its %s in F16, which ends at 65504, and they reach "
+                "%.0f; %s %s",
+                tensor->name, type.name, found.name, found.peak,
+                menu->reason == CHOSEN_BY_RULE ? "have the recipe give it" : "let --types allow",
+                tensor_type_of(tensor_type_nearest(&type, tensor->shape, others.types, others.count)).name);
+}
+
+static bool is_guessed(const curvature *source, const curvature_group *group) {
+    bool is_only_looked_up =
+        strcmp(model_tensor_role(group->weights[0]->name).kind, "token_embd") == 0 && !model_is_tied(source->model);
+    return group->site < 0 && !is_only_looked_up;
+}
+
+/* By tensor. Each group's come from one rank, so their sum is exact. */
+static const product_peaks *gather_peaks(pool *memory, const curvature *source) {
+    snug_context *context = memory->context;
+    size_t count = source->model->tensor_count;
+    product_peaks *peaks = POOL_ARRAY(memory, product_peaks, count);
+    const int *owners = group_owners(memory, source);
+    bool ok = peaks && owners;
+    for (size_t i = 0; ok && i < source->group_count; i++) {
+        const curvature_group *group = &source->groups[i];
+        for (int k = 0; ok && MAX(owners[i], 0) == team_rank(context) && k < group->weight_count; k++)
+            ok = curvature_peaks(memory, source, group, k, &peaks[group->weights[k] - source->model->tensors]);
+    }
+    return ok && team_sum(context, TEAM_FLOAT, peaks, count * sizeof *peaks, TEAM_EVERYONE) ? peaks : NULL;
+}
+
+bool plan_avoid_overflow(snug_context *context, plan *choices, const curvature *source) {
+    pool memory = {.context = context};
+    const product_peaks *peaks = gather_peaks(&memory, source);
+    bool ok = peaks;
+    for (const curvature_group *group = source->groups; ok && group < source->groups + source->group_count; group++) {
+        for (int k = 0; ok && k < group->weight_count; k++) {
+            size_t index = group->weights[k] - choices->model->tensors;
+            tensor_menu *menu = &choices->menus[index];
+            menu->peaks = peaks[index];
+            menu->has_guessed_peaks = is_guessed(source, group);
+            keep_safest_types(menu);
+            ok = risk_of(menu, menu->types[0], BACKEND_CPU) != RISK_CERTAIN || refuse(context, group->weights[k], menu);
+        }
+    }
+    resort_to_bf16(choices);
+    pool_free(&memory);
+    return ok;
+}
+
+json_t *plan_describe_overflows(const plan *choices, size_t tensor) {
+    const tensor_menu *menu = &choices->menus[tensor];
+    tensor_type type = tensor_type_of(plan_type(choices, tensor));
+    json_t *list = json_array();
+    for (backend_kind backend = 0; backend < BACKEND_COUNT; backend++) {
+        risk level = risk_of(menu, type.id, backend);
+        if (level == RISK_NONE)
+            continue;
+        half_quantity found = largest_for(menu, type.id, backend);
+        json_t *entry =
+            json_pack("{s:o, s:s, s:s, s:s, s:o, s:b}", "tensor", result_text(choices->model->tensors[tensor].name),
+                      "type", type.name, "backend", backend_kind_name(backend), "quantity", found.name, "peak",
+                      result_real(menu->has_guessed_peaks ? NAN : found.peak), "exceeds", level == RISK_CERTAIN);
+        if (json_array_append_new(list, entry) != 0)
+            return result_finish(list, false);
+    }
+    return list;
+}

@@ -1,0 +1,118 @@
+/* What each type would cost each tensor: the error of its weights, and that of the 8-bit activations which it brings.
+ */
+#include "allocate/overflow.h"
+#include "kernel/rows.h"
+#include "rounding/matrix_pass.h"
+
+#include <inttypes.h>
+#include <math.h>
+#include <string.h>
+
+/* A stack of experts shares its sample between them. */
+enum { SAMPLED_ROWS = 64, LEAST_SAMPLED_ROWS = 16, SENSITIVITY_SLOT = KNAPSACK_MAX_OPTIONS };
+
+/* On other text an embedding or a head costs about this much of its prediction, where the blocks cost all of theirs:
+ * little amplifies its errors, and its H needs less doubt than damping gives it. */
+static const double TABLE_SHARE = 0.65;
+
+/* A matrix has a row of its own, so that threads share nothing and the sums have one order. */
+typedef double cost_row[KNAPSACK_MAX_OPTIONS + 1];
+
+typedef struct {
+    snug_context *context;
+    plan *choices;
+    cost_row **rows; /* by tensor, then by matrix */
+    journal *finished;
+} pricing;
+
+static bool wants_price(void *user, const model_tensor *tensor) {
+    const pricing *self = user;
+    const tensor_menu *menu = &self->choices->menus[tensor - self->choices->model->tensors];
+    return !menu->is_unmeasured && menu->reason != NEVER_QUANTIZED;
+}
+
+static journal_key price_key(const pricing *self, size_t index, int64_t matrix) {
+    const tensor_menu *menu = &self->choices->menus[index];
+    uint64_t types = menu->widest_activation_block;
+    for (int i = 0; i < menu->count; i++)
+        types = types * 131 + menu->types[i] + 1;
+    return journal_key_of("price %zu %" PRId64 " %" PRIx64, index, matrix, types);
+}
+
+static bool recall_price(void *user, const model_tensor *tensor, int64_t matrix) {
+    const pricing *self = user;
+    size_t index = tensor - self->choices->model->tensors;
+    return journal_recall(self->finished, price_key(self, index, matrix), self->rows[index][matrix], sizeof(cost_row));
+}
+
+/* ½ Σⱼ noiseⱼ Σᵢ Gᵢᵢ Wᵢⱼ², for blocks of 32 and of 256. */
+static bool price_activations(snug_context *context, const matrix_piece *piece, double costs[2]) {
+    const row_kernels *kernels = KERNELS(row_kernels, context->cpu);
+    pool memory = {.context = context};
+    int64_t columns = piece->problem.columns;
+    float *gains = POOL_ARRAY(&memory, float, columns);
+    for (int64_t row = 0; gains && row < piece->problem.rows; row++) {
+        const float *weights = piece->problem.weights + row * columns;
+        kernels->add_product(gains, weights, weights, piece->row_weights[row], columns);
+    }
+    for (int i = 0; gains && i < 2; i++)
+        costs[i] = kernels->dot(gains, piece->noise + i * columns, columns) / 2;
+    pool_free(&memory);
+    return gains;
+}
+
+static bool price_piece(void *user, const matrix_piece *piece) {
+    const pricing *self = user;
+    const model_tensor *tensor = piece->tensor;
+    size_t index = tensor - self->choices->model->tensors;
+    const tensor_menu *menu = &self->choices->menus[index];
+    int types[KNAPSACK_MAX_OPTIONS + 1] = {SENSITIVITY_TYPE}, places[KNAPSACK_MAX_OPTIONS], count = 1;
+    for (int i = 0; i < menu->count; i++) {
+        places[i] = menu->types[i] == SENSITIVITY_TYPE || menu->types[i] == tensor->type.id ? 0 : count++;
+        types[places[i]] = places[i] ? menu->types[i] : SENSITIVITY_TYPE;
+    }
+    double costs[KNAPSACK_MAX_OPTIONS + 1], noise[2] = {0};
+    int64_t sampled = MAX(SAMPLED_ROWS / tensor->shape[2], LEAST_SAMPLED_ROWS);
+    if (!rounding_costs(self->context, &piece->problem, types, count, sampled, costs) ||
+        (piece->noise && !price_activations(self->context, piece, noise)))
+        return fail_within(self->context, "tensor %s", tensor->name);
+    double *sums = self->rows[index][piece->matrix];
+    double share = model_tensor_role(tensor->name).layer < 0 ? TABLE_SHARE : 1;
+    sums[SENSITIVITY_SLOT] += share * costs[0];
+    for (int i = 0; i < menu->count; i++) {
+        int block = MIN(activation_block(ACTIVATIONS_Q8, menu->types[i]), menu->widest_activation_block);
+        sums[i] += (menu->types[i] == tensor->type.id ? 0 : share * costs[places[i]]) + (block ? noise[block > 32] : 0);
+    }
+    return piece->first_row + piece->problem.rows < tensor->shape[1] ||
+           journal_add(self->finished, price_key(self, index, piece->matrix), sums, sizeof(cost_row));
+}
+
+static bool gather(const pricing *self, size_t index) {
+    const model_tensor *tensor = &self->choices->model->tensors[index];
+    tensor_menu *menu = &self->choices->menus[index];
+    bool possible = false;
+    menu->sensitivity = 0;
+    for (int64_t matrix = 0; matrix < tensor->shape[2] * tensor->shape[3]; matrix++) {
+        menu->sensitivity += self->rows[index][matrix][SENSITIVITY_SLOT];
+        for (int i = 0; i < menu->count; i++)
+            menu->costs[i] += self->rows[index][matrix][i];
+    }
+    for (int i = 0; i < menu->count; i++)
+        possible = possible || isfinite(menu->costs[i]);
+    return possible || fail(self->context, "tensor %s has weights too large for every type allowed it", tensor->name);
+}
+
+bool plan_price(snug_context *context, plan *choices, const curvature *source) {
+    pool memory = {.context = context};
+    const model_file *model = choices->model;
+    pricing self = {context, choices, POOL_ARRAY(&memory, cost_row *, model->tensor_count), source->finished};
+    for (size_t i = 0; self.rows && i < model->tensor_count; i++)
+        self.rows[i] = POOL_ARRAY(&memory, cost_row, model->tensors[i].shape[2] * model->tensors[i].shape[3]);
+    bool ok =
+        !memory.failed && plan_avoid_overflow(context, choices, source) &&
+        matrix_pass(context, source, &(matrix_visitor){wants_price, price_piece, &self, "pricing types", recall_price});
+    for (size_t i = 0; ok && i < model->tensor_count; i++)
+        ok = !wants_price(&self, &model->tensors[i]) || gather(&self, i);
+    pool_free(&memory);
+    return ok;
+}

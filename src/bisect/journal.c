@@ -1,0 +1,94 @@
+/* The journal that lets an interrupted search go on. */
+#include "bisect/bisect.h"
+
+#include "base/limited_json.h"
+#include "device/device.h"
+
+#include <math.h>
+#include <stdlib.h>
+#include <string.h>
+
+#define JOURNAL_SCHEMA "snug.bisect-journal/1"
+
+static bool hash_plan(const bisection *state, digest *plan) {
+    char *described = json_dumps(state->result, JSON_COMPACT | JSON_SORT_KEYS);
+    hasher sum = {.failed = !described};
+    hasher_add(&sum, described, described ? strlen(described) : 0);
+    hasher_add(&sum, &state->context->cpu, sizeof state->context->cpu);
+    hasher_add(&sum, device_identity(state->context), strlen(device_identity(state->context)));
+    free(described);
+    return hasher_finish(state->context, &sum, plan);
+}
+
+static bool has_string(const json_t *object, const char *key, const char *value) {
+    return snug_result_string(object, key) && strcmp(snug_result_string(object, key), value) == 0;
+}
+
+/* The gate on the candidate comes first, and gives the selection. */
+static bool is_whole(const json_t *journal) {
+    const json_t *selection = json_object_get(journal, "selection");
+    return json_is_object(json_object_get(journal, "outcomes")) &&
+           (!selection || (json_array_size(selection) > 0 && json_is_object(json_object_get(journal, "before")) &&
+                           json_is_number(json_object_get(journal, "observed_worst"))));
+}
+
+bool bisect_refuse_journal(const bisection *state) {
+    return fail(state->context, "the journal %s is damaged; delete it", state->journal_path);
+}
+
+bool bisect_open_journal(bisection *state, const char *path) {
+    digest plan;
+    if (!device_start(state->context) || !hash_plan(state, &plan))
+        return false;
+    state->journal_path = path;
+    mapped_file file = {0};
+    if (file_exists(path) && !file_map(state->context, path, &file))
+        return false;
+    state->journal = limited_json_load((const char *)file.bytes, file.size, 0, NULL);
+    file_unmap(&file);
+    if (file_exists(path) && !has_string(state->journal, "schema", JOURNAL_SCHEMA))
+        return fail(state->context, "%s is in the way of this run's journal; move it, or choose another output", path);
+    if (has_string(state->journal, "plan", plan.hex)) {
+        if (!is_whole(state->journal))
+            return bisect_refuse_journal(state);
+        context_note(state->context, "resuming after %zu configurations",
+                     json_object_size(json_object_get(state->journal, "outcomes")));
+        return true;
+    }
+    json_decref(state->journal);
+    state->journal = json_pack("{s:s, s:s, s:s, s:s, s:{}}", "schema", JOURNAL_SCHEMA, "plan", plan.hex, "rule",
+                               state->rule.hash.hex, "target", state->target.hash.hex, "outcomes");
+    return bisect_save_journal(state);
+}
+
+bool bisect_save_journal(const bisection *state) {
+    char *stored = json_dumps(state->journal, JSON_COMPACT);
+    bool ok = stored ? output_save(state->context, state->journal_path, stored, strlen(stored))
+                     : fail(state->context, "out of memory");
+    free(stored);
+    return ok;
+}
+
+static double stored_error(const json_t *stored, const char *key) {
+    return json_is_number(json_object_get(stored, key)) ? snug_result_number(stored, key) : INFINITY;
+}
+
+bool bisect_recall_outcome(const bisection *state, bisect_trial *trial) {
+    const json_t *stored = json_object_get(json_object_get(state->journal, "outcomes"), trial->name);
+    if (stored)
+        trial->outcome = (bisect_outcome){stored_error(stored, "mean"), stored_error(stored, "worst"),
+                                          json_is_true(json_object_get(stored, "meets_target"))};
+    return stored;
+}
+
+bool bisect_record_outcome(const bisection *state, const bisect_trial *trial) {
+    json_t *stored = json_pack("{s:o, s:o, s:b}", "mean", result_real(trial->outcome.mean), "worst",
+                               result_real(trial->outcome.worst), "meets_target", trial->outcome.meets_target);
+    return (json_object_set_new(json_object_get(state->journal, "outcomes"), trial->name, stored) == 0 ||
+            fail(state->context, "out of memory")) &&
+           bisect_save_journal(state);
+}
+
+bool bisect_candidate_passed(const bisection *state) {
+    return has_string(state->journal, "before.verdict", "PASS");
+}

@@ -1,0 +1,28 @@
+/* A calibration in mid-course: replay's place, and the running sums of the sites under way. Private to the curvature
+ * files. */
+#pragma once
+
+#include "base/output.h"
+#include "curvature/sums.h"
+
+/* A site is `wanted` until its curvature file is written, and has sums only while its stage runs. */
+typedef struct {
+    const char *path;
+    int site_count;
+    const bool *wanted;
+    site_sums *sums;
+    mapped_file saved;
+} curvature_checkpoint;
+
+/* Adds up all ranks' sums for a rank or TEAM_EVERYONE: just what a checkpoint would hold. */
+bool site_sums_join(site_sums *sums, int owner);
+
+/* Whether the checkpoint, and the activations beside it, are as they were saved. The rest take that for granted. */
+bool curvature_checkpoint_check(snug_context *context, const char *path, bool *is_whole);
+/* Leaves `place` at the start unless there is a checkpoint that covers every wanted site. */
+bool curvature_checkpoint_open(snug_context *context, curvature_checkpoint *self, replay_place *place);
+/* After site_sums_start: puts back what the site had summed, if anything. */
+bool curvature_checkpoint_restore(snug_context *context, curvature_checkpoint *self, int site);
+bool curvature_checkpoint_save(snug_context *context, curvature_checkpoint *self, const replay_place *place);
+void curvature_checkpoint_close(curvature_checkpoint *self);
+void curvature_checkpoint_remove(curvature_checkpoint *self);

@@ -1,0 +1,43 @@
+#include "curvature/work_check.h"
+
+#include "base/seal.h"
+#include "base/size.h"
+#include "base/team.h"
+#include "curvature/checkpoint.h"
+#include "curvature/kept_activations.h"
+
+#include <errno.h>
+#include <string.h>
+#include <unistd.h>
+
+static bool remove_damaged(snug_context *context, const char *path) {
+    context_note(context, "%s, or what it relies on, is damaged. That work will be done again.", path);
+    return unlink(path) == 0 || errno == ENOENT || fail(context, "cannot remove %s: %s", path, strerror(errno));
+}
+
+static bool check_sites(pool *memory, const char *folder, int site_count) {
+    for (int site = 0; site < site_count; site++) {
+        const char *path = curvature_file_path(memory, folder, site);
+        bool is_whole = true;
+        if (!path || (file_exists(path) && !seal_check(memory->context, path, &is_whole)) ||
+            (!is_whole && !remove_damaged(memory->context, path)))
+            return false;
+    }
+    return true;
+}
+
+static bool check_checkpoint(pool *memory, const char *folder) {
+    const char *path = pool_format(memory, "%s/checkpoint", folder);
+    bool is_whole = true;
+    return path && (!file_exists(path) || curvature_checkpoint_check(memory->context, path, &is_whole)) &&
+           (is_whole || remove_damaged(memory->context, path));
+}
+
+bool work_remove_damaged(snug_context *context, const work_folder *work, int site_count, size_t row_count) {
+    pool memory = {.context = context};
+    int64_t own_rows = divide_up((int64_t)row_count - team_rank(context), team_size(context));
+    bool ok = activations_note_rows(context, work->own, own_rows) && check_checkpoint(&memory, work->own) &&
+              (work->lock < 0 || check_sites(&memory, work->path, site_count)) && team_meet(context);
+    pool_free(&memory);
+    return ok;
+}

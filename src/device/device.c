@@ -1,0 +1,200 @@
+/* Choosing a device, opening and closing it, and saying what it did. */
+#include "base/size.h"
+#include "base/text.h"
+#include "device/state.h"
+#include "engine/backend_guard.h"
+#include "engine/serving.h"
+
+#include <inttypes.h>
+#include <stdio.h>
+#include <stdlib.h>
+#include <string.h>
+
+enum {
+    MOST_SLAB_FLOATS = 8 << 20,
+    WORKING_SLABS = 12, /* activations and temporaries take no more than this many times slab_floats */
+};
+
+typedef struct {
+    device *self;
+    device_step *step;
+    void *user;
+    bool ok;
+} guarded_step;
+
+static void take_step(void *user) {
+    guarded_step *call = user;
+    call->ok = call->step(call->self, call->user);
+}
+
+bool device_run(device *self, device_step *step, void *user) {
+    guarded_step call = {self, step, user, false};
+    pthread_mutex_lock(&self->lock);
+    const char *fault = self->is_lost ? "it failed earlier" : engine_guard_device(take_step, &call);
+    if (fault) {
+        self->is_lost = true;
+        call.ok = fail(self->context, "device %s is lost: %s; --device cpu works without it", self->name, fault);
+    }
+    pthread_mutex_unlock(&self->lock);
+    return call.ok;
+}
+
+static bool start_backend(device *self, void *user) {
+    (void)user;
+    size_t bytes = ggml_tensor_overhead() * DEVICE_GRAPH_NODES + ggml_graph_overhead_custom(DEVICE_GRAPH_NODES, false);
+    self->tensors = ggml_init((struct ggml_init_params){bytes, NULL, true});
+    self->backend = ggml_backend_dev_init(self->handle, NULL);
+    return (self->tensors && self->backend) ||
+           fail(self->context, "llama.cpp cannot start device %s; --device cpu works without it", self->name);
+}
+
+static void stop_backend(void *user) {
+    device *self = user;
+    device_free_buffers(self);
+    ggml_backend_free(self->backend);
+}
+
+/* A lost device keeps its buffers, since ggml may hang or abort on freeing them. */
+static void close_device(device *self) {
+    if (!self->is_lost)
+        engine_guard_device(stop_backend, self);
+    ggml_free(self->tensors);
+    free(self->slabs);
+    free(self);
+}
+
+static bool does_any_work(const device *self) {
+    return self->does[WORK_EXACT] || self->does[WORK_APPROXIMATE] || self->does[WORK_SUMS];
+}
+
+static bool is_software(const char *description) {
+    static const char *const NAMES[] = {"llvmpipe", "lavapipe", "SwiftShader", "Microsoft Basic Render"};
+    for (size_t i = 0; i < COUNT_OF(NAMES); i++)
+        if (strcasestr(description, NAMES[i]))
+            return true;
+    return false;
+}
+
+static bool open_device(snug_context *context, const engine_gpu *gpu) {
+    device *self = malloc(sizeof *self);
+    if (!self)
+        return fail(context, "out of memory");
+    uint64_t cap = context->settings.device_memory ? context->settings.device_memory : UINT64_MAX;
+    *self = (device){context,
+                     gpu->handle,
+                     ggml_backend_dev_name(gpu->handle),
+                     .capacity = MIN(gpu->total_bytes, cap),
+                     .is_software = is_software(ggml_backend_dev_description(gpu->handle)),
+                     .lock = PTHREAD_MUTEX_INITIALIZER};
+    for (int i = 0; i < DEVICE_CHANNELS; i++)
+        self->channels[i] = (channel){PTHREAD_MUTEX_INITIALIZER, NULL};
+    self->slab_floats = (int64_t)MIN(self->capacity / 256, MOST_SLAB_FLOATS);
+    /* The rest is for ggml's own buffers. An integrated GPU's memory is the machine's. */
+    self->budget = MIN(self->capacity, gpu->free_bytes / 8 * 7);
+    /* Ranks on one host may all have chosen this card. */
+    if (context->settings.team && !context->settings.device_memory)
+        self->budget /= MAX(context->settings.team->sharing_memory, 1);
+    if (gpu->integrated)
+        self->budget = MIN(self->budget, context->memory / 4);
+    context->device = self;
+    context->close_device = close_device;
+    if (!device_run(self, start_backend, NULL) || !device_probe(self) ||
+        !(does_any_work(self) || fail(context, "device %s can do none of the work; use --device cpu", self->name))) {
+        context_close_device(context);
+        return false;
+    }
+    /* Without its number, which two cards of one make differ in. */
+    snprintf(self->identity, sizeof self->identity, "%s, %.160s, %" PRIu64 " bytes, work %d%d%d",
+             ggml_backend_reg_name(ggml_backend_dev_backend_reg(gpu->handle)), gpu->description, self->capacity,
+             self->does[WORK_EXACT], self->does[WORK_APPROXIMATE], self->does[WORK_SUMS]);
+    context_note(context, "Multiplying on %s (%s), within %s.", self->name, gpu->description,
+                 size_describe(self->budget).text);
+    return true;
+}
+
+/* Nobody asked for it, so a GPU that is busy or will not work is no reason to stop. */
+static bool open_default(snug_context *context) {
+    engine_gpu gpus[MAX_GPUS];
+    int count = engine_find_gpus(gpus, false);
+    for (const engine_gpu *gpu = gpus; gpu < gpus + count; gpu++) {
+        if (is_software(gpu->description))
+            continue;
+        if (gpu->free_bytes < gpu->total_bytes / 4) {
+            context_note(context, "Passing over %s, which has only %s free. Work begun on it cannot go on elsewhere.",
+                         gpu->name, size_describe(gpu->free_bytes).text);
+            continue;
+        }
+        if (open_device(context, gpu))
+            return true;
+        if (!context_running(context))
+            return false;
+        context_note(context, "Passing over %s: %s.", gpu->name, context->error);
+        context_forget_error(context);
+    }
+    return true;
+}
+
+/* Of a list such as llama-server takes, the first does the work. */
+static bool open_named(snug_context *context, const char *name) {
+    engine_gpu gpus[MAX_GPUS];
+    int count = engine_find_gpus(gpus, true), length = (int)strcspn(name, ",");
+    for (const engine_gpu *gpu = gpus; gpu < gpus + count; gpu++)
+        if (strncasecmp(gpu->name, name, length) == 0 && !gpu->name[length])
+            return open_device(context, gpu);
+    text names = {0};
+    text_printf(&names, "cpu");
+    for (const engine_gpu *gpu = gpus; gpu < gpus + count; gpu++)
+        text_printf(&names, ", %s (%s)", gpu->name, gpu->description);
+    char *listed = text_finish(&names);
+    context_record_error(context, "this llama.cpp has no device called '%.*s'; it has %s", length, name,
+                         listed ? listed : "cpu");
+    free(listed);
+    return false;
+}
+
+bool device_start(snug_context *context) {
+    const char *name = context->device_name;
+    if (!context->device_is_chosen && strcasecmp(name, "cpu") != 0 && strcasecmp(name, "none") != 0 &&
+        !(*name ? open_named(context, name) : open_default(context)))
+        return false;
+    return context->device_is_chosen = true;
+}
+
+const char *device_identity(const snug_context *context) {
+    return context->device ? context->device->identity : "";
+}
+
+bool device_calibrates(const snug_context *context) {
+    return context->device && context->device->does[WORK_APPROXIMATE];
+}
+
+uint64_t device_room(const snug_context *context) {
+    const device *self = context->device;
+    return self ? self->budget - MIN(self->budget, WORKING_SLABS * self->slab_floats * sizeof(float)) : UINT64_MAX;
+}
+
+bool device_suits(const device *self, uint64_t bytes) {
+    return bytes <= self->capacity / 4;
+}
+
+static json_t *describe(const device *self) {
+    return json_pack("{s:o, s:I, s:{s:b, s:b, s:b}, s:o, s:I, s:f, s:{s:I, s:I, s:I}, s:I}", "description",
+                     result_text(ggml_backend_dev_description(self->handle)), "memory_bytes",
+                     (json_int_t)self->capacity, "does", "exact", self->does[WORK_EXACT], "approximate",
+                     self->does[WORK_APPROXIMATE], "sums", self->does[WORK_SUMS], "probe_error",
+                     result_real(self->probe_error), "trips", (json_int_t)self->done.trips, "operations",
+                     self->done.operations, "moved_bytes", "weights", (json_int_t)self->done.weight_bytes, "sums",
+                     (json_int_t)self->done.sum_bytes, "activations", (json_int_t)self->done.activation_bytes,
+                     "peak_bytes", (json_int_t)self->done.peak_bytes);
+}
+
+bool device_record(snug_context *context, json_t *result) {
+    device *self = context->device;
+    if (!self)
+        return result_set(context, result, "settings.device", json_string("cpu"));
+    bool ok = result_set(context, result, "settings.device", result_text(self->name)) &&
+              result_set(context, result, "device", describe(self));
+    device_empty(context);
+    memset(&self->done, 0, sizeof self->done);
+    return ok;
+}

@@ -1,0 +1,183 @@
+/* The device's memory: a few working buffers, and slabs, of which the one unused for longest makes way. */
+#include "base/size.h"
+#include "device/state.h"
+
+#include <omp.h>
+#include <stdlib.h>
+
+static void release(device *self, ggml_backend_buffer_t *buffer) {
+    if (!*buffer)
+        return;
+    self->held -= ggml_backend_buffer_get_size(*buffer);
+    self->has_freed = true;
+    ggml_backend_buffer_free(*buffer);
+    *buffer = NULL;
+}
+
+static void remove_slab(device *self, slab *gone) {
+    release(self, &gone->buffer);
+    *gone = self->slabs[--self->slab_count];
+}
+
+static slab *oldest_slab(const device *self) {
+    slab *oldest = NULL;
+    for (size_t i = 0; i < self->slab_count; i++)
+        if (self->slabs[i].used_at < (oldest ? oldest->used_at : self->clock))
+            oldest = &self->slabs[i];
+    return oldest;
+}
+
+/* Another program may take memory at any time. What is held then becomes the budget. */
+static ggml_backend_buffer_t allocate(device *self, uint64_t bytes) {
+    for (;;) {
+        slab *oldest = oldest_slab(self);
+        if (self->held + bytes <= (oldest ? self->budget : self->capacity)) {
+            ggml_backend_buffer_t buffer = ggml_backend_alloc_buffer(self->backend, bytes);
+            if (buffer) {
+                self->held += ggml_backend_buffer_get_size(buffer);
+                self->done.peak_bytes = MAX(self->done.peak_bytes, self->held);
+                return buffer;
+            }
+            self->budget = MIN(self->budget, self->held);
+        }
+        if (!oldest)
+            return fail_null(self->context,
+                             "device %s has no room for %s beside the %s in use; %s, or use --device cpu", self->name,
+                             size_describe(bytes).text, size_describe(self->held).text,
+                             self->held + bytes > self->capacity ? "raise --device-memory" : "free some of its memory");
+        if (oldest->kind == WORK_SUMS && !slab_send_home(self, oldest))
+            return NULL;
+        remove_slab(self, oldest);
+    }
+}
+
+bool device_reserve(device *self, ggml_backend_buffer_t *buffer, uint64_t bytes) {
+    if (*buffer && ggml_backend_buffer_get_size(*buffer) >= bytes)
+        return true;
+    release(self, buffer);
+    return (*buffer = allocate(self, bytes));
+}
+
+float *device_reserve_staging(device *self, ggml_backend_buffer_t *buffer, int64_t floats) {
+    size_t bytes = floats * sizeof(float);
+    if (!*buffer || ggml_backend_buffer_get_size(*buffer) < bytes) {
+        ggml_backend_buffer_type_t pinned = ggml_backend_dev_host_buffer_type(self->handle);
+        ggml_backend_buffer_free(*buffer);
+        *buffer = NULL;
+        *buffer = ggml_backend_buft_alloc_buffer(pinned ? pinned : ggml_backend_cpu_buffer_type(), bytes);
+    }
+    return *buffer ? ggml_backend_buffer_get_base(*buffer) : fail_null(self->context, "out of memory");
+}
+
+static channel *own_channel(device *self) {
+    return &self->channels[omp_get_thread_num() % DEVICE_CHANNELS];
+}
+
+static bool enlarge_channel(device *self, void *floats) {
+    return device_reserve_staging(self, &own_channel(self)->staging, *(int64_t *)floats);
+}
+
+float *channel_enter(device *self, int64_t floats) {
+    channel *own = own_channel(self);
+    pthread_mutex_lock(&own->lock);
+    if ((own->staging && ggml_backend_buffer_get_size(own->staging) >= floats * sizeof(float)) ||
+        device_run(self, enlarge_channel, &floats))
+        return ggml_backend_buffer_get_base(own->staging);
+    channel_leave(self);
+    return NULL;
+}
+
+void channel_leave(device *self) {
+    pthread_mutex_unlock(&own_channel(self)->lock);
+}
+
+int64_t slab_rows(const device *self, int64_t columns) {
+    return MAX(self->slab_floats / columns / DEVICE_ROW_STEP, 1) * DEVICE_ROW_STEP;
+}
+
+bool slab_find(device *self, slab *wanted) {
+    for (size_t i = 0; i < self->slab_count; i++) {
+        slab *held = &self->slabs[i];
+        if (held->key == wanted->key && held->first_row == wanted->first_row && held->kind == wanted->kind) {
+            held->used_at = ++self->clock;
+            *wanted = *held;
+            return true;
+        }
+    }
+    self->clock++;
+    return false;
+}
+
+bool slab_add(device *self, slab *fresh, uint64_t bytes) {
+    slab *longer = realloc(self->slabs, (self->slab_count + 1) * sizeof *longer);
+    if (!longer)
+        return fail(self->context, "out of memory");
+    self->slabs = longer;
+    if (!(fresh->buffer = allocate(self, bytes)))
+        return false;
+    fresh->used_at = ++self->clock;
+    self->slabs[self->slab_count++] = *fresh;
+    return true;
+}
+
+void slab_drop_newest(device *self) {
+    for (size_t i = 0; i < self->slab_count; i++)
+        if (self->slabs[i].used_at == self->clock)
+            remove_slab(self, &self->slabs[i]);
+}
+
+void device_free_buffers(device *self) {
+    while (self->slab_count > 0)
+        remove_slab(self, self->slabs);
+    release(self, &self->activations);
+    release(self, &self->incoming);
+    release(self, &self->temporaries);
+    for (int i = 0; i <= DEVICE_CHANNELS; i++) {
+        ggml_backend_buffer_t *staging = i < DEVICE_CHANNELS ? &self->channels[i].staging : &self->staging;
+        ggml_backend_buffer_free(*staging);
+        *staging = NULL;
+    }
+}
+
+/* Without a key, it frees everything. */
+static bool forget(device *self, void *key) {
+    if (!key)
+        device_free_buffers(self);
+    for (size_t i = self->slab_count; key && i-- > 0;)
+        if (self->slabs[i].kind != WORK_SUMS && self->slabs[i].key == *(uint64_t *)key)
+            remove_slab(self, &self->slabs[i]);
+    return true;
+}
+
+void device_forget(snug_context *context, uint64_t key) {
+    if (context->device && !context->device->is_lost)
+        device_run(context->device, forget, &key);
+}
+
+void device_empty(snug_context *context) {
+    if (context->device && !context->device->is_lost)
+        device_run(context->device, forget, NULL);
+}
+
+static bool collect_sums(device *self, void *user) {
+    (void)user;
+    for (size_t i = self->slab_count; i-- > 0;) {
+        if (self->slabs[i].kind != WORK_SUMS)
+            continue;
+        if (!slab_send_home(self, &self->slabs[i]))
+            return false;
+        remove_slab(self, &self->slabs[i]);
+    }
+    return true;
+}
+
+bool device_collect_sums(snug_context *context) {
+    return !context->device || device_run(context->device, collect_sums, NULL);
+}
+
+bool device_end_sums(snug_context *context, bool passed) {
+    if (passed && device_collect_sums(context))
+        return true;
+    device_empty(context);
+    return false;
+}

@@ -1,0 +1,23 @@
+/* Rounding the joins of a model in order, each corrected for the errors of all that was rounded before it. Ranks call
+ * these together: each runs some of the rows, and a tensor's owner corrects and rounds it. */
+#pragma once
+
+#include "allocate/plan.h"
+#include "replay/drift.h"
+
+typedef struct {
+    const curvature *source;
+    drift *streams;     /* NULL: nothing is corrected */
+    int *groups;        /* by tensor, for those that are corrected */
+    uint64_t own_bytes; /* the most that correcting and rounding one tensor holds */
+    drift_needs needs;  /* with that */
+    double operations;  /* for each token, beyond three passes forwards */
+} corrector;
+
+/* Marks the tensors `is_corrected` in the plan. Call corrector_close whatever the outcome. */
+bool corrector_open(pool *memory, const curvature *source, const token_row *rows, size_t count, plan *choices,
+                    corrector *out);
+void corrector_close(corrector *self);
+
+/* Rounds those tensors into the source's journal, which must hold all the others in their chosen types. */
+bool plan_correct(const corrector *self, const plan *choices, const char *work_folder);

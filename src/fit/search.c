@@ -1,0 +1,186 @@
+/* The smallest file that meets a rule. Half of the held-out documents steer the search; the other half are scored once,
+ * at the end, and give the verdict. */
+#include "base/size.h"
+#include "fit/job.h"
+#include "gate/run.h"
+
+#include <math.h>
+#include <string.h>
+
+/* The search stops when the sizes that pass and fail are this close, or when a file passes with this much strain. */
+static const double SIZE_TOLERANCE = 0.015, ENOUGH_STRAIN = 0.9, WANTED_STRAIN = 0.95;
+/* The room left for chance where a statistic has no interval. */
+static const double LEAST_ROOM = 0.2;
+/* Held-out KLD with room for chance, over predicted KLD: only where the first trial falls depends on it. */
+static const double USUAL_UNDERSTATEMENT = 1.5;
+
+typedef struct {
+    uint64_t bytes;
+    double predicted; /* KLD */
+    double strain;    /* above 1, it is not expected to pass on fresh rows */
+} trial;
+
+typedef struct {
+    fit_job *job;
+    output_file *file;
+    score_request steering, confirming;
+    json_t *log;
+} search;
+
+/* Documents take turns, domain by domain, so that both halves see every domain that has two. Rows that calibrate the
+ * file go to neither. */
+static bool split_documents(search *self) {
+    const panel *rows = &self->job->held_out;
+    pool *memory = &self->job->memory;
+    size_t *halves[2] = {POOL_ARRAY(memory, size_t, rows->count), POOL_ARRAY(memory, size_t, rows->count)},
+           counts[2] = {0};
+    bool *calibrated = POOL_ARRAY(memory, bool, rows->count);
+    int *half_of = POOL_ARRAY(memory, int, rows->count), turn = 0;
+    if (memory->failed || !rows_mark_seen(memory, rows, &self->job->print, calibrated, &(exposure){0}))
+        return false;
+    for (size_t first = 0; first < rows->count; first++) {
+        if (calibrated[first])
+            continue;
+        for (size_t row = half_of[first] ? rows->count : first; row < rows->count; row++) {
+            if (half_of[row] || calibrated[row] || strcmp(rows->labels[row].domain, rows->labels[first].domain) != 0)
+                continue;
+            turn = !turn;
+            for (size_t other = row; other < rows->count; other++)
+                if (strcmp(rows->labels[other].document, rows->labels[row].document) == 0)
+                    half_of[other] = 1 + turn;
+        }
+        halves[half_of[first] - 1][counts[half_of[first] - 1]++] = first;
+    }
+    self->steering = (score_request){rows, halves[1], counts[1], .phase = "scoring a trial"};
+    self->confirming = (score_request){rows, halves[0], counts[0], .phase = "confirming"};
+    return counts[0] > 0 ||
+           fail(memory->context, "a search needs two held-out documents or more, and %d for intervals%s",
+                2 * BOOTSTRAP_MIN_CLUSTERS,
+                counts[1] < rows->count ? "; text that also calibrates does not count" : "");
+}
+
+/* It borrows the rows, and is not sealed. */
+static bool panel_of(pool *memory, const score_request *half, panel *out) {
+    const panel *all = half->rows;
+    *out = (panel){.rows = POOL_ARRAY(memory, token_row, half->selected),
+                   .labels = POOL_ARRAY(memory, row_label, half->selected),
+                   .count = half->selected,
+                   .vocabulary = all->vocabulary,
+                   .tokenizer_hash = all->tokenizer_hash};
+    for (size_t i = 0; !memory->failed && i < half->selected; i++) {
+        out->rows[i] = all->rows[half->selection[i]];
+        out->labels[i] = all->labels[half->selection[i]];
+    }
+    return !memory->failed;
+}
+
+bool fit_prepare_search(fit_job *job) {
+    search self = {.job = job};
+    panel steering, confirming;
+    if (!rule_check_rows(job->context, &job->rule, &job->held_out, false) || !split_documents(&self) ||
+        !panel_of(&job->memory, &self.steering, &steering) || !panel_of(&job->memory, &self.confirming, &confirming))
+        return false;
+    if (!rule_check_rows(job->context, &job->rule, &steering, false) ||
+        !rule_check_rows(job->context, &job->rule, &confirming, false))
+        return fail_within(job->context, "in one half of the held-out documents");
+    bool ok = gate_record_choosing_rows(&job->memory, &steering, true, NULL, &job->header);
+    job->header_bytes = model_writer_header_bytes(&job->header);
+    return ok;
+}
+
+static bool judge_file(search *self, const score_request *request, judgement *out) {
+    fit_job *job = self->job;
+    pool memory = {.context = job->context};
+    evidence seen = {0};
+    bool ok = fit_score(job, &memory, self->file, *request, &seen.scored) &&
+              rule_judge(job->context, &job->rule, &seen, JUDGE_FULLY, out) &&
+              (request != &self->confirming || fit_confirm(job, self->file, &seen.scored, out->statistics));
+    pool_free(&memory);
+    return ok;
+}
+
+static bool run_trial(search *self, uint64_t bytes, trial *out) {
+    fit_job *job = self->job;
+    judgement judged = {0};
+    bool ok = fit_write_checked(job, bytes, self->file) && judge_file(self, &self->steering, &judged);
+    /* Fresh rows must pass with their own interval, and their mean may lie as far again from this one. */
+    double width = isfinite(judged.cautious_ratio) ? judged.cautious_ratio - judged.ratio : 0;
+    *out = (trial){bytes, plan_cost(&job->choices), judged.ratio + fmax(2 * width, LEAST_ROOM * judged.ratio)};
+    if (ok) {
+        context_note(job->context, "%s is at %.2f of the bound, or %.2f with room for chance.",
+                     size_describe(self->file->size).text, judged.ratio, out->strain);
+        json_array_append_new(self->log,
+                              json_pack("{s:I, s:o, s:o}", "bytes", (json_int_t)self->file->size, "ratio",
+                                        result_real(judged.ratio), "ratio_with_room", result_real(out->strain)));
+    }
+    judgement_free(&judged);
+    return ok;
+}
+
+/* The least size between the two whose predicted KLD is at most `wanted`. */
+static bool size_for(fit_job *job, double wanted, uint64_t low, uint64_t high, uint64_t *bytes) {
+    while (high - low > high / 1000 + 1) {
+        uint64_t middle = low + (high - low) / 2;
+        if (!fit_allocate_size(job, middle))
+            return false;
+        *(plan_cost(&job->choices) <= wanted ? &high : &low) = middle;
+    }
+    *bytes = high;
+    return true;
+}
+
+/* Strain goes as a power of the predicted KLD: the first, until two trials say otherwise. */
+static double next_prediction(trial latest, trial earlier) {
+    double power = log(latest.strain / earlier.strain) / log(latest.predicted / earlier.predicted);
+    power = power > 0.3 && power < 2 ? power : 1;
+    return latest.predicted * pow(WANTED_STRAIN / latest.strain, 1 / power);
+}
+
+static bool first_size(fit_job *job, uint64_t least, uint64_t most, uint64_t *bytes) {
+    *bytes = MIN(MAX(model_parameters(&job->model) * 5 / 8, least), most);
+    /* An importance matrix gives predictions no scale. */
+    for (const rule_bound *bound = job->rule.bounds;
+         !job->options->imatrix && bound < job->rule.bounds + job->rule.count; bound++)
+        if (strcmp(bound->statistic->key, "kld.mean") == 0)
+            return size_for(job, bound->limit / USUAL_UNDERSTATEMENT, least, most, bytes);
+    return true;
+}
+
+/* The largest file counts as passing until it has been tried, so it is what a rule that nothing meets gets. */
+static bool find_size(search *self) {
+    fit_job *job = self->job;
+    plan_sizes range = plan_measure(&job->choices);
+    uint64_t failing = job->header_bytes + range.least - 1, passing = job->header_bytes + range.most, bytes = 0;
+    trial latest = {0};
+    if (!first_size(job, failing + 1, passing, &bytes))
+        return false;
+    for (int round = 0; round < FIT_MOST_TRIALS; round++) {
+        trial earlier = latest;
+        if (!run_trial(self, bytes, &latest))
+            return false;
+        *(latest.strain <= 1 ? &passing : &failing) = bytes;
+        uint64_t step = (uint64_t)((double)passing * SIZE_TOLERANCE / 2);
+        if (passing <= failing + 2 * step + 1 || (latest.strain <= 1 && latest.strain > ENOUGH_STRAIN))
+            break;
+        /* A bound such as no flips gives only yes or no, and a stepwise one can mislead: then halve the range. */
+        bool guided = isnormal(latest.strain) && round < FIT_MOST_TRIALS / 2;
+        bytes = (uint64_t)sqrt((double)failing * (double)passing);
+        if (guided && !size_for(job, next_prediction(latest, earlier), failing + 1, passing, &bytes))
+            return false;
+        bytes = MAX(MIN(bytes, passing - step), failing + step + 1);
+    }
+    return latest.bytes == passing ? fit_allocate_size(job, passing) : fit_write_checked(job, passing, self->file);
+}
+
+bool fit_search(fit_job *job, output_file *file) {
+    snug_context *context = job->context;
+    search self = {job, file, .log = json_array()};
+    judgement judged = {0};
+    bool ok = result_set(context, job->result, "search", self.log) && split_documents(&self) && find_size(&self) &&
+              judge_file(&self, &self.confirming, &judged) &&
+              result_set(context, job->result, "verdict", json_string(verdict_name(judged.verdict))) &&
+              result_set(context, job->result, "checks", json_incref(judged.checks)) &&
+              fit_describe_proof(job, json_incref(judged.statistics), job->result);
+    judgement_free(&judged);
+    return ok;
+}

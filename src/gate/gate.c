@@ -1,0 +1,200 @@
+/* `snug gate`: from the user's paths to an exam and its candidate. */
+#include "base/input_watch.h"
+#include "compare/comparison.h"
+#include "compare/rows.h"
+#include "device/device.h"
+#include "gate/run.h"
+#include "panel/capture_plan.h"
+#include "source/source.h"
+
+#include <stdlib.h>
+#include <string.h>
+
+static bool check_rows_output(snug_context *context, const char *path, snug_strings inputs) {
+    return !path || output_check(context, path, inputs, 0);
+}
+
+static bool write_rows(const gate_run *gate, const char *path) {
+    output_file file = {0};
+    bool ok = output_open(gate->context, path, &file);
+    for (size_t i = 0; ok && i < gate->found.scored.row_count; i++) {
+        json_t *line = json_pack("{s:s}", "schema", GATE_ROW_SCHEMA);
+        bool whole = json_object_update_new(line, gate_describe_row(gate, &gate->found.scored.rows[i])) == 0;
+        ok = output_write_json_line(&file, result_finish(line, whole));
+    }
+    ok = ok && output_commit(&file);
+    output_close(&file);
+    return ok;
+}
+
+/* `open` is NULL for decisions. */
+static bool examine(const exam *paper, const examinee *candidate, const gate_request *request, const comparison *open,
+                    const snug_gate_options *options, json_t *result) {
+    gate_run gate;
+    return gate_examine(paper, candidate, request, result, &gate) &&
+           (!open || comparison_check_alignment(open, 1, &gate.found.scored)) &&
+           (!options->rows_output || write_rows(&gate, options->rows_output));
+}
+
+/* Unless the user chose the rows, those of one stored side must not leave any of the other's unjudged. */
+static bool check_candidates_own_rows(const comparison *open, const snug_gate_options *options) {
+    snug_context *context = open->memory.context;
+    const compared *other = &open->sides[1];
+    if (rows_are_given(&options->rows))
+        return true;
+    panel planned = {0};
+    bool is_plan = other->kind == STORED_DUMP && !file_is_folder(other->path);
+    bool ok = !is_plan || panel_load_plan(context, other->path, NULL, &planned);
+    size_t count = is_plan ? planned.count : other->captured.rows.count;
+    panel_free(&planned);
+    return ok && (count <= open->rows.count ||
+                  fail(context,
+                       "%s holds %zu rows and the reference only %zu; to judge some of them, name those with --panel",
+                       other->path, count, open->rows.count));
+}
+
+static bool check_text_options(const comparison *open, const gate_rule *rule, const snug_gate_options *options) {
+    snug_context *context = open->memory.context;
+    if (options->decisions.pointer_head || options->decisions.temperature)
+        return fail(context, "--pointer-head and --temperature need --decisions");
+    const side *reference = open->sides[0].logits;
+    if (rule_has_bound_on(rule, "cosine") && (!reference->width || reference->width != open->sides[1].logits->width))
+        return fail(context, "rule %s bounds the cosine of hidden states, which these sides do not both hold",
+                    rule->name);
+    return check_candidates_own_rows(open, options) && rule_check_rows(context, rule, &open->rows, false);
+}
+
+static bool gate_running_text(pool *memory, const snug_gate_options *options, gate_request *request, json_t *result) {
+    snug_compare_options sides = {
+        options->reference, {&options->candidate, 1}, options->rows, .arithmetic = options->arithmetic};
+    comparison open;
+    bool ok = comparison_open(memory->context, &sides, &open);
+    const model_file *file = open.count == 2 && open.sides[1].file.part_count ? &open.sides[1].file : NULL;
+    const char *name = file ? file->paths[0] : options->candidate;
+    /* The reference opens first, so this tells the sides apart even where they are one file. */
+    bool reference_is_open = open.count == 2 && open.sides[0].logits;
+    if (!ok && reference_is_open && gate_error_is_nan(memory->context, name)) {
+        ok = gate_fail_for_nan(memory, name, result) &&
+             (file ? model_add_inputs(memory->context, file, "candidate", result)
+                   : result_add_input(memory->context, result, "candidate", options->candidate, NULL, 0));
+        comparison_close(&open);
+        return ok;
+    }
+    ok = ok && check_text_options(&open, request->rule, options) && comparison_describe(&open, result);
+    if (ok) {
+        compared *reference = &open.sides[0], *other = &open.sides[1];
+        exam paper = {memory,           &open.rows,      reference->kind == STORED_MODEL ? &reference->file : NULL,
+                      open.arithmetic,  .of_text = true, .reference = reference->logits,
+                      .from = open.from};
+        examinee candidate = {.name = pool_format(memory, "%s", other->logits->name)};
+        candidate.keys = other->kind == STORED_MODEL || other->kind == STORED_CAPTURE ? &other->file : NULL;
+        /* The gate runs a model itself, since it has more to ask of it than these rows. */
+        if (other->kind == STORED_MODEL) {
+            candidate.model = &other->file;
+            side_close(other->logits);
+            other->logits = NULL;
+        }
+        candidate.logits = other->logits;
+        request->vocabulary = open.vocabulary;
+        ok = candidate.name && gate_check_request(&paper, &candidate, request, result) &&
+             check_rows_output(memory->context, options->rows_output, comparison_input_paths(&open)) &&
+             examine(&paper, &candidate, request, &open, options, result);
+    }
+    comparison_close(&open);
+    return ok;
+}
+
+typedef struct {
+    model_file file;
+    answer_file answers;
+    const model_file *model;   /* &file, or ... */
+    const answer_file *stored; /* ... &answers */
+} decision_side;
+
+static bool open_decision_side(pool *memory, const char *path, const char *role, decision_side *out, json_t *result) {
+    snug_context *context = memory->context;
+    if (file_exists(path) && !file_is_folder(path) && !model_has_magic(path)) {
+        out->stored = &out->answers;
+        return answers_load(memory, path, &out->answers) && result_add_input(context, result, role, path, NULL, 0);
+    }
+    if (!source_open(context, path, MODEL_WITH_DATA, &out->file))
+        return false;
+    out->model = &out->file;
+    return model_add_inputs(context, out->model, role, result);
+}
+
+static bool check_decision_options(snug_context *context, const snug_gate_options *options,
+                                   const decision_side *sides) {
+    bool runs = sides[0].model || sides[1].model;
+    for (int i = 0; i < 2; i++)
+        if (runs && !options->decisions.path && sides[i].stored && !sides[i].stored->count)
+            return fail(context, "%s is empty", sides[i].stored->path);
+    if (!decisions_check_options(context, &options->rows))
+        return false;
+    if (runs != (options->decisions.path != NULL))
+        return fail(context, runs ? "a model needs the prompts behind these probabilities: add --decisions FILE"
+                                  : "both sides are probabilities, so --decisions has nothing to run");
+    return !sides[0].model || !sides[1].model || tokenizers_require_same(context, sides[0].model, sides[1].model);
+}
+
+static bool check_stored_rows(pool *memory, const decision_side *sides, const panel *rows,
+                              const snug_gate_options *options) {
+    const char *owner = options->decisions.path ? options->decisions.path : options->reference;
+    for (int i = 0; i < 2; i++)
+        if (sides[i].stored && !answers_check_rows(memory, sides[i].stored, rows->labels, rows->count, owner))
+            return false;
+    return true;
+}
+
+static bool gate_decisions(pool *memory, const snug_gate_options *options, gate_request *request, json_t *result) {
+    snug_context *context = memory->context;
+    decision_side sides[2] = {0};
+    exam paper = {.memory = memory};
+    tokenizer *words = NULL;
+    bool ok = arithmetic_parse(context, &options->arithmetic, &paper.how) &&
+              open_decision_side(memory, options->reference, "reference", &sides[0], result) &&
+              open_decision_side(memory, options->candidate, "candidate", &sides[1], result) &&
+              check_decision_options(context, options, sides);
+    paper.model = sides[0].model;
+    request->vocabulary = sides[0].model ? sides[0].model : sides[1].model;
+    if (ok && request->vocabulary)
+        ok = (paper.words = words = tokenizer_open(context, request->vocabulary)) &&
+             decisions_load(memory, options->decisions.path, words, &paper.decisions) &&
+             result_add_input(context, result, "decisions", options->decisions.path, NULL, 0);
+    examinee candidate = {sides[1].model ? sides[1].file.paths[0] : options->candidate, sides[1].model,
+                          .stored = sides[1].stored, .keys = sides[1].model};
+    ok =
+        ok && exam_set_head(&paper, &options->decisions, result) && exam_set_rows(&paper, sides[0].stored) &&
+        check_stored_rows(memory, sides, paper.rows, options) &&
+        rule_check_rows(context, request->rule, paper.rows, true) &&
+        result_set(context, result, "settings.activations", json_string(activation_mode_name(paper.how.activations))) &&
+        result_set(context, result, "settings.engine", json_boolean(paper.how.engine)) &&
+        gate_check_request(&paper, &candidate, request, result) &&
+        check_rows_output(memory->context, options->rows_output, (snug_strings){0}) &&
+        exam_set_answers(&paper, sides[0].stored) && examine(&paper, &candidate, request, NULL, options, result);
+    tokenizer_close(words);
+    model_close(&sides[0].file);
+    model_close(&sides[1].file);
+    return ok;
+}
+
+snug_result *snug_gate(snug_context *context, const snug_gate_options *options) {
+    BEGIN_COMMAND(context);
+    if (!options->reference || !options->candidate)
+        return fail_null(context, "gate needs a reference and a candidate");
+    pool memory = {.context = context};
+    gate_rule rule;
+    gate_request request = {&rule, .red_arms = true, .red = options->decisions.red, .calibration = options->calibration,
+                            .chosen_on = options->chosen_on};
+    /* Of all sides, only probabilities are text. */
+    bool of_decisions = (file_hides_kind(options->reference) && file_hides_kind(options->candidate)) ||
+                        options->decisions.path || answers_are_in(options->reference) ||
+                        answers_are_in(options->candidate);
+    json_t *result = result_new(context, "snug.gate/1");
+    bool ok = result && rule_load(&memory, options->rule, &rule) && rule_record(context, &rule, "rule", result) &&
+              (of_decisions ? gate_decisions : gate_running_text)(&memory, options, &request, result) &&
+              device_record(context, result);
+    ok = inputs_held(context, ok);
+    pool_free(&memory);
+    return result_finish(result, ok);
+}

@@ -1,0 +1,84 @@
+/* snug imatrix make */
+#include "base/input_watch.h"
+#include "base/output.h"
+#include "base/size.h"
+#include "device/device.h"
+#include "imatrix/collect.h"
+#include "imatrix/output.h"
+#include "panel/panel.h"
+#include "panel/vocabulary_sweep.h"
+#include "source/source.h"
+
+#include <libgen.h>
+#include <string.h>
+
+enum { BUILT_IN_TOKENS = 32768 };
+
+static bool check_output(pool *memory, const char *output, const model_file *model, const panel *text) {
+    snug_strings inputs = panel_input_paths(memory, text, (snug_strings){model->paths, model->part_count});
+    return !memory->failed && output_check(memory->context, output, inputs, imatrix_collected_bytes(model));
+}
+
+/* The names end up in published models, so they need --passages, and go without their folders. */
+static bool name_datasets(imatrix *matrix, const snug_imatrix_make_options *options) {
+    static const char built_in[] = "snug's calibration text", sweep[] = "vocabulary sweep";
+    bool ok = options->calibration.count || imatrix_add_dataset(matrix, built_in, strlen(built_in));
+    for (size_t i = 0; ok && i < options->calibration.count; i++) {
+        char *path = pool_format(&matrix->memory, "%s", options->calibration.items[i]);
+        const char *name = !matrix->memory.context->settings.passages ? "PRIVATE" : path ? basename(path) : NULL;
+        ok = name && imatrix_add_dataset(matrix, name, strlen(name));
+    }
+    return ok && (!options->vocabulary_sweep || imatrix_add_dataset(matrix, sweep, strlen(sweep)));
+}
+
+static bool collect(imatrix *matrix, const model_file *model, const panel *text,
+                    const snug_imatrix_make_options *options, json_t *result) {
+    snug_context *context = matrix->memory.context;
+    token_row *rows = text->rows;
+    size_t count = text->count;
+    int64_t longest = MAX(longest_of_rows(rows, count), 1), tokens = 0;
+    if (options->vocabulary_sweep &&
+        !vocabulary_sweep_append(&matrix->memory, model, options->row_length, &rows, &count))
+        return false;
+    for (size_t i = 0; i < count; i++)
+        tokens += rows[i].length;
+    matrix->chunk_size = longest;
+    matrix->chunk_count = divide_up(tokens, longest);
+    return result_set(context, result, "settings",
+                      json_pack("{s:I, s:I, s:b, s:b}", "tokens", (json_int_t)text->tokens, "row_length",
+                                (json_int_t)longest, "vocabulary_sweep", options->vocabulary_sweep, "process_output",
+                                options->process_output)) &&
+           result_set(context, result, "panel", panel_summary(context, text)) &&
+           result_set(context, result, "tokens", json_integer(tokens)) && name_datasets(matrix, options) &&
+           imatrix_collect(model, rows, count, options->process_output, matrix);
+}
+
+snug_result *snug_imatrix_make(snug_context *context, const snug_imatrix_make_options *options) {
+    BEGIN_COMMAND(context);
+    if (!options->model)
+        return fail_null(context, "imatrix make needs a model");
+    panel_request request = {.sources = options->calibration,
+                             .built_in = BUILT_IN_CALIBRATION,
+                             .row_length = options->row_length,
+                             .pack = true,
+                             .max_tokens =
+                                 options->tokens || options->calibration.count ? options->tokens : BUILT_IN_TOKENS};
+    json_t *result = result_new(context, "snug.imatrix_make/1");
+    imatrix matrix = {.memory = {.context = context}, .path = options->model};
+    imatrix_format format = IMATRIX_GGUF;
+    model_file model = {0};
+    panel text = {0};
+    bool ok =
+        result && imatrix_choose_format(context, options->format, options->output, &format) &&
+        output_check(context, options->output, (snug_strings){&options->model, 1}, 0) &&
+        source_open(context, options->model, MODEL_WITH_DATA, &model) && panel_make(context, &model, &request, &text) &&
+        check_output(&matrix.memory, options->output, &model, &text) &&
+        model_add_inputs(context, &model, "model", result) && panel_add_inputs(context, &text, "calibration", result) &&
+        collect(&matrix, &model, &text, options, result) && device_record(context, result) &&
+        imatrix_publish(&matrix, options->output, format, result);
+    ok = inputs_held(context, ok);
+    panel_free(&text);
+    model_close(&model);
+    imatrix_free(&matrix);
+    return result_finish(result, ok);
+}

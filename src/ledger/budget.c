@@ -1,0 +1,73 @@
+#include "ledger/budget.h"
+
+#include "base/result.h"
+#include "base/size.h"
+#include "ledger/ledger.h"
+
+#include <string.h>
+
+enum {
+    TENSOR_PADDING = 256,   /* the widest alignment of any back end */
+    GPU_ROW_PADDING = 1024, /* CUDA pads a matrix's last row to 512 weights */
+};
+
+static bool has_gpu(const machine_budget *budget) {
+    return !budget->serving.devices || strcmp(budget->serving.devices, "none") != 0;
+}
+
+void budget_free(machine_budget *budget) {
+    pool_free(&budget->memory);
+}
+
+static uint64_t bytes_as(const machine_budget *budget, size_t tensor, int type) {
+    tensor_type layout = tensor_type_of(type);
+    return model_tensor_bytes_as(&budget->model->tensors[tensor], &layout);
+}
+
+uint64_t budget_tensor_bytes(const machine_budget *budget, size_t tensor, int type, budget_device device) {
+    const budget_home *home = &budget->homes[tensor];
+    uint64_t bytes = round_up((int64_t)bytes_as(budget, tensor, type), TENSOR_PADDING);
+    if (!home->on[device])
+        return 0;
+    if (device == BUDGET_GPU)
+        return bytes + GPU_ROW_PADDING;
+    engine_serving engine = {.gpu_count = has_gpu(budget), .no_mmap = true, .no_repack = budget->serving.no_repack};
+    return home->is_cpu_head && ledger_head_may_double(&engine, type) ? 2 * bytes : bytes;
+}
+
+bool budget_allows(const machine_budget *budget, size_t tensor, int type) {
+    const budget_home *home = &budget->homes[tensor];
+    if (home->on[BUDGET_GPU] && (type == GGML_TYPE_TQ1_0 || type == GGML_TYPE_TQ2_0))
+        return false;
+    return !has_gpu(budget) || home->cpu_share == 0 || bytes_as(budget, tensor, type) <= budget->largest_streamed_bytes;
+}
+
+double budget_decode_work(const machine_budget *budget, size_t tensor, int type) {
+    const model_tensor *source = &budget->model->tensors[tensor];
+    return budget->homes[tensor].cpu_share * (double)model_tensor_weights(source) * decode_cost(type);
+}
+
+bool budget_shortfalls(const machine_budget *budget, const tensor_type *types, uint64_t missing[BUDGET_DEVICES]) {
+    pool memory = {.context = budget->memory.context};
+    ledger_subject subject;
+    server_settings settings;
+    ledger book = {0};
+    bool ok =
+        ledger_subject_open(memory.context, budget->model, types, &budget->serving, &subject) &&
+        settings_resolve(&memory, &budget->serving, subject.model.training_context, subject.model.layers, &settings) &&
+        ledger_compute(&subject, &settings, &book);
+    for (int device = 0; device < BUDGET_DEVICES; device++)
+        missing[device] = MAX(-book.devices[device].left, 0);
+    ledger_free(&book);
+    ledger_subject_close(&subject);
+    pool_free(&memory);
+    return ok;
+}
+
+json_t *budget_ledger(snug_context *context, const machine_budget *budget, const char *path) {
+    json_t *result = snug_ledger(context, &(snug_ledger_options){.model = path, .serving = budget->serving});
+    json_t *sentences = result ? json_array() : NULL;
+    for (size_t i = 0; result && i < budget->assumptions.count; i++)
+        json_array_append_new(sentences, result_text(budget->assumptions.items[i]));
+    return result_finish(result, result && result_set(context, result, "assumptions", sentences));
+}

@@ -1,0 +1,122 @@
+/* snug ledger. */
+#include "base/input_watch.h"
+#include "ledger/verify.h"
+
+#include "base/result.h"
+#include "format/model_layout.h"
+#include "format/recipe.h"
+#include "ledger/fit_advice.h"
+#include "source/source.h"
+
+#define MAX_LOG_BYTES (1024 * MEBIBYTE)
+
+typedef struct {
+    pool memory;
+    model_file model;
+    recipe rules;
+    size_t unmatched; /* matrices that the recipe leaves as they are */
+    server_log *log;
+    ledger_subject subject;
+    server_settings settings;
+    ledger book;
+    digest log_hash;
+    uint64_t log_bytes;
+} ledger_run;
+
+static bool check_options(snug_context *context, const snug_ledger_options *options) {
+    if (!options->model)
+        return fail(context, "ledger needs a model");
+    if (options->verify && (options->log || options->recipe))
+        return fail(context, "--verify boots the file as it is, so it cannot go with %s",
+                    options->log ? "--log" : "--recipe");
+    return options->verify || !options->server || fail(context, "--server names the program for --verify");
+}
+
+static tensor_type *types_from_recipe(ledger_run *run, const char *source) {
+    snug_context *context = run->memory.context;
+    tensor_type *types = POOL_ARRAY(&run->memory, tensor_type, run->model.tensor_count);
+    if (!types || !recipe_load(context, source, &run->rules))
+        return NULL;
+    for (size_t i = 0; i < run->model.tensor_count; i++) {
+        const model_tensor *tensor = &run->model.tensors[i];
+        const recipe_rule *rule = NULL;
+        types[i] = tensor->type;
+        if (tensor_protection(tensor))
+            continue;
+        if (!recipe_match_in_model(&run->rules, model_is_tied(&run->model), tensor->name, &rule))
+            return NULL;
+        if (rule && tensor->shape[0] % rule->type.block)
+            return fail_null(context, "%s, line %d: %s needs rows divisible by %d, and those of %s have %lld",
+                             run->rules.label, rule->line, rule->type.name, rule->type.block, tensor->name,
+                             (long long)tensor->shape[0]);
+        types[i] = rule ? rule->type : tensor->type;
+        run->unmatched += !rule;
+    }
+    return types;
+}
+
+static bool read_log(ledger_run *run, const char *path, snug_serving *given) {
+    snug_context *context = run->memory.context;
+    mapped_file file = {0};
+    run->log = POOL_ARRAY(&run->memory, server_log, 1);
+    bool ok =
+        run->log && file_map(context, path, &file) &&
+        (file.size <= MAX_LOG_BYTES || fail(context, "%s is longer than 1 GiB; keep the part with the boot", path)) &&
+        server_log_parse(context, path, (const char *)file.bytes, file.size, run->log) &&
+        hash_bytes(context, file.bytes, file.size, &run->log_hash);
+    /* A running server goes on writing, so the result names just the part that was read. */
+    run->log_bytes = file.size;
+    input_let_grow(context, path);
+    file_unmap(&file);
+    if (ok)
+        server_log_fill(run->log, given);
+    return ok;
+}
+
+static bool compute(ledger_run *run, const snug_ledger_options *options) {
+    snug_context *context = run->memory.context;
+    snug_serving given = options->serving;
+    const tensor_type *types = NULL;
+    return source_open_gguf(context, options->model, options->verify ? MODEL_WITH_DATA : MODEL_HEADER_ONLY,
+                            &run->model) &&
+           (!options->recipe || (types = types_from_recipe(run, options->recipe))) &&
+           (!options->log || read_log(run, options->log, &given)) &&
+           ledger_subject_open(context, &run->model, types, &given, &run->subject) &&
+           settings_resolve(&run->memory, &given, run->subject.model.training_context, run->subject.model.layers,
+                            &run->settings) &&
+           ledger_compute(&run->subject, &run->settings, &run->book);
+}
+
+static bool add_recipe(ledger_run *run, json_t *result) {
+    if (run->unmatched)
+        json_array_append_new(
+            json_object_get(result, "notes"),
+            json_sprintf("No rule of the recipe takes %zu matrices, which keep their present types.", run->unmatched));
+    return recipe_add_input(&run->rules, "recipe", result);
+}
+
+static bool add_fit_advice(const ledger_run *run, json_t *result) {
+    snug_context *context = run->memory.context;
+    bool is_needed = !run->book.fits && !json_array_size(json_object_get(result, "remedies"));
+    return result_set(context, result, "fit_command",
+                      is_needed ? fit_advice(context, run->model.paths[0], &run->settings.given) : json_null());
+}
+
+snug_result *snug_ledger(snug_context *context, const snug_ledger_options *options) {
+    BEGIN_COMMAND(context);
+    ledger_run run = {.memory = {.context = context}};
+    json_t *result = NULL;
+    bool ok = check_options(context, options) && compute(&run, options) &&
+              (result = ledger_result(&run.subject, &run.settings, &run.book,
+                                      options->recipe ? "QUANTIZED.gguf" : run.model.paths[0])) &&
+              add_fit_advice(&run, result) && (!options->recipe || add_recipe(&run, result)) &&
+              (!options->log || (result_add_input(context, result, "log", options->log, &run.log_hash, run.log_bytes) &&
+                                 verify_against_log(&run.subject, &run.settings, &run.book, run.log, result))) &&
+              (!options->verify || verify_by_booting(&run.subject, &run.settings, &run.book, options->server, result));
+    ledger_free(&run.book);
+    ledger_subject_close(&run.subject);
+    recipe_free(&run.rules);
+    model_close(&run.model);
+    pool_free(&run.memory);
+    return result_finish(result, ok);
+}

@@ -1,0 +1,187 @@
+#include "ledger/settings.h"
+
+#include "base/text.h"
+#include "os/host.h"
+
+#include <stdio.h>
+#include <stdlib.h>
+#include <string.h>
+#include <strings.h>
+
+enum {
+    MAX_CONTEXT = 1 << 24,
+    MAX_SLOTS = 256,
+    MAX_BATCH = 1 << 20,
+    MAX_MICRO_BATCH = 1 << 15,
+    MAX_OVERRIDES = 4096,
+    MAX_CACHE_RAM = 1 << 30,
+    MAX_CHECKPOINTS = 1 << 16,
+    AUTOMATIC_SLOTS = 4,
+};
+
+bool settings_within(snug_context *context, const char *flag, int64_t value, int64_t least, int64_t most) {
+    return (value >= least && value <= most) || fail(context, "%s must lie between %lld and %lld, not %lld", flag,
+                                                     (long long)least, (long long)most, (long long)value);
+}
+
+static int64_t given_or(snug_optional number, int64_t fallback) {
+    return number.given ? number.value : fallback;
+}
+
+static bool parse_layers(snug_context *context, const char *flag, const char *word, int64_t *layers) {
+    *layers = ALL_LAYERS;
+    if (!word || strcasecmp(word, "all") == 0 || strcasecmp(word, "auto") == 0)
+        return true;
+    char *end = NULL;
+    int64_t number = strtoll(word, &end, 10);
+    if (end == word || *end)
+        return fail(context, "%s takes a number of layers, all or auto, not '%s'", flag, word);
+    if (number >= 0)
+        *layers = MIN(number, ALL_LAYERS);
+    return true;
+}
+
+static int find_gpu(const engine_gpu *gpus, int count, const char *name, size_t length) {
+    for (int i = 0; i < count; i++)
+        if (strlen(gpus[i].name) == length && strncasecmp(gpus[i].name, name, length) == 0)
+            return i;
+    return -1;
+}
+
+static bool choose_gpus(snug_context *context, const snug_serving *given, engine_serving *engine) {
+    if (given->devices && strcasecmp(given->devices, "none") == 0)
+        return !given->vram || fail(context, "--vram describes a GPU, but --device none forbids one");
+    engine_gpu present[MAX_GPUS];
+    int count = engine_find_gpus(present, given->devices != NULL);
+    if (!given->devices) {
+        memcpy(engine->gpus, present, count * sizeof *present);
+        engine->gpu_count = count;
+    }
+    bool is_one_absent =
+        given->vram && (given->devices ? !strchr(given->devices, ',') &&
+                                             find_gpu(present, count, given->devices, strlen(given->devices)) < 0
+                                       : !count || present[0].integrated);
+    if (is_one_absent) {
+        engine->gpus[0] = (engine_gpu){.description = "not in this machine"};
+        snprintf(engine->gpus[0].name, DEVICE_NAME_SIZE, "%s", given->devices ? given->devices : ABSENT_GPU_NAME);
+        engine->gpu_count = 1;
+        return strcasecmp(engine->gpus[0].name, "CPU") != 0 || fail(context, "--device takes GPUs, or none");
+    }
+    for (const char *name = given->devices; name && *name;) {
+        size_t length = strcspn(name, ",");
+        int index = find_gpu(present, count, name, length);
+        if (index < 0)
+            return fail(context, "this machine has no GPU called '%.*s'; %s", (int)length, name,
+                        strchr(given->devices, ',') ? "several GPUs can be sized only on the machine that has them"
+                                                    : "for one GPU that is elsewhere, give its --vram");
+        if (find_gpu(engine->gpus, engine->gpu_count, name, length) < 0)
+            engine->gpus[engine->gpu_count++] = present[index];
+        name += length + (name[length] == ',');
+    }
+    return true;
+}
+
+static bool parse_override(pool *memory, const engine_serving *engine, const char *rule, engine_override *out) {
+    const char *equals = strchr(rule, '=');
+    if (!equals || equals == rule || !equals[1])
+        return fail(memory->context, "-ot takes REGEX=DEVICE, not '%s'", rule);
+    const char *device = equals + 1;
+    *out = (engine_override){pool_string(memory, rule, equals - rule), DEVICE_CPU};
+    if (strcmp(device, "CPU") == 0)
+        return out->pattern;
+    if (strncasecmp(device, "CPU", strlen("CPU")) == 0 || string_ends_with(device, "_Host"))
+        return fail(memory->context, "-ot '%s': llama.cpp spells RAM as CPU", rule);
+    /* The rule goes into the printed command as it is, and there case counts. */
+    out->device = 1 + find_gpu(engine->gpus, engine->gpu_count, device, strlen(device));
+    if (!out->device || strcmp(device, engine->gpus[out->device - 1].name) != 0 || strcmp(device, ABSENT_GPU_NAME) == 0)
+        return fail(memory->context, "-ot '%s': the device is neither CPU nor a GPU in use%s", rule,
+                    engine_gpu_is_absent(engine) ? "; name the GPU, as in --device CUDA0" : "");
+    return out->pattern;
+}
+
+static bool parse_overrides(pool *memory, snug_strings lists, engine_serving *engine) {
+    engine_override *all = NULL;
+    for (size_t i = 0; i < lists.count; i++) {
+        for (const char *rule = lists.items[i]; *rule;) {
+            size_t length = strcspn(rule, ",");
+            const char *copy = pool_string(memory, rule, length);
+            if (engine->override_count == MAX_OVERRIDES)
+                return fail(memory->context, "-ot takes at most %d rules", MAX_OVERRIDES);
+            engine->overrides = all = pool_grow(memory, all, engine->override_count, sizeof *all);
+            if (memory->failed || !parse_override(memory, engine, copy, &all[engine->override_count++]))
+                return false;
+            rule += length + (rule[length] == ',');
+        }
+    }
+    return true;
+}
+
+static bool check_ranges(snug_context *context, const server_settings *settings) {
+    const engine_serving *engine = &settings->engine;
+    if (!settings_within(context, "-c", engine->context_length, 1, MAX_CONTEXT) ||
+        !settings_within(context, "--parallel", engine->slots, 1, MAX_SLOTS) ||
+        !settings_within(context, "-b", engine->batch, 1, MAX_BATCH) ||
+        !settings_within(context, "-ub", engine->micro_batch, 1, MAX_MICRO_BATCH) ||
+        !settings_within(context, "--n-cpu-moe", engine->cpu_expert_layers, 0, MAX_LAYERS) ||
+        !settings_within(context, "--cache-ram", settings->cache_ram, -1, MAX_CACHE_RAM) ||
+        !settings_within(context, "--ctx-checkpoints", settings->checkpoints, 0, MAX_CHECKPOINTS))
+        return false;
+    return engine->slots <= MIN(engine->batch, engine->context_length) ||
+           fail(context, "%lld slots need a context and a batch of at least that many tokens",
+                (long long)engine->slots);
+}
+
+bool settings_resolve(pool *memory, const snug_serving *given, int64_t training_context, int64_t layers,
+                      server_settings *settings) {
+    snug_context *context = memory->context;
+    int64_t slots = given_or(given->parallel, -1), length = given_or(given->context_length, 0);
+    *settings = (server_settings){
+        .engine = {.context_length = length ? length : training_context,
+                   .slots = slots < 0 ? AUTOMATIC_SLOTS : slots,
+                   .kv_unified = slots < 0 || given->kv_unified,
+                   .batch = given->batch ? given->batch : 2048,
+                   .micro_batch = given->micro_batch ? given->micro_batch : 512,
+                   .swa_full = given->swa_full,
+                   .no_kv_offload = given->no_kv_offload,
+                   .no_mmap = given->no_mmap,
+                   .no_repack = given->no_repack,
+                   .cpu_expert_layers =
+                       given->cpu_experts ? layers : MIN(given_or(given->cpu_expert_layers, 0), layers)},
+        .given = *given,
+        .cache_ram = given_or(given->cache_ram, DEFAULT_CACHE_RAM),
+        .checkpoints = given_or(given->checkpoints, DEFAULT_CHECKPOINTS),
+    };
+    engine_serving *engine = &settings->engine;
+    bool ok = check_ranges(context, settings) &&
+              engine_parse_cache_type(context, "--cache-type-k", given->cache_type_k, &engine->cache_type_k) &&
+              engine_parse_cache_type(context, "--cache-type-v", given->cache_type_v, &engine->cache_type_v) &&
+              engine_parse_flash(context, given->flash_attention, &engine->flash_attention) &&
+              parse_layers(context, "-ngl", given->gpu_layers, &engine->gpu_layers) &&
+              parse_layers(context, "-ngld", given->draft_gpu_layers, &settings->draft_gpu_layers) &&
+              choose_gpus(context, given, engine) && parse_overrides(memory, given->tensor_overrides, engine);
+    engine->gpu_layers = engine->gpu_count ? MIN(engine->gpu_layers, layers + 1) : 0;
+    return ok;
+}
+
+uint64_t settings_capacity(const server_settings *settings, int device) {
+    const uint64_t limit = UINT64_C(1) << 60; /* so that what is left may be negative */
+    if (device == DEVICE_CPU)
+        return settings->given.ram ? MIN(settings->given.ram, limit) : host_total_memory();
+    return settings->given.vram ? MIN(settings->given.vram, limit) : settings->engine.gpus[device - 1].free_bytes;
+}
+
+uint64_t settings_margin(const server_settings *settings, int device) {
+    uint64_t capacity = settings_capacity(settings, device);
+    if (settings->given.margin)
+        return MIN(settings->given.margin, capacity);
+    return device == DEVICE_CPU ? MIN(capacity / 10, 4096 * MEBIBYTE) : MIN(capacity / 4, 1024 * MEBIBYTE);
+}
+
+bool serving_is_given(const snug_serving *flags) {
+    return flags->ram || flags->vram || flags->margin || flags->context_length.given || flags->parallel.given ||
+           flags->batch || flags->micro_batch || flags->cache_type_k || flags->cache_type_v || flags->flash_attention ||
+           flags->kv_unified || flags->swa_full || flags->no_kv_offload || flags->devices || flags->gpu_layers ||
+           flags->cpu_expert_layers.given || flags->cpu_experts || flags->tensor_overrides.count || flags->no_mmap ||
+           flags->no_repack || flags->cache_ram.given || flags->checkpoints.given || flags->projector ||
+           flags->no_projector_offload || flags->draft || flags->draft_gpu_layers;
+}

@@ -1,0 +1,83 @@
+#include "os/host.h"
+
+#include "base/size.h"
+#include "os/control_groups.h"
+
+#include <malloc.h>
+#include <omp.h>
+#include <time.h>
+
+int host_cores(void) {
+    uint64_t cores = omp_get_num_procs(), allowed = control_group_cores("");
+    return (int)MIN(cores, allowed);
+}
+
+static uint64_t memory_within_limit(const char *label) {
+    uint64_t machine = kernel_number("/proc/meminfo", label, 0, 0) * 1024;
+    uint64_t limit = control_group_memory("");
+    return MIN(machine, limit);
+}
+
+uint64_t host_total_memory(void) {
+    return memory_within_limit("MemTotal:");
+}
+
+uint64_t host_free_memory(void) {
+    return memory_within_limit("MemAvailable:");
+}
+
+uint64_t host_resident_memory(void) {
+    return kernel_number("/proc/self/status", "VmRSS:", 0, 0) * 1024;
+}
+
+uint64_t host_peak_memory(void) {
+    return kernel_number("/proc/self/status", "VmHWM:", 0, 0) * 1024;
+}
+
+void host_limit_heap_slack(void) {
+    mallopt(M_MMAP_THRESHOLD, HOST_HEAP_SLACK);
+    mallopt(M_TRIM_THRESHOLD, HOST_HEAP_SLACK);
+}
+
+void host_trim_memory(void) {
+    malloc_trim(0);
+}
+
+bool host_refuse_memory(snug_context *context, uint64_t needed) {
+    return fail(context, "this needs %s beside one block of the model, and %s may be used; raise --memory",
+                size_describe(needed).text, size_describe(context->memory).text);
+}
+
+uint64_t host_memory_left(const snug_context *context) {
+    if (!context->settings.memory)
+        return context->memory;
+    host_trim_memory();
+    uint64_t held = host_resident_memory();
+    return context->memory - MIN(held, context->memory);
+}
+
+bool host_runs(cpu_level level) {
+#if defined(__x86_64__)
+    bool avx2 = __builtin_cpu_supports("avx2") && __builtin_cpu_supports("fma");
+    if (level == CPU_AVX2)
+        return avx2;
+    if (level == CPU_AVX512)
+        return avx2 && __builtin_cpu_supports("avx512f") && __builtin_cpu_supports("avx512bw") &&
+               __builtin_cpu_supports("avx512dq") && __builtin_cpu_supports("avx512vl");
+#elif defined(__aarch64__)
+    if (level == CPU_NEON)
+        return true;
+#endif
+    return level == CPU_SCALAR;
+}
+
+const char *cpu_level_name(cpu_level level) {
+    static const char *const names[CPU_LEVEL_COUNT] = {"scalar", "avx2", "avx512", "neon"};
+    return names[level];
+}
+
+double host_seconds(void) {
+    struct timespec now;
+    clock_gettime(CLOCK_MONOTONIC, &now);
+    return (double)now.tv_sec + (double)now.tv_nsec * 1e-9;
+}

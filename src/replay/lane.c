@@ -1,0 +1,198 @@
+#include "replay/lane.h"
+
+#include "base/random.h"
+
+#include <inttypes.h>
+#include <math.h>
+#include <stdio.h>
+
+static view view_at(const graph_node *node, const void *root_data) {
+    view result = {.data = root_data ? (char *)root_data + node->offset : NULL, .type = node->is.tensor.type};
+    memcpy(result.ne, node->is.tensor.ne, sizeof result.ne);
+    memcpy(result.nb, node->is.tensor.nb, sizeof result.nb);
+    return result;
+}
+
+static view weight_view(const graph_node *node, const weight_slot *slot) {
+    view result = view_at(node, slot->values);
+    for (int axis = 0; slot->is_bf16 && axis < GGML_MAX_DIMS; axis++)
+        result.nb[axis] /= 2;
+    result.type = slot->is_bf16 ? GGML_TYPE_BF16 : result.type;
+    return result;
+}
+
+view lane_value(const lane *self, int index) {
+    const graph_node *node = &self->part->built->nodes[index];
+    const captured_node *root = &self->part->built->nodes[node->root].is;
+    switch (root->kind) {
+    case NODE_WEIGHT:
+        return weight_view(node, weights_slot(self->weights, root->weight));
+    case NODE_TOKENS:
+        return view_at(node, self->tokens);
+    case NODE_CONSTANT:
+        return view_at(node, root->constant);
+    default:
+        return view_at(node, self->arena + self->part->value_at[node->root]);
+    }
+}
+
+view lane_gradient(const lane *self, int index) {
+    const graph_node *node = &self->part->built->nodes[index];
+    bool exists = self->part->mode == STAGE_REVERSE && self->part->built->nodes[node->root].has_gradient;
+    return view_at(node, exists ? self->arena + self->part->gradient_at[node->root] : NULL);
+}
+
+op_call lane_call(lane *self, int index) {
+    const graph_node *nodes = self->part->built->nodes, *node = &nodes[index];
+    op_call call = {
+        self->context,    KERNELS(row_kernels, self->context->cpu), &self->space,
+        &node->is.tensor, .out = lane_value(self, index),           .out_gradient = lane_gradient(self, index)};
+    for (int slot = 0; slot < GGML_MAX_SRC; slot++) {
+        if (node->is.sources[slot] >= 0) {
+            call.in[slot] = lane_value(self, node->is.sources[slot]);
+            call.in_gradient[slot] = lane_gradient(self, node->is.sources[slot]);
+        }
+    }
+    if (node->use) {
+        const weight_slot *slot = weights_slot(self->weights, nodes[node->is.sources[0]].is.weight);
+        const model_tensor *weight = slot->source;
+        call.on_device = (device_weight){slot->is_on_device ? weight : NULL, slot->key, self->approximate};
+        call.table = node->use == USE_LOOKUP ? weight : NULL;
+        call.activation_block = activation_block(self->activations, weight->type.id);
+        call.approximate = self->approximate;
+    }
+    return call;
+}
+
+void lane_take_row(lane *self, size_t number, token_row row) {
+    self->row = number;
+    self->length = row.length;
+    for (int64_t i = 0; i < self->part->built->row_length; i++)
+        self->tokens[i] = row.tokens[MIN(i, row.length - 1)];
+}
+
+bool lane_move_carry(const lane *self, carry_move what, int boundary, carry_slot at) {
+    for (int i = 0; i < boundary; i++) {
+        const graph_node *root = &self->part->built->nodes[i];
+        if (!node_crosses(root, boundary))
+            continue;
+        char *data =
+            what == LOAD_VALUES || what == SAVE_VALUES ? lane_value(self, i).data : lane_gradient(self, i).data;
+        bool loads = what == LOAD_VALUES || what == LOAD_GRADIENTS;
+        if (data && !(loads ? spill_read(at.store, at.offset, data, node_bytes(root))
+                            : spill_write(at.store, at.offset, data, node_bytes(root))))
+            return false;
+        at.offset += node_bytes(root);
+    }
+    return true;
+}
+
+/* A sum, since the order of the experts does not matter. */
+static void record_routes(const lane *self, const graph_node *node, const view *experts) {
+    const model_tensor *stack = self->part->built->nodes[node->is.sources[0]].is.weight;
+    int layer = stack->shape[2] > 1 ? model_tensor_role(stack->name).layer : -1;
+    for (int64_t token = 0; layer >= 0 && token < MIN(self->length, experts->ne[1]); token++) {
+        uint64_t set = 0;
+        for (int64_t i = 0; i < experts->ne[0]; i++)
+            set += random_stream(0, view_index(experts, i, token, 0));
+        self->routes[layer * self->length + token] = set | 1;
+    }
+}
+
+static bool step_forward(lane *self, int index) {
+    const graph *built = self->part->built;
+    for (int slot = 0; slot <= GGML_MAX_SRC; slot++) {
+        int root = graph_touched_root(built, index, slot);
+        if (root >= 0 && built->nodes[root].is.kind == NODE_STATE && built->nodes[root].first_touch == index)
+            memset(self->arena + self->part->value_at[root], 0, node_bytes(&built->nodes[root]));
+    }
+    /* The table of rotations is known by where its positions lie, which proves nothing about positions in the arena. */
+    const captured_node *node = &built->nodes[index].is;
+    if (node->tensor.op == GGML_OP_ROPE && node_lives_in_arena(&built->nodes[graph_touched_root(built, index, 1)]))
+        self->space.rope_key.positions = NULL;
+    op_call call = lane_call(self, index);
+    if (self->routes && node->tensor.op == GGML_OP_MUL_MAT_ID && built->nodes[index].use)
+        record_routes(self, &built->nodes[index], &call.in[2]);
+    return context_running(self->context) && built->nodes[index].rule.forward(&call) &&
+           (built->nodes[index].use != USE_PRODUCT || lane_watch_product(self, index, &call));
+}
+
+bool lane_forward(lane *self) {
+    self->space.rope_key.positions = NULL;
+    for (int i = self->part->first_node; i < self->part->end_node; i++)
+        if (self->part->built->nodes[i].runs && !step_forward(self, i))
+            return false;
+    return true;
+}
+
+bool lane_reverse(lane *self) {
+    const graph *built = self->part->built;
+    for (int i = self->part->end_node - 1; i >= self->part->first_node; i--) {
+        for (int slot = 0; built->nodes[i].runs && slot <= GGML_MAX_SRC; slot++) {
+            int root = graph_touched_root(built, i, slot);
+            if (root >= 0 && built->nodes[root].has_gradient && built->nodes[root].last_touch == i)
+                memset(self->arena + self->part->gradient_at[root], 0, node_bytes(&built->nodes[root]));
+        }
+        if (built->nodes[i].reverses) {
+            op_call call = lane_call(self, i);
+            if (!context_running(self->context) || !built->nodes[i].rule.reverse(&call))
+                return false;
+        }
+    }
+    return true;
+}
+
+/* The first row with a NaN or an infinity, or -1. Masks hold minus infinity by design. */
+static int64_t first_bad_row(const view *v, bool may_be_mask) {
+    for (int64_t row = 0; v->data && v->type == GGML_TYPE_F32 && row < view_rows(v); row++) {
+        float *values = view_row_like(v, v, row);
+        for (int64_t i = 0; i < v->ne[0]; i++) {
+            float value = *view_element(v, values, i);
+            if (!isfinite(value) && !(may_be_mask && value < 0))
+                return row;
+        }
+    }
+    return -1;
+}
+
+bool lane_ends_finite(const lane *self) {
+    const stage *part = self->part;
+    for (int i = 0; i < part->end_node; i++) {
+        if (!node_crosses(&part->built->nodes[i], part->end_node))
+            continue;
+        view carried = lane_value(self, i);
+        if (first_bad_row(&carried, part->end_node < part->built->count) >= 0)
+            return false;
+    }
+    return true;
+}
+
+const char *lane_row_name(const lane *self, row_number *room) {
+    snprintf(room->text, sizeof room->text, "%zu", self->row);
+    return self->row_names ? self->row_names[self->row] : room->text;
+}
+
+bool lane_explain_overflow(lane *self) {
+    row_number number;
+    const char *row = lane_row_name(self, &number);
+    const graph *built = self->part->built;
+    const char *weight = "the model's input";
+    for (int i = self->part->first_node; i < self->part->end_node; i++) {
+        if (!built->nodes[i].runs)
+            continue;
+        for (int slot = 0; slot < GGML_MAX_SRC; slot++) {
+            int root = graph_touched_root(built, i, slot);
+            weight = root >= 0 && built->nodes[root].is.weight ? built->nodes[root].is.weight->name : weight;
+        }
+        if (!step_forward(self, i))
+            return false;
+        view out = lane_value(self, i);
+        int64_t bad = first_bad_row(&out, !built->nodes[i].has_gradient);
+        if (bad >= 0)
+            return fail_as(self->context, ERROR_NOT_FINITE,
+                           "a NaN or an infinity arises in %s, after tensor %s, at row %s, position %" PRId64,
+                           built->nodes[i].is.tensor.name, weight, row,
+                           (out.ne[1] == built->row_length ? bad : bad / out.ne[1]) % built->row_length);
+    }
+    return fail_as(self->context, ERROR_NOT_FINITE, "the hidden states of row %s are not finite", row);
+}

@@ -1,0 +1,171 @@
+#include "replay/schedule.h"
+
+#include "base/parallel.h"
+#include "base/size.h"
+
+/* Where most blocks must run twice anyway, short stages cost no time and keep the checkpoints small. */
+enum { MANY_STAGES = 4 };
+static const uint64_t SHORT_STAGE_BYTES = UINT64_C(3) << 30;
+
+typedef struct {
+    uint64_t shared; /* weights, and what the observer holds */
+    uint64_t arena;
+    uint64_t observed;
+    uint64_t on_device;
+} block_cost;
+
+static bool cost_block(const sweep_request *request, int block, const schedule *plan, block_cost *cost) {
+    const graph *built = request->built;
+    const observer *watch = request->job->watch;
+    pool temporary = {.context = request->context};
+    stage alone;
+    bool ok = stage_lay_out(&temporary, built, block, block + 1, plan->mode, &alone);
+    if (ok)
+        *cost = (block_cost){
+            weights_bytes(built, alone.first_node, alone.end_node, plan->narrows), alone.arena_bytes, 0,
+            weights_device_bytes(request->weights, built, alone.first_node, alone.end_node, request->job->approximate)};
+    for (int i = 0; ok && watch && watch->bytes && i < built->site_count; i++) {
+        const tap_site *site = &request->public_sites[i].site;
+        if (built->sites[i].block != block)
+            continue;
+        uint64_t bytes = watch->bytes(watch->user, site);
+        cost->observed += bytes;
+        cost->on_device += site->matrices == 1 && plan->mode == STAGE_REVERSE ? bytes : 0;
+        /* The seed multiplies by the head. */
+        if (site->use == USE_HEAD && plan->mode == STAGE_REVERSE)
+            cost->on_device +=
+                device_weight_bytes(request->context, (device_weight){site->weights[0], 1, request->job->approximate});
+    }
+    cost->shared += cost->observed;
+    pool_free(&temporary);
+    return ok;
+}
+
+/* Going backwards keeps every block's activations; going forwards reuses one block's. */
+static block_cost joined(block_cost a, block_cost b, stage_mode mode) {
+    return (block_cost){a.shared + b.shared, mode == STAGE_REVERSE ? a.arena + b.arena : MAX(a.arena, b.arena),
+                        a.observed + b.observed, a.on_device + b.on_device};
+}
+
+static int first_block_to_run(const sweep_request *request) {
+    int block = 0;
+    while (request->trail_is_full && block + 1 < request->built->block_count &&
+           request->built->blocks[block + 1].layer <= request->job->first_layer)
+        block++;
+    return block;
+}
+
+static uint64_t bytes_with(const sweep_request *request, block_cost cost, int lanes) {
+    return cost.shared + lanes * (cost.arena + request->job->lane_bytes);
+}
+
+static int lanes_within(const sweep_request *request, block_cost cost, uint64_t budget, int lanes) {
+    while (lanes > 0 && bytes_with(request, cost, lanes) > budget)
+        lanes--;
+    return lanes;
+}
+
+static block_cost stage_cost(const block_cost *costs, int first, int end, stage_mode mode) {
+    block_cost total = {0};
+    for (int block = first; block < end; block++)
+        total = joined(total, costs[block], mode);
+    return total;
+}
+
+/* Stages grow from the end, because the last one is the only one that a reverse sweep need not run twice. */
+static void group_blocks(const sweep_request *request, const block_cost *costs, uint64_t budget, uint64_t most_observed,
+                         schedule *out) {
+    bool singly = out->mode == STAGE_TAPPED || (request->trail && !request->trail_is_full);
+    int first = first_block_to_run(request), count = request->built->block_count, *start = out->starts + count;
+    *start = count;
+    out->stage_count = 0;
+    for (int end = count; end > first; end = *start) {
+        int block = end - 1;
+        for (block_cost total = costs[block]; block > first && !singly; block--) {
+            total = joined(total, costs[block - 1], out->mode);
+            if (bytes_with(request, total, out->lanes) > budget || total.observed > most_observed ||
+                total.on_device > device_room(request->context))
+                break;
+        }
+        *--start = block;
+        out->stage_count++;
+    }
+    memmove(out->starts, start, (out->stage_count + 1) * sizeof *start);
+}
+
+/* Without a cap, the budget is a share of what happens to be free, and a little more is no harm. */
+static bool take_saved_stages(const sweep_request *request, const block_cost *costs, uint64_t budget, schedule *out) {
+    const replay_place *from = &request->job->keeper->from;
+    int count = from->stage_count, blocks = request->built->block_count, lanes = out->lanes;
+    if (count < 1 || count > blocks || from->starts[0] != 0 || from->starts[count] != blocks || from->step < 0 ||
+        from->step > 2 * count - 2 || from->rows_done < 0 || (size_t)from->rows_done > request->count)
+        return false;
+    for (int i = 0; i < count; i++)
+        if (from->starts[i] >= from->starts[i + 1])
+            return false;
+    budget += request->context->settings.memory ? 0 : budget / 5;
+    for (int i = 0; i < count; i++)
+        lanes =
+            lanes_within(request, stage_cost(costs, from->starts[i], from->starts[i + 1], out->mode), budget, lanes);
+    if (lanes == 0)
+        return false;
+    out->lanes = lanes;
+    out->stage_count = count;
+    memcpy(out->starts, from->starts, (count + 1) * sizeof *out->starts);
+    return true;
+}
+
+static void sum_needs(const sweep_request *request, const block_cost *costs, schedule *out) {
+    const graph *built = request->built;
+    replay_needs *needs = &out->needs;
+    for (int i = 0; i < out->stage_count; i++) {
+        block_cost cost = stage_cost(costs, out->starts[i], out->starts[i + 1], out->mode);
+        needs->memory = MAX(needs->memory, bytes_with(request, cost, out->lanes));
+        needs->observer_bytes = MAX(needs->observer_bytes, cost.observed);
+        if (i > 0)
+            out->slot_bytes = MAX(out->slot_bytes, graph_carry_bytes(built, built->blocks[out->starts[i]].first_node));
+    }
+    bool reverses = out->mode == STAGE_REVERSE;
+    out->row_bytes = out->slot_bytes * (reverses ? out->stage_count + 1 : 1);
+    uint64_t carried = out->row_bytes * request->count;
+    *(carried > out->carry_allowance ? &needs->spilled_bytes : &needs->memory) += carried;
+    needs->repeated = reverses ? (double)out->starts[out->stage_count - 1] / built->block_count : 0;
+}
+
+static bool refuse_block(snug_context *context, uint64_t needed, uint64_t budget) {
+    return fail(context,
+                "one block of this model needs %s, but only %s may be used for it; raise --memory or shorten the rows",
+                size_describe(needed).text, size_describe(budget).text);
+}
+
+bool schedule_make(pool *memory, const sweep_request *request, schedule *out) {
+    const graph *built = request->built;
+    const replay_job *job = request->job;
+    uint64_t allowed = job->memory ? job->memory : request->settings.memory, largest = 0;
+    *out = (schedule){.starts = POOL_ARRAY(memory, int, built->block_count + 1),
+                      .carry_allowance = job->keeper ? 0 : allowed / 8};
+    uint64_t budget = allowed - out->carry_allowance;
+    out->mode = job->seed ? STAGE_REVERSE : job->watch ? STAGE_TAPPED : STAGE_FORWARD;
+    out->narrows = job->approximate && dense_has_bf16(request->context);
+    out->lanes = (int)MIN((size_t)parallel_workers(request->context), request->count);
+    block_cost *costs = POOL_ARRAY(memory, block_cost, built->block_count);
+    if (!out->starts || !costs)
+        return false;
+    if (job->keeper && built->block_count > REPLAY_MAX_STAGES)
+        return fail(request->context, "this model has more than %d layers", REPLAY_MAX_STAGES);
+    for (int block = 0; block < built->block_count; block++) {
+        if (!cost_block(request, block, out, &costs[block]))
+            return false;
+        if (!(out->lanes = lanes_within(request, costs[block], budget, out->lanes)))
+            return refuse_block(request->context, bytes_with(request, costs[block], 1), budget);
+        largest = MAX(largest, bytes_with(request, costs[block], out->lanes));
+    }
+    out->weights_all_fit =
+        out->mode != STAGE_REVERSE && weights_bytes(built, 0, built->count, out->narrows) + largest <= budget;
+    group_blocks(request, costs, budget, UINT64_MAX, out);
+    if (job->keeper && out->stage_count >= MANY_STAGES)
+        group_blocks(request, costs, budget, SHORT_STAGE_BYTES, out);
+    out->resumes = job->keeper && take_saved_stages(request, costs, budget, out);
+    sum_needs(request, costs, out);
+    return true;
+}

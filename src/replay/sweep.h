@@ -1,0 +1,24 @@
+/* Rows of one padded length, taken through a graph stage by stage. Private to this folder. */
+#pragma once
+
+#include "replay/spill.h"
+#include "replay/weights.h"
+
+typedef struct {
+    snug_context *context;
+    replay_settings settings;
+    weight_cache *weights;
+    const graph *built;
+    const graph_site *public_sites; /* the ones that the observer knows; any length's graph has the same */
+    const replay_job *job;
+    const size_t *members; /* the job's rows that belong here */
+    size_t count;
+    spill *trail; /* NULL, or where these rows' trails lie, from `trail_base` on */
+    uint64_t trail_base;
+    bool trail_is_full;
+    double progress_from, progress_to;
+} sweep_request;
+
+bool sweep_rows(const sweep_request *request);
+/* Of one row's trail, up to the start of `block`. */
+uint64_t sweep_trail_bytes(const graph *built, int block);

@@ -1,0 +1,38 @@
+/* The step between tiles and kernels: one strip of rows across up to a super-block of columns. */
+#pragma once
+
+#include "types/encoders/book.h"
+
+enum { PANEL_BLOCKS = SUPER_BLOCK_COLUMNS / BLOCK_COLUMNS };
+
+/* Columns stand in the order of rounding. */
+typedef struct {
+    const round_kernels *kernels;
+    const encoder *type;
+    level_grid grid; /* the type's, with its book and the search that the effort allows */
+    int unit_tries;
+    const feedback *over_columns;
+    int64_t first, width; /* places along the order */
+
+    strip shifted[SUPER_BLOCK_COLUMNS]; /* the weights, plus what earlier rows pass on */
+    strip targets[SUPER_BLOCK_COLUMNS]; /* the same, plus what earlier columns pass on */
+
+    strip errors[SUPER_BLOCK_COLUMNS]; /* shifted - rounded */
+    block_outcome outcomes[PANEL_BLOCKS];
+    stored_block *blocks;
+} strip_rounding;
+
+static inline void strip_add(float *restrict sum, const float *restrict a, const float *restrict b) {
+    for (int row = 0; row < STRIP_ROWS; row++)
+        sum[row] = a[row] + b[row];
+}
+
+static inline void strip_subtract(float *restrict difference, const float *restrict a, const float *restrict b) {
+    for (int row = 0; row < STRIP_ROWS; row++)
+        difference[row] = a[row] - b[row];
+}
+
+void round_strip(strip_rounding *job);
+/* Writes one row of a strip's `blocks` to their places in that row's bytes. `order` has their `width` columns. */
+void pack_strip_row(const encoder *type, const indexed_book *book, const stored_block *blocks, const int64_t *order,
+                    int64_t width, int row, uint8_t *row_bytes);

@@ -1,0 +1,231 @@
+#include "rounding/tile.h"
+
+#include "base/parallel.h"
+#include "base/size.h"
+#include "kernel/dense.h"
+#include "rounding/effort.h"
+#include "rounding/polish.h"
+#include "rounding/strip.h"
+
+typedef struct {
+    float from_rows[TILE_COLUMNS][TILE_ROWS], from_columns[TILE_COLUMNS][TILE_ROWS];
+    strip weights[TILE_COLUMNS];
+    strip_rounding strip;
+    polish_space polish;
+} workspace;
+
+/* A band is a row of tiles, and a panel a column of them. */
+typedef struct {
+    const matrix_rounding *job;
+    int64_t bands, panels;
+    const indexed_book *book;
+    workspace *workspaces;
+    whole_curvature curvature; /* only where there is polishing */
+    float *shifted_errors;     /* X: [band, or worker where rows pass nothing on][column][TILE_ROWS] */
+    float *errors;             /* E: [column][over_rows->stride]; only where rows pass it on */
+    stored_block *blocks;      /* [worker][strip][block of columns] */
+    int64_t wave;              /* band + panel of the tiles that are ready */
+} sweep;
+
+/* The first band has the most effort. */
+static search_plan plan_of(const matrix_rounding *job, int64_t band) {
+    int64_t first = band * TILE_ROWS;
+    return search_plan_of(job->effort, job->type, job->columns, job->row_weights ? job->row_weights + first : NULL,
+                          MIN(TILE_ROWS, job->rows - first));
+}
+
+static level_grid grid_of(const sweep *all, search_plan plan) {
+    level_grid grid = all->job->type->grid;
+    grid.book = all->book ? &all->book->book : NULL;
+    grid.tries = (int)round_up((int)((float)grid.tries * plan.tries), 4);
+    grid.refits += plan.more_refits;
+    return grid;
+}
+
+static stored_block *blocks_of(const sweep *all, int worker) {
+    return all->blocks + worker * (TILE_ROWS / STRIP_ROWS) * (all->job->columns / BLOCK_COLUMNS);
+}
+
+typedef struct {
+    int64_t first_row, first_column, rows, columns; /* rows are padded to whole strips */
+    float *shifted_errors, *errors;                 /* of its band and of its panel */
+} tile;
+
+/* What all earlier tiles pass on to this one. */
+static bool gather_feedback(const matrix_rounding *job, tile at, workspace *space) {
+    const feedback *columns = job->over_columns, *rows = job->over_rows;
+    matrix_product product = {.rows = at.columns, .columns = at.rows, .c_stride = TILE_ROWS};
+    if (columns->passed && at.first_column) {
+        product.depth = at.first_column;
+        product.a = transposed(columns->passed + at.first_column, columns->stride);
+        product.b = plain(at.shifted_errors, TILE_ROWS);
+        product.c = space->from_columns[0];
+        if (!dense_product(job->context, product))
+            return false;
+    } else
+        memset(space->from_columns, 0, sizeof space->from_columns);
+    if (!rows || !at.first_row) {
+        memset(space->from_rows, 0, sizeof space->from_rows);
+        return true;
+    }
+    product.depth = at.first_row;
+    product.a = plain(at.errors, rows->stride);
+    product.b = plain(rows->passed + at.first_row, rows->stride);
+    product.c = space->from_rows[0];
+    return dense_product(job->context, product);
+}
+
+/* Weights beyond the type's reach are cut to it, since their errors would swamp all later targets. */
+static void load_weights(const matrix_rounding *job, tile at, int64_t first_row, strip *weights) {
+    float reach = encoder_reach(job->type);
+    if (first_row + STRIP_ROWS > job->rows)
+        memset(weights, 0, at.columns * sizeof(strip));
+    for (int row = 0; row < STRIP_ROWS && first_row + row < job->rows; row++) {
+        const float *source = job->weights + job->row_order[first_row + row] * job->columns;
+        const int64_t *order = job->over_columns->order + at.first_column;
+        for (int64_t first = 0; first < at.columns; first += BLOCK_COLUMNS) {
+#pragma GCC unroll 32
+            for (int j = 0; j < BLOCK_COLUMNS; j++)
+                weights[first + j][row] = source[order[first] + j];
+        }
+    }
+    for (int64_t j = 0; j < at.columns; j++) {
+#pragma omp simd
+        for (int row = 0; row < STRIP_ROWS; row++) {
+            float raised = MAX(weights[j][row], -reach);
+            weights[j][row] = MIN(raised, reach);
+        }
+    }
+}
+
+static void aim_strip(const matrix_rounding *job, tile at, int64_t within, workspace *space) {
+    strip_rounding *strip_job = &space->strip;
+    load_weights(job, at, at.first_row + within, space->weights);
+    for (int64_t j = 0; j < at.columns; j++)
+        strip_add(strip_job->shifted[j], space->weights[j], space->from_rows[j] + within);
+    const feedback *rows = job->over_rows;
+    for (int64_t j = 0; rows && j < at.columns; j += BLOCK_COLUMNS)
+        strip_job->kernels->feed(
+            strip_job->shifted + j, (strided){at.errors + j * rows->stride + at.first_row, 1, rows->stride},
+            rows->passed + at.first_row * rows->stride + at.first_row + within, rows->stride, within);
+    for (int64_t j = 0; j < at.columns; j++)
+        strip_add(strip_job->targets[j], strip_job->shifted[j], space->from_columns[j] + within);
+}
+
+static void add_row_costs(const matrix_rounding *job, tile at, int64_t first_row, const block_outcome *outcomes) {
+    for (int row = 0; row < STRIP_ROWS && first_row + row < job->rows; row++)
+        for (int64_t j = 0; j < at.columns / BLOCK_COLUMNS; j++)
+            job->row_costs[first_row + row] += outcomes[j].cost[row];
+}
+
+static tile tile_at(const sweep *all, int64_t band, int64_t panel, int worker) {
+    const matrix_rounding *job = all->job;
+    tile at = {.first_row = band * TILE_ROWS, .first_column = panel * TILE_COLUMNS};
+    at.rows = MIN(TILE_ROWS, round_up(job->rows, STRIP_ROWS) - at.first_row);
+    at.columns = MIN(TILE_COLUMNS, job->columns - at.first_column);
+    at.shifted_errors = all->shifted_errors + (job->over_rows ? band : worker) * job->columns * TILE_ROWS;
+    at.errors = job->over_rows ? all->errors + at.first_column * job->over_rows->stride : NULL;
+    return at;
+}
+
+/* The tile's blocks are those that this worker keeps. */
+static void pack_tile(const sweep *all, tile at, int worker) {
+    const matrix_rounding *job = all->job;
+    for (int row = 0; job->bytes && row < MIN(TILE_ROWS, job->rows - at.first_row); row++)
+        pack_strip_row(job->type, all->book,
+                       blocks_of(all, worker) + (row / STRIP_ROWS * job->columns + at.first_column) / BLOCK_COLUMNS,
+                       job->over_columns->order + at.first_column, at.columns, row % STRIP_ROWS,
+                       job->bytes + job->row_order[at.first_row + row] * ggml_row_size(job->type->type, job->columns));
+}
+
+static bool round_tile(const sweep *all, int64_t band, int64_t panel, int worker) {
+    const matrix_rounding *job = all->job;
+    tile at = tile_at(all, band, panel, worker);
+
+    workspace *space = &all->workspaces[worker];
+    space->strip.kernels = KERNELS(round_kernels, job->context->cpu);
+    space->strip.type = job->type;
+    space->strip.grid = grid_of(all, plan_of(job, band));
+    space->strip.unit_tries = plan_of(job, band).unit_tries;
+    space->strip.over_columns = job->over_columns;
+    space->strip.first = at.first_column;
+    space->strip.width = at.columns;
+    if (!gather_feedback(job, at, space))
+        return false;
+    for (int64_t within = 0; within < at.rows; within += STRIP_ROWS) {
+        aim_strip(job, at, within, space);
+        space->strip.blocks =
+            blocks_of(all, worker) + (within / STRIP_ROWS * job->columns + at.first_column) / BLOCK_COLUMNS;
+        round_strip(&space->strip);
+        for (int64_t j = 0; j < at.columns; j++)
+            memcpy(at.shifted_errors + (at.first_column + j) * TILE_ROWS + within, space->strip.errors[j],
+                   sizeof(strip));
+        for (int64_t j = 0; job->over_rows && j < at.columns; j++)
+            strip_subtract(at.errors + j * job->over_rows->stride + at.first_row + within, space->weights[j],
+                           space->strip.outcomes[j / BLOCK_COLUMNS].values[j % BLOCK_COLUMNS]);
+        if (job->row_costs)
+            add_row_costs(job, at, at.first_row + within, space->strip.outcomes);
+    }
+    return true;
+}
+
+/* From start to finish, where rows stand alone. */
+static bool round_band(void *user, int64_t band, int worker) {
+    const sweep *all = user;
+    const matrix_rounding *job = all->job;
+    for (int64_t panel = 0; panel < all->panels; panel++)
+        if (!round_tile(all, band, panel, worker))
+            return false;
+    search_plan plan = plan_of(job, band);
+    level_grid grid = grid_of(all, plan);
+    tile first = tile_at(all, band, 0, worker);
+    rounded_band rounded = {all->curvature, first.rows, blocks_of(all, worker), first.shifted_errors};
+    for (int index = 0; all->curvature.values && index < plan.sweeps; index++)
+        if (!polish_band(job, &grid, &rounded, sweep_eagerness(plan, index), &all->workspaces[worker].polish))
+            return false;
+    for (int64_t panel = 0; panel < all->panels; panel++)
+        pack_tile(all, tile_at(all, band, panel, worker), worker);
+    return true;
+}
+
+static bool round_tile_of_wave(void *user, int64_t index, int worker) {
+    const sweep *all = user;
+    int64_t band = MIN(all->wave, all->bands - 1) - index, panel = all->wave - band;
+    if (!round_tile(all, band, panel, worker))
+        return false;
+    pack_tile(all, tile_at(all, band, panel, worker), worker);
+    return true;
+}
+
+/* A tile needs those above it and those to its left, so each anti-diagonal can run at once. */
+static bool round_waves(sweep *all) {
+    int64_t waves = all->bands + all->panels - 1;
+    for (all->wave = 0; all->wave < waves; all->wave++) {
+        int64_t ready = MIN(MIN(all->wave + 1, waves - all->wave), MIN(all->bands, all->panels));
+        if (!parallel_for(all->job->context, ready, round_tile_of_wave, all))
+            return false;
+    }
+    return true;
+}
+
+static bool polishes(const matrix_rounding *job) {
+    return job->bytes && job->over_columns->passed && !job->over_rows && plan_of(job, 0).sweeps > 0;
+}
+
+bool round_tiles(const matrix_rounding *job) {
+    pool memory = {.context = job->context};
+    int workers = parallel_workers(job->context);
+    sweep all = {.job = job, .bands = divide_up(job->rows, TILE_ROWS), .panels = divide_up(job->columns, TILE_COLUMNS)};
+    all.workspaces = POOL_ARRAY(&memory, workspace, workers);
+    all.shifted_errors = POOL_ARRAY(&memory, float, (job->over_rows ? all.bands : workers) * job->columns * TILE_ROWS);
+    all.blocks = POOL_ARRAY(&memory, stored_block, workers * (TILE_ROWS / STRIP_ROWS) * (job->columns / BLOCK_COLUMNS));
+    if (job->over_rows)
+        all.errors = POOL_ARRAY(&memory, float, job->columns * job->over_rows->stride);
+    if (job->type->book_entries)
+        all.book = book_read(&memory, job->type);
+    bool ok = !memory.failed && (all.book || !job->type->book_entries) &&
+              (!polishes(job) || restore_curvature(&memory, job->over_columns, &all.curvature)) &&
+              (job->over_rows ? round_waves(&all) : parallel_for(job->context, all.bands, round_band, &all));
+    pool_free(&memory);
+    return ok;
+}

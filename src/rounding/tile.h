@@ -1,0 +1,26 @@
+/* Rounding a whole matrix, tile by tile, for round_matrix and rounding_costs.
+ *
+ * With the error E = W - Q, and N and F the feedback over rows and over columns, the cost is a sum over blocks of the
+ * squares of (I + N)ᵀ E (I + F). So each block aims at W + NᵀE + X F, where X = E + NᵀE and both products need only
+ * what is already rounded (YAQA: Tseng, Sun and De Sa, 2025). */
+#pragma once
+
+#include "types/encoders/encoder.h"
+
+enum { TILE_ROWS = 64, TILE_COLUMNS = SUPER_BLOCK_COLUMNS };
+
+typedef struct {
+    snug_context *context;
+    const encoder *type;
+    const float *weights;
+    int64_t rows, columns;
+    const int64_t *row_order;     /* the row of `weights` at each place */
+    const feedback *over_columns; /* never NULL */
+    const feedback *over_rows;    /* NULL where rows pass nothing on */
+    const float *row_weights;     /* at each place, falling, with a mean of 1; NULL: all get the same effort */
+    rounding_effort effort;
+    uint8_t *bytes;    /* NULL: only the costs are wanted, and nothing is polished */
+    double *row_costs; /* at each place, added to: e H eᵀ, unscaled. May be NULL. */
+} matrix_rounding;
+
+bool round_tiles(const matrix_rounding *job);

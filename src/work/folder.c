@@ -1,0 +1,203 @@
+#include "work/folder.h"
+
+#include "base/file.h"
+#include "base/result.h"
+#include "base/team.h"
+#include "base/team_files.h"
+#include "base/text.h"
+#include "device/device.h"
+#include "kernel/dense.h"
+#include "os/host.h"
+
+#include <dirent.h>
+#include <errno.h>
+#include <fcntl.h>
+#include <string.h>
+#include <sys/file.h>
+#include <unistd.h>
+
+/* Part of every work folder's name. Change it with the meaning of what is stored there. */
+static const char WORK_FORMAT[] = "snug.curvature/3";
+
+static const char RANK_PREFIX[] = "rank-", RESERVATION_PREFIX[] = "unfinished-fit-";
+
+static void hash_string(hasher *state, const char *string) {
+    hasher_add(state, string, strlen(string) + 1);
+}
+
+static bool name_work(snug_context *context, const json_t *result, const token_row *rows, size_t count, digest *name) {
+    hasher state = {0};
+    const char *build[] = {WORK_FORMAT, snug_version(), snug_llama_version(), cpu_level_name(context->cpu),
+                           dense_has_bf16(context) ? "bf16" : "f32"};
+    for (size_t i = 0; i < COUNT_OF(build); i++)
+        hash_string(&state, build[i]);
+    hasher_add(&state, device_identity(context), strlen(device_identity(context)));
+    const json_t *inputs = result_get(result, "inputs");
+    for (size_t i = 0; i < json_array_size(inputs); i++) {
+        const char *role = snug_result_string(json_array_get(inputs, i), "role");
+        if (strcmp(role, "model") == 0 || strcmp(role, "imatrix") == 0)
+            hash_string(&state, snug_result_string(json_array_get(inputs, i), "sha256"));
+    }
+    for (size_t i = 0; i < count; i++) {
+        hasher_add(&state, &rows[i].length, sizeof rows[i].length);
+        hasher_add(&state, rows[i].tokens, rows[i].length * sizeof(int32_t));
+    }
+    return hasher_finish(context, &state, name);
+}
+
+/* A run with the same inputs is making just what this one needs, so it is worth waiting for. */
+static bool lock_folder(snug_context *context, const char *folder, work_folder *out) {
+    for (int attempt = 0; context_running(context) && folder_create(context, folder); attempt++) {
+        int descriptor = open(folder, O_RDONLY | O_DIRECTORY | O_CLOEXEC);
+        int refusal = descriptor >= 0 && flock(descriptor, LOCK_EX | LOCK_NB) == 0 ? 0 : errno;
+        /* The run that held the lock may have removed the folder on its way out. */
+        if (!refusal && file_is_open_as(folder, descriptor)) {
+            out->path = out->own = folder;
+            out->lock = descriptor;
+            return true;
+        }
+        if (descriptor >= 0)
+            close(descriptor);
+        if (refusal && refusal != EWOULDBLOCK && refusal != ENOENT)
+            return fail(context, "cannot lock the work folder %s: %s", folder, strerror(refusal));
+        if (attempt == 0)
+            context_note(context, "Waiting for another run that is using %s.", folder);
+        usleep(200000);
+    }
+    return false;
+}
+
+static char *rank_folder(pool *memory, const char *folder, int rank) {
+    return pool_format(memory, "%s/%s%d-of-%d", folder, RANK_PREFIX, rank, team_size(memory->context));
+}
+
+/* On each disk but the leader's, the first rank to come takes the lock, and with it the clearing up. */
+static bool join_folder(pool *memory, const char *folder, work_folder *out) {
+    snug_context *context = memory->context;
+    const char *own = rank_folder(memory, folder, team_rank(context));
+    if (!own || !team_meet(context) || !folder_create(context, own))
+        return false;
+    out->path = folder;
+    out->own = own;
+    if (!team_leads(context) && (out->lock = open(folder, O_RDONLY | O_DIRECTORY | O_CLOEXEC)) >= 0 &&
+        flock(out->lock, LOCK_EX | LOCK_NB) != 0) {
+        close(out->lock);
+        out->lock = -1;
+    }
+    if (!team_meet(context))
+        return false;
+    for (int rank = 0; rank < team_size(context); rank++) {
+        const char *other = rank_folder(memory, folder, rank);
+        out->sharers += rank != team_rank(context) && other && file_is_folder(other);
+    }
+    return !memory->failed;
+}
+
+bool work_folder_open(pool *memory, const char *root, const snug_result *result, const token_row *rows, size_t count,
+                      work_folder *out) {
+    snug_context *context = memory->context;
+    *out = (work_folder){.memory = memory, .sharers = 1, .is_in_cache = !root};
+    digest name;
+    if (!device_start(context) || !name_work(context, result, rows, count, &name) ||
+        !team_require_same(context, "hash of the calibration rows", name.hex) ||
+        !(root = root ? root : folder_in_cache(memory, "work")))
+        return false;
+    const char *folder = pool_format(memory, "%s/%.24s", root, name.hex);
+    return folder && (!team_leads(context) || lock_folder(context, folder, out)) &&
+           (team_size(context) == 1 || join_folder(memory, folder, out));
+}
+
+/* The paths of what lies in `folder` under a name that starts with `prefix`. */
+static snug_strings list_entries(pool *memory, const char *folder, const char *prefix) {
+    const char **paths = NULL;
+    size_t count = 0;
+    DIR *listing = opendir(folder);
+    if (!listing)
+        return (snug_strings){0};
+    for (const struct dirent *entry; (entry = readdir(listing));) {
+        const char *name = entry->d_name;
+        if (strncmp(name, prefix, strlen(prefix)) != 0 || strcmp(name, ".") == 0 || strcmp(name, "..") == 0)
+            continue;
+        if (!(paths = pool_grow(memory, paths, count, sizeof *paths)))
+            break;
+        paths[count++] = pool_format(memory, "%s/%s", folder, name);
+    }
+    closedir(listing);
+    return (snug_strings){paths, memory->failed ? 0 : count};
+}
+
+static bool is_of_this_job(pool *memory, const char *rank_path) {
+    const char *ending = pool_format(memory, "-of-%d", team_size(memory->context));
+    return !ending || string_ends_with(rank_path, ending);
+}
+
+static bool adopt_other_jobs(pool *memory, const char *folder, const digest *purpose, journal *kept) {
+    snug_strings ranks = list_entries(memory, folder, RANK_PREFIX);
+    for (size_t i = 0; i < ranks.count; i++) {
+        if (is_of_this_job(memory, ranks.items[i]))
+            continue;
+        if (!journal_adopt(kept, ranks.items[i], purpose))
+            return false;
+        rmdir(ranks.items[i]);
+    }
+    return !memory->failed;
+}
+
+bool work_folder_open_journal(const work_folder *self, snug_context *context, const digest *purpose, journal *out) {
+    pool memory = {.context = context};
+    bool leads = team_leads(context);
+    bool ok = journal_open(context, leads ? self->path : self->own, purpose, out) &&
+              (!leads || adopt_other_jobs(&memory, self->path, purpose, out)) && journal_gather(out);
+    pool_free(&memory);
+    return ok;
+}
+
+bool work_folder_clear_other_jobs(const work_folder *self, snug_context *context) {
+    pool memory = {.context = context};
+    snug_strings ranks = self->lock >= 0 ? list_entries(&memory, self->path, RANK_PREFIX) : (snug_strings){0};
+    for (size_t i = 0; i < ranks.count; i++) {
+        if (is_of_this_job(&memory, ranks.items[i]))
+            continue;
+        snug_strings files = list_entries(&memory, ranks.items[i], "");
+        for (size_t k = 0; k < files.count; k++)
+            if (!strstr(file_base_name(files.items[k]), "journal"))
+                unlink(files.items[k]);
+        rmdir(ranks.items[i]);
+    }
+    bool ok = !memory.failed;
+    pool_free(&memory);
+    return ok;
+}
+
+static const char *reservation_path(const work_folder *self, const digest *purpose) {
+    return pool_format(self->memory, "%s/%s%.16s", self->path, RESERVATION_PREFIX, purpose->hex);
+}
+
+bool work_folder_reserve(work_folder *self, const digest *purpose) {
+    return self->lock < 0 || ((self->reservation = reservation_path(self, purpose)) &&
+                              output_save(self->memory->context, self->reservation, "", 0));
+}
+
+bool work_folder_is_reserved(const work_folder *self, const digest *purpose) {
+    const char *path = reservation_path(self, purpose);
+    return !path || file_exists(path);
+}
+
+static void clear_up(const work_folder *self, bool done) {
+    if (done && self->reservation)
+        unlink(self->reservation);
+    size_t reservations = list_entries(self->memory, self->path, RESERVATION_PREFIX).count;
+    bool holds_work = list_entries(self->memory, self->path, "").count > reservations;
+    if (!self->memory->failed && (!holds_work || (done && self->is_in_cache && reservations == 0)))
+        folder_remove(self->path);
+}
+
+void work_folder_close(work_folder *self, bool done) {
+    if (self->own != self->path)
+        rmdir(self->own);
+    if (self->path && self->lock >= 0) {
+        clear_up(self, done);
+        close(self->lock);
+    }
+    *self = (work_folder){0};
+}

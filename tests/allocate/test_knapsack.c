@@ -1,0 +1,85 @@
+/* The allocator against trying every combination, on seeded random problems. */
+#include "allocate/knapsack.h"
+#include "base/random.h"
+#include "support/support.h"
+
+enum { ITEMS = 6, OPTIONS = 4 };
+
+static double least_cost(const knapsack_item *items, size_t count, uint64_t first_left, uint64_t second_left) {
+    double least = count ? INFINITY : 0;
+    for (int i = 0; count && i < items->count; i++) {
+        const knapsack_option *option = &items->options[i];
+        if (option->bytes[0] <= first_left && option->bytes[1] <= second_left)
+            least = fmin(least, option->cost + least_cost(items + 1, count - 1, first_left - option->bytes[0],
+                                                          second_left - option->bytes[1]));
+    }
+    return least;
+}
+
+/* It draws on the first budget, the second, or both. */
+static knapsack_item random_item(uint64_t *seed, uint64_t unit) {
+    knapsack_item item = {.count = 1 + (int)random_below(seed, OPTIONS)};
+    uint64_t budgets = random_below(seed, 5);
+    for (int i = 0; i < item.count; i++) {
+        uint64_t size = 1 + random_below(seed, 100);
+        double cost = random_below(seed, 12) ? random_uniform(seed) / (double)size : INFINITY;
+        item.options[i] = (knapsack_option){{budgets != 3 ? size * unit : 0, budgets >= 3 ? size * unit : 0}, cost};
+    }
+    return item;
+}
+
+static void finds_the_best_choice_within_both_budgets(void **state) {
+    fixture *test = *state;
+    int solvable = 0;
+    for (uint64_t seed = 1, round = 0; round < 200; round++) {
+        uint64_t unit = round % 2 ? 1 : UINT64_C(3) << 32, used[2] = {0};
+        uint64_t budgets[] = {random_below(&seed, 400) * unit, random_below(&seed, 250) * unit};
+        knapsack_item items[ITEMS];
+        for (int i = 0; i < ITEMS; i++)
+            items[i] = random_item(&seed, unit);
+        double expected = least_cost(items, ITEMS, budgets[0], budgets[1]), cost = 0, summed = 0;
+        assert_ok(test, knapsack_solve(test->context, items, ITEMS, budgets, &cost));
+        assert_int_equal(isfinite(cost), isfinite(expected));
+        if (!isfinite(expected))
+            continue;
+        solvable++;
+        for (int i = 0; i < ITEMS; i++) {
+            const knapsack_option *chosen = &items[i].options[items[i].chosen];
+            used[0] += chosen->bytes[0];
+            used[1] += chosen->bytes[1];
+            summed += chosen->cost;
+        }
+        assert_true(used[0] <= budgets[0] && used[1] <= budgets[1]);
+        assert_near(cost, expected, 1e-12);
+        assert_near(summed, expected, 1e-12);
+    }
+    assert_uint_in_range(solvable, 50, 190);
+}
+
+static void many_items_leave_less_than_one_step_unspent(void **state) {
+    enum { COUNT = 400, LARGEST = 1 << 20 };
+    fixture *test = *state;
+    knapsack_item *items = POOL_ARRAY(&test->memory, knapsack_item, COUNT);
+    uint64_t seed = 7, budgets[] = {0, 0}, used = 0;
+    for (int i = 0; i < COUNT; i++) {
+        uint64_t step = 1 + random_below(&seed, LARGEST);
+        double weight = random_uniform(&seed);
+        for (items[i].count = 0; items[i].count < OPTIONS; items[i].count++)
+            items[i].options[items[i].count] =
+                (knapsack_option){{step * (2 + items[i].count), 0}, ldexp(weight, -2 * items[i].count)};
+        budgets[0] += 3 * step;
+    }
+    double cost = 0;
+    assert_ok(test, knapsack_solve(test->context, items, COUNT, budgets, &cost));
+    for (int i = 0; i < COUNT; i++)
+        used += items[i].options[items[i].chosen].bytes[0];
+    assert_uint_in_range(used, budgets[0] - LARGEST, budgets[0]);
+}
+
+int main(void) {
+    const struct CMUnitTest tests[] = {
+        TEST(finds_the_best_choice_within_both_budgets),
+        TEST(many_items_leave_less_than_one_step_unspent),
+    };
+    return cmocka_run_group_tests(tests, NULL, NULL);
+}
