@@ -3,14 +3,7 @@
 #pragma once
 
 #include "base/context.h"
-
-/* One side of the curvature: symmetric, positive semi-definite, of any scale, perhaps with zeros on its diagonal. */
-typedef struct {
-    int64_t size;
-    const float *diagonal; /* NULL: ones */
-    const float *matrix; /* [size × size], of which the lower triangle is read; NULL where only the diagonal is known */
-    float damping;       /* of a matrix, as its sample calls for; 0: the usual */
-} curvature_side;
+#include "curvature/side.h"
 
 /* A side, damped, ordered and factored: made once, and shared by every type and by tensors with one input. */
 typedef struct feedback feedback;
