@@ -1,5 +1,5 @@
-/* The time that the linked ggml's CPU kernels take over a weight of each type, against Q4_K: the source of the table in
- * src/ledger/decode_cost.c. Weights stay in the cache, so this is arithmetic alone. Build against a native llama.cpp,
+/* The time that the linked ggml's CPU kernels take over a weight of each type, against Q4_K: the source of the costs in
+ * src/types/table.c. Weights stay in the cache, so this is arithmetic alone. Build against a native llama.cpp,
  * or preload its libggml-cpu: conda-forge's has no AVX2 kernels. */
 #include "base/random.h"
 

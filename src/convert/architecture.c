@@ -7,36 +7,6 @@
 /* llama.cpp's own limits on layers and experts. */
 enum { MAX_LAYERS = 512, MAX_EXPERTS = 512, MAX_WIDTH = 1 << 20, MAX_HEADS = 1 << 12, MAX_VOCABULARY = 1 << 21 };
 
-typedef struct {
-    const char *class_name, *model_type;
-    const char *dense_name, *experts_name; /* in llama.cpp; NULL where the class has no such form */
-    model_family family;
-} known_class;
-
-static const known_class CLASSES[] = {
-    {"LlamaForCausalLM", "llama", "llama", NULL, FAMILY_LLAMA},
-    {"Qwen2ForCausalLM", "qwen2", "qwen2", NULL, FAMILY_QWEN2},
-    {"Qwen3ForCausalLM", "qwen3", "qwen3", NULL, FAMILY_QWEN3},
-    {"Qwen3MoeForCausalLM", "qwen3_moe", NULL, "qwen3moe", FAMILY_QWEN3},
-    {"GraniteForCausalLM", "granite", "granite", NULL, FAMILY_GRANITE},
-    {"GraniteMoeForCausalLM", "granitemoe", NULL, "granitemoe", FAMILY_GRANITE},
-    {"GraniteMoeSharedForCausalLM", "granitemoeshared", NULL, "granitemoe", FAMILY_GRANITE},
-    {"GraniteMoeHybridForCausalLM", "granitemoehybrid", "granite", "granitemoe", FAMILY_GRANITE},
-};
-
-const char *architecture_key(model_writer *writer, const architecture *model, const char *key) {
-    const char *whole = pool_format(&writer->memory, "%s.%s", model->name, key);
-    return whole ? whole : key; /* the writer has then failed, and writes nothing */
-}
-
-void architecture_set_count(model_writer *writer, const architecture *model, const char *key, int64_t value) {
-    model_set_u32(writer, architecture_key(writer, model, key), (uint32_t)value);
-}
-
-void architecture_set_real(model_writer *writer, const architecture *model, const char *key, double value) {
-    model_set_f32(writer, architecture_key(writer, model, key), (float)value);
-}
-
 /* No GGUF of these would help, so their refusal advises none. */
 static bool require_text_prediction(config_reader *config, const char *named) {
     static const char *const OTHERS[][2] = {
@@ -67,26 +37,19 @@ static bool require_text_prediction(config_reader *config, const char *named) {
            fail(config->context, "%.80s edits its logits, which snug cannot replay", named);
 }
 
-static const known_class *find_class(config_reader *config) {
+static const model_family *find_family(config_reader *config, const model_class **kind) {
     const char *class_name = json_string_value(json_array_get(config_value(config, "architectures"), 0));
     const char *named = class_name ? class_name : config_string(config, "model_type", NULL);
     if (!named)
         return fail_null(config->context, "config.json names no architecture");
-    if (!require_text_prediction(config, named))
-        return NULL;
-    for (size_t i = 0; i < COUNT_OF(CLASSES); i++)
-        if (strcmp(named, class_name ? CLASSES[i].class_name : CLASSES[i].model_type) == 0)
-            return &CLASSES[i];
-    return fail_null(config->context,
-                     "the architecture is %.80s, and snug converts only Llama, Qwen2, Qwen3 and Granite" USE_A_GGUF,
-                     named);
+    return require_text_prediction(config, named) ? family_find(config->context, named, class_name, kind) : NULL;
 }
 
-static bool is_hybrid(const known_class *kind) {
+static bool is_hybrid(const model_class *kind) {
     return kind->dense_name && kind->experts_name;
 }
 
-static void refuse_other_layers(config_reader *config, const known_class *kind) {
+static void refuse_other_layers(config_reader *config, const model_class *kind) {
     const json_t *types = config_value(config, "layer_types");
     types = types ? types : config_value(config, "layers_block_type");
     config_refuse_if(config, is_hybrid(kind) && !json_array_size(types), "layers of the type", "mamba");
@@ -103,7 +66,7 @@ static void refuse_other_layers(config_reader *config, const known_class *kind) 
                      "layers of the type", "sliding_attention");
 }
 
-static void refuse_variants(config_reader *config, const known_class *kind) {
+static void refuse_variants(config_reader *config, const model_class *kind) {
     const json_t *quantization = config_value(config, "quantization_config");
     config_refuse_if(config, quantization, "weights quantized by the method",
                      json_string_value(json_object_get(quantization, "quant_method")));
@@ -116,24 +79,27 @@ static void refuse_variants(config_reader *config, const known_class *kind) {
 static void read_attention(config_reader *config, architecture *model) {
     model->heads = config_count(config, "num_attention_heads", CONFIG_REQUIRED, MAX_HEADS);
     model->key_heads = config_count(config, "num_key_value_heads", model->heads, MAX_HEADS);
-    bool fixed_default = model->family == FAMILY_QWEN3 && !model->experts;
-    model->head_width = config_count(config, "head_dim", fixed_default ? 128 : model->width / model->heads, MAX_HEADS);
+    const model_family *family = model->family;
+    int64_t usual =
+        family->dense_head_width && !model->experts ? family->dense_head_width : model->width / model->heads;
+    model->head_width = config_count(config, "head_dim", usual, MAX_HEADS);
     if (model->heads % model->key_heads || model->head_width % 2 || !model->head_width)
         config->ok = fail(config->context, "config.json needs heads of an even width, in whole groups per key head");
     config_refuse_if(config, model->heads * model->head_width > MAX_WIDTH, "heads of over 2^20 values in all", NULL);
-    model->attention_bias = model->family == FAMILY_QWEN2 || config_flag(config, "attention_bias", false);
-    config_refuse_if(config, model->family == FAMILY_QWEN3 && model->attention_bias, "Qwen3's", "attention_bias");
-    config_refuse_if(config, model->family == FAMILY_QWEN2 && model->heads * model->head_width != model->width,
-                     "Qwen2 heads that do not add up to", "hidden_size");
+    model->attention_bias =
+        family->attention_bias == BIAS_ON_QKV_ALWAYS || config_flag(config, "attention_bias", false);
+    config_refuse_if(config, family->attention_bias == BIAS_REFUSED && model->attention_bias,
+                     "attention_bias in the family", family->name);
+    config_refuse_if(config, family->heads_fill_width && model->heads * model->head_width != model->width,
+                     "heads that do not add up to hidden_size, in the family", family->name);
 }
 
-static void read_feed_forward(config_reader *config, const known_class *kind, architecture *model) {
-    bool qwen_experts = kind->experts_name && model->family == FAMILY_QWEN3;
+static void read_feed_forward(config_reader *config, const model_class *kind, architecture *model) {
+    bool qwen_experts = kind->experts_name && model->family->experts == EXPERTS_AS_QWEN;
     model->hidden =
         config_count(config, qwen_experts ? "moe_intermediate_size" : "intermediate_size", CONFIG_REQUIRED, MAX_WIDTH);
     if (!kind->experts_name) {
-        bool has_biases = model->family == FAMILY_LLAMA || model->family == FAMILY_GRANITE;
-        model->feed_forward_bias = has_biases && config_flag(config, "mlp_bias", false);
+        model->feed_forward_bias = model->family->takes_mlp_bias && config_flag(config, "mlp_bias", false);
         return;
     }
     const char *key = config_value(config, "num_experts") ? "num_experts" : "num_local_experts";
@@ -172,7 +138,7 @@ static void set_dimensions(model_writer *writer, const architecture *model) {
         {"rope.dimension_count", model->head_width},
         {"expert_count", model->experts},
         {"expert_used_count", model->experts_used},
-        {"expert_feed_forward_length", model->experts && model->family == FAMILY_QWEN3 ? model->hidden : 0},
+        {"expert_feed_forward_length", model->experts && model->family->experts == EXPERTS_AS_QWEN ? model->hidden : 0},
         {"expert_shared_feed_forward_length", model->shared_hidden},
     };
     for (size_t i = 0; i < COUNT_OF(counts); i++)
@@ -180,8 +146,8 @@ static void set_dimensions(model_writer *writer, const architecture *model) {
             architecture_set_count(writer, model, counts[i].key, counts[i].value);
 }
 
-static void set_granite_scales(config_reader *config, const known_class *kind, model_writer *writer,
-                               const architecture *model) {
+static void set_multipliers(config_reader *config, const model_class *kind, model_writer *writer,
+                            const architecture *model) {
     static const char *const scales[][2] = {
         {"attention_multiplier", "attention.scale"},
         {"embedding_multiplier", "embedding_scale"},
@@ -198,11 +164,12 @@ static void set_granite_scales(config_reader *config, const known_class *kind, m
 
 bool architecture_read(const json_t *object, model_writer *writer, architecture *model) {
     config_reader *config = &(config_reader){writer->memory.context, object, true};
-    const known_class *kind = find_class(config);
-    if (!kind)
+    const model_class *kind = NULL;
+    const model_family *family = find_family(config, &kind);
+    if (!family)
         return false;
     refuse_variants(config, kind);
-    *model = (architecture){.family = kind->family};
+    *model = (architecture){.family = family};
     model->layers = config_count(config, "num_hidden_layers", CONFIG_REQUIRED, MAX_LAYERS);
     model->width = config_count(config, "hidden_size", CONFIG_REQUIRED, MAX_WIDTH);
     model->vocabulary = config_count(config, "vocab_size", CONFIG_REQUIRED, MAX_VOCABULARY);
@@ -217,8 +184,8 @@ bool architecture_read(const json_t *object, model_writer *writer, architecture 
     model_set_string(writer, "general.architecture", model->name);
     set_dimensions(writer, model);
     architecture_set_real(writer, model, "attention.layer_norm_rms_epsilon", config_real(config, "rms_norm_eps", 1e-6));
-    if (model->family == FAMILY_GRANITE)
-        set_granite_scales(config, kind, writer, model);
+    if (family->has_multipliers)
+        set_multipliers(config, kind, writer, model);
     rope_read(config, writer, model);
     return config->ok;
 }

@@ -3,13 +3,12 @@
 #pragma once
 
 #include "convert/config.h"
+#include "convert/families.h"
 #include "format/model_writer.h"
-
-typedef enum { FAMILY_LLAMA, FAMILY_QWEN2, FAMILY_QWEN3, FAMILY_GRANITE } model_family;
 
 typedef struct {
     const char *name; /* llama.cpp's */
-    model_family family;
+    const model_family *family;
     int64_t layers, width, vocabulary, context_length;
     int64_t heads, key_heads, head_width;
     int64_t hidden; /* of the feed-forward network, or of one expert */
@@ -23,9 +22,20 @@ typedef struct {
 bool architecture_read(const json_t *config, model_writer *writer, architecture *model);
 
 /* Keys under the architecture's name. */
-void architecture_set_count(model_writer *writer, const architecture *model, const char *key, int64_t value);
-void architecture_set_real(model_writer *writer, const architecture *model, const char *key, double value);
-const char *architecture_key(model_writer *writer, const architecture *model, const char *key);
+static inline const char *architecture_key(model_writer *writer, const architecture *model, const char *key) {
+    const char *whole = pool_format(&writer->memory, "%s.%s", model->name, key);
+    return whole ? whole : key; /* the writer has then failed, and writes nothing */
+}
+
+static inline void architecture_set_count(model_writer *writer, const architecture *model, const char *key,
+                                          int64_t value) {
+    model_set_u32(writer, architecture_key(writer, model, key), (uint32_t)value);
+}
+
+static inline void architecture_set_real(model_writer *writer, const architecture *model, const char *key,
+                                         double value) {
+    model_set_f32(writer, architecture_key(writer, model, key), (float)value);
+}
 
 /* The part of architecture_read that covers positions. */
 void rope_read(config_reader *config, model_writer *writer, architecture *model);

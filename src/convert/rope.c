@@ -8,8 +8,8 @@ static const char ORIGINAL_LENGTH[] = "original_max_position_embeddings";
 /* Llama 3.1 slows long waves by `factor`, keeps short ones, and blends by turns per original context in between. */
 static void scale_as_llama3(config_reader *rope, model_writer *writer, architecture *model, double base,
                             int64_t original_length) {
-    config_refuse_if(rope, model->family == FAMILY_QWEN2 || model->family == FAMILY_QWEN3,
-                     "Qwen's layers and the rope scaling", "llama3");
+    config_refuse_if(rope, !model->family->takes_rope_factors, "the rope scaling llama3 in the family",
+                     model->family->name);
     double factor = config_real(rope, "factor", CONFIG_REQUIRED);
     double low = config_real(rope, "low_freq_factor", 1), high = config_real(rope, "high_freq_factor", 4);
     float *factors = POOL_ARRAY(&writer->memory, float, model->head_width / 2);

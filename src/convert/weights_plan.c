@@ -90,7 +90,6 @@ static bool declare(planner *plan, const tensor_rule *rule, const tensor_origin 
 }
 
 static bool add(planner *plan, tensor_rule rule) {
-    model_family family = plan->model->family;
     tensor_origin origin = {
         .source_per_matrix = rule.each_expert != NULL,
         .matrices = MAX(rule.matrices, 1),
@@ -98,8 +97,7 @@ static bool add(planner *plan, tensor_rule rule) {
         .columns = MAX(rule.columns, 1),
         .source_rows = rule.span == WHOLE ? rule.rows : 2 * rule.rows,
         .first_row = rule.span == SECOND_HALF ? rule.rows : 0,
-        .interleaved_head =
-            rule.rotated && (family == FAMILY_LLAMA || family == FAMILY_GRANITE) ? plan->model->head_width : 0,
+        .interleaved_head = rule.rotated && plan->model->family->interleaves_heads ? plan->model->head_width : 0,
     };
     return find_sources(plan, &rule, &origin) && declare(plan, &rule, &origin);
 }
@@ -138,11 +136,11 @@ static bool add_attention(planner *plan) {
     return add_vector(plan, "attn_norm.weight", "input_layernorm.weight", model->width) &&
            add_linear(plan, query, bias) && add_linear(plan, key, bias) &&
            add_linear(plan, matrix("attn_v", "self_attn.v_proj", keys, model->width), bias) &&
-           (model->family != FAMILY_QWEN3 ||
+           (!model->family->norms_heads ||
             (add_vector(plan, "attn_q_norm.weight", "self_attn.q_norm.weight", model->head_width) &&
              add_vector(plan, "attn_k_norm.weight", "self_attn.k_norm.weight", model->head_width))) &&
            add_linear(plan, matrix("attn_output", "self_attn.o_proj", model->width, queries),
-                      bias && model->family != FAMILY_QWEN2);
+                      bias && model->family->attention_bias != BIAS_ON_QKV_ALWAYS);
 }
 
 static bool add_dense(planner *plan) {
@@ -174,7 +172,7 @@ static bool add_experts(planner *plan) {
     tensor_rule down = matrix("ffn_down_exps.weight", "mlp.experts.down_proj", model->width, model->hidden);
     router.exact = true;
     gate.matrices = down.matrices = model->experts;
-    if (model->family == FAMILY_GRANITE) {
+    if (model->family->experts == EXPERTS_AS_GRANITE) {
         router.source = "block_sparse_moe.router.layer.weight";
         router.newer = "block_sparse_moe.router.weight";
         gate.source = "block_sparse_moe.input_linear.weight";

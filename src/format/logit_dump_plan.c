@@ -2,7 +2,6 @@
 #include "format/logit_dump_kinds.h"
 
 #include "base/result.h"
-#include "base/size.h"
 #include "base/text.h"
 
 #include <inttypes.h>

@@ -2,9 +2,7 @@
 #include "format/model_file.h"
 
 #include "base/parallel.h"
-#include "base/result.h"
 #include "base/size.h"
-#include "format/provenance.h"
 
 #include <math.h>
 #include <stdio.h>
@@ -147,11 +145,12 @@ static bool read_some_rows(void *user, int64_t index, int worker) {
     (void)worker;
     const row_read *job = user;
     const model_tensor *tensor = job->tensor;
-    int64_t start = index * ROWS_PER_TASK, count = MIN(ROWS_PER_TASK, job->count - start) * tensor->shape[0];
-    const uint8_t *bytes = tensor->data + (job->first + start) * tensor_type_row_bytes(&tensor->type, tensor->shape[0]);
-    float *values = job->values + start * tensor->shape[0];
-    tensor_type_decode(tensor->type.id, bytes, values, count);
-    return tensor_type_all_finite(GGML_TYPE_F32, values, count) ||
+    int64_t start = index * ROWS_PER_TASK, end = MIN(start + ROWS_PER_TASK, job->count), columns = tensor->shape[0];
+    uint64_t row_bytes = tensor_type_row_bytes(&tensor->type, columns);
+    for (int64_t row = start; row < end; row++)
+        tensor_type_decode(tensor->type.id, tensor->data + (job->first + row) * row_bytes, job->values + row * columns,
+                           columns);
+    return tensor_type_all_finite(GGML_TYPE_F32, job->values + start * columns, (end - start) * columns) ||
            fail_as(job->context, ERROR_NOT_FINITE, "tensor %s holds a NaN or an infinity; the model is damaged",
                    tensor->name);
 }
@@ -161,30 +160,4 @@ bool model_read_rows(snug_context *context, const model_tensor *tensor, int64_t 
         return fail(context, "tensor %s is of type %s, which holds no weights", tensor->name, tensor->type.name);
     row_read job = {context, tensor, first, count, values};
     return parallel_for(context, divide_up(count, ROWS_PER_TASK), read_some_rows, &job);
-}
-
-static bool add_input(snug_context *context, const model_file *model, size_t part, const char *role,
-                      const digest *known, uint64_t bytes, snug_result *result) {
-    return result_add_input(context, result, role, model->paths[part], known, bytes) &&
-           (!model->is_converted ||
-            result_set(context, result_last_input(result), "path", result_text(file_base_name(model->paths[part]))));
-}
-
-bool model_add_inputs(snug_context *context, const model_file *model, const char *role, snug_result *result) {
-    json_t *inputs = json_object_get(result, "inputs");
-    size_t first = json_array_size(inputs);
-    for (size_t part = 0; part < model->part_count; part++)
-        if (!add_input(context, model, part, role, NULL, 0, result) ||
-            !result_set(context, result_last_input(result), "quantized", json_boolean(model_is_quantized(model))))
-            return false;
-    return result_join_parts(context, inputs, first);
-}
-
-bool model_add_header_input(snug_context *context, const model_file *model, const char *role, snug_result *result) {
-    char header_role[64];
-    snprintf(header_role, sizeof header_role, "%s header", role);
-    uint64_t bytes = MIN(model->header_bytes, model->parts[0].size);
-    digest hash;
-    return hash_bytes(context, model->parts[0].bytes, bytes, &hash) &&
-           add_input(context, model, 0, header_role, &hash, bytes, result);
 }

@@ -1,4 +1,9 @@
+/* Where a model comes from: whether it is an original, and its record among a result's inputs. */
 #include "format/provenance.h"
+
+#include "base/result.h"
+
+#include <stdio.h>
 
 /* Values of general.file_type. */
 enum { FILE_F32 = 0, FILE_F16 = 1, FILE_BF16 = 32, FILE_MXFP4_MOE = 38, FILE_GUESSED = 1024 };
@@ -16,4 +21,30 @@ bool model_keys_say_quantized(const model_file *file) {
     int64_t type = model_integer(file, "general.file_type", FILE_F32);
     return model_is_quantized(file) || (type != FILE_F32 && type != FILE_F16 && type != FILE_BF16 &&
                                         type != FILE_MXFP4_MOE && type != FILE_GUESSED);
+}
+
+static bool add_input(snug_context *context, const model_file *model, size_t part, const char *role,
+                      const digest *known, uint64_t bytes, snug_result *result) {
+    return result_add_input(context, result, role, model->paths[part], known, bytes) &&
+           (!model->is_converted ||
+            result_set(context, result_last_input(result), "path", result_text(file_base_name(model->paths[part]))));
+}
+
+bool model_add_inputs(snug_context *context, const model_file *model, const char *role, snug_result *result) {
+    json_t *inputs = json_object_get(result, "inputs");
+    size_t first = json_array_size(inputs);
+    for (size_t part = 0; part < model->part_count; part++)
+        if (!add_input(context, model, part, role, NULL, 0, result) ||
+            !result_set(context, result_last_input(result), "quantized", json_boolean(model_is_quantized(model))))
+            return false;
+    return result_join_parts(context, inputs, first);
+}
+
+bool model_add_header_input(snug_context *context, const model_file *model, const char *role, snug_result *result) {
+    char header_role[64];
+    snprintf(header_role, sizeof header_role, "%s header", role);
+    uint64_t bytes = MIN(model->header_bytes, model->parts[0].size);
+    digest hash;
+    return hash_bytes(context, model->parts[0].bytes, bytes, &hash) &&
+           add_input(context, model, 0, header_role, &hash, bytes, result);
 }

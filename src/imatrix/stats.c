@@ -1,7 +1,7 @@
 /* snug imatrix stats: the figures of `llama-imatrix --show-statistics`, over the mean squares of the experts that have
  * data, and what a model's tensors lack. */
+#include "format/protected_tensor.h"
 #include "imatrix/output.h"
-#include "recipe/apply.h"
 #include "source/source.h"
 
 #include <math.h>

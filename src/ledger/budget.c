@@ -1,8 +1,8 @@
 #include "ledger/budget.h"
 
-#include "base/result.h"
 #include "base/size.h"
 #include "ledger/ledger.h"
+#include "types/table.h"
 
 #include <string.h>
 
@@ -37,14 +37,14 @@ uint64_t budget_tensor_bytes(const machine_budget *budget, size_t tensor, int ty
 
 bool budget_allows(const machine_budget *budget, size_t tensor, int type) {
     const budget_home *home = &budget->homes[tensor];
-    if (home->on[BUDGET_GPU] && (type == GGML_TYPE_TQ1_0 || type == GGML_TYPE_TQ2_0))
+    if (home->on[BUDGET_GPU] && !type_kernels_of(type).runs_on_gpus)
         return false;
     return !has_gpu(budget) || home->cpu_share == 0 || bytes_as(budget, tensor, type) <= budget->largest_streamed_bytes;
 }
 
 double budget_decode_work(const machine_budget *budget, size_t tensor, int type) {
     const model_tensor *source = &budget->model->tensors[tensor];
-    return budget->homes[tensor].cpu_share * (double)model_tensor_weights(source) * decode_cost(type);
+    return budget->homes[tensor].cpu_share * (double)model_tensor_weights(source) * type_kernels_of(type).decode_cost;
 }
 
 bool budget_shortfalls(const machine_budget *budget, const tensor_type *types, uint64_t missing[BUDGET_DEVICES]) {
@@ -62,12 +62,4 @@ bool budget_shortfalls(const machine_budget *budget, const tensor_type *types, u
     ledger_subject_close(&subject);
     pool_free(&memory);
     return ok;
-}
-
-json_t *budget_ledger(snug_context *context, const machine_budget *budget, const char *path) {
-    json_t *result = snug_ledger(context, &(snug_ledger_options){.model = path, .serving = budget->serving});
-    json_t *sentences = result ? json_array() : NULL;
-    for (size_t i = 0; result && i < budget->assumptions.count; i++)
-        json_array_append_new(sentences, result_text(budget->assumptions.items[i]));
-    return result_finish(result, result && result_set(context, result, "assumptions", sentences));
 }

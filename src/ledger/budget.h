@@ -38,12 +38,9 @@ void budget_free(machine_budget *budget);
 uint64_t budget_tensor_bytes(const machine_budget *budget, size_t tensor, int type, budget_device device);
 /* False for a type without GPU kernels there, or one too large for the room kept to stream CPU weights to the GPU. */
 bool budget_allows(const machine_budget *budget, size_t tensor, int type);
-/* The CPU's work on it for each generated token: the weights that it multiplies, times decode_cost(type). It is 0 on
- * the GPU, and for an embedding that is only looked up. */
+/* The CPU's work on it for each generated token: the weights that it multiplies, times the type's decode_cost. It is
+ * 0 on the GPU, and for an embedding that is only looked up. */
 double budget_decode_work(const machine_budget *budget, size_t tensor, int type);
-
-/* The time that a CPU takes over a weight of this type, where Q4_K is 1. */
-double decode_cost(int type);
 
 /* The bytes that each device would lack with one of `types` for each tensor, by a full ledger. */
 bool budget_shortfalls(const machine_budget *budget, const tensor_type *types, uint64_t missing[BUDGET_DEVICES]);

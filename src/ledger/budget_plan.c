@@ -1,12 +1,9 @@
 /* The settings that `fit` chooses for a machine, and the room that they leave for weights. */
 #include "ledger/placement.h"
 
-#include "base/result.h"
 #include "base/size.h"
 #include "format/model_layout.h"
 #include "format/protected_tensor.h"
-
-#include <string.h>
 
 enum {
     DEFAULT_CONTEXT = 8192,

@@ -1,10 +1,11 @@
-/* snug ledger. */
+/* snug ledger, and the same result for a file that `fit` has written. */
 #include "base/input_watch.h"
 #include "ledger/verify.h"
 
 #include "base/result.h"
 #include "format/model_layout.h"
 #include "format/recipe.h"
+#include "ledger/budget.h"
 #include "ledger/fit_advice.h"
 #include "source/source.h"
 
@@ -119,4 +120,12 @@ snug_result *snug_ledger(snug_context *context, const snug_ledger_options *optio
     model_close(&run.model);
     pool_free(&run.memory);
     return result_finish(result, ok);
+}
+
+json_t *budget_ledger(snug_context *context, const machine_budget *budget, const char *path) {
+    json_t *result = snug_ledger(context, &(snug_ledger_options){.model = path, .serving = budget->serving});
+    json_t *sentences = result ? json_array() : NULL;
+    for (size_t i = 0; result && i < budget->assumptions.count; i++)
+        json_array_append_new(sentences, result_text(budget->assumptions.items[i]));
+    return result_finish(result, result && result_set(context, result, "assumptions", sentences));
 }

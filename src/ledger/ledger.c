@@ -1,6 +1,7 @@
 #include "ledger/ledger.h"
 
 #include "format/model_layout.h"
+#include "types/table.h"
 
 #include <string.h>
 
@@ -36,14 +37,7 @@ void ledger_subject_close(ledger_subject *subject) {
 
 /* The head is repacked, or pinned for a GPU, while rows are looked up in a plain copy. */
 bool ledger_head_may_double(const engine_serving *serving, int type) {
-    static const int REPACKED[] = {GGML_TYPE_Q2_K, GGML_TYPE_Q4_0, GGML_TYPE_Q4_K,   GGML_TYPE_Q5_K,
-                                   GGML_TYPE_Q6_K, GGML_TYPE_Q8_0, GGML_TYPE_IQ4_NL, GGML_TYPE_MXFP4};
-    if (serving->gpu_count)
-        return serving->no_mmap;
-    for (size_t i = 0; i < COUNT_OF(REPACKED); i++)
-        if (type == REPACKED[i])
-            return !serving->no_repack;
-    return false;
+    return serving->gpu_count ? serving->no_mmap : type_kernels_of(type).is_repacked && !serving->no_repack;
 }
 
 static void add_item(device_ledger *device, int item, uint64_t bytes, bool estimated) {

@@ -43,6 +43,32 @@ bool corpus_add(corpus *texts, document item) {
     return true;
 }
 
+document corpus_new_document(corpus *texts, const source_file *file) {
+    int domain = corpus_domain(texts, file->domain ? file->domain : "text");
+    return (document){.name = file->name, .place = file->path, .domain = domain};
+}
+
+bool corpus_add_tokens(corpus *texts, document item, int64_t row_length) {
+    snug_context *context = texts->memory.context;
+    token_row all = item.tokens;
+    if (all.length < 2)
+        return fail(context, "%s: a row needs at least two token ids", item.place);
+    for (int64_t i = 0; i < all.length; i++)
+        if (all.tokens[i] < 0 || all.tokens[i] >= texts->vocabulary)
+            return fail(context, "%s: the token id %d at position %lld is outside the model's vocabulary of %lld",
+                        item.place, all.tokens[i], (long long)i, (long long)texts->vocabulary);
+    item.bytes = all.length * sizeof *all.tokens;
+    if (texts->request->pack)
+        return corpus_add(texts, item);
+    item.is_row = true;
+    for (int64_t at = 0; at + 1 < all.length; at += row_length) {
+        item.tokens = (token_row){all.tokens + at, MIN(row_length, all.length - at)};
+        if (!corpus_add(texts, item))
+            return false;
+    }
+    return true;
+}
+
 bool corpus_add_input(corpus *texts, panel_input input) {
     panel_input *grown = pool_grow(&texts->memory, texts->inputs, texts->input_count, sizeof input);
     if (!grown)

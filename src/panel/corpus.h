@@ -5,6 +5,13 @@
 #include "engine/tokenizer.h"
 #include "panel/panel.h"
 
+typedef struct {
+    const char *path;   /* for errors */
+    const char *name;   /* for its documents: free of the folder that the user named */
+    const char *domain; /* NULL: "text", or what a stored panel says */
+    bool in_folder;
+} source_file;
+
 /* It holds text, a conversation or tokens; after corpus_tokenize, always tokens. */
 typedef struct {
     const char *name;
@@ -38,6 +45,10 @@ typedef struct {
 int corpus_domain(corpus *texts, const char *name);
 /* Borrows the document's strings and tokens. */
 bool corpus_add(corpus *texts, document item);
+/* A document's labels, to which the caller adds its content. */
+document corpus_new_document(corpus *texts, const source_file *file);
+/* Checks the ids, and adds them as rows of at most `row_length`, or as a document to be packed. */
+bool corpus_add_tokens(corpus *texts, document item, int64_t row_length);
 bool corpus_add_input(corpus *texts, panel_input input);
 bool corpus_tokenize(corpus *texts, const tokenizer *words);
 /* Cuts each document that dwarfs the others into blocks of whole rows, of `row_body` tokens each. */

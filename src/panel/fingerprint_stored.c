@@ -2,7 +2,6 @@
 #include "panel/fingerprint.h"
 
 #include <openssl/crypto.h>
-#include <string.h>
 
 enum { LONGEST_GRAM = 64 };
 

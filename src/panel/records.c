@@ -124,7 +124,7 @@ static bool add_named_fields(corpus *texts, document item, const json_t *record)
 static bool add_token_ids(corpus *texts, document item, const json_t *list) {
     if (!tokens_from_json(&texts->memory, list, &item.tokens))
         return fail_within(texts->memory.context, "%s", item.place);
-    return sources_add_tokens(texts, item, texts->request->row_length ? texts->row_length : MAX_ROW_LENGTH);
+    return corpus_add_tokens(texts, item, texts->request->row_length ? texts->row_length : MAX_ROW_LENGTH);
 }
 
 /* Takes `conversation`. */
@@ -183,7 +183,7 @@ static bool add_value(corpus *texts, const source_file *file, json_t *value, siz
         return add_stored_panel(texts, file, value);
     bool is_list = json_is_array(value) && !json_is_number(json_array_get(value, 0)) && !is_message_list(value);
     for (size_t i = 0; i < (is_list ? json_array_size(value) : 1); i++) {
-        document item = sources_new_document(texts, file);
+        document item = corpus_new_document(texts, file);
         item.name = pool_format(&texts->memory, "%s:%zu", file->name, ++*number);
         item.place = pool_format(&texts->memory, "%s, %s %zu", file->path, is_list ? "record" : "line",
                                  is_list ? *number : line);

@@ -12,32 +12,6 @@ static bool has_extension(const char *name, const char *extension) {
     return dot && strcasecmp(dot, extension) == 0;
 }
 
-document sources_new_document(corpus *texts, const source_file *file) {
-    int domain = corpus_domain(texts, file->domain ? file->domain : "text");
-    return (document){.name = file->name, .place = file->path, .domain = domain};
-}
-
-bool sources_add_tokens(corpus *texts, document item, int64_t row_length) {
-    snug_context *context = texts->memory.context;
-    token_row all = item.tokens;
-    if (all.length < 2)
-        return fail(context, "%s: a row needs at least two token ids", item.place);
-    for (int64_t i = 0; i < all.length; i++)
-        if (all.tokens[i] < 0 || all.tokens[i] >= texts->vocabulary)
-            return fail(context, "%s: the token id %d at position %lld is outside the model's vocabulary of %lld",
-                        item.place, all.tokens[i], (long long)i, (long long)texts->vocabulary);
-    item.bytes = all.length * sizeof *all.tokens;
-    if (texts->request->pack)
-        return corpus_add(texts, item);
-    item.is_row = true;
-    for (int64_t at = 0; at + 1 < all.length; at += row_length) {
-        item.tokens = (token_row){all.tokens + at, MIN(row_length, all.length - at)};
-        if (!corpus_add(texts, item))
-            return false;
-    }
-    return true;
-}
-
 /* Blank lines at either end do not count, and the text ends in one newline. */
 static bool add_text(corpus *texts, const source_file *file, const char *content) {
     const char *start = content + strspn(content, SPACE), *end = start + strlen(start);
@@ -46,7 +20,7 @@ static bool add_text(corpus *texts, const source_file *file, const char *content
     end += strcspn(end, "\r\n");
     while (start > content && start[-1] != '\n')
         start--;
-    document item = sources_new_document(texts, file);
+    document item = corpus_new_document(texts, file);
     item.bytes = end - start + 1;
     item.text = *end == '\n' ? start : pool_format(&texts->memory, "%.*s\n", (int)(end - start), start);
     return corpus_add(texts, item);
@@ -67,12 +41,12 @@ static bool add_decimal_ids(corpus *texts, const source_file *file, const char *
         }
         if (!count)
             continue;
-        document item = sources_new_document(texts, file);
+        document item = corpus_new_document(texts, file);
         item.name = pool_format(&texts->memory, "%s:%zu", file->name, number++);
         item.place = pool_format(&texts->memory, "%s, line %zu", file->path, line);
         item.tokens = (token_row){ids, count};
         if (texts->memory.failed ||
-            !sources_add_tokens(texts, item, texts->request->row_length ? texts->row_length : MAX_ROW_LENGTH))
+            !corpus_add_tokens(texts, item, texts->request->row_length ? texts->row_length : MAX_ROW_LENGTH))
             return false;
         ids += count;
     }
@@ -104,11 +78,11 @@ static bool add_binary_ids(corpus *texts, const source_file *file) {
     file_unmap(&mapped);
     ok = ids != NULL;
     for (int64_t at = 0; ok && at + 1 < count; at += length) {
-        document item = sources_new_document(texts, file);
+        document item = corpus_new_document(texts, file);
         item.name = pool_format(&texts->memory, "%s#%lld", file->name, (long long)(at / length) + 1);
         item.place = pool_format(&texts->memory, "%s, row %lld", file->path, (long long)(at / length));
         item.tokens = (token_row){ids + at, MIN(length, count - at)};
-        ok = !texts->memory.failed && sources_add_tokens(texts, item, length);
+        ok = !texts->memory.failed && corpus_add_tokens(texts, item, length);
     }
     if (count > length)
         texts->block_tokens = MAX(texts->block_tokens, length);

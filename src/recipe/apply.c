@@ -1,6 +1,5 @@
 #include "recipe/apply.h"
 
-#include "base/result.h"
 #include "format/model_writer.h"
 
 #include <string.h>

@@ -7,7 +7,7 @@
 
 #include "base/parallel.h"
 #include "base/size.h"
-#include "types/tensor_type.h"
+#include "types/table.h"
 
 #include <math.h>
 
@@ -103,14 +103,15 @@ static bool estimate_type(void *user, int64_t index, int worker) {
     const estimate *job = user;
     const rounding_problem *problem = job->problem;
     int type = job->types[index];
-    const encoder *blocks = encoder_of(type);
-    float reach = blocks ? encoder_reach(blocks) : type == GGML_TYPE_F16 ? LARGEST_HALF : INFINITY;
+    const block_encoder *encoder = type_entry_of(type)->encoder;
+    float reach = encoder ? encoder_reach(encoder) : type == GGML_TYPE_F16 ? LARGEST_HALF : INFINITY;
     job->costs[index] = INFINITY;
-    if (problem->columns % ggml_blck_size(type) || job->largest_of_all > reach)
+    if (problem->columns % tensor_type_of(type).block || job->largest_of_all > reach)
         return true;
     pool memory = {.context = job->context};
     matrix_rounding sample = {.context = job->context,
-                              .type = blocks,
+                              .type = tensor_type_of(type),
+                              .encoder = encoder,
                               .weights = problem->weights,
                               .rows = job->drawn,
                               .columns = problem->columns,
@@ -118,7 +119,7 @@ static bool estimate_type(void *user, int64_t index, int worker) {
                               .over_columns = problem->over_columns,
                               .row_costs = POOL_ARRAY(&memory, double, job->drawn)};
     bool ok =
-        sample.row_costs && (blocks ? round_tiles(&sample) : float_row_costs(job, &memory, type, sample.row_costs));
+        sample.row_costs && (encoder ? round_tiles(&sample) : float_row_costs(job, &memory, type, sample.row_costs));
     double sum = 0;
     for (int64_t i = 0; ok && i < job->drawn; i++)
         sum += job->shares[i] * sample.row_costs[i];

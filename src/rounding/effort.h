@@ -1,18 +1,18 @@
 /* How much search each effort buys. */
 #pragma once
 
-#include "types/encoders/encoder.h"
+#include "rounding/feedback.h"
 
 typedef struct {
     float tries; /* times the type's own number */
     int more_refits;
     int unit_tries; /* for a super-block */
-    int sweeps;     /* of polishing */
+    int polishes;
 } search_plan;
 
 /* For `count` rows with these weights under G, whose mean over the matrix is 1: heavy rows get a step more than
  * `effort`, and light ones a step less. `weights` may be NULL. */
-search_plan search_plan_of(rounding_effort effort, const encoder *type, int64_t columns, const float *weights,
+search_plan search_plan_of(rounding_effort effort, const block_encoder *encoder, int64_t columns, const float *weights,
                            int64_t count);
-/* Early sweeps of many also take moves that lose a little, which leads out of shallow minima. */
-float sweep_eagerness(search_plan plan, int sweep);
+/* Early polishes of many also take moves that lose a little, which leads out of shallow minima. */
+float polish_eagerness(search_plan plan, int turn);

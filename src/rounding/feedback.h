@@ -2,10 +2,8 @@
 #pragma once
 
 #include "base/pool.h"
-#include "kernel/round.h"
 #include "rounding/rounding.h"
-
-enum { SUPER_BLOCK_COLUMNS = 256 };
+#include "types/encoders/encoder.h"
 
 /* What the order within a block keeps together: nothing, spans of 16, or also the groups of 8 and 4 of code books. */
 typedef enum { SPANS_OF_32, SPANS_OF_16, GROUPS, METRIC_KINDS } metric_kind;

@@ -1,6 +1,6 @@
-/* Sweeps of coordinate descent over a band of rows that is rounded already.
+/* Polishing: coordinate descent over a band of rows that is rounded already.
  *
- * Feedback lets later weights make up for earlier ones. A sweep lets each level, and each scale, answer to all the
+ * Feedback lets later weights make up for earlier ones. A polish lets each level, and each scale, answer to all the
  * others: it moves down the gradient E H of its row's cost. Rows must stand alone: the lanes of a strip move at once,
  * and under a full G they overshoot together. */
 #pragma once
@@ -26,6 +26,6 @@ typedef struct {
 
 /* Multiplies the factors out again, so that only matrices that are polished pay for the memory. */
 bool restore_curvature(pool *memory, const feedback *columns, whole_curvature *out);
-/* One sweep, which keeps the errors up to date. */
+/* One polish, which keeps the errors up to date. */
 bool polish_band(const matrix_rounding *job, const level_grid *grid, const rounded_band *band, float eagerness,
                  polish_space *space);

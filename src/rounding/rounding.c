@@ -3,22 +3,19 @@
 #include "base/parallel.h"
 #include "base/size.h"
 #include "rounding/tile.h"
-#include "types/tensor_type.h"
+#include "types/table.h"
 
 #include <inttypes.h>
 #include <stdlib.h>
 
 enum { FLOATS_PER_TASK = 1 << 16 };
 
-static bool is_float_type(int type) {
-    return type == GGML_TYPE_F32 || type == GGML_TYPE_F16 || type == GGML_TYPE_BF16;
-}
-
 bool rounding_check_type(snug_context *context, int type) {
     tensor_type known;
     if (!tensor_type_find(type, &known))
         return fail(context, "no type has the number %d", type);
-    return is_float_type(type) || encoder_of(type) || fail(context, "snug cannot write the type %s", known.name);
+    bool is_float = type == GGML_TYPE_F32 || type == GGML_TYPE_F16 || type == GGML_TYPE_BF16;
+    return is_float || type_entry_of(type)->encoder || fail(context, "snug cannot write the type %s", known.name);
 }
 
 bool rounding_check(snug_context *context, const rounding_problem *problem, int type) {
@@ -47,7 +44,7 @@ void round_to_floats(const float *weights, int64_t count, int type, void *bytes)
 typedef struct {
     const float *weights;
     int64_t count;
-    int type;
+    tensor_type type;
     uint8_t *bytes;
 } conversion;
 
@@ -55,8 +52,8 @@ static bool convert_part(void *user, int64_t index, int worker) {
     (void)worker;
     const conversion *job = user;
     int64_t first = index * FLOATS_PER_TASK;
-    round_to_floats(job->weights + first, MIN(FLOATS_PER_TASK, job->count - first), job->type,
-                    job->bytes + first * ggml_type_size(job->type));
+    round_to_floats(job->weights + first, MIN(FLOATS_PER_TASK, job->count - first), job->type.id,
+                    job->bytes + first * job->type.block_bytes);
     return true;
 }
 
@@ -86,16 +83,18 @@ static bool round_heaviest_first(matrix_rounding job, const float *diagonal) {
 bool round_matrix(snug_context *context, const rounding_problem *problem, int type, void *bytes) {
     if (!rounding_check(context, problem, type))
         return false;
-    if (problem->columns % ggml_blck_size(type))
-        return fail(context, "%s needs rows that are a multiple of %d, and these have %" PRId64 " weights",
-                    tensor_type_of(type).name, tensor_type_of(type).block, problem->columns);
-    if (is_float_type(type)) {
-        conversion job = {problem->weights, problem->rows * problem->columns, type, bytes};
+    const tensor_type layout = tensor_type_of(type);
+    if (problem->columns % layout.block)
+        return fail(context, "%s needs rows that are a multiple of %d, and these have %" PRId64 " weights", layout.name,
+                    layout.block, problem->columns);
+    if (!type_entry_of(type)->encoder) {
+        conversion job = {problem->weights, problem->rows * problem->columns, layout, bytes};
         return parallel_for(context, divide_up(job.count, FLOATS_PER_TASK), convert_part, &job);
     }
     const feedback *rows = problem->over_rows;
     matrix_rounding job = {.context = context,
-                           .type = encoder_of(type),
+                           .type = layout,
+                           .encoder = type_entry_of(type)->encoder,
                            .weights = problem->weights,
                            .rows = problem->rows,
                            .columns = problem->columns,

@@ -1,9 +1,9 @@
-/* Rounding a matrix to a ggml type so that the change D keeps ½ tr(G D H Dᵀ) small, where H is the curvature over its
+/* Rounding a matrix to a tensor type so that the change D keeps ½ tr(G D H Dᵀ) small, where H is the curvature over its
  * columns and G that over its rows. Functions use all cores, or one inside parallel_for, and give the same bytes. */
 #pragma once
 
-#include "base/context.h"
 #include "curvature/side.h"
+#include "types/tensor_type.h"
 
 /* A side, damped, ordered and factored: made once, and shared by every type and by tensors with one input. */
 typedef struct feedback feedback;
@@ -24,15 +24,13 @@ typedef struct {
     rounding_effort effort;
 } rounding_problem;
 
-/* The quantized types that snug encodes. */
-const int *rounding_types(size_t *count);
-/* Fails unless it is F32, F16, BF16 or one of those. */
+/* Fails unless it is F32, F16, BF16 or one of rounding_types(). */
 bool rounding_check_type(snug_context *context, int type);
 /* The same, and that the feedback fits the matrix. */
 bool rounding_check(snug_context *context, const rounding_problem *problem, int type);
 /* To F32, F16 or BF16. Weights too large for the type become its largest. */
 void round_to_floats(const float *weights, int64_t count, int type, void *bytes);
-/* Writes rows × ggml_row_size(type, columns) bytes. The type may also be F32, F16 or BF16. */
+/* Writes rows × tensor_type_row_bytes() bytes. The type may also be F32, F16 or BF16. */
 bool round_matrix(snug_context *context, const rounding_problem *problem, int type, void *bytes);
 /* For each type, the ½ tr(G D H Dᵀ) that round_matrix would leave before polishing, whatever the effort, estimated from
  * about `sample_rows` rows drawn by G's diagonal. G and H count as damped, so feedback gets no credit for directions

@@ -5,8 +5,8 @@
 static const float SMALLEST_HALF = 0x1p-24F, UNIT_SPREAD = 0.12F;
 
 /* Rounds a subnormal unit mostly upwards, so that the largest multiple does not clip. */
-static float storable_unit(const encoder *type, float unit) {
-    float size = MIN(MAX(fabsf(unit), SMALLEST_HALF) + SMALLEST_HALF / 4, largest_unit(type));
+static float storable_unit(const block_encoder *encoder, float unit) {
+    float size = MIN(MAX(fabsf(unit), SMALLEST_HALF) + SMALLEST_HALF / 4, largest_unit(encoder));
     return unit == 0 ? 0 : copysignf(ggml_fp16_to_fp32(ggml_fp32_to_fp16(size)), unit);
 }
 
@@ -54,11 +54,11 @@ static block_units covering_units(const strip_rounding *job) {
     return units;
 }
 
-static block_units widened_units(const encoder *type, const block_units *covering, float headroom) {
+static block_units widened_units(const block_encoder *encoder, const block_units *covering, float headroom) {
     block_units units;
     for (int row = 0; row < STRIP_ROWS; row++) {
-        units.scale[row] = storable_unit(type, headroom * covering->scale[row]);
-        units.offset[row] = -storable_unit(type, headroom * covering->offset[row]);
+        units.scale[row] = storable_unit(encoder, headroom * covering->scale[row]);
+        units.offset[row] = -storable_unit(encoder, headroom * covering->offset[row]);
     }
     return units;
 }
@@ -85,11 +85,11 @@ static void round_blocks(strip_rounding *job, const block_units *units) {
 
 /* Rounds the super-block under each of several units, and gives each row its best. */
 static block_units search_units(strip_rounding *job, const block_units *covering) {
-    block_units best = widened_units(job->type, covering, job->type->headroom);
+    block_units best = widened_units(job->encoder, covering, job->encoder->headroom);
     strip least;
     for (int turn = 0; job->unit_tries > 1 && turn < job->unit_tries; turn++) {
         float spread = UNIT_SPREAD * ((float)turn / (float)(job->unit_tries - 1) - 0.5F);
-        block_units units = widened_units(job->type, covering, job->type->headroom * (1 + spread));
+        block_units units = widened_units(job->encoder, covering, job->encoder->headroom * (1 + spread));
         round_blocks(job, &units);
         for (int row = 0; row < STRIP_ROWS; row++) {
             float cost = 0;
@@ -114,7 +114,7 @@ void round_strip(strip_rounding *job) {
     round_blocks(job, &units);
 }
 
-/* Puts one rounded block of 32 at `column` within its ggml block. */
+/* Puts one rounded block of 32 at `column` within its type's block. */
 static void gather_block(const level_grid *grid, const stored_block *from, int row, int column, rounded_block *to) {
 #pragma GCC unroll 32
     for (int j = 0; j < BLOCK_COLUMNS; j++)
@@ -128,20 +128,18 @@ static void gather_block(const level_grid *grid, const stored_block *from, int r
     }
 }
 
-void pack_strip_row(const encoder *type, const indexed_book *book, const stored_block *blocks, const int64_t *order,
-                    int64_t width, int row, uint8_t *row_bytes) {
-    int64_t length = ggml_blck_size(type->type);
-    size_t size = ggml_type_size(type->type);
+void pack_strip_row(const tensor_type *type, const block_encoder *encoder, const indexed_book *book,
+                    const stored_block *blocks, const int64_t *order, int64_t width, int row, uint8_t *row_bytes) {
     rounded_block block;
     for (int64_t first = 0; first < width; first += BLOCK_COLUMNS) {
         int64_t column = order[first];
-        gather_block(&type->grid, &blocks[first / BLOCK_COLUMNS], row, (int)(column % length), &block);
-        if ((first + BLOCK_COLUMNS) % length)
+        gather_block(&encoder->grid, &blocks[first / BLOCK_COLUMNS], row, (int)(column % type->block), &block);
+        if ((first + BLOCK_COLUMNS) % type->block)
             continue;
         if (book)
             book_find_entries(book, &block);
-        uint8_t *bytes = row_bytes + column / length * size;
-        memset(bytes, 0, size);
-        type->pack(&block, bytes);
+        uint8_t *bytes = row_bytes + type->row_header_bytes + column / type->block * type->block_bytes;
+        memset(bytes, 0, type->block_bytes);
+        encoder->pack(&block, bytes);
     }
 }

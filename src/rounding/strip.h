@@ -1,6 +1,7 @@
 /* The step between tiles and kernels: one strip of rows across up to a super-block of columns. */
 #pragma once
 
+#include "rounding/feedback.h"
 #include "types/encoders/book.h"
 
 enum { PANEL_BLOCKS = SUPER_BLOCK_COLUMNS / BLOCK_COLUMNS };
@@ -8,7 +9,7 @@ enum { PANEL_BLOCKS = SUPER_BLOCK_COLUMNS / BLOCK_COLUMNS };
 /* Columns stand in the order of rounding. */
 typedef struct {
     const round_kernels *kernels;
-    const encoder *type;
+    const block_encoder *encoder;
     level_grid grid; /* the type's, with its book and the search that the effort allows */
     int unit_tries;
     const feedback *over_columns;
@@ -34,5 +35,5 @@ static inline void strip_subtract(float *restrict difference, const float *restr
 
 void round_strip(strip_rounding *job);
 /* Writes one row of a strip's `blocks` to their places in that row's bytes. `order` has their `width` columns. */
-void pack_strip_row(const encoder *type, const indexed_book *book, const stored_block *blocks, const int64_t *order,
-                    int64_t width, int row, uint8_t *row_bytes);
+void pack_strip_row(const tensor_type *type, const block_encoder *encoder, const indexed_book *book,
+                    const stored_block *blocks, const int64_t *order, int64_t width, int row, uint8_t *row_bytes);

@@ -25,24 +25,24 @@ typedef struct {
     float *errors;             /* E: [column][over_rows->stride]; only where rows pass it on */
     stored_block *blocks;      /* [worker][strip][block of columns] */
     int64_t wave;              /* band + panel of the tiles that are ready */
-} sweep;
+} tiling;
 
 /* The first band has the most effort. */
 static search_plan plan_of(const matrix_rounding *job, int64_t band) {
     int64_t first = band * TILE_ROWS;
-    return search_plan_of(job->effort, job->type, job->columns, job->row_weights ? job->row_weights + first : NULL,
+    return search_plan_of(job->effort, job->encoder, job->columns, job->row_weights ? job->row_weights + first : NULL,
                           MIN(TILE_ROWS, job->rows - first));
 }
 
-static level_grid grid_of(const sweep *all, search_plan plan) {
-    level_grid grid = all->job->type->grid;
+static level_grid grid_of(const tiling *all, search_plan plan) {
+    level_grid grid = all->job->encoder->grid;
     grid.book = all->book ? &all->book->book : NULL;
     grid.tries = (int)round_up((int)((float)grid.tries * plan.tries), 4);
     grid.refits += plan.more_refits;
     return grid;
 }
 
-static stored_block *blocks_of(const sweep *all, int worker) {
+static stored_block *blocks_of(const tiling *all, int worker) {
     return all->blocks + worker * (TILE_ROWS / STRIP_ROWS) * (all->job->columns / BLOCK_COLUMNS);
 }
 
@@ -77,7 +77,7 @@ static bool gather_feedback(const matrix_rounding *job, tile at, workspace *spac
 
 /* Weights beyond the type's reach are cut to it, since their errors would swamp all later targets. */
 static void load_weights(const matrix_rounding *job, tile at, int64_t first_row, strip *weights) {
-    float reach = encoder_reach(job->type);
+    float reach = encoder_reach(job->encoder);
     if (first_row + STRIP_ROWS > job->rows)
         memset(weights, 0, at.columns * sizeof(strip));
     for (int row = 0; row < STRIP_ROWS && first_row + row < job->rows; row++) {
@@ -118,7 +118,7 @@ static void add_row_costs(const matrix_rounding *job, tile at, int64_t first_row
             job->row_costs[first_row + row] += outcomes[j].cost[row];
 }
 
-static tile tile_at(const sweep *all, int64_t band, int64_t panel, int worker) {
+static tile tile_at(const tiling *all, int64_t band, int64_t panel, int worker) {
     const matrix_rounding *job = all->job;
     tile at = {.first_row = band * TILE_ROWS, .first_column = panel * TILE_COLUMNS};
     at.rows = MIN(TILE_ROWS, round_up(job->rows, STRIP_ROWS) - at.first_row);
@@ -129,22 +129,23 @@ static tile tile_at(const sweep *all, int64_t band, int64_t panel, int worker) {
 }
 
 /* The tile's blocks are those that this worker keeps. */
-static void pack_tile(const sweep *all, tile at, int worker) {
+static void pack_tile(const tiling *all, tile at, int worker) {
     const matrix_rounding *job = all->job;
     for (int row = 0; job->bytes && row < MIN(TILE_ROWS, job->rows - at.first_row); row++)
-        pack_strip_row(job->type, all->book,
+        pack_strip_row(&job->type, job->encoder, all->book,
                        blocks_of(all, worker) + (row / STRIP_ROWS * job->columns + at.first_column) / BLOCK_COLUMNS,
                        job->over_columns->order + at.first_column, at.columns, row % STRIP_ROWS,
-                       job->bytes + job->row_order[at.first_row + row] * ggml_row_size(job->type->type, job->columns));
+                       job->bytes +
+                           job->row_order[at.first_row + row] * tensor_type_row_bytes(&job->type, job->columns));
 }
 
-static bool round_tile(const sweep *all, int64_t band, int64_t panel, int worker) {
+static bool round_tile(const tiling *all, int64_t band, int64_t panel, int worker) {
     const matrix_rounding *job = all->job;
     tile at = tile_at(all, band, panel, worker);
 
     workspace *space = &all->workspaces[worker];
     space->strip.kernels = KERNELS(round_kernels, job->context->cpu);
-    space->strip.type = job->type;
+    space->strip.encoder = job->encoder;
     space->strip.grid = grid_of(all, plan_of(job, band));
     space->strip.unit_tries = plan_of(job, band).unit_tries;
     space->strip.over_columns = job->over_columns;
@@ -171,7 +172,7 @@ static bool round_tile(const sweep *all, int64_t band, int64_t panel, int worker
 
 /* From start to finish, where rows stand alone. */
 static bool round_band(void *user, int64_t band, int worker) {
-    const sweep *all = user;
+    const tiling *all = user;
     const matrix_rounding *job = all->job;
     for (int64_t panel = 0; panel < all->panels; panel++)
         if (!round_tile(all, band, panel, worker))
@@ -180,8 +181,8 @@ static bool round_band(void *user, int64_t band, int worker) {
     level_grid grid = grid_of(all, plan);
     tile first = tile_at(all, band, 0, worker);
     rounded_band rounded = {all->curvature, first.rows, blocks_of(all, worker), first.shifted_errors};
-    for (int index = 0; all->curvature.values && index < plan.sweeps; index++)
-        if (!polish_band(job, &grid, &rounded, sweep_eagerness(plan, index), &all->workspaces[worker].polish))
+    for (int index = 0; all->curvature.values && index < plan.polishes; index++)
+        if (!polish_band(job, &grid, &rounded, polish_eagerness(plan, index), &all->workspaces[worker].polish))
             return false;
     for (int64_t panel = 0; panel < all->panels; panel++)
         pack_tile(all, tile_at(all, band, panel, worker), worker);
@@ -189,7 +190,7 @@ static bool round_band(void *user, int64_t band, int worker) {
 }
 
 static bool round_tile_of_wave(void *user, int64_t index, int worker) {
-    const sweep *all = user;
+    const tiling *all = user;
     int64_t band = MIN(all->wave, all->bands - 1) - index, panel = all->wave - band;
     if (!round_tile(all, band, panel, worker))
         return false;
@@ -198,7 +199,7 @@ static bool round_tile_of_wave(void *user, int64_t index, int worker) {
 }
 
 /* A tile needs those above it and those to its left, so each anti-diagonal can run at once. */
-static bool round_waves(sweep *all) {
+static bool round_waves(tiling *all) {
     int64_t waves = all->bands + all->panels - 1;
     for (all->wave = 0; all->wave < waves; all->wave++) {
         int64_t ready = MIN(MIN(all->wave + 1, waves - all->wave), MIN(all->bands, all->panels));
@@ -208,23 +209,24 @@ static bool round_waves(sweep *all) {
     return true;
 }
 
-static bool polishes(const matrix_rounding *job) {
-    return job->bytes && job->over_columns->passed && !job->over_rows && plan_of(job, 0).sweeps > 0;
+static bool needs_polish(const matrix_rounding *job) {
+    return job->bytes && job->over_columns->passed && !job->over_rows && plan_of(job, 0).polishes > 0;
 }
 
 bool round_tiles(const matrix_rounding *job) {
     pool memory = {.context = job->context};
     int workers = parallel_workers(job->context);
-    sweep all = {.job = job, .bands = divide_up(job->rows, TILE_ROWS), .panels = divide_up(job->columns, TILE_COLUMNS)};
+    tiling all = {
+        .job = job, .bands = divide_up(job->rows, TILE_ROWS), .panels = divide_up(job->columns, TILE_COLUMNS)};
     all.workspaces = POOL_ARRAY(&memory, workspace, workers);
     all.shifted_errors = POOL_ARRAY(&memory, float, (job->over_rows ? all.bands : workers) * job->columns * TILE_ROWS);
     all.blocks = POOL_ARRAY(&memory, stored_block, workers * (TILE_ROWS / STRIP_ROWS) * (job->columns / BLOCK_COLUMNS));
     if (job->over_rows)
         all.errors = POOL_ARRAY(&memory, float, job->columns * job->over_rows->stride);
-    if (job->type->book_entries)
-        all.book = book_read(&memory, job->type);
-    bool ok = !memory.failed && (all.book || !job->type->book_entries) &&
-              (!polishes(job) || restore_curvature(&memory, job->over_columns, &all.curvature)) &&
+    if (job->encoder->book_entries)
+        all.book = book_read(&memory, job->type.id, job->encoder);
+    bool ok = !memory.failed && (all.book || !job->encoder->book_entries) &&
+              (!needs_polish(job) || restore_curvature(&memory, job->over_columns, &all.curvature)) &&
               (job->over_rows ? round_waves(&all) : parallel_for(job->context, all.bands, round_band, &all));
     pool_free(&memory);
     return ok;

@@ -5,13 +5,14 @@
  * what is already rounded (YAQA: Tseng, Sun and De Sa, 2025). */
 #pragma once
 
-#include "types/encoders/encoder.h"
+#include "rounding/feedback.h"
 
 enum { TILE_ROWS = 64, TILE_COLUMNS = SUPER_BLOCK_COLUMNS };
 
 typedef struct {
     snug_context *context;
-    const encoder *type;
+    tensor_type type;
+    const block_encoder *encoder;
     const float *weights;
     int64_t rows, columns;
     const int64_t *row_order;     /* the row of `weights` at each place */

@@ -1,4 +1,4 @@
-/* One sweep, or two sides in the order A B B A, so that a steady drift in the machine's speed cancels. Only one model
+/* One grid of rates, or two in the order A B B A, so that a steady drift in the machine's speed cancels. Only one model
  * is loaded at a time. */
 #include "speed/rate_grid.h"
 
@@ -9,9 +9,9 @@ enum { COMPARISON_ROUNDS = 4 };
 typedef struct {
     pool memory;
     const snug_bench_options *options;
-    sweep_side sides[2];
+    rate_grid sides[2];
     int side_count;
-    sweep_shape shape;
+    rate_grid_shape shape;
     int64_t rounds;
     char *order;
     double *prefill_ratios, *decode_ratios; /* one for each round */
@@ -26,10 +26,10 @@ static bool open_sides(model_bench *bench) {
     if (bench->rounds < bench->side_count)
         return fail(context, "an interval for the ratio needs --rounds 2 or more");
     int second_threads = options->second_threads ? (int)MIN(options->second_threads, INT32_MAX) : context->threads;
-    return sweep_open(context, paths.items[0], &options->serving, context->threads, &bench->sides[0]) &&
+    return rate_grid_open(context, paths.items[0], &options->serving, context->threads, &bench->sides[0]) &&
            (bench->side_count == 1 ||
-            sweep_open(context, paths.items[paths.count - 1], options->second ? options->second : &options->serving,
-                       second_threads, &bench->sides[1]));
+            rate_grid_open(context, paths.items[paths.count - 1], options->second ? options->second : &options->serving,
+                           second_threads, &bench->sides[1]));
 }
 
 /* Sides with different micro-batches still read the same prompts at the same depths. */
@@ -42,7 +42,7 @@ static bool choose_shape(model_bench *bench) {
     }
     step = MAX(MIN(step, length), 1);
     int64_t generate = bench->options->generate ? bench->options->generate : MAX(step / 4, 1);
-    bench->shape = (sweep_shape){step, generate, (length - MAX(step, generate)) / step + 1};
+    bench->shape = (rate_grid_shape){step, generate, (length - MAX(step, generate)) / step + 1};
     return generate <= length || fail(bench->memory.context, "--generate %lld does not fit a context of %lld tokens",
                                       (long long)generate, (long long)length);
 }
@@ -54,12 +54,12 @@ static bool run_rounds(model_bench *bench) {
     bench->decode_ratios = POOL_ARRAY(&bench->memory, double, bench->rounds);
     if (bench->memory.failed)
         return false;
-    sweep_row passes[2] = {0};
+    rate_grid_row passes[2] = {0};
     for (int64_t turn = 0; turn < turns; turn++) {
         int side = bench->side_count == 2 && (turn + 1) / 2 % 2;
         bench->order[turn] = side ? 'B' : 'A';
-        sweep_unload(&bench->sides[!side]);
-        if (!sweep_pass(&bench->sides[side], bench->shape, turn, turns, &passes[side]))
+        rate_grid_unload(&bench->sides[!side]);
+        if (!rate_grid_pass(&bench->sides[side], bench->shape, turn, turns, &passes[side]))
             return false;
         if (bench->side_count == 2 && turn % 2) {
             bench->prefill_ratios[turn / 2] = passes[0].prefill_seconds / passes[1].prefill_seconds;
@@ -76,17 +76,17 @@ static bool add_sides(model_bench *bench, json_t *result) {
     bool ok = result_set(context, result, "sides", sides);
     size_t input = 0;
     for (int i = 0; ok && i < bench->side_count; i++) {
-        sweep_side *side = &bench->sides[i];
-        sweep_unload(side);
+        rate_grid *side = &bench->sides[i];
+        rate_grid_unload(side);
         if (i == 0 || strcmp(side->model.paths[0], bench->sides[0].model.paths[0]) != 0) {
             input = json_array_size(inputs);
             ok = model_add_inputs(context, &side->model, "model", result);
         }
-        ok =
-            ok &&
-            (json_array_append_new(sides, sweep_describe(side, bench->shape)) == 0 || fail(context, "out of memory")) &&
-            result_set(context, json_array_get(sides, i), "sha256",
-                       json_string(result_model_hash(json_array_get(inputs, input))));
+        ok = ok &&
+             (json_array_append_new(sides, rate_grid_describe(side, bench->shape)) == 0 ||
+              fail(context, "out of memory")) &&
+             result_set(context, json_array_get(sides, i), "sha256",
+                        json_string(result_model_hash(json_array_get(inputs, input))));
     }
     return ok;
 }
@@ -117,7 +117,7 @@ static bool add_ratio(const model_bench *bench, json_t *result) {
 
 static void add_notes(const model_bench *bench, json_t *result) {
     bool seen[LOAD_FLOOR + 1] = {0}, uses_gpu = false;
-    for (const sweep_side *side = bench->sides; side < bench->sides + bench->side_count; side++) {
+    for (const rate_grid *side = bench->sides; side < bench->sides + bench->side_count; side++) {
         uses_gpu |= side->settings.engine.gpu_count > 0;
         for (int64_t i = 0; i < bench->shape.row_count; i++)
             seen[side->rows[i].load] = true;
@@ -141,8 +141,8 @@ bool bench_models(snug_context *context, const snug_bench_options *options, json
               (bench.side_count == 1 || add_ratio(&bench, result));
     if (ok)
         add_notes(&bench, result);
-    sweep_close(&bench.sides[0]);
-    sweep_close(&bench.sides[1]);
+    rate_grid_close(&bench.sides[0]);
+    rate_grid_close(&bench.sides[1]);
     pool_free(&bench.memory);
     return ok;
 }

@@ -9,12 +9,12 @@
 /* Both sides of a comparison share it. */
 typedef struct {
     int64_t prompt_tokens, generated_tokens, row_count;
-} sweep_shape;
+} rate_grid_shape;
 
 typedef struct {
     double prefill_seconds, decode_seconds; /* summed over the passes */
     load_state load;
-} sweep_row;
+} rate_grid_row;
 
 typedef struct {
     pool memory;
@@ -23,17 +23,17 @@ typedef struct {
     int threads;
     engine_timer *timer; /* while it is loaded */
     double load_seconds, first_call_seconds;
-    sweep_row *rows;
+    rate_grid_row *rows;
     int64_t passes;
-} sweep_side;
+} rate_grid;
 
-/* Refuses what could not run, from the header. Call sweep_close whatever the outcome. */
-bool sweep_open(snug_context *context, const char *path, const snug_serving *given, int threads, sweep_side *side);
-void sweep_close(sweep_side *side);
+/* Refuses what could not run, from the header. Call rate_grid_close whatever the outcome. */
+bool rate_grid_open(snug_context *context, const char *path, const snug_serving *given, int threads, rate_grid *grid);
+void rate_grid_close(rate_grid *grid);
 
 /* Loads the model if need be, and adds one pass to its rows. `pass` takes that pass's sums. It is `turn` of `turns`. */
-bool sweep_pass(sweep_side *side, sweep_shape shape, int64_t turn, int64_t turns, sweep_row *pass);
-void sweep_unload(sweep_side *side);
+bool rate_grid_pass(rate_grid *grid, rate_grid_shape shape, int64_t turn, int64_t turns, rate_grid_row *pass);
+void rate_grid_unload(rate_grid *grid);
 
 /* An item of the result's `sides`, but for its hash. */
-json_t *sweep_describe(sweep_side *side, sweep_shape shape);
+json_t *rate_grid_describe(rate_grid *grid, rate_grid_shape shape);

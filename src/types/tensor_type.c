@@ -1,63 +1,35 @@
 #include "types/tensor_type.h"
 
+#include "types/table.h"
+
 #include <ctype.h>
+#include <ggml-cpu.h>
 #include <math.h>
 #include <string.h>
 #include <strings.h>
-
-typedef struct {
-    const char *spelling;
-    int id, block, block_bytes, row_header_bytes, row_group;
-} foreign_type;
-
-/* ik_llama.cpp's types for weights. It also keeps three that ggml has dropped. */
-static const foreign_type IK_TYPES[] = {
-    {"q4_0_4x4", 31, 32, 18, 0, 4},     {"q4_0_4x8", 32, 32, 18, 0, 4},     {"q4_0_8x8", 33, 32, 18, 0, 8},
-    {"q6_0", 133, 32, 26, 0, 1},        {"iq1_bn", 134, 64, 13, 2, 1},      {"iq2_bn", 135, 64, 16, 4, 1},
-    {"iq2_k", 137, 256, 76, 0, 1},      {"iq3_k", 138, 256, 110, 0, 1},     {"iq4_k", 139, 256, 144, 0, 1},
-    {"iq5_k", 140, 256, 176, 0, 1},     {"iq6_k", 141, 256, 212, 0, 1},     {"iq4_ks", 144, 256, 136, 4, 1},
-    {"iq2_ks", 145, 256, 70, 2, 1},     {"iq4_kss", 146, 256, 128, 4, 1},   {"q8_KV", 151, 32, 32, 8, 1},
-    {"iq5_ks", 152, 256, 168, 4, 1},    {"iq2_kt", 153, 256, 68, 4, 1},     {"iq3_kt", 154, 256, 100, 4, 1},
-    {"iq4_kt", 155, 256, 128, 4, 1},    {"iq3_ks", 156, 256, 102, 2, 1},    {"iq2_kl", 157, 256, 86, 2, 1},
-    {"iq1_kt", 158, 256, 56, 4, 1},     {"q4_0_r8", 202, 32, 18, 0, 8},     {"q5_0_r4", 206, 32, 22, 0, 4},
-    {"q8_0_r8", 208, 32, 34, 0, 8},     {"q2_k_r4", 210, 256, 84, 0, 4},    {"q3_k_r4", 211, 256, 110, 0, 4},
-    {"q4_k_r4", 212, 256, 144, 0, 4},   {"q5_k_r4", 213, 256, 176, 0, 4},   {"q6_k_r4", 214, 256, 210, 0, 4},
-    {"iq2_xxs_r4", 216, 256, 66, 0, 4}, {"iq2_xs_r4", 217, 256, 74, 0, 4},  {"iq3_xxs_r4", 218, 256, 98, 0, 4},
-    {"iq1_s_r4", 219, 32, 6, 2, 4},     {"iq4_nl_r4", 220, 32, 18, 0, 4},   {"iq3_s_r4", 221, 256, 110, 0, 4},
-    {"iq2_s_r4", 222, 256, 82, 0, 4},   {"iq4_xs_r8", 223, 256, 136, 0, 8}, {"iq1_m_r4", 229, 32, 7, 2, 4},
-    {"bf16_r16", 230, 1, 2, 0, 16},     {"q6_0_r4", 233, 32, 26, 0, 4},     {"iq2_bn_r4", 335, 64, 16, 4, 4},
-    {"iq2_k_r4", 337, 256, 76, 0, 4},   {"iq3_k_r4", 338, 256, 110, 0, 4},  {"iq4_k_r4", 339, 256, 144, 0, 4},
-    {"iq5_k_r4", 340, 256, 176, 0, 4},  {"iq4_ks_r4", 344, 256, 136, 4, 4}, {"iq5_ks_r4", 352, 256, 168, 4, 4},
-    {"mxfp4_r8", 353, 32, 17, 0, 8},    {"q8_k_r16", 397, 256, 258, 0, 16}, {"q8_KV_r8", 398, 32, 32, 4, 8},
-    {"q8_k_r8", 399, 256, 258, 0, 8},
-};
 
 static bool is_standard(int64_t id) {
     return id >= 0 && id < GGML_TYPE_COUNT && ggml_blck_size(id) > 0;
 }
 
-static const foreign_type *find_foreign(int64_t id) {
-    for (size_t i = 0; i < COUNT_OF(IK_TYPES); i++)
-        if (IK_TYPES[i].id == id)
-            return &IK_TYPES[i];
-    return NULL;
-}
-
 const char *tensor_type_spelling(int id) {
-    if (is_standard(id))
-        return ggml_type_name(id);
-    const foreign_type *foreign = find_foreign(id);
-    return foreign ? foreign->spelling : "";
+    const char *spelling = is_standard(id) ? ggml_type_name(id) : type_entry_of(id)->layout.spelling;
+    return spelling ? spelling : "";
 }
 
 bool tensor_type_find(int64_t id, tensor_type *type) {
+    const type_entry *own = type_entry_of(id);
     *type = (tensor_type){0};
-    const foreign_type *foreign = NULL;
     if (is_standard(id))
         *type = (tensor_type){(int)id, "", (int)ggml_blck_size(id), (int)ggml_type_size(id), 0, true, 1};
-    else if ((foreign = find_foreign(id)))
-        *type = (tensor_type){
-            (int)id, "", foreign->block, foreign->block_bytes, foreign->row_header_bytes, false, foreign->row_group};
+    else if (own->layout.block)
+        *type = (tensor_type){own->id,
+                              "",
+                              own->layout.block,
+                              own->layout.block_bytes,
+                              own->layout.row_header_bytes,
+                              false,
+                              own->layout.row_group};
     else
         return false;
     const char *spelling = tensor_type_spelling(type->id);
@@ -105,12 +77,8 @@ bool tensor_type_fits(const tensor_type *type, const int64_t *shape) {
 }
 
 bool tensor_type_holds_weights(int id) {
-    static const int others[] = {GGML_TYPE_I8,  GGML_TYPE_I16,  GGML_TYPE_I32, GGML_TYPE_I64,
-                                 GGML_TYPE_F64, GGML_TYPE_Q8_1, GGML_TYPE_Q8_K};
-    for (size_t i = 0; i < COUNT_OF(others); i++)
-        if (others[i] == id)
-            return false;
-    return true;
+    bool is_integer = id == GGML_TYPE_I8 || id == GGML_TYPE_I16 || id == GGML_TYPE_I32 || id == GGML_TYPE_I64;
+    return !is_integer && id != GGML_TYPE_F64 && id != GGML_TYPE_Q8_1 && id != GGML_TYPE_Q8_K;
 }
 
 int tensor_type_nearest(const tensor_type *type, const int64_t *shape, const int *candidates, size_t count) {
@@ -132,15 +100,25 @@ int tensor_type_nearest(const tensor_type *type, const int64_t *shape, const int
     return nearest;
 }
 
+int tensor_type_activation_block(int id) {
+    if (!is_standard(id))
+        return type_entry_of(id)->activation_block;
+    return ggml_is_quantized(id) ? (int)ggml_blck_size(ggml_get_type_traits_cpu(id)->vec_dot_type) : 0;
+}
+
+static ggml_to_float_t decoder_of(int id) {
+    return is_standard(id) ? ggml_get_type_traits(id)->to_float : type_entry_of(id)->decode;
+}
+
 bool tensor_type_is_decodable(int id) {
-    return id == GGML_TYPE_F32 || (tensor_type_of(id).standard && ggml_get_type_traits(id)->to_float);
+    return id == GGML_TYPE_F32 || decoder_of(id);
 }
 
 void tensor_type_decode(int id, const void *bytes, float *values, int64_t count) {
     if (id == GGML_TYPE_F32)
         memcpy(values, bytes, count * sizeof *values);
     else
-        ggml_get_type_traits(id)->to_float(bytes, values, count);
+        decoder_of(id)(bytes, values, count);
 }
 
 /* On the bits of whole words, which compilers vectorise: an exponent of all ones carries into the sign. */

@@ -1,4 +1,4 @@
-/* Tensor types by their GGUF number: the linked ggml's, and those of ik_llama.cpp, which snug can size but not read. */
+/* Tensor types by their GGUF number: all of the linked ggml's, and the others that table.c lists. */
 #pragma once
 
 #include "base/context.h"
@@ -10,9 +10,9 @@ typedef struct {
     char name[16]; /* upper case, as in Q4_K */
     int block;     /* weights in a block; a row holds whole blocks */
     int block_bytes;
-    int row_header_bytes;
-    bool standard; /* known to the linked ggml, so that `id` is an enum ggml_type */
-    int row_group; /* rows that are stored interleaved; a matrix holds whole groups */
+    int row_header_bytes; /* before a row's blocks: the row's own scale */
+    bool standard;        /* known to the linked ggml, so that `id` is an enum ggml_type */
+    int row_group;        /* rows that are stored interleaved; a matrix holds whole groups */
 } tensor_type;
 
 enum { TENSOR_TYPE_ID_LIMIT = 400 };
@@ -36,8 +36,13 @@ bool tensor_type_holds_weights(int id);
  * none fits. */
 int tensor_type_nearest(const tensor_type *type, const int64_t *shape, const int *candidates, size_t count);
 
+/* The quantized types that have an encoder. */
+const int *rounding_types(size_t *count);
+/* How many activations share a scale when a CPU multiplies them with such weights: 32, 256, or 0 for floats. */
+int tensor_type_activation_block(int id);
+
 bool tensor_type_is_decodable(int id);
-/* Through ggml's own dequantizer. `count` is a whole number of blocks. */
+/* One row. Where rows have no header, `count` may be any whole number of blocks. */
 void tensor_type_decode(int id, const void *bytes, float *values, int64_t count);
 /* For F32, F16 and BF16. */
 bool tensor_type_all_finite(int id, const void *values, int64_t count);

@@ -146,6 +146,8 @@ static void named_fields_token_ids_and_folders(void **state) {
     write_string("qa.jsonl", "{\"a\": \"yes\", \"q\": [\"why\", \"how\"], \"text\": \"no\"}");
     build(&work, "qa.jsonl", (panel_request){.fields = {(const char *[]){"q", "a"}, 2}});
     assert_string_equal(spelled(&work), "<s>why\nhow\nyes");
+    run_ok(work.test, "snug panel build model.gguf qa.jsonl --field q --field a -o qa.panel");
+    assert_contains(run_ok(work.test, "cat qa.panel").out, work.rows.hash.hex);
     assert_fails(work.test, make(&work, "qa.jsonl", (panel_request){.fields = {&(const char *){"b"}, 1}}),
                  "the field 'b'");
 

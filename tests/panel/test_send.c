@@ -4,6 +4,7 @@
 #include "support/server.h"
 #include "support/tiny_model.h"
 
+#include <signal.h>
 #include <stdlib.h>
 #include <string.h>
 
@@ -40,6 +41,11 @@ static void every_token_of_every_row_is_evaluated(void **state) {
                         panel_save(test->context, &foreign, "foreign.panel"));
     panel_free(&foreign);
     assert_refused(run(test, "snug panel send foreign.panel %s --api-key sesame", server.url), "different tokenizer");
+
+    kill(server.process, SIGSTOP);
+    ran = run(test, "timeout 60 snug panel send my.panel %s --api-key sesame --timeout 0.5", server.url);
+    kill(server.process, SIGCONT);
+    assert_refused(ran, server.url);
 
     server_stop(&server);
     assert_near(tokens_evaluated(test, &server), 20 + 12 + 2, 0);

@@ -1,10 +1,11 @@
 /* ggml's dequantizer is the judge of every block here, and tr(G D H Dᵀ) is worked out afresh from what it gives. */
 #include "support/support.h"
 
+#include "base/parallel.h"
 #include "base/random.h"
 #include "kernel/dense.h"
-#include "types/encoders/encoder.h"
-#include "types/tensor_type.h"
+#include "rounding/tile.h"
+#include "types/table.h"
 
 #include <stdlib.h>
 #include <string.h>
@@ -255,6 +256,7 @@ static void bytes_do_not_depend_on_threads(void **state) {
         int type = g == FULL ? GGML_TYPE_Q4_K : GGML_TYPE_IQ4_NL;
         for (int k = 0; k < 2; k++) {
             made.test->context->threads = 1 + 2 * k;
+            assert_int_equal(parallel_workers(made.test->context), 1 + 2 * k);
             rounding_problem problem = problem_of(&made, FULL, g);
             bytes[k] = rounded(&made, &problem, type);
             assert_ok(made.test, rounding_costs(made.test->context, &problem, &type, 1, 64, &costs[k]));
@@ -277,8 +279,8 @@ static void more_effort_lowers_the_cost_of_every_type(void **state) {
             costs[problem.effort - EFFORT_FAST] = cost_of(&made, &problem, type_list()[i]);
         bool polished_by_default = type_list()[i] != GGML_TYPE_Q6_K;
         assert_ratio(type_list()[i], costs[polished_by_default ? 1 : 2] / costs[0], 0.7, 0.97);
-        assert_ratio(type_list()[i], costs[1] / costs[0], 0.7, 1);
-        assert_ratio(type_list()[i], costs[2] / costs[1], 0.8, 1);
+        assert_ratio(type_list()[i], costs[1] / costs[0], 0.7, 0.999);
+        assert_ratio(type_list()[i], costs[2] / costs[1], 0.8, 0.999);
     }
     problem_free(problem);
 }
@@ -325,7 +327,7 @@ static void odd_weights_and_dead_channels_give_finite_blocks(void **state) {
             assert_true(size == -3e38F ? isinf(estimate) : estimate >= 0);
             if (isfinite(estimate))
                 assert_ratio(type, error, 0,
-                             fabsf(size) * (constant && !encoder_of(type)->book_entries ? 0.2 : 0.4) +
+                             fabsf(size) * (constant && !type_entry_of(type)->encoder->book_entries ? 0.2 : 0.4) +
                                  (size == 0 ? 0 : 1e-6));
         }
     }
@@ -401,6 +403,33 @@ static void curvature_of_any_scale_or_none_is_usable(void **state) {
     problem_free(problem);
 }
 
+/* Q4_0's blocks under a number that ggml lacks, with four bytes before each row. */
+static void blocks_lie_where_the_layout_says_and_spare_the_row_header(void **state) {
+    enum { HEADER = 4, UNTOUCHED = 0xa5 };
+    sample made = random_sample(state, 20, 96);
+    rounding_problem problem = problem_of(&made, FULL, FULL);
+    const uint8_t *plain = rounded(&made, &problem, GGML_TYPE_Q4_0);
+    size_t size = ggml_row_size(GGML_TYPE_Q4_0, made.columns);
+    uint8_t *bytes = memset(floats(&made, made.rows * made.columns), UNTOUCHED, made.rows * (HEADER + size));
+    matrix_rounding job = {.context = made.test->context,
+                           .type = {TENSOR_TYPE_ID_LIMIT - 1, "OWN", 32, 18, HEADER, false, 1},
+                           .encoder = &q4_0_encoder,
+                           .weights = made.weights,
+                           .rows = made.rows,
+                           .columns = made.columns,
+                           .row_order = problem.over_rows->order,
+                           .over_columns = problem.over_columns,
+                           .over_rows = problem.over_rows,
+                           .bytes = bytes};
+    assert_ok(made.test, round_tiles(&job));
+    for (int64_t row = 0; row < made.rows; row++, bytes += HEADER + size) {
+        for (int i = 0; i < HEADER; i++)
+            assert_int_equal(bytes[i], UNTOUCHED);
+        assert_memory_equal(bytes + HEADER, plain + row * size, size);
+    }
+    problem_free(problem);
+}
+
 static void bad_curvature_and_types_are_refused(void **state) {
     sample made = random_sample(state, 4, 64);
     snug_context *context = made.test->context;
@@ -434,6 +463,7 @@ int main(void) {
         TEST(dead_rows_and_columns_take_on_bounded_errors),
         TEST(weights_already_in_a_type_stay_exact),
         TEST(curvature_of_any_scale_or_none_is_usable),
+        TEST(blocks_lie_where_the_layout_says_and_spare_the_row_header),
         TEST(bad_curvature_and_types_are_refused),
     };
     return cmocka_run_group_tests(tests, NULL, NULL);

@@ -131,6 +131,7 @@ static void it_says_when_it_cannot_tell(void **state) {
     test_server server = start(test, "--no-slots -np 1");
     json_t *result = bench(test, &server);
     assert_every_arm(result, "unknown");
+    assert_near(snug_result_number(result, "arms.3.prompt_tokens"), 300, 24);
     assert_contains(snug_result_string(result, "notes.0"), "cannot tell");
     assert_contains(snug_result_string(result, "notes.1"), "more streams than slots");
     server_stop(&server);

@@ -3,17 +3,17 @@
 #include "twins.h"
 
 #include "base/random.h"
-#include "types/encoders/encoder.h"
+#include "types/table.h"
 
 #include <stdio.h>
 
 enum { FEED_DEPTH = 96 };
 
 /* NULL for the case of `feed`. */
-static const encoder *type_of(int which) {
+static const block_encoder *encoder_of_case(int which) {
     size_t count = 0;
     const int *types = rounding_types(&count);
-    return (size_t)which / 2 < count ? encoder_of(types[which / 2]) : NULL;
+    return (size_t)which / 2 < count ? type_entry_of(types[which / 2])->encoder : NULL;
 }
 
 static bool polishes(int which) {
@@ -21,28 +21,30 @@ static bool polishes(int which) {
 }
 
 static bool describe(int which, twin_case *out) {
-    const encoder *type = type_of(which);
-    *out = (twin_case){"feed", .trials = 4, .tolerance = 2e-5, .floor = 1, .strays = type ? 0.04 : 0};
-    if (type)
+    const block_encoder *encoder = encoder_of_case(which);
+    *out = (twin_case){"feed", .trials = 4, .tolerance = 2e-5, .floor = 1, .strays = encoder ? 0.04 : 0};
+    size_t count = 0;
+    if (encoder)
         snprintf(out->name, sizeof out->name, "%s, %s", polishes(which) ? "polish_block" : "round_block",
-                 ggml_type_name(type->type));
-    return type || !polishes(which);
+                 ggml_type_name(rounding_types(&count)[which / 2]));
+    return encoder || !polishes(which);
 }
 
-static void make_book(const encoder *type, uint64_t *seed, code_book *book) {
-    bool shifted = type->grid.levels > BOOK_WITH_EVEN_SIGNS;
-    *book = (code_book){
-        .group = type->book_group, .digits = type->book_group == 4 ? 8 : 3, .typical = type->grid.highest * 0.55F};
+static void make_book(const block_encoder *encoder, uint64_t *seed, code_book *book) {
+    bool shifted = encoder->grid.levels > BOOK_WITH_EVEN_SIGNS;
+    *book = (code_book){.group = encoder->book_group,
+                        .digits = encoder->book_group == 4 ? 8 : 3,
+                        .typical = encoder->grid.highest * 0.55F};
     book->halves = book->group == 4 ? 64 : 81;
     for (int digit = 0; digit < book->digits; digit++)
-        book->levels[digit] = shifted
-                                  ? 8 * (float)(digit - 1)
-                                  : rintf(type->grid.highest * (float)(2 * digit + 1) / (float)(2 * book->digits - 1));
+        book->levels[digit] =
+            shifted ? 8 * (float)(digit - 1)
+                    : rintf(encoder->grid.highest * (float)(2 * digit + 1) / (float)(2 * book->digits - 1));
     for (int half = 0; half < book->halves; half++)
         for (int j = book->group / 2 - 1, rest = half; j >= 0; j--, rest /= book->digits)
             book->half_levels[half][j] = book->levels[rest % book->digits];
     for (int pair = 0, count = 0, pairs = book->halves * book->halves; pair < pairs; pair++) {
-        if (random_below(seed, pairs - pair) < (uint64_t)(type->book_entries - count))
+        if (random_below(seed, pairs - pair) < (uint64_t)(encoder->book_entries - count))
             book->tails[count++] = pair % book->halves;
         book->ends[pair / book->halves] = count;
     }
@@ -80,20 +82,20 @@ static void make_gradient(uint64_t *seed, twin_rounding *made) {
 
 static void prepare(int which, int trial, twin_data *data) {
     uint64_t seed = random_stream(which, trial);
-    const encoder *type = type_of(which);
+    const block_encoder *encoder = encoder_of_case(which);
     twin_rounding *made = &data->rounding;
     memset(made, 0, sizeof *made);
     data->length = (int64_t)BLOCK_COLUMNS * STRIP_ROWS;
     for (int j = 0; j < BLOCK_COLUMNS; j++)
         for (int row = 0; row < STRIP_ROWS; row++)
             made->targets[j][row] = row == trial - 1 ? 0 : (float)random_normal(&seed);
-    for (int i = 0; !type && i < 2 * TWIN_LONGEST; i++)
+    for (int i = 0; !encoder && i < 2 * TWIN_LONGEST; i++)
         data->arrays[i % 2][i / 2] = (float)random_uniform(&seed) - 0.5F;
-    if (!type)
+    if (!encoder)
         return;
-    made->grid = type->grid;
-    if (type->book_entries) {
-        make_book(type, &seed, &made->book);
+    made->grid = encoder->grid;
+    if (encoder->book_entries) {
+        make_book(encoder, &seed, &made->book);
         made->grid.book = &made->book;
     }
     for (int row = 0; made->grid.scales == SCALE_MULTIPLE && row < STRIP_ROWS; row++) {
@@ -109,7 +111,7 @@ static void prepare(int which, int trial, twin_data *data) {
 static void run(int which, cpu_level level, twin_data *data) {
     const round_kernels *kernels = KERNELS(round_kernels, level);
     twin_rounding *made = &data->rounding;
-    if (!type_of(which))
+    if (!encoder_of_case(which))
         kernels->feed(made->gradient, (strided){data->arrays[0], BLOCK_COLUMNS + 1, 1}, data->arrays[1], STRIP_ROWS + 3,
                       FEED_DEPTH);
     else if (polishes(which))
@@ -121,7 +123,7 @@ static void run(int which, cpu_level level, twin_data *data) {
 /* One result for a row, a weighted sum of all its outputs: after one near tie, the rest of the row goes its own way. */
 static int results(int which, const twin_data *data, double *out) {
     const twin_rounding *made = &data->rounding;
-    int span = type_of(which) ? made->grid.span : BLOCK_COLUMNS;
+    int span = encoder_of_case(which) ? made->grid.span : BLOCK_COLUMNS;
     for (int row = 0; row < STRIP_ROWS; row++) {
         out[row] = made->outcome.cost[row];
         for (int j = 0; j < BLOCK_COLUMNS; j++) {

@@ -1,5 +1,6 @@
 #include "format/protected_tensor.h"
 #include "support/support.h"
+#include "types/table.h"
 
 #include <math.h>
 
@@ -35,6 +36,36 @@ static void every_type_parses_from_its_spelling(void **state) {
             assert_int_equal(named(*state, tensor_type_spelling(id)).id, id);
     assert_string_equal(tensor_type_spelling(GGML_TYPE_Q4_K), "q4_K");
     assert_string_equal(tensor_type_spelling(named(*state, "Q8_KV").id), "q8_KV");
+}
+
+/* What a new entry must get right. */
+static void every_entry_is_whole(void **state) {
+    (void)state;
+    size_t listed = 0, found = 0;
+    rounding_types(&listed);
+    for (int id = 0; id < TENSOR_TYPE_ID_LIMIT; id++) {
+        const type_entry *entry = type_entry_of(id);
+        tensor_type type = tensor_type_of(id);
+        assert_false(type.standard && (entry->layout.block || entry->decode || entry->activation_block));
+        if (!entry->encoder)
+            continue;
+        found++;
+        assert_true(tensor_type_is_decodable(id));
+        assert_true(entry->kernels.decode_cost > 0);
+        assert_int_equal(type.block,
+                         entry->encoder->grid.scales == SCALE_MULTIPLE ? SUPER_BLOCK_COLUMNS : BLOCK_COLUMNS);
+        assert_int_equal(tensor_type_activation_block(id), type.block);
+    }
+    assert_int_equal(found, listed);
+}
+
+static void a_type_that_was_not_measured_counts_as_slow_and_as_keeping_halves(void **state) {
+    int unmeasured = named(*state, "iq4_ks").id;
+    assert_false(tensor_type_is_decodable(unmeasured));
+    assert_true(type_kernels_of(unmeasured).decode_cost >= type_kernels_of(GGML_TYPE_IQ3_S).decode_cost);
+    assert_true(keeps_half_quantities(BACKEND_CUDA, unmeasured));
+    assert_false(keeps_half_quantities(BACKEND_CUDA, GGML_TYPE_BF16));
+    assert_int_equal(tensor_type_activation_block(GGML_TYPE_BF16), 0);
 }
 
 static void finds_the_nearest_type_that_fits(void **state) {
@@ -90,7 +121,11 @@ static void a_value_that_is_not_finite_is_found_at_any_place(void **state) {
 
 int main(void) {
     const struct CMUnitTest tests[] = {cmocka_unit_test(a_value_that_is_not_finite_is_found_at_any_place),
-                                       TEST(sizes_rows_of_ik_types), TEST(every_type_parses_from_its_spelling),
-                                       TEST(finds_the_nearest_type_that_fits), TEST(knows_what_is_never_quantized)};
+                                       TEST(every_entry_is_whole),
+                                       TEST(a_type_that_was_not_measured_counts_as_slow_and_as_keeping_halves),
+                                       TEST(sizes_rows_of_ik_types),
+                                       TEST(every_type_parses_from_its_spelling),
+                                       TEST(finds_the_nearest_type_that_fits),
+                                       TEST(knows_what_is_never_quantized)};
     return cmocka_run_group_tests(tests, NULL, NULL);
 }

@@ -1,35 +1,33 @@
 #include "types/encoders/book.h"
 
-#include "types/tensor_type.h"
-
-static bool is_shifted(const encoder *type) {
-    return type->grid.levels == BOOK_SHIFTED_PER_SPAN || type->grid.levels == BOOK_SHIFTED_PER_GROUP;
+static bool is_shifted(const block_encoder *encoder) {
+    return encoder->grid.levels == BOOK_SHIFTED_PER_SPAN || encoder->grid.levels == BOOK_SHIFTED_PER_GROUP;
 }
 
 /* The levels of all entries, one after another. */
-static void decode_entries(const encoder *type, int8_t *levels) {
-    int group = type->book_group;
+static void decode_entries(int type, const block_encoder *encoder, int8_t *levels) {
+    int group = encoder->book_group;
     rounded_block block = {.scale = 1};
     for (size_t span = 0; span < COUNT_OF(block.scales); span++)
         block.scales[span] = 1;
     memset(block.levels, 1, sizeof block.levels);
-    for (int first = 0; first < type->book_entries * group; first += SUPER_BLOCK_COLUMNS) {
+    for (int first = 0; first < encoder->book_entries * group; first += SUPER_BLOCK_COLUMNS) {
         _Alignas(float) uint8_t bytes[SUPER_BLOCK_COLUMNS] = {0};
         float values[SUPER_BLOCK_COLUMNS];
         for (int i = 0; i < SUPER_BLOCK_COLUMNS / group; i++)
             block.entries[i] = first / group + i;
-        type->pack(&block, bytes);
-        tensor_type_decode(type->type, bytes, values, SUPER_BLOCK_COLUMNS);
+        encoder->pack(&block, bytes);
+        tensor_type_decode(type, bytes, values, SUPER_BLOCK_COLUMNS);
         for (int j = 0; j < SUPER_BLOCK_COLUMNS; j++)
-            levels[first + j] = (int8_t)(values[j] - (float)is_shifted(type));
+            levels[first + j] = (int8_t)(values[j] - (float)is_shifted(encoder));
     }
 }
 
-static void list_digits(const encoder *type, const int8_t *levels, indexed_book *index) {
+static void list_digits(const block_encoder *encoder, const int8_t *levels, indexed_book *index) {
     code_book *book = &index->book;
     bool used[256] = {0};
     float fourth_powers = 0;
-    int count = type->book_entries * type->book_group;
+    int count = encoder->book_entries * encoder->book_group;
     for (int i = 0; i < count; i++) {
         used[levels[i] + 128] = true;
         fourth_powers += (float)(levels[i] * levels[i] * levels[i] * levels[i]);
@@ -39,7 +37,7 @@ static void list_digits(const encoder *type, const int8_t *levels, indexed_book 
         if (!used[level + 128])
             continue;
         index->digits[128 + level] = book->digits;
-        if (is_shifted(type))
+        if (is_shifted(encoder))
             index->digits[128 + level - 1] = index->digits[128 + level + 1] = book->digits;
         else
             index->digits[128 - level] = book->digits;
@@ -54,23 +52,23 @@ static int half_number(const indexed_book *index, const int8_t *levels) {
     return number;
 }
 
-const indexed_book *book_read(pool *memory, const encoder *type) {
-    int group = type->book_group;
+const indexed_book *book_read(pool *memory, int type, const block_encoder *encoder) {
+    int group = encoder->book_group;
     indexed_book *index = POOL_ARRAY(memory, indexed_book, 1);
-    int8_t *levels = POOL_ARRAY(memory, int8_t, (type->book_entries * group));
+    int8_t *levels = POOL_ARRAY(memory, int8_t, (encoder->book_entries * group));
     if (memory->failed)
         return NULL;
     code_book *book = &index->book;
     book->group = group;
     book->halves = group == 4 ? 8 * 8 : 3 * 3 * 3 * 3;
-    decode_entries(type, levels);
-    list_digits(type, levels, index);
+    decode_entries(type, encoder, levels);
+    list_digits(encoder, levels, index);
     if (book->digits != (group == 4 ? 8 : 3))
-        return fail_null(memory->context, "this ggml's %s is not the type that snug knows", ggml_type_name(type->type));
+        return fail_null(memory->context, "this ggml's %s is not the type that snug knows", tensor_type_spelling(type));
     for (int half = 0; half < book->halves; half++)
         for (int j = group / 2 - 1, rest = half; j >= 0; j--, rest /= book->digits)
             book->half_levels[half][j] = book->levels[rest % book->digits];
-    for (int entry = 0; entry < type->book_entries; entry++) {
+    for (int entry = 0; entry < encoder->book_entries; entry++) {
         const int8_t *head = levels + entry * group;
         index->entries[half_number(index, head)][half_number(index, head + group / 2)] = entry + 1;
     }

@@ -1,6 +1,7 @@
-/* A type's code book, learnt from the linked ggml by having it dequantize blocks that hold every entry. */
+/* A type's code book, learnt by having its decoder read blocks that hold every entry. */
 #pragma once
 
+#include "base/pool.h"
 #include "types/encoders/encoder.h"
 
 typedef struct {
@@ -9,6 +10,6 @@ typedef struct {
     uint16_t entries[MOST_HALVES][MOST_HALVES]; /* by head and tail; ggml's number plus one, or zero */
 } indexed_book;
 
-const indexed_book *book_read(pool *memory, const encoder *type);
+const indexed_book *book_read(pool *memory, int type, const block_encoder *encoder);
 /* From the block's levels. */
 void book_find_entries(const indexed_book *index, rounded_block *block);

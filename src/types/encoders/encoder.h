@@ -1,12 +1,14 @@
 /* What snug knows of each type that it writes: the values that a block can hold, and how they lie in its bytes. */
 #pragma once
 
-#include "rounding/feedback.h"
+#include "kernel/round.h"
+#include "types/tensor_type.h"
 
-#include <ggml.h>
 #include <string.h>
 
-/* One row's block, as ggml counts blocks: 32 or 256 weights. */
+enum { SUPER_BLOCK_COLUMNS = 256 };
+
+/* One row's block, as its type counts blocks: 32 or 256 weights. */
 typedef struct {
     float scale, offset; /* the block's own, or the units of its spans' multiples */
     int scales[SUPER_BLOCK_COLUMNS / SHORTEST_SPAN], offsets[SUPER_BLOCK_COLUMNS / SHORTEST_SPAN];
@@ -15,30 +17,31 @@ typedef struct {
 } rounded_block;
 
 typedef struct {
-    int type;
     level_grid grid;
-    float headroom;    /* a super-block's largest multiple, relative to the scale that just covers its widest span */
-    int spared_sweeps; /* of polishing, below EFFORT_MAX, to stay as quick as ggml is at this type */
+    float headroom;      /* a super-block's largest multiple, relative to the scale that just covers its widest span */
+    int spared_polishes; /* below EFFORT_MAX, to stay as quick as ggml is at this type */
     int book_entries, book_group;
     /* The bytes start as zeros. */
     void (*pack)(const rounded_block *block, uint8_t *bytes);
-} encoder;
+} block_encoder;
 
-extern const encoder q4_0_encoder, q4_1_encoder, q5_0_encoder, q5_1_encoder, q8_0_encoder;
-extern const encoder q2_k_encoder, q3_k_encoder, q4_k_encoder, q5_k_encoder, q6_k_encoder;
-extern const encoder iq4_nl_encoder, iq4_xs_encoder, mxfp4_encoder;
-
-extern const encoder iq3_s_encoder, iq3_xxs_encoder, iq2_s_encoder, iq2_xs_encoder, iq2_xxs_encoder;
-extern const encoder iq1_m_encoder, iq1_s_encoder;
-
-/* NULL for a type that is not among rounding_types(). */
-const encoder *encoder_of(int type);
-/* The largest weight that the type is sure to hold. */
-float encoder_reach(const encoder *type);
+extern const block_encoder q4_0_encoder, q4_1_encoder, q5_0_encoder, q5_1_encoder, q8_0_encoder;
+extern const block_encoder q2_k_encoder, q3_k_encoder, q4_k_encoder, q5_k_encoder, q6_k_encoder;
+extern const block_encoder iq4_nl_encoder, iq4_xs_encoder, mxfp4_encoder;
+extern const block_encoder iq3_s_encoder, iq3_xxs_encoder, iq2_s_encoder, iq2_xs_encoder, iq2_xxs_encoder;
+extern const block_encoder iq1_m_encoder, iq1_s_encoder;
 
 /* The largest unit of a super-block. Code-book types store up to eight times theirs. */
-static inline float largest_unit(const encoder *type) {
-    return type->book_entries ? LARGEST_HALF / 8 : LARGEST_HALF;
+static inline float largest_unit(const block_encoder *encoder) {
+    return encoder->book_entries ? LARGEST_HALF / 8 : LARGEST_HALF;
+}
+
+/* The largest weight that the type is sure to hold. */
+static inline float encoder_reach(const block_encoder *encoder) {
+    const level_grid *grid = &encoder->grid;
+    float multiple = grid->scales == SCALE_MULTIPLE ? grid->highest_multiple : 1;
+    float level = grid->has_offset || encoder->book_entries ? 1 : grid->highest;
+    return (grid->scales == SCALE_POWER_OF_TWO ? 0x1p30F : largest_unit(encoder)) * multiple * level;
 }
 
 static inline void put_half(uint8_t *bytes, float value) {

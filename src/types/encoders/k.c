@@ -71,8 +71,7 @@ static void pack_q6_k(const rounded_block *block, uint8_t *bytes) {
     put_half(bytes + 208, block->scale);
 }
 
-const encoder q2_k_encoder = {
-    .type = GGML_TYPE_Q2_K,
+const block_encoder q2_k_encoder = {
     .grid = {.span = 16,
              .lowest = 0,
              .highest = 3,
@@ -87,8 +86,7 @@ const encoder q2_k_encoder = {
     .pack = pack_q2_k,
 };
 
-const encoder q3_k_encoder = {
-    .type = GGML_TYPE_Q3_K,
+const block_encoder q3_k_encoder = {
     .grid = {.span = 16,
              .lowest = -4,
              .highest = 3,
@@ -100,12 +98,11 @@ const encoder q3_k_encoder = {
              .widest = 1.25F,
              .refits = 1},
     .headroom = 1.05F,
-    .spared_sweeps = 1,
+    .spared_polishes = 1,
     .pack = pack_q3_k,
 };
 
-const encoder q4_k_encoder = {
-    .type = GGML_TYPE_Q4_K,
+const block_encoder q4_k_encoder = {
     .grid = {.span = 32,
              .lowest = 0,
              .highest = 15,
@@ -120,8 +117,7 @@ const encoder q4_k_encoder = {
     .pack = pack_q4_k,
 };
 
-const encoder q5_k_encoder = {
-    .type = GGML_TYPE_Q5_K,
+const block_encoder q5_k_encoder = {
     .grid = {.span = 32,
              .lowest = 0,
              .highest = 31,
@@ -136,8 +132,7 @@ const encoder q5_k_encoder = {
     .pack = pack_q5_k,
 };
 
-const encoder q6_k_encoder = {
-    .type = GGML_TYPE_Q6_K,
+const block_encoder q6_k_encoder = {
     .grid = {.span = 16,
              .lowest = -32,
              .highest = 31,
@@ -149,6 +144,6 @@ const encoder q6_k_encoder = {
              .widest = 1.16F,
              .refits = 1},
     .headroom = 1.1F,
-    .spared_sweeps = 2,
+    .spared_polishes = 2,
     .pack = pack_q6_k,
 };

@@ -95,133 +95,107 @@ static void pack_iq1_s(const rounded_block *block, uint8_t *bytes) {
         put_bits(bytes + 34, 16 * span + 12, 4, block->scales[span] / 2 | shifted_down(block, 4 * span) << 3);
 }
 
-const encoder iq3_s_encoder = {
-    .type = GGML_TYPE_IQ3_S,
+#define ON_ODD_MULTIPLES .scales = SCALE_MULTIPLE, .lowest_multiple = 1, .tries = 4, .refits = 1
+
+const block_encoder iq3_s_encoder = {
     .grid = {.span = 32,
              .levels = BOOK_WITH_ANY_SIGNS,
              .lowest = -15,
              .highest = 15,
-             .scales = SCALE_MULTIPLE,
-             .lowest_multiple = 1,
              .highest_multiple = 31,
-             .tries = 4,
              .narrowest = 0.95F,
              .widest = 1.28F,
-             .refits = 1},
+             ON_ODD_MULTIPLES},
     .headroom = 1.32F,
     .book_entries = 512,
     .book_group = 4,
     .pack = pack_iq3_s,
 };
 
-const encoder iq3_xxs_encoder = {
-    .type = GGML_TYPE_IQ3_XXS,
+const block_encoder iq3_xxs_encoder = {
     .grid = {.span = 32,
              .levels = BOOK_WITH_EVEN_SIGNS,
              .lowest = -62,
              .highest = 62,
-             .scales = SCALE_MULTIPLE,
-             .lowest_multiple = 1,
              .highest_multiple = 31,
-             .tries = 4,
              .narrowest = 0.85F,
              .widest = 1.3F,
-             .refits = 1},
+             ON_ODD_MULTIPLES},
     .headroom = 1.3F,
     .book_entries = 256,
     .book_group = 4,
     .pack = pack_iq3_xxs,
 };
 
-const encoder iq2_s_encoder = {
-    .type = GGML_TYPE_IQ2_S,
+const block_encoder iq2_s_encoder = {
     .grid = {.span = 16,
              .levels = BOOK_WITH_ANY_SIGNS,
              .lowest = -43,
              .highest = 43,
-             .scales = SCALE_MULTIPLE,
-             .lowest_multiple = 1,
              .highest_multiple = 31,
-             .tries = 4,
              .narrowest = 0.8F,
              .widest = 1.3F,
-             .refits = 1},
+             ON_ODD_MULTIPLES},
     .headroom = 1.19F,
     .book_entries = 1024,
     .book_group = 8,
     .pack = pack_iq2_s,
 };
 
-const encoder iq2_xs_encoder = {
-    .type = GGML_TYPE_IQ2_XS,
+const block_encoder iq2_xs_encoder = {
     .grid = {.span = 16,
              .levels = BOOK_WITH_EVEN_SIGNS,
              .lowest = -43,
              .highest = 43,
-             .scales = SCALE_MULTIPLE,
-             .lowest_multiple = 1,
              .highest_multiple = 31,
-             .tries = 4,
              .narrowest = 0.75F,
              .widest = 1.27F,
-             .refits = 1},
+             ON_ODD_MULTIPLES},
     .headroom = 1.18F,
     .book_entries = 512,
     .book_group = 8,
     .pack = pack_iq2_xs,
 };
 
-const encoder iq2_xxs_encoder = {
-    .type = GGML_TYPE_IQ2_XXS,
+const block_encoder iq2_xxs_encoder = {
     .grid = {.span = 32,
              .levels = BOOK_WITH_EVEN_SIGNS,
              .lowest = -43,
              .highest = 43,
-             .scales = SCALE_MULTIPLE,
-             .lowest_multiple = 1,
              .highest_multiple = 31,
-             .tries = 4,
              .narrowest = 0.8F,
              .widest = 1.27F,
-             .refits = 1},
+             ON_ODD_MULTIPLES},
     .headroom = 1.18F,
     .book_entries = 256,
     .book_group = 8,
     .pack = pack_iq2_xxs,
 };
 
-const encoder iq1_m_encoder = {
-    .type = GGML_TYPE_IQ1_M,
+const block_encoder iq1_m_encoder = {
     .grid = {.span = 16,
              .levels = BOOK_SHIFTED_PER_GROUP,
              .lowest = -9,
              .highest = 9,
-             .scales = SCALE_MULTIPLE,
-             .lowest_multiple = 1,
              .highest_multiple = 15,
-             .tries = 4,
              .narrowest = 0.7F,
              .widest = 1.25F,
-             .refits = 1},
+             ON_ODD_MULTIPLES},
     .headroom = 1.07F,
     .book_entries = 2048,
     .book_group = 8,
     .pack = pack_iq1_m,
 };
 
-const encoder iq1_s_encoder = {
-    .type = GGML_TYPE_IQ1_S,
+const block_encoder iq1_s_encoder = {
     .grid = {.span = 32,
              .levels = BOOK_SHIFTED_PER_SPAN,
              .lowest = -9,
              .highest = 9,
-             .scales = SCALE_MULTIPLE,
-             .lowest_multiple = 1,
              .highest_multiple = 15,
-             .tries = 4,
              .narrowest = 0.75F,
              .widest = 1.13F,
-             .refits = 1},
+             ON_ODD_MULTIPLES},
     .headroom = 0.95F,
     .book_entries = 2048,
     .book_group = 8,

@@ -39,8 +39,7 @@ static void pack_mxfp4(const rounded_block *block, uint8_t *bytes) {
     put_codes(bytes + 1, block->levels, FP4_CODES);
 }
 
-const encoder iq4_nl_encoder = {
-    .type = GGML_TYPE_IQ4_NL,
+const block_encoder iq4_nl_encoder = {
     .grid = {.span = 32,
              .levels = LEVELS_IQ4,
              .lowest = -127,
@@ -52,8 +51,7 @@ const encoder iq4_nl_encoder = {
     .pack = pack_iq4_nl,
 };
 
-const encoder iq4_xs_encoder = {
-    .type = GGML_TYPE_IQ4_XS,
+const block_encoder iq4_xs_encoder = {
     .grid = {.span = 32,
              .levels = LEVELS_IQ4,
              .lowest = -127,
@@ -69,8 +67,7 @@ const encoder iq4_xs_encoder = {
     .pack = pack_iq4_xs,
 };
 
-const encoder mxfp4_encoder = {
-    .type = GGML_TYPE_MXFP4,
+const block_encoder mxfp4_encoder = {
     .grid = {.span = 32,
              .levels = LEVELS_FP4,
              .lowest = -12,

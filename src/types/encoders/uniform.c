@@ -41,14 +41,12 @@ static void pack_q8_0(const rounded_block *block, uint8_t *bytes) {
     memcpy(bytes + 2, block->levels, 32);
 }
 
-const encoder q4_0_encoder = {
-    .type = GGML_TYPE_Q4_0,
+const block_encoder q4_0_encoder = {
     .grid = {.span = 32, .lowest = -8, .highest = 7, .tries = 16, .narrowest = 0.85F, .widest = 1.2F, .refits = 1},
     .pack = pack_q4_0,
 };
 
-const encoder q4_1_encoder = {
-    .type = GGML_TYPE_Q4_1,
+const block_encoder q4_1_encoder = {
     .grid = {.span = 32,
              .lowest = 0,
              .highest = 15,
@@ -60,14 +58,12 @@ const encoder q4_1_encoder = {
     .pack = pack_q4_1,
 };
 
-const encoder q5_0_encoder = {
-    .type = GGML_TYPE_Q5_0,
+const block_encoder q5_0_encoder = {
     .grid = {.span = 32, .lowest = -16, .highest = 15, .tries = 12, .narrowest = 0.91F, .widest = 1.2F, .refits = 2},
     .pack = pack_q5_0,
 };
 
-const encoder q5_1_encoder = {
-    .type = GGML_TYPE_Q5_1,
+const block_encoder q5_1_encoder = {
     .grid = {.span = 32,
              .lowest = 0,
              .highest = 31,
@@ -80,8 +76,7 @@ const encoder q5_1_encoder = {
 };
 
 /* Without -128, which some of llama.cpp's kernels would have to negate. */
-const encoder q8_0_encoder = {
-    .type = GGML_TYPE_Q8_0,
+const block_encoder q8_0_encoder = {
     .grid = {.span = 32, .lowest = -127, .highest = 127, .tries = 16, .narrowest = 1, .widest = 1.07F, .refits = 1},
     .pack = pack_q8_0,
 };

@@ -1,0 +1,102 @@
+/* Every tensor type, one entry each.
+ *
+ * Decode costs are from bench/decode_cost.c: llama.cpp build 9222's native kernels on a Zen 5 core, with the weights in
+ * its cache. A machine whose memory is slower than its cores sees less of these differences. Floats need no unpacking
+ * and wait only for memory, so they count by their size. overflow.c explains what each back end keeps in F16. */
+#include "types/table.h"
+
+#include <pthread.h>
+
+#define HALF (16 / 4.5F)
+enum { VALUE = 1, SCALE = 2, SUM = 4, OUTPUT = 8, HALVES = VALUE | OUTPUT, Q8_1 = SCALE | SUM, ALL = HALVES | Q8_1 };
+
+static const type_entry TYPES[] = {
+    /* clang-format off */
+    /*                                               cost       CPU     CUDA    Vulkan  Metal   repack GPU */
+    {GGML_TYPE_IQ1_S,   &iq1_s_encoder,   .kernels = {2.42F,    {0,      Q8_1,   ALL,    VALUE}, false, true}},
+    {GGML_TYPE_IQ1_M,   &iq1_m_encoder,   .kernels = {2.24F,    {0,      HALVES, HALVES, VALUE}, false, true}},
+    {GGML_TYPE_IQ2_XXS, &iq2_xxs_encoder, .kernels = {2.42F,    {0,      SCALE,  HALVES, VALUE}, false, true}},
+    {GGML_TYPE_IQ2_XS,  &iq2_xs_encoder,  .kernels = {2.70F,    {0,      SCALE,  HALVES, VALUE}, false, true}},
+    {GGML_TYPE_IQ2_S,   &iq2_s_encoder,   .kernels = {2.31F,    {0,      SCALE,  HALVES, VALUE}, false, true}},
+    {GGML_TYPE_Q2_K,    &q2_k_encoder,    .kernels = {0.87F,    {0,      Q8_1,   HALVES, VALUE}, true,  true}},
+    {GGML_TYPE_IQ3_XXS, &iq3_xxs_encoder, .kernels = {3.44F,    {0,      SCALE,  HALVES, VALUE}, false, true}},
+    {GGML_TYPE_IQ3_S,   &iq3_s_encoder,   .kernels = {4.32F,    {0,      SCALE,  HALVES, VALUE}, false, true}},
+    {GGML_TYPE_Q3_K,    &q3_k_encoder,    .kernels = {1.43F,    {0,      SCALE,  HALVES, VALUE}, false, true}},
+    {GGML_TYPE_IQ4_XS,  &iq4_xs_encoder,  .kernels = {1.53F,    {0,      SCALE,  HALVES, VALUE}, false, true}},
+    {GGML_TYPE_MXFP4,   &mxfp4_encoder,   .kernels = {1.67F,    {SCALE,  SCALE,  HALVES, VALUE}, true,  true}},
+    {GGML_TYPE_IQ4_NL,  &iq4_nl_encoder,  .kernels = {1.65F,    {SCALE,  SCALE,  HALVES, VALUE}, true,  true}},
+    {GGML_TYPE_Q4_0,    &q4_0_encoder,    .kernels = {1.62F,    {SCALE,  Q8_1,   ALL,    VALUE}, true,  true}},
+    {GGML_TYPE_Q4_K,    &q4_k_encoder,    .kernels = {1.00F,    {0,      Q8_1,   ALL,    VALUE}, true,  true}},
+    {GGML_TYPE_Q4_1,    &q4_1_encoder,    .kernels = {1.77F,    {Q8_1,   Q8_1,   ALL,    VALUE}, false, true}},
+    {GGML_TYPE_Q5_0,    &q5_0_encoder,    .kernels = {1.75F,    {SCALE,  Q8_1,   ALL,    VALUE}, false, true}},
+    {GGML_TYPE_Q5_K,    &q5_k_encoder,    .kernels = {1.48F,    {0,      Q8_1,   ALL,    VALUE}, true,  true}},
+    {GGML_TYPE_Q5_1,    &q5_1_encoder,    .kernels = {1.86F,    {Q8_1,   Q8_1,   ALL,    VALUE}, false, true}},
+    {GGML_TYPE_Q6_K,    &q6_k_encoder,    .kernels = {1.02F,    {0,      SCALE,  HALVES, VALUE}, true,  true}},
+    {GGML_TYPE_Q8_0,    &q8_0_encoder,    .kernels = {1.46F,    {SCALE,  SCALE,  HALVES, VALUE}, true,  true}},
+    {GGML_TYPE_F32,     NULL,             .kernels = {2 * HALF, {0,      0,      HALVES, VALUE}, false, true}},
+    {GGML_TYPE_F16,     NULL,             .kernels = {HALF,     {HALVES, HALVES, HALVES, VALUE}, false, true}},
+    {GGML_TYPE_BF16,    NULL,             .kernels = {HALF,     {0,      0,      0,      0},     false, true}},
+    {GGML_TYPE_Q1_0,    NULL,             .kernels = {1.23F,    {SCALE,  SCALE,  HALVES, VALUE}, false, true}},
+    {GGML_TYPE_TQ1_0,   NULL,             .kernels = {1.42F,    {0,      HALVES, HALVES, VALUE}, false, false}},
+    {GGML_TYPE_TQ2_0,   NULL,             .kernels = {0.52F,    {0,      HALVES, HALVES, VALUE}, false, false}},
+    {GGML_TYPE_NVFP4,   NULL,             .kernels = {33.03F,   {SCALE,  SCALE,  HALVES, VALUE}, false, true}},
+
+    /* ik_llama.cpp's types for weights. It also keeps three that ggml has dropped. */
+    {31, .layout = {"q4_0_4x4", 32, 18, 0, 4}},         {32, .layout = {"q4_0_4x8", 32, 18, 0, 4}},
+    {33, .layout = {"q4_0_8x8", 32, 18, 0, 8}},         {133, .layout = {"q6_0", 32, 26, 0, 1}},
+    {134, .layout = {"iq1_bn", 64, 13, 2, 1}},          {135, .layout = {"iq2_bn", 64, 16, 4, 1}},
+    {137, .layout = {"iq2_k", 256, 76, 0, 1}},          {138, .layout = {"iq3_k", 256, 110, 0, 1}},
+    {139, .layout = {"iq4_k", 256, 144, 0, 1}},         {140, .layout = {"iq5_k", 256, 176, 0, 1}},
+    {141, .layout = {"iq6_k", 256, 212, 0, 1}},         {144, .layout = {"iq4_ks", 256, 136, 4, 1}},
+    {145, .layout = {"iq2_ks", 256, 70, 2, 1}},         {146, .layout = {"iq4_kss", 256, 128, 4, 1}},
+    {151, .layout = {"q8_KV", 32, 32, 8, 1}},           {152, .layout = {"iq5_ks", 256, 168, 4, 1}},
+    {153, .layout = {"iq2_kt", 256, 68, 4, 1}},         {154, .layout = {"iq3_kt", 256, 100, 4, 1}},
+    {155, .layout = {"iq4_kt", 256, 128, 4, 1}},        {156, .layout = {"iq3_ks", 256, 102, 2, 1}},
+    {157, .layout = {"iq2_kl", 256, 86, 2, 1}},         {158, .layout = {"iq1_kt", 256, 56, 4, 1}},
+    {202, .layout = {"q4_0_r8", 32, 18, 0, 8}},         {206, .layout = {"q5_0_r4", 32, 22, 0, 4}},
+    {208, .layout = {"q8_0_r8", 32, 34, 0, 8}},         {210, .layout = {"q2_k_r4", 256, 84, 0, 4}},
+    {211, .layout = {"q3_k_r4", 256, 110, 0, 4}},       {212, .layout = {"q4_k_r4", 256, 144, 0, 4}},
+    {213, .layout = {"q5_k_r4", 256, 176, 0, 4}},       {214, .layout = {"q6_k_r4", 256, 210, 0, 4}},
+    {216, .layout = {"iq2_xxs_r4", 256, 66, 0, 4}},     {217, .layout = {"iq2_xs_r4", 256, 74, 0, 4}},
+    {218, .layout = {"iq3_xxs_r4", 256, 98, 0, 4}},     {219, .layout = {"iq1_s_r4", 32, 6, 2, 4}},
+    {220, .layout = {"iq4_nl_r4", 32, 18, 0, 4}},       {221, .layout = {"iq3_s_r4", 256, 110, 0, 4}},
+    {222, .layout = {"iq2_s_r4", 256, 82, 0, 4}},       {223, .layout = {"iq4_xs_r8", 256, 136, 0, 8}},
+    {229, .layout = {"iq1_m_r4", 32, 7, 2, 4}},         {230, .layout = {"bf16_r16", 1, 2, 0, 16}},
+    {233, .layout = {"q6_0_r4", 32, 26, 0, 4}},         {335, .layout = {"iq2_bn_r4", 64, 16, 4, 4}},
+    {337, .layout = {"iq2_k_r4", 256, 76, 0, 4}},       {338, .layout = {"iq3_k_r4", 256, 110, 0, 4}},
+    {339, .layout = {"iq4_k_r4", 256, 144, 0, 4}},      {340, .layout = {"iq5_k_r4", 256, 176, 0, 4}},
+    {344, .layout = {"iq4_ks_r4", 256, 136, 4, 4}},     {352, .layout = {"iq5_ks_r4", 256, 168, 4, 4}},
+    {353, .layout = {"mxfp4_r8", 32, 17, 0, 8}},        {397, .layout = {"q8_k_r16", 256, 258, 0, 16}},
+    {398, .layout = {"q8_KV_r8", 32, 32, 4, 8}},        {399, .layout = {"q8_k_r8", 256, 258, 0, 8}},
+    /* clang-format on */
+};
+
+const type_entry *type_entry_of(int64_t id) {
+    static const type_entry unlisted = {0};
+    for (size_t i = 0; i < COUNT_OF(TYPES); i++)
+        if (TYPES[i].id == id)
+            return &TYPES[i];
+    return &unlisted;
+}
+
+type_kernels type_kernels_of(int id) {
+    /* Until it has been measured, a type counts as slow, and as one that CUDA's mmq lacks. */
+    const type_kernels listed = type_entry_of(id)->kernels, unknown = {4.32F, {0, HALVES, HALVES, VALUE}, false, true};
+    return listed.decode_cost > 0 ? listed : unknown;
+}
+
+static int ids_with_encoders[COUNT_OF(TYPES)];
+static size_t encoder_count;
+
+static void list_encoders(void) {
+    for (size_t i = 0; i < COUNT_OF(TYPES); i++)
+        if (TYPES[i].encoder)
+            ids_with_encoders[encoder_count++] = TYPES[i].id;
+}
+
+const int *rounding_types(size_t *count) {
+    static pthread_once_t once = PTHREAD_ONCE_INIT;
+    pthread_once(&once, list_encoders);
+    *count = encoder_count;
+    return ids_with_encoders;
+}

@@ -1,0 +1,31 @@
+/* The table of tensor types. A new type is an entry in table.c and, if snug is to write it, an encoder in encoders/. */
+#pragma once
+
+#include "types/encoders/encoder.h"
+#include "types/overflow.h"
+
+/* How llama.cpp multiplies weights of a type. */
+typedef struct {
+    float decode_cost;         /* a CPU's time for a weight, where Q4_K is 1 */
+    int halves[BACKEND_COUNT]; /* what is kept in F16; from bit 0: activations, block scales, block sums, outputs */
+    bool is_repacked;          /* by some build for a CPU, into a second copy */
+    bool runs_on_gpus;
+} type_kernels;
+
+typedef struct {
+    int id;                       /* in a GGUF */
+    const block_encoder *encoder; /* NULL: snug writes no blocks of it */
+    type_kernels kernels;
+
+    /* The rest is asked of the linked ggml, and stated only for a type that it lacks. See tensor_type.h. */
+    struct {
+        const char *spelling;
+        int block, block_bytes, row_header_bytes, row_group;
+    } layout;
+    void (*decode)(const void *row, float *values, int64_t columns); /* NULL: snug can size it, but not read it */
+    int activation_block;
+} type_entry;
+
+/* All zeros for an id without an entry, such as an integer type, or one that a newer ggml has added. */
+const type_entry *type_entry_of(int64_t id);
+type_kernels type_kernels_of(int id);
