@@ -102,7 +102,7 @@ static void resume_bisection(bisection *state, const char *path) {
     state->result = json_object();
     if (bisect_open_journal(state, path) && json_object_get(state->journal, "selection") &&
         bisect_load_selection(state) && !bisect_recall_outcome(state, &trial)) {
-        trial.outcome.meets_target = bisect_candidate_passed(state);
+        trial.outcome.meets_target = state->candidate_passed;
         bisect_record_outcome(state, &trial);
     }
     json_decref(state->result);

@@ -63,16 +63,16 @@ static json_t *cap_json(uint64_t cap) {
 static bool record_settings(bisection *state) {
     const bisect_space *space = &state->weights.space;
     const rounded_copy *restored = &state->weights.copies[COPY_RESTORED];
-    const exam *paper = &state->choosing;
+    const eval_set *set = &state->choosing;
     json_t *bases = json_array();
     for (int base = 0; base < space->base_count; base++)
         json_array_append_new(bases, json_string(space->bases[base]));
     json_t *settings = json_pack("{s:s, s:b, s:o, s:s?, s:o, s:o, s:I, s:s, s:s}", "activations",
-                                 activation_mode_name(paper->how.activations), "simulated", !state->weights.candidate,
+                                 activation_mode_name(set->how.activations), "simulated", !state->weights.candidate,
                                  "base_types", bases, "restore_type", restored->holds ? restored->type.name : NULL,
                                  "cap_parameters", cap_json(space->cap_parameters), "cap_bytes",
-                                 cap_json(space->cap_bytes), "score_from", (json_int_t)paper->from, "choosing_sha256",
-                                 paper->rows->hash.hex, "held_out_sha256", state->held_out.rows->hash.hex);
+                                 cap_json(space->cap_bytes), "score_from", (json_int_t)set->from, "choosing_sha256",
+                                 set->rows->hash.hex, "held_out_sha256", state->held_out.rows->hash.hex);
     return json_object_update_new(json_object_get(state->result, "settings"), settings) == 0 ||
            fail(state->context, "out of memory");
 }
@@ -92,7 +92,7 @@ static bool prepare(bisection *state, outputs *out) {
            (!options->target || rule_record(context, &state->target, "target", state->result)) && open_models(state) &&
            bisect_read_rows(state) &&
            gate_check_request(&state->choosing,
-                              &(examinee){.model = &state->reference, .keys = state->weights.candidate}, &request,
+                              &(gate_candidate){.model = &state->reference, .keys = state->weights.candidate}, &request,
                               state->result) &&
            gate_record_choosing_rows(&state->memory, state->choosing.rows, state->choosing.of_text,
                                      state->weights.candidate, &state->weights.layout) &&
@@ -100,19 +100,18 @@ static bool prepare(bisection *state, outputs *out) {
 }
 
 /* Each report names the rule that judged it. */
-static json_t *run_gate(bisection *state, const exam *paper, const examinee *candidate, const gate_request *request,
-                        gate_run *gate) {
+static json_t *run_gate(bisection *state, const eval_set *set, const gate_candidate *candidate,
+                        const gate_request *request, gate_run *gate) {
     json_t *report = json_pack("{s:s}", "rule_sha256", state->rule.hash.hex);
-    bool ok =
-        (report || fail(state->context, "out of memory")) && gate_examine(paper, candidate, request, report, gate);
+    bool ok = (report || fail(state->context, "out of memory")) && gate_evaluate(set, candidate, request, report, gate);
     return result_finish(report, ok);
 }
 
-static bool gate_candidate(bisection *state) {
+static bool gate_before_repair(bisection *state) {
     const snug_bisect_options *options = state->options;
-    examinee candidate = {options->candidate, state->weights.candidate, .keys = state->weights.candidate};
+    gate_candidate candidate = {options->candidate, state->weights.candidate, .keys = state->weights.candidate};
     if (options->observed)
-        candidate = (examinee){options->observed, .stored = &state->observed};
+        candidate = (gate_candidate){options->observed, .stored = &state->observed};
     gate_request request = request_for(state);
     request.for_choosing = true;
     gate_run gate = {0};
@@ -125,17 +124,17 @@ static bool gate_candidate(bisection *state) {
 }
 
 /* Of the file as it stands, before its commit. */
-static bool gate_repair(bisection *state, const outputs *out, const exam *paper, json_t *holder, const char *key,
+static bool gate_repair(bisection *state, const outputs *out, const eval_set *set, json_t *holder, const char *key,
                         snug_status *verdict) {
     gate_request request = request_for(state);
-    request.for_choosing = request.red_arms = paper == &state->choosing;
+    request.for_choosing = request.red_arms = set == &state->choosing;
     request.red = request.red_arms ? state->options->decisions.red : request.red;
     model_file repaired;
     gate_run gate = {0};
     json_t *report = NULL;
     bool ok =
         model_open(state->context, out->file.partial_path, MODEL_WITH_DATA, &repaired) &&
-        (report = run_gate(state, paper, &(examinee){out->model, &repaired, .keys = &repaired}, &request, &gate)) &&
+        (report = run_gate(state, set, &(gate_candidate){out->model, &repaired, .keys = &repaired}, &request, &gate)) &&
         result_set(state->context, holder, key, report);
     *verdict = gate.verdict;
     model_close(&repaired);
@@ -188,8 +187,8 @@ static bool repair(bisection *state, outputs *out, snug_status *verdict) {
     bisect_findings found;
     const char *folder = file_parent(&state->memory, out->model);
     if (!folder || !bisect_weights_round(&state->weights, folder) || !bisect_run_reference(state, &state->choosing) ||
-        (!json_object_get(state->journal, "selection") && !gate_candidate(state)) || !bisect_load_selection(state) ||
-        !bisect_run_search(state, &found) || !bisect_report_search(state, &found))
+        (!json_object_get(state->journal, "selection") && !gate_before_repair(state)) ||
+        !bisect_load_selection(state) || !bisect_run_search(state, &found) || !bisect_report_search(state, &found))
         return false;
     *verdict = SNUG_INCONCLUSIVE;
     if (!found.chosen_count)

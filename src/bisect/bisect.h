@@ -16,17 +16,18 @@ typedef struct {
 
     tokenizer *words;
     panel choosing_rows, held_out_rows; /* of running text */
-    exam choosing, held_out;
+    eval_set choosing, held_out;
     answer_file observed;
 
     const char *journal_path;
-    json_t *journal;     /* {plan, before, selection, observed_worst, outcomes}: all that a resumed run need not redo */
-    exam_part selection; /* of `choosing` */
+    json_t *journal; /* {plan, before, selection, observed_worst, outcomes}: all that a resumed run need not redo */
+    eval_subset selection; /* of `choosing` */
+    bool candidate_passed;
 } bisection;
 
 /* Reads and splits the rows, and runs nothing. */
 bool bisect_read_rows(bisection *state);
-bool bisect_run_reference(bisection *state, exam *paper);
+bool bisect_run_reference(bisection *state, eval_set *set);
 void bisect_free_rows(bisection *state);
 
 /* Takes up an earlier run's journal if the result so far, with its inputs and settings, is the same. */
@@ -37,9 +38,8 @@ bool bisect_refuse_journal(const bisection *state);
 /* Whether the journal has it. */
 bool bisect_recall_outcome(const bisection *state, bisect_trial *trial);
 bool bisect_record_outcome(const bisection *state, const bisect_trial *trial);
-bool bisect_candidate_passed(const bisection *state);
 
-/* From the gate on the candidate into the journal; and from there into `selection` and the result. */
+/* From the gate on the candidate into the journal; and from there into the state and the result. */
 bool bisect_select_rows(bisection *state, const gate_run *gate);
 bool bisect_load_selection(bisection *state);
 

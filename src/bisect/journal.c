@@ -24,14 +24,6 @@ static bool has_string(const json_t *object, const char *key, const char *value)
     return snug_result_string(object, key) && strcmp(snug_result_string(object, key), value) == 0;
 }
 
-/* The gate on the candidate comes first, and gives the selection. */
-static bool is_whole(const json_t *journal) {
-    const json_t *selection = json_object_get(journal, "selection");
-    return json_is_object(json_object_get(journal, "outcomes")) &&
-           (!selection || (json_array_size(selection) > 0 && json_is_object(json_object_get(journal, "before")) &&
-                           json_is_number(json_object_get(journal, "observed_worst"))));
-}
-
 bool bisect_refuse_journal(const bisection *state) {
     return fail(state->context, "the journal %s is damaged; delete it", state->journal_path);
 }
@@ -49,7 +41,7 @@ bool bisect_open_journal(bisection *state, const char *path) {
     if (file_exists(path) && !has_string(state->journal, "schema", JOURNAL_SCHEMA))
         return fail(state->context, "%s is in the way of this run's journal; move it, or choose another output", path);
     if (has_string(state->journal, "plan", plan.hex)) {
-        if (!is_whole(state->journal))
+        if (!json_is_object(json_object_get(state->journal, "outcomes")))
             return bisect_refuse_journal(state);
         context_note(state->context, "resuming after %zu configurations",
                      json_object_size(json_object_get(state->journal, "outcomes")));
@@ -87,8 +79,4 @@ bool bisect_record_outcome(const bisection *state, const bisect_trial *trial) {
     return (json_object_set_new(json_object_get(state->journal, "outcomes"), trial->name, stored) == 0 ||
             fail(state->context, "out of memory")) &&
            bisect_save_journal(state);
-}
-
-bool bisect_candidate_passed(const bisection *state) {
-    return has_string(state->journal, "before.verdict", "PASS");
 }

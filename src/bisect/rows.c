@@ -95,7 +95,7 @@ static bool load_decisions(bisection *state, const char *path, const char *role,
            result_add_input(state->context, state->result, role, path, NULL, 0);
 }
 
-static bool split_decisions(bisection *state, const exam *all) {
+static bool split_decisions(bisection *state, const eval_set *all) {
     const bool *held = hold_out(state, all->rows->labels, all->rows->count);
     decision_list *lists[2] = {&state->choosing.decisions, &state->held_out.decisions};
     for (int half = 0; half < 2; half++)
@@ -125,10 +125,10 @@ static bool read_decisions(bisection *state) {
         return false;
     if (options->held_out.count > 1)
         return fail(state->context, "--held-out takes one file of decision rows");
-    exam all = {.memory = &state->memory};
+    eval_set all = {.memory = &state->memory};
     if (!(state->words = tokenizer_open(state->context, &state->reference)) ||
         !load_decisions(state, options->decisions.path, "decisions", &all.decisions) ||
-        !exam_set_head(&all, &options->decisions, state->result))
+        !eval_set_load_head(&all, &options->decisions, state->result))
         return false;
     state->choosing.words = state->held_out.words = state->words;
     state->choosing.head = state->held_out.head = all.head;
@@ -136,42 +136,42 @@ static bool read_decisions(bisection *state) {
         state->choosing.decisions = all.decisions;
     return (options->held_out.count
                 ? load_decisions(state, options->held_out.items[0], "held_out", &state->held_out.decisions)
-                : exam_set_rows(&all, NULL) && split_decisions(state, &all)) &&
-           exam_set_rows(&state->choosing, NULL) && exam_set_rows(&state->held_out, NULL) &&
+                : eval_set_label_rows(&all, NULL) && split_decisions(state, &all)) &&
+           eval_set_label_rows(&state->choosing, NULL) && eval_set_label_rows(&state->held_out, NULL) &&
            (!options->observed || load_observed(state));
 }
 
-static bool check_rows(const bisection *state, const exam *paper, const char *key) {
+static bool check_rows(const bisection *state, const eval_set *set, const char *key) {
     snug_context *context = state->context;
-    return (!paper->of_text || request_check(context, &(score_request){.rows = paper->rows, .from = paper->from})) &&
-           (rule_check_rows(context, &state->rule, paper->rows, !paper->of_text) ||
-            fail_within(context, "among the %s rows", paper == &state->held_out ? "held-out" : "choosing")) &&
-           result_set(context, state->result, key,
-                      json_pack("{s:I, s:I}", "rows", (json_int_t)paper->rows->count, "tokens",
-                                (json_int_t)paper->rows->tokens));
+    return (!set->of_text || request_check(context, &(score_request){.rows = set->rows, .from = set->from})) &&
+           (rule_check_rows(context, &state->rule, set->rows, !set->of_text) ||
+            fail_within(context, "among the %s rows", set == &state->held_out ? "held-out" : "choosing")) &&
+           result_set(
+               context, state->result, key,
+               json_pack("{s:I, s:I}", "rows", (json_int_t)set->rows->count, "tokens", (json_int_t)set->rows->tokens));
 }
 
 bool bisect_read_rows(bisection *state) {
     const snug_bisect_options *options = state->options;
-    exam paper = {&state->memory, .model = &state->reference, .of_text = !options->decisions.path};
-    if (!arithmetic_parse(state->context, &(snug_arithmetic_options){.activations = options->activations}, &paper.how))
+    eval_set set = {&state->memory, .model = &state->reference, .of_text = !options->decisions.path};
+    if (!arithmetic_parse(state->context, &(snug_arithmetic_options){.activations = options->activations}, &set.how))
         return false;
-    paper.from = options->rows.score_from.given ? options->rows.score_from.value : 0;
-    paper.how.memory = state->context->memory / 3; /* two models may be open beside a gate's own */
-    state->choosing = state->held_out = paper;
-    return (paper.of_text ? read_text(state) : read_decisions(state)) &&
+    set.from = options->rows.score_from.given ? options->rows.score_from.value : 0;
+    set.how.memory = state->context->memory / 3; /* two models may be open beside a gate's own */
+    state->choosing = state->held_out = set;
+    return (set.of_text ? read_text(state) : read_decisions(state)) &&
            check_rows(state, &state->choosing, "rows.choosing") &&
            check_rows(state, &state->held_out, "rows.held_out") &&
-           rule_check_rows(state->context, &state->target, state->choosing.rows, !paper.of_text);
+           rule_check_rows(state->context, &state->target, state->choosing.rows, !set.of_text);
 }
 
-bool bisect_run_reference(bisection *state, exam *paper) {
-    if (!paper->of_text)
-        return exam_set_answers(paper, NULL);
+bool bisect_run_reference(bisection *state, eval_set *set) {
+    if (!set->of_text)
+        return eval_set_find_answers(set, NULL);
     /* Held-out rows are scored once, and need not be kept. */
-    paper->reference = (paper == &state->held_out ? side_from_model : side_remember)(state->context, paper->model,
-                                                                                     paper->rows, &paper->how);
-    return paper->reference;
+    set->reference =
+        (set == &state->held_out ? side_from_model : side_remember)(state->context, set->model, set->rows, &set->how);
+    return set->reference;
 }
 
 void bisect_free_rows(bisection *state) {

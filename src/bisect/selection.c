@@ -5,6 +5,7 @@
 #include "measure/walk.h"
 
 #include <math.h>
+#include <string.h>
 
 enum { WORST_ROWS = 20, STRATIFIED_ROWS = 20 };
 
@@ -16,10 +17,8 @@ static double observed_worst(const gate_run *gate, const size_t *selected, size_
         for (size_t i = 0; i < count; i++)
             if (selected[i] == row->row)
                 error = fmax(error, evidence_row_error(&gate->found, row));
-    const json_t *rows = json_object_get(gate->report, "worst_rows");
-    for (size_t i = 0; gate->engine_disagrees && i < json_array_size(rows); i++)
-        error =
-            fmax(error, snug_result_number(json_array_get(rows, i), gate->given ? "engine.max_abs_dp" : "engine.kld"));
+    if (gate->engine_disagrees)
+        error = fmax(error, gate->engine_worst);
     return isfinite(error) ? error : 0;
 }
 
@@ -49,17 +48,17 @@ static bool take_worst_rows(const bisection *state, const evidence *found, const
 }
 
 bool bisect_select_rows(bisection *state, const gate_run *gate) {
-    const exam *paper = &state->choosing;
+    const eval_set *set = &state->choosing;
     const row_scores **worst = evidence_worst_first(&state->memory, &gate->found);
-    bool *taken = POOL_ARRAY(&state->memory, bool, paper->rows->count);
+    bool *taken = POOL_ARRAY(&state->memory, bool, set->rows->count);
     size_t rows[WORST_ROWS + STRATIFIED_ROWS], count = 0;
     if (!worst || !taken)
         return false;
-    for (size_t row = 0; row < paper->rows->count; row++)
-        taken[row] = (paper->of_text && !scored_positions(paper->rows->rows[row], paper->from)) ||
-                     !rule_covers_domain(&state->target, paper->rows->labels[row].domain);
+    for (size_t row = 0; row < set->rows->count; row++)
+        taken[row] = (set->of_text && !scored_positions(set->rows->rows[row], set->from)) ||
+                     !rule_covers_domain(&state->target, set->rows->labels[row].domain);
     if (!take_worst_rows(state, &gate->found, worst, taken, rows, &count) ||
-        !rows_stratify(&state->memory, paper->rows, taken, STRATIFIED_ROWS, rows, &count))
+        !rows_stratify(&state->memory, set->rows, taken, STRATIFIED_ROWS, rows, &count))
         return false;
     json_t *selection = json_array();
     for (size_t i = 0; i < count; i++)
@@ -69,7 +68,13 @@ bool bisect_select_rows(bisection *state, const gate_run *gate) {
 }
 
 bool bisect_load_selection(bisection *state) {
-    const json_t *stored = json_object_get(state->journal, "selection");
+    json_t *stored = NULL;
+    const char *verdict = NULL;
+    if (json_unpack(state->journal, "{s:o, s:F, s:{s:s}}", "selection", &stored, "observed_worst",
+                    &state->weights.space.observed_worst, "before", "verdict", &verdict) != 0 ||
+        !json_array_size(stored))
+        return bisect_refuse_journal(state);
+    state->candidate_passed = strcmp(verdict, verdict_name(SNUG_PASS)) == 0;
     size_t count = json_array_size(stored), *rows = POOL_ARRAY(&state->memory, size_t, count);
     json_t *ids = json_array();
     if (!result_set(state->context, state->result, "selection", ids) || !rows)
@@ -80,6 +85,6 @@ bool bisect_load_selection(bisection *state) {
             return bisect_refuse_journal(state);
         json_array_append_new(ids, result_text(state->choosing.rows->labels[rows[i]].id));
     }
-    return exam_part_make(&state->memory, &state->choosing, rows, count, &state->selection) &&
+    return eval_subset_make(&state->memory, &state->choosing, rows, count, &state->selection) &&
            result_set(state->context, state->result, "before", json_incref(json_object_get(state->journal, "before")));
 }

@@ -72,10 +72,10 @@ static bool judge_hidden_states(evaluator *bench, bisect_trial *trial) {
                                     state->selection.inputs);
     evidence seen;
     judgement judged = {0};
-    bool ok = logits && exam_score(&memory, &state->choosing, &state->selection, NULL, logits, NULL, &seen) &&
+    bool ok = logits && eval_subset_score(&memory, &state->choosing, &state->selection, NULL, logits, NULL, &seen) &&
               rule_judge(state->context, &state->target, &seen, JUDGE_POINTS, &judged);
     if (ok) {
-        double mean = snug_result_number(judged.statistics, seen.options ? "dp.row_mean" : "kld.mean");
+        double mean = judged.all.values[seen.options ? STATISTIC_ROW_MEAN : STATISTIC_KLD_MEAN].mean;
         trial->outcome = (bisect_outcome){isnan(mean) ? INFINITY : mean, 0, judged.verdict != SNUG_FAIL};
         for (size_t i = 0; i < seen.scored.row_count; i++)
             trial->outcome.worst = MAX(trial->outcome.worst, evidence_row_error(&seen, &seen.scored.rows[i]));
@@ -106,12 +106,12 @@ static bool evaluate(void *user, bisect_trial *trial) {
         return false;
     /* The worst rows of a candidate that passes may well break a bound on a mean; that is no reason to repair it. */
     if (!state->options->target && strcmp(trial->stage, "candidate") == 0)
-        trial->outcome.meets_target |= bisect_candidate_passed(state);
+        trial->outcome.meets_target |= state->candidate_passed;
     return bisect_record_outcome(state, trial);
 }
 
 static bool lay_out_rows(evaluator *bench, pool *memory) {
-    const exam_part *part = &bench->state->selection;
+    const eval_subset *part = &bench->state->selection;
     int64_t width = replay_head(bench->run).weight.shape[0];
     bench->rows = POOL_ARRAY(memory, token_row, part->read_count);
     bench->hidden = POOL_ARRAY(memory, float *, part->read_count);
@@ -128,7 +128,6 @@ bool bisect_run_search(bisection *state, bisect_findings *found) {
     snug_context *context = state->context;
     pool memory = {.context = context};
     evaluator bench = {.state = state, .trail = replay_trail_new(context)};
-    state->weights.space.observed_worst = snug_result_number(state->journal, "observed_worst");
     /* Scoring takes memory too. */
     bool ok = bench.trail &&
               (bench.run = replay_open(context, &state->reference,

@@ -28,20 +28,24 @@ static bool add_candidate(comparison *open, const compared *one, const scores *s
            result_set(context, candidate, "worst", worst_positions(open->words, scored));
 }
 
-/* Every pair, the first minus the second. A winner needs an interval that leaves out zero. */
+/* A winner needs an interval that leaves out zero. */
+static json_t *describe_pair(json_int_t first, json_int_t second, kld_difference found) {
+    bool is_won = interval_is_known(found.kld) && (found.kld.high < 0 || found.kld.low > 0);
+    return json_pack("{s:I, s:I, s:{s:o, s:o, s:I, s:I}, s:o}", "first", first, "second", second, "kld", "mean",
+                     result_real(found.kld.mean), "ci95", interval_json(found.kld), "rows_first_wins",
+                     (json_int_t)found.rows_first_wins, "rows_second_wins", (json_int_t)found.rows_second_wins,
+                     "winner", is_won ? json_integer(found.kld.high < 0 ? first : second) : json_null());
+}
+
 static bool add_pairs(snug_context *context, const scores *scored, size_t count, uint64_t seed, json_t *result) {
     json_t *pairs = json_array();
     bool ok = result_set(context, result, "pairs", pairs);
     for (size_t first = 0; ok && first < count; first++) {
         for (size_t second = first + 1; ok && second < count; second++) {
-            json_t *difference = summary_difference(context, &scored[first], &scored[second], seed);
-            json_t *winner = snug_result_number(difference, "ci95.1") < 0   ? json_integer((json_int_t)first)
-                             : snug_result_number(difference, "ci95.0") > 0 ? json_integer((json_int_t)second)
-                                                                            : json_null();
-            ok =
-                json_array_append_new(pairs, json_pack("{s:I, s:I, s:o, s:o}", "first", (json_int_t)first, "second",
-                                                       (json_int_t)second, "kld", difference, "winner", winner)) == 0 ||
-                fail(context, "out of memory");
+            kld_difference found;
+            ok = summary_difference(context, &scored[first], &scored[second], seed, &found) &&
+                 (json_array_append_new(pairs, describe_pair((json_int_t)first, (json_int_t)second, found)) == 0 ||
+                  fail(context, "out of memory"));
         }
     }
     return ok;

@@ -57,9 +57,9 @@ static json_t *describe_side(const comparison *open, const compared *one) {
         parameters = (double)model_parameters(&one->file);
         quantized = json_boolean(model_is_quantized(&one->file));
     } else if (one->kind == STORED_CAPTURE) {
-        bytes = snug_result_number(one->captured.manifest, "source.bytes");
-        parameters = snug_result_number(one->captured.manifest, "source.parameters");
-        if (!result_hash_parts(open->memory.context, result_get(one->captured.manifest, "source.sha256"), 0, &source))
+        bytes = one->captured.model_bytes;
+        parameters = one->captured.model_parameters;
+        if (!result_hash_parts(open->memory.context, one->captured.model_hashes, 0, &source))
             return NULL;
         sha256 = *source.hex ? source.hex : NULL;
         quantized = json_boolean(model_keys_say_quantized(&one->file));

@@ -4,6 +4,8 @@
 #include "gate/rules/row_choice.h"
 #include "measure/confirmation.h"
 
+#include <math.h>
+
 enum { LISTED_ROWS = 10, CONFIRMED_ROWS = 5, CONFIRMED_TOKENS = 256 };
 
 /* libllama may be this much worse than replay on those rows: 8-bit activations round chaotically. */
@@ -11,17 +13,16 @@ static const double TOLERATED_FACTOR = 2, TOLERATED_KLD[] = {[ACTIVATIONS_Q8] = 
 
 /* A reference that can run goes through libllama too, so that an f16 cache counts against neither. */
 static bool score_in_engine(const gate_run *gate, const size_t *rows, size_t count, evidence *out) {
-    const exam *paper = gate->paper;
-    exam_part part;
+    const eval_set *set = gate->set;
+    eval_subset part;
     side *reference = NULL, *candidate = NULL;
-    bool ok =
-        exam_part_make(paper->memory, paper, rows, count, &part) &&
-        (!paper->model || (reference = side_to_confirm_against(gate->context, paper->model, gate->candidate->model,
-                                                               part.inputs, paper->how.frugal))) &&
-        (candidate = side_to_confirm(gate->context, gate->candidate->model, part.inputs, &paper->how));
+    bool ok = eval_subset_make(set->memory, set, rows, count, &part) &&
+              (!set->model || (reference = side_to_confirm_against(gate->context, set->model, gate->candidate->model,
+                                                                   part.inputs, set->how.frugal))) &&
+              (candidate = side_to_confirm(gate->context, gate->candidate->model, part.inputs, &set->how));
     if (ok)
         candidate->name = gate->candidate->name;
-    ok = ok && exam_score(paper->memory, paper, &part, reference, candidate, "confirming in libllama", out);
+    ok = ok && eval_subset_score(set->memory, set, &part, reference, candidate, "confirming in libllama", out);
     side_close(candidate);
     side_close(reference);
     return ok;
@@ -29,12 +30,12 @@ static bool score_in_engine(const gate_run *gate, const size_t *rows, size_t cou
 
 /* The verdict of the bounds, with the rows of `replacing` in place of the gate's own. */
 static bool judge_with(const gate_run *gate, const evidence *replacing, snug_status *verdict) {
-    pool *memory = gate->paper->memory;
+    pool *memory = gate->set->memory;
     evidence merged = gate->found;
     option_change *options = NULL;
     merged.scored.rows = pool_copy(memory, merged.scored.rows, merged.scored.row_count * sizeof(row_scores));
     if (merged.options)
-        merged.options = options = pool_copy(memory, merged.options, gate->paper->rows->count * sizeof *options);
+        merged.options = options = pool_copy(memory, merged.options, gate->set->rows->count * sizeof *options);
     for (size_t i = 0; !memory->failed && i < merged.scored.row_count; i++) {
         const row_scores *row = scores_find_row(&replacing->scored, merged.scored.rows[i].row);
         if (row)
@@ -55,7 +56,7 @@ static size_t choose_rows(const gate_run *gate, const row_scores **worst, size_t
     bool has_loudest = !gate->given || !scores_find_row(&gate->found.scored, gate->loudest_decision);
     for (int64_t tokens = 0; count < MIN(CONFIRMED_ROWS, gate->found.scored.row_count) && tokens < CONFIRMED_TOKENS;
          count++) {
-        tokens += gate->paper->rows->rows[rows[count] = worst[count]->row].length;
+        tokens += gate->set->rows->rows[rows[count] = worst[count]->row].length;
         has_loudest |= rows[count] == gate->loudest_decision;
     }
     if (!has_loudest)
@@ -75,24 +76,28 @@ static bool confirm_worst(gate_run *gate, const row_scores **worst, json_t *list
         const row_scores *row = scores_find_row(&live.scored, rows[i]);
         out->replay_kld += row_scores_kld(scores_find_row(&gate->found.scored, rows[i])) / (double)count;
         out->engine_kld += row_scores_kld(row) / (double)count;
-        if (rows[i] == worst[i]->row && !result_set(gate->context, json_array_get(listed, i), "engine",
-                                                    json_pack("{s:o, s:f}", "kld", result_real(row_scores_kld(row)),
-                                                              "max_abs_dp", evidence_row_change(&live, row).abs_max)))
+        if (rows[i] != worst[i]->row)
+            continue;
+        if (isfinite(evidence_row_error(&live, row)))
+            gate->engine_worst = MAX(gate->engine_worst, evidence_row_error(&live, row));
+        if (!result_set(gate->context, json_array_get(listed, i), "engine",
+                        json_pack("{s:o, s:f}", "kld", result_real(row_scores_kld(row)), "max_abs_dp",
+                                  evidence_row_change(&live, row).abs_max)))
             return false;
     }
     /* A failure stands even if libllama is kinder: rows picked for being the worst tend to improve when run anew. A
      * rule for float activations need not hold with 8-bit ones. */
-    activation_mode mode = gate->paper->how.activations;
+    activation_mode mode = gate->set->how.activations;
     out->agrees = (by_engine != SNUG_FAIL || by_replay == SNUG_FAIL || mode == ACTIVATIONS_FLOAT) &&
                   out->engine_kld <= TOLERATED_FACTOR * out->replay_kld + TOLERATED_KLD[mode];
     return true;
 }
 
 static bool confirm_loudest(gate_run *gate, confirmation *out) {
-    const exam *paper = gate->paper;
+    const eval_set *set = gate->set;
     excerpt part;
-    return excerpt_choose(paper->memory, &gate->found.scored, gate->peaks, &part) &&
-           confirm_scores(&gate->found.scored, &part, paper->reference, gate->candidate->model, &paper->how, out);
+    return excerpt_choose(set->memory, &gate->found.scored, gate->peaks, &part) &&
+           confirm_scores(&gate->found.scored, &part, set->reference, gate->candidate->model, &set->how, out);
 }
 
 static bool confirm(gate_run *gate, const row_scores **worst, json_t *listed) {
@@ -102,13 +107,13 @@ static bool confirm(gate_run *gate, const row_scores **worst, json_t *listed) {
     if (!confirm_worst(gate, worst, listed, &of_worst))
         return false;
     of_loudest = of_worst;
-    if ((gate->paper->of_text && !confirm_loudest(gate, &of_loudest)) ||
+    if ((gate->set->of_text && !confirm_loudest(gate, &of_loudest)) ||
         !result_set(gate->context, gate->report, "confirmed",
                     confirmation_to_json(of_worst.agrees ? &of_loudest : &of_worst)))
         return false;
     gate->engine_disagrees = !of_worst.agrees || !of_loudest.agrees;
     if (of_worst.agrees && !of_loudest.agrees) {
-        const char *cause = confirmation_explain(gate->paper->memory, &of_loudest, gate->paper->how.activations);
+        const char *cause = confirmation_explain(gate->set->memory, &of_loudest, gate->set->how.activations);
         return cause && gate_add_check(gate, "engine", SNUG_INCONCLUSIVE, "%s; settle it with --engine", cause);
     }
     return gate_add_check(gate, "engine", of_worst.agrees ? SNUG_PASS : SNUG_INCONCLUSIVE,
@@ -117,7 +122,7 @@ static bool confirm(gate_run *gate, const row_scores **worst, json_t *listed) {
 }
 
 bool gate_confirm_worst_rows(gate_run *gate) {
-    const row_scores **worst = evidence_worst_first(gate->paper->memory, &gate->found);
+    const row_scores **worst = evidence_worst_first(gate->set->memory, &gate->found);
     json_t *listed = json_array();
     if (!result_set(gate->context, gate->report, "worst_rows", listed) || !worst)
         return false;
@@ -126,7 +131,7 @@ bool gate_confirm_worst_rows(gate_run *gate) {
             return fail(gate->context, "out of memory");
     if (!gate->candidate->model)
         return gate_add_check(gate, "engine", CHECK_SKIPPED, "the candidate is not a model");
-    return runs_in_quantized_kernels(&gate->paper->how)
+    return runs_in_quantized_kernels(&gate->set->how)
                ? gate_add_check(gate, "engine", SNUG_PASS, "every row ran in libllama")
                : confirm(gate, worst, listed);
 }

@@ -1,4 +1,4 @@
-/* `snug gate`: from the user's paths to an exam and its candidate. */
+/* `snug gate`: from the user's paths to an evaluation set and its candidate. */
 #include "base/input_watch.h"
 #include "compare/comparison.h"
 #include "compare/rows.h"
@@ -28,10 +28,10 @@ static bool write_rows(const gate_run *gate, const char *path) {
 }
 
 /* `open` is NULL for decisions. */
-static bool examine(const exam *paper, const examinee *candidate, const gate_request *request, const comparison *open,
-                    const snug_gate_options *options, json_t *result) {
+static bool evaluate(const eval_set *set, const gate_candidate *candidate, const gate_request *request,
+                     const comparison *open, const snug_gate_options *options, json_t *result) {
     gate_run gate;
-    return gate_examine(paper, candidate, request, result, &gate) &&
+    return gate_evaluate(set, candidate, request, result, &gate) &&
            (!open || comparison_check_alignment(open, 1, &gate.found.scored)) &&
            (!options->rows_output || write_rows(&gate, options->rows_output));
 }
@@ -58,7 +58,8 @@ static bool check_text_options(const comparison *open, const gate_rule *rule, co
     if (options->decisions.pointer_head || options->decisions.temperature)
         return fail(context, "--pointer-head and --temperature need --decisions");
     const side *reference = open->sides[0].logits;
-    if (rule_has_bound_on(rule, "cosine") && (!reference->width || reference->width != open->sides[1].logits->width))
+    if (rule_has_bound_on(rule, &STATISTICS[STATISTIC_COSINE]) &&
+        (!reference->width || reference->width != open->sides[1].logits->width))
         return fail(context, "rule %s bounds the cosine of hidden states, which these sides do not both hold",
                     rule->name);
     return check_candidates_own_rows(open, options) && rule_check_rows(context, rule, &open->rows, false);
@@ -83,10 +84,10 @@ static bool gate_running_text(pool *memory, const snug_gate_options *options, ga
     ok = ok && check_text_options(&open, request->rule, options) && comparison_describe(&open, result);
     if (ok) {
         compared *reference = &open.sides[0], *other = &open.sides[1];
-        exam paper = {memory,           &open.rows,      reference->kind == STORED_MODEL ? &reference->file : NULL,
-                      open.arithmetic,  .of_text = true, .reference = reference->logits,
-                      .from = open.from};
-        examinee candidate = {.name = pool_format(memory, "%s", other->logits->name)};
+        eval_set set = {memory,           &open.rows,      reference->kind == STORED_MODEL ? &reference->file : NULL,
+                        open.arithmetic,  .of_text = true, .reference = reference->logits,
+                        .from = open.from};
+        gate_candidate candidate = {.name = pool_format(memory, "%s", other->logits->name)};
         candidate.keys = other->kind == STORED_MODEL || other->kind == STORED_CAPTURE ? &other->file : NULL;
         /* The gate runs a model itself, since it has more to ask of it than these rows. */
         if (other->kind == STORED_MODEL) {
@@ -96,9 +97,9 @@ static bool gate_running_text(pool *memory, const snug_gate_options *options, ga
         }
         candidate.logits = other->logits;
         request->vocabulary = open.vocabulary;
-        ok = candidate.name && gate_check_request(&paper, &candidate, request, result) &&
+        ok = candidate.name && gate_check_request(&set, &candidate, request, result) &&
              check_rows_output(memory->context, options->rows_output, comparison_input_paths(&open)) &&
-             examine(&paper, &candidate, request, &open, options, result);
+             evaluate(&set, &candidate, request, &open, options, result);
     }
     comparison_close(&open);
     return ok;
@@ -149,29 +150,28 @@ static bool check_stored_rows(pool *memory, const decision_side *sides, const pa
 static bool gate_decisions(pool *memory, const snug_gate_options *options, gate_request *request, json_t *result) {
     snug_context *context = memory->context;
     decision_side sides[2] = {0};
-    exam paper = {.memory = memory};
+    eval_set set = {.memory = memory};
     tokenizer *words = NULL;
-    bool ok = arithmetic_parse(context, &options->arithmetic, &paper.how) &&
+    bool ok = arithmetic_parse(context, &options->arithmetic, &set.how) &&
               open_decision_side(memory, options->reference, "reference", &sides[0], result) &&
               open_decision_side(memory, options->candidate, "candidate", &sides[1], result) &&
               check_decision_options(context, options, sides);
-    paper.model = sides[0].model;
+    set.model = sides[0].model;
     request->vocabulary = sides[0].model ? sides[0].model : sides[1].model;
     if (ok && request->vocabulary)
-        ok = (paper.words = words = tokenizer_open(context, request->vocabulary)) &&
-             decisions_load(memory, options->decisions.path, words, &paper.decisions) &&
+        ok = (set.words = words = tokenizer_open(context, request->vocabulary)) &&
+             decisions_load(memory, options->decisions.path, words, &set.decisions) &&
              result_add_input(context, result, "decisions", options->decisions.path, NULL, 0);
-    examinee candidate = {sides[1].model ? sides[1].file.paths[0] : options->candidate, sides[1].model,
-                          .stored = sides[1].stored, .keys = sides[1].model};
-    ok =
-        ok && exam_set_head(&paper, &options->decisions, result) && exam_set_rows(&paper, sides[0].stored) &&
-        check_stored_rows(memory, sides, paper.rows, options) &&
-        rule_check_rows(context, request->rule, paper.rows, true) &&
-        result_set(context, result, "settings.activations", json_string(activation_mode_name(paper.how.activations))) &&
-        result_set(context, result, "settings.engine", json_boolean(paper.how.engine)) &&
-        gate_check_request(&paper, &candidate, request, result) &&
-        check_rows_output(memory->context, options->rows_output, (snug_strings){0}) &&
-        exam_set_answers(&paper, sides[0].stored) && examine(&paper, &candidate, request, NULL, options, result);
+    gate_candidate candidate = {sides[1].model ? sides[1].file.paths[0] : options->candidate, sides[1].model,
+                                .stored = sides[1].stored, .keys = sides[1].model};
+    ok = ok && eval_set_load_head(&set, &options->decisions, result) && eval_set_label_rows(&set, sides[0].stored) &&
+         check_stored_rows(memory, sides, set.rows, options) &&
+         rule_check_rows(context, request->rule, set.rows, true) &&
+         result_set(context, result, "settings.activations", json_string(activation_mode_name(set.how.activations))) &&
+         result_set(context, result, "settings.engine", json_boolean(set.how.engine)) &&
+         gate_check_request(&set, &candidate, request, result) &&
+         check_rows_output(memory->context, options->rows_output, (snug_strings){0}) &&
+         eval_set_find_answers(&set, sides[0].stored) && evaluate(&set, &candidate, request, NULL, options, result);
     tokenizer_close(words);
     model_close(&sides[0].file);
     model_close(&sides[1].file);

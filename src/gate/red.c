@@ -17,13 +17,13 @@ static double positions_under(const rule_bound *bound, const scores *scored) {
     return (double)count;
 }
 
-/* `flips` is a count, and an arm has fewer positions than the rows for which its bound was written. */
+/* An arm has fewer positions than the rows for which a bound on a count was written. */
 static bool judge_arm(const gate_run *gate, const evidence *changed, judgement *judged) {
     gate_rule rule = *gate->request->rule;
-    if (!(rule.bounds = pool_copy(gate->paper->memory, rule.bounds, rule.count * sizeof *rule.bounds)))
+    if (!(rule.bounds = pool_copy(gate->set->memory, rule.bounds, rule.count * sizeof *rule.bounds)))
         return false;
     for (rule_bound *bound = rule.bounds; bound < rule.bounds + rule.count; bound++)
-        if (strcmp(bound->statistic->key, "flips") == 0)
+        if (bound->statistic->traits & IS_COUNT)
             bound->limit *= fmin(1, positions_under(bound, &changed->scored) /
                                         fmax(positions_under(bound, &gate->found.scored), 1));
     return rule_judge(gate->context, &rule, changed, JUDGE_POINTS, judged);
@@ -39,22 +39,19 @@ bool gate_add_red_arm(gate_run *gate, const char *name, const evidence *changed,
     else if (judge_arm(gate, changed, &judged))
         arm = json_pack("{s:o, s:b, s:I, s:O}", "name", result_text(name), "red", judged.verdict == SNUG_FAIL, "rows",
                         (json_int_t)changed->scored.row_count, "checks", judged.checks);
+    if (judged.verdict == SNUG_FAIL)
+        gate->red_arms++;
+    else if (changed && !gate->green_arm)
+        gate->green_arm = name;
     judgement_free(&judged);
     return json_array_append_new(json_object_get(gate->report, "red_arms"), arm) == 0 ||
            fail(gate->context, "out of memory");
 }
 
 bool gate_check_red_arms(gate_run *gate) {
-    const json_t *arms = json_object_get(gate->report, "red_arms");
-    size_t red = 0;
-    for (size_t i = 0; i < json_array_size(arms); i++) {
-        const json_t *arm = json_array_get(arms, i);
-        red += json_is_true(json_object_get(arm, "red"));
-        if (json_is_false(json_object_get(arm, "red")))
-            return gate_add_check(gate, "red_arms", SNUG_INCONCLUSIVE, "%s does not break the rule",
-                                  snug_result_string(arm, "name"));
-    }
-    return gate_add_check(gate, "red_arms", SNUG_PASS, "every arm that ran (%zu) breaks the rule", red);
+    if (gate->green_arm)
+        return gate_add_check(gate, "red_arms", SNUG_INCONCLUSIVE, "%s does not break the rule", gate->green_arm);
+    return gate_add_check(gate, "red_arms", SNUG_PASS, "every arm that ran (%zu) breaks the rule", gate->red_arms);
 }
 
 int32_t *swap_context(pool *memory, token_row row, token_row donor) {
@@ -95,7 +92,7 @@ bool gate_damage_tensor(gate_run *gate, const panel *inputs, damage_probe *probe
         if (gate_error_is_nan(gate->context, gate->candidate->name))
             return false;
         /* --engine is the way to gate a model that replay cannot run. */
-        const char *cause = gate_take_error(gate->paper->memory, gate->candidate->name);
+        const char *cause = gate_take_error(gate->set->memory, gate->candidate->name);
         return cause && context_running(gate->context) && gate_add_red_arm(gate, NAME, NULL, cause);
     }
     evidence changed;

@@ -14,19 +14,18 @@ const char *red_arm_path(const char *given) {
 }
 
 static bool load_perturbed(const gate_run *gate, const char *given, perturbed_rows *out) {
-    const exam *paper = gate->paper;
-    pool *memory = paper->memory;
+    const eval_set *set = gate->set;
+    pool *memory = set->memory;
     const char *path = red_arm_path(given);
     if (!(out->name = path > given ? pool_string(memory, given, path - given - 1) : file_base_name(path)))
         return false;
-    if (paper->of_text)
+    if (set->of_text)
         return fail(gate->context, "--red takes perturbed decision rows, and these rows are running text");
     bool stored = !gate->candidate->model;
     if (stored != answers_are_in(path) && file_exists(path) && !file_hides_kind(path))
         return fail(gate->context, "%s must hold perturbed %s, like the candidate", path,
                     stored ? "rows' probabilities" : "decision rows to run");
-    if (stored ? !answers_load(memory, path, &out->stored)
-               : !decisions_load(memory, path, paper->words, &out->decisions))
+    if (stored ? !answers_load(memory, path, &out->stored) : !decisions_load(memory, path, set->words, &out->decisions))
         return false;
     size_t count = stored ? out->stored.count : out->decisions.count;
     row_label *labels = stored ? out->stored.labels : POOL_ARRAY(memory, row_label, count);
@@ -34,7 +33,7 @@ static bool load_perturbed(const gate_run *gate, const char *given, perturbed_ro
         labels[i] = out->decisions.rows[i].label;
     if (!count)
         return fail(gate->context, "%s holds no rows", path);
-    if (!labels || !(out->rows = labels_match(memory, labels, count, paper->rows->labels, paper->rows->count)))
+    if (!labels || !(out->rows = labels_match(memory, labels, count, set->rows->labels, set->rows->count)))
         return false;
     for (size_t i = 0; i < count; i++)
         if (out->rows[i] == SIZE_MAX)
@@ -45,32 +44,32 @@ static bool load_perturbed(const gate_run *gate, const char *given, perturbed_ro
 
 perturbed_rows *gate_load_perturbed_rows(const gate_run *gate) {
     snug_strings red = gate->request->red;
-    perturbed_rows *arms = POOL_ARRAY(gate->paper->memory, perturbed_rows, red.count);
+    perturbed_rows *arms = POOL_ARRAY(gate->set->memory, perturbed_rows, red.count);
     for (size_t i = 0; arms && i < red.count; i++)
         if (!load_perturbed(gate, red.items[i], &arms[i]))
             return NULL;
     return arms;
 }
 
-/* answers[i] stands in for the exam's row rows[i]. */
+/* answers[i] stands in for the evaluation set's row rows[i]. */
 static bool compare_to_given(const gate_run *gate, const answer *answers, const size_t *rows, size_t count,
                              evidence *changed) {
-    const exam *paper = gate->paper;
-    answer *by_row = answers ? POOL_ARRAY(paper->memory, answer, paper->rows->count) : NULL;
+    const eval_set *set = gate->set;
+    answer *by_row = answers ? POOL_ARRAY(set->memory, answer, set->rows->count) : NULL;
     for (size_t i = 0; by_row && i < count; i++)
         by_row[rows[i]] = answers[i];
-    return by_row && answers_compare(paper->memory, paper->rows, gate->given, by_row, changed);
+    return by_row && answers_compare(set->memory, set->rows, gate->given, by_row, changed);
 }
 
 static const answer *run_decisions(gate_run *gate, decision_list list) {
     panel inputs;
-    side *model = decisions_as_panel(gate->paper->memory, list, &inputs) ? gate_open_side(gate, &inputs) : NULL;
-    const answer *answers = model ? decisions_answer(gate->paper->memory, list, model, gate->paper->head, NULL) : NULL;
+    side *model = decisions_as_panel(gate->set->memory, list, &inputs) ? gate_open_side(gate, &inputs) : NULL;
+    const answer *answers = model ? decisions_answer(gate->set->memory, list, model, gate->set->head, NULL) : NULL;
     side_close(model);
     return answers;
 }
 
-static bool repeat_row(gate_run *gate, const exam_part *sample) {
+static bool repeat_row(gate_run *gate, const eval_subset *sample) {
     const decision *first = sample->decisions.rows, *other = first + sample->count - 1;
     const answer *answers = run_decisions(gate, (decision_list){(decision[]){*first, *other, *first}, 3});
     bool equal = answers && memcmp((const uint8_t *)answers[0].probs, (const uint8_t *)answers[2].probs,
@@ -79,8 +78,8 @@ static bool repeat_row(gate_run *gate, const exam_part *sample) {
                                      "a row run again after another is %sbit-equal", equal ? "" : "not ");
 }
 
-static bool swap_prompts(gate_run *gate, const exam_part *sample, evidence *changed) {
-    pool *memory = gate->paper->memory;
+static bool swap_prompts(gate_run *gate, const eval_subset *sample, evidence *changed) {
+    pool *memory = gate->set->memory;
     const decision *rows = sample->decisions.rows;
     decision_list swapped = {pool_copy(memory, rows, sample->count * sizeof *rows), sample->count};
     for (size_t i = 0; swapped.rows && i < sample->count; i++) {
@@ -94,21 +93,21 @@ static bool swap_prompts(gate_run *gate, const exam_part *sample, evidence *chan
 }
 
 static bool probe_damage(gate_run *gate, side *damaged, const void *user, evidence *changed) {
-    const exam_part *sample = user;
-    const answer *answers = decisions_answer(gate->paper->memory, sample->decisions, damaged, gate->paper->head, NULL);
+    const eval_subset *sample = user;
+    const answer *answers = decisions_answer(gate->set->memory, sample->decisions, damaged, gate->set->head, NULL);
     return compare_to_given(gate, answers, sample->rows, sample->count, changed);
 }
 
 static bool probe_model(gate_run *gate) {
-    const exam *paper = gate->paper;
-    bool *taken = POOL_ARRAY(paper->memory, bool, paper->rows->count);
+    const eval_set *set = gate->set;
+    bool *taken = POOL_ARRAY(set->memory, bool, set->rows->count);
     size_t rows[RED_ARM_ROWS], count = 0;
-    exam_part sample;
+    eval_subset sample;
     evidence changed;
-    for (size_t row = 0; taken && row < paper->rows->count; row++)
-        taken[row] = !rule_covers_domain(gate->request->rule, paper->rows->labels[row].domain);
-    if (!taken || !rows_stratify(paper->memory, paper->rows, taken, RED_ARM_ROWS, rows, &count) ||
-        !exam_part_make(paper->memory, paper, rows, count, &sample) || !repeat_row(gate, &sample))
+    for (size_t row = 0; taken && row < set->rows->count; row++)
+        taken[row] = !rule_covers_domain(gate->request->rule, set->rows->labels[row].domain);
+    if (!taken || !rows_stratify(set->memory, set->rows, taken, RED_ARM_ROWS, rows, &count) ||
+        !eval_subset_make(set->memory, set, rows, count, &sample) || !repeat_row(gate, &sample))
         return false;
     return !gate->request->red_arms ||
            (swap_prompts(gate, &sample, &changed) && gate_add_red_arm(gate, "swapped_context", &changed, NULL) &&
@@ -117,7 +116,7 @@ static bool probe_model(gate_run *gate) {
 
 /* In a shuffled order, each row takes the answer of the last one with as many options. The first turns its own. */
 static bool swap_answers(gate_run *gate, evidence *changed) {
-    pool *memory = gate->paper->memory;
+    pool *memory = gate->set->memory;
     size_t count = gate->found.scored.row_count, *rows = POOL_ARRAY(memory, size_t, count);
     answer *swapped = POOL_ARRAY(memory, answer, count), *last = POOL_ARRAY(memory, answer, DECISION_MAX_OPTIONS + 1);
     if (memory->failed)

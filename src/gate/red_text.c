@@ -85,28 +85,28 @@ static kept_side *keep_contexts(side *model, size_t first, size_t count) {
 }
 
 static bool pick_places(const gate_run *gate, probe_set *probes) {
-    const exam *paper = gate->paper;
-    bool *taken = POOL_ARRAY(paper->memory, bool, paper->rows->count);
+    const eval_set *set = gate->set;
+    bool *taken = POOL_ARRAY(set->memory, bool, set->rows->count);
     size_t rows[PROBES], count = 0;
-    for (size_t row = 0; taken && row < paper->rows->count; row++)
-        taken[row] = paper->rows->rows[row].length - 2 < paper->from ||
-                     !rule_covers_domain(gate->request->rule, paper->rows->labels[row].domain);
-    if (!taken || !rows_stratify(paper->memory, paper->rows, taken, PROBES, rows, &count))
+    for (size_t row = 0; taken && row < set->rows->count; row++)
+        taken[row] = set->rows->rows[row].length - 2 < set->from ||
+                     !rule_covers_domain(gate->request->rule, set->rows->labels[row].domain);
+    if (!taken || !rows_stratify(set->memory, set->rows, taken, PROBES, rows, &count))
         return false;
     if (!count)
         return fail(gate->context, "no row that the rule bounds has a scored position; lower --score-from");
     uint64_t random = PROBE_SEED;
     for (size_t i = 0; i < probes->count; i++) {
         size_t row = rows[i % count];
-        int64_t last = paper->rows->rows[row].length - 2, first = MAX(paper->from, MIN(CONTEXT_TOKENS, last / 2));
+        int64_t last = set->rows->rows[row].length - 2, first = MAX(set->from, MIN(CONTEXT_TOKENS, last / 2));
         probes->places[i] = (position_span){row, first + (int64_t)random_below(&random, last - first + 1), 1};
     }
     return true;
 }
 
 static bool make_probes(const gate_run *gate, probe_set *probes) {
-    pool *memory = gate->paper->memory;
-    const panel *rows = gate->paper->rows;
+    pool *memory = gate->set->memory;
+    const panel *rows = gate->set->rows;
     size_t count = probes->count;
     panel *scored = &probes->scored, *contexts = &probes->contexts;
     *scored = (panel){.rows = POOL_ARRAY(memory, token_row, count),
@@ -142,7 +142,7 @@ static bool make_probes(const gate_run *gate, probe_set *probes) {
 
 static bool score_against_plain(const gate_run *gate, const probe_set *probes, kept_side *other, evidence *changed) {
     *changed = (evidence){0};
-    return other && score_sides(gate->paper->memory, &(score_request){.rows = &probes->scored}, &probes->plain->base,
+    return other && score_sides(gate->set->memory, &(score_request){.rows = &probes->scored}, &probes->plain->base,
                                 &(side *){&other->base}, 1, &changed->scored);
 }
 
@@ -184,7 +184,7 @@ static bool probe_stored(gate_run *gate, probe_set *probes) {
         return false;
     kept_side shifted = *probes->plain;
     shifted.shift = 1;
-    shifted.base.hidden = shifted.tile_hidden = POOL_ARRAY(gate->paper->memory, float, shifted.base.width *PROBES);
+    shifted.base.hidden = shifted.tile_hidden = POOL_ARRAY(gate->set->memory, float, shifted.base.width *PROBES);
     evidence changed;
     return shifted.tile_hidden && score_against_plain(gate, probes, &shifted, &changed) &&
            gate_add_red_arm(gate, "swapped_context", &changed, NULL);

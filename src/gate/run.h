@@ -1,18 +1,18 @@
-/* One candidate through one exam: the rule's bounds, and the checks that make them believable. */
+/* One candidate on one evaluation set: the rule's bounds, and the checks that make them believable. */
 #pragma once
 
 #include "format/model_writer.h"
-#include "gate/exam.h"
+#include "gate/eval_set.h"
 #include "panel/fingerprint.h"
 
 /* A model, stored logits of running text, or stored answers to decisions. */
 typedef struct {
     const char *name;
     const model_file *model;
-    side *logits; /* over the exam's rows; a model needs none */
+    side *logits; /* over the evaluation set's rows; a model needs none */
     const answer_file *stored;
     const model_file *keys; /* a GGUF that may say which rows shaped it */
-} examinee;
+} gate_candidate;
 
 typedef struct {
     const gate_rule *rule;
@@ -22,11 +22,11 @@ typedef struct {
     const model_file *vocabulary; /* for reading calibration text; may be NULL */
 } gate_request;
 
-/* Its allocations are the exam's. */
+/* Its allocations are the evaluation set's. */
 typedef struct {
     snug_context *context;
-    const exam *paper;
-    const examinee *candidate;
+    const eval_set *set;
+    const gate_candidate *candidate;
     const gate_request *request;
     json_t *report;
     snug_status verdict;
@@ -35,15 +35,19 @@ typedef struct {
     const row_peak *peaks;   /* of running text, where it was replayed */
     size_t loudest_decision; /* the row with the largest activation */
     bool engine_disagrees;
+    double engine_worst; /* the largest finite error that libllama gave one of the worst rows */
+    size_t red_arms;
+    const char *green_arm; /* the first that ran and did not break the rule */
     replay *run;
     json_t *inputs_of; /* the result that lists the files read, or NULL */
 } gate_run;
 
 /* Fills `report`, an object, with `verdict`, `checks` and all that docs/gates.md lists after them. */
-bool gate_examine(const exam *paper, const examinee *candidate, const gate_request *request, json_t *report,
-                  gate_run *out);
+bool gate_evaluate(const eval_set *set, const gate_candidate *candidate, const gate_request *request, json_t *report,
+                   gate_run *out);
 /* Before the long work: refuses bad files in the request, and adds the others to the result's inputs. */
-bool gate_check_request(const exam *paper, const examinee *candidate, const gate_request *request, json_t *result);
+bool gate_check_request(const eval_set *set, const gate_candidate *candidate, const gate_request *request,
+                        json_t *result);
 /* From "[NAME=]FILE". */
 const char *red_arm_path(const char *given);
 /* Whether the recorded error is a NaN or an overflow in this candidate, which is a verdict and no error. */
@@ -68,11 +72,11 @@ bool rows_mark_chosen(pool *memory, const panel *rows, const model_file *model, 
 /* SNUG_ERROR stands for a check that does not apply, and reads SKIPPED. */
 #define CHECK_SKIPPED SNUG_ERROR
 bool gate_add_check(gate_run *gate, const char *name, snug_status status, const char *note, ...) PRINTF_LIKE(4);
-/* The candidate model over these rows, in the exam's arithmetic. */
+/* The candidate model over these rows, in the evaluation set's arithmetic. */
 side *gate_open_side(gate_run *gate, const panel *inputs);
 replay *gate_replay(gate_run *gate);
 
-/* For each row of the exam: did it calibrate or choose the candidate? */
+/* For each row of the evaluation set: did it calibrate or choose the candidate? */
 const bool *gate_find_seen_rows(gate_run *gate);
 bool gate_check_unseen_rows(gate_run *gate, const bool *seen);
 /* Lists the worst rows, and runs them again in libllama. */
@@ -82,7 +86,7 @@ typedef struct {
     const char *name;
     decision_list decisions; /* to be run, or else ... */
     answer_file stored;      /* ... their answers */
-    const size_t *rows;      /* of the exam, that each perturbs */
+    const size_t *rows;      /* of the evaluation set, that each perturbs */
 } perturbed_rows;
 
 perturbed_rows *gate_load_perturbed_rows(const gate_run *gate);

@@ -138,8 +138,8 @@ bool rows_mark_chosen(pool *memory, const panel *rows, const model_file *model, 
 static bool add_exposure(const gate_run *gate, const panel *calibration, exposure *found) {
     fingerprint print;
     exposure supplied;
-    if (!fingerprint_make(gate->paper->memory, calibration, &print) ||
-        !fingerprint_measure(gate->paper->memory, &print, gate->paper->rows, &supplied))
+    if (!fingerprint_make(gate->set->memory, calibration, &print) ||
+        !fingerprint_measure(gate->set->memory, &print, gate->set->rows, &supplied))
         return false;
     exposure_keep_worse(found, &supplied);
     return true;
@@ -152,8 +152,8 @@ static bool mark_text(const gate_run *gate, snug_strings sources, const char *ro
     panel rows;
     fingerprint print;
     bool ok = panel_make(gate->context, gate->request->vocabulary, &(panel_request){.sources = sources}, &rows) &&
-              fingerprint_documents(gate->paper->memory, &rows, &print) &&
-              rows_mark_seen(gate->paper->memory, gate->paper->rows, &print, seen, &(exposure){0}) &&
+              fingerprint_documents(gate->set->memory, &rows, &print) &&
+              rows_mark_seen(gate->set->memory, gate->set->rows, &print, seen, &(exposure){0}) &&
               (!found || add_exposure(gate, &rows, found)) &&
               (!gate->inputs_of || panel_add_inputs(gate->context, &rows, role, gate->inputs_of));
     panel_free(&rows);
@@ -161,8 +161,8 @@ static bool mark_text(const gate_run *gate, snug_strings sources, const char *ro
 }
 
 static bool mark_ids(const gate_run *gate, snug_strings paths, bool *seen) {
-    const panel *rows = gate->paper->rows;
-    pool *memory = gate->paper->memory;
+    const panel *rows = gate->set->rows;
+    pool *memory = gate->set->memory;
     row_label *named = NULL;
     size_t count = 0;
     for (size_t i = 0; i < paths.count; i++) {
@@ -182,31 +182,34 @@ static bool mark_ids(const gate_run *gate, snug_strings paths, bool *seen) {
 
 const bool *gate_find_seen_rows(gate_run *gate) {
     const gate_request *request = gate->request;
-    pool *memory = gate->paper->memory;
-    bool *seen = POOL_ARRAY(memory, bool, gate->paper->rows->count);
+    pool *memory = gate->set->memory;
+    bool *seen = POOL_ARRAY(memory, bool, gate->set->rows->count);
     fingerprint print = {0};
     exposure calibrated;
     bool ok =
         seen && (!gate->candidate->keys || fingerprint_load(memory, gate->candidate->keys, &print)) &&
-        rows_mark_seen(gate->paper->memory, gate->paper->rows, &print, seen, &calibrated) &&
+        rows_mark_seen(gate->set->memory, gate->set->rows, &print, seen, &calibrated) &&
         (!request->calibration.count || mark_text(gate, request->calibration, "calibration", seen, &calibrated)) &&
         result_set(gate->context, gate->report, "exposure", exposure_to_json(&calibrated)) &&
-        rows_mark_chosen(memory, gate->paper->rows, gate->candidate->keys, seen);
+        rows_mark_chosen(memory, gate->set->rows, gate->candidate->keys, seen);
     if (ok && request->chosen_on.count)
-        ok = gate->paper->of_text ? mark_text(gate, request->chosen_on, "chosen_on", seen, NULL)
-                                  : mark_ids(gate, request->chosen_on, seen);
+        ok = gate->set->of_text ? mark_text(gate, request->chosen_on, "chosen_on", seen, NULL)
+                                : mark_ids(gate, request->chosen_on, seen);
     return ok ? seen : NULL;
 }
 
 bool gate_check_unseen_rows(gate_run *gate, const bool *seen) {
     static const char NAME[] = "unseen_rows";
-    bool *unseen = POOL_ARRAY(gate->paper->memory, bool, gate->paper->rows->count);
-    for (size_t i = 0; unseen && i < gate->paper->rows->count; i++)
-        unseen[i] = !seen[i];
-    evidence rest;
-    if (!unseen || !evidence_subset(gate->paper->memory, &gate->found, unseen, &rest))
+    size_t all = gate->found.scored.row_count, left = 0;
+    evidence rest = gate->found;
+    if (!(rest.scored.rows = POOL_ARRAY(gate->set->memory, row_scores, all)))
         return false;
-    size_t all = gate->found.scored.row_count, left = rest.scored.row_count;
+    for (const row_scores *row = gate->found.scored.rows; row < gate->found.scored.rows + all; row++)
+        if (seen[row->row])
+            rest.scored.positions -= row->count;
+        else
+            rest.scored.rows[left++] = *row;
+    rest.scored.row_count = left;
     if (left == all)
         return gate_add_check(gate, NAME, SNUG_PASS, "no row is known to have calibrated or chosen the candidate");
     if (left == 0)

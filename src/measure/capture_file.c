@@ -33,25 +33,29 @@ static bool read_manifest(snug_context *context, capture *out) {
 static bool read_contents(snug_context *context, const model_tensor *seals, capture *out) {
     const model_tensor *weight = model_find_tensor(out->file, WEIGHT), *bias = model_find_tensor(out->file, BIAS);
     const model_tensor *hidden = model_find_tensor(out->file, HIDDEN);
-    const char *activations = snug_result_string(out->manifest, "head.activations");
+    const char *activations = NULL;
+    double scale = 0, softcap = 0;
     if (!panel_from_json(context, json_object_get(out->manifest, "panel"), &out->rows))
         return fail_within(context, "%s", out->file->paths[0]);
     json_object_del(out->manifest, "panel");
     out->from = json_integer_value(json_object_get(out->manifest, "first_position"));
-    bool fits = weight && hidden && activations && snug_result_string(out->manifest, "source.arithmetic") &&
-                out->from >= 0 && out->from < MAX_ROW_LENGTH && tensor_type_is_decodable(weight->type.id) &&
-                weight->shape[1] == out->rows.vocabulary && hidden->type.id == GGML_TYPE_F32 &&
-                hidden->shape[0] == weight->shape[0] && hidden->data == seals->data + seals->bytes &&
-                hidden->shape[1] == request_positions(&(score_request){.rows = &out->rows, .from = out->from}) &&
-                seals->bytes == (1 + out->rows.count) * SEAL_BYTES &&
-                (!bias || (bias->type.id == GGML_TYPE_F32 && bias->shape[0] == weight->shape[1]));
+    bool fits =
+        json_unpack(out->manifest, "{s:{s:s, s:F, s:F}, s:{s:s, s:F, s:F, s:o}}", "head", "activations", &activations,
+                    "scale", &scale, "softcap", &softcap, "source", "arithmetic", &out->arithmetic, "bytes",
+                    &out->model_bytes, "parameters", &out->model_parameters, "sha256", &out->model_hashes) == 0 &&
+        weight && hidden && out->from >= 0 && out->from < MAX_ROW_LENGTH && tensor_type_is_decodable(weight->type.id) &&
+        weight->shape[1] == out->rows.vocabulary && hidden->type.id == GGML_TYPE_F32 &&
+        hidden->shape[0] == weight->shape[0] && hidden->data == seals->data + seals->bytes &&
+        hidden->shape[1] == request_positions(&(score_request){.rows = &out->rows, .from = out->from}) &&
+        seals->bytes == (1 + out->rows.count) * SEAL_BYTES &&
+        (!bias || (bias->type.id == GGML_TYPE_F32 && bias->shape[0] == weight->shape[1]));
     if (!fits)
         return refuse_changed(context, out->file, "its layout", "");
     out->hidden = (const float *)hidden->data;
     out->head = (model_head){.weight = *weight,
                              .bias = bias ? (const float *)bias->data : NULL,
-                             .scale = (float)snug_result_number(out->manifest, "head.scale"),
-                             .softcap = (float)snug_result_number(out->manifest, "head.softcap"),
+                             .scale = (float)scale,
+                             .softcap = (float)softcap,
                              .activations = strcmp(activations, "q8") == 0 ? ACTIVATIONS_Q8 : ACTIVATIONS_FLOAT};
     const uint8_t *end = hidden->data + hidden->bytes, *file_end = out->file->parts[0].bytes + out->file->parts[0].size;
     size_t sealed = 0;
@@ -127,7 +131,7 @@ side *side_from_capture(snug_context *context, const capture *stored, const pane
     self->hidden.head_is_mapped = true;
     self->states = POOL_ARRAY(&base->memory, const float *, rows->count);
     bool ok = hidden_side_start(&self->hidden, stored->head) && find_rows(context, stored, rows, self->states);
-    base->arithmetic = snug_result_string(stored->manifest, "source.arithmetic");
+    base->arithmetic = stored->arithmetic;
     base->first_position = stored->from;
     return side_finish(base, ok);
 }

@@ -7,6 +7,9 @@
 typedef struct {
     const model_file *file;
     json_t *manifest; /* without its panel, which is `rows` */
+    const char *arithmetic;
+    double model_bytes, model_parameters;
+    json_t *model_hashes; /* of its parts */
     panel rows;
     int64_t from;
     model_head head;

@@ -11,7 +11,9 @@ static bool holds(const slice *part, const row_scores *row, int64_t index) {
 }
 
 static int64_t count_held(const slice *part, const row_scores *row) {
-    if (part->filter.domain && strcmp(part->filter.domain, part->scored->source->labels[row->row].domain) != 0)
+    const row_label *label = &part->scored->source->labels[row->row];
+    if ((part->filter.domain && strcmp(part->filter.domain, label->domain) != 0) ||
+        (part->filter.document && strcmp(part->filter.document, label->document) != 0))
         return 0;
     int64_t count = 0;
     for (int64_t i = 0; i < row->count; i++)
@@ -60,6 +62,13 @@ void slice_add_sums(slice *part, const scores *from, position_value *value, doub
             sum += holds(part, &part->scored->rows[r], i) ? value(&from->rows[r].positions[i]) : 0;
         part->cluster_of[r]->sum += weight * sum;
     }
+}
+
+double slice_mean(const slice *part) {
+    double sum = 0;
+    for (size_t i = 0; i < part->documents; i++)
+        sum += part->clusters[i].sum;
+    return sum / (double)part->positions;
 }
 
 void slice_values(const slice *part, position_value *value, double *values) {

@@ -6,7 +6,7 @@
 
 /* Zero means no condition. */
 typedef struct {
-    const char *domain;
+    const char *domain, *document;
     int64_t first, end;  /* positions in the row */
     double above, up_to; /* the reference's confidence */
 } slice_filter;
@@ -30,5 +30,7 @@ void slice_close(slice *part);
 void slice_clear_sums(slice *part);
 /* `from` covers the same positions as the slice's own scores. */
 void slice_add_sums(slice *part, const scores *from, position_value *value, double weight);
+/* Of the sums, over the positions. */
+double slice_mean(const slice *part);
 /* values[positions] */
 void slice_values(const slice *part, position_value *value, double *values);

@@ -245,7 +245,10 @@ static void takes_a_plan_for_its_panel(void **state) {
     write_models(*state, 1);
     run_ok(*state,
            "snug panel build exact.gguf --built-in held-out --tokens 512 -o p && snug panel export p -o plan.json");
-    assert_contains(run(*state, "snug " BISECT "--panel plan.json").out, "held-out");
+    json_t *result = printed_json(*state, run(*state, "snug " BISECT "--panel plan.json --json"));
+    json_t *plan = printed_json(*state, run_ok(*state, "cat plan.json"));
+    assert_near(snug_result_number(result, "rows.choosing.rows") + snug_result_number(result, "rows.held_out.rows"),
+                json_array_size(json_object_get(plan, "rows")), 0);
     run_ok(*state, "test -s fixed.gguf");
 }
 

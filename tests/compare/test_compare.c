@@ -21,6 +21,12 @@ static void candidates_are_ranked_and_a_model_is_its_own_equal(void **state) {
     assert_near(snug_result_number(result, "positions"), snug_result_number(result, "panel.tokens") - 12, 0);
     assert_near(snug_result_number(result, "pairs.0.winner"), 1, 0);
     assert_true(json_is_null(result_get(result, "pairs.1.winner")));
+    assert_near(snug_result_number(result, "pairs.2.winner"), 1, 0);
+    assert_near(snug_result_number(result, "pairs.2.kld.rows_first_wins"), 12, 0);
+    json_t *reseeded = measured_compare(test, pool_format(&test->memory, "%s --seed 2", words));
+    static const char *const ENDS[] = {"candidates.0.kld.ci95.0", "pairs.0.kld.ci95.0"};
+    for (size_t i = 0; i < COUNT_OF(ENDS); i++)
+        assert_true(fabs(snug_result_number(reseeded, ENDS[i]) - snug_result_number(result, ENDS[i])) > 0);
     assert_near(snug_result_number(result, "candidates.0.worst.0.kld"),
                 snug_result_number(result, "candidates.0.kld.max"), 0);
     json_t *alone = measured_compare(test, pool_format(&test->memory, "%s -t 1", words));

@@ -142,6 +142,7 @@ static void assert_first_probability(fixture *test, const char *flags, double ex
     for (int engine = 0; engine < 2; engine++) {
         outcome ran = run(test, "snug gate exact.gguf exact.gguf --rule kev --decisions rows.jsonl --json %s %s", flags,
                           engine ? "--engine" : "");
+        assert_int_equal(strstr(snug_result_string(printed_json(test, ran), "arithmetic"), "libllama") != NULL, engine);
         assert_near(snug_result_number(printed_json(test, ran), "worst_rows.0.probs.0"), expected,
                     engine ? 5e-3 : 1e-4);
     }

@@ -13,12 +13,24 @@ static gate_rule rule_of(fixture *test, const char *written) {
     return rule;
 }
 
-static judgement judge_summary(fixture *test, const gate_rule *rule, json_t *statistics) {
+typedef struct {
+    const char *key;
+    interval value;
+} given_statistic;
+
+static judgement judge_summary(fixture *test, const gate_rule *rule, const given_statistic *given, size_t count) {
+    slice_statistics all = {.positions = 100, .rows = 100, .documents = 100};
+    for (size_t i = 0; i < STATISTIC_COUNT; i++) {
+        all.values[i] = (interval){NAN, NAN, NAN};
+        for (size_t g = 0; g < count; g++)
+            if (strcmp(given[g].key, STATISTICS[i].key) == 0)
+                all.values[i] = given[g].value;
+    }
     judgement judged;
-    evidence no_rows = {.scored = {.source = &(panel){.count = 0}}};
-    assert_ok(test, rule_judge_statistics(test->context, rule, &no_rows, JUDGE_FULLY, statistics, &judged));
+    assert_ok(test,
+              rule_judge_summary(test->context, rule,
+                                 &(score_summary){.request.intervals = true, .slices = &all, .count = 1}, &judged));
     json_array_append_new(test->kept, judged.checks);
-    json_array_append_new(test->kept, judged.statistics);
     return judged;
 }
 
@@ -57,6 +69,7 @@ static void bad_rules_are_refused_with_the_cause(void **state) {
         {"{\"bounds\": {\"kld.maen\": 0.02}}", "did you mean 'kld.mean'"},
         {"{\"bound\": {\"top1\": 0.9}}", "did you mean 'bounds'"},
         {"{\"domains\": {\"code\": {\"speed\": 1}}}", "unknown statistic 'speed'"},
+        {"{\"bounds\": {\"near_ties\": 1}}", "unknown statistic 'near_ties'"},
         {"{\"bounds\": {\"top1\": 95}}", "write 95% as 0.95"},
         {"{\"bounds\": {\"top1\": \"0.9\"}}", "must be a number"},
         {"{\"bounds\": {\"top1\": 0.9, \"top1\": 0.1}}", "duplicate"},
@@ -87,13 +100,14 @@ static void kev_gives_the_published_checks(void **state) {
     assert_ok(test, rule_load(&test->memory, "kev", &kev));
     assert_true(kev.near_tie == snug_result_number(seed, "readout_int8lin.bar.near_tie_top2_margin"));
     for (size_t i = 0; i < COUNT_OF(READOUTS); i++) {
-        const json_t *readout = result_get(seed, READOUTS[i]), *summary = json_object_get(readout, "summary");
-        double flips = snug_result_number(summary, "questions_non_near_tie") -
-                       snug_result_number(summary, "argmax_equal_non_near_tie");
-        judgement judged = judge_summary(test, &kev,
-                                         json_pack("{s:f, s:{s:O, s:O}}", "flips", flips, "dp", "abs_max",
-                                                   json_object_get(summary, "max_abs_dp"), "row_mean",
-                                                   json_object_get(summary, "mean_of_run_mean_abs_dp")));
+        const json_t *readout = result_get(seed, READOUTS[i]), *figures = json_object_get(readout, "summary");
+        double flips = snug_result_number(figures, "questions_non_near_tie") -
+                       snug_result_number(figures, "argmax_equal_non_near_tie");
+        const given_statistic given[] = {
+            {"flips", {.mean = flips}},
+            {"dp.abs_max", {.mean = snug_result_number(figures, "max_abs_dp")}},
+            {"dp.row_mean", {.mean = snug_result_number(figures, "mean_of_run_mean_abs_dp")}}};
+        judgement judged = judge_summary(test, &kev, given, COUNT_OF(given));
         assert_string_equal(verdict_name(judged.verdict), snug_result_string(readout, "result"));
         assert_int_equal(json_array_size(judged.checks), COUNT_OF(CHECKS));
         for (size_t c = 0; c < COUNT_OF(CHECKS); c++) {
@@ -124,14 +138,15 @@ static void bounds_have_directions_and_respect_intervals(void **state) {
         {"\"kld.max\": 9", SNUG_FAIL, INFINITY},
         {"\"kld.mean\": 0.025, \"top1\": 0.95", SNUG_FAIL, 2},
     };
-    static const char STATISTICS[] =
-        "{\"rows\": 100, \"kld\": {\"mean\": 0.02, \"ci95\": [0.01, 0.03], \"max\": null}, \"top1\": 0.9,"
-        " \"top1_ci95\": [0.88, 0.92], \"dp\": {\"min\": -0.3, \"mean\": 0, \"ci95\": [-0.01, 0.01]},"
-        " \"ppl\": {\"ratio\": 1.05, \"ratio_ci95\": [1.04, 1.06]}}";
+    static const given_statistic GIVEN[] = {{"kld.mean", {0.02, 0.01, 0.03}},
+                                            {"top1", {0.9, 0.88, 0.92}},
+                                            {"dp.min", {.mean = -0.3}},
+                                            {"dp.mean", {0, -0.01, 0.01}},
+                                            {"ppl.ratio", {1.05, 1.04, 1.06}}};
     fixture *test = *state;
     for (size_t i = 0; i < COUNT_OF(CASES); i++) {
         gate_rule rule = rule_of(test, pool_format(&test->memory, "{\"bounds\": {%s}}", CASES[i].bounds));
-        judgement judged = judge_summary(test, &rule, json_loads(STATISTICS, 0, NULL));
+        judgement judged = judge_summary(test, &rule, GIVEN, COUNT_OF(GIVEN));
         assert_int_equal(judged.verdict, CASES[i].verdict);
         assert_near(fmin(judged.ratio, 99), fmin(CASES[i].ratio, 99), 1e-9);
         assert_int_equal(judged.cautious_ratio <= 1, judged.verdict == SNUG_PASS);
@@ -151,7 +166,12 @@ static evidence made_up_scores(fixture *test, size_t count) {
     for (size_t i = 0; i < count; i++) {
         const char *id = pool_format(&test->memory, "row-%zu", i);
         rows->labels[i] = (row_label){.id = id, .domain = i % 4 ? "prose" : "code", .document = id};
-        positions[i] = (position_score){.kld = (i % 4 ? 0.01 : 0.1) * (0.5 + random_uniform(&random)), .confidence = 1};
+        positions[i] = (position_score){.kld = (i % 4 ? 0.01 : 0.1) * (0.5 + random_uniform(&random)),
+                                        .confidence = 1,
+                                        .margin = 0.1F,
+                                        .candidate_top = i % 3 == 0,
+                                        .reference_nll = 0.1 * (double)(i % 5),
+                                        .candidate_nll = 0.1 * (double)(i % 7)};
         seen.scored.rows[i] = (row_scores){i, 1, &positions[i]};
     }
     return seen;
@@ -180,34 +200,53 @@ static void domains_and_few_documents(void **state) {
     assert_int_equal(verdict_on(*state, 1, "{\"bounds\": {\"kld.mean\": 0.2}}"), SNUG_INCONCLUSIVE);
 }
 
-static void assert_boundable(fixture *test, json_t *statistics, const char *prefix) {
+/* Each bound must be checked against the very figure that the result shows under its name. */
+static void assert_boundable(fixture *test, const evidence *seen, json_t *statistics, const char *prefix) {
     static const char NOT_STATISTICS[] = " positions rows resampling near_ties near_tie_flips infinite ";
     const char *key = NULL;
     json_t *value = NULL;
     json_object_foreach(statistics, key, value) {
         if (strstr(key, "ci95") || strstr(NOT_STATISTICS, pool_format(&test->memory, " %s ", key)))
             continue;
-        if (json_is_object(value))
-            assert_boundable(test, value, pool_format(&test->memory, "%s.", key));
-        else
-            rule_of(test, pool_format(&test->memory, "{\"bounds\": {\"%s%s\": 1}}", prefix, key));
+        if (json_is_object(value)) {
+            assert_boundable(test, seen, value, pool_format(&test->memory, "%s.", key));
+            continue;
+        }
+        gate_rule rule = rule_of(test, pool_format(&test->memory, "{\"bounds\": {\"%s%s\": 1}}", prefix, key));
+        judgement judged;
+        assert_ok(test, rule_judge(test->context, &rule, seen, JUDGE_POINTS, &judged));
+        assert_near(snug_result_number(judged.checks, "0.value"), json_number_value(value), 0);
+        judgement_free(&judged);
     }
 }
 
 static void every_statistic_of_a_comparison_can_be_bounded(void **state) {
     fixture *test = *state;
     evidence seen = made_up_scores(test, 12);
-    json_t *statistics = evidence_statistics(test->context, &seen, 0.02, &(summary_request){0});
+    score_summary pooled;
+    assert_ok(test, summary_make(&test->memory, &seen, &(summary_request){0}, 0.02, &pooled));
+    json_t *statistics = summary_to_json(test->context, &pooled);
     assert_ok(test, statistics);
     json_array_append_new(test->kept, statistics);
-    assert_boundable(test, statistics, "");
+    assert_boundable(test, &seen, statistics, "");
+}
+
+/* Every third argmax moves, where the reference's margin is 0.1. */
+static void the_rule_says_what_a_near_tie_is(void **state) {
+    assert_int_equal(verdict_on(*state, 12, "{\"bounds\": {\"flips\": 3}}"), SNUG_FAIL);
+    assert_int_equal(verdict_on(*state, 12, "{\"bounds\": {\"flips\": 4}}"), SNUG_PASS);
+    assert_int_equal(verdict_on(*state, 12, "{\"bounds\": {\"flips\": 0}, \"near_tie\": 0.1}"), SNUG_PASS);
 }
 
 int main(void) {
     const struct CMUnitTest tests[] = {
-        TEST(the_hash_follows_meaning_and_not_layout),        TEST(a_recorded_rule_loads_again),
-        TEST(bad_rules_are_refused_with_the_cause),           TEST(kev_gives_the_published_checks),
-        TEST(bounds_have_directions_and_respect_intervals),   TEST(domains_and_few_documents),
+        TEST(the_hash_follows_meaning_and_not_layout),
+        TEST(a_recorded_rule_loads_again),
+        TEST(bad_rules_are_refused_with_the_cause),
+        TEST(kev_gives_the_published_checks),
+        TEST(bounds_have_directions_and_respect_intervals),
+        TEST(domains_and_few_documents),
+        TEST(the_rule_says_what_a_near_tie_is),
         TEST(every_statistic_of_a_comparison_can_be_bounded),
     };
     return cmocka_run_group_tests(tests, NULL, NULL);

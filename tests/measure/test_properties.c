@@ -111,12 +111,16 @@ static void a_difference_changes_sign_with_its_sides(void **state) {
         panel rows;
         random_rows(test, &random, &rows);
         scores first = random_scores(test, trial, &rows, 1), second = random_scores(test, TRIALS + trial, &rows, 1);
-        const json_t *ahead = kept(test, summary_difference(test->context, &first, &second, 1));
-        const json_t *behind = kept(test, summary_difference(test->context, &second, &first, 1));
-        assert_true(snug_result_number(ahead, "mean") != 0);
-        assert_scaled(ahead, "mean", -1, behind, "mean");
-        assert_scaled(ahead, "ci95.0", -1, behind, "ci95.1");
-        assert_scaled(ahead, "rows_first_wins", 1, behind, "rows_second_wins");
+        kld_difference ahead, behind;
+        assert_ok(test, summary_difference(test->context, &first, &second, 1, &ahead));
+        assert_ok(test, summary_difference(test->context, &second, &first, 1, &behind));
+        assert_true(ahead.kld.mean != 0);
+        assert_near(ahead.kld.mean, scores_kld(&first) - scores_kld(&second), 1e-9);
+        assert_near(ahead.kld.mean, -behind.kld.mean, 1e-9);
+        if (interval_is_known(ahead.kld) || interval_is_known(behind.kld))
+            assert_near(ahead.kld.low, -behind.kld.high, 1e-6 * fabs(ahead.kld.low));
+        assert_int_equal(ahead.rows_first_wins + ahead.rows_second_wins, first.row_count);
+        assert_int_equal(ahead.rows_first_wins, behind.rows_second_wins);
         panel_free(&rows);
     }
 }

@@ -132,7 +132,8 @@ static void summaries_add_up(void **state) {
     assert_ok(test, score_sides(&test->memory, &(score_request){.rows = &rows, .from = FROM}, &sides[0].base,
                                 (side *[]){&sides[1].base, &sides[2].base}, 2, scored));
     json_t *summary = summary_json(test->context, scored, &(summary_request){1, true, true});
-    json_t *difference = summary_difference(test->context, &scored[0], &scored[1], 1);
+    kld_difference difference;
+    assert_ok(test, summary_difference(test->context, &scored[0], &scored[1], 1, &difference));
     double count = (double)scored->positions, mean = 0, largest = 0, below_median = 0, nll = 0;
     for (int64_t i = 0; i < scored->positions; i++) {
         const position_score *at = scored->rows->positions + i;
@@ -153,9 +154,8 @@ static void summaries_add_up(void **state) {
     assert_true(json_is_null(result_get(summary, "by_domain.odd.kld.ci95")));
     assert_contains(snug_result_string(summary, "by_domain.odd.resampling.note"), "too few documents");
     assert_non_null(json_object_get(json_object_get(summary, "by_domain"), "even.and.dotted"));
-    assert_true(snug_result_number(difference, "ci95.1") < 0);
+    assert_true(difference.kld.high < 0);
     json_decref(summary);
-    json_decref(difference);
     panel_free(&rows);
 }
 

@@ -2,24 +2,22 @@
 #include "gate/rules/rule.h"
 
 #include <math.h>
-#include <stdio.h>
 #include <string.h>
 
 typedef struct {
     snug_context *context;
     const gate_rule *rule;
-    const evidence *seen;
-    bool intervals;
+    const score_summary *pooled;
     judgement *out;
 } judge;
 
 typedef struct {
     const rule_bound *bound;
     const char *domain;
-    const json_t *statistics; /* of that domain; NULL if it has no rows */
-    double value, low, high;  /* without an interval, all three are equal */
-    const char *spread;       /* what `low` and `high` are, or NULL */
-    bool unbounded;           /* a mean whose uncertainty is unknown */
+    const slice_statistics *statistics;                         /* of that domain; NULL if it has no rows */
+    double value, low, high;                                    /* without an interval, all three are equal */
+    enum { SPREAD_NONE, SPREAD_CI95, SPREAD_DOCUMENTS } spread; /* what `low` and `high` are */
+    bool unbounded;                                             /* a mean whose uncertainty is unknown */
 } check;
 
 const char *verdict_name(snug_status verdict) {
@@ -38,65 +36,48 @@ static bool holds(const rule_bound *bound, double value) {
 static double ratio_to_bound(const rule_bound *bound, double value) {
     if (isnan(value))
         return INFINITY;
-    const rule_statistic *statistic = bound->statistic;
-    double room = bound->limit - statistic->ideal;
-    double used = (statistic->direction == WITHIN ? fabs(value) : value) - statistic->ideal;
+    double room = bound->limit - bound->statistic->ideal;
+    double used = (bound->statistic->direction == WITHIN ? fabs(value) : value) - bound->statistic->ideal;
     return room != 0 ? MAX(0, used / room) : holds(bound, value) ? 0 : INFINITY;
 }
 
-/* NULL for a statistic that is not a mean; JSON's null for a mean over too few documents. */
-static const json_t *interval_of(const json_t *statistics, const char *key) {
-    char path[64];
-    const char *suffix = strrchr(key, '.');
-    if (suffix && strcmp(suffix, ".mean") == 0)
-        snprintf(path, sizeof path, "%.*s.ci95", (int)(suffix - key), key);
-    else
-        snprintf(path, sizeof path, "%s_ci95", key);
-    return result_get(statistics, path);
+static interval bounded_value(const rule_bound *bound, const slice_statistics *part) {
+    return part ? part->values[bound->statistic - STATISTICS] : (interval){NAN, NAN, NAN};
 }
 
 /* Too few documents to resample. Any resampling would stay between the best document and the worst, so take those. */
 static bool span_documents(const judge *state, check *item) {
-    const panel *rows = state->seen->scored.source;
-    pool memory = {.context = state->context};
-    bool *keep = POOL_ARRAY(&memory, bool, rows->count), *done = POOL_ARRAY(&memory, bool, rows->count);
-    bool ok = !memory.failed;
-    int documents = 0;
-    for (size_t i = 0; ok && i < state->seen->scored.row_count; i++) {
-        size_t first = state->seen->scored.rows[i].row;
-        if (done[first] || (item->domain && strcmp(rows->labels[first].domain, item->domain) != 0))
+    const evidence *seen = state->pooled->seen;
+    slice whole;
+    bool ok = slice_open(state->context, &seen->scored, item->statistics->filter, &whole);
+    for (size_t i = 0, done = 0; ok && done < whole.documents; i++) {
+        if (whole.cluster_of[i] != &whole.clusters[done])
             continue;
-        for (size_t row = 0; row < rows->count; row++) {
-            keep[row] = strcmp(rows->labels[row].document, rows->labels[first].document) == 0 &&
-                        (!item->domain || strcmp(rows->labels[row].domain, item->domain) == 0);
-            done[row] |= keep[row];
-        }
-        evidence part;
-        json_t *statistics = NULL;
-        ok = evidence_subset(&memory, state->seen, keep, &part) &&
-             (statistics = evidence_statistics(state->context, &part, state->rule->near_tie, &(summary_request){0}));
-        double value = snug_result_number(statistics, item->bound->statistic->key);
-        item->low = fmin(item->low, value);
-        item->high = fmax(item->high, value);
-        documents++;
-        json_decref(statistics);
+        slice_filter filter = {item->domain,
+                               .document = seen->scored.source->labels[seen->scored.rows[i].row].document};
+        slice_statistics part = {0};
+        ok = statistics_compute(state->context, seen, filter, &(summary_request){0}, state->rule->near_tie, &part);
+        item->low = fmin(item->low, bounded_value(item->bound, &part).mean);
+        item->high = fmax(item->high, bounded_value(item->bound, &part).mean);
+        done++;
     }
-    pool_free(&memory);
-    item->spread = "documents";
-    item->unbounded = documents < 2 && snug_result_number(item->statistics, "kld.max") != 0;
+    slice_close(&whole);
+    item->spread = SPREAD_DOCUMENTS;
+    item->unbounded = item->statistics->documents < 2 && item->statistics->values[STATISTIC_KLD_MAX].mean != 0;
     return ok;
 }
 
 static bool find_spread(const judge *state, check *item) {
-    const json_t *ends = state->intervals ? interval_of(item->statistics, item->bound->statistic->key) : NULL;
-    item->low = item->high = item->value;
-    if (!ends || isnan(item->value))
+    interval found = bounded_value(item->bound, item->statistics);
+    item->low = item->high = item->value = found.mean;
+    if (!state->pooled->request.intervals || state->rule->point_values || !item->bound->statistic->interval_key ||
+        isnan(item->value))
         return true;
-    if (!json_is_array(ends))
+    if (!interval_is_known(found))
         return span_documents(state, item);
-    item->low = fmin(item->value, snug_result_number(ends, "0"));
-    item->high = fmax(item->value, snug_result_number(ends, "1"));
-    item->spread = "ci95";
+    item->low = fmin(item->value, found.low);
+    item->high = fmax(item->value, found.high);
+    item->spread = SPREAD_CI95;
     return true;
 }
 
@@ -112,22 +93,22 @@ static snug_status status_of(const check *item) {
 
 /* An interval shrinks with the square root of the rows, so this many would just clear the bound. */
 static json_t *rows_needed(const check *item) {
-    double rows = snug_result_number(item->statistics, "rows"), needed = NAN;
-    if (item->spread && strcmp(item->spread, "ci95") == 0) {
+    double rows = (double)item->statistics->rows,
+           needed = rows * BOOTSTRAP_MIN_CLUSTERS / (double)item->statistics->documents;
+    if (item->spread == SPREAD_CI95) {
         double edge = item->bound->limit;
         edge = item->bound->statistic->direction == WITHIN ? copysign(edge, item->value) : edge;
         double reach = edge > item->value ? item->high - item->value : item->value - item->low;
         needed = rows * pow(reach / (edge - item->value), 2);
-    } else {
-        needed = rows * BOOTSTRAP_MIN_CLUSTERS / snug_result_number(item->statistics, "resampling.count");
     }
     return needed < 1e15 ? json_integer((json_int_t)MAX(rows + 1, ceil(needed))) : json_null();
 }
 
-static bool add_check(const judge *state, const rule_bound *bound, const char *domain, const json_t *statistics) {
+static bool add_check(const judge *state, const rule_bound *bound, const char *domain,
+                      const slice_statistics *statistics) {
     static const char *const DIRECTIONS[] = {[AT_MOST] = "at most", [AT_LEAST] = "at least", [WITHIN] = "within"};
-    const char *key = bound->statistic->key;
-    check item = {bound, domain, statistics, .value = snug_result_number(statistics, key)};
+    static const char *const SPREADS[] = {[SPREAD_CI95] = "ci95", [SPREAD_DOCUMENTS] = "documents"};
+    check item = {bound, domain, .statistics = statistics};
     if (!find_spread(state, &item))
         return false;
     judgement *out = state->out;
@@ -138,36 +119,43 @@ static bool add_check(const judge *state, const rule_bound *bound, const char *d
     if (statistics)
         out->cautious_ratio =
             fmax(out->cautious_ratio, fmax(ratio_to_bound(bound, item.low), ratio_to_bound(bound, item.high)));
-    json_t *entry =
-        json_pack("{s:s, s:o, s:s, s:o, s:s, s:f, s:o, s:o, s:s?, s:o}", "name", key, "domain", result_text(domain),
-                  "status", verdict_name(status), "value", result_real(item.value), "direction",
-                  DIRECTIONS[bound->statistic->direction], "bound", bound->limit, "ratio", result_real(ratio),
-                  "interval", item.spread ? json_pack("[f, f]", item.low, item.high) : json_null(), "interval_of",
-                  item.spread, "rows_needed", status == SNUG_INCONCLUSIVE ? rows_needed(&item) : json_null());
+    json_t *entry = json_pack(
+        "{s:s, s:o, s:s, s:o, s:s, s:f, s:o, s:o, s:s?, s:o}", "name", bound->statistic->key, "domain",
+        result_text(domain), "status", verdict_name(status), "value", result_real(item.value), "direction",
+        DIRECTIONS[bound->statistic->direction], "bound", bound->limit, "ratio", result_real(ratio), "interval",
+        item.spread ? json_pack("[f, f]", item.low, item.high) : json_null(), "interval_of", SPREADS[item.spread],
+        "rows_needed", status == SNUG_INCONCLUSIVE && statistics ? rows_needed(&item) : json_null());
     return json_array_append_new(out->checks, entry) == 0 || fail(state->context, "out of memory");
 }
 
-static bool check_bounds(const judge *state) {
-    json_t *statistics = state->out->statistics, *domains = json_object_get(statistics, "by_domain"), *part = NULL;
-    bool ok = statistics;
-    for (size_t i = 0; ok && i < state->rule->count; i++) {
-        const rule_bound *bound = &state->rule->bounds[i];
+bool rule_judge_summary(snug_context *context, const gate_rule *rule, const score_summary *pooled, judgement *out) {
+    *out = (judgement){.all = pooled->slices[0], .checks = json_array()};
+    const judge state = {context, rule, pooled, out};
+    bool ok = true;
+    for (const rule_bound *bound = rule->bounds; ok && bound < rule->bounds + rule->count; bound++) {
         const char *domain = bound->domain;
-        if (!domain || strcmp(domain, "*") != 0) {
-            ok = add_check(state, bound, domain, domain ? json_object_get(domains, domain) : statistics);
-            continue;
-        }
-        json_object_foreach(domains, domain, part) {
-            ok = ok && add_check(state, bound, domain, part);
-        }
+        if (!domain || strcmp(domain, "*") != 0)
+            ok = add_check(&state, bound, domain, domain ? summary_find_domain(pooled, domain) : pooled->slices);
+        else
+            for (const slice_statistics *part = pooled->slices; ok && part < pooled->slices + pooled->count; part++)
+                ok = !part->filter.domain || add_check(&state, bound, part->filter.domain, part);
     }
     return ok;
 }
 
-bool rule_judge_statistics(snug_context *context, const gate_rule *rule, const evidence *seen, judge_depth depth,
-                           json_t *statistics, judgement *out) {
-    *out = (judgement){.checks = json_array(), .statistics = statistics};
-    return check_bounds(&(judge){context, rule, seen, depth == JUDGE_FULLY && !rule->point_values, out});
+bool rule_judge(snug_context *context, const gate_rule *rule, const evidence *seen, judge_depth depth, judgement *out) {
+    *out = (judgement){0};
+    if (!seen->scored.positions)
+        return fail(context, "no position was scored, so rule %s has nothing to judge", rule->name);
+    bool fully = depth == JUDGE_FULLY, by_domain = rule->bounds[rule->count - 1].domain;
+    summary_request request = {BOOTSTRAP_DEFAULT_SEED, .intervals = fully, .breakdowns = fully || by_domain};
+    pool memory = {.context = context};
+    score_summary pooled;
+    bool ok = summary_make(&memory, seen, &request, rule->near_tie, &pooled) &&
+              rule_judge_summary(context, rule, &pooled, out) &&
+              (!fully || (out->statistics = summary_to_json(context, &pooled)));
+    pool_free(&memory);
+    return ok;
 }
 
 void judgement_free(judgement *judged) {

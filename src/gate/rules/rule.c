@@ -15,35 +15,19 @@ static const double DEFAULT_NEAR_TIE = 0.02;
 static const char KEV[] = "{\"name\": \"kev\", \"near_tie\": 0.02, \"intervals\": false,"
                           " \"bounds\": {\"flips\": 0, \"dp.abs_max\": 0.02, \"dp.row_mean\": 0.002}}";
 
-static const rule_statistic STATISTICS[] = {
-    {"flips", AT_MOST, 0, true},          {"top1", AT_LEAST, 1, true},          {"top5", AT_LEAST, 1, false},
-    {"cosine", AT_LEAST, 1, false},       {"kld.mean", AT_MOST, 0, true},       {"kld.max", AT_MOST, 0, true},
-    {"kld.p99_9", AT_MOST, 0, true},      {"kld.p99", AT_MOST, 0, true},        {"kld.p95", AT_MOST, 0, true},
-    {"kld.p90", AT_MOST, 0, true},        {"kld.p75", AT_MOST, 0, true},        {"kld.median", AT_MOST, 0, true},
-    {"kld.p25", AT_MOST, 0, true},        {"kld.p10", AT_MOST, 0, true},        {"kld.p5", AT_MOST, 0, true},
-    {"kld.p1", AT_MOST, 0, true},         {"kld.p0_1", AT_MOST, 0, true},       {"kld.min", AT_MOST, 0, true},
-    {"dp.abs_max", AT_MOST, 0, true},     {"dp.row_mean", AT_MOST, 0, true},    {"dp.abs_mean", AT_MOST, 0, false},
-    {"dp.rms", AT_MOST, 0, false},        {"dp.mean", WITHIN, 0, false},        {"dp.max", WITHIN, 0, false},
-    {"dp.p99_9", WITHIN, 0, false},       {"dp.p99", WITHIN, 0, false},         {"dp.p95", WITHIN, 0, false},
-    {"dp.p90", WITHIN, 0, false},         {"dp.p75", WITHIN, 0, false},         {"dp.median", WITHIN, 0, false},
-    {"dp.p25", WITHIN, 0, false},         {"dp.p10", WITHIN, 0, false},         {"dp.p5", WITHIN, 0, false},
-    {"dp.p1", WITHIN, 0, false},          {"dp.p0_1", WITHIN, 0, false},        {"dp.min", WITHIN, 0, false},
-    {"ppl.ratio", AT_MOST, 1, false},     {"ppl.ln_ratio", AT_MOST, 0, false},  {"ppl.difference", AT_MOST, 0, false},
-    {"ppl.candidate", AT_MOST, 1, false}, {"ppl.reference", AT_MOST, 1, false}, {"ppl.correlation", AT_LEAST, 1, false},
-};
-
 static bool refuse_word(snug_context *context, const char *what, const char *word, snug_strings known) {
     const char *nearest = snug_nearest_word(word, known);
     return nearest ? fail(context, "unknown %s '%s'; did you mean '%s'?", what, word, nearest)
                    : fail(context, "unknown %s '%s'; docs/gates.md lists them", what, word);
 }
 
-static const rule_statistic *find_statistic(snug_context *context, const char *key) {
-    const char *keys[COUNT_OF(STATISTICS)];
-    for (size_t i = 0; i < COUNT_OF(STATISTICS); i++)
-        if (strcmp(keys[i] = STATISTICS[i].key, key) == 0)
-            return &STATISTICS[i];
-    refuse_word(context, "statistic", key, (snug_strings){keys, COUNT_OF(keys)});
+static const statistic *find_statistic(snug_context *context, const char *key) {
+    const char *keys[MOST_STATISTICS];
+    size_t count = 0;
+    for (const statistic *item = STATISTICS; item < STATISTICS + STATISTIC_COUNT; item++)
+        if (item->direction != NOT_BOUNDED && strcmp(keys[count++] = item->key, key) == 0)
+            return item;
+    refuse_word(context, "statistic", key, (snug_strings){keys, count});
     return NULL;
 }
 
@@ -204,7 +188,7 @@ static bool has_domain(const panel *rows, const char *domain) {
 
 bool rule_check_rows(snug_context *context, const gate_rule *rule, const panel *rows, bool decisions) {
     for (const rule_bound *bound = rule->bounds; bound < rule->bounds + rule->count; bound++) {
-        if (decisions && !bound->statistic->for_decisions)
+        if (decisions && !(bound->statistic->traits & OF_DECISIONS))
             return fail(context,
                         "rule %s bounds %s, which decision rows lack; they have flips, top1, kld.*, dp.abs_max and "
                         "dp.row_mean",
@@ -216,9 +200,9 @@ bool rule_check_rows(snug_context *context, const gate_rule *rule, const panel *
     return true;
 }
 
-bool rule_has_bound_on(const gate_rule *rule, const char *key) {
+bool rule_has_bound_on(const gate_rule *rule, const statistic *item) {
     for (size_t i = 0; i < rule->count; i++)
-        if (strcmp(rule->bounds[i].statistic->key, key) == 0)
+        if (rule->bounds[i].statistic == item)
             return true;
     return false;
 }

@@ -4,17 +4,8 @@
 
 #include "measure/summary.h"
 
-typedef enum { AT_MOST, AT_LEAST, WITHIN } bound_direction; /* WITHIN bounds the magnitude */
-
 typedef struct {
-    const char *key; /* a path in summary.h's object */
-    bound_direction direction;
-    double ideal; /* of a model against itself */
-    bool for_decisions;
-} rule_statistic;
-
-typedef struct {
-    const rule_statistic *statistic;
+    const statistic *statistic;
     const char *domain; /* NULL: all rows together. "*": each domain */
     double limit;
 } rule_bound;
@@ -36,28 +27,19 @@ bool rule_from_kld(pool *memory, double most, gate_rule *rule);
 bool rule_record(snug_context *context, const gate_rule *rule, const char *key, json_t *result);
 /* Before the long work: refuses bounds on a domain that the rows lack, or on a statistic that they cannot give. */
 bool rule_check_rows(snug_context *context, const gate_rule *rule, const panel *rows, bool decisions);
-bool rule_has_bound_on(const gate_rule *rule, const char *key);
+bool rule_has_bound_on(const gate_rule *rule, const statistic *item);
 bool rule_bound_covers(const rule_bound *bound, const char *domain);
 bool rule_covers_domain(const gate_rule *rule, const char *domain);
-
-/* How a decision's probabilities moved, over all of its options. */
-typedef struct {
-    double abs_max, abs_mean;
-} option_change;
-
-/* A decision counts as a row with one scored position. */
-typedef struct {
-    scores scored;
-    const option_change *options; /* for each row of the panel; NULL for running text */
-} evidence;
 
 /* Call judgement_free whatever the outcome. */
 typedef struct {
     snug_status verdict;
     double ratio;          /* the worst check's distance from the ideal, over its bound's: above 1 breaks the rule */
     double cautious_ratio; /* the same at the bad end of each interval: at most 1 in a PASS */
-    json_t *checks;        /* [{name, domain, status, value, direction, bound, ratio, interval, rows_needed}] */
-    json_t *statistics;
+    slice_statistics all;  /* of every row together */
+    /* For a result, and never read back: */
+    json_t *checks;     /* [{name, domain, status, value, direction, bound, ratio, interval, rows_needed}] */
+    json_t *statistics; /* only where judged fully */
 } judgement;
 
 typedef enum {
@@ -67,18 +49,9 @@ typedef enum {
 
 /* For running text: `&(evidence){.scored = scored}`. */
 bool rule_judge(snug_context *context, const gate_rule *rule, const evidence *seen, judge_depth depth, judgement *out);
-/* Its second half, which takes the statistics of `seen`. NULL ones are an error that has been recorded. */
-bool rule_judge_statistics(snug_context *context, const gate_rule *rule, const evidence *seen, judge_depth depth,
-                           json_t *statistics, judgement *out);
+/* Its second half. */
+bool rule_judge_summary(snug_context *context, const gate_rule *rule, const score_summary *pooled, judgement *out);
 void judgement_free(judgement *judged);
-
-/* summary.h's object, with `flips`, `near_ties`, `near_tie_flips` and `dp.row_mean`. */
-json_t *evidence_statistics(snug_context *context, const evidence *seen, double near_tie,
-                            const summary_request *request);
-/* The rows for which keep[row of the panel] is set. */
-bool evidence_subset(pool *memory, const evidence *seen, const bool *keep, evidence *out);
-/* A row's |dp|: over a decision's options, or over the next tokens of running text. */
-option_change evidence_row_change(const evidence *seen, const row_scores *row);
 
 const char *verdict_name(snug_status verdict);
 /* FAIL outweighs INCONCLUSIVE, which outweighs PASS. */

@@ -1,4 +1,4 @@
-/* An exam: rows with the reference's answers to them, be they running text or decisions. */
+/* An evaluation set: rows with the reference's answers to them, be they running text or decisions. */
 #pragma once
 
 #include "gate/decisions/decision.h"
@@ -18,16 +18,16 @@ typedef struct {
     decision_list decisions; /* empty where both sides are stored */
     const tokenizer *words;
     const pointer_head *head;
-} exam;
+} eval_set;
 
 /* Sets `rows` from `decisions`, or else from the stored reference. */
-bool exam_set_rows(exam *paper, const answer_file *stored);
+bool eval_set_label_rows(eval_set *set, const answer_file *stored);
 /* Sets `answers` from the stored reference or, if that is NULL, by running `model`. */
-bool exam_set_answers(exam *paper, const answer_file *stored);
+bool eval_set_find_answers(eval_set *set, const answer_file *stored);
 /* Loads the pointer head, if there is one, and refuses rows that need a missing one. */
-bool exam_set_head(exam *paper, const snug_decision_options *options, json_t *result);
+bool eval_set_load_head(eval_set *set, const snug_decision_options *options, json_t *result);
 
-/* Some of an exam's rows, and the tokens that a model reads for them. */
+/* Some of an evaluation set's rows, and the tokens that a model reads for them. */
 typedef struct {
     const size_t *rows;
     size_t count;
@@ -35,12 +35,13 @@ typedef struct {
     const panel *inputs; /* sides for this part lie over these rows ... */
     const size_t *read;  /* ... and must run these of them */
     size_t read_count;
-} exam_part;
+} eval_subset;
 
 /* `rows` may be NULL for the first `count`. */
-bool exam_part_make(pool *memory, const exam *paper, const size_t *rows, size_t count, exam_part *out);
-/* Of decisions: an answer for each row of the exam, missing outside the part. */
-const answer *exam_answer(pool *memory, const exam *paper, const exam_part *part, side *model, const char *phase);
-/* `reference` is NULL for the exam's own. */
-bool exam_score(pool *memory, const exam *paper, const exam_part *part, side *reference, side *candidate,
-                const char *phase, evidence *out);
+bool eval_subset_make(pool *memory, const eval_set *set, const size_t *rows, size_t count, eval_subset *out);
+/* Of decisions: an answer for each row of the evaluation set, missing outside the part. */
+const answer *eval_subset_answer(pool *memory, const eval_set *set, const eval_subset *part, side *model,
+                                 const char *phase);
+/* `reference` is NULL for the evaluation set's own. */
+bool eval_subset_score(pool *memory, const eval_set *set, const eval_subset *part, side *reference, side *candidate,
+                       const char *phase, evidence *out);
