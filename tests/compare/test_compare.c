@@ -6,6 +6,7 @@
 #include "support/tiny_model.h"
 
 #include <ggml-backend.h>
+#include <math.h>
 #include <string.h>
 
 static void candidates_are_ranked_and_a_model_is_its_own_equal(void **state) {
