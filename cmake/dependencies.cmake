@@ -37,6 +37,11 @@ else()
   string(REGEX MATCH "[0-9]+" LLAMA_BUILD "${llama_line}")
 endif()
 
+# The C++ runtime that llama.cpp came with goes first, since the compiler's own may be too old for it.
+if(EXISTS ${LLAMA_PREFIX}/lib/libstdc++.so.6)
+  target_link_libraries(dependencies INTERFACE ${LLAMA_PREFIX}/lib/libstdc++.so.6)
+endif()
+
 # UBSan's runtime would load the system's libstdc++ first, which may be too old for oneDNN and llama.cpp.
 if(SNUG_SANITIZE AND EXISTS ${LLAMA_PREFIX}/lib/libstdc++.so.6)
   link_libraries(-Wl,--push-state,--no-as-needed ${LLAMA_PREFIX}/lib/libstdc++.so.6 -Wl,--pop-state)

@@ -10,7 +10,10 @@ target_include_directories(objects PUBLIC include src)
 target_link_libraries(objects PUBLIC dependencies)
 set_property(SOURCE src/base/result.c PROPERTY COMPILE_DEFINITIONS
   SNUG_VERSION="${PROJECT_VERSION}" SNUG_LLAMA_BUILD="b${LLAMA_BUILD}")
-set(library_objects $<TARGET_OBJECTS:objects>)
+# Without `dependencies`, whose flags are the C compiler's.
+add_library(guard OBJECT src/engine/guard.cpp)
+target_include_directories(guard PRIVATE include src)
+set(library_objects $<TARGET_OBJECTS:objects> $<TARGET_OBJECTS:guard>)
 
 # The vector kernels are written once and compiled for each instruction set.
 file(GLOB simd_sources CONFIGURE_DEPENDS src/kernel/simd/*.c)
@@ -31,7 +34,7 @@ elseif(CMAKE_SYSTEM_PROCESSOR MATCHES "aarch64|arm64")
 endif()
 
 add_library(libsnug SHARED ${library_objects})
-set_target_properties(libsnug PROPERTIES OUTPUT_NAME snug VERSION ${PROJECT_VERSION} SOVERSION 0)
+set_target_properties(libsnug PROPERTIES OUTPUT_NAME snug VERSION ${PROJECT_VERSION} SOVERSION 0 LINKER_LANGUAGE C)
 target_include_directories(libsnug PUBLIC include)
 target_link_libraries(libsnug PRIVATE dependencies)
 target_link_options(libsnug PRIVATE -Wl,--version-script=${CMAKE_CURRENT_LIST_DIR}/exports.map -Wl,--no-undefined)

@@ -20,6 +20,9 @@ require_compiler() {
     ${CC:-cc} -fopenmp "$scratch/probe.c" -o "$scratch/probe" 2>/dev/null ||
         stop "the build needs a C compiler with OpenMP and the C library's headers." \
             "Install them (apt install gcc libc6-dev, or dnf install gcc), or name one in CC."
+    printf '#include <exception>\nint main() { return std::uncaught_exceptions(); }\n' >"$scratch/probe.cpp"
+    ${CXX:-c++} -std=c++17 "$scratch/probe.cpp" -o "$scratch/probe" 2>/dev/null ||
+        stop "the build needs a C++ compiler too." "Install one (apt install g++, or dnf install gcc-c++), or name one in CXX."
 }
 
 # py-rattler goes into the scratch folder, and leaves the system's Python as it is.

@@ -6,8 +6,10 @@ shift 2
 files=${*:-$(git ls-files -co --exclude-standard)}
 matching() { printf '%s\n' $files | grep -E "$1" || true; }
 
-matching '\.[ch]$' | xargs -r clang-format --dry-run --Werror
+matching '\.([ch]|cpp)$' | xargs -r clang-format --dry-run --Werror
 matching '\.c$' | xargs -r -n 4 -P "$jobs" clang-tidy --quiet -p "$build" --extra-arg=-fno-caret-diagnostics
+# It includes C headers, whose enums cannot name a base type.
+matching '\.cpp$' | xargs -r clang-tidy --quiet -p "$build" --checks=-performance-enum-size
 matching '\.py$' | xargs -r ruff check --quiet --line-length 120
 matching '\.py$' | xargs -r ruff format --quiet --line-length 120 --check
 matching '\.py$' | grep -v '^tests/' | xargs -r mypy --strict --ignore-missing-imports --cache-dir "$build/mypy"

@@ -41,6 +41,14 @@ typedef struct {
 
 typedef enum { SNUG_PASS = 0, SNUG_FAIL = 1, SNUG_ERROR = 2, SNUG_INCONCLUSIVE = 3 } snug_status;
 
+typedef enum {
+    SNUG_NO_FAILURE,
+    SNUG_BAD_INPUT,     /* an option or a file; also a fault of a disk, a server, a device or llama.cpp */
+    SNUG_NOT_FINITE,    /* a model holds or computes a NaN or an infinity */
+    SNUG_OUT_OF_MEMORY, /* the machine's, a device's, or what the settings allow */
+    SNUG_CANCELLED
+} snug_failure;
+
 const char *snug_version(void);
 const char *snug_llama_version(void);
 
@@ -51,6 +59,8 @@ bool snug_configure(snug_context *context, const snug_settings *settings);
 void snug_context_free(snug_context *context);
 /* Why the last call failed, in a line or two. */
 const char *snug_error(const snug_context *context);
+/* The kind of that failure, for a program to act on. All ranks of a team get the same. */
+snug_failure snug_error_kind(const snug_context *context);
 /* Makes long work, running or later, fail soon and cleanly. Safe in a signal handler. */
 void snug_cancel(snug_context *context);
 

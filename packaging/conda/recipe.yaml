@@ -16,6 +16,7 @@ build:
 requirements:
   build:
     - ${{ compiler('c') }}
+    - ${{ compiler('cxx') }}
     - if: x86_64
       then: sysroot_linux-64 2.28.*
       else: sysroot_linux-aarch64 2.28.*

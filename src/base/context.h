@@ -16,12 +16,12 @@
 typedef enum { CPU_SCALAR, CPU_AVX2, CPU_AVX512, CPU_NEON, CPU_LEVEL_COUNT } cpu_level;
 
 typedef enum {
-    ERROR_NONE,
-    ERROR_ORDINARY,
-    ERROR_NOT_FINITE,
-    ERROR_OVERFLOW, /* a replay met what would overflow in llama.cpp's CPU kernels */
-    ERROR_OUT_OF_MEMORY,
-    ERROR_CANCELLED
+    ERROR_NONE = SNUG_NO_FAILURE,
+    ERROR_ORDINARY = SNUG_BAD_INPUT,
+    ERROR_NOT_FINITE = SNUG_NOT_FINITE,
+    ERROR_OUT_OF_MEMORY = SNUG_OUT_OF_MEMORY,
+    ERROR_CANCELLED = SNUG_CANCELLED,
+    ERROR_OVERFLOW /* a replay met what would overflow in llama.cpp's CPU kernels; in public, SNUG_NOT_FINITE */
 } error_kind;
 
 struct snug_context {
@@ -52,6 +52,7 @@ struct snug_context {
 #define fail(context, ...) fail_as(context, ERROR_ORDINARY, __VA_ARGS__)
 #define fail_null(context, ...) fail_null_as(context, ERROR_ORDINARY, __VA_ARGS__)
 #define fail_out_of_memory(context) fail_as(context, ERROR_OUT_OF_MEMORY, "out of memory")
+#define fail_null_out_of_memory(context) fail_null_as(context, ERROR_OUT_OF_MEMORY, "out of memory")
 #define context_record_error(context, ...) context_record_error_as(context, ERROR_ORDINARY, __VA_ARGS__)
 void context_record_error_as(snug_context *context, error_kind kind, const char *format, ...) PRINTF_LIKE(3);
 /* Puts "PLACE: " before the recorded cause, which keeps its kind and now lies in PLACE. Always false. */

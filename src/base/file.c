@@ -33,7 +33,8 @@ bool file_map(snug_context *context, const char *path, mapped_file *file) {
     ok = ok && input_note_reading(context, path, descriptor);
     if (ok && status.st_size > 0) {
         void *bytes = mmap(NULL, status.st_size, PROT_READ, MAP_SHARED, descriptor, 0);
-        ok = bytes != MAP_FAILED || fail(context, "cannot map %s: %s", path, strerror(errno));
+        ok = bytes != MAP_FAILED || fail_as(context, errno == ENOMEM ? ERROR_OUT_OF_MEMORY : ERROR_ORDINARY,
+                                            "cannot map %s: %s", path, strerror(errno));
         if (ok)
             *file = (mapped_file){bytes, status.st_size};
     }
@@ -49,11 +50,6 @@ void file_unmap(mapped_file *file) {
         munmap((void *)file->bytes, file->size);
     }
     *file = (mapped_file){0};
-}
-
-void file_release_pages(const void *bytes, uint64_t size) {
-    uint64_t into_page = (uintptr_t)bytes % sysconf(_SC_PAGESIZE);
-    madvise((char *)bytes - into_page, size + into_page, MADV_DONTNEED);
 }
 
 static bool require_within(snug_context *context, const char *path, bool too_large, uint64_t limit) {

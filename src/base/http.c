@@ -67,7 +67,7 @@ static bool parse_address(http_client *client, const char *address) {
 static bool add_header(http_client *client, const char *line) {
     struct curl_slist *longer = line ? curl_slist_append(client->headers, line) : NULL;
     if (!longer)
-        return fail(client->memory.context, "out of memory");
+        return fail_out_of_memory(client->memory.context);
     client->headers = longer;
     return true;
 }
@@ -85,7 +85,7 @@ static bool add_key(http_client *client, const char *key) {
 http_client *http_open(snug_context *context, const char *address, const char *key) {
     http_client *client = calloc(1, sizeof *client);
     if (!client)
-        return fail_null(context, "out of memory");
+        return fail_null_out_of_memory(context);
     client->memory.context = context;
     client->curl = curl_easy_init();
     client->url = curl_url();
@@ -122,7 +122,7 @@ static bool accept_bytes(transfer *state, const char *bytes, size_t length) {
     if (request->stream && state->reply->status / 100 == 2)
         return request->stream(request->user, bytes, length);
     text_add(&state->reply->body, bytes, length);
-    return !state->reply->body.failed || fail(context, "out of memory");
+    return !state->reply->body.failed || fail_out_of_memory(context);
 }
 
 static size_t on_bytes(char *bytes, size_t size, size_t count, void *user) {
@@ -183,7 +183,7 @@ bool http_send(http_client *client, const http_request *request, http_reply *rep
     char *body = request->body ? json_dumps(request->body, JSON_COMPACT) : NULL;
     bool ready = !path.failed && (body || !request->body) &&
                  curl_url_set(client->url, CURLUPART_PATH, path.length ? path.bytes : "/", 0) == CURLUE_OK;
-    bool ok = (ready || fail(context, "out of memory")) && context_running(context) && perform(&state, body);
+    bool ok = (ready || fail_out_of_memory(context)) && context_running(context) && perform(&state, body);
     free(body);
     text_free(&path);
     return ok;
@@ -239,7 +239,7 @@ const char *http_add_query(pool *memory, const char *address, const char *name, 
     int length = (int)strcspn(address, "#");
     const char *longer = escaped ? pool_format(memory, "%.*s%c%s=%s", length, address,
                                                memchr(address, '?', length) ? '&' : '?', name, escaped)
-                                 : fail_null(memory->context, "out of memory");
+                                 : fail_null_out_of_memory(memory->context);
     curl_free(escaped);
     return longer;
 }

@@ -1,10 +1,10 @@
 #include "base/input_watch.h"
 
-#include "base/file.h"
 #include "base/noted_file.h"
 
 #include <fcntl.h>
 #include <omp.h>
+#include <stdlib.h>
 #include <string.h>
 #include <sys/stat.h>
 #include <unistd.h>
@@ -39,18 +39,32 @@ static noted_file *find_read(snug_context *context, const char *path) {
     return (noted_file *)file_noted(context, NOTED_READ, path);
 }
 
+static bool add_note(snug_context *context, file_role role, const char *path, const void *bytes, size_t size) {
+    noted_file *noted = malloc(sizeof *noted + size + strlen(path) + 1);
+    if (!noted)
+        return fail_out_of_memory(context);
+    *noted = (noted_file){context->files, role, .size = size};
+    if (size)
+        memcpy(noted->bytes, bytes, size);
+    noted->path = memcpy(noted->bytes + size, path, strlen(path) + 1);
+    context->files = noted;
+    return true;
+}
+
 bool input_note_reading(snug_context *context, const char *path, int descriptor) {
     struct stat status;
     if (omp_in_parallel() || fstat(descriptor, &status) != 0 || !S_ISREG(status.st_mode))
         return true;
     const noted_file *read = find_read(context, path);
     if (!read)
-        return file_note(context, NOTED_READ, path, &status, sizeof status);
+        return add_note(context, NOTED_READ, path, &status, sizeof status);
     return !read->is_input || !has_changed(read) || fail_changed(context, read);
 }
 
 bool input_watch(snug_context *context, const char *path) {
-    int descriptor = !find_read(context, path) && file_is_ordinary(path) ? open_afresh(path) : -1;
+    struct stat status;
+    int descriptor =
+        !find_read(context, path) && stat(path, &status) == 0 && S_ISREG(status.st_mode) ? open_afresh(path) : -1;
     bool ok = descriptor < 0 || input_note_reading(context, path, descriptor);
     if (descriptor >= 0)
         close(descriptor);
@@ -60,6 +74,10 @@ bool input_watch(snug_context *context, const char *path) {
     bool is_settled = read->is_input && read->is_released;
     read->is_input = true;
     return is_settled || !has_changed(read) || fail_changed(context, read);
+}
+
+bool file_note(snug_context *context, file_role role, const char *path, const void *bytes, size_t size) {
+    return (role != NOTED_INPUT || input_watch(context, path)) && add_note(context, role, path, bytes, size);
 }
 
 void input_let_grow(snug_context *context, const char *path) {

@@ -4,6 +4,7 @@
 #include "base/input_watch.h"
 #include "base/noted_file.h"
 #include "base/output_partial.h"
+#include "os/process.h"
 
 #include <errno.h>
 #include <fcntl.h>
@@ -100,7 +101,7 @@ bool output_open_scratch(snug_context *context, const char *folder, output_file 
         return fail_writing(file);
     unlink(path);
     file->is_open = true;
-    file->partial_path = pool_format(&file->memory, "/dev/fd/%d", file->descriptor);
+    file->partial_path = pool_format(&file->memory, "%s", descriptor_path(file->descriptor).text);
     return file->partial_path;
 }
 
@@ -118,7 +119,7 @@ bool output_read_at(output_file *file, uint64_t offset, void *bytes, uint64_t si
 bool output_write_json_line(output_file *file, snug_result *value) {
     char *line = json_dumps(value, JSON_COMPACT);
     bool ok = line ? output_write(file, line, strlen(line)) && output_write(file, "\n", 1)
-                   : fail(file->memory.context, "out of memory");
+                   : fail_out_of_memory(file->memory.context);
     free(line);
     json_decref(value);
     return ok;

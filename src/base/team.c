@@ -31,11 +31,22 @@ bool team_leads(const snug_context *context) {
     return team_rank(context) == 0;
 }
 
-/* The first cause is kept here too, since fail_within would put this rank's place before another's trouble. */
+static team_failure own_failure(const snug_context *context) {
+    team_failure own = {.kind = context->error_kind ? context->error_kind : ERROR_ORDINARY};
+    memcpy(own.message, context->error, sizeof own.message);
+    return own;
+}
+
+/* The first failure is kept here too, since fail_within would put this rank's place before another's trouble. Its kind
+ * reaches other ranks' contexts only in team_end, so that no rank tries to recover from what happened elsewhere. */
 static bool keep_cause(team *self) {
-    if (!*self->cause)
-        memcpy(self->cause, self->memory.context->error, sizeof self->cause);
+    if (!*self->first.message)
+        self->first = own_failure(self->memory.context);
     return false;
+}
+
+static bool fail_like_first(team *self, error_kind kind) {
+    return fail_as(self->memory.context, kind, "%.*s", (int)sizeof self->first.message, self->first.message);
 }
 
 static bool lose(team *self, int rank) {
@@ -81,11 +92,15 @@ static void count_report(team *self, team_report report) {
 static void hear_reports(team *self) {
     for (int rank = 1; rank < self->link->size && !self->is_over; rank++) {
         team_report report;
-        char cause[sizeof self->cause];
+        team_failure told;
         if (!has_message(self, rank) || !receive_from(self, rank, &report, sizeof report))
             continue;
-        if (report.has_failed && receive_from(self, rank, cause, sizeof cause))
-            context_record_error(self->memory.context, "rank %d: %.*s", rank, (int)sizeof cause, cause);
+        if (report.has_failed && receive_from(self, rank, &told, sizeof told) && !self->memory.context->failed) {
+            bool is_first = !*self->first.message;
+            context_record_error(self->memory.context, "rank %d: %.*s", rank, (int)sizeof told.message, told.message);
+            keep_cause(self);
+            self->first.kind = is_first ? told.kind : self->first.kind;
+        }
         count_report(self, report);
         self->heard++;
     }
@@ -116,21 +131,20 @@ static bool lead_meeting(team *self, team_report *report) {
     self->sum = (team_report){0};
     self->heard = 0;
     if (report->has_failed)
-        send_to_all(self, self->cause, sizeof self->cause);
+        send_to_all(self, &self->first, sizeof self->first);
     return !self->is_over && !report->has_failed;
 }
 
 static bool attend_meeting(team *self, team_report *report) {
-    snug_context *context = self->memory.context;
-    if (!send_to(self, 0, report, sizeof *report) ||
-        (report->has_failed && !send_to(self, 0, context->error, sizeof context->error)))
+    team_failure own = own_failure(self->memory.context);
+    if (!send_to(self, 0, report, sizeof *report) || (report->has_failed && !send_to(self, 0, &own, sizeof own)))
         return false;
     for (double since = host_seconds(); !has_message(self, 0) && !self->is_over;)
         doze(since);
     if (self->is_over || !receive_from(self, 0, report, sizeof *report))
         return false;
-    return !report->has_failed || (receive_from(self, 0, self->cause, sizeof self->cause) &&
-                                   fail(context, "%.*s", (int)sizeof self->cause, self->cause));
+    return !report->has_failed ||
+           (receive_from(self, 0, &self->first, sizeof self->first) && fail_like_first(self, ERROR_ORDINARY));
 }
 
 /* `size` is part of the purpose, so that ranks which are out of step get an error and no hang. */
@@ -157,7 +171,7 @@ bool team_is_well(snug_context *context) {
         hear_reports(self);
     else if (!self->is_over && has_message(self, 0))
         return fail(context, "another rank failed");
-    return (!self->is_over && !self->sum.has_failed) || fail(context, "%s", self->cause);
+    return (!self->is_over && !self->sum.has_failed) || fail_like_first(self, ERROR_ORDINARY);
 }
 
 bool team_meet(snug_context *context) {
@@ -257,13 +271,13 @@ static bool tell_result(team *self, json_t **result) {
     snug_context *context = self->memory.context;
     char *own = NULL;
     bool ok = !team_leads(context) || (result_set(context, *result, "ranks", json_integer(self->link->size)) &&
-                                       ((own = json_dumps(*result, JSON_COMPACT)) || fail(context, "out of memory")));
+                                       ((own = json_dumps(*result, JSON_COMPACT)) || fail_out_of_memory(context)));
     void *told = own;
     size_t length = own ? strlen(own) : 0;
     ok = ok && meet(context, TO_END, 0, NULL, true) && team_tell_array(&self->memory, &told, &length, 1);
     if (ok && !own) {
         json_decref(*result);
-        ok = (*result = json_loadb(told, length, JSON_ALLOW_NUL, NULL)) || fail(context, "out of memory");
+        ok = (*result = json_loadb(told, length, JSON_ALLOW_NUL, NULL)) || fail_out_of_memory(context);
     }
     free(own);
     return ok;
@@ -277,7 +291,7 @@ snug_result *team_end(snug_context *context, snug_result *result, bool ok) {
     ok = meet(context, TO_END, 1, NULL, ok && tell_result(self, &result));
     if (!ok) {
         context_forget_error(context);
-        context_record_error(context, "%.*s", (int)sizeof self->cause, self->cause);
+        fail_like_first(self, self->first.kind);
     }
     pool_free(&self->memory);
     context->team = NULL;

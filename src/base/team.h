@@ -16,6 +16,11 @@ typedef struct {
     uint64_t has_failed;
 } team_report;
 
+typedef struct {
+    error_kind kind;
+    char message[sizeof((snug_context *)0)->error];
+} team_failure;
+
 typedef struct team {
     pool memory;
     const snug_team *link;
@@ -23,12 +28,12 @@ typedef struct team {
     int heard;       /* ranks that have reported to the leader for the next meeting */
     team_report sum; /* of their reports */
     bool is_over;    /* all know of a failure, or a rank is lost */
-    char cause[sizeof((snug_context *)0)->error];
+    team_failure first;
 } team;
 
 /* Follow it with team_end, whatever the outcome. */
 bool team_begin(snug_context *context, team *self);
-/* Takes `result`. If all ranks are `ok`, each gets the leader's; otherwise NULL, and the first failure's message. */
+/* Takes `result`. If all ranks are `ok`, each gets the leader's; otherwise NULL, and the first failure. */
 snug_result *team_end(snug_context *context, snug_result *result, bool ok);
 
 int team_size(const snug_context *context);

@@ -15,30 +15,6 @@ enum {
     WORKING_SLABS = 12, /* activations and temporaries take no more than this many times slab_floats */
 };
 
-typedef struct {
-    device *self;
-    device_step *step;
-    void *user;
-    bool ok;
-} guarded_step;
-
-static void take_step(void *user) {
-    guarded_step *call = user;
-    call->ok = call->step(call->self, call->user);
-}
-
-bool device_run(device *self, device_step *step, void *user) {
-    guarded_step call = {self, step, user, false};
-    pthread_mutex_lock(&self->lock);
-    const char *fault = self->is_lost ? "it failed earlier" : engine_guard_device(take_step, &call);
-    if (fault) {
-        self->is_lost = true;
-        call.ok = fail(self->context, "device %s is lost: %s; --device cpu works without it", self->name, fault);
-    }
-    pthread_mutex_unlock(&self->lock);
-    return call.ok;
-}
-
 static bool start_backend(device *self, void *user) {
     (void)user;
     size_t bytes = ggml_tensor_overhead() * DEVICE_GRAPH_NODES + ggml_graph_overhead_custom(DEVICE_GRAPH_NODES, false);
@@ -78,7 +54,7 @@ static bool is_software(const char *description) {
 static bool open_device(snug_context *context, const engine_gpu *gpu) {
     device *self = malloc(sizeof *self);
     if (!self)
-        return fail(context, "out of memory");
+        return fail_out_of_memory(context);
     uint64_t cap = context->settings.device_memory ? context->settings.device_memory : UINT64_MAX;
     *self = (device){context,
                      gpu->handle,
@@ -171,10 +147,6 @@ bool device_calibrates(const snug_context *context) {
 uint64_t device_room(const snug_context *context) {
     const device *self = context->device;
     return self ? self->budget - MIN(self->budget, WORKING_SLABS * self->slab_floats * sizeof(float)) : UINT64_MAX;
-}
-
-bool device_suits(const device *self, uint64_t bytes) {
-    return bytes <= self->capacity / 4;
 }
 
 static json_t *describe(const device *self) {

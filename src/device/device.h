@@ -50,7 +50,7 @@ typedef struct {
 bool device_multiply(snug_context *context, const device_product *work);
 
 /* As an approximate dense_add_gram, but gram[size × size] may move to the device, and is then out of date until
- * device_collect_sums. A sweep calls that before its observer's `end` and its keeper's `save`. */
+ * device_collect_sums. A traversal calls that before its observer's `end` and its keeper's `save`. */
 bool device_add_gram(snug_context *context, const float *x, int64_t count, int64_t size, float *gram);
 bool device_collect_sums(snug_context *context);
 /* Ends a pass. Sums must not outlive their place in memory, so those of one that failed are dropped. */

@@ -1,4 +1,4 @@
-/* Small ggml graphs over the device's buffers, and the copies to and from them. */
+/* Small ggml graphs over the device's buffers. */
 #include "base/size.h"
 #include "device/state.h"
 
@@ -103,24 +103,4 @@ bool device_graph_finish(device *self) {
     enum ggml_status status = ggml_backend_graph_compute(self->backend, self->graph);
     return status == GGML_STATUS_SUCCESS || fail(self->context, "device %s failed (%s); --device cpu works without it",
                                                  self->name, ggml_status_to_string(status));
-}
-
-/* Apart from the graph's tensors, since room may have to be made while one is being built. */
-static struct ggml_tensor start_of(ggml_backend_buffer_t buffer, int64_t count) {
-    size_t bytes = count * sizeof(float);
-    struct ggml_tensor vector = {GGML_TYPE_F32, .ne = {count, 1, 1, 1}, .nb = {sizeof(float), bytes, bytes, bytes}};
-    ggml_backend_tensor_alloc(buffer, &vector, ggml_backend_buffer_get_base(buffer));
-    return vector;
-}
-
-void device_write(ggml_backend_buffer_t buffer, const float *values, int64_t count, uint64_t *counter) {
-    struct ggml_tensor vector = start_of(buffer, count);
-    ggml_backend_tensor_set(&vector, values, 0, count * sizeof *values);
-    *counter += count * sizeof *values;
-}
-
-void device_read(ggml_backend_buffer_t buffer, int64_t skipped, float *values, int64_t count, uint64_t *counter) {
-    struct ggml_tensor vector = start_of(buffer, skipped + count);
-    ggml_backend_tensor_get(&vector, values, skipped * sizeof *values, count * sizeof *values);
-    *counter += count * sizeof *values;
 }

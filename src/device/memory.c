@@ -4,6 +4,7 @@
 
 #include <omp.h>
 #include <stdlib.h>
+#include <string.h>
 
 static void release(device *self, ggml_backend_buffer_t *buffer) {
     if (!*buffer)
@@ -17,6 +18,37 @@ static void release(device *self, ggml_backend_buffer_t *buffer) {
 static void remove_slab(device *self, slab *gone) {
     release(self, &gone->buffer);
     *gone = self->slabs[--self->slab_count];
+}
+
+/* Apart from the graph's tensors, since room may have to be made while one is being built. */
+static struct ggml_tensor start_of(ggml_backend_buffer_t buffer, int64_t count) {
+    size_t bytes = count * sizeof(float);
+    struct ggml_tensor vector = {GGML_TYPE_F32, .ne = {count, 1, 1, 1}, .nb = {sizeof(float), bytes, bytes, bytes}};
+    ggml_backend_tensor_alloc(buffer, &vector, ggml_backend_buffer_get_base(buffer));
+    return vector;
+}
+
+void device_write(ggml_backend_buffer_t buffer, const float *values, int64_t count, uint64_t *counter) {
+    struct ggml_tensor vector = start_of(buffer, count);
+    ggml_backend_tensor_set(&vector, values, 0, count * sizeof *values);
+    *counter += count * sizeof *values;
+}
+
+void device_read(ggml_backend_buffer_t buffer, int64_t skipped, float *values, int64_t count, uint64_t *counter) {
+    struct ggml_tensor vector = start_of(buffer, skipped + count);
+    ggml_backend_tensor_get(&vector, values, skipped * sizeof *values, count * sizeof *values);
+    *counter += count * sizeof *values;
+}
+
+static bool slab_send_home(device *self, const slab *sums) {
+    int64_t length = slab_row_length(sums);
+    float *staged = device_reserve_staging(self, &self->staging, sums->rows * length);
+    if (!staged)
+        return false;
+    device_read(sums->buffer, 0, staged, sums->rows * length, &self->done.sum_bytes);
+    for (int64_t row = 0; row < sums->rows; row++)
+        memcpy(slab_home_row(sums, row), staged + row * length, length * sizeof *staged);
+    return true;
 }
 
 static slab *oldest_slab(const device *self) {
@@ -41,10 +73,11 @@ static ggml_backend_buffer_t allocate(device *self, uint64_t bytes) {
             self->budget = MIN(self->budget, self->held);
         }
         if (!oldest)
-            return fail_null(self->context,
-                             "device %s has no room for %s beside the %s in use; %s, or use --device cpu", self->name,
-                             size_describe(bytes).text, size_describe(self->held).text,
-                             self->held + bytes > self->capacity ? "raise --device-memory" : "free some of its memory");
+            return fail_null_as(self->context, ERROR_OUT_OF_MEMORY,
+                                "device %s has no room for %s beside the %s in use; %s, or use --device cpu",
+                                self->name, size_describe(bytes).text, size_describe(self->held).text,
+                                self->held + bytes > self->capacity ? "raise --device-memory"
+                                                                    : "free some of its memory");
         if (oldest->kind == WORK_SUMS && !slab_send_home(self, oldest))
             return NULL;
         remove_slab(self, oldest);
@@ -66,7 +99,7 @@ float *device_reserve_staging(device *self, ggml_backend_buffer_t *buffer, int64
         *buffer = NULL;
         *buffer = ggml_backend_buft_alloc_buffer(pinned ? pinned : ggml_backend_cpu_buffer_type(), bytes);
     }
-    return *buffer ? ggml_backend_buffer_get_base(*buffer) : fail_null(self->context, "out of memory");
+    return *buffer ? ggml_backend_buffer_get_base(*buffer) : fail_null_out_of_memory(self->context);
 }
 
 static channel *own_channel(device *self) {
@@ -91,6 +124,10 @@ void channel_leave(device *self) {
     pthread_mutex_unlock(&own_channel(self)->lock);
 }
 
+bool device_suits(const device *self, uint64_t bytes) {
+    return bytes <= self->capacity / 4;
+}
+
 int64_t slab_rows(const device *self, int64_t columns) {
     return MAX(self->slab_floats / columns / DEVICE_ROW_STEP, 1) * DEVICE_ROW_STEP;
 }
@@ -111,7 +148,7 @@ bool slab_find(device *self, slab *wanted) {
 bool slab_add(device *self, slab *fresh, uint64_t bytes) {
     slab *longer = realloc(self->slabs, (self->slab_count + 1) * sizeof *longer);
     if (!longer)
-        return fail(self->context, "out of memory");
+        return fail_out_of_memory(self->context);
     self->slabs = longer;
     if (!(fresh->buffer = allocate(self, bytes)))
         return false;

@@ -74,7 +74,8 @@ static bool try_sums(snug_context *context, trial *numbers, double *worst) {
     const float *x = (const float *)numbers->x;
     /* Or the CPU would pass the test in its place. */
     if (!device_suits(context->device, sizeof numbers->out))
-        return fail(context, "device %s has no room for any; raise --device-memory", context->device->name);
+        return fail_as(context, ERROR_OUT_OF_MEMORY, "device %s has no room for any; raise --device-memory",
+                       context->device->name);
     fill(numbers, false);
     for (int half = 0; half < 2; half++)
         if (!device_add_gram(context, x + half * VECTORS / 2 * SIDE, VECTORS / 2, SIDE, (float *)numbers->out))

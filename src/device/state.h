@@ -34,6 +34,14 @@ static inline int64_t slab_low_part_at(const slab *weights, int64_t columns) {
     return round_up(weights->rows, DEVICE_ROW_STEP) * columns;
 }
 
+static inline int64_t slab_row_length(const slab *sums) {
+    return sums->first_row + sums->rows;
+}
+
+static inline float *slab_home_row(const slab *sums, int64_t row) {
+    return sums->home + (sums->first_row + row) * sums->size;
+}
+
 /* Pinned memory, in which one thread scales its activations while another has the device. */
 typedef struct {
     pthread_mutex_t lock;
@@ -97,7 +105,6 @@ bool slab_add(device *self, slab *fresh, uint64_t bytes);
 void slab_drop_newest(device *self);
 /* The slab of a weight that starts at this row, sent up if it is not there. */
 bool slab_of_weight(device *self, device_weight weight, int64_t first_row, slab *out);
-bool slab_send_home(device *self, const slab *sums);
 void device_free_buffers(device *self);
 
 /* Starts a graph, and forgets all earlier tensors. */

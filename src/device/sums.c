@@ -19,27 +19,8 @@ typedef struct {
     float *gram;
 } addition;
 
-static int64_t row_length(const slab *sums) {
-    return sums->first_row + sums->rows;
-}
-
-static float *home_row(const slab *sums, int64_t row) {
-    return sums->home + (sums->first_row + row) * sums->size;
-}
-
-bool slab_send_home(device *self, const slab *sums) {
-    int64_t length = row_length(sums);
-    float *staged = device_reserve_staging(self, &self->staging, sums->rows * length);
-    if (!staged)
-        return false;
-    device_read(sums->buffer, 0, staged, sums->rows * length, &self->done.sum_bytes);
-    for (int64_t row = 0; row < sums->rows; row++)
-        memcpy(home_row(sums, row), staged + row * length, length * sizeof *staged);
-    return true;
-}
-
 static bool fetch_sums(device *self, slab *sums) {
-    int64_t length = row_length(sums), count = sums->rows * length;
+    int64_t length = slab_row_length(sums), count = sums->rows * length;
     if (slab_find(self, sums))
         return true;
     if (!slab_add(self, sums, count * sizeof(float)))
@@ -50,7 +31,7 @@ static bool fetch_sums(device *self, slab *sums) {
         return false;
     }
     for (int64_t row = 0; row < sums->rows; row++)
-        memcpy(staged + row * length, home_row(sums, row), length * sizeof *staged);
+        memcpy(staged + row * length, slab_home_row(sums, row), length * sizeof *staged);
     device_write(sums->buffer, staged, count, &self->done.sum_bytes);
     return true;
 }
@@ -74,7 +55,7 @@ static bool turn_over(device *self, const addition *job) {
 }
 
 static bool add_to_slab(device *self, const addition *job, const slab *sums) {
-    int64_t end = row_length(sums);
+    int64_t end = slab_row_length(sums);
     device_graph_begin(self);
     struct ggml_tensor *product = device_graph_product(self, features(self, job, GGML_TYPE_F16, 0, end),
                                                        features(self, job, GGML_TYPE_F32, sums->first_row, end));

@@ -1,28 +1,17 @@
 #include "engine/backend.h"
 
 #include "engine/backend_guard.h"
+#include "engine/guard.h"
 #include "engine/screening.h"
 
-#include <dlfcn.h>
-#include <omp.h>
 #include <pthread.h>
-#include <setjmp.h>
 #include <stdio.h>
-#include <stdlib.h>
 #include <string.h>
-#include <unistd.h>
-
-typedef struct {
-    jmp_buf place;
-    int parallel_level;
-    bool is_on_device;
-} escape_route;
 
 /* libllama has one log callback for the whole process, so what it says is kept for each thread. */
 static _Thread_local char first_error[512];
 static _Thread_local log_listener *listener;
 static _Thread_local void *listener_user;
-static _Thread_local escape_route *escape;
 
 static void hear_log(enum ggml_log_level level, const char *message, void *user) {
     (void)user;
@@ -32,21 +21,6 @@ static void hear_log(enum ggml_log_level level, const char *message, void *user)
         snprintf(first_error, sizeof first_error, "%.*s", (int)strcspn(message, "\n"), message);
 }
 
-/* libllama aborts on some headers and settings that it should refuse. Unless it has started other threads, snug jumps
- * out and reports an error, at the price of what had been allocated so far. */
-static void hear_abort(const char *message) {
-    if (!escape || omp_get_level() != escape->parallel_level) {
-        fprintf(stderr, "%s\n", message); /* as ggml would, before it ends the process */
-        return;
-    }
-    const char *source = strstr(message, "src/");
-    if (!escape->is_on_device)
-        snprintf(first_error, sizeof first_error, "its own tools would crash here (%s)", source ? source : message);
-    else if (!first_error[0])
-        snprintf(first_error, sizeof first_error, "%s", source ? source : message);
-    longjmp(escape->place, 1);
-}
-
 typedef struct {
     const char *path;
     struct llama_model_params loading;
@@ -54,34 +28,27 @@ typedef struct {
     struct llama_context_params starting;
     struct llama_context *state;
     struct llama_batch batch;
+    int32_t status;
 } call;
 
-static bool load(call *work) {
-    return (work->model = llama_model_load_from_file(work->path, work->loading));
+static void load(void *user) {
+    call *work = user;
+    work->model = llama_model_load_from_file(work->path, work->loading);
 }
 
-static bool start(call *work) {
-    return (work->state = llama_init_from_model(work->model, work->starting));
+static void start(void *user) {
+    call *work = user;
+    work->state = llama_init_from_model(work->model, work->starting);
 }
 
-static bool decode(call *work) {
-    return llama_decode(work->state, work->batch) == 0;
-}
-
-static bool run_or_escape(bool (*step)(call *work), call *work) {
-    escape_route route = {.parallel_level = omp_get_level()};
-    if (setjmp(route.place)) {
-        escape = NULL;
-        return false;
-    }
-    escape = &route;
-    bool ok = step(work);
-    escape = NULL;
-    return ok;
+static void decode(void *user) {
+    call *work = user;
+    work->status = llama_decode(work->state, work->batch);
+    llama_synchronize(work->state);
 }
 
 static void start_once(void) {
-    ggml_set_abort_callback(hear_abort);
+    ggml_set_abort_callback(guard_hear_abort);
     llama_log_set(hear_log, NULL);
     llama_backend_init();
     ggml_cpu_init();
@@ -93,43 +60,22 @@ void engine_start(void) {
     first_error[0] = '\0';
 }
 
-typedef void terminate_handler(void);
-static terminate_handler *earlier_handler;
-
-static void hear_exception(void) {
-    if (escape && escape->is_on_device)
-        hear_abort("its driver reported a fault, or ran out of memory");
-    if (earlier_handler)
-        earlier_handler();
-}
-
-static void hear_exit(void) {
-    if (escape && escape->is_on_device)
-        _exit(SNUG_ERROR);
-}
-
-/* C cannot catch an exception, but it can be told of one that nobody caught: the symbol is std::set_terminate. */
-static void watch_devices(void) {
-    terminate_handler *(*set_terminate)(terminate_handler *) = NULL;
-    *(void **)&set_terminate = dlsym(RTLD_DEFAULT, "_ZSt13set_terminatePFvvE");
-    if (set_terminate)
-        earlier_handler = set_terminate(hear_exception);
-    atexit(hear_exit);
-}
-
 const char *engine_guard_device(void (*step)(void *user), void *user) {
-    static pthread_once_t once = PTHREAD_ONCE_INIT;
     engine_start();
-    pthread_once(&once, watch_devices);
-    escape_route route = {.parallel_level = omp_get_level(), .is_on_device = true};
-    if (setjmp(route.place)) {
-        escape = NULL;
-        return first_error;
-    }
-    escape = &route;
-    step(user);
-    escape = NULL;
-    return NULL;
+    fault found = guard_run(step, user, true);
+    if (found.kind && !first_error[0])
+        snprintf(first_error, sizeof first_error, "%s%s",
+                 found.kind == FAULT_ABORT ? "" : "its driver reported a fault: ", found.cause);
+    return found.kind ? first_error : NULL;
+}
+
+bool engine_try(snug_context *context, const char *what, void (*step)(void *user), void *user) {
+    engine_start();
+    fault found = guard_run(step, user, false);
+    if (found.kind == FAULT_ABORT)
+        return fail(context, "%s: its own tools would crash here (%s)", what, found.cause);
+    return !found.kind || fail_as(context, found.kind == FAULT_NO_MEMORY ? ERROR_OUT_OF_MEMORY : ERROR_ORDINARY,
+                                  "%s: %s", what, found.cause);
 }
 
 /* Fails with `what`, followed by the first error that libllama logged on this thread since engine_start. */
@@ -166,30 +112,31 @@ static bool keep_loading(float progress, void *context) {
 }
 
 struct llama_model *engine_load_model(snug_context *context, const char *path, struct llama_model_params parameters) {
-    engine_start();
+    static const char WHAT[] = "llama.cpp cannot load the model";
     if (!parameters.progress_callback) {
         parameters.progress_callback = keep_loading;
         parameters.progress_callback_user_data = context;
     }
+    engine_start();
     call work = {.path = path, .loading = parameters};
-    if (screen_model(context, path) && !run_or_escape(load, &work))
-        engine_fail(context, "llama.cpp cannot load the model");
+    if (screen_model(context, path) && engine_try(context, WHAT, load, &work) && !work.model)
+        engine_fail(context, WHAT);
     return work.model;
 }
 
 struct llama_context *engine_new_context(snug_context *context, struct llama_model *model,
                                          struct llama_context_params parameters) {
-    engine_start();
+    static const char WHAT[] = "llama.cpp cannot start the model with these settings";
     parameters.n_threads = parameters.n_threads_batch = context->threads;
     call work = {.model = model, .starting = parameters};
-    if (!run_or_escape(start, &work))
-        engine_fail(context, "llama.cpp cannot start the model with these settings");
+    if (engine_try(context, WHAT, start, &work) && !work.state)
+        engine_fail(context, WHAT);
     return work.state;
 }
 
 bool engine_decode(snug_context *context, struct llama_context *state, const int32_t *tokens, int64_t first,
                    int64_t count, bool all_outputs) {
-    engine_start();
+    static const char WHAT[] = "llama.cpp could not decode a row";
     struct llama_batch batch = llama_batch_init((int32_t)count, 0, 1);
     batch.n_tokens = (int32_t)count;
     for (int64_t i = 0; i < count; i++) {
@@ -199,9 +146,8 @@ bool engine_decode(snug_context *context, struct llama_context *state, const int
         batch.seq_id[i][0] = 0;
         batch.logits[i] = (int8_t)(all_outputs || i == count - 1);
     }
-    bool ok = run_or_escape(decode, &(call){.state = state, .batch = batch}) ||
-              engine_fail(context, "llama.cpp could not decode a row");
-    llama_synchronize(state);
+    call work = {.state = state, .batch = batch};
+    bool ok = engine_try(context, WHAT, decode, &work) && (work.status == 0 || engine_fail(context, WHAT));
     llama_batch_free(batch);
     return ok && context_running(context);
 }

@@ -70,7 +70,7 @@ static bool add_value(transcript *chat, const json_t *value) {
     if (json_is_string(value))
         return add_plain(chat, json_string_value(value), json_string_length(value));
     char *dumped = json_dumps(value, JSON_ENCODE_ANY | JSON_REAL_PRECISION(15));
-    bool ok = dumped ? add_plain(chat, dumped, strlen(dumped)) : fail(chat->memory.context, "out of memory");
+    bool ok = dumped ? add_plain(chat, dumped, strlen(dumped)) : fail_out_of_memory(chat->memory.context);
     free(dumped);
     return ok;
 }
@@ -122,7 +122,7 @@ static bool start_turn(transcript *chat, const char *role) {
     if (chat->role) {
         const char *content = pool_string(&chat->memory, chat->content.bytes, chat->content.length);
         if (!content || chat->content.failed)
-            return fail(chat->memory.context, "out of memory");
+            return fail_out_of_memory(chat->memory.context);
         /* Most of libllama's templates drop a role that they do not know. */
         chat->turns[chat->count++] =
             (struct llama_chat_message){strcmp(chat->role, "tool") ? chat->role : "user", content};
@@ -197,7 +197,7 @@ static const char *render(transcript *chat) {
     if (!chat_has_template(chat->words)) {
         for (size_t i = 0; i < chat->count; i++)
             text_printf(&chat->content, "%s%s: %s\n", i ? "\n" : "", chat->turns[i].role, chat->turns[i].content);
-        return chat->content.failed ? fail_null(chat->memory.context, "out of memory") : chat->content.bytes;
+        return chat->content.failed ? fail_null_out_of_memory(chat->memory.context) : chat->content.bytes;
     }
     const char *template = tokenizer_chat_template(chat->words);
     int32_t length = llama_chat_apply_template(template, chat->turns, chat->count, false, NULL, 0);

@@ -71,6 +71,7 @@ static int record(recorder *out, struct ggml_tensor *tensor) {
     return out->count - 1;
 }
 
+/* libllama has no call that gives its graph. But it asks about every node, and skips one whose flag is cleared. */
 static bool hear_node(struct ggml_tensor *tensor, bool asking, void *user) {
     recorder *out = user;
     if (asking && out->listening && !out->failed && tensor->flags & GGML_TENSOR_FLAG_COMPUTE)

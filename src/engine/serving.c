@@ -114,7 +114,7 @@ const engine_override *serving_all_overrides(pool *memory, const engine_serving 
     *count = 0;
     if (!all || !experts) {
         memory->failed = true;
-        return fail_null(memory->context, "out of memory");
+        return fail_null_out_of_memory(memory->context);
     }
     for (; *count < serving->override_count; ++*count)
         all[*count] = serving->overrides[*count];

@@ -5,11 +5,7 @@
 #include "engine/serving_parameters.h"
 #include "format/model_layout.h"
 
-#include <dlfcn.h>
-#include <pthread.h>
 #include <stdlib.h>
-
-enum { MAX_BACKENDS = 64 };
 
 struct session {
     snug_context *context;
@@ -20,11 +16,6 @@ struct session {
     const int32_t *row; /* whose first `decoded` tokens the state holds */
     int64_t decoded;
 };
-
-static bool is_accelerator(ggml_backend_reg_t backend) {
-    return ggml_backend_reg_dev_count(backend) > 0 &&
-           ggml_backend_dev_type(ggml_backend_reg_dev_get(backend, 0)) == GGML_BACKEND_DEVICE_TYPE_ACCEL;
-}
 
 static bool parse_cache_types(snug_context *context, const session_settings *settings, int *k, int *v) {
     return engine_parse_cache_type(context, "--cache-type-k", settings->cache_type_k, k) &&
@@ -43,38 +34,6 @@ bool session_check_settings(snug_context *context, const session_settings *setti
     engine_start();
     return settings->gpu_layers == 0 || llama_supports_gpu_offload() ||
            fail(context, "llama.cpp finds no GPU; leave out -ngl");
-}
-
-/* Unregistering closes a back end's library if ggml loaded it, and it must come back. */
-static void unregister(ggml_backend_reg_t backend) {
-    Dl_info library;
-    void *handle = dladdr(backend, &library) ? dlopen(library.dli_fname, RTLD_NOW | RTLD_NOLOAD | RTLD_NODELETE) : NULL;
-    if (handle)
-        dlclose(handle);
-    ggml_backend_unload(backend);
-}
-
-/* libllama gives a new context every ACCEL device in ggml's registry, and has no parameter against it. So they leave
- * the registry for that moment. The back ends behind them leave and return as well, which keeps the order. */
-static struct llama_context *new_context_without_blas(session *live, struct llama_context_params parameters) {
-    static pthread_mutex_t registry = PTHREAD_MUTEX_INITIALIZER;
-    pthread_mutex_lock(&registry);
-    ggml_backend_reg_t backends[MAX_BACKENDS];
-    size_t count = 0, all = MIN(ggml_backend_reg_count(), MAX_BACKENDS);
-    for (size_t i = 0; i < all; i++)
-        if (count > 0 || is_accelerator(ggml_backend_reg_get(i)))
-            backends[count++] = ggml_backend_reg_get(i);
-    for (size_t i = 0; i < count; i++)
-        if (is_accelerator(backends[i]))
-            unregister(backends[i]);
-    struct llama_context *state = engine_new_context(live->context, live->model, parameters);
-    for (size_t i = 0; i < count; i++) {
-        if (!is_accelerator(backends[i]))
-            unregister(backends[i]);
-        ggml_backend_register(backends[i]);
-    }
-    pthread_mutex_unlock(&registry);
-    return state;
 }
 
 static struct llama_model *load(snug_context *context, const model_file *model, const session_settings *settings) {
@@ -111,7 +70,7 @@ static bool start(session *live, const model_file *model, const session_settings
     if (!(live->model = load(live->context, model, settings)))
         return false;
     live->state = settings->blas ? engine_new_context(live->context, live->model, parameters)
-                                 : new_context_without_blas(live, parameters);
+                                 : engine_new_context_without_blas(live->context, live->model, parameters);
     return live->state != NULL;
 }
 
@@ -119,7 +78,7 @@ session *session_open(snug_context *context, const model_file *model, const sess
                       int64_t longest_row, int64_t most_outputs) {
     session *live = malloc(sizeof *live);
     if (!live)
-        return fail_null(context, "out of memory");
+        return fail_null_out_of_memory(context);
     *live = (session){.context = context, .weights = {context, model, false}, .batch = most_outputs};
     if (start(live, model, settings, longest_row))
         return live;

@@ -3,11 +3,11 @@
 #include "engine/sizes_weights.h"
 
 #include "engine/stand_in.h"
+#include "os/process.h"
 
 #include <errno.h>
 #include <stdio.h>
 #include <string.h>
-#include <sys/mman.h>
 #include <unistd.h>
 
 int sizes_standard_type(const model_tensor *tensor) {
@@ -52,11 +52,11 @@ static bool describe(const engine_sizer *sizer, model_writer *writer) {
 
 static bool write_stand_in(engine_sizer *sizer) {
     snug_context *context = sizer->memory.context;
-    int descriptor = memfd_create("snug-stand-in", MFD_CLOEXEC);
+    int descriptor = memory_file_open("snug-stand-in");
     if (descriptor < 0)
         return fail(context, "cannot make a file in memory: %s", strerror(errno));
     sizer->descriptor = descriptor;
-    snprintf(sizer->path, sizeof sizer->path, "/proc/self/fd/%d", descriptor);
+    snprintf(sizer->path, sizeof sizer->path, "%s", descriptor_path(descriptor).text);
     output_file file = {.memory = {.context = context}, .path = "a file in memory", .descriptor = descriptor};
     model_writer writer = {.memory = {.context = context}};
     bool ok = describe(sizer, &writer) && model_write_header(&writer, &file) &&

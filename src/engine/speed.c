@@ -31,7 +31,7 @@ static bool start(engine_timer *timer, const char *path, const engine_serving *s
 engine_timer *engine_timer_open(snug_context *context, const char *path, const engine_serving *serving, int threads) {
     engine_timer *timer = calloc(1, sizeof *timer);
     if (!timer)
-        return fail_null(context, "out of memory");
+        return fail_null_out_of_memory(context);
     timer->memory.context = context;
     if (start(timer, path, serving, threads))
         return timer;

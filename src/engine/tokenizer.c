@@ -23,7 +23,7 @@ static int32_t *token_list_reserve(snug_context *context, token_list *list, int6
         int64_t capacity = 2 * list->count + more + 1;
         int32_t *grown = realloc(list->ids, capacity * sizeof *grown);
         if (!grown)
-            return fail_null(context, "out of memory for %lld tokens", (long long)capacity);
+            return fail_null_as(context, ERROR_OUT_OF_MEMORY, "out of memory for %lld tokens", (long long)capacity);
         list->ids = grown;
         list->capacity = capacity;
     }
@@ -91,7 +91,7 @@ tokenizer *tokenizer_open(snug_context *context, const model_file *model) {
         return NULL;
     tokenizer *words = calloc(1, sizeof *words);
     if (!words)
-        return fail_null(context, "out of memory");
+        return fail_null_out_of_memory(context);
     words->context = context;
     words->model = load_vocabulary(context, model);
     words->vocabulary = words->model ? llama_model_get_vocab(words->model) : NULL;
@@ -137,19 +137,32 @@ static size_t next_part_length(const char *string, size_t length) {
     return length;
 }
 
+typedef struct {
+    const tokenizer *words;
+    const char *string;
+    int32_t length;
+    bool specials;
+    int32_t *ids, count; /* a negative count asks for that much room */
+} text_part;
+
+static void tokenize(void *user) {
+    text_part *part = user;
+    part->count = llama_tokenize(part->words->vocabulary, part->string, part->length, part->ids, -part->count, false,
+                                 part->specials);
+}
+
 static bool encode_part(const tokenizer *words, const char *string, int32_t length, bool specials, token_list *list) {
-    /* A negative count asks for more room. */
-    for (int32_t count = -(length + 2); count != INT32_MIN;) {
-        int32_t *end = token_list_reserve(words->context, list, -count);
-        if (!end)
+    static const char WHAT[] = "llama.cpp cannot tokenize the text";
+    text_part part = {words, string, length, specials, .count = -(length + 2)};
+    while (part.count < 0) {
+        if (part.count == INT32_MIN)
+            return fail(words->context, "%s", WHAT);
+        if (!(part.ids = token_list_reserve(words->context, list, -part.count)) ||
+            !engine_try(words->context, WHAT, tokenize, &part))
             return false;
-        count = llama_tokenize(words->vocabulary, string, length, end, -count, false, specials);
-        if (count >= 0) {
-            list->count += count;
-            return true;
-        }
     }
-    return fail(words->context, "llama.cpp cannot tokenize the text");
+    list->count += part.count;
+    return true;
 }
 
 bool tokenizer_encode(const tokenizer *words, const char *string, size_t length, special_tokens specials,
@@ -216,8 +229,7 @@ bool tokenizer_hash(snug_context *context, const model_file *model, digest *hash
         add_spelling(&listing, spelling, length);
         text_add(&listing, "", 1);
     }
-    bool ok =
-        listing.failed ? fail(context, "out of memory") : hash_bytes(context, listing.bytes, listing.length, hash);
+    bool ok = listing.failed ? fail_out_of_memory(context) : hash_bytes(context, listing.bytes, listing.length, hash);
     text_free(&listing);
     if (size)
         *size = (int64_t)entry->count;

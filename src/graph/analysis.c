@@ -1,4 +1,5 @@
 /* What follows from a graph's edges: when each root lives, where gradients flow, the blocks, and the sites. */
+#include "base/size.h"
 #include "graph/graph.h"
 
 #include <limits.h>
@@ -198,4 +199,15 @@ bool graph_analyse(graph *built) {
     find_blocks(built);
     find_sites(built);
     return true;
+}
+
+uint64_t node_bytes(const graph_node *root) {
+    return round_up((int64_t)ggml_nbytes(&root->is.tensor), 64);
+}
+
+uint64_t graph_carry_bytes(const graph *built, int boundary) {
+    uint64_t bytes = 0;
+    for (int i = 0; i < boundary; i++)
+        bytes += node_crosses(&built->nodes[i], boundary) ? node_bytes(&built->nodes[i]) : 0;
+    return bytes;
 }

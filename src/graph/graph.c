@@ -144,17 +144,6 @@ void graph_free(graph *built) {
     pool_free(&built->memory);
 }
 
-uint64_t node_bytes(const graph_node *root) {
-    return round_up((int64_t)ggml_nbytes(&root->is.tensor), 64);
-}
-
-uint64_t graph_carry_bytes(const graph *built, int boundary) {
-    uint64_t bytes = 0;
-    for (int i = 0; i < boundary; i++)
-        bytes += node_crosses(&built->nodes[i], boundary) ? node_bytes(&built->nodes[i]) : 0;
-    return bytes;
-}
-
 /* Steps of at most an eighth, so that few graphs serve all lengths and little is wasted. */
 int64_t graph_padded_length(int64_t length) {
     int64_t step = 32;

@@ -1,10 +1,10 @@
 /* A captured graph made ready to run: views resolved, attention fused, the head cut off, dead nodes dropped, and the
- * rest divided into blocks. Private to this folder. */
+ * rest divided into blocks. Only src/replay uses it. */
 #pragma once
 
 #include "engine/graph_capture.h"
 #include "graph/op.h"
-#include "replay/replay.h"
+#include "graph/site.h"
 
 /* Memory belongs to roots. A view, or an op that writes in place, lies `offset` bytes into its root. */
 typedef struct {

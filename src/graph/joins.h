@@ -1,5 +1,5 @@
 /* A join is a product whose output is added into the residual stream, as those that end attention and a feed-forward
- * network are. Private to this folder. */
+ * network are. Only src/replay uses it. */
 #pragma once
 
 #include "graph/graph.h"

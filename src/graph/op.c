@@ -55,19 +55,3 @@ op_rule op_rule_for(const struct ggml_tensor *tensor) {
         rule.reverse = NULL;
     return rule;
 }
-
-float *scratch_floats(snug_context *context, scratch *space, int64_t count) {
-    if (count > space->capacity || !space->values) {
-        pool_free(&space->memory);
-        space->memory.context = context;
-        space->values = POOL_ARRAY(&space->memory, float, count);
-        space->capacity = count;
-    }
-    return space->values;
-}
-
-void workspace_free(workspace *space) {
-    pool_free(&space->general.memory);
-    pool_free(&space->rope.memory);
-    *space = (workspace){0};
-}

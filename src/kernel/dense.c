@@ -112,7 +112,7 @@ bool dense_add_gram(snug_context *context, const float *x, int64_t count, int64_
     int64_t padded = round_up(count, GRAM_DEPTH_STEP), stride = narrow_stride(padded);
     uint16_t *features = aligned_alloc(64, size * stride * sizeof *features);
     if (!features)
-        return fail(context, "out of memory");
+        return fail_out_of_memory(context);
     narrow_across(KERNELS(row_kernels, context->cpu), x, count, size, features, stride);
     bool ok = add_gram(context, (operand){.bf16 = features, .stride = stride}, padded, size, gram);
     free(features);

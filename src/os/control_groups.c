@@ -7,7 +7,7 @@
 #include <stdlib.h>
 #include <string.h>
 
-uint64_t kernel_number(const char *path, const char *label, int field, uint64_t absent) {
+uint64_t system_number(const char *path, const char *label, int field, uint64_t absent) {
     FILE *file = fopen(path, "re");
     if (!file)
         return absent;
@@ -37,7 +37,7 @@ static uint64_t read_in_group(control_group group, const char *hierarchy, const 
                               uint64_t absent) {
     char path[PATH_MAX];
     snprintf(path, sizeof path, "%s/sys/fs/cgroup%s%s/%s", group.root, hierarchy, group.path, name);
-    return kernel_number(path, "", field, absent);
+    return system_number(path, "", field, absent);
 }
 
 static uint64_t memory_of_group(control_group group) {

@@ -4,7 +4,7 @@
 #include <stdint.h>
 
 /* The `field`th number after `label` at the start of a line; `absent` for no such file, line or number ("max"). */
-uint64_t kernel_number(const char *path, const char *label, int field, uint64_t absent);
+uint64_t system_number(const char *path, const char *label, int field, uint64_t absent);
 
 /* The tightest limit on this process's control group or on one above it, or UINT64_MAX. /proc and /sys lie under
  * `root`, which is empty for the real ones. */

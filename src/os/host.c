@@ -5,7 +5,9 @@
 
 #include <malloc.h>
 #include <omp.h>
+#include <sys/random.h>
 #include <time.h>
+#include <unistd.h>
 
 int host_cores(void) {
     uint64_t cores = omp_get_num_procs(), allowed = control_group_cores("");
@@ -13,7 +15,7 @@ int host_cores(void) {
 }
 
 static uint64_t memory_within_limit(const char *label) {
-    uint64_t machine = kernel_number("/proc/meminfo", label, 0, 0) * 1024;
+    uint64_t machine = system_number("/proc/meminfo", label, 0, 0) * 1024;
     uint64_t limit = control_group_memory("");
     return MIN(machine, limit);
 }
@@ -27,11 +29,11 @@ uint64_t host_free_memory(void) {
 }
 
 uint64_t host_resident_memory(void) {
-    return kernel_number("/proc/self/status", "VmRSS:", 0, 0) * 1024;
+    return system_number("/proc/self/status", "VmRSS:", 0, 0) * 1024;
 }
 
 uint64_t host_peak_memory(void) {
-    return kernel_number("/proc/self/status", "VmHWM:", 0, 0) * 1024;
+    return system_number("/proc/self/status", "VmHWM:", 0, 0) * 1024;
 }
 
 void host_limit_heap_slack(void) {
@@ -44,8 +46,9 @@ void host_trim_memory(void) {
 }
 
 bool host_refuse_memory(snug_context *context, uint64_t needed) {
-    return fail(context, "this needs %s beside one block of the model, and %s may be used; raise --memory",
-                size_describe(needed).text, size_describe(context->memory).text);
+    return fail_as(context, ERROR_OUT_OF_MEMORY,
+                   "this needs %s beside one block of the model, and %s may be used; raise --memory",
+                   size_describe(needed).text, size_describe(context->memory).text);
 }
 
 uint64_t host_memory_left(const snug_context *context) {
@@ -74,6 +77,18 @@ bool host_runs(cpu_level level) {
 const char *cpu_level_name(cpu_level level) {
     static const char *const names[CPU_LEVEL_COUNT] = {"scalar", "avx2", "avx512", "neon"};
     return names[level];
+}
+
+void host_processor_seconds(double *busy, double *idle) {
+    enum { IDLE = 3, WAITING = 4, FIELDS = 8 };
+    *busy = *idle = 0;
+    for (int field = 0; field < FIELDS; field++)
+        *(field == IDLE || field == WAITING ? idle : busy) +=
+            (double)system_number("/proc/stat", "cpu ", field, 0) / (double)sysconf(_SC_CLK_TCK);
+}
+
+bool host_random(uint64_t *value) {
+    return getrandom(value, sizeof *value, 0) == sizeof *value;
 }
 
 double host_seconds(void) {

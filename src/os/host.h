@@ -22,5 +22,8 @@ uint64_t host_memory_left(const snug_context *context);
 bool host_refuse_memory(snug_context *context, uint64_t needed);
 bool host_runs(cpu_level level);
 const char *cpu_level_name(cpu_level level);
+/* Seconds that all cores together have worked and idled, counting stolen time as work. 0 where the system is silent. */
+void host_processor_seconds(double *busy, double *idle);
+bool host_random(uint64_t *value);
 /* Seconds on a clock that never steps back. */
 double host_seconds(void);

@@ -60,7 +60,7 @@ static bool count_block(drift *self, int block) {
 drift *drift_open(snug_context *context, const model_file *model, const token_row *rows, size_t count) {
     drift *self = calloc(1, sizeof *self);
     if (!self)
-        return fail_null(context, "out of memory");
+        return fail_null_out_of_memory(context);
     *self = (drift){.memory = {.context = context}, .rows = rows, .count = count};
     const graph *built = &self->built;
     bool ok = graph_build(context, model, graph_padded_length(MAX(longest_of_rows(rows, count), 1)), &self->built) &&

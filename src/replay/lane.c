@@ -167,11 +167,6 @@ bool lane_ends_finite(const lane *self) {
     return true;
 }
 
-const char *lane_row_name(const lane *self, row_number *room) {
-    snprintf(room->text, sizeof room->text, "%zu", self->row);
-    return self->row_names ? self->row_names[self->row] : room->text;
-}
-
 bool lane_explain_overflow(lane *self) {
     row_number number;
     const char *row = lane_row_name(self, &number);

@@ -2,6 +2,7 @@
 #include "replay/lane.h"
 
 #include <inttypes.h>
+#include <stdio.h>
 
 /* A product's tokens lie along its second axis, or else along the last. */
 static int64_t token_of(const lane *self, const op_call *call, const view *vectors, int64_t row) {
@@ -23,6 +24,11 @@ static float output_peak(const lane *self, const op_call *call) {
         largest = MAX(largest, peak);
     }
     return largest;
+}
+
+const char *lane_row_name(const lane *self, row_number *room) {
+    snprintf(room->text, sizeof room->text, "%zu", self->row);
+    return self->row_names ? self->row_names[self->row] : room->text;
 }
 
 bool lane_watch_product(const lane *self, int index, const op_call *call) {

@@ -71,22 +71,25 @@ static bool load_head_bias(replay *run) {
     return !bias || (values && model_read_rows(run->memory.context, bias, 0, 1, values));
 }
 
-replay *replay_open(snug_context *context, const model_file *model, const replay_settings *settings) {
+replay *replay_open_unchecked(snug_context *context, const model_file *model, const replay_settings *settings) {
     if (!device_start(context))
         return NULL;
     replay *run = calloc(1, sizeof *run);
     if (!run)
-        return fail_null(context, "out of memory");
+        return fail_null_out_of_memory(context);
     *run = (replay){.memory = {.context = context}, .model = model, .settings = *settings};
     run->settings.memory = settings->memory ? settings->memory : context->memory;
     run->settings.activations = ACTIVATIONS_FLOAT;
     run->first = weights_start(&run->memory, model, &run->weights) ? graph_for(run, AGREEMENT_TOKENS) : NULL;
-    if (!run->first || !load_head_bias(run) || !replay_agrees_with_libllama(context, run, model)) {
+    if (!run->first || !load_head_bias(run)) {
         replay_close(run);
         return NULL;
     }
-    run->settings.activations = settings->activations;
     return run;
+}
+
+void replay_set_activations(replay *run, activation_mode activations) {
+    run->settings.activations = activations;
 }
 
 void replay_close(replay *run) {
@@ -146,7 +149,7 @@ void replay_unload(replay *run) {
 
 replay_trail *replay_trail_new(snug_context *context) {
     replay_trail *trail = calloc(1, sizeof *trail);
-    return trail ? trail : fail_null(context, "out of memory");
+    return trail ? trail : fail_null_out_of_memory(context);
 }
 
 void replay_trail_free(replay_trail *trail) {
@@ -188,7 +191,7 @@ static bool prepare_trail(replay *run, const replay_job *job, int64_t *lengths, 
         const graph *built = graph_for(run, lengths[first]);
         if (!built)
             return false;
-        bytes += take_rows_like(first, lengths, job->count, members) * sweep_trail_bytes(built, built->block_count);
+        bytes += take_rows_like(first, lengths, job->count, members) * traversal_trail_bytes(built, built->block_count);
     }
     if (job->watch || (job->trail->is_full && job->trail->store.size != bytes))
         return fail(run->memory.context, "a trail serves the rows that made it, and no observer");
@@ -199,7 +202,7 @@ static bool prepare_trail(replay *run, const replay_job *job, int64_t *lengths, 
                       &job->trail->store);
 }
 
-/* A sweep gets what the graphs and a trail leave of the memory. */
+/* A traversal gets what the graphs and a trail leave of the memory. */
 static replay_settings settings_for(const replay *run, const replay_job *job) {
     replay_settings settings = run->settings;
     uint64_t held = bytes_in_graphs(run) + (job->trail && job->trail->store.bytes ? job->trail->store.size : 0);
@@ -207,9 +210,10 @@ static replay_settings settings_for(const replay *run, const replay_job *job) {
     return settings;
 }
 
-static bool sweep_each_graph(replay *run, const replay_job *job, int64_t *lengths, size_t *members) {
-    sweep_request request = {run->memory.context, run->settings,     &run->weights, .public_sites = run->first->sites,
-                             .job = job,          .members = members};
+static bool traverse_each_graph(replay *run, const replay_job *job, int64_t *lengths, size_t *members) {
+    traversal_request request = {run->memory.context, run->settings,
+                                 &run->weights,       .public_sites = run->first->sites,
+                                 .job = job,          .members = members};
     request.trail = job->trail ? &job->trail->store : NULL;
     request.trail_is_full = job->trail && job->trail->is_full;
     double total = 0;
@@ -226,9 +230,9 @@ static bool sweep_each_graph(replay *run, const replay_job *job, int64_t *length
         request.count = take_rows_like(first, lengths, job->count, members);
         request.progress_from = request.progress_to;
         request.progress_to += (double)request.count * (double)request.built->row_length / total;
-        if (!sweep_rows(&request))
+        if (!traverse_rows(&request))
             return false;
-        request.trail_base += request.count * sweep_trail_bytes(request.built, request.built->block_count);
+        request.trail_base += request.count * traversal_trail_bytes(request.built, request.built->block_count);
     }
     return true;
 }
@@ -245,7 +249,7 @@ bool replay_run(replay *run, const replay_job *job) {
     bool ok =
         lengths && members &&
         (!job->trail || (choose_lengths(memory.context, job, lengths) && prepare_trail(run, job, lengths, members))) &&
-        choose_lengths(memory.context, job, lengths) && sweep_each_graph(run, job, lengths, members);
+        choose_lengths(memory.context, job, lengths) && traverse_each_graph(run, job, lengths, members);
     if (ok && job->trail)
         job->trail->is_full = true;
     pool_free(&memory);
@@ -255,8 +259,8 @@ bool replay_run(replay *run, const replay_job *job) {
 bool replay_forecast(replay *run, const replay_job *job, replay_needs *out) {
     const graph *built = graph_for(run, graph_padded_length(MAX(longest_of_rows(job->rows, job->count), 1)));
     pool memory = {.context = run->memory.context};
-    sweep_request request = {memory.context,     settings_for(run, job), &run->weights, built, run->first->sites, job,
-                             .count = job->count};
+    traversal_request request = {
+        memory.context, settings_for(run, job), &run->weights, built, run->first->sites, job, .count = job->count};
     schedule plan;
     bool ok = request.built && schedule_make(&memory, &request, &plan);
     if (ok)

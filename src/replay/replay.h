@@ -4,6 +4,7 @@
 
 #include "format/token_row.h"
 #include "graph/head.h"
+#include "graph/site.h"
 #include "replay/routes.h"
 
 typedef struct replay replay;
@@ -23,7 +24,6 @@ void replay_unload(replay *run);
 /* Not expanded. */
 model_head replay_head(const replay *run);
 
-enum { USE_PRODUCT = 1, USE_LOOKUP = 2, USE_HEAD = 4, USE_OTHER = 8 };
 /* The ways in which the graph reads this tensor of the model; 0 if it never does. */
 int replay_tensor_uses(const replay *run, const model_tensor *tensor);
 
@@ -35,19 +35,6 @@ void replay_substitute_mapped(replay *run, const model_tensor *tensor, const mod
 
 /* The names of the ops at which gradients stop, for lack of a reverse rule. */
 snug_strings replay_ops_without_rules(const replay *run);
-
-/* A place where weights meet activations. Weights that read one input share a site. */
-enum { SITE_MAX_WEIGHTS = 8 };
-typedef struct {
-    int use;   /* USE_PRODUCT, USE_LOOKUP or USE_HEAD */
-    int index; /* in graph order, below replay_site_count() */
-    const model_tensor *weights[SITE_MAX_WEIGHTS];
-    int weight_count;
-    int64_t matrices;   /* in each weight: experts, heads, or 1 */
-    bool shares_inputs; /* its matrices are sent vectors of one space, as experts are before their gated unit */
-    bool has_gradients; /* false where no gradient reaches it, as when it only feeds a choice */
-    bool is_cut_off;    /* one would, but for an op without a reverse rule */
-} tap_site;
 
 int replay_site_count(const replay *run);
 const tap_site *replay_site(const replay *run, int index);

@@ -14,7 +14,7 @@ typedef struct {
     uint64_t on_device;
 } block_cost;
 
-static bool cost_block(const sweep_request *request, int block, const schedule *plan, block_cost *cost) {
+static bool cost_block(const traversal_request *request, int block, const schedule *plan, block_cost *cost) {
     const graph *built = request->built;
     const observer *watch = request->job->watch;
     pool temporary = {.context = request->context};
@@ -47,7 +47,7 @@ static block_cost joined(block_cost a, block_cost b, stage_mode mode) {
                         a.observed + b.observed, a.on_device + b.on_device};
 }
 
-static int first_block_to_run(const sweep_request *request) {
+static int first_block_to_run(const traversal_request *request) {
     int block = 0;
     while (request->trail_is_full && block + 1 < request->built->block_count &&
            request->built->blocks[block + 1].layer <= request->job->first_layer)
@@ -55,11 +55,11 @@ static int first_block_to_run(const sweep_request *request) {
     return block;
 }
 
-static uint64_t bytes_with(const sweep_request *request, block_cost cost, int lanes) {
+static uint64_t bytes_with(const traversal_request *request, block_cost cost, int lanes) {
     return cost.shared + lanes * (cost.arena + request->job->lane_bytes);
 }
 
-static int lanes_within(const sweep_request *request, block_cost cost, uint64_t budget, int lanes) {
+static int lanes_within(const traversal_request *request, block_cost cost, uint64_t budget, int lanes) {
     while (lanes > 0 && bytes_with(request, cost, lanes) > budget)
         lanes--;
     return lanes;
@@ -72,9 +72,9 @@ static block_cost stage_cost(const block_cost *costs, int first, int end, stage_
     return total;
 }
 
-/* Stages grow from the end, because the last one is the only one that a reverse sweep need not run twice. */
-static void group_blocks(const sweep_request *request, const block_cost *costs, uint64_t budget, uint64_t most_observed,
-                         schedule *out) {
+/* Stages grow from the end, because the last one is the only one that a reverse traversal need not run twice. */
+static void group_blocks(const traversal_request *request, const block_cost *costs, uint64_t budget,
+                         uint64_t most_observed, schedule *out) {
     bool singly = out->mode == STAGE_TAPPED || (request->trail && !request->trail_is_full);
     int first = first_block_to_run(request), count = request->built->block_count, *start = out->starts + count;
     *start = count;
@@ -94,7 +94,8 @@ static void group_blocks(const sweep_request *request, const block_cost *costs, 
 }
 
 /* Without a cap, the budget is a share of what happens to be free, and a little more is no harm. */
-static bool take_saved_stages(const sweep_request *request, const block_cost *costs, uint64_t budget, schedule *out) {
+static bool take_saved_stages(const traversal_request *request, const block_cost *costs, uint64_t budget,
+                              schedule *out) {
     const replay_place *from = &request->job->keeper->from;
     int count = from->stage_count, blocks = request->built->block_count, lanes = out->lanes;
     if (count < 1 || count > blocks || from->starts[0] != 0 || from->starts[count] != blocks || from->step < 0 ||
@@ -115,7 +116,7 @@ static bool take_saved_stages(const sweep_request *request, const block_cost *co
     return true;
 }
 
-static void sum_needs(const sweep_request *request, const block_cost *costs, schedule *out) {
+static void sum_needs(const traversal_request *request, const block_cost *costs, schedule *out) {
     const graph *built = request->built;
     replay_needs *needs = &out->needs;
     for (int i = 0; i < out->stage_count; i++) {
@@ -133,12 +134,13 @@ static void sum_needs(const sweep_request *request, const block_cost *costs, sch
 }
 
 static bool refuse_block(snug_context *context, uint64_t needed, uint64_t budget) {
-    return fail(context,
-                "one block of this model needs %s, but only %s may be used for it; raise --memory or shorten the rows",
-                size_describe(needed).text, size_describe(budget).text);
+    return fail_as(
+        context, ERROR_OUT_OF_MEMORY,
+        "one block of this model needs %s, but only %s may be used for it; raise --memory or shorten the rows",
+        size_describe(needed).text, size_describe(budget).text);
 }
 
-bool schedule_make(pool *memory, const sweep_request *request, schedule *out) {
+bool schedule_make(pool *memory, const traversal_request *request, schedule *out) {
     const graph *built = request->built;
     const replay_job *job = request->job;
     uint64_t allowed = job->memory ? job->memory : request->settings.memory, largest = 0;

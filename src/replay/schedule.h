@@ -1,8 +1,9 @@
-/* How a sweep spends its memory: which blocks form a stage, and how many rows run at once. Private to this folder. */
+/* How a traversal spends its memory: which blocks form a stage, and how many rows run at once. Private to this folder.
+ */
 #pragma once
 
 #include "replay/stage.h"
-#include "replay/sweep.h"
+#include "replay/traversal.h"
 
 typedef struct {
     int *starts; /* the first block of each stage, and then the block count */
@@ -18,4 +19,4 @@ typedef struct {
     replay_needs needs;
 } schedule;
 
-bool schedule_make(pool *memory, const sweep_request *request, schedule *out);
+bool schedule_make(pool *memory, const traversal_request *request, schedule *out);

@@ -3,6 +3,7 @@
 #pragma once
 
 #include "graph/graph.h"
+#include "replay/replay.h"
 
 typedef enum {
     STAGE_FORWARD,

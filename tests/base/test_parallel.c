@@ -2,13 +2,14 @@
 #include "base/parallel.h"
 #include "support/support.h"
 
+#include <omp.h>
 #include <pthread.h>
 
 enum { COUNT = 64 };
 
 typedef struct {
     snug_context *context;
-    atomic_int visits[COUNT], busy[COUNT], clashes, strays;
+    atomic_int visits[COUNT], busy[COUNT], clashes, strays, threads;
     int64_t failing, cancelling;
     pthread_t caller;
 } tally;
@@ -17,6 +18,7 @@ static bool visit(void *user, int64_t index, int worker) {
     tally *job = user;
     job->clashes += worker >= job->context->threads || job->busy[worker]++;
     job->visits[index]++;
+    job->threads = omp_get_num_threads();
     if (index == job->cancelling)
         snug_cancel(job->context);
     context_progress(job->context, "counting", 0);
@@ -45,6 +47,7 @@ static void each_index_runs_once_on_a_worker_of_its_own(void **state) {
         assert_ok(test, parallel_for(test->context, 0, visit, &job) && parallel_for(test->context, COUNT, visit, &job));
         for (int i = 0; i < COUNT; i++)
             assert_int_equal(job.visits[i], 1);
+        assert_int_equal(job.threads, threads);
         assert_int_equal(job.clashes + job.strays, 0);
     }
 }

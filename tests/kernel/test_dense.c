@@ -2,6 +2,7 @@
 #include "kernel/dense.h"
 #include "support/support.h"
 
+#include <math.h>
 #include <string.h>
 
 enum { ROWS = 530, COLUMNS = 1050, DEPTH = 37, STRIDE = 1100 };
@@ -17,7 +18,9 @@ static float at(operand matrix, int64_t row, int64_t column) {
     return matrix.values[matrix.transposed ? column * matrix.stride + row : row * matrix.stride + column];
 }
 
-static void check_products(fixture *test, bool approximate, double tolerance) {
+/* Gives the largest error. */
+static double check_products(fixture *test, bool approximate, double tolerance) {
+    double largest = 0;
     const float *a = noise(test, 1), *b = noise(test, 2), *before = noise(test, 3);
     for (int variant = 0; variant < 4; variant++) {
         float *c = noise(test, 3);
@@ -38,8 +41,10 @@ static void check_products(fixture *test, bool approximate, double tolerance) {
             for (int k = 0; inside && k < DEPTH; k++)
                 expected += (double)work.scale * at(work.a, i / STRIDE, k) * at(work.b, k, i % STRIDE);
             assert_near(c[i], expected, tolerance);
+            largest = fmax(largest, fabs(c[i] - expected));
         }
     }
+    return largest;
 }
 
 static void products_match_plain_sums(void **state) {
@@ -52,7 +57,7 @@ static void bf16_products_match_plain_sums(void **state) {
         print_message("skipped: this processor has no bf16\n");
         skip();
     }
-    check_products(test, true, 0.05);
+    assert_true(check_products(test, true, 0.05) > 1e-3);
 }
 
 static void a_gram_matrix_is_the_same_on_any_threads(void **state) {

@@ -175,6 +175,10 @@ static void bits_depend_on_neither_threads_nor_memory(void **state) {
         assert_ok(test, snug_configure(test->context, &(snug_settings){.threads = variant + 1}));
         replay_settings settings = {.memory = variant == 2 ? 1900000 : 0};
         subject_open(&s, test, (tiny_model_options){"granitemoe", .layers = 6}, settings);
+        replay_needs needs;
+        replay_job job = {s.rows, ROWS, .watch = &(observer){.observe = add_slopes}, .seed = weigh_hidden};
+        assert_ok(test, replay_forecast(s.run, &job, &needs));
+        assert_int_equal(needs.repeated > 0, variant == 2);
         const double *slopes = measure_slopes(&s);
         first_slopes = variant ? first_slopes : slopes;
         first_hidden = variant ? first_hidden : s.hidden[0];
@@ -274,7 +278,12 @@ static void a_replay_that_differs_from_libllama_is_stopped(void **state) {
     model_tensor copy = changed(&s, weight, 0.05F);
     replay_substitute(s.run, weight, &copy);
     assert_fails(test, replay_agrees_with_libllama(test->context, s.run, &s.model), "differs from llama.cpp");
-    subject_close(&s);
+    replay_close(s.run);
+    /* Opening makes that check too, and nothing else in it reads a block's weights. */
+    run_ok(test, "printf '\\377\\377\\377\\177' | dd of=tiny.gguf bs=1 seek=%td conv=notrunc",
+           weight->data - s.model.parts[0].bytes);
+    assert_fails(test, replay_open(test->context, &s.model, &(replay_settings){0}), "NaN");
+    model_close(&s.model);
 }
 
 int main(void) {

@@ -1,4 +1,4 @@
-/* Rows of one padded length, taken through a graph stage by stage. Private to this folder. */
+/* A traversal takes rows of one padded length through a graph stage by stage. Private to this folder. */
 #pragma once
 
 #include "replay/spill.h"
@@ -17,8 +17,8 @@ typedef struct {
     uint64_t trail_base;
     bool trail_is_full;
     double progress_from, progress_to;
-} sweep_request;
+} traversal_request;
 
-bool sweep_rows(const sweep_request *request);
+bool traverse_rows(const traversal_request *request);
 /* Of one row's trail, up to the start of `block`. */
-uint64_t sweep_trail_bytes(const graph *built, int block);
+uint64_t traversal_trail_bytes(const graph *built, int block);

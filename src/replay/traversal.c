@@ -1,4 +1,4 @@
-#include "replay/sweep.h"
+#include "replay/traversal.h"
 
 #include "base/parallel.h"
 #include "os/host.h"
@@ -6,7 +6,7 @@
 #include "replay/schedule.h"
 
 typedef struct {
-    const sweep_request *request;
+    const traversal_request *request;
     pool memory;
     schedule plan;
     lane *lanes;
@@ -22,9 +22,9 @@ typedef struct {
     size_t first_member;
     int wave_size;
     const graph_site **sites;
-} sweep;
+} traversal;
 
-uint64_t sweep_trail_bytes(const graph *built, int block) {
+uint64_t traversal_trail_bytes(const graph *built, int block) {
     uint64_t bytes = 0;
     for (int earlier = 1; earlier < block; earlier++)
         bytes += graph_carry_bytes(built, built->blocks[earlier].first_node);
@@ -32,18 +32,18 @@ uint64_t sweep_trail_bytes(const graph *built, int block) {
 }
 
 /* Of the gradients that leave a stage. The two take turns, so that rows can run again after a kill. */
-static carry_slot gradient_slot(sweep *run, int stage_index, size_t member) {
+static carry_slot gradient_slot(traversal *run, int stage_index, size_t member) {
     return (carry_slot){&run->carries, member * run->plan.row_bytes + stage_index % 2 * run->plan.slot_bytes};
 }
 
-/* Where the values that enter a stage wait. A forward sweep needs them only once, so one slot serves. */
-static carry_slot value_slot(sweep *run, int stage_index, size_t member) {
-    const sweep_request *request = run->request;
+/* Where the values that enter a stage wait. A forward traversal needs them only once, so one slot serves. */
+static carry_slot value_slot(traversal *run, int stage_index, size_t member) {
+    const traversal_request *request = run->request;
     if (request->trail && (!request->trail_is_full || stage_index == 0))
         return (carry_slot){request->trail,
                             request->trail_base +
-                                member * sweep_trail_bytes(request->built, request->built->block_count) +
-                                sweep_trail_bytes(request->built, run->plan.starts[stage_index])};
+                                member * traversal_trail_bytes(request->built, request->built->block_count) +
+                                traversal_trail_bytes(request->built, run->plan.starts[stage_index])};
     uint64_t within_row = run->plan.mode == STAGE_REVERSE ? (stage_index + 1) * run->plan.slot_bytes : 0;
     return (carry_slot){&run->carries, member * run->plan.row_bytes + within_row};
 }
@@ -63,7 +63,7 @@ static bool finish_row(const replay_job *job, lane *self) {
 
 static bool run_row(void *user, int64_t index, int worker) {
     (void)worker;
-    sweep *run = user;
+    traversal *run = user;
     const stage *part = &run->part;
     const replay_job *job = run->request->job;
     size_t member = run->first_member + index;
@@ -90,12 +90,12 @@ static bool run_row(void *user, int64_t index, int worker) {
            lane_move_carry(self, SAVE_GRADIENTS, part->first_node, gradient_slot(run, run->stage_index, member));
 }
 
-static const tap_site *public_site(const sweep *run, const graph_site *entry) {
+static const tap_site *public_site(const traversal *run, const graph_site *entry) {
     return &run->request->public_sites[entry->site.index].site;
 }
 
 static bool show_site(void *user, int64_t index, int worker) {
-    sweep *run = user;
+    traversal *run = user;
     const graph_site *entry = run->sites[index];
     for (int i = 0; i < run->wave_size; i++)
         if (!lane_show_site(&run->lanes[i], entry, public_site(run, entry), run->request->job->watch,
@@ -105,7 +105,7 @@ static bool show_site(void *user, int64_t index, int worker) {
 }
 
 /* Many sites share out well between threads. With few, each site's own products are shared out. */
-static bool show_wave(sweep *run, int site_count) {
+static bool show_wave(traversal *run, int site_count) {
     if (site_count >= 4 * parallel_workers(run->request->context))
         return parallel_for(run->request->context, site_count, show_site, run);
     for (int i = 0; i < site_count; i++)
@@ -114,7 +114,7 @@ static bool show_wave(sweep *run, int site_count) {
     return true;
 }
 
-static bool tell_observer(sweep *run, int site_count, bool beginning) {
+static bool tell_observer(traversal *run, int site_count, bool beginning) {
     const observer *watch = run->request->job->watch;
     for (int i = 0; i < site_count; i++) {
         bool (*hook)(void *, const tap_site *) = beginning ? watch->begin : watch->end;
@@ -124,18 +124,18 @@ static bool tell_observer(sweep *run, int site_count, bool beginning) {
     return true;
 }
 
-static double stage_work(const sweep *run, int index, stage_mode mode) {
+static double stage_work(const traversal *run, int index, stage_mode mode) {
     return (run->plan.starts[index + 1] - run->plan.starts[index]) * (mode == STAGE_REVERSE ? 3 : 1);
 }
 
-static bool save_place(sweep *run) {
+static bool save_place(traversal *run) {
     const replay_job *job = run->request->job;
     return device_collect_sums(run->request->context) && spill_sync(&run->carries) &&
            job->keeper->save(job->watch->user, &run->place);
 }
 
-static bool run_waves(sweep *run, int site_count) {
-    const sweep_request *request = run->request;
+static bool run_waves(traversal *run, int site_count) {
+    const traversal_request *request = run->request;
     const replay_keeper *keeper = request->job->keeper;
     for (run->first_member = run->place.rows_done; run->first_member < request->count;
          run->first_member += run->wave_size) {
@@ -155,8 +155,8 @@ static bool run_waves(sweep *run, int site_count) {
     return true;
 }
 
-static bool run_stage(sweep *run, int index, stage_mode mode) {
-    const sweep_request *request = run->request;
+static bool run_stage(traversal *run, int index, stage_mode mode) {
+    const traversal_request *request = run->request;
     const graph *built = request->built;
     stage *part = &run->part;
     pool memory = {.context = request->context};
@@ -177,8 +177,8 @@ static bool run_stage(sweep *run, int index, stage_mode mode) {
     return ok && tell_observer(run, site_count, false);
 }
 
-static bool open_carries(sweep *run) {
-    const sweep_request *request = run->request;
+static bool open_carries(traversal *run) {
+    const traversal_request *request = run->request;
     const replay_keeper *keeper = request->job->keeper;
     uint64_t bytes = run->plan.row_bytes * request->count;
     if (!keeper)
@@ -204,8 +204,8 @@ static bool has_quantized_weights(const model_file *model) {
     return false;
 }
 
-static bool prepare(sweep *run) {
-    const sweep_request *request = run->request;
+static bool prepare(traversal *run) {
+    const traversal_request *request = run->request;
     const graph *built = request->built;
     const schedule *plan = &run->plan;
     run->lanes = POOL_ARRAY(&run->memory, lane, plan->lanes);
@@ -231,7 +231,7 @@ static bool prepare(sweep *run) {
     return !run->memory.failed && open_carries(run);
 }
 
-static bool run_stages(sweep *run) {
+static bool run_stages(traversal *run) {
     bool reverses = run->plan.mode == STAGE_REVERSE;
     int last = run->plan.stage_count - 1, last_step = reverses ? 2 * last : last;
     for (int step = 0; step <= last_step; step++) {
@@ -250,8 +250,8 @@ static bool run_stages(sweep *run) {
     return true;
 }
 
-bool sweep_rows(const sweep_request *request) {
-    sweep run = {.request = request, .memory = {.context = request->context}};
+bool traverse_rows(const traversal_request *request) {
+    traversal run = {.request = request, .memory = {.context = request->context}};
     bool ok = schedule_make(&run.memory, request, &run.plan) && prepare(&run) && run_stages(&run);
     for (int i = 0; run.lanes && i < run.plan.lanes; i++)
         workspace_free(&run.lanes[i].space);
