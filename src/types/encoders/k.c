@@ -73,7 +73,6 @@ static void pack_q6_k(const rounded_block *block, uint8_t *bytes) {
 
 const block_encoder q2_k_encoder = {
     .grid = {.span = 16,
-             .lowest = 0,
              .highest = 3,
              .scales = SCALE_MULTIPLE,
              .highest_multiple = 15,
@@ -104,7 +103,6 @@ const block_encoder q3_k_encoder = {
 
 const block_encoder q4_k_encoder = {
     .grid = {.span = 32,
-             .lowest = 0,
              .highest = 15,
              .scales = SCALE_MULTIPLE,
              .highest_multiple = 63,
@@ -119,7 +117,6 @@ const block_encoder q4_k_encoder = {
 
 const block_encoder q5_k_encoder = {
     .grid = {.span = 32,
-             .lowest = 0,
              .highest = 31,
              .scales = SCALE_MULTIPLE,
              .highest_multiple = 63,

@@ -47,14 +47,8 @@ const block_encoder q4_0_encoder = {
 };
 
 const block_encoder q4_1_encoder = {
-    .grid = {.span = 32,
-             .lowest = 0,
-             .highest = 15,
-             .has_offset = true,
-             .tries = 20,
-             .narrowest = 0.88F,
-             .widest = 1.13F,
-             .refits = 2},
+    .grid =
+        {.span = 32, .highest = 15, .has_offset = true, .tries = 20, .narrowest = 0.88F, .widest = 1.13F, .refits = 2},
     .pack = pack_q4_1,
 };
 
@@ -64,14 +58,8 @@ const block_encoder q5_0_encoder = {
 };
 
 const block_encoder q5_1_encoder = {
-    .grid = {.span = 32,
-             .lowest = 0,
-             .highest = 31,
-             .has_offset = true,
-             .tries = 20,
-             .narrowest = 0.95F,
-             .widest = 1.12F,
-             .refits = 2},
+    .grid =
+        {.span = 32, .highest = 31, .has_offset = true, .tries = 20, .narrowest = 0.95F, .widest = 1.12F, .refits = 2},
     .pack = pack_q5_1,
 };
 
