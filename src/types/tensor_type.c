@@ -85,8 +85,8 @@ int tensor_type_nearest(const tensor_type *type, const int64_t *shape, const int
     int nearest = -1;
     double best = INFINITY;
     for (size_t i = 0; i < count; i++) {
-        tensor_type candidate = tensor_type_of(candidates[i]);
-        if (shape && !tensor_type_fits(&candidate, shape))
+        tensor_type candidate;
+        if (!tensor_type_find(candidates[i], &candidate) || (shape && !tensor_type_fits(&candidate, shape)))
             continue;
         double gain = tensor_type_bits(&candidate) - tensor_type_bits(type);
         /* Among equals, a repacked type's own base comes first, and then a type with the same block. */
