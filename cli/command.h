@@ -25,6 +25,9 @@ typedef struct {
     const char *help;
 } flag;
 
+/* A row of a table that starts a group in --help and the man page. The most used groups come first. */
+#define HEADING(title) {.names = "", .help = (title)}
+
 typedef struct {
     const char *name; /* one word, or two as in "panel build" */
     const char *summary;
@@ -53,6 +56,7 @@ extern const command *const COMMANDS[];
 
 /* The command that `words` start with, or NULL. `length` is how many of them name it. */
 const command *command_find(int count, char **words, int *length);
+bool word_asks_for_help(const char *word);
 /* As "panel build" is in "panel". */
 bool command_is_in_group(const command *item, const char *group);
 /* For words that name none: lists a group's commands or suggests one, and gives the exit status. */
@@ -82,7 +86,6 @@ void flags_release(const command *chosen, void *options);
 bool flag_is_positional(const flag *item);
 
 extern const char HELP_PURPOSE[];
-bool help_is_asked_by(const char *word);
 void help_overview(FILE *out);
 /* "snug fit MODEL [FLAGS]" */
 void help_usage(FILE *out, const command *chosen);

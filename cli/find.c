@@ -17,6 +17,10 @@ bool complain(const char *format, ...) {
     return false;
 }
 
+bool word_asks_for_help(const char *word) {
+    return strcmp(word, "--help") == 0 || strcmp(word, "-h") == 0 || strcmp(word, "help") == 0;
+}
+
 static void join_first_two(char *joined, int count, char **words) {
     snprintf(joined, MAX_NAME_LENGTH, "%s %s", words[0], count > 1 ? words[1] : "");
 }
@@ -54,7 +58,7 @@ int command_explain_unknown(int count, char **words) {
         names[known.count++] = (*item)->name;
         is_group |= command_is_in_group(*item, words[0]);
     }
-    bool wants_help = count > 1 && help_is_asked_by(words[1]);
+    bool wants_help = count > 1 && word_asks_for_help(words[1]);
     char two_words[MAX_NAME_LENGTH];
     join_first_two(two_words, count, words);
     const char *typed = words[0], *nearest = is_group ? NULL : snug_nearest_word(typed, known);

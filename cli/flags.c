@@ -27,7 +27,7 @@ const flag COMMON_FLAGS[] = {
 };
 
 bool flag_is_positional(const flag *item) {
-    return item->names[0] != '-';
+    return item->names[0] && item->names[0] != '-';
 }
 
 static void add_spellings(spellings *all, const flag *table, size_t offset) {

@@ -7,10 +7,6 @@ enum { LABEL_WIDTH = 28 };
 
 const char HELP_PURPOSE[] = "the most faithful GGUF of a language model that fits a given machine";
 
-bool help_is_asked_by(const char *word) {
-    return strcmp(word, "--help") == 0 || strcmp(word, "-h") == 0 || strcmp(word, "help") == 0;
-}
-
 void help_overview(FILE *out) {
     fprintf(out, "snug makes %s, and proves it.\n\nusage: snug COMMAND [ARGUMENTS]\n\n", HELP_PURPOSE);
     for (const command *const *item = COMMANDS; *item; item++)
@@ -30,7 +26,9 @@ static bool has_flag(const flag *table, const char *names) {
 /* Leaves out those of `listed`. */
 static void list_flags(FILE *out, const flag *table, const flag *listed) {
     for (const flag *item = table; item && item->names; item++) {
-        if (has_flag(listed, item->names))
+        if (!*item->names)
+            fprintf(out, "\n%s:\n", item->help);
+        if (!*item->names || has_flag(listed, item->names))
             continue;
         int left = 2 + LABEL_WIDTH -
                    fprintf(out, "  %s%s%s", item->names, item->value_name ? " " : "",
@@ -53,7 +51,7 @@ void help_command(FILE *out, const command *chosen) {
     fputs("\n\n", out);
     list_flags(out, chosen->flags, NULL);
     list_flags(out, chosen->more_flags, NULL);
-    fputc('\n', out);
+    fputs("\nFor every command:\n", out);
     list_flags(out, COMMON_FLAGS, chosen->more_flags);
     fprintf(out, "\nexample:\n  %s\n", chosen->example);
 }

@@ -123,7 +123,7 @@ static int dispatch(ranks *job, int count, char **arguments) {
         return SNUG_ERROR;
     }
     const char *first = arguments[1];
-    if (help_is_asked_by(first))
+    if (word_asks_for_help(first))
         return show_help(count - 2, arguments + 2);
     if (strcmp(first, "--version") == 0) {
         printf("snug %s, llama.cpp %s\n", snug_version(), snug_llama_version());

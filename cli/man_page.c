@@ -22,6 +22,10 @@ static void put_between(FILE *out, const char *before, const char *string, const
 
 static void put_flags(FILE *out, const flag *table) {
     for (const flag *item = table; item && item->names; item++) {
+        if (!*item->names) {
+            put_between(out, ".PP\n", item->help, ":\n");
+            continue;
+        }
         put_between(out, flag_is_positional(item) ? ".TP\n\\fI" : ".TP\n\\fB", item->names, "\\fR");
         if (item->value_name)
             put_between(out, " \\fI", item->value_name, "\\fR");

@@ -1,11 +1,11 @@
-#include "measure_flags.h"
+#include "shared_flags.h"
 
 static const flag FLAGS[] = {
     {"MODEL", NULL, FLAG_STRING, offsetof(snug_capture_options, model), "a GGUF, a checkpoint folder or a hub name"},
     {"-o --output", "REF", FLAG_STRING, offsetof(snug_capture_options, output), "the file to write"},
-    ROWS_FLAGS(snug_capture_options),
     {"--format", "NAME", FLAG_STRING, offsetof(snug_capture_options, format),
      "snug (the default), or llama-perplexity for a base file"},
+    ROWS_FLAGS(snug_capture_options),
     ARITHMETIC_FLAGS(snug_capture_options),
     {0},
 };

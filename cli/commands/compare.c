@@ -1,15 +1,15 @@
-#include "measure_flags.h"
+#include "shared_flags.h"
 
 static const flag FLAGS[] = {
     {"REFERENCE", NULL, FLAG_STRING, offsetof(snug_compare_options, reference),
      "a model, a capture, a llama-perplexity base file or a dump"},
     {"CANDIDATE", NULL, FLAG_STRINGS, offsetof(snug_compare_options, candidates), "one or more of the same"},
-    ROWS_FLAGS(snug_compare_options),
     {"--calibration", "FILE", FLAG_STRINGS, offsetof(snug_compare_options, calibration),
      "the text that calibrated the candidates, to tell whether the rows are held out"},
     {"--rows", "FILE", FLAG_STRING, offsetof(snug_compare_options, rows_output),
      "write each row's values as JSON Lines"},
     {"--seed", "N", FLAG_OPTIONAL, offsetof(snug_compare_options, seed), "of the resampling (default: 1)"},
+    ROWS_FLAGS(snug_compare_options),
     ARITHMETIC_FLAGS(snug_compare_options),
     {0},
 };

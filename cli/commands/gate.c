@@ -1,5 +1,4 @@
-#include "decision_flags.h"
-#include "measure_flags.h"
+#include "shared_flags.h"
 
 static const flag FLAGS[] = {
     {"REFERENCE", NULL, FLAG_STRING, offsetof(snug_gate_options, reference),
@@ -8,9 +7,10 @@ static const flag FLAGS[] = {
     RULE_FLAGS(snug_gate_options),
     {"--chosen-on", "FILE", FLAG_STRINGS, offsetof(snug_gate_options, chosen_on),
      "text or decision rows that were used to choose the candidate"},
+    {"--rows", "FILE", FLAG_STRING, offsetof(snug_gate_options, rows_output), "write each row's values as JSON Lines"},
     ROWS_FLAGS(snug_gate_options),
     ARITHMETIC_FLAGS(snug_gate_options),
-    {"--rows", "FILE", FLAG_STRING, offsetof(snug_gate_options, rows_output), "write each row's values as JSON Lines"},
+    DECISION_FLAGS(snug_gate_options),
     {0},
 };
 

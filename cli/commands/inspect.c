@@ -1,4 +1,4 @@
-#include "command.h"
+#include "shared_flags.h"
 
 typedef struct {
     snug_inspect_options listing;
@@ -13,13 +13,8 @@ static const flag FLAGS[] = {
      "a GGUF or only its header, a checkpoint's folder, or OWNER/NAME on the hub"},
     {"--hash", NULL, FLAG_SWITCH, AT(listing.hash), "read the whole model, for its SHA-256"},
     {"--sensitivity", NULL, FLAG_SWITCH, AT(sensitivity),
-     "calibrate, and predict KLD by layer and kind; each flag below implies it"},
-    {"--calibration", "FILE", FLAG_STRINGS, AT(calibration.text),
-     "text to calibrate on; may repeat (default: built in)"},
-    {"--tokens", "N", FLAG_COUNT, AT(calibration.tokens), "calibration tokens (default: 32k)"},
-    {"--row-length", "N", FLAG_COUNT, AT(calibration.row_length), "tokens in a row (default: 512)"},
-    {"--vocab-sweep", NULL, FLAG_SWITCH, AT(calibration.vocabulary_sweep), "also calibrate on every token once"},
-    {"--work", "FOLDER", FLAG_STRING, AT(calibration.work), "keep the curvature here, for fit or a later run"},
+     "calibrate, and predict KLD by layer and kind; each flag of calibration implies it"},
+    CALIBRATION_FLAGS(inspect_options, "32k"),
     {0},
 };
 

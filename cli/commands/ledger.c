@@ -13,12 +13,15 @@ static const flag FLAGS[] = {
     {"[MODEL]", NULL, FLAG_STRING, AT(ledger.model), "a GGUF, or only its header"},
     {"-m --model", "FILE", FLAG_STRING, AT(ledger.model), "the same, as llama-server takes it"},
     {"--recipe", "FILE", FLAG_STRING, AT(ledger.recipe), "size what this recipe would make of it"},
+    HEADING("Checking the ledger"),
     {"--verify", NULL, FLAG_SWITCH, AT(ledger.verify), "boot llama-server, and compare"},
     {"--server", "PROGRAM", FLAG_STRING, AT(ledger.server), "the llama-server to boot"},
     {"--log", "FILE", FLAG_STRING, AT(ledger.log), "compare with a log of llama-server -lv 4"},
-    {"--host --port --alias", "VALUE", FLAG_STRINGS, AT(dropped_values), "ignored: they change no buffer"},
-    {"--jinja --metrics", NULL, FLAG_SWITCH, AT(dropped_switch), "ignored likewise"},
-    {"--fit", "MODE", FLAG_STRINGS, AT(dropped_modes), "ignored: the ledger is always that of --fit off"},
+    HEADING("Ignored, so that a server's command can be pasted"),
+    {"--host --port --alias", "VALUE", FLAG_STRINGS, AT(dropped_values), "they change no buffer"},
+    {"--jinja --metrics", NULL, FLAG_SWITCH, AT(dropped_switch), "nor do these"},
+    {"--fit", "MODE", FLAG_STRINGS, AT(dropped_modes), "the ledger is always that of --fit off"},
+    HEADING("The machine"),
     {0},
 };
 

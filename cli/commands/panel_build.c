@@ -1,20 +1,17 @@
 #include "command.h"
 
+#define AT(member) offsetof(snug_panel_build_options, member)
+
 static const flag FLAGS[] = {
-    {"MODEL", NULL, FLAG_STRING, offsetof(snug_panel_build_options, model), "whose tokenizer and chat template to use"},
-    {"[[DOMAIN=]FILE]", NULL, FLAG_STRINGS, offsetof(snug_panel_build_options, sources),
-     "text, folders, JSON Lines, token ids or panels"},
-    {"-o --output", "FILE", FLAG_STRING, offsetof(snug_panel_build_options, output), "the panel to write"},
-    {"-c --row-length", "N", FLAG_COUNT, offsetof(snug_panel_build_options, row_length), "the longest row (512)"},
-    {"--tokens", "N", FLAG_COUNT, offsetof(snug_panel_build_options, tokens),
-     "keep this many, spread over domains and documents (all)"},
-    {"--equal --equal-domains", NULL, FLAG_SWITCH, offsetof(snug_panel_build_options, equal_domains),
-     "give every domain the same number of tokens"},
-    {"--field", "NAME", FLAG_STRINGS, offsetof(snug_panel_build_options, fields),
-     "a field of JSON records that holds text; may repeat"},
-    {"--pack", NULL, FLAG_SWITCH, offsetof(snug_panel_build_options, pack), "join documents so that every row is full"},
-    {"--built-in", "calibration|held-out", FLAG_STRING, offsetof(snug_panel_build_options, built_in),
-     "use snug's own text in place of files"},
+    {"MODEL", NULL, FLAG_STRING, AT(model), "whose tokenizer and chat template to use"},
+    {"[[DOMAIN=]FILE]", NULL, FLAG_STRINGS, AT(sources), "text, folders, JSON Lines, token ids or panels"},
+    {"-o --output", "FILE", FLAG_STRING, AT(output), "the panel to write"},
+    {"-c --row-length", "N", FLAG_COUNT, AT(row_length), "the longest row (512)"},
+    {"--tokens", "N", FLAG_COUNT, AT(tokens), "keep this many, spread over domains and documents (all)"},
+    {"--equal --equal-domains", NULL, FLAG_SWITCH, AT(equal_domains), "give every domain the same number of tokens"},
+    {"--field", "NAME", FLAG_STRINGS, AT(fields), "a field of JSON records that holds text; may repeat"},
+    {"--pack", NULL, FLAG_SWITCH, AT(pack), "join documents so that every row is full"},
+    {"--built-in", "calibration|held-out", FLAG_STRING, AT(built_in), "use snug's own text in place of files"},
     {0},
 };
 

@@ -2,16 +2,15 @@
 
 #include <stdlib.h>
 
+#define AT(member) offsetof(snug_panel_send_options, member)
+
 static const flag FLAGS[] = {
-    {"PANEL", NULL, FLAG_STRING, offsetof(snug_panel_send_options, panel), "a panel or a capture plan"},
-    {"URL", NULL, FLAG_STRING, offsetof(snug_panel_send_options, url), "a server, or its completions endpoint"},
-    {"-m --model", "NAME", FLAG_STRING, offsetof(snug_panel_send_options, model),
-     "the server's name for the model (the only one that it lists)"},
-    {"--api-key", "KEY", FLAG_STRING, offsetof(snug_panel_send_options, api_key),
-     "sent as a bearer key; LLAMA_API_KEY keeps it off the command line"},
-    {"--first-row", "N", FLAG_OPTIONAL, offsetof(snug_panel_send_options, first_row),
-     "start at this row, counting from 0"},
-    {"--timeout", "SECONDS", FLAG_REAL, offsetof(snug_panel_send_options, timeout), "how long to wait for a row (600)"},
+    {"PANEL", NULL, FLAG_STRING, AT(panel), "a panel or a capture plan"},
+    {"URL", NULL, FLAG_STRING, AT(url), "a server, or its completions endpoint"},
+    {"-m --model", "NAME", FLAG_STRING, AT(model), "the server's name for the model (the only one that it lists)"},
+    {"--api-key", "KEY", FLAG_STRING, AT(api_key), "sent as a bearer key; LLAMA_API_KEY keeps it off the command line"},
+    {"--first-row", "N", FLAG_OPTIONAL, AT(first_row), "start at this row, counting from 0"},
+    {"--timeout", "SECONDS", FLAG_REAL, AT(timeout), "how long to wait for a row (600)"},
     {0},
 };
 

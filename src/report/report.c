@@ -48,7 +48,7 @@ static bool write_card(report_page *page) {
                                                       section_recipes,  section_provenance};
     text *out = &page->doc.out;
     size_t cursor = 0;
-    const json_t *fit = dossier_next(page->all, RESULT_FIT, &cursor);
+    const json_t *fit = collection_next(page->all, RESULT_FIT, &cursor);
     const char *base_model = word_at(fit, "model.hub_name");
     page->doc.markdown = true;
     text_printf(out, "---\n");
@@ -142,7 +142,7 @@ static bool save(snug_context *context, const char *path, const text *content, o
 }
 
 /* All are made before any is saved, so that a refusal leaves nothing behind. */
-static bool write_outputs(dossier *all, snug_strings outputs, json_t *result) {
+static bool write_outputs(collection *all, snug_strings outputs, json_t *result) {
     snug_context *context = all->memory.context;
     report_page pages[MAX_OUTPUTS] = {0};
     output_file files[MAX_OUTPUTS] = {0};
@@ -167,14 +167,14 @@ snug_result *snug_report(snug_context *context, const snug_report_options *optio
     BEGIN_COMMAND(context);
     if (!check_outputs(context, options))
         return NULL;
-    dossier all;
+    collection all;
     json_t *result = result_new(context, "snug.report/1");
-    bool ok = dossier_open(context, options->results, options->title, &all) && result &&
+    bool ok = collection_open(context, options->results, options->title, &all) && result &&
               result_set(context, result, "settings.title", result_text(all.title));
     for (size_t i = 0; ok && i < options->results.count; i++)
         ok = !file_is_ordinary(options->results.items[i]) ||
              result_add_input(context, result, "result", options->results.items[i], NULL, 0);
     ok = ok && write_outputs(&all, options->outputs, result);
-    dossier_close(&all);
+    collection_close(&all);
     return result_finish(result, ok);
 }

@@ -1,6 +1,7 @@
 /* Help, suggestions, the man page and the shells' completions, for every command. */
 #include "support/programs.h"
 
+#include <stdlib.h>
 #include <string.h>
 
 #define SCRIPTS SOURCE_FOLDER "/packaging/completions"
@@ -29,6 +30,21 @@ static void every_command_has_help_with_an_example(void **state) {
         assert_contains(help, pool_format(&test->memory, "example:\n  snug %s", *name));
         assert_null(strstr(help, "...."));
     }
+}
+
+static void help_groups_flags_under_headings(void **state) {
+    fixture *test = *state;
+    for (char **name = command_names(test); *name; name++) {
+        const char *longest =
+            run_ok(test, "snug help %s | awk '/^  -/ && ++n > most {most = n} /^$/ {n = 0} END {print most}'", *name)
+                .out;
+        assert_int_in_range(strtol(longest, NULL, 10), 1, 12);
+    }
+    const char *help = run_ok(test, "snug fit --help").out;
+    assert_contains(help, "this machine):\n  --size SIZE");
+    assert_contains(strstr(help, "  --size SIZE"), "\nCalibration:\n  --calibration FILE");
+    assert_contains(help, "\nThe machine to fit:\n  --ram SIZE");
+    assert_contains(run_ok(test, "snug --man-page").out, ".PP\n\\&Calibration:\n.TP");
 }
 
 static void the_manual_lists_every_command_and_shows_only_real_flags(void **state) {
@@ -122,6 +138,7 @@ static void zsh_completes(void **state) {
 int main(void) {
     const struct CMUnitTest tests[] = {
         TEST(every_command_has_help_with_an_example),
+        TEST(help_groups_flags_under_headings),
         TEST(the_manual_lists_every_command_and_shows_only_real_flags),
         TEST(every_command_suggests_its_name_and_its_flags),
         TEST(the_man_page_holds_every_example_and_flag),

@@ -5,7 +5,7 @@
 
 #include <string.h>
 
-const char *trial_conditions(dossier *all, const trial *scored) {
+const char *trial_conditions(collection *all, const trial *scored) {
     const json_t *result = scored->result, *statistics = scored->items[0].statistics;
     const char *reference =
         result_kind_of(result) == RESULT_FIT ? word_at(result, "model.source") : word_at(result, "reference.path");
@@ -18,7 +18,7 @@ const char *trial_conditions(dossier *all, const trial *scored) {
     return said ? said : "";
 }
 
-bool trial_deserves_charts(const dossier *all, size_t index) {
+bool trial_deserves_charts(const collection *all, size_t index) {
     const trial *scored = all->trials[index];
     for (size_t earlier = 0; earlier < index; earlier++) {
         size_t shared = 0;
@@ -31,7 +31,7 @@ bool trial_deserves_charts(const dossier *all, size_t index) {
 }
 
 /* A narrow page has room only for the label. */
-static void add_name(document *doc, const dossier_file *file) {
+static void add_name(document *doc, const collected_file *file) {
     doc_markup(doc, "<span class=\"wide\">");
     doc_words(doc, "%s", file->name);
     doc_markup(doc, "</span><span class=\"narrow\">");
@@ -61,10 +61,11 @@ static void add_table(document *doc, const trial *scored, bool numbered) {
     doc_table_end(doc);
 }
 
-static const dossier_file *file_of_pair(const dossier *all, const json_t *result, const json_t *pair, const char *key) {
+static const collected_file *file_of_pair(const collection *all, const json_t *result, const json_t *pair,
+                                          const char *key) {
     double index = snug_result_number(pair, key);
     return index >= 0 && index < (double)json_array_size(json_object_get(result, "candidates"))
-               ? dossier_find(all, dossier_candidate(result, (size_t)index))
+               ? collection_find(all, collection_candidate(result, (size_t)index))
                : NULL;
 }
 
@@ -79,9 +80,9 @@ static void add_pairs(report_page *page, const json_t *result) {
     doc_table(doc, "Paired difference|>Mean KLD|>95% interval|Closer");
     for (size_t i = 0; i < json_array_size(pairs); i++) {
         const json_t *pair = json_array_get(pairs, i);
-        const dossier_file *first = file_of_pair(page->all, result, pair, "first"),
-                           *second = file_of_pair(page->all, result, pair, "second");
-        const dossier_file *winner = file_of_pair(page->all, result, pair, "winner");
+        const collected_file *first = file_of_pair(page->all, result, pair, "first"),
+                             *second = file_of_pair(page->all, result, pair, "second");
+        const collected_file *winner = file_of_pair(page->all, result, pair, "winner");
         if (!first || !second)
             continue;
         doc_cell(doc, "%s minus %s", first->label, second->label);
@@ -126,7 +127,7 @@ static bool has_frontier(const trial *scored) {
 }
 
 static void add_trial(report_page *page, size_t index) {
-    dossier *all = page->all;
+    collection *all = page->all;
     const trial *scored = all->trials[index];
     bool drawn = trial_deserves_charts(all, index) && size_plot_has_points(scored);
     if (index > 0)
@@ -143,12 +144,12 @@ static void add_trial(report_page *page, size_t index) {
                  "The dashed line is not measured: it is fit's prediction for the best file of each size, scaled by "
                  "a measured one. A file that also had to suit a machine or a recipe may lie above it.");
     size_t cursor = 0;
-    for (const json_t *result; (result = dossier_next(all, RESULT_COMPARE, &cursor));)
-        if (dossier_trial_of(all, result) == scored)
+    for (const json_t *result; (result = collection_next(all, RESULT_COMPARE, &cursor));)
+        if (collection_trial_of(all, result) == scored)
             add_pairs(page, result);
 }
 
-static const char *shared_baseline(const dossier *all) {
+static const char *shared_baseline(const collection *all) {
     const char *first = baseline_name(all->trials[0]->result);
     for (size_t i = 1; i < all->trial_count; i++)
         if (strcmp(baseline_name(all->trials[i]->result), first) != 0)

@@ -4,7 +4,7 @@
 #include <math.h>
 
 /* The first file that snug made, or else the only one. */
-static const measurement *find_subject(const dossier *all) {
+static const measurement *find_subject(const collection *all) {
     const trial *first = all->trial_count ? all->trials[0] : NULL;
     for (size_t i = 0; first && i < all->file_count; i++)
         if (all->files[i].ours && trial_find(first, &all->files[i]))
@@ -46,8 +46,8 @@ static void add_tiles(report_page *page, const measurement *subject) {
     add_tile(doc, "Same top token", figure_percent(snug_result_number(statistics, "top1")).text,
              whole_at(statistics, "positions").text, "positions");
     size_t cursor = 0;
-    for (const json_t *gate; (gate = dossier_next(page->all, RESULT_GATE, &cursor));) {
-        if (dossier_find(page->all, stored_input(gate, "candidate", NULL)) != subject->file)
+    for (const json_t *gate; (gate = collection_next(page->all, RESULT_GATE, &cursor));) {
+        if (collection_find(page->all, stored_input(gate, "candidate", NULL)) != subject->file)
             continue;
         doc_markup(doc, "<div><dt>Verdict</dt><dd>");
         doc_status(doc, word_at(gate, "verdict"));
@@ -64,7 +64,7 @@ void section_headline(report_page *page) {
     const measurement *subject = find_subject(page->all);
     if (!subject)
         return;
-    const dossier_file *file = subject->file;
+    const collected_file *file = subject->file;
     const measurement *rival = find_nearest_rival(page->all->trials[0], subject);
     double kld = snug_result_number(subject->statistics, "kld.mean");
     doc_markup(doc, "<p class=\"lead\">");

@@ -132,17 +132,17 @@ static void add_map(report_page *page, const json_t *tensors, cell_writer *write
 }
 
 /* fit's own figures serve where inspect --sensitivity was not run. An importance matrix gives them no scale. */
-static const json_t *find_sensitivity(const dossier *all) {
+static const json_t *find_sensitivity(const collection *all) {
     size_t cursor = 0;
-    const json_t *result = dossier_next(all, RESULT_SENSITIVITY, &cursor);
-    for (cursor = 0; !result && (result = dossier_next(all, RESULT_FIT, &cursor));)
+    const json_t *result = collection_next(all, RESULT_SENSITIVITY, &cursor);
+    for (cursor = 0; !result && (result = collection_next(all, RESULT_FIT, &cursor));)
         result = isnan(snug_result_number(result, "predicted_kld")) ? NULL : result;
     return json_object_get(result, "tensors");
 }
 
 void section_maps(report_page *page) {
     document *doc = &page->doc;
-    const dossier *all = page->all;
+    const collection *all = page->all;
     const json_t *sensitivity = find_sensitivity(all);
     bool has_types = false;
     for (size_t i = 0; i < all->file_count; i++)

@@ -125,7 +125,7 @@ static void add_ledger(document *doc, const json_t *ledger, const char *model_pa
 /* Any file can be served, with or without a ledger. */
 static void add_plain_commands(report_page *page) {
     text code = {0};
-    for (const dossier_file *file = page->all->files; file < page->all->files + page->all->file_count; file++) {
+    for (const collected_file *file = page->all->files; file < page->all->files + page->all->file_count; file++) {
         if (!file->fit || !*file->sha256)
             continue;
         const char *name = file_base_name(word_at(file->fit, "output.path"));

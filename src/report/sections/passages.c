@@ -81,7 +81,7 @@ static void add_introduction(document *doc) {
 }
 
 void section_passages(report_page *page) {
-    const dossier *all = page->all;
+    const collection *all = page->all;
     size_t shown = 0;
     for (size_t i = 0; i < all->trial_count * all->file_count; i++) {
         const measurement *item = trial_find(all->trials[i / all->file_count], &all->files[i % all->file_count]);

@@ -15,7 +15,7 @@ static const char *const GIVES[RESULT_OTHER] = {
 };
 
 static void add_commands(report_page *page) {
-    const dossier *all = page->all;
+    const collection *all = page->all;
     for (size_t i = 0; i < json_array_size(all->results); i++) {
         const json_t *result = json_array_get(all->results, i);
         const char *gives = GIVES[result_kind_of(result)], *card = word_at(result, "device.description");

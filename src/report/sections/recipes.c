@@ -23,7 +23,7 @@ static void add_kinds(document *doc, const json_t *fit) {
 void section_recipes(report_page *page) {
     document *doc = &page->doc;
     size_t count = 0;
-    for (const dossier_file *file = page->all->files; file < page->all->files + page->all->file_count; file++) {
+    for (const collected_file *file = page->all->files; file < page->all->files + page->all->file_count; file++) {
         if (!file->fit)
             continue;
         if (!count++) {

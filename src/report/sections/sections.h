@@ -3,12 +3,12 @@
 
 #include "report/baseline.h"
 #include "report/chart.h"
-#include "report/dossier.h"
+#include "report/collection.h"
 #include "report/figure.h"
 
 typedef struct {
     document doc;
-    dossier *all;
+    collection *all;
     const char *plot_link; /* for a card: where the plot is, fit for a link; or NULL */
 } report_page;
 
@@ -29,11 +29,11 @@ enum { SIZE_PLOT_HEIGHT = 340 };
 bool size_plot_has_points(const trial *scored);
 void size_plot(document *doc, const trial *scored, bool alone);
 /* "on 8,192 positions of 26 documents, against model.gguf" */
-const char *trial_conditions(dossier *all, const trial *scored);
+const char *trial_conditions(collection *all, const trial *scored);
 /* False for a lone figure of a file that an earlier trial sets beside others. */
-bool trial_deserves_charts(const dossier *all, size_t index);
+bool trial_deserves_charts(const collection *all, size_t index);
 
-static inline chart_style file_style(const dossier_file *file) {
+static inline chart_style file_style(const collected_file *file) {
     return (chart_style){file->ours, file->colour};
 }
 

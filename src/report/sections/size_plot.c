@@ -15,7 +15,7 @@ typedef struct {
     double unit; /* bytes */
     double frontier[MAX_FRONTIER_POINTS][2];
     size_t frontier_count;
-    box taken[2 * DOSSIER_MAX_FILES + 1];
+    box taken[2 * COLLECTION_MAX_FILES + 1];
     size_t taken_count;
 } drawing;
 

@@ -51,7 +51,7 @@ static void add_side_name(report_page *page, const json_t *result, size_t index)
     const json_t *side = json_array_get(json_object_get(result, "sides"), index),
                  *differences = json_object_get(result, "differences");
     doc_swatch(doc, side_style(index));
-    doc_words(doc, "%s", dossier_name(page->all, dossier_side(result, index)));
+    doc_words(doc, "%s", collection_name(page->all, collection_side(result, index)));
     for (size_t i = 0; i < json_array_size(differences); i++) {
         const char *key = word_at(json_array_get(differences, i), "");
         const json_t *value = json_object_get(json_object_get(side, "settings"), key);
@@ -147,7 +147,7 @@ static void add_server(document *doc, const json_t *result) {
 
 void section_speed(report_page *page) {
     size_t cursor = 0, count = 0;
-    for (const json_t *result; (result = dossier_next(page->all, RESULT_BENCH, &cursor));) {
+    for (const json_t *result; (result = collection_next(page->all, RESULT_BENCH, &cursor));) {
         if (!count++)
             doc_heading(&page->doc, 2, "Speed");
         if (word_is(result, "kind", "server"))

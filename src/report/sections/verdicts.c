@@ -82,8 +82,8 @@ static void add_search(document *doc, const json_t *result) {
 static void add_bisection(report_page *page, const json_t *result) {
     document *doc = &page->doc;
     const json_t *input = stored_input(result, "candidate", NULL), *output = json_object_get(result, "output");
-    const char *repair = output ? dossier_name(page->all, output) : "the best repair";
-    add_judgement(doc, input ? dossier_name(page->all, input) : "the candidate", ", before repair", result,
+    const char *repair = output ? collection_name(page->all, output) : "the best repair";
+    add_judgement(doc, input ? collection_name(page->all, input) : "the candidate", ", before repair", result,
                   json_object_get(result, "before"));
     add_judgement(doc, repair, ", on the rows that chose it", result, json_object_get(result, "all_rows"));
     add_judgement(doc, repair, ", on held-out rows", result, json_object_get(result, "held_out"));
@@ -92,7 +92,7 @@ static void add_bisection(report_page *page, const json_t *result) {
 }
 
 void section_verdicts(report_page *page) {
-    const dossier *all = page->all;
+    const collection *all = page->all;
     bool begun = false;
     for (size_t i = 0; i < json_array_size(all->results); i++) {
         const json_t *result = json_array_get(all->results, i);
@@ -105,9 +105,10 @@ void section_verdicts(report_page *page) {
         if (kind == RESULT_BISECT)
             add_bisection(page, result);
         else if (kind == RESULT_GATE)
-            add_judgement(&page->doc, dossier_name(all, stored_input(result, "candidate", NULL)), "", result, result);
+            add_judgement(&page->doc, collection_name(all, stored_input(result, "candidate", NULL)), "", result,
+                          result);
         else
-            add_judgement(&page->doc, dossier_name(all, json_object_get(result, "output")),
+            add_judgement(&page->doc, collection_name(all, json_object_get(result, "output")),
                           ", on rows that fit's search never saw", result, result);
     }
 }

@@ -3,7 +3,7 @@
 
 #include "report/stored.h"
 
-enum { DOSSIER_MAX_FILES = 128, DOSSIER_MAX_TRIALS = 64 };
+enum { COLLECTION_MAX_FILES = 128, COLLECTION_MAX_TRIALS = 64 };
 
 /* Told apart by hash, since a name is often used again. */
 typedef struct {
@@ -15,10 +15,10 @@ typedef struct {
     int colour;            /* among the files that are ours, or among the others */
     const json_t *fit;     /* fit's account of it, or NULL */
     const json_t *tensors; /* with their types, or NULL */
-} dossier_file;
+} collected_file;
 
 typedef struct {
-    const dossier_file *file;
+    const collected_file *file;
     const json_t *statistics;
     const char *exposure;
 } measurement;
@@ -26,8 +26,8 @@ typedef struct {
 /* Files scored on the same positions, against the same reference, with the same arithmetic. */
 typedef struct {
     const char *key;
-    const json_t *result;                 /* one that describes these conditions */
-    measurement items[DOSSIER_MAX_FILES]; /* by size */
+    const json_t *result;                    /* one that describes these conditions */
+    measurement items[COLLECTION_MAX_FILES]; /* by size */
     size_t count;
 } trial;
 
@@ -36,26 +36,26 @@ typedef struct {
     json_t *results; /* as given */
     snug_strings paths;
     const char *title;
-    dossier_file files[DOSSIER_MAX_FILES];
+    collected_file files[COLLECTION_MAX_FILES];
     size_t file_count;
-    trial *trials[DOSSIER_MAX_TRIALS]; /* those with the most files first */
+    trial *trials[COLLECTION_MAX_TRIALS]; /* those with the most files first */
     size_t trial_count;
-} dossier;
+} collection;
 
-/* Call dossier_close whatever the outcome. `title` may be NULL. */
-bool dossier_open(snug_context *context, snug_strings paths, const char *title, dossier *out);
-void dossier_close(dossier *all);
+/* Call collection_close whatever the outcome. `title` may be NULL. */
+bool collection_open(snug_context *context, snug_strings paths, const char *title, collection *out);
+void collection_close(collection *all);
 
 /* The next result of a kind, or NULL. Start `cursor` at 0. */
-const json_t *dossier_next(const dossier *all, result_kind kind, size_t *cursor);
+const json_t *collection_next(const collection *all, result_kind kind, size_t *cursor);
 /* The file behind an object with `path`, `sha256` and `bytes`, or NULL. */
-const dossier_file *dossier_find(const dossier *all, const json_t *described);
+const collected_file *collection_find(const collection *all, const json_t *described);
 /* Its name, or else its path without folders. */
-const char *dossier_name(const dossier *all, const json_t *described);
-/* What a compare records of its candidate at `index`, for dossier_find. */
-const json_t *dossier_candidate(const json_t *compared, size_t index);
+const char *collection_name(const collection *all, const json_t *described);
+/* What a compare records of its candidate at `index`, for collection_find. */
+const json_t *collection_candidate(const json_t *compared, size_t index);
 /* The same for a side of a bench. */
-const json_t *dossier_side(const json_t *timed, size_t index);
+const json_t *collection_side(const json_t *timed, size_t index);
 /* The trial that holds a compare's figures. */
-const trial *dossier_trial_of(dossier *all, const json_t *compared);
-const measurement *trial_find(const trial *scored, const dossier_file *file);
+const trial *collection_trial_of(collection *all, const json_t *compared);
+const measurement *trial_find(const trial *scored, const collected_file *file);

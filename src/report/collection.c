@@ -1,4 +1,4 @@
-#include "report/dossier.h"
+#include "report/collection.h"
 
 #include "base/file.h"
 #include "base/limited_json.h"
@@ -7,7 +7,7 @@
 #include <math.h>
 #include <string.h>
 
-const json_t *dossier_next(const dossier *all, result_kind kind, size_t *cursor) {
+const json_t *collection_next(const collection *all, result_kind kind, size_t *cursor) {
     while (*cursor < json_array_size(all->results)) {
         const json_t *result = json_array_get(all->results, (*cursor)++);
         if (result_kind_of(result) == kind)
@@ -21,11 +21,11 @@ static const char *name_in(const json_t *described) {
     return *name ? name : "unnamed";
 }
 
-static size_t find_index(const dossier *all, const json_t *described) {
+static size_t find_index(const collection *all, const json_t *described) {
     const char *hash = result_model_hash(described);
     size_t index = 0;
     for (; index < all->file_count; index++) {
-        const dossier_file *file = &all->files[index];
+        const collected_file *file = &all->files[index];
         double bytes = snug_result_number(described, "bytes");
         bool looks_alike = strcmp(file->name, name_in(described)) == 0 &&
                            (file->bytes == bytes || (isnan(file->bytes) && isnan(bytes)));
@@ -35,13 +35,13 @@ static size_t find_index(const dossier *all, const json_t *described) {
     return index;
 }
 
-const dossier_file *dossier_find(const dossier *all, const json_t *described) {
+const collected_file *collection_find(const collection *all, const json_t *described) {
     size_t index = find_index(all, described);
     return index < all->file_count ? &all->files[index] : NULL;
 }
 
-const char *dossier_name(const dossier *all, const json_t *described) {
-    const dossier_file *file = dossier_find(all, described);
+const char *collection_name(const collection *all, const json_t *described) {
+    const collected_file *file = collection_find(all, described);
     return file ? file->name : name_in(described);
 }
 
@@ -51,26 +51,26 @@ static const json_t *input_behind(const json_t *result, const char *list, size_t
     return input ? input : listed;
 }
 
-const json_t *dossier_candidate(const json_t *compared, size_t index) {
+const json_t *collection_candidate(const json_t *compared, size_t index) {
     return input_behind(compared, "candidates", index, "candidate");
 }
 
-const json_t *dossier_side(const json_t *timed, size_t index) {
+const json_t *collection_side(const json_t *timed, size_t index) {
     return input_behind(timed, "sides", index, "model");
 }
 
-static dossier_file *add_file(dossier *all, const json_t *described) {
+static collected_file *add_file(collection *all, const json_t *described) {
     size_t index = find_index(all, described);
-    if (index == DOSSIER_MAX_FILES)
-        return fail_null(all->memory.context, "the results hold more than %d models", DOSSIER_MAX_FILES);
+    if (index == COLLECTION_MAX_FILES)
+        return fail_null(all->memory.context, "the results hold more than %d models", COLLECTION_MAX_FILES);
     if (index == all->file_count)
-        all->files[all->file_count++] = (dossier_file){
+        all->files[all->file_count++] = (collected_file){
             result_model_hash(described), name_in(described), .bytes = snug_result_number(described, "bytes"),
             .bits_per_weight = snug_result_number(described, "bits_per_weight")};
     return &all->files[index];
 }
 
-static const char *compare_key(dossier *all, const json_t *result) {
+static const char *compare_key(collection *all, const json_t *result) {
     const char *reference = word_at(result, "reference.sha256");
     bool in_engine = json_is_true(result_get(result, "settings.engine"));
     /* A stored side brings its own arithmetic, whatever the settings say. */
@@ -82,24 +82,24 @@ static const char *compare_key(dossier *all, const json_t *result) {
                        in_engine || is_mixed ? ours : word_at(result, "settings.activations"), is_mixed ? theirs : "");
 }
 
-static const char *proof_key(dossier *all, const json_t *result, const json_t *proof) {
+static const char *proof_key(collection *all, const json_t *result, const json_t *proof) {
     return pool_format(&all->memory, "%s %s %.0f %s", word_at(proof, "panel.sha256"),
                        result_model_hash(stored_input(result, "model", NULL)), snug_result_number(proof, "positions"),
                        word_at(result, "settings.activations"));
 }
 
-static trial *find_trial(const dossier *all, const char *key) {
+static trial *find_trial(const collection *all, const char *key) {
     for (size_t i = 0; key && i < all->trial_count; i++)
         if (strcmp(all->trials[i]->key, key) == 0)
             return all->trials[i];
     return NULL;
 }
 
-const trial *dossier_trial_of(dossier *all, const json_t *compared) {
+const trial *collection_trial_of(collection *all, const json_t *compared) {
     return find_trial(all, compare_key(all, compared));
 }
 
-const measurement *trial_find(const trial *scored, const dossier_file *file) {
+const measurement *trial_find(const trial *scored, const collected_file *file) {
     for (size_t i = 0; i < scored->count; i++)
         if (scored->items[i].file == file)
             return &scored->items[i];
@@ -107,12 +107,12 @@ const measurement *trial_find(const trial *scored, const dossier_file *file) {
 }
 
 /* A later account of the same measurement replaces the earlier: compare's is fuller than fit's. */
-static bool add_measurement(dossier *all, const char *key, const json_t *result, measurement item) {
+static bool add_measurement(collection *all, const char *key, const json_t *result, measurement item) {
     trial *scored = find_trial(all, key);
     if (!scored) {
-        if (all->trial_count == DOSSIER_MAX_TRIALS)
+        if (all->trial_count == COLLECTION_MAX_TRIALS)
             return fail(all->memory.context, "the results hold more than %d different texts or settings",
-                        DOSSIER_MAX_TRIALS);
+                        COLLECTION_MAX_TRIALS);
         if (!key || !(scored = POOL_ARRAY(&all->memory, trial, 1)))
             return false;
         scored->key = key;
@@ -127,12 +127,12 @@ static bool add_measurement(dossier *all, const char *key, const json_t *result,
     return true;
 }
 
-static bool gather_fit(dossier *all, const json_t *result) {
+static bool gather_fit(collection *all, const json_t *result) {
     const json_t *others = json_object_get(result, "other_files");
     for (size_t i = 0; i <= json_array_size(others); i++) {
         const json_t *account = i ? json_array_get(others, i - 1) : result,
                      *proof = json_object_get(account, "held_out");
-        dossier_file *file = add_file(all, json_object_get(account, "output"));
+        collected_file *file = add_file(all, json_object_get(account, "output"));
         if (!file)
             return false;
         file->ours = true;
@@ -145,25 +145,25 @@ static bool gather_fit(dossier *all, const json_t *result) {
     return true;
 }
 
-static bool gather_gate(dossier *all, const json_t *result) {
+static bool gather_gate(collection *all, const json_t *result) {
     const json_t *candidate = stored_input(result, "candidate", NULL);
     return !candidate || add_file(all, candidate);
 }
 
-static bool gather_bisect(dossier *all, const json_t *result) {
+static bool gather_bisect(collection *all, const json_t *result) {
     const json_t *output = json_object_get(result, "output");
-    dossier_file *file = output ? add_file(all, output) : NULL;
+    collected_file *file = output ? add_file(all, output) : NULL;
     if (file)
         file->ours = true;
     return (file || !output) && gather_gate(all, result);
 }
 
-static bool gather_compare(dossier *all, const json_t *result) {
+static bool gather_compare(collection *all, const json_t *result) {
     const json_t *candidates = json_object_get(result, "candidates");
     const char *key = compare_key(all, result);
     for (size_t i = 0; i < json_array_size(candidates); i++) {
         const json_t *candidate = json_array_get(candidates, i);
-        dossier_file *file = add_file(all, dossier_candidate(result, i));
+        collected_file *file = add_file(all, collection_candidate(result, i));
         if (!file)
             return false;
         /* An input is only one part of a split model, and the size of stored logits says nothing. */
@@ -175,41 +175,41 @@ static bool gather_compare(dossier *all, const json_t *result) {
     return true;
 }
 
-static bool gather_bench(dossier *all, const json_t *result) {
+static bool gather_bench(collection *all, const json_t *result) {
     const json_t *sides = json_object_get(result, "sides");
     for (size_t i = 0; i < json_array_size(sides); i++)
-        if (!add_file(all, dossier_side(result, i)))
+        if (!add_file(all, collection_side(result, i)))
             return false;
     return true;
 }
 
-static bool gather_inspect(dossier *all, const json_t *result) {
+static bool gather_inspect(collection *all, const json_t *result) {
     const json_t *hashed = result_get(result, "inputs.0");
     json_t *described = json_pack("{s:s, s:o}", "path", word_at(result, "settings.source"), "bytes",
                                   result_real(snug_result_number(result, "model.bytes")));
     /* The result keeps it, since the file borrows its strings. */
     if (!result_set(all->memory.context, (json_t *)result, "described", described))
         return false;
-    dossier_file *file = add_file(all, hashed && word_is(hashed, "role", "model") ? hashed : described);
+    collected_file *file = add_file(all, hashed && word_is(hashed, "role", "model") ? hashed : described);
     if (file && !file->tensors)
         file->tensors = json_object_get(result, "tensors");
     return file;
 }
 
-static bool gather(dossier *all) {
-    static bool (*const GATHERERS[RESULT_OTHER])(dossier *, const json_t *) = {
+static bool gather(collection *all) {
+    static bool (*const GATHERERS[RESULT_OTHER])(collection *, const json_t *) = {
         [RESULT_FIT] = gather_fit,   [RESULT_BISECT] = gather_bisect, [RESULT_COMPARE] = gather_compare,
         [RESULT_GATE] = gather_gate, [RESULT_BENCH] = gather_bench,   [RESULT_INSPECT] = gather_inspect};
     for (result_kind kind = RESULT_FIT; kind < RESULT_OTHER; kind++) {
         size_t cursor = 0;
-        for (const json_t *result; GATHERERS[kind] && (result = dossier_next(all, kind, &cursor));)
+        for (const json_t *result; GATHERERS[kind] && (result = collection_next(all, kind, &cursor));)
             if (!GATHERERS[kind](all, result))
                 return false;
     }
     return true;
 }
 
-static void order_trials(dossier *all) {
+static void order_trials(collection *all) {
     for (size_t i = 1; i < all->trial_count; i++) {
         trial *moved = all->trials[i];
         size_t at = i;
@@ -220,7 +220,7 @@ static void order_trials(dossier *all) {
 }
 
 /* Up to a hyphen or a dot, so that "model-Q4_0" and "model-Q4_K_M" keep their "Q4". */
-static size_t shared_prefix(const dossier *all) {
+static size_t shared_prefix(const collection *all) {
     size_t shared = 0;
     const char *first = all->files[0].name;
     for (size_t at = 0; all->file_count > 1 && first[at]; at++) {
@@ -234,15 +234,15 @@ static size_t shared_prefix(const dossier *all) {
     return shared;
 }
 
-static void name_files(dossier *all) {
-    bool has_twin[DOSSIER_MAX_FILES] = {0};
+static void name_files(collection *all) {
+    bool has_twin[COLLECTION_MAX_FILES] = {0};
     for (size_t i = 0; i < all->file_count; i++)
         for (size_t k = 0; k < all->file_count; k++)
             has_twin[i] |= k != i && strcmp(all->files[i].name, all->files[k].name) == 0;
     size_t shared = all->file_count ? shared_prefix(all) : 0;
     int colours[2] = {0};
     for (size_t i = 0; i < all->file_count; i++) {
-        dossier_file *file = &all->files[i];
+        collected_file *file = &all->files[i];
         const char *label = file->name + shared, *ending = strstr(label, ".gguf");
         const char *mark = has_twin[i] ? pool_format(&all->memory, " (%.8s)", file->sha256) : "";
         int length = (int)(ending && ending > label && !ending[5] ? (size_t)(ending - label) : strlen(label));
@@ -252,7 +252,7 @@ static void name_files(dossier *all) {
     }
 }
 
-static const char *find_title(const dossier *all) {
+static const char *find_title(const collection *all) {
     for (size_t choice = 0; choice < 4; choice++) {
         for (size_t i = 0; i < json_array_size(all->results); i++) {
             const json_t *result = json_array_get(all->results, i);
@@ -266,7 +266,7 @@ static const char *find_title(const dossier *all) {
     return "Results";
 }
 
-static bool read_result(dossier *all, const char *path) {
+static bool read_result(collection *all, const char *path) {
     snug_context *context = all->memory.context;
     json_t *result = stored_result_read(context, path);
     if (!result || json_array_append_new(all->results, result) != 0 ||
@@ -278,8 +278,8 @@ static bool read_result(dossier *all, const char *path) {
                 word_at(result, "schema"));
 }
 
-bool dossier_open(snug_context *context, snug_strings paths, const char *title, dossier *out) {
-    *out = (dossier){.memory = {.context = context}, .results = json_array(), .paths = paths};
+bool collection_open(snug_context *context, snug_strings paths, const char *title, collection *out) {
+    *out = (collection){.memory = {.context = context}, .results = json_array(), .paths = paths};
     if (paths.count == 0 || paths.count > STORED_MAX_RESULTS)
         return fail(context, "a report takes from 1 to %d results", STORED_MAX_RESULTS);
     for (size_t i = 0, values = 0; i < paths.count; i++) {
@@ -296,7 +296,7 @@ bool dossier_open(snug_context *context, snug_strings paths, const char *title, 
     return !out->memory.failed;
 }
 
-void dossier_close(dossier *all) {
+void collection_close(collection *all) {
     json_decref(all->results);
     pool_free(&all->memory);
 }
