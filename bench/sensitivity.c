@@ -3,11 +3,11 @@
  *     sensitivity tensors MODEL WORK [TOKENS]     40 tensors drawn at random, one at a time, on the held-out text.
  *                                                 WORK keeps the curvature. Target: Spearman 0.9.
  *     sensitivity kinds MODEL IMATRIX [TOKENS]    a kind at a time, rounded as `fit --imatrix` does, on the calibration
- *                                                 text. The last column is the kind's entry in curvature_guess.c. */
+ *                                                 text. The last column is the kind's entry in curvature/guess.c. */
 #include "allocate/plan.h"
 #include "base/random.h"
-#include "curvature/calibration.h"
 #include "curvature/guess.h"
+#include "curvature/provider.h"
 #include "measure/score.h"
 
 #include <math.h>
@@ -20,7 +20,8 @@ enum { DRAWN = 40, SEED = 1, USUAL_TOKENS = 2048 };
 typedef struct {
     pool memory;
     model_file model;
-    const curvature *source;
+    curvature_provider provider;
+    matrix_rounder rounder;
     plan choices;
     panel text;
     replay *run;
@@ -46,9 +47,10 @@ static bool run_from(bench *self, int layer, float **hidden) {
 static bool prepare(bench *self, built_in_text text, int64_t tokens) {
     snug_context *context = self->memory.context;
     panel_request request = {.built_in = text, .pack = true, .max_tokens = tokens};
-    if (!plan_make(&self->memory, &self->model, self->source, &(plan_limits){.types = "q4_0"}, &self->choices) ||
-        !plan_price(context, &self->choices, self->source) ||
-        !panel_make(context, &self->model, &request, &self->text) ||
+    self->rounder = (matrix_rounder){context, .curvature = &self->provider.curvature};
+    if (!plan_make(&self->memory, &self->model, self->rounder.curvature, &(plan_limits){.types = "q4_0"},
+                   &self->choices) ||
+        !plan_price(&self->rounder, &self->choices) || !panel_make(context, &self->model, &request, &self->text) ||
         !(self->run = replay_open(context, &self->model, &(replay_settings){.activations = ACTIVATIONS_FLOAT})))
         return false;
     self->original_head = replay_head(self->run);
@@ -74,14 +76,9 @@ static bool score(bench *self, model_head head, float **hidden, double *kld) {
 /* Rounds the tensor, and has the replay read it from `memory` until restore(). */
 static bool substitute(bench *self, pool *memory, size_t index) {
     const model_tensor *tensor = &self->model.tensors[index];
-    model_tensor *rounded = pool_copy(memory, tensor, sizeof *tensor);
-    tensor_type type = tensor_type_of(SENSITIVITY_TYPE);
-    void *bytes = pool_alloc(memory, model_tensor_bytes_as(tensor, &type), 1);
-    if (!rounded || !bytes || !plan_round_tensor(memory->context, self->source, tensor, NULL, type.id, bytes))
+    const model_tensor *rounded = matrix_retyped(memory, tensor, SENSITIVITY_TYPE);
+    if (!rounded || !matrix_round_tensor(&self->rounder, tensor, NULL, rounded))
         return false;
-    rounded->type = type;
-    rounded->bytes = model_tensor_bytes_as(tensor, &type);
-    rounded->data = bytes;
     replay_substitute(self->run, tensor, rounded);
     return true;
 }
@@ -185,31 +182,25 @@ static bool measure_kinds(bench *self) {
 
 static bool run_tensors(bench *self, const char *work, int64_t tokens) {
     snug_context *context = self->memory.context;
-    calibration measuring = {0};
+    curvature_provider *provider = &self->provider;
     json_t *result = result_new(context, "snug.sensitivity/1");
-    self->source = &measuring.measured;
+    const digest *hashes = result ? work_hash_model(&self->memory, &self->model, result) : NULL;
     bool ok =
-        result &&
-        calibration_read(context, &self->model, &(snug_calibration){.work = work}, CALIBRATION_TOKENS, &measuring) &&
-        calibration_start(&measuring) && model_add_inputs(context, &self->model, "model", result) &&
-        calibration_finish(&measuring, result) && prepare(self, BUILT_IN_HELD_OUT, tokens) && measure_tensors(self);
-    self->source = NULL;
-    calibration_close(&measuring, ok);
+        hashes &&
+        provider_from_text(context, &self->model, &(snug_calibration){.work = work}, CALIBRATION_TOKENS, provider) &&
+        provider->start(provider) && provider->plan(provider, hashes, result) && provider->finish(provider) &&
+        prepare(self, BUILT_IN_HELD_OUT, tokens) && measure_tensors(self);
+    provider_close(provider, ok);
     json_decref(result);
     return ok;
 }
 
 static bool run_kinds(bench *self, const char *path, int64_t tokens) {
     snug_context *context = self->memory.context;
-    imatrix importance;
-    curvature guessed = {0};
-    self->source = &guessed;
-    bool ok = imatrix_open(context, path, 0, &importance) && imatrix_match_model(&importance, &self->model) &&
-              curvature_from_imatrix(context, &self->model, &importance, &guessed) &&
-              prepare(self, BUILT_IN_CALIBRATION, tokens) && measure_kinds(self);
-    self->source = NULL;
-    curvature_free(&guessed);
-    imatrix_free(&importance);
+    bool ok = provider_from_imatrix(context, &self->model, path, NULL, &self->provider) &&
+              self->provider.start(&self->provider) && prepare(self, BUILT_IN_CALIBRATION, tokens) &&
+              measure_kinds(self);
+    provider_close(&self->provider, ok);
     return ok;
 }
 

@@ -2,7 +2,7 @@
 #include "harness.h"
 
 #include "base/http.h"
-#include "fit/job.h"
+#include "fit/target.h"
 #include "hub/hub.h"
 #include "ledger/settings.h"
 #include "serving_flags.h"
@@ -62,11 +62,7 @@ static void read_flags(const input *in) {
 /* In bytes, and in bits per weight. */
 static void read_size(const input *in) {
     snug_parse_size(in->bytes, &(uint64_t){0});
-    const snug_fit_options options = {.bits_per_weight = in->bytes};
-    fit_job job = {
-        .context = in->context, .memory = {.context = in->context}, .options = &options, .model = one_tensor(in)};
-    fit_read_bits_per_weight(&job);
-    pool_free(&job.memory);
+    target_read_bits_per_weight(in->memory, in->bytes, UINT64_C(1) << 30, &(fit_target){0});
 }
 
 const harness WORD_HARNESSES[] = {

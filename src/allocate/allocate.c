@@ -1,4 +1,5 @@
 /* From menus and budgets to a knapsack, and back. */
+#include "allocate/knapsack.h"
 #include "allocate/plan.h"
 #include "format/model_layout.h"
 #include "format/model_writer.h"
@@ -27,13 +28,14 @@ static size_t leader_of(const plan *choices, const machine_budget *machine, size
     const tensor_menu *own = &choices->menus[tensor], *other = &choices->menus[leader];
     if (is_on_gpu(machine, tensor, own->types[0]) != is_on_gpu(machine, leader, other->types[0]))
         return tensor;
-    return own->count == other->count && memcmp(own->types, other->types, sizeof own->types) == 0 ? leader : tensor;
+    return own->count == other->count && memcmp(own->types, other->types, own->count * sizeof *own->types) == 0
+               ? leader
+               : tensor;
 }
 
 static void add_to_item(const problem *self, size_t tensor) {
     const tensor_menu *menu = &self->choices->menus[tensor];
     knapsack_item *item = &self->items[self->item_of[tensor]];
-    item->count = menu->count;
     for (int i = 0; i < menu->count; i++) {
         knapsack_option *option = &item->options[i];
         tensor_type type = tensor_type_of(menu->types[i]);
@@ -52,7 +54,8 @@ static void add_to_item(const problem *self, size_t tensor) {
 static bool solve(snug_context *context, problem *self, const uint64_t *budgets, bool *fits) {
     size_t count = self->choices->model->tensor_count;
     double cost = 0;
-    memset(self->items, 0, count * sizeof *self->items);
+    for (size_t i = 0; i < self->item_count; i++)
+        memset(self->items[i].options, 0, self->items[i].count * sizeof *self->items[i].options);
     for (size_t i = 0; i < count; i++)
         add_to_item(self, i);
     if (!knapsack_solve(context, self->items, self->item_count, budgets, &cost))
@@ -90,8 +93,11 @@ bool plan_allocate(snug_context *context, plan *choices, uint64_t bytes, const m
     problem self = {choices, machine, 0, POOL_ARRAY(&memory, size_t, count), POOL_ARRAY(&memory, knapsack_item, count),
                     0};
     for (size_t i = 0; !memory.failed && i < count; i++)
-        if (leader_of(choices, machine, i) == i)
-            self.item_of[i] = self.item_count++;
+        if (leader_of(choices, machine, i) == i) {
+            knapsack_item *item = &self.items[self.item_of[i] = self.item_count++];
+            item->count = choices->menus[i].count;
+            item->options = POOL_ARRAY(&memory, knapsack_option, item->count);
+        }
     for (size_t i = 0; !memory.failed && i < count; i++)
         self.item_of[i] = self.item_of[leader_of(choices, machine, i)];
     choices->trade = (speed_trade){1, 1};

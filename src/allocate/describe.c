@@ -3,6 +3,7 @@
 #include "base/result.h"
 
 #include <math.h>
+#include <string.h>
 
 static const char *const REASONS[] = {[CHOSEN_BY_COST] = "cost",
                                       [CHOSEN_BY_RULE] = "rule",
@@ -48,21 +49,33 @@ json_t *plan_describe_tensors(const plan *choices, bool with_types) {
     return list;
 }
 
-static void add_count(json_t *object, const char *key, json_int_t more) {
-    json_object_set_new(object, key, json_integer(json_integer_value(json_object_get(object, key)) + more));
-}
+typedef struct {
+    tensor_role role;
+    json_int_t weights, bytes;
+    int tensors[TENSOR_TYPE_ID_LIMIT]; /* by type */
+} kind_sums;
 
-json_t *plan_describe_kinds(const json_t *tensors) {
+json_t *plan_describe_kinds(snug_context *context, const plan *choices) {
+    pool memory = {.context = context};
+    kind_sums *all = POOL_ARRAY(&memory, kind_sums, choices->model->tensor_count);
     json_t *kinds = json_object();
-    for (size_t i = 0; i < json_array_size(tensors); i++) {
-        const json_t *tensor = json_array_get(tensors, i);
-        const char *name = snug_result_string(tensor, "kind");
-        if (!json_object_get(kinds, name))
-            json_object_set_new(kinds, name, json_pack("{s:{}}", "types"));
-        json_t *kind = json_object_get(kinds, name);
-        add_count(json_object_get(kind, "types"), snug_result_string(tensor, "type"), 1);
-        add_count(kind, "weights", json_integer_value(json_object_get(tensor, "weights")));
-        add_count(kind, "bytes", json_integer_value(json_object_get(tensor, "bytes")));
+    for (size_t i = 0; all && i < choices->model->tensor_count; i++) {
+        const model_tensor *tensor = &choices->model->tensors[i];
+        tensor_role role = model_tensor_role(tensor->name);
+        tensor_type type = tensor_type_of(plan_type(choices, i));
+        kind_sums *sums = all;
+        while (sums->weights && strcmp(sums->role.kind, role.kind) != 0)
+            sums++;
+        sums->role = role;
+        sums->weights += model_tensor_weights(tensor);
+        sums->bytes += (json_int_t)model_tensor_bytes_as(tensor, &type);
+        json_t *name = result_text(role.kind),
+               *entry = json_pack("{s:{s:{s:i}, s:I, s:I}}", json_string_value(name), "types", type.name,
+                                  ++sums->tensors[type.id], "weights", sums->weights, "bytes", sums->bytes);
+        json_object_update_recursive(kinds, entry);
+        json_decref(entry);
+        json_decref(name);
     }
-    return kinds;
+    pool_free(&memory);
+    return result_finish(kinds, all);
 }

@@ -16,7 +16,7 @@ typedef struct {
 
 typedef struct {
     uint16_t previous;
-    uint8_t option;
+    uint16_t option;
 } step;
 
 typedef struct {
@@ -54,7 +54,7 @@ static void advance(solver *self, size_t index, int budget, uint64_t slack) {
             int64_t to = (int64_t)((double)reached.bytes * buckets_per_byte);
             if (reached.cost < self->next[to].cost) {
                 self->next[to] = reached;
-                self->steps[index * self->buckets + to] = (step){(uint16_t)bucket, (uint8_t)i};
+                self->steps[index * self->buckets + to] = (step){(uint16_t)bucket, (uint16_t)i};
             }
         }
     }

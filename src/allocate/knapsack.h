@@ -3,7 +3,7 @@
 
 #include "base/context.h"
 
-enum { KNAPSACK_MAX_OPTIONS = 32, KNAPSACK_BUDGETS = 2 };
+enum { KNAPSACK_BUDGETS = 2 };
 
 /* An item may take bytes from either budget, or from both. An infinite cost rules an option out. */
 typedef struct {
@@ -12,7 +12,7 @@ typedef struct {
 } knapsack_option;
 
 typedef struct {
-    knapsack_option options[KNAPSACK_MAX_OPTIONS];
+    knapsack_option *options;
     int count;
     int chosen;
 } knapsack_item;

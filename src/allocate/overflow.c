@@ -1,8 +1,7 @@
 #include "allocate/overflow.h"
 
 #include "base/result.h"
-#include "base/team.h"
-#include "curvature/ownership.h"
+#include "curvature/sharing.h"
 #include "format/model_layout.h"
 
 #include <limits.h>
@@ -46,11 +45,10 @@ static void keep_safest_types(tensor_menu *menu) {
         on_cpu = MIN(on_cpu, risk_of(menu, menu->types[i], BACKEND_CPU));
     int on_gpus = INT_MAX, kept = 0;
     for (int i = 0; i < menu->count; i++)
-        if (ggml_is_quantized(menu->types[i]) && risk_of(menu, menu->types[i], BACKEND_CPU) == on_cpu)
+        if (tensor_type_of(menu->types[i]).block > 1 && risk_of(menu, menu->types[i], BACKEND_CPU) == on_cpu)
             on_gpus = MIN(on_gpus, gpu_risks(menu, menu->types[i]));
     for (int i = 0; i < menu->count; i++) {
         int type = menu->types[i];
-        menu->types[i] = 0; /* menus are compared whole */
         if (risk_of(menu, type, BACKEND_CPU) == on_cpu && gpu_risks(menu, type) <= on_gpus)
             menu->types[kept++] = type;
     }
@@ -82,7 +80,6 @@ static void resort_to_bf16(plan *choices) {
             if (weights > allowed || risk_without_bf16(menu) != level)
                 continue;
             allowed -= weights;
-            memset(menu->types, 0, sizeof menu->types);
             menu->types[0] = GGML_TYPE_BF16;
             menu->count = 1;
             menu->chosen = 0;
@@ -97,7 +94,7 @@ static bool refuse(snug_context *context, const model_tensor *tensor, const tens
     others.count = 1;
     size_t count = 0;
     const int *known = rounding_types(&count);
-    for (size_t i = 0; i < count && others.count < KNAPSACK_MAX_OPTIONS; i++) {
+    for (size_t i = 0; i < count; i++) {
         tensor_type type = tensor_type_of(known[i]);
         if (tensor_type_fits(&type, tensor->shape))
             others.types[others.count++] = type.id;
@@ -113,37 +110,32 @@ static bool refuse(snug_context *context, const model_tensor *tensor, const tens
                 tensor_type_of(tensor_type_nearest(&type, tensor->shape, others.types, others.count)).name);
 }
 
-static bool is_guessed(const curvature *source, const curvature_group *group) {
+static bool is_guessed(const model_curvature *curvature, const curvature_group *group) {
     bool is_only_looked_up =
-        strcmp(model_tensor_role(group->weights[0]->name).kind, "token_embd") == 0 && !model_is_tied(source->model);
+        strcmp(model_tensor_role(group->weights[0]->name).kind, "token_embd") == 0 && !model_is_tied(curvature->model);
     return group->site < 0 && !is_only_looked_up;
 }
 
-/* By tensor. Each group's come from one rank, so their sum is exact. */
-static const product_peaks *gather_peaks(pool *memory, const curvature *source) {
-    snug_context *context = memory->context;
-    size_t count = source->model->tensor_count;
-    product_peaks *peaks = POOL_ARRAY(memory, product_peaks, count);
-    const int *owners = group_owners(memory, source);
-    bool ok = peaks && owners;
-    for (size_t i = 0; ok && i < source->group_count; i++) {
-        const curvature_group *group = &source->groups[i];
-        for (int k = 0; ok && MAX(owners[i], 0) == team_rank(context) && k < group->weight_count; k++)
-            ok = curvature_peaks(memory, source, group, k, &peaks[group->weights[k] - source->model->tensors]);
-    }
-    return ok && team_sum(context, TEAM_FLOAT, peaks, count * sizeof *peaks, TEAM_EVERYONE) ? peaks : NULL;
+static bool read_peaks(pool *memory, const model_curvature *curvature, const curvature_group *group, void *peaks) {
+    bool ok = true;
+    for (int k = 0; ok && k < group->weight_count; k++)
+        ok = curvature_peaks(memory, curvature, group, k,
+                             (product_peaks *)peaks + (group->weights[k] - curvature->model->tensors));
+    return ok;
 }
 
-bool plan_avoid_overflow(snug_context *context, plan *choices, const curvature *source) {
+bool plan_avoid_overflow(snug_context *context, plan *choices, const model_curvature *curvature) {
     pool memory = {.context = context};
-    const product_peaks *peaks = gather_peaks(&memory, source);
-    bool ok = peaks;
-    for (const curvature_group *group = source->groups; ok && group < source->groups + source->group_count; group++) {
+    uint64_t bytes = choices->model->tensor_count * sizeof(product_peaks);
+    product_peaks *peaks = pool_alloc(&memory, bytes, 1);
+    bool ok = peaks && groups_share_out(curvature, &(group_task){read_peaks, peaks, TEAM_FLOAT, .sums = peaks, bytes});
+    for (const curvature_group *group = curvature->groups; ok && group < curvature->groups + curvature->group_count;
+         group++) {
         for (int k = 0; ok && k < group->weight_count; k++) {
             size_t index = group->weights[k] - choices->model->tensors;
             tensor_menu *menu = &choices->menus[index];
             menu->peaks = peaks[index];
-            menu->has_guessed_peaks = is_guessed(source, group);
+            menu->has_guessed_peaks = is_guessed(curvature, group);
             keep_safest_types(menu);
             ok = risk_of(menu, menu->types[0], BACKEND_CPU) != RISK_CERTAIN || refuse(context, group->weights[k], menu);
         }
@@ -170,4 +162,17 @@ json_t *plan_describe_overflows(const plan *choices, size_t tensor) {
             return result_finish(list, false);
     }
     return list;
+}
+
+void plan_note_overflows(snug_context *context, const plan *choices) {
+    for (backend_kind backend = 0; backend < BACKEND_COUNT; backend++) {
+        size_t first = 0, count = 0;
+        for (size_t i = 0; i < choices->model->tensor_count; i++)
+            if (risk_of(&choices->menus[i], plan_type(choices, i), backend) == RISK_CERTAIN && count++ == 0)
+                first = i;
+        if (count)
+            context_note(context, "On %s this file may give wrong results: %s%s overflows F16 there. BF16 would not.",
+                         backend_kind_name(backend), choices->model->tensors[first].name,
+                         count > 1 ? ", among others," : "");
+    }
 }

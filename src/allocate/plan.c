@@ -1,6 +1,7 @@
 /* Each tensor's menu of types. */
 #include "allocate/plan.h"
 
+#include "base/random.h"
 #include "format/model_layout.h"
 #include "format/model_writer.h"
 
@@ -9,7 +10,7 @@
 #include <string.h>
 
 typedef struct {
-    int ids[KNAPSACK_MAX_OPTIONS];
+    int ids[TENSOR_TYPE_ID_LIMIT];
     size_t count;
 } type_list;
 
@@ -21,7 +22,7 @@ static bool contains(const int *ids, size_t count, int id) {
 }
 
 static void add_type(type_list *list, int id) {
-    if (list->count < KNAPSACK_MAX_OPTIONS - 2 && !contains(list->ids, list->count, id))
+    if (!contains(list->ids, list->count, id))
         list->ids[list->count++] = id;
 }
 
@@ -104,14 +105,14 @@ static void keep_safe_type(const model_tensor *tensor, tensor_menu *menu) {
     fix_type(menu, tensor_type_nearest(&safe, tensor->shape, menu->types, menu->count), CHOSEN_FOR_SAFETY);
 }
 
-static void find_reasons(const curvature *source, plan *out) {
+static void find_reasons(const model_curvature *curvature, plan *out) {
     const model_file *model = out->model;
     for (size_t i = 0; i < model->tensor_count; i++)
-        out->menus[i].reason = source || tensor_protection(&model->tensors[i]) ? NEVER_QUANTIZED : CHOSEN_BY_COST;
-    for (size_t i = 0; source && i < source->group_count; i++)
-        for (int k = 0; k < source->groups[i].weight_count; k++)
-            out->menus[source->groups[i].weights[k] - model->tensors].reason =
-                curvature_is_known(source, &source->groups[i]) ? CHOSEN_BY_COST : CHOSEN_FOR_SAFETY;
+        out->menus[i].reason = curvature || tensor_protection(&model->tensors[i]) ? NEVER_QUANTIZED : CHOSEN_BY_COST;
+    for (size_t i = 0; curvature && i < curvature->group_count; i++)
+        for (int k = 0; k < curvature->groups[i].weight_count; k++)
+            out->menus[curvature->groups[i].weights[k] - model->tensors].reason =
+                curvature_is_known(curvature, &curvature->groups[i]) ? CHOSEN_BY_COST : CHOSEN_FOR_SAFETY;
 }
 
 static bool make_menu(snug_context *context, const plan_limits *limits, const type_list *allowed, size_t index,
@@ -148,12 +149,13 @@ static int widest_activation_block(const plan_limits *limits, size_t index) {
     return limits->machine && limits->machine->homes[index].cpu_share == 0 ? 32 : 256;
 }
 
-bool plan_make(pool *memory, const model_file *model, const curvature *source, const plan_limits *limits, plan *out) {
+bool plan_make(pool *memory, const model_file *model, const model_curvature *curvature, const plan_limits *limits,
+               plan *out) {
     type_list allowed;
-    *out = (plan){model, POOL_ARRAY(memory, tensor_menu, model->tensor_count), {1, 1}};
+    *out = (plan){model, POOL_ARRAY(memory, tensor_menu, model->tensor_count), {1, 1}, limits->header_bytes};
     if (!out->menus || !parse_types(memory, limits->types, &allowed))
         return false;
-    find_reasons(source, out);
+    find_reasons(curvature, out);
     for (size_t i = 0; i < model->tensor_count; i++) {
         bool is_unmeasured = out->menus[i].reason == CHOSEN_FOR_SAFETY;
         if (!make_menu(memory->context, limits, &allowed, i, out))
@@ -187,4 +189,16 @@ double plan_cost(const plan *choices) {
     for (size_t i = 0; i < choices->model->tensor_count; i++)
         cost += choices->menus[i].costs[choices->menus[i].chosen];
     return cost;
+}
+
+uint64_t plan_identity(const plan *choices) {
+    uint64_t types = 0;
+    for (size_t i = 0; i < choices->model->tensor_count; i++)
+        types = random_stream(types, 2 * plan_type(choices, i) + choices->menus[i].is_cautious);
+    return types;
+}
+
+bool plan_copy(pool *memory, const plan *choices, plan *out) {
+    *out = *choices;
+    return (out->menus = pool_copy(memory, choices->menus, choices->model->tensor_count * sizeof *choices->menus));
 }

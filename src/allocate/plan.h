@@ -1,12 +1,10 @@
 /* The types that each tensor may take, what each would cost, and which is chosen. */
 #pragma once
 
-#include "allocate/knapsack.h"
-#include "base/output.h"
-#include "curvature/curvature.h"
 #include "format/recipe.h"
 #include "ledger/budget.h"
 #include "panel/panel.h"
+#include "rounding/matrix_pass.h"
 
 /* Every tensor's sensitivity is stated as its cost at this type, which fits nearly any row. */
 #define SENSITIVITY_TYPE GGML_TYPE_Q4_0
@@ -19,9 +17,10 @@ typedef enum {
     NEVER_QUANTIZED,
 } choice_reason;
 
+/* Plain bytes, which ranks can pass on, with room for every type that has a number. */
 typedef struct {
-    int types[KNAPSACK_MAX_OPTIONS];
-    double costs[KNAPSACK_MAX_OPTIONS]; /* predicted KLD */
+    int types[TENSOR_TYPE_ID_LIMIT];
+    double costs[TENSOR_TYPE_ID_LIMIT]; /* predicted KLD */
     int count;
     int chosen; /* an index into both */
     choice_reason reason;
@@ -30,8 +29,8 @@ typedef struct {
     int widest_activation_block; /* where it will run; 0 where activations stay floats */
     bool is_unmeasured;          /* nothing says how much it matters, so it has no costs */
     bool is_probed;              /* see plan_probe */
-    bool is_corrected;           /* see plan_correct.h */
-    product_peaks peaks;         /* see plan_overflow.h */
+    bool is_corrected;           /* see fit/correct.h */
+    product_peaks peaks;         /* see allocate/overflow.h */
     bool has_guessed_peaks;
     bool is_cautious; /* rounded without feedback or correction, since the written file showed them to harm it */
     double surcharge; /* see plan_raise_price; as if at no bits */
@@ -46,6 +45,7 @@ typedef struct {
     const model_file *model;
     tensor_menu *menus; /* one for each of its tensors */
     speed_trade trade;
+    uint64_t header_bytes; /* what a file takes beside its tensors */
 } plan;
 
 typedef struct {
@@ -54,10 +54,14 @@ typedef struct {
     bool rules_decide_all;         /* there is no target, so a tensor without a rule is an error */
     const machine_budget *machine; /* may be NULL */
     activation_mode activations;
+    uint64_t header_bytes;
 } plan_limits;
 
-/* `source` may be NULL for a first look from names alone. Costs start at zero. */
-bool plan_make(pool *memory, const model_file *model, const curvature *source, const plan_limits *limits, plan *out);
+/* `curvature` may be NULL for a first look from names alone. Costs start at zero. */
+bool plan_make(pool *memory, const model_file *model, const model_curvature *curvature, const plan_limits *limits,
+               plan *out);
+/* With menus of its own. */
+bool plan_copy(pool *memory, const plan *choices, plan *out);
 
 static inline int plan_type(const plan *choices, size_t tensor) {
     return choices->menus[tensor].types[choices->menus[tensor].chosen];
@@ -74,10 +78,10 @@ double plan_cost(const plan *choices);
 bool plan_allocate(snug_context *context, plan *choices, uint64_t bytes, const machine_budget *machine, bool *fits);
 
 /* Strikes out the types that would overflow, and fills in the costs and sensitivities. */
-bool plan_price(snug_context *context, plan *choices, const curvature *source);
+bool plan_price(const matrix_rounder *rounder, plan *choices);
 /* Gives the costs of tensors that no gradient reaches their scale: it rounds each alone, and measures the KLD on a
  * few of the rows. */
-bool plan_probe(snug_context *context, plan *choices, const curvature *source, replay *run, const panel *rows);
+bool plan_probe(const matrix_rounder *rounder, replay *run, const panel *rows, plan *choices);
 
 /* In its chosen type the tensor really costs `excess` more. Each bit more divides that by four. Allocation goes by
  * prices, which are the costs with such surcharges; predictions stay the costs alone. */
@@ -94,26 +98,8 @@ static inline bool menu_is_corrected(const tensor_menu *menu) {
     return menu->is_corrected && !menu->is_cautious;
 }
 
-typedef struct {
-    bool has[GGML_TYPE_COUNT];
-    bool is_cautious;
-} type_set;
-/* Adds each tensor's chosen type to its set, unless it is corrected. */
-void plan_mark_types(const plan *choices, type_set *types);
-/* Rounds each tensor to every type of its set that the source's journal lacks. */
-bool plan_round(snug_context *context, const curvature *source, const type_set *types);
-/* Appends a tensor in its chosen type, to which it has been rounded, and its padding. */
-bool plan_write_tensor(const plan *choices, const curvature *source, size_t index, output_file *file);
-/* Such a tensor's bytes, where that type is not its own. */
-bool plan_read_tensor(snug_context *context, const plan *choices, const curvature *source, size_t index, void *bytes);
-/* Where a corrected tensor lies in the journal. It depends on every tensor's type. */
-journal_key plan_corrected_key(const plan *choices, size_t index);
-/* One tensor alone. `weights` may stand in for its own. */
-bool plan_round_tensor(snug_context *context, const curvature *source, const model_tensor *tensor, const float *weights,
-                       int type, void *bytes);
-
 /* [{name, layer, kind, weights, sensitivity}] for the tensors that have a sensitivity; or for all, and with `type`,
  * `bytes`, `predicted_kld`, `chosen_by` and, if there are any, `overflows`. */
 json_t *plan_describe_tensors(const plan *choices, bool with_types);
-/* From the second form: {KIND: {types: {TYPE: tensors}, weights, bytes}}. */
-json_t *plan_describe_kinds(const json_t *tensors);
+/* {KIND: {types: {TYPE: tensors}, weights, bytes}}. */
+json_t *plan_describe_kinds(snug_context *context, const plan *choices);

@@ -2,28 +2,33 @@
  */
 #include "allocate/overflow.h"
 #include "kernel/rows.h"
-#include "rounding/matrix_pass.h"
 
 #include <inttypes.h>
 #include <math.h>
 #include <string.h>
 
 /* A stack of experts shares its sample between them. */
-enum { SAMPLED_ROWS = 64, LEAST_SAMPLED_ROWS = 16, SENSITIVITY_SLOT = KNAPSACK_MAX_OPTIONS };
+enum { SAMPLED_ROWS = 64, LEAST_SAMPLED_ROWS = 16 };
 
 /* On other text an embedding or a head costs about this much of its prediction, where the blocks cost all of theirs:
  * little amplifies its errors, and its H needs less doubt than damping gives it. */
 static const double TABLE_SHARE = 0.65;
 
-/* A matrix has a row of its own, so that threads share nothing and the sums have one order. */
-typedef double cost_row[KNAPSACK_MAX_OPTIONS + 1];
-
 typedef struct {
     snug_context *context;
     plan *choices;
-    cost_row **rows; /* by tensor, then by matrix */
-    journal *finished;
+    double **rows; /* by tensor: a row for each matrix, so that threads share nothing and the sums have one order */
+    journal *journal;
 } pricing;
+
+/* The cost of each type on the menu, and then the sensitivity. */
+static uint64_t row_bytes(const pricing *self, size_t index) {
+    return (self->choices->menus[index].count + 1) * sizeof(double);
+}
+
+static double *row_of(const pricing *self, size_t index, int64_t matrix) {
+    return self->rows[index] + matrix * (self->choices->menus[index].count + 1);
+}
 
 static bool wants_price(void *user, const model_tensor *tensor) {
     const pricing *self = user;
@@ -42,7 +47,8 @@ static journal_key price_key(const pricing *self, size_t index, int64_t matrix) 
 static bool recall_price(void *user, const model_tensor *tensor, int64_t matrix) {
     const pricing *self = user;
     size_t index = tensor - self->choices->model->tensors;
-    return journal_recall(self->finished, price_key(self, index, matrix), self->rows[index][matrix], sizeof(cost_row));
+    return journal_recall(self->journal, price_key(self, index, matrix), row_of(self, index, matrix),
+                          row_bytes(self, index));
 }
 
 /* ½ Σⱼ noiseⱼ Σᵢ Gᵢᵢ Wᵢⱼ², for blocks of 32 and of 256. */
@@ -66,25 +72,25 @@ static bool price_piece(void *user, const matrix_piece *piece) {
     const model_tensor *tensor = piece->tensor;
     size_t index = tensor - self->choices->model->tensors;
     const tensor_menu *menu = &self->choices->menus[index];
-    int types[KNAPSACK_MAX_OPTIONS + 1] = {SENSITIVITY_TYPE}, places[KNAPSACK_MAX_OPTIONS], count = 1;
+    int types[TENSOR_TYPE_ID_LIMIT + 1] = {SENSITIVITY_TYPE}, places[TENSOR_TYPE_ID_LIMIT], count = 1;
     for (int i = 0; i < menu->count; i++) {
         places[i] = menu->types[i] == SENSITIVITY_TYPE || menu->types[i] == tensor->type.id ? 0 : count++;
         types[places[i]] = places[i] ? menu->types[i] : SENSITIVITY_TYPE;
     }
-    double costs[KNAPSACK_MAX_OPTIONS + 1], noise[2] = {0};
+    double costs[TENSOR_TYPE_ID_LIMIT + 1], noise[2] = {0};
     int64_t sampled = MAX(SAMPLED_ROWS / tensor->shape[2], LEAST_SAMPLED_ROWS);
     if (!rounding_costs(self->context, &piece->problem, types, count, sampled, costs) ||
         (piece->noise && !price_activations(self->context, piece, noise)))
         return fail_within(self->context, "tensor %s", tensor->name);
-    double *sums = self->rows[index][piece->matrix];
+    double *sums = row_of(self, index, piece->matrix);
     double share = model_tensor_role(tensor->name).layer < 0 ? TABLE_SHARE : 1;
-    sums[SENSITIVITY_SLOT] += share * costs[0];
+    sums[menu->count] += share * costs[0];
     for (int i = 0; i < menu->count; i++) {
         int block = MIN(activation_block(ACTIVATIONS_Q8, menu->types[i]), menu->widest_activation_block);
         sums[i] += (menu->types[i] == tensor->type.id ? 0 : share * costs[places[i]]) + (block ? noise[block > 32] : 0);
     }
     return piece->first_row + piece->problem.rows < tensor->shape[1] ||
-           journal_add(self->finished, price_key(self, index, piece->matrix), sums, sizeof(cost_row));
+           journal_add(self->journal, price_key(self, index, piece->matrix), sums, row_bytes(self, index));
 }
 
 static bool gather(const pricing *self, size_t index) {
@@ -93,24 +99,25 @@ static bool gather(const pricing *self, size_t index) {
     bool possible = false;
     menu->sensitivity = 0;
     for (int64_t matrix = 0; matrix < tensor->shape[2] * tensor->shape[3]; matrix++) {
-        menu->sensitivity += self->rows[index][matrix][SENSITIVITY_SLOT];
+        menu->sensitivity += row_of(self, index, matrix)[menu->count];
         for (int i = 0; i < menu->count; i++)
-            menu->costs[i] += self->rows[index][matrix][i];
+            menu->costs[i] += row_of(self, index, matrix)[i];
     }
     for (int i = 0; i < menu->count; i++)
         possible = possible || isfinite(menu->costs[i]);
     return possible || fail(self->context, "tensor %s has weights too large for every type allowed it", tensor->name);
 }
 
-bool plan_price(snug_context *context, plan *choices, const curvature *source) {
+bool plan_price(const matrix_rounder *rounder, plan *choices) {
+    snug_context *context = rounder->context;
     pool memory = {.context = context};
     const model_file *model = choices->model;
-    pricing self = {context, choices, POOL_ARRAY(&memory, cost_row *, model->tensor_count), source->finished};
+    pricing self = {context, choices, POOL_ARRAY(&memory, double *, model->tensor_count), rounder->journal};
     for (size_t i = 0; self.rows && i < model->tensor_count; i++)
-        self.rows[i] = POOL_ARRAY(&memory, cost_row, model->tensors[i].shape[2] * model->tensors[i].shape[3]);
-    bool ok =
-        !memory.failed && plan_avoid_overflow(context, choices, source) &&
-        matrix_pass(context, source, &(matrix_visitor){wants_price, price_piece, &self, "pricing types", recall_price});
+        self.rows[i] =
+            pool_alloc(&memory, model->tensors[i].shape[2] * model->tensors[i].shape[3], row_bytes(&self, i));
+    bool ok = !memory.failed && plan_avoid_overflow(context, choices, rounder->curvature) &&
+              matrix_pass(rounder, &(matrix_visitor){wants_price, price_piece, &self, "pricing types", recall_price});
     for (size_t i = 0; ok && i < model->tensor_count; i++)
         ok = !wants_price(&self, &model->tensors[i]) || gather(&self, i);
     pool_free(&memory);

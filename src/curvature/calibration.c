@@ -1,7 +1,7 @@
-#include "curvature/calibration.h"
-
+/* The provider that measures curvature on text, in a work folder that belongs to just those inputs. */
 #include "base/size.h"
-#include "base/team.h"
+#include "curvature/provider.h"
+#include "curvature/sharing.h"
 #include "curvature/work_check.h"
 #include "device/device.h"
 #include "kernel/dense.h"
@@ -12,9 +12,92 @@
 
 enum { LEAST_TOKENS = 2048, SHORTEST_ROW = 16, LIBRARY_BYTES = 32 << 20 };
 
-bool calibration_read(snug_context *context, const model_file *model, const snug_calibration *settings,
-                      int64_t usual_tokens, calibration *out) {
-    *out = (calibration){.memory = {.context = context}, .model = model, .settings = *settings};
+/* Beside it lie the mapped pages of one tensor. */
+static uint64_t replay_memory(const snug_context *context, const model_file *model) {
+    uint64_t left = host_memory_left(context), largest = model_largest_tensor_bytes(model);
+    return MAX(left - MIN(largest + LIBRARY_BYTES, left), 1);
+}
+
+static bool start(curvature_provider *self) {
+    snug_context *context = self->memory.context;
+    if (self->settings.work && !folder_create(context, self->settings.work))
+        return false;
+    replay_settings settings = {ACTIVATIONS_FLOAT, replay_memory(context, self->model), self->settings.work, NULL};
+    self->run = replay_open(context, self->model, &settings);
+    /* Only once libllama has run is it known what the process holds. */
+    if (settings.memory == 1 && context_running(context)) {
+        context_forget_error(context);
+        return host_refuse_memory(context,
+                                  host_peak_memory() + model_largest_tensor_bytes(self->model) + LIBRARY_BYTES);
+    }
+    if (!self->run)
+        return false;
+    replay_unload(self->run);
+    return curvature_from_replay(context, self->model, self->run, &self->curvature);
+}
+
+static bool record_settings(curvature_provider *self, json_t *result) {
+    snug_context *context = self->memory.context;
+    snug_strings ops = replay_ops_without_rules(self->run);
+    json_t *names = json_array();
+    for (size_t i = 0; i < ops.count; i++)
+        json_array_append_new(names, json_string(ops.items[i]));
+    return result_set(context, result, "ops_without_gradients", names) &&
+           panel_add_inputs(context, &self->text, "calibration", result) &&
+           result_set(context, result, "calibration", panel_summary(context, &self->text)) &&
+           result_set(context, result, "settings.calibration",
+                      json_pack("{s:b, s:I, s:I, s:b, s:s}", "built_in", self->settings.text.count == 0, "tokens",
+                                (json_int_t)self->settings.tokens, "row_length", (json_int_t)self->settings.row_length,
+                                "vocabulary_sweep", self->settings.vocabulary_sweep, "products",
+                                device_calibrates(context) ? "f16"
+                                : dense_has_bf16(context)  ? "bf16"
+                                                           : "f32"));
+}
+
+static curvature_request request_of(const curvature_provider *self) {
+    return (curvature_request){self->rows, self->row_count, self->settings.checkpoint_seconds, self->work.own,
+                               self->work.sharers};
+}
+
+static bool plan(curvature_provider *self, const digest *model_hashes, json_t *result) {
+    work_identity identity = {model_hashes, self->model->part_count, NULL, self->rows, self->row_count};
+    if (!work_folder_open(&self->memory, self->settings.work, &identity, &self->work) ||
+        !work_remove_damaged(self->memory.context, &self->work, replay_site_count(self->run), self->row_count) ||
+        !record_settings(self, result))
+        return false;
+    self->curvature.folder = self->work.path;
+    curvature_request request = request_of(self);
+    return curvature_forecast(&self->curvature, self->run, &request, &self->needs);
+}
+
+static bool announce(const curvature_provider *self) {
+    snug_context *context = self->memory.context;
+    const curvature_needs *needs = &self->needs;
+    const char *folder = self->work.path;
+    if (needs->curvature_bytes == 0) {
+        context_note(context, "Using the curvature in %s.", folder);
+        return true;
+    }
+    context_note(context,
+                 "Calibrating on %zu rows%s. In %s the curvature takes %s, activations %s and checkpoints up to %s.",
+                 self->row_count, needs->has_checkpoint ? ", from a checkpoint" : "", folder,
+                 size_describe(needs->curvature_bytes).text, size_describe(needs->spilled_bytes).text,
+                 size_describe(needs->checkpoint_bytes).text);
+    return folder_require_space(context, folder, provider_disk_bytes(self));
+}
+
+static bool finish(curvature_provider *self) {
+    curvature_request request = request_of(self);
+    if (!announce(self) || !curvature_measure(&self->curvature, self->run, &request))
+        return false;
+    replay_unload(self->run);
+    return work_folder_clear_other_jobs(&self->work, self->memory.context);
+}
+
+bool provider_from_text(snug_context *context, const model_file *model, const snug_calibration *settings,
+                        int64_t usual_tokens, curvature_provider *out) {
+    *out = (curvature_provider){
+        start, plan, finish, .memory = {.context = context}, .model = model, .settings = *settings};
     snug_calibration *own = &out->settings;
     own->tokens = own->tokens ? own->tokens : usual_tokens;
     own->row_length = own->row_length ? own->row_length : MIN(PANEL_DEFAULT_ROW_LENGTH, own->tokens);
@@ -37,106 +120,9 @@ bool calibration_read(snug_context *context, const model_file *model, const snug
     if (own->vocabulary_sweep &&
         !vocabulary_sweep_append(&out->memory, model, own->row_length, &out->rows, &out->row_count))
         return false;
-    return out->row_count >= (size_t)team_size(context) ||
-           fail(context, "%d ranks need a calibration row each, and there are %zu; use fewer ranks, or raise --tokens",
-                team_size(context), out->row_count);
-}
-
-/* Beside it lie the mapped pages of one tensor. */
-static uint64_t replay_memory(const snug_context *context, const model_file *model) {
-    uint64_t left = host_memory_left(context), largest = model_largest_tensor_bytes(model);
-    return MAX(left - MIN(largest + LIBRARY_BYTES, left), 1);
-}
-
-bool calibration_start(calibration *self) {
-    snug_context *context = self->memory.context;
-    if (self->settings.work && !folder_create(context, self->settings.work))
-        return false;
-    replay_settings settings = {ACTIVATIONS_FLOAT, replay_memory(context, self->model), self->settings.work, NULL};
-    self->run = replay_open(context, self->model, &settings);
-    /* Only once libllama has run is it known what the process holds. */
-    if (settings.memory == 1 && context_running(context)) {
-        context_forget_error(context);
-        return host_refuse_memory(context,
-                                  host_peak_memory() + model_largest_tensor_bytes(self->model) + LIBRARY_BYTES);
-    }
-    if (!self->run)
-        return false;
-    replay_unload(self->run);
-    return curvature_from_replay(context, self->model, self->run, &self->measured);
-}
-
-static bool record_settings(calibration *self, json_t *result) {
-    snug_context *context = self->memory.context;
-    snug_strings ops = replay_ops_without_rules(self->run);
-    json_t *names = json_array();
-    for (size_t i = 0; i < ops.count; i++)
-        json_array_append_new(names, json_string(ops.items[i]));
-    return result_set(context, result, "ops_without_gradients", names) &&
-           panel_add_inputs(context, &self->text, "calibration", result) &&
-           result_set(context, result, "calibration", panel_summary(context, &self->text)) &&
-           result_set(context, result, "settings.calibration",
-                      json_pack("{s:b, s:I, s:I, s:b, s:s}", "built_in", self->settings.text.count == 0, "tokens",
-                                (json_int_t)self->settings.tokens, "row_length", (json_int_t)self->settings.row_length,
-                                "vocabulary_sweep", self->settings.vocabulary_sweep, "products",
-                                device_calibrates(context) ? "f16"
-                                : dense_has_bf16(context)  ? "bf16"
-                                                           : "f32"));
-}
-
-static curvature_request request_of(const calibration *self) {
-    return (curvature_request){self->rows, self->row_count, self->settings.checkpoint_seconds, self->work.own,
-                               self->work.sharers};
-}
-
-bool calibration_plan(calibration *self, json_t *result) {
-    if (!work_folder_open(&self->memory, self->settings.work, result, self->rows, self->row_count, &self->work) ||
-        !work_remove_damaged(self->memory.context, &self->work, replay_site_count(self->run), self->row_count) ||
-        !record_settings(self, result))
-        return false;
-    self->measured.folder = self->work.path;
-    curvature_request request = request_of(self);
-    return curvature_forecast(&self->measured, self->run, &request, &self->needs);
-}
-
-static bool announce(const calibration *self) {
-    snug_context *context = self->memory.context;
-    const curvature_needs *needs = &self->needs;
-    const char *folder = self->work.path;
-    if (needs->curvature_bytes == 0) {
-        context_note(context, "Using the curvature in %s.", folder);
-        return true;
-    }
-    context_note(context,
-                 "Calibrating on %zu rows%s. In %s the curvature takes %s, activations %s and checkpoints up to %s.",
-                 self->row_count, needs->has_checkpoint ? ", from a checkpoint" : "", folder,
-                 size_describe(needs->curvature_bytes).text, size_describe(needs->spilled_bytes).text,
-                 size_describe(needs->checkpoint_bytes).text);
-    return folder_require_space(context, folder, calibration_disk_bytes(self));
-}
-
-/* A checkpoint and its activations hold their space already. */
-uint64_t calibration_disk_bytes(const calibration *self) {
-    const curvature_needs *needs = &self->needs;
-    return needs->curvature_bytes +
-           (needs->has_checkpoint ? needs->checkpoint_bytes / 2 : needs->spilled_bytes + needs->checkpoint_bytes);
-}
-
-bool calibration_finish(calibration *self, json_t *result) {
-    if (!self->work.path && !calibration_plan(self, result))
-        return false;
-    curvature_request request = request_of(self);
-    if (!announce(self) || !curvature_measure(&self->measured, self->run, &request))
-        return false;
-    replay_unload(self->run);
-    return work_folder_clear_other_jobs(&self->work, self->memory.context);
-}
-
-void calibration_close(calibration *self, bool done) {
-    work_folder_close(&self->work, done);
-    replay_close(self->run);
-    curvature_free(&self->measured);
-    panel_free(&self->text);
-    pool_free(&self->memory);
-    *self = (calibration){0};
+    out->origin = pool_format(&out->memory, "%zu rows of %s text (panel %s)%s", out->text.count,
+                              own->text.count ? "the maker's" : "built-in", out->text.hash.hex,
+                              own->vocabulary_sweep ? " and a vocabulary sweep" : "");
+    return out->origin && rows_check_shares(context, out->row_count) &&
+           fingerprint_make(&out->memory, &out->text, &out->fingerprint);
 }

@@ -7,13 +7,13 @@
 
 #include <stdio.h>
 
-static bool start(snug_context *context, const model_file *model, curvature *out) {
-    *out = (curvature){.memory = {.context = context}, .model = model};
+static bool start(snug_context *context, const model_file *model, model_curvature *out) {
+    *out = (model_curvature){.memory = {.context = context}, .model = model};
     out->groups = POOL_ARRAY(&out->memory, curvature_group, model->tensor_count);
     return out->groups;
 }
 
-static void add_alone(curvature *out, const model_tensor *weight) {
+static void add_alone(model_curvature *out, const model_tensor *weight) {
     out->groups[out->group_count++] = (curvature_group){{weight}, 1, .site = -1, .lookup_site = -1};
 }
 
@@ -22,7 +22,7 @@ static bool may_be_quantized(const replay *run, const model_tensor *weight) {
 }
 
 /* The head comes last in the graph, so going backwards it takes a tied embedding before the look-up can. */
-static void group_site(curvature *out, const replay *run, const tap_site *site, curvature_group **homes) {
+static void group_site(model_curvature *out, const replay *run, const tap_site *site, curvature_group **homes) {
     curvature_group group = {.site = site->index, .lookup_site = -1, .is_cut_off = site->is_cut_off};
     site_moments shape = site_moments_shape(site, replay_head(run).weight.shape[0]);
     for (int i = 0; (site->has_gradients || site->is_cut_off) && i < site->weight_count; i++) {
@@ -41,11 +41,12 @@ static void group_site(curvature *out, const replay *run, const tap_site *site, 
         out->groups[out->group_count++] = group;
 }
 
-bool curvature_from_replay(snug_context *context, const model_file *model, const replay *run, curvature *out) {
+bool curvature_from_replay(snug_context *context, const model_file *model, const replay *run, model_curvature *out) {
     curvature_group **homes =
         start(context, model, out) ? POOL_ARRAY(&out->memory, curvature_group *, model->tensor_count) : NULL;
     if (!homes)
         return false;
+    out->has_scale = true;
     for (int i = replay_site_count(run) - 1; i >= 0; i--)
         group_site(out, run, replay_site(run, i), homes);
     for (size_t i = 0; i < model->tensor_count; i++)
@@ -54,7 +55,8 @@ bool curvature_from_replay(snug_context *context, const model_file *model, const
     return true;
 }
 
-bool curvature_from_imatrix(snug_context *context, const model_file *model, const imatrix *importance, curvature *out) {
+bool curvature_from_imatrix(snug_context *context, const model_file *model, const imatrix *importance,
+                            model_curvature *out) {
     if (!start(context, model, out))
         return false;
     out->importance = importance;
@@ -64,19 +66,19 @@ bool curvature_from_imatrix(snug_context *context, const model_file *model, cons
     return true;
 }
 
-void curvature_free(curvature *source) {
-    pool_free(&source->memory);
+void curvature_free(model_curvature *curvature) {
+    pool_free(&curvature->memory);
 }
 
-bool curvature_is_known(const curvature *source, const curvature_group *group) {
-    return source->importance ? guess_is_possible(source->importance, group->weights[0]) : group->site >= 0;
+bool curvature_is_known(const model_curvature *curvature, const curvature_group *group) {
+    return curvature->importance ? guess_is_possible(curvature->importance, group->weights[0]) : group->site >= 0;
 }
 
-static bool read_output(pool *memory, const curvature *source, int site, int slot, int64_t matrix, int64_t rows,
-                        curvature_side *out) {
+static bool read_output(pool *memory, const model_curvature *curvature, int site, int slot, int64_t matrix,
+                        int64_t rows, curvature_side *out) {
     char name[24];
     snprintf(name, sizeof name, "output.%d", slot);
-    return curvature_file_read(memory, source->folder, site, name, matrix, rows, out);
+    return curvature_file_read(memory, curvature->folder, site, name, matrix, rows, out);
 }
 
 typedef struct {
@@ -84,10 +86,11 @@ typedef struct {
     float ratio; /* of the look-up's row weights to the head's, in sum */
 } tied_rows;
 
-static bool read_tied_rows(pool *memory, const curvature *source, const curvature_group *group, tied_rows *out) {
+static bool read_tied_rows(pool *memory, const model_curvature *curvature, const curvature_group *group,
+                           tied_rows *out) {
     int64_t rows = group->weights[0]->shape[1];
-    if (!read_output(memory, source, group->site, 0, 0, rows, &out->head) ||
-        !read_output(memory, source, group->lookup_site, 0, 0, rows, &out->lookup))
+    if (!read_output(memory, curvature, group->site, 0, 0, rows, &out->head) ||
+        !read_output(memory, curvature, group->lookup_site, 0, 0, rows, &out->lookup))
         return false;
     double head = 1e-30, lookup = 1e-30;
     for (int64_t row = 0; row < rows; row++) {
@@ -106,75 +109,75 @@ static const float *blend(pool *memory, float a_share, const float *a, float b_s
 }
 
 /* A tied embedding answers for both of its uses at once. */
-static bool add_lookup_input(pool *memory, const curvature *source, const curvature_group *group,
+static bool add_lookup_input(pool *memory, const model_curvature *curvature, const curvature_group *group,
                              curvature_side *side) {
     tied_rows tied;
     curvature_side lookup;
-    if (!read_tied_rows(memory, source, group, &tied) ||
-        !curvature_file_read(memory, source->folder, group->lookup_site, "input", 0, side->size, &lookup))
+    if (!read_tied_rows(memory, curvature, group, &tied) ||
+        !curvature_file_read(memory, curvature->folder, group->lookup_site, "input", 0, side->size, &lookup))
         return false;
     side->diagonal = blend(memory, 1, side->diagonal, tied.ratio, lookup.diagonal, side->size);
     side->matrix = blend(memory, 1, side->matrix, tied.ratio, lookup.matrix, side->size * side->size);
     return !memory->failed;
 }
 
-bool curvature_input(pool *memory, const curvature *source, const curvature_group *group, int64_t matrix,
+bool curvature_input(pool *memory, const model_curvature *curvature, const curvature_group *group, int64_t matrix,
                      input_curvature *out) {
     int64_t columns = group->weights[0]->shape[0];
     *out = (input_curvature){.side = {.size = columns}};
-    if (source->importance)
-        out->side.diagonal = guess_input(source->importance, group->weights[0], matrix);
+    if (curvature->importance)
+        out->side.diagonal = guess_input(curvature->importance, group->weights[0], matrix);
     if (group->site < 0)
         return true;
     curvature_side noise, totals;
-    if (!curvature_file_read(memory, source->folder, group->site, "input", matrix, columns, &out->side) ||
-        !curvature_file_read(memory, source->folder, group->site, "noise", matrix, 2 * columns, &noise) ||
-        !curvature_file_read(memory, source->folder, group->site, "tokens", matrix, TOTAL_COUNT, &totals))
+    if (!curvature_file_read(memory, curvature->folder, group->site, "input", matrix, columns, &out->side) ||
+        !curvature_file_read(memory, curvature->folder, group->site, "noise", matrix, 2 * columns, &noise) ||
+        !curvature_file_read(memory, curvature->folder, group->site, "tokens", matrix, TOTAL_COUNT, &totals))
         return false;
     out->side.damping = totals.diagonal[TOTAL_DAMPING];
     out->noise = noise.diagonal;
-    return group->lookup_site < 0 || add_lookup_input(memory, source, group, &out->side);
+    return group->lookup_site < 0 || add_lookup_input(memory, curvature, group, &out->side);
 }
 
-bool curvature_output(pool *memory, const curvature *source, const curvature_group *group, int weight, int64_t matrix,
-                      curvature_side *out) {
+bool curvature_output(pool *memory, const model_curvature *curvature, const curvature_group *group, int weight,
+                      int64_t matrix, curvature_side *out) {
     *out = (curvature_side){.size = group->weights[weight]->shape[1]};
-    if (source->importance) {
-        out->diagonal = guess_output(memory, source->model, source->importance, group->weights[0], matrix);
+    if (curvature->importance) {
+        out->diagonal = guess_output(memory, curvature->model, curvature->importance, group->weights[0], matrix);
         return out->diagonal;
     }
     if (group->site < 0)
         return true;
     if (group->lookup_site < 0) {
-        bool ok = read_output(memory, source, group->site, group->slots[weight], matrix, out->size, out);
+        bool ok = read_output(memory, curvature, group->site, group->slots[weight], matrix, out->size, out);
         out->matrix = group->has_full_output[weight] ? out->matrix : NULL;
         return ok;
     }
     tied_rows tied;
-    if (!read_tied_rows(memory, source, group, &tied))
+    if (!read_tied_rows(memory, curvature, group, &tied))
         return false;
     out->diagonal = blend(memory, 0.5F, tied.head.diagonal, 0.5F / tied.ratio, tied.lookup.diagonal, out->size);
     return out->diagonal;
 }
 
-bool curvature_peaks(pool *memory, const curvature *source, const curvature_group *group, int weight,
+bool curvature_peaks(pool *memory, const model_curvature *curvature, const curvature_group *group, int weight,
                      product_peaks *out) {
-    *out = source->importance ? guess_peaks(source->importance, group->weights[weight]) : (product_peaks){0};
+    *out = curvature->importance ? guess_peaks(curvature->importance, group->weights[weight]) : (product_peaks){0};
     if (group->site < 0)
         return true;
     curvature_side stored;
-    if (!curvature_file_read(memory, source->folder, group->site, "tokens", 0, TOTAL_COUNT, &stored))
+    if (!curvature_file_read(memory, curvature->folder, group->site, "tokens", 0, TOTAL_COUNT, &stored))
         return false;
     const float *totals = stored.diagonal;
     *out = (product_peaks){{totals[PEAK_INPUT], totals[PEAK_BLOCK_SUM]}, totals[PEAK_OUTPUTS + group->slots[weight]]};
     return true;
 }
 
-const float *curvature_tokens(pool *memory, const curvature *source, const curvature_group *group) {
+const float *curvature_tokens(pool *memory, const model_curvature *curvature, const curvature_group *group) {
     float *tokens = POOL_ARRAY(memory, float, group->weights[0]->shape[2]);
     for (int64_t matrix = 0; tokens && matrix < group->weights[0]->shape[2]; matrix++) {
         curvature_side one;
-        if (!curvature_file_read(memory, source->folder, group->site, "tokens", matrix, TOTAL_COUNT, &one))
+        if (!curvature_file_read(memory, curvature->folder, group->site, "tokens", matrix, TOTAL_COUNT, &one))
             return NULL;
         tokens[matrix] = one.diagonal[TOTAL_TOKENS];
     }

@@ -2,10 +2,9 @@
  * about ½ tr(G D H Dᵀ), with H over its inputs and G over its outputs. docs/method.md says how they are measured. */
 #pragma once
 
+#include "curvature/side.h"
 #include "format/imatrix.h"
 #include "replay/replay.h"
-#include "rounding/rounding.h"
-#include "work/journal.h"
 
 /* Weights that share an H. */
 typedef struct {
@@ -25,14 +24,14 @@ typedef struct {
     const imatrix *importance; /* ... where this stands in for it */
     curvature_group *groups;   /* every tensor that may be quantized is in exactly one */
     size_t group_count;
-    journal *finished; /* prices and rounded weights; may be NULL until a plan is written */
-    rounding_effort effort;
-} curvature;
+    bool has_scale; /* its costs predict the KLD; without a scale they only rank the choices */
+} model_curvature;
 
 /* Call curvature_free whatever the outcome. These two only form the groups. */
-bool curvature_from_replay(snug_context *context, const model_file *model, const replay *run, curvature *out);
-bool curvature_from_imatrix(snug_context *context, const model_file *model, const imatrix *importance, curvature *out);
-void curvature_free(curvature *source);
+bool curvature_from_replay(snug_context *context, const model_file *model, const replay *run, model_curvature *out);
+bool curvature_from_imatrix(snug_context *context, const model_file *model, const imatrix *importance,
+                            model_curvature *out);
+void curvature_free(model_curvature *curvature);
 
 /* The next two need `folder`, which must belong to this model and these rows: what is there already is kept.
  * Ranks call them together: each runs some of the rows, and stores the groups that it owns. */
@@ -54,9 +53,10 @@ typedef struct {
 } curvature_needs;
 
 /* Refuses a memory cap that curvature_measure could not keep. */
-bool curvature_forecast(const curvature *source, replay *run, const curvature_request *request, curvature_needs *out);
+bool curvature_forecast(const model_curvature *curvature, replay *run, const curvature_request *request,
+                        curvature_needs *out);
 /* One pass forwards and one backwards, from the last checkpoint on. */
-bool curvature_measure(const curvature *source, replay *run, const curvature_request *request);
+bool curvature_measure(const model_curvature *curvature, replay *run, const curvature_request *request);
 
 /* The noise is the mean square of what rounding each input to 8 bits loses, in blocks of 32 and then of 256. */
 typedef struct {
@@ -64,16 +64,16 @@ typedef struct {
     const float *noise; /* [2 × columns], or NULL */
 } input_curvature;
 
-bool curvature_input(pool *memory, const curvature *source, const curvature_group *group, int64_t matrix,
+bool curvature_input(pool *memory, const model_curvature *curvature, const curvature_group *group, int64_t matrix,
                      input_curvature *out);
-bool curvature_output(pool *memory, const curvature *source, const curvature_group *group, int weight, int64_t matrix,
-                      curvature_side *out);
+bool curvature_output(pool *memory, const model_curvature *curvature, const curvature_group *group, int weight,
+                      int64_t matrix, curvature_side *out);
 /* The largest values in a weight's product, over all its matrices: measured, guessed from an importance matrix, or else
  * zeros. The head's outputs are not measured, since logits are small. */
-bool curvature_peaks(pool *memory, const curvature *source, const curvature_group *group, int weight,
+bool curvature_peaks(pool *memory, const model_curvature *curvature, const curvature_group *group, int weight,
                      product_peaks *out);
 /* How many calibration tokens reached each matrix of a measured group. */
-const float *curvature_tokens(pool *memory, const curvature *source, const curvature_group *group);
+const float *curvature_tokens(pool *memory, const model_curvature *curvature, const curvature_group *group);
 
 /* Whether the group's costs say how much it matters. The others get a safe type. */
-bool curvature_is_known(const curvature *source, const curvature_group *group);
+bool curvature_is_known(const model_curvature *curvature, const curvature_group *group);

@@ -4,7 +4,7 @@
 #include "base/size.h"
 #include "base/team.h"
 #include "curvature/checkpoint.h"
-#include "curvature/ownership.h"
+#include "curvature/sharing.h"
 #include "kernel/dense.h"
 #include "os/host.h"
 
@@ -42,15 +42,15 @@ typedef struct {
 } collector;
 
 /* A site is wanted if an owner lacks it. */
-static bool find_missing_sites(collector *self, const curvature *source, const replay *run) {
+static bool find_missing_sites(collector *self, const model_curvature *curvature, const replay *run) {
     snug_context *context = self->memory.context;
     int count = replay_site_count(run);
-    const int *owners = group_owners(&self->memory, source);
+    const int *owners = group_owners(&self->memory, curvature);
     int32_t *lacking = POOL_ARRAY(&self->memory, int32_t, count);
-    for (size_t i = 0; owners && lacking && i < source->group_count; i++) {
-        int sites[] = {source->groups[i].site, source->groups[i].lookup_site};
+    for (size_t i = 0; owners && lacking && i < curvature->group_count; i++) {
+        int sites[] = {curvature->groups[i].site, curvature->groups[i].lookup_site};
         for (int k = 0; k < 2 && sites[k] >= 0; k++) {
-            const char *path = curvature_file_path(&self->memory, source->folder, sites[k]);
+            const char *path = curvature_file_path(&self->memory, curvature->folder, sites[k]);
             self->owners[sites[k]] = owners[i];
             lacking[sites[k]] = is_ours(context, owners[i]) && !(path && file_exists(path));
         }
@@ -235,22 +235,19 @@ static bool plan_memory(collector *self, const model_file *model, replay *run) {
 
 static bool take_own_rows(collector *self) {
     const curvature_request *request = self->request;
-    token_row *own = POOL_ARRAY(&self->memory, token_row, request->count);
-    for (size_t row = 0; own && row < request->count; row++) {
+    for (size_t row = 0; row < request->count; row++) {
         self->longest = MAX(self->longest, request->rows[row].length);
         self->tokens += request->rows[row].length;
-        if (row == team_place_among_all(self->memory.context, self->job.count))
-            own[self->job.count++] = request->rows[row];
     }
-    self->job.rows = own;
-    return own;
+    return (self->job.rows = rows_own_share(&self->memory, request->rows, request->count, &self->job.count));
 }
 
 /* Call collector_free whatever the outcome. */
-static bool collector_plan(const curvature *source, replay *run, const curvature_request *request, collector *self) {
-    snug_context *context = source->memory.context;
+static bool collector_plan(const model_curvature *curvature, replay *run, const curvature_request *request,
+                           collector *self) {
+    snug_context *context = curvature->memory.context;
     int sites = replay_site_count(run);
-    *self = (collector){{.context = context}, source->folder, request, .head = replay_head(run)};
+    *self = (collector){{.context = context}, curvature->folder, request, .head = replay_head(run)};
     self->head.approximate = true;
     self->wanted = POOL_ARRAY(&self->memory, bool, sites);
     self->owners = POOL_ARRAY(&self->memory, int, sites);
@@ -264,10 +261,10 @@ static bool collector_plan(const curvature *source, replay *run, const curvature
         (replay_keeper){pool_format(&self->memory, "%s/activations", request->own_folder), {0}, forget, is_due, save};
     self->job = (replay_job){
         .watch = &self->watch, .seed = seed, .approximate = true, .phase = "calibrating", .keeper = &self->keeper};
-    if (self->memory.failed || !take_own_rows(self) || !find_missing_sites(self, source, run))
+    if (self->memory.failed || !take_own_rows(self) || !find_missing_sites(self, curvature, run))
         return false;
     return !self->needs.curvature_bytes || (curvature_checkpoint_open(context, &self->kept, &self->keeper.from) &&
-                                            plan_memory(self, source->model, run));
+                                            plan_memory(self, curvature->model, run));
 }
 
 static void collector_free(collector *self) {
@@ -277,9 +274,10 @@ static void collector_free(collector *self) {
     pool_free(&self->memory);
 }
 
-bool curvature_forecast(const curvature *source, replay *run, const curvature_request *request, curvature_needs *out) {
+bool curvature_forecast(const model_curvature *curvature, replay *run, const curvature_request *request,
+                        curvature_needs *out) {
     collector self;
-    bool ok = collector_plan(source, run, request, &self);
+    bool ok = collector_plan(curvature, run, request, &self);
     *out = self.needs;
     out->has_checkpoint = self.kept.saved.bytes;
     collector_free(&self);
@@ -305,12 +303,12 @@ static void remove_checkpoints(collector *self, const char *folder) {
     output_abandon(self->memory.context, activations);
 }
 
-bool curvature_measure(const curvature *source, replay *run, const curvature_request *request) {
+bool curvature_measure(const model_curvature *curvature, replay *run, const curvature_request *request) {
     collector self;
-    bool ok = collector_plan(source, run, request, &self) && (!self.needs.curvature_bytes || collect(&self, run));
+    bool ok = collector_plan(curvature, run, request, &self) && (!self.needs.curvature_bytes || collect(&self, run));
     if (ok) {
         remove_checkpoints(&self, request->own_folder);
-        remove_checkpoints(&self, source->folder);
+        remove_checkpoints(&self, curvature->folder);
     }
     collector_free(&self);
     return ok;

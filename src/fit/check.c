@@ -1,7 +1,6 @@
-/* `fit` checks its own work. Where a written file costs far more on calibration rows than was predicted, the tensors
- * to blame are rounded again without feedback, or priced at what they really cost, and the file is written again. */
+#include "fit/check.h"
+
 #include "fit/blame.h"
-#include "fit/job.h"
 #include "os/host.h"
 
 #include <math.h>
@@ -15,26 +14,38 @@ static const double RUINOUS_FACTOR = 5, RUINOUS_KLD = 0.2;
 static const double GREATEST_KLD = 20;
 
 typedef struct {
-    fit_job *job;
-    output_file *file;
+    snug_context *context;
+    checker *tool;
+    const fit_crew *crew;
+    plan *choices;
+    fit_draft *draft;
     model_file written;
     uint64_t identity; /* of the plan that it holds */
     blame culprits;
 } check;
 
+static bool allocate(const check *self, uint64_t bytes) {
+    return target_allocate(self->context, &self->crew->inputs->target, bytes, self->choices);
+}
+
+static bool round_and_write(const check *self) {
+    return crew_round(self->crew, self->choices, &self->draft->rounded) &&
+           fit_write(self->tool->header, self->draft->rounded, NULL, &self->draft->file);
+}
+
 static bool write_and_open(check *self) {
-    uint64_t identity = plan_identity(&self->job->choices);
+    uint64_t identity = plan_identity(self->choices);
     if (self->written.part_count && identity == self->identity)
         return true;
     self->identity = identity;
-    replay_unload(self->job->measuring.run);
+    replay_unload(self->crew->provider->run);
     model_close(&self->written);
-    return fit_write(self->job, self->file) &&
-           model_open(self->job->context, self->file->partial_path, MODEL_WITH_DATA, &self->written);
+    return round_and_write(self) &&
+           model_open(self->context, self->draft->file.partial_path, MODEL_WITH_DATA, &self->written);
 }
 
 static tensor_menu *menu_of(const check *self, suspects set, size_t member) {
-    return &self->job->choices.menus[self->culprits.order[set.first + member]];
+    return &self->choices->menus[self->culprits.order[set.first + member]];
 }
 
 static bool may_be_feedback(const check *self, suspects set) {
@@ -85,73 +96,66 @@ static void raise_prices(const check *self) {
     double share = sum > 0 ? fmin(excess_of(culprits->all) / sum, 1) : 0;
     for (const suspects *set = culprits->found; set < end; set++)
         for (size_t i = 0; set->count < culprits->all.count && i < set->count; i++)
-            plan_raise_price(&self->job->choices, culprits->order[set->first + i],
+            plan_raise_price(self->choices, culprits->order[set->first + i],
                              share * excess_of(*set) / (double)set->count);
 }
 
 /* A recipe's types are the user's own choice, and a rule is the judge of its own files. */
-static bool refuse_ruin(const fit_job *job) {
-    double predicted = plan_cost(&job->choices);
-    return job->target == TARGET_RECIPE || job->target == TARGET_RULE ||
-           job->checked.measured <= RUINOUS_FACTOR * predicted + RUINOUS_KLD ||
-           fail(job->context,
+static bool refuse_ruin(const check *self) {
+    target_kind kind = self->crew->inputs->target.kind;
+    double predicted = plan_cost(self->choices);
+    return kind == TARGET_RECIPE || kind == TARGET_RULE ||
+           self->draft->kld <= RUINOUS_FACTOR * predicted + RUINOUS_KLD ||
+           fail(self->context,
                 "the file would be ruined: its KLD on calibration text is %.3g where %.3g was predicted, and safer "
                 "rounding did not mend it; allow a larger size, or more types",
-                job->checked.measured, predicted);
+                self->draft->kld, predicted);
 }
 
 static bool measure_file(check *self, pool *memory) {
-    fit_job *job = self->job;
     double started = host_seconds();
-    bool ok =
-        (job->probe.run || prober_open(job->context, job->measuring.run, &job->measuring.text, false, &job->probe)) &&
-        blame_start(memory, &job->probe, &job->choices, &self->written, &self->culprits);
-    job->checked.measured = self->culprits.all.measured;
-    job->checking_seconds += host_seconds() - started;
+    bool ok = (self->tool->probe.run || prober_open(self->context, self->crew->provider->run,
+                                                    &self->crew->provider->text, false, &self->tool->probe)) &&
+              blame_start(memory, &self->tool->probe, self->choices, &self->written, &self->culprits);
+    self->draft->checked_tokens = self->tool->probe.rows.tokens;
+    self->draft->kld = self->culprits.all.measured;
+    self->tool->seconds += host_seconds() - started;
     return ok;
 }
 
 static bool write_until_sound(check *self, pool *memory, uint64_t bytes) {
-    fit_job *job = self->job;
     blame *culprits = &self->culprits;
-    plan_forget_mending(&job->choices);
-    if (!fit_allocate_size(job, bytes) || !write_and_open(self) || !measure_file(self, memory))
+    plan_forget_mending(self->choices);
+    if (!allocate(self, bytes) || !write_and_open(self) || !measure_file(self, memory))
         return false;
-    job->checked.first_measured = job->checked.measured;
+    self->draft->first_kld = self->draft->kld;
     for (int round = 0; round < MOST_MENDINGS && suspects_exceed_prediction(culprits->all); round++) {
-        context_note(job->context,
+        context_note(self->context,
                      "On calibration text the KLD is %.3g, where %.3g was predicted. Looking for the tensors to blame.",
                      culprits->all.measured, culprits->all.predicted);
-        uint64_t measured = plan_identity(&job->choices);
+        uint64_t measured = plan_identity(self->choices);
         if (!blame_find(culprits, &self->written) || !try_caution(self))
             return false;
         raise_prices(self);
-        if (!fit_allocate_size(job, bytes) || !write_and_open(self))
+        if (!allocate(self, bytes) || !write_and_open(self))
             return false;
-        if (plan_identity(&job->choices) == measured)
+        if (plan_identity(self->choices) == measured)
             break;
         if (!measure_file(self, memory))
             return false;
     }
-    return refuse_ruin(job);
+    return refuse_ruin(self);
 }
 
-bool fit_write_checked(fit_job *job, uint64_t bytes, output_file *file) {
-    /* An importance matrix predicts nothing, and its rounding has no feedback. */
-    if (job->options->imatrix)
-        return fit_allocate_size(job, bytes) && fit_write(job, file);
-    pool memory = {.context = job->context};
-    check self = {job, .file = file};
+bool fit_write_checked(checker *tool, uint64_t bytes, plan *choices, fit_draft *draft) {
+    const fit_crew *crew = tool->crew;
+    pool memory = {.context = crew->inputs->context};
+    check self = {memory.context, tool, crew, choices, .draft = draft};
+    if (!crew->provider->run)
+        return allocate(&self, bytes) && round_and_write(&self);
     bool ok = write_until_sound(&self, &memory, bytes);
-    replay_unload(job->measuring.run);
+    replay_unload(crew->provider->run);
     model_close(&self.written);
     pool_free(&memory);
     return ok;
-}
-
-bool fit_describe_check(fit_job *job, json_t *into) {
-    return !job->probe.run || result_set(job->context, into, "self_check",
-                                         json_pack("{s:I, s:o, s:o}", "tokens", (json_int_t)job->probe.rows.tokens,
-                                                   "kld", result_real(job->checked.measured), "first_kld",
-                                                   result_real(job->checked.first_measured)));
 }

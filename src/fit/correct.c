@@ -1,16 +1,14 @@
 #include "fit/correct.h"
 
-#include "base/team.h"
-#include "curvature/ownership.h"
+#include "curvature/sharing.h"
 #include "device/device.h"
 #include "os/host.h"
 #include "rounding/correction.h"
-#include "rounding/matrix_pass.h"
 
 #include <string.h>
 
 static void mark_group(corrector *self, size_t index, plan *choices) {
-    const curvature_group *group = &self->source->groups[index];
+    const curvature_group *group = &self->rounder->curvature->groups[index];
     const model_tensor *weight = group->weights[0];
     size_t tensor = weight - choices->model->tensors;
     if (group->site < 0 || choices->menus[tensor].reason == NEVER_QUANTIZED || !drift_is_join(self->streams, weight))
@@ -18,23 +16,22 @@ static void mark_group(corrector *self, size_t index, plan *choices) {
     choices->menus[tensor].is_corrected = true;
     self->groups[tensor] = (int)index;
     uint64_t rows = weight->shape[1], columns = weight->shape[0];
-    uint64_t rounding = matrix_pass_bytes(self->source, group) + rows * columns * sizeof(float);
+    uint64_t rounding = matrix_pass_bytes(group) + rows * columns * sizeof(float);
     self->own_bytes = MAX(self->own_bytes, MAX(correction_bytes(weight), rounding));
     self->operations += (double)(columns * (columns + 2 * rows));
 }
 
-bool corrector_open(pool *memory, const curvature *source, const token_row *rows, size_t count, plan *choices,
+bool corrector_open(pool *memory, const matrix_rounder *rounder, const curvature_provider *provider, plan *choices,
                     corrector *out) {
     snug_context *context = memory->context;
-    *out = (corrector){source, .groups = POOL_ARRAY(memory, int, source->model->tensor_count)};
-    token_row *own = POOL_ARRAY(memory, token_row, count);
-    size_t own_count = 0;
-    for (size_t row = team_rank(context); own && row < count; row += team_size(context))
-        own[own_count++] = rows[row];
-    if (!out->groups || !own || !(out->streams = drift_open(context, source->model, own, own_count)))
+    const model_curvature *curvature = rounder->curvature;
+    *out = (corrector){rounder, .groups = POOL_ARRAY(memory, int, curvature->model->tensor_count)};
+    size_t count = 0;
+    token_row *own = rows_own_share(memory, provider->rows, provider->row_count, &count);
+    if (!out->groups || !own || !(out->streams = drift_open(context, curvature->model, own, count)))
         return false;
     out->needs = drift_forecast(out->streams);
-    for (size_t i = 0; i < source->group_count; i++)
+    for (size_t i = 0; i < curvature->group_count; i++)
         mark_group(out, i, choices);
     out->needs.memory += out->own_bytes;
     if (out->own_bytes == 0) {
@@ -64,21 +61,16 @@ static bool is_changed(const plan *choices, size_t tensor) {
 /* Room for a tensor in its chosen type, from which the copy reads it from now on. */
 static model_tensor *stand_in(correction_run *run, size_t index) {
     const model_tensor *tensor = &run->choices->model->tensors[index];
-    model_tensor *rounded = pool_copy(&run->of_block, tensor, sizeof *tensor);
-    if (!rounded)
-        return NULL;
-    rounded->type = tensor_type_of(plan_type(run->choices, index));
-    rounded->bytes = model_tensor_bytes_as(tensor, &rounded->type);
-    rounded->data = pool_alloc(&run->of_block, rounded->bytes, 1);
+    model_tensor *rounded = matrix_retyped(&run->of_block, tensor, plan_type(run->choices, index));
     drift_substitute(run->tool->streams, tensor, rounded);
-    return rounded->data ? rounded : NULL;
+    return rounded;
 }
 
 static bool take_from_journal(correction_run *run, size_t index) {
     const model_tensor *rounded = stand_in(run, index);
     return rounded &&
-           (!team_leads(run->context) ||
-            plan_read_tensor(run->context, run->choices, run->tool->source, index, (void *)rounded->data)) &&
+           (!team_leads(run->context) || rounded_recall((rounded_tensors){run->choices, run->tool->rounder->journal},
+                                                        index, (char *)rounded->data, NULL)) &&
            team_tell(run->context, (void *)rounded->data, rounded->bytes);
 }
 
@@ -95,13 +87,13 @@ static bool measure_drift(correction_run *run, correction *sums, int owner) {
            team_sum(run->context, TEAM_FLOAT, sums->cross[1], sums->rows * row_bytes, owner);
 }
 
-static const float *corrected_weights(pool *memory, const curvature *source, const curvature_group *group,
+static const float *corrected_weights(pool *memory, const model_curvature *curvature, const curvature_group *group,
                                       correction *sums) {
     float *weights = POOL_ARRAY(memory, float, sums->rows * sums->columns);
     float *row_weights = POOL_ARRAY(memory, float, sums->rows);
     pool stored = {.context = memory->context};
     curvature_side output;
-    bool ok = weights && row_weights && curvature_output(&stored, source, group, 0, 0, &output);
+    bool ok = weights && row_weights && curvature_output(&stored, curvature, group, 0, 0, &output);
     if (ok)
         memcpy(row_weights, output.diagonal, sums->rows * sizeof *row_weights);
     pool_free(&stored);
@@ -112,23 +104,22 @@ static const float *corrected_weights(pool *memory, const curvature *source, con
 
 static bool correct_and_round(correction_run *run, size_t index) {
     snug_context *context = run->context;
-    const curvature *source = run->tool->source;
-    const curvature_group *group = &source->groups[run->tool->groups[index]];
+    const model_curvature *curvature = run->tool->rounder->curvature;
+    const curvature_group *group = &curvature->groups[run->tool->groups[index]];
     int owner = MAX(run->owners[run->tool->groups[index]], 0);
     bool is_own = is_ours(context, owner);
     pool memory = {.context = context};
     correction sums;
     const float *weights = NULL;
     bool ok = correction_start(context, group->weights[0], &sums) && measure_drift(run, &sums, owner) &&
-              (!is_own || (weights = corrected_weights(&memory, source, group, &sums)));
+              (!is_own || (weights = corrected_weights(&memory, curvature, group, &sums)));
     pool_free(&sums.memory);
     const model_tensor *rounded = ok ? stand_in(run, index) : NULL;
     void *bytes = rounded ? (void *)rounded->data : NULL;
-    ok = rounded &&
-         (!is_own || plan_round_tensor(context, source, group->weights[0], weights, rounded->type.id, bytes)) &&
+    ok = rounded && (!is_own || matrix_round_tensor(run->tool->rounder, group->weights[0], weights, rounded)) &&
          team_pass(context, owner, TEAM_EVERYONE, bytes, rounded->bytes) &&
          (!team_leads(context) ||
-          journal_add(source->finished, plan_corrected_key(run->choices, index), bytes, rounded->bytes));
+          journal_add(run->tool->rounder->journal, corrected_key(run->choices, index), bytes, rounded->bytes));
     pool_free(&memory);
     return ok;
 }
@@ -152,19 +143,20 @@ static bool correct_block(correction_run *run, const bool *missing) {
     return ok && drift_leave_block(streams);
 }
 
-bool plan_correct(const corrector *self, const plan *choices, const char *work_folder) {
-    snug_context *context = self->source->memory.context;
+bool corrector_round(const corrector *self, const plan *choices, const char *folder) {
+    snug_context *context = self->rounder->context;
     pool memory = {.context = context};
     size_t count = choices->model->tensor_count;
-    correction_run run = {context, self, choices, group_owners(&memory, self->source), {.context = context}};
+    correction_run run = {
+        context, self, choices, group_owners(&memory, self->rounder->curvature), {.context = context}};
     bool *missing = POOL_ARRAY(&memory, bool, count);
     for (size_t i = 0; missing && team_leads(context) && i < count; i++)
-        missing[i] = is_due(choices, i) && !journal_size_of(self->source->finished, plan_corrected_key(choices, i));
+        missing[i] = is_due(choices, i) && !journal_size_of(self->rounder->journal, corrected_key(choices, i));
     bool ok = run.owners && missing && team_tell(context, missing, count * sizeof *missing);
     if (ok && memchr(missing, true, count)) {
         uint64_t left = host_memory_left(context);
         int blocks = drift_block_count(self->streams);
-        ok = drift_start(self->streams, left - MIN(self->own_bytes, left), work_folder);
+        ok = drift_start(self->streams, left - MIN(self->own_bytes, left), folder);
         for (int block = 0; ok && block < blocks; block++) {
             ok = correct_block(&run, missing) && context_progress(context, "correcting", (block + 1.0) / blocks);
             pool_free(&run.of_block);

@@ -2,11 +2,12 @@
  * these together: each runs some of the rows, and a tensor's owner corrects and rounds it. */
 #pragma once
 
-#include "allocate/plan.h"
+#include "curvature/provider.h"
+#include "fit/rounded.h"
 #include "replay/drift.h"
 
 typedef struct {
-    const curvature *source;
+    const matrix_rounder *rounder;
     drift *streams;     /* NULL: nothing is corrected */
     int *groups;        /* by tensor, for those that are corrected */
     uint64_t own_bytes; /* the most that correcting and rounding one tensor holds */
@@ -15,9 +16,9 @@ typedef struct {
 } corrector;
 
 /* Marks the tensors `is_corrected` in the plan. Call corrector_close whatever the outcome. */
-bool corrector_open(pool *memory, const curvature *source, const token_row *rows, size_t count, plan *choices,
+bool corrector_open(pool *memory, const matrix_rounder *rounder, const curvature_provider *provider, plan *choices,
                     corrector *out);
 void corrector_close(corrector *self);
 
-/* Rounds those tensors into the source's journal, which must hold all the others in their chosen types. */
-bool plan_correct(const corrector *self, const plan *choices, const char *work_folder);
+/* Rounds those tensors into the rounder's journal, which must hold all the others in their chosen types. */
+bool corrector_round(const corrector *self, const plan *choices, const char *folder);

@@ -1,246 +1,191 @@
-/* `fit`, from start to finish. Whatever can be refused is refused before the long work. */
-#include "base/size.h"
+/* `fit`, as its stages. Whatever can be refused is refused before the long work.
+ *
+ *     inputs → curvature → prices → allocation → rounded tensors → file → proof
+ *
+ * The last four repeat where a check or a search calls for it: see check.h and search.h. */
 #include "base/team.h"
 #include "device/device.h"
-#include "fit/job.h"
+#include "fit/delivery.h"
+#include "fit/estimate.h"
+#include "fit/result.h"
+#include "fit/search.h"
 #include "os/host.h"
-#include "source/source.h"
 
-#include <math.h>
-#include <string.h>
-
-enum { HELD_OUT_TOKENS = 8192, LEAST_HELD_OUT_TOKENS = 128 };
-
-static bool choose_effort(fit_job *job) {
-    static const fit_effort efforts[] = {{"default", CALIBRATION_TOKENS, EFFORT_DEFAULT, false},
-                                         {"fast", CALIBRATION_TOKENS / 4, EFFORT_FAST, false},
-                                         {"max", 2 * CALIBRATION_TOKENS, EFFORT_MAX, true}};
-    const char *name = job->options->effort;
-    for (job->effort = efforts; job->effort < efforts + COUNT_OF(efforts); job->effort++)
-        if (!name || strcmp(name, job->effort->name) == 0)
-            return true;
-    return fail(job->context, "--effort is fast, default or max, not '%s'", name);
-}
-
-static bool read_held_out(fit_job *job) {
-    const snug_fit_options *options = job->options;
-    int64_t usual = job->target == TARGET_RULE ? 2 * HELD_OUT_TOKENS : HELD_OUT_TOKENS;
-    panel_request request = {options->held_out, BUILT_IN_HELD_OUT, options->calibration.row_length,
-                             .max_tokens = options->held_out_tokens ? options->held_out_tokens : usual};
-    request.min_tokens = MIN(LEAST_HELD_OUT_TOKENS, request.max_tokens);
-    return panel_make(job->context, &job->model, &request, &job->held_out) ||
-           fail_within(job->context, "held-out text");
-}
-
-static bool read_curvature_inputs(fit_job *job) {
-    const snug_fit_options *options = job->options;
-    if (options->imatrix)
-        return imatrix_open(job->context, options->imatrix, 0, &job->importance) &&
-               imatrix_match_model(&job->importance, &job->model);
-    return calibration_read(job->context, &job->model, &options->calibration, job->effort->tokens, &job->measuring) &&
-           fingerprint_make(&job->memory, &job->measuring.text, &job->print);
-}
-
-static bool list_input_paths(fit_job *job) {
-    const snug_fit_options *options = job->options;
-    const char *named[] = {
-        options->like,         options->recipe, options->imatrix, options->rule, options->serving.projector,
-        options->serving.draft};
-    const panel *texts[] = {&job->measuring.text, &job->held_out};
-    const char **paths =
-        POOL_ARRAY(&job->memory, const char *,
-                   COUNT_OF(named) + job->model.part_count + texts[0]->input_count + texts[1]->input_count);
-    if (!paths)
-        return false;
-    size_t count = 0;
-    for (size_t i = 0; i < COUNT_OF(named); i++)
-        paths[count++] = named[i];
-    for (size_t i = 0; i < job->model.part_count; i++)
-        paths[count++] = job->model.paths[i];
-    for (size_t k = 0; k < COUNT_OF(texts); k++)
-        for (size_t i = 0; i < texts[k]->input_count; i++)
-            paths[count++] = texts[k]->inputs[i].path;
-    job->input_paths = (snug_strings){paths, count};
-    return true;
-}
-
-static bool read_inputs(fit_job *job) {
-    const snug_fit_options *options = job->options;
-    snug_context *context = job->context;
-    if (!options->model)
-        return fail(context, "fit needs a model");
-    job->short_name = source_short_name(&job->memory, options->model);
-    return job->short_name && choose_effort(job) && fit_choose_target(job) &&
-           (!options->recipe || recipe_load(context, options->recipe, &job->rules)) &&
-           source_open(context, options->model, MODEL_WITH_DATA, &job->model) &&
-           ((job->target == TARGET_MACHINE && !team_leads(context)) || fit_read_target(job)) &&
-           read_curvature_inputs(job) && (options->dry_run || read_held_out(job)) && list_input_paths(job);
+/* Makes the menus from what is known so far, and refuses a target that they cannot reach. */
+static bool make_plan(pool *memory, const fit_inputs *inputs, const model_writer *header,
+                      const model_curvature *curvature, plan *out) {
+    const fit_target *target = &inputs->target;
+    plan_limits limits = {inputs->options->types, inputs->options->recipe ? &inputs->rules : NULL,
+                          target->kind == TARGET_RECIPE, target->kind == TARGET_MACHINE ? &target->machine : NULL,
+                          .activations = target->activations};
+    bool ok = fit_header_bytes(inputs, header, &limits.header_bytes) &&
+              plan_make(memory, &inputs->model, curvature, &limits, out);
+    for (size_t i = 0; ok && i < target->file_count; i++)
+        ok = target_allocate(inputs->context, target, target_bytes(target, i), out);
+    return ok;
 }
 
 /* The first plan, from names alone, refuses most of what the second would, without running the model. */
-static bool make_plan(fit_job *job) {
-    bool leads = team_leads(job->context);
-    if (leads && (!fit_prepare_header(job) || (job->target == TARGET_RULE && !fit_prepare_search(job)) ||
-                  !fit_prepare_split(job) || !fit_make_plan(job) || !fit_check_outputs(job)))
-        return false;
-    job->source = job->options->imatrix ? &job->guessed : &job->measuring.measured;
-    return (job->options->imatrix ? curvature_from_imatrix(job->context, &job->model, &job->importance, &job->guessed)
-                                  : calibration_start(&job->measuring)) &&
-           (!leads || fit_make_plan(job));
+static bool prepare(pool *memory, const fit_inputs *inputs, curvature_provider *provider, model_writer *header,
+                    plan *out) {
+    if (!team_leads(inputs->context))
+        return provider->start(provider);
+    return fit_make_header(inputs, provider, header) &&
+           (inputs->target.kind != TARGET_RULE || fit_prepare_search(memory, inputs, &provider->fingerprint, header)) &&
+           make_plan(memory, inputs, header, NULL, out) && fit_check_outputs(inputs, out) &&
+           provider->start(provider) && make_plan(memory, inputs, header, &provider->curvature, out);
 }
 
-static work_folder *folder_of(fit_job *job) {
-    return job->options->imatrix ? &job->work : &job->measuring.work;
-}
-
-/* Every record depends on what names the folder, and on the effort. Whatever else one depends on belongs in its key. */
-static bool name_journal(const fit_job *job, digest *purpose) {
-    return hash_bytes(job->context, job->effort->name, strlen(job->effort->name), purpose);
-}
-
-static bool open_journal(fit_job *job) {
-    digest purpose;
-    bool ok =
-        name_journal(job, &purpose) && work_folder_open_journal(folder_of(job), job->context, &purpose, &job->finished);
-    job->source->finished = &job->finished;
-    job->source->effort = job->effort->rounding;
-    if (ok && json_object_size(job->finished.places) > 1)
-        context_note(job->context, "Resuming with %s of finished work.", size_describe(job->finished.file.size).text);
-    return ok;
-}
-
-static bool open_work(fit_job *job) {
-    const snug_fit_options *options = job->options;
-    calibration *measuring = &job->measuring;
-    if (!options->imatrix)
-        return calibration_plan(measuring, job->result) && open_journal(job) &&
-               (!job->effort->corrects || options->dry_run ||
-                corrector_open(&job->memory, job->source, measuring->rows, measuring->row_count, &job->choices,
-                               &job->correcting));
-    if (job->effort->corrects)
-        context_note(job->context,
-                     "Correcting for earlier errors needs calibration, so with --imatrix it is left out.");
-    return work_folder_open(&job->memory, options->calibration.work, job->result, NULL, 0, &job->work) &&
-           open_journal(job);
-}
-
-/* A fit reserves its work until it is done. A dry run reserves nothing, and spares what a fit has reserved. */
-static bool claim_work(fit_job *job, bool *spares_journal) {
-    digest purpose;
-    if (!name_journal(job, &purpose))
-        return false;
-    *spares_journal = job->options->dry_run && work_folder_is_reserved(folder_of(job), &purpose);
-    return job->options->dry_run || work_folder_reserve(folder_of(job), &purpose);
-}
-
-static bool price_types(fit_job *job) {
-    return plan_price(job->context, &job->choices, job->source) &&
-           (job->options->imatrix ||
-            plan_probe(job->context, &job->choices, job->source, job->measuring.run, &job->measuring.text));
+static bool open_corrector(pool *memory, const fit_crew *crew, plan *choices, corrector *out) {
+    if (!crew->inputs->effort->corrects)
+        return true;
+    if (crew->provider->row_count)
+        return crew->inputs->options->dry_run || corrector_open(memory, crew->rounder, crew->provider, choices, out);
+    context_note(memory->context, "Correcting for earlier errors needs calibration, so with --imatrix it is left out.");
+    return true;
 }
 
 /* In one pass, so that the files share each factor of the curvature too. */
-static bool round_for_all_files(fit_job *job) {
-    if (job->file_count == 1 || job->options->dry_run)
-        return true;
-    type_set *types = POOL_ARRAY(&job->memory, type_set, job->model.tensor_count);
-    for (size_t i = 0; i < job->file_count; i++) {
-        if (!types || !fit_allocate(job, i))
+static bool round_for_all_files(pool *memory, const fit_crew *crew, plan *choices) {
+    const fit_target *target = &crew->inputs->target;
+    size_t tensors = choices->model->tensor_count;
+    rounding_order *orders = POOL_ARRAY(memory, rounding_order, target->file_count * tensors);
+    for (size_t i = 0; i < target->file_count; i++) {
+        if (!orders || !target_allocate(memory->context, target, target_bytes(target, i), choices))
             return false;
-        plan_mark_types(&job->choices, types);
+        rounding_orders(choices, orders + i * tensors);
     }
-    return fit_round(job, types);
+    return crew_round_ahead(crew, orders, target->file_count * tensors);
 }
 
 /* Each new start has fewer types to choose from. */
-static bool write_and_prove(fit_job *job, size_t index, output_file *file, digest *hash, json_t *into) {
-    bool searches = job->target == TARGET_RULE;
-    do {
-        job->must_start_again = false;
-        bool ok = (searches ? fit_search(job, file) : fit_write_checked(job, fit_target_bytes(job, index), file)) &&
-                  hash_file(job->context, file->partial_path, hash, NULL) &&
-                  (searches || fit_prove(job, file, hash, into));
-        if (!ok && !fit_recover_from_overflow(job))
-            return false;
-    } while (job->must_start_again);
-    return fit_describe_check(job, into);
+static bool write_and_prove(checker *tool, size_t index, plan *choices, fit_draft *draft, digest *hash,
+                            fit_proof *proof, json_t *into) {
+    const fit_crew *crew = tool->crew;
+    snug_context *context = crew->inputs->context;
+    bool searches = crew->inputs->target.kind == TARGET_RULE;
+    for (;;) {
+        bool ok = (searches ? fit_search(tool, choices, draft, proof, into)
+                            : fit_write_checked(tool, target_bytes(&crew->inputs->target, index), choices, draft)) &&
+                  hash_file(context, draft->file.partial_path, hash, NULL) &&
+                  (searches || fit_prove(crew, &draft->file, hash, proof));
+        if (ok ? !proof->objection : !proof_object_to_overflow(crew, proof))
+            return ok;
+        if (!plan_shun_fragile_types(choices))
+            return fail(context, "no file was written, since %s", proof->objection);
+        context_note(context, "Making the file again without Q4_1, Q5_1 and F16, since %s.", proof->objection);
+        json_decref(proof->statistics);
+        *proof = (fit_proof){0};
+    }
 }
 
-static bool make_file(fit_job *job, size_t index, json_t *into) {
-    snug_context *context = job->context;
-    const char *path = fit_allocate(job, index) ? fit_output_path(job, index) : NULL;
-    if (!path || job->options->dry_run)
-        return path && fit_describe_file(job, index, path, into);
-    output_file file;
+/* The first file also speaks for the model. */
+static bool make_file(checker *tool, size_t index, plan *choices, delivery *outputs, json_t *into) {
+    const fit_crew *crew = tool->crew;
+    const fit_inputs *inputs = crew->inputs;
+    bool fits = target_allocate(inputs->context, &inputs->target, target_bytes(&inputs->target, index), choices);
+    const char *path = fits ? fit_output_path(&outputs->memory, inputs, choices, index) : NULL;
+    if (!path || inputs->options->dry_run)
+        return path && fit_describe_file(crew, choices, index, path, into);
+    fit_draft draft = {0};
+    fit_proof proof = {0};
     digest hash;
-    bool ok = output_open(context, path, &file) && write_and_prove(job, index, &file, &hash, into) &&
-              (file.path = fit_output_path(job, index)) && fit_describe_file(job, index, file.path, into) &&
-              fit_keep(job, &file, &hash, into);
-    output_close(&file);
+    bool ok = output_open(inputs->context, path, &draft.file) &&
+              write_and_prove(tool, index, choices, &draft, &hash, &proof, into) &&
+              (draft.file.path = fit_output_path(&outputs->memory, inputs, choices, index)) &&
+              fit_describe_proof(crew, &draft, &proof, into) &&
+              fit_describe_file(crew, choices, index, draft.file.path, into) &&
+              (index > 0 || fit_describe_model(crew, choices, proof.figures, into)) &&
+              delivery_add(outputs, tool->header, draft.rounded, &draft.file, &hash, into);
+    json_decref(proof.statistics);
+    output_close(&draft.file);
     return ok;
 }
 
-static bool make_files(fit_job *job) {
-    snug_context *context = job->context;
+static bool make_files(const fit_crew *crew, const model_writer *header, plan *choices, json_t *result) {
+    snug_context *context = crew->inputs->context;
+    const fit_target *target = &crew->inputs->target;
+    checker tool = {crew, .header = header};
+    delivery outputs = {{.context = context}, .inputs = crew->inputs};
     json_t *others = json_array();
-    bool ok = result_set(context, job->result, "other_files", others) && round_for_all_files(job) &&
-              make_file(job, 0, job->result);
-    for (size_t i = 1; ok && i < job->file_count; i++)
-        ok = (json_array_append_new(others, json_object()) == 0 || fail(context, "out of memory")) &&
-             make_file(job, i, json_array_get(others, i - 1));
-    ok = ok && fit_dismiss_ranks(job);
-    if (!ok || job->options->dry_run)
-        return ok;
-    return result_set(context, job->result, "seconds_of_checks.self_check", json_real(job->checking_seconds)) &&
-           result_set(context, job->result, "seconds_of_checks.libllama", json_real(job->confirming_seconds)) &&
-           fit_describe_model(job) && fit_commit(job) &&
-           (job->target != TARGET_MACHINE ||
-            result_set(context, job->result, "ledger", budget_ledger(context, &job->machine, job->written[0].path)));
+    bool ok = result_set(context, result, "other_files", others) &&
+              (target->file_count == 1 || round_for_all_files(&outputs.memory, crew, choices)) &&
+              make_file(&tool, 0, choices, &outputs, result);
+    for (size_t i = 1; ok && i < target->file_count; i++)
+        ok = (json_array_append_new(others, json_object()) == 0 || fail_out_of_memory(context)) &&
+             make_file(&tool, i, choices, &outputs, json_array_get(others, i - 1));
+    ok = ok && crew_dismiss(crew);
+    if (ok && !crew->inputs->options->dry_run)
+        ok = result_set(context, result, "seconds_of_checks.self_check", json_real(tool.seconds)) &&
+             result_set(context, result, "seconds_of_checks.libllama", json_real(crew->scorer->confirming_seconds)) &&
+             delivery_commit(&outputs) &&
+             (target->kind != TARGET_MACHINE ||
+              result_set(context, result, "ledger", budget_ledger(context, &target->machine, outputs.files[0].path)));
+    delivery_close(&outputs);
+    prober_close(&tool.probe);
+    return ok;
 }
 
-static bool timed(fit_job *job, const char *key, double *since) {
+static bool timed(snug_context *context, json_t *result, const char *key, double *since) {
     double now = host_seconds(), took = now - *since;
     *since = now;
-    return result_set(job->context, job->result, key, json_real(took));
+    return result_set(context, result, key, json_real(took));
 }
 
 snug_result *snug_fit(snug_context *context, const snug_fit_options *options) {
     BEGIN_COMMAND(context);
-    fit_job job = {context,
-                   options,
-                   {.context = context},
-                   result_new(context, "snug.fit/1"),
-                   .routing_changed = NAN,
-                   .header = {.memory = {.context = context}}};
-    team ranks;
+    json_t *result = result_new(context, "snug.fit/1");
+    pool memory = {.context = context};
     double clock = host_seconds();
-    bool spares_journal = false;
-    bool ok = team_begin(context, &ranks) && job.result && read_inputs(&job) && make_plan(&job) &&
-              fit_describe_inputs(&job) && fit_join_ranks(&job) && open_work(&job) && fit_estimate(&job) &&
-              claim_work(&job, &spares_journal) && timed(&job, "seconds.preparing", &clock) &&
-              (options->imatrix || calibration_finish(&job.measuring, job.result)) &&
-              timed(&job, "seconds.calibrating", &clock) && price_types(&job) &&
-              (options->dry_run || fit_describe_experts(&job)) && timed(&job, "seconds.pricing", &clock) &&
-              (team_leads(context) ? make_files(&job) : fit_follow(&job)) &&
-              timed(&job, "seconds.rounding_and_proof", &clock) && device_record(context, job.result) &&
-              result_set(context, job.result, "peak_memory_bytes", json_integer((json_int_t)host_peak_memory()));
-    snug_result *result = team_end(context, job.result, ok);
-    ok = result;
-    for (size_t i = 0; i < job.written_count; i++)
-        output_close(&job.written[i]);
-    journal_close(&job.finished, ok && !spares_journal);
-    work_folder_close(&job.work, ok);
-    corrector_close(&job.correcting);
-    prober_close(&job.probe);
-    side_close(job.reference);
-    panel_free(&job.held_out);
-    model_writer_free(&job.header);
-    budget_free(&job.machine);
-    curvature_free(&job.guessed);
-    calibration_close(&job.measuring, ok);
-    imatrix_free(&job.importance);
-    recipe_free(&job.rules);
-    model_close(&job.model);
-    pool_free(&job.memory);
+    team ranks;
+
+    /* Inputs. */
+    fit_inputs inputs = {0};
+    curvature_provider provider = {0};
+    model_writer header = {.memory = {.context = context}};
+    plan choices = {0};
+    const digest *hashes = NULL;
+    bool ok = team_begin(context, &ranks) && result &&
+              fit_read_inputs(context, options, team_leads(context), &inputs, &provider) &&
+              (inputs.target.kind != TARGET_RULE || rule_record(context, &inputs.target.rule, "rule", result)) &&
+              prepare(&memory, &inputs, &provider, &header, &choices) &&
+              (hashes = fit_describe_inputs(&memory, &inputs, &provider, result)) &&
+              fit_record_source(&inputs.model, hashes, &header) &&
+              fit_join_ranks(&memory, &provider, &inputs, &choices, result);
+
+    /* A fit reserves its work until it is done. A dry run reserves nothing, and spares what a fit has reserved. */
+    journal kept = {0};
+    matrix_rounder rounder = {context, &provider.curvature, &kept, ok ? inputs.effort->rounding : EFFORT_DEFAULT};
+    corrector correcting = {0};
+    scorer scoring = {{.context = context}, .inputs = &inputs};
+    const fit_crew crew = {&inputs, &provider, &rounder, &correcting, &scoring, team_size(context)};
+    ok = ok && provider.plan(&provider, hashes, result) &&
+         work_folder_open_journal(&provider.work, inputs.effort->name, &kept) &&
+         open_corrector(&memory, &crew, &choices, &correcting) && fit_estimate(&memory, &crew, &choices, result) &&
+         (options->dry_run || work_folder_reserve(&provider.work)) &&
+         timed(context, result, "seconds.preparing", &clock);
+    bool spares_journal = ok && options->dry_run && work_folder_is_reserved(&provider.work);
+
+    /* Curvature. */
+    ok = ok && provider.finish(&provider) && timed(context, result, "seconds.calibrating", &clock);
+
+    /* Prices. */
+    ok = ok && plan_price(&rounder, &choices) && plan_probe(&rounder, provider.run, &provider.text, &choices) &&
+         (options->dry_run || fit_describe_experts(&provider.curvature, result)) &&
+         timed(context, result, "seconds.pricing", &clock);
+
+    /* Allocation, rounded tensors, file and proof. */
+    ok = ok && (team_leads(context) ? make_files(&crew, &header, &choices, result) : crew_follow(&crew, &choices)) &&
+         timed(context, result, "seconds.rounding_and_proof", &clock) && device_record(context, result) &&
+         result_set(context, result, "peak_memory_bytes", json_integer((json_int_t)host_peak_memory()));
+
+    result = team_end(context, result, ok);
+    journal_close(&kept, result && !spares_journal);
+    corrector_close(&correcting);
+    scorer_close(&scoring);
+    model_writer_free(&header);
+    provider_close(&provider, result);
+    fit_close_inputs(&inputs);
+    pool_free(&memory);
     return result;
 }

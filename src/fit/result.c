@@ -1,8 +1,8 @@
-/* The result of `fit`. docs/fit.md lists its keys. */
+#include "fit/result.h"
+
+#include "allocate/overflow.h"
 #include "base/quantile.h"
-#include "base/team.h"
-#include "curvature/ownership.h"
-#include "fit/job.h"
+#include "curvature/sharing.h"
 #include "os/host.h"
 #include "recipe/export.h"
 
@@ -13,169 +13,176 @@ static json_t *integer_or_null(uint64_t value) {
     return value ? json_integer((json_int_t)value) : json_null();
 }
 
-bool fit_describe_inputs(fit_job *job) {
+const digest *fit_describe_inputs(pool *memory, const fit_inputs *inputs, const curvature_provider *provider,
+                                  json_t *result) {
     static const char *const targets[] = {
         [TARGET_SIZES] = "size", [TARGET_MACHINE] = "machine", [TARGET_RULE] = "rule", [TARGET_RECIPE] = "recipe"};
-    const snug_fit_options *options = job->options;
-    snug_context *context = job->context;
+    const snug_fit_options *options = inputs->options;
+    snug_context *context = inputs->context;
     json_t *settings =
-        json_pack("{s:s, s:o, s:o, s:o, s:b, s:b, s:s}", "target", targets[job->target], "bits_per_weight",
+        json_pack("{s:s, s:o, s:o, s:o, s:b, s:b, s:s}", "target", targets[inputs->target.kind], "bits_per_weight",
                   result_text(options->bits_per_weight), "like", result_text(options->like), "types",
                   result_text(options->types), "built_in_held_out", options->held_out.count == 0, "dry_run",
                   options->dry_run, "kernels", cpu_level_name(context->cpu));
-    json_t *model = json_pack(
-        "{s:o, s:o, s:o, s:I, s:I}", "source", result_text(options->model), "name", result_text(job->short_name),
-        "architecture", result_text(model_string(&job->model, "general.architecture", &job->memory)), "parameters",
-        (json_int_t)model_parameters(&job->model), "bytes", (json_int_t)job->model.bytes);
-    const char *license = model_string(&job->model, "general.license", &job->memory);
+    json_t *model = json_pack("{s:o, s:o, s:o, s:I, s:I}", "source", result_text(options->model), "name",
+                              result_text(inputs->short_name), "architecture",
+                              result_text(model_string(&inputs->model, "general.architecture", memory)), "parameters",
+                              (json_int_t)model_parameters(&inputs->model), "bytes", (json_int_t)inputs->model.bytes);
+    const char *license = model_string(&inputs->model, "general.license", memory);
     const char *hub_name =
-        file_exists(options->model) ? NULL : pool_string(&job->memory, options->model, strcspn(options->model, "@"));
-    bool ok = result_set(context, job->result, "settings", settings);
-    return result_set(context, job->result, "model", model) && ok &&
-           result_set(context, job->result, "settings.effort", json_string(job->effort->name)) &&
-           result_set(context, job->result, "model.license", result_text(license)) &&
-           result_set(context, job->result, "model.hub_name", result_text(hub_name)) &&
-           model_add_inputs(context, &job->model, "model", job->result) &&
-           (!options->recipe || recipe_add_input(&job->rules, "recipe", job->result)) &&
-           (!options->imatrix || result_add_input(context, job->result, "imatrix", options->imatrix, NULL, 0)) &&
-           (options->dry_run || panel_add_inputs(context, &job->held_out, "held_out", job->result));
+        file_exists(options->model) ? NULL : pool_string(memory, options->model, strcspn(options->model, "@"));
+    bool ok = result_set(context, result, "settings", settings);
+    const digest *hashes = NULL;
+    ok = result_set(context, result, "model", model) && ok &&
+         result_set(context, result, "settings.effort", json_string(inputs->effort->name)) &&
+         result_set(context, result, "model.license", result_text(license)) &&
+         result_set(context, result, "model.hub_name", result_text(hub_name)) &&
+         (hashes = work_hash_model(memory, &inputs->model, result)) &&
+         (!options->recipe || recipe_add_input(&inputs->rules, "recipe", result)) &&
+         (!options->imatrix || result_add_input(context, result, "imatrix", options->imatrix,
+                                                &provider->importance_hash, provider->importance_bytes)) &&
+         (options->dry_run || panel_add_inputs(context, &inputs->held_out, "held_out", result));
+    return ok ? hashes : NULL;
 }
 
-static bool describe_recipe(fit_job *job, const preset *label, json_t *into) {
-    for (size_t i = 0; i < job->model.tensor_count; i++)
-        model_retype_tensor(&job->header, i, plan_type(&job->choices, i));
+static bool describe_recipe(const fit_inputs *inputs, const plan *choices, const preset *label, json_t *into) {
+    model_writer typed = {.memory = {.context = inputs->context}};
+    for (size_t i = 0; i < inputs->model.tensor_count; i++) {
+        const model_tensor *tensor = &inputs->model.tensors[i];
+        model_add_tensor(&typed, tensor->name, plan_type(choices, i), tensor->dimensions, tensor->shape);
+    }
     recipe_export_request request = {
-        job->header.tensors,      job->header.tensor_count, QUANTIZER_LLAMA, "recipe.txt", "SOURCE.gguf", true,
-        {true, label->file_type}, job->options->dry_run};
+        typed.tensors, typed.tensor_count,       QUANTIZER_LLAMA,         "recipe.txt", "SOURCE.gguf",
+        true,          {true, label->file_type}, inputs->options->dry_run};
     json_t *exported = json_object();
-    bool ok = result_set(job->context, into, "recipe", exported) && recipe_export(job->context, &request, exported);
-    if (ok && job->options->dry_run)
-        recipe_export_notes(job->context, exported);
+    bool ok = result_set(inputs->context, into, "recipe", exported) && !typed.memory.failed &&
+              recipe_export(inputs->context, &request, exported);
+    if (ok && inputs->options->dry_run)
+        recipe_export_notes(inputs->context, exported);
+    model_writer_free(&typed);
     return ok;
 }
 
-static void note_overflows(snug_context *context, const json_t *overflows, const char *backend) {
-    const char *first = NULL;
-    size_t count = 0;
-    for (size_t i = 0; i < json_array_size(overflows); i++) {
-        const json_t *entry = json_array_get(overflows, i);
-        if (json_is_true(result_get(entry, "exceeds")) && strcmp(snug_result_string(entry, "backend"), backend) == 0)
-            first = count++ ? first : snug_result_string(entry, "tensor");
-    }
-    if (first)
-        context_note(context, "On %s this file may give wrong results: %s%s overflows F16 there. BF16 would not.",
-                     backend, first, count > 1 ? ", among others," : "");
-}
-
-static bool describe_overflows(snug_context *context, json_t *into) {
-    const json_t *tensors = result_get(into, "tensors");
+static bool describe_overflows(snug_context *context, const plan *choices, json_t *into) {
     json_t *all = json_array();
-    for (size_t i = 0; i < json_array_size(tensors); i++)
-        json_array_extend(all, result_get(json_array_get(tensors, i), "overflows"));
-    for (backend_kind backend = 0; backend < BACKEND_COUNT; backend++)
-        note_overflows(context, all, backend_kind_name(backend));
+    for (size_t i = 0; i < choices->model->tensor_count; i++) {
+        json_t *some = plan_describe_overflows(choices, i);
+        json_array_extend(all, some);
+        json_decref(some);
+    }
+    plan_note_overflows(context, choices);
     return result_set(context, into, "overflows", all);
 }
 
-bool fit_describe_file(fit_job *job, size_t index, const char *path, json_t *into) {
-    snug_context *context = job->context;
-    uint64_t tensor_bytes = plan_measure(&job->choices).chosen, bytes = job->header_bytes + tensor_bytes;
-    const preset *label = fit_preset(job, tensor_bytes);
+static double predicted_kld(const fit_crew *crew, const plan *choices) {
+    return crew->provider->curvature.has_scale ? plan_cost(choices) : NAN;
+}
+
+bool fit_describe_file(const fit_crew *crew, const plan *choices, size_t index, const char *path, json_t *into) {
+    const fit_inputs *inputs = crew->inputs;
+    snug_context *context = inputs->context;
+    uint64_t tensor_bytes = plan_measure(choices).chosen, bytes = choices->header_bytes + tensor_bytes;
+    const preset *label = fit_preset(&inputs->model, tensor_bytes);
     json_t *output = json_pack("{s:o, s:I, s:o, s:f, s:s, s:o}", "path", result_text(path), "bytes", (json_int_t)bytes,
-                               "target_bytes", integer_or_null(job->sizes[index]), "bits_per_weight",
-                               8.0 * (double)bytes / (double)model_parameters(&job->model), "preset", label->name,
+                               "target_bytes", integer_or_null(inputs->target.sizes[index]), "bits_per_weight",
+                               8.0 * (double)bytes / (double)model_parameters(&inputs->model), "preset", label->name,
                                "sha256", json_null());
-    speed_trade trade = job->choices.trade;
-    /* An importance matrix ranks tensors, but gives no scale. */
-    double predicted = job->options->imatrix ? NAN : plan_cost(&job->choices);
+    speed_trade trade = choices->trade;
     return result_set(context, into, "output", output) &&
-           result_set(context, into, "predicted_kld", result_real(predicted)) &&
-           result_set(context, into, "tensors", plan_describe_tensors(&job->choices, true)) &&
-           result_set(context, into, "kinds", plan_describe_kinds(result_get(into, "tensors"))) &&
-           describe_overflows(context, into) && describe_recipe(job, label, into) &&
-           (job->target != TARGET_MACHINE ||
+           result_set(context, into, "predicted_kld", result_real(predicted_kld(crew, choices))) &&
+           result_set(context, into, "tensors", plan_describe_tensors(choices, true)) &&
+           result_set(context, into, "kinds", plan_describe_kinds(context, choices)) &&
+           describe_overflows(context, choices, into) && describe_recipe(inputs, choices, label, into) &&
+           (inputs->target.kind != TARGET_MACHINE ||
             result_set(context, into, "speed_trade",
                        json_pack("{s:f, s:f}", "cpu_work_ratio", trade.work_ratio, "kld_ratio", trade.kld_ratio)));
 }
 
-bool fit_describe_proof(fit_job *job, json_t *statistics, json_t *into) {
-    snug_context *context = job->context;
+bool fit_describe_proof(const fit_crew *crew, const fit_draft *draft, const fit_proof *proof, json_t *into) {
+    snug_context *context = crew->inputs->context;
+    pool memory = {.context = context};
+    double changed = proof->figures.routing_changed;
     exposure seen;
-    return result_set(context, into, "held_out", statistics) && fit_describe_routing(job, statistics) &&
-           fingerprint_measure(&job->memory, &job->print, &job->held_out, &seen) &&
-           result_set(context, into, "held_out.exposure", exposure_to_json(&seen)) &&
-           result_set(context, into, "held_out.panel", panel_summary(context, &job->held_out));
+    bool ok = result_set(context, into, "held_out", json_incref(proof->statistics)) &&
+              (isnan(changed) || result_set(context, into, "held_out.routing_changed", json_real(changed))) &&
+              fingerprint_measure(&memory, &crew->provider->fingerprint, &crew->inputs->held_out, &seen) &&
+              result_set(context, into, "held_out.exposure", exposure_to_json(&seen)) &&
+              result_set(context, into, "held_out.panel", panel_summary(context, &crew->inputs->held_out));
+    pool_free(&memory);
+    return ok && (!draft->checked_tokens ||
+                  result_set(context, into, "self_check",
+                             json_pack("{s:I, s:o, s:o}", "tokens", (json_int_t)draft->checked_tokens, "kld",
+                                       result_real(draft->kld), "first_kld", result_real(draft->first_kld))));
 }
 
-/* Summed costs understate KLD, so the curve is scaled to pass through the measured point. */
-static bool describe_frontier(fit_job *job) {
+/* It changes `trial`. */
+static bool describe_frontier(snug_context *context, plan *trial, double scale, json_t *result) {
     enum { POINTS = 16 };
-    double scale =
-        snug_result_number(job->result, "held_out.kld.mean") / snug_result_number(job->result, "predicted_kld");
-    if (!isfinite(scale) || job->target == TARGET_RECIPE)
-        return true;
-    plan_forget_mending(&job->choices);
-    plan_sizes range = plan_measure(&job->choices);
-    double most = fmax(fmin((double)range.most, (double)model_parameters(&job->model)), (double)range.least);
+    plan_forget_mending(trial);
+    plan_sizes range = plan_measure(trial);
+    double most = fmax(fmin((double)range.most, (double)model_parameters(trial->model)), (double)range.least);
     json_t *points = json_array();
-    bool ok = result_set(job->context, job->result, "frontier", points);
+    bool ok = result_set(context, result, "frontier", points);
     for (int i = 0; ok && i < POINTS; i++) {
         double bytes = ceil((double)range.least * pow(most / (double)range.least, (double)i / (POINTS - 1)));
         bool fits = false;
-        ok = plan_allocate(job->context, &job->choices, (uint64_t)bytes, NULL, &fits);
+        ok = plan_allocate(context, trial, (uint64_t)bytes, NULL, &fits);
+        uint64_t reached = trial->header_bytes + plan_measure(trial).chosen;
         if (ok && fits)
-            json_array_append_new(
-                points, json_pack("{s:I, s:o}", "bytes",
-                                  (json_int_t)job->header_bytes + (json_int_t)plan_measure(&job->choices).chosen, "kld",
-                                  result_real(scale * plan_cost(&job->choices))));
+            json_array_append_new(points, json_pack("{s:I, s:o}", "bytes", (json_int_t)reached, "kld",
+                                                    result_real(scale * plan_cost(trial))));
     }
     return ok;
 }
 
-/* Adds a stack's counts of tokens to the leader's list. They lie with its owner. */
-static bool count_tokens(pool *memory, const curvature *source, const curvature_group *group, int owner,
-                         double **counts, int64_t *count) {
-    snug_context *context = memory->context;
-    int64_t experts = group->weights[0]->shape[2];
-    float *tokens =
-        is_ours(context, owner) ? (float *)curvature_tokens(memory, source, group) : POOL_ARRAY(memory, float, experts);
-    if (!tokens || !team_pass(context, MAX(owner, 0), 0, tokens, experts * sizeof *tokens))
-        return false;
-    for (int64_t i = 0; i < experts; i++) {
-        if (!(*counts = pool_grow(memory, *counts, *count, sizeof **counts)))
-            return false;
-        (*counts)[(*count)++] = tokens[i];
-    }
-    return true;
+bool fit_describe_model(const fit_crew *crew, const plan *choices, proof_figures proved, json_t *result) {
+    snug_context *context = crew->inputs->context;
+    pool memory = {.context = context};
+    plan trial;
+    /* Summed costs understate KLD, so the curve is scaled to pass through the measured point. */
+    double scale = proved.kld / predicted_kld(crew, choices);
+    bool ok = !isfinite(scale) || crew->inputs->target.kind == TARGET_RECIPE ||
+              (plan_copy(&memory, choices, &trial) && describe_frontier(context, &trial, scale, result));
+    pool_free(&memory);
+    return ok && (isnan(proved.routing_changed) ||
+                  result_set(context, result, "experts.routing_changed", json_real(proved.routing_changed)));
 }
 
-bool fit_describe_experts(fit_job *job) {
-    pool memory = {.context = job->context};
-    const curvature *source = job->source;
-    const int *owners = group_owners(&memory, source);
-    double *counts = NULL;
-    int64_t count = 0, unreached = 0;
-    bool ok = owners;
-    for (size_t i = 0; ok && i < source->group_count; i++) {
-        const curvature_group *group = &source->groups[i];
+/* Of the groups before `end`. Each expert has one matrix in a stack of down projections. */
+static int64_t count_experts(const curvature_group *first, const curvature_group *end) {
+    int64_t count = 0;
+    for (const curvature_group *group = first; group < end; group++)
         if (group->site >= 0 && strstr(group->weights[0]->name, "ffn_down_exps"))
-            ok = count_tokens(&memory, source, group, owners[i], &counts, &count);
-    }
-    for (int64_t i = 0; ok && counts && i < count; i++)
+            count += group->weights[0]->shape[2];
+    return count;
+}
+
+static bool read_tokens(pool *memory, const model_curvature *curvature, const curvature_group *group, void *user) {
+    int64_t experts = count_experts(group, group + 1);
+    const float *tokens = experts ? curvature_tokens(memory, curvature, group) : NULL;
+    double *counts = tokens ? (double *)user + count_experts(curvature->groups, group) : NULL;
+    for (int64_t i = 0; tokens && i < experts; i++)
+        counts[i] = tokens[i];
+    return tokens || !experts;
+}
+
+bool fit_describe_experts(const model_curvature *curvature, json_t *result) {
+    pool memory = {.context = curvature->memory.context};
+    int64_t count = count_experts(curvature->groups, curvature->groups + curvature->group_count), unreached = 0;
+    if (count == 0)
+        return true;
+    double *counts = POOL_ARRAY(&memory, double, count);
+    bool ok = counts && groups_share_out(curvature, &(group_task){read_tokens, counts, TEAM_DOUBLE, .sums = counts,
+                                                                  count * sizeof *counts});
+    for (int64_t i = 0; ok && i < count; i++)
         unreached += counts[i] == 0;
-    if (ok && counts) {
+    if (ok) {
         sort_doubles(counts, count);
         ok =
-            result_set(job->context, job->result, "experts",
+            result_set(memory.context, result, "experts",
                        json_pack("{s:I, s:I, s:f, s:f}", "count", (json_int_t)count, "unreached", (json_int_t)unreached,
                                  "least_tokens", counts[0], "median_tokens", sorted_quantile(counts, count, 0.5)));
     }
     pool_free(&memory);
     return ok;
-}
-
-bool fit_describe_model(fit_job *job) {
-    json_t *changed = result_get(job->result, "held_out.routing_changed");
-    return describe_frontier(job) &&
-           (!changed || result_set(job->context, job->result, "experts.routing_changed", json_incref(changed)));
 }

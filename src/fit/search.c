@@ -1,7 +1,6 @@
-/* The smallest file that meets a rule. Half of the held-out documents steer the search; the other half are scored once,
- * at the end, and give the verdict. */
+#include "fit/search.h"
+
 #include "base/size.h"
-#include "fit/job.h"
 #include "gate/run.h"
 
 #include <math.h>
@@ -21,22 +20,23 @@ typedef struct {
 } trial;
 
 typedef struct {
-    fit_job *job;
-    output_file *file;
+    const fit_inputs *inputs;
+    checker *tool;
+    plan *choices;
+    fit_draft *draft;
     score_request steering, confirming;
     json_t *log;
 } search;
 
 /* Documents take turns, domain by domain, so that both halves see every domain that has two. Rows that calibrate the
  * file go to neither. */
-static bool split_documents(search *self) {
-    const panel *rows = &self->job->held_out;
-    pool *memory = &self->job->memory;
+static bool split_documents(search *self, pool *memory, const fingerprint *calibration) {
+    const panel *rows = &self->inputs->held_out;
     size_t *halves[2] = {POOL_ARRAY(memory, size_t, rows->count), POOL_ARRAY(memory, size_t, rows->count)},
            counts[2] = {0};
     bool *calibrated = POOL_ARRAY(memory, bool, rows->count);
     int *half_of = POOL_ARRAY(memory, int, rows->count), turn = 0;
-    if (memory->failed || !rows_mark_seen(memory, rows, &self->job->print, calibrated, &(exposure){0}))
+    if (memory->failed || !rows_mark_seen(memory, rows, calibration, calibrated, &(exposure){0}))
         return false;
     for (size_t first = 0; first < rows->count; first++) {
         if (calibrated[first])
@@ -74,43 +74,49 @@ static bool panel_of(pool *memory, const score_request *half, panel *out) {
     return !memory->failed;
 }
 
-bool fit_prepare_search(fit_job *job) {
-    search self = {.job = job};
+bool fit_prepare_search(pool *memory, const fit_inputs *inputs, const fingerprint *calibration, model_writer *header) {
+    snug_context *context = inputs->context;
+    const gate_rule *rule = &inputs->target.rule;
+    search self = {.inputs = inputs};
     panel steering, confirming;
-    if (!rule_check_rows(job->context, &job->rule, &job->held_out, false) || !split_documents(&self) ||
-        !panel_of(&job->memory, &self.steering, &steering) || !panel_of(&job->memory, &self.confirming, &confirming))
+    if (!rule_check_rows(context, rule, &inputs->held_out, false) || !split_documents(&self, memory, calibration) ||
+        !panel_of(memory, &self.steering, &steering) || !panel_of(memory, &self.confirming, &confirming))
         return false;
-    if (!rule_check_rows(job->context, &job->rule, &steering, false) ||
-        !rule_check_rows(job->context, &job->rule, &confirming, false))
-        return fail_within(job->context, "in one half of the held-out documents");
-    bool ok = gate_record_choosing_rows(&job->memory, &steering, true, NULL, &job->header);
-    job->header_bytes = model_writer_header_bytes(&job->header);
-    return ok;
+    if (!rule_check_rows(context, rule, &steering, false) || !rule_check_rows(context, rule, &confirming, false))
+        return fail_within(context, "in one half of the held-out documents");
+    return gate_record_choosing_rows(memory, &steering, true, NULL, header);
 }
 
-static bool judge_file(search *self, const score_request *request, judgement *out) {
-    fit_job *job = self->job;
-    pool memory = {.context = job->context};
+/* With a `proof` to fill in, on the confirming half; otherwise on the steering half. */
+static bool judge_file(search *self, judgement *out, fit_proof *proof) {
+    pool memory = {.context = self->inputs->context};
+    output_file *file = &self->draft->file;
     evidence seen = {0};
-    bool ok = fit_score(job, &memory, self->file, *request, &seen.scored) &&
-              rule_judge(job->context, &job->rule, &seen, JUDGE_FULLY, out) &&
-              (request != &self->confirming || fit_confirm(job, self->file, &seen.scored, out->statistics));
+    bool ok = crew_score(self->tool->crew, &memory, file, proof ? self->confirming : self->steering, &seen.scored) &&
+              rule_judge(memory.context, &self->inputs->target.rule, &seen, JUDGE_FULLY, out);
+    if (ok && proof) {
+        proof->statistics = json_incref(out->statistics);
+        ok = proof_confirm(self->tool->crew, file, &seen.scored, proof);
+    }
     pool_free(&memory);
     return ok;
 }
 
+static bool allocate(const search *self, uint64_t bytes) {
+    return target_allocate(self->inputs->context, &self->inputs->target, bytes, self->choices);
+}
+
 static bool run_trial(search *self, uint64_t bytes, trial *out) {
-    fit_job *job = self->job;
     judgement judged = {0};
-    bool ok = fit_write_checked(job, bytes, self->file) && judge_file(self, &self->steering, &judged);
+    bool ok = fit_write_checked(self->tool, bytes, self->choices, self->draft) && judge_file(self, &judged, NULL);
     /* Fresh rows must pass with their own interval, and their mean may lie as far again from this one. */
     double width = isfinite(judged.cautious_ratio) ? judged.cautious_ratio - judged.ratio : 0;
-    *out = (trial){bytes, plan_cost(&job->choices), judged.ratio + fmax(2 * width, LEAST_ROOM * judged.ratio)};
+    *out = (trial){bytes, plan_cost(self->choices), judged.ratio + fmax(2 * width, LEAST_ROOM * judged.ratio)};
     if (ok) {
-        context_note(job->context, "%s is at %.2f of the bound, or %.2f with room for chance.",
-                     size_describe(self->file->size).text, judged.ratio, out->strain);
+        context_note(self->inputs->context, "%s is at %.2f of the bound, or %.2f with room for chance.",
+                     size_describe(self->draft->file.size).text, judged.ratio, out->strain);
         json_array_append_new(self->log,
-                              json_pack("{s:I, s:o, s:o}", "bytes", (json_int_t)self->file->size, "ratio",
+                              json_pack("{s:I, s:o, s:o}", "bytes", (json_int_t)self->draft->file.size, "ratio",
                                         result_real(judged.ratio), "ratio_with_room", result_real(out->strain)));
     }
     judgement_free(&judged);
@@ -118,12 +124,12 @@ static bool run_trial(search *self, uint64_t bytes, trial *out) {
 }
 
 /* The least size between the two whose predicted KLD is at most `wanted`. */
-static bool size_for(fit_job *job, double wanted, uint64_t low, uint64_t high, uint64_t *bytes) {
+static bool size_for(const search *self, double wanted, uint64_t low, uint64_t high, uint64_t *bytes) {
     while (high - low > high / 1000 + 1) {
         uint64_t middle = low + (high - low) / 2;
-        if (!fit_allocate_size(job, middle))
+        if (!allocate(self, middle))
             return false;
-        *(plan_cost(&job->choices) <= wanted ? &high : &low) = middle;
+        *(plan_cost(self->choices) <= wanted ? &high : &low) = middle;
     }
     *bytes = high;
     return true;
@@ -136,23 +142,22 @@ static double next_prediction(trial latest, trial earlier) {
     return latest.predicted * pow(WANTED_STRAIN / latest.strain, 1 / power);
 }
 
-static bool first_size(fit_job *job, uint64_t least, uint64_t most, uint64_t *bytes) {
-    *bytes = MIN(MAX(model_parameters(&job->model) * 5 / 8, least), most);
-    /* An importance matrix gives predictions no scale. */
-    for (const rule_bound *bound = job->rule.bounds;
-         !job->options->imatrix && bound < job->rule.bounds + job->rule.count; bound++)
-        if (strcmp(bound->statistic->key, "kld.mean") == 0)
-            return size_for(job, bound->limit / USUAL_UNDERSTATEMENT, least, most, bytes);
+static bool first_size(const search *self, uint64_t least, uint64_t most, uint64_t *bytes) {
+    *bytes = MIN(MAX(model_parameters(&self->inputs->model) * 5 / 8, least), most);
+    const gate_rule *rule = &self->inputs->target.rule;
+    for (const rule_bound *bound = rule->bounds; bound < rule->bounds + rule->count; bound++)
+        if (self->tool->crew->provider->curvature.has_scale && strcmp(bound->statistic->key, "kld.mean") == 0)
+            return size_for(self, bound->limit / USUAL_UNDERSTATEMENT, least, most, bytes);
     return true;
 }
 
 /* The largest file counts as passing until it has been tried, so it is what a rule that nothing meets gets. */
 static bool find_size(search *self) {
-    fit_job *job = self->job;
-    plan_sizes range = plan_measure(&job->choices);
-    uint64_t failing = job->header_bytes + range.least - 1, passing = job->header_bytes + range.most, bytes = 0;
+    plan_sizes range = plan_measure(self->choices);
+    uint64_t failing = self->choices->header_bytes + range.least - 1,
+             passing = self->choices->header_bytes + range.most, bytes = 0;
     trial latest = {0};
-    if (!first_size(job, failing + 1, passing, &bytes))
+    if (!first_size(self, failing + 1, passing, &bytes))
         return false;
     for (int round = 0; round < FIT_MOST_TRIALS; round++) {
         trial earlier = latest;
@@ -165,22 +170,25 @@ static bool find_size(search *self) {
         /* A bound such as no flips gives only yes or no, and a stepwise one can mislead: then halve the range. */
         bool guided = isnormal(latest.strain) && round < FIT_MOST_TRIALS / 2;
         bytes = (uint64_t)sqrt((double)failing * (double)passing);
-        if (guided && !size_for(job, next_prediction(latest, earlier), failing + 1, passing, &bytes))
+        if (guided && !size_for(self, next_prediction(latest, earlier), failing + 1, passing, &bytes))
             return false;
         bytes = MAX(MIN(bytes, passing - step), failing + step + 1);
     }
-    return latest.bytes == passing ? fit_allocate_size(job, passing) : fit_write_checked(job, passing, self->file);
+    return latest.bytes == passing ? allocate(self, passing)
+                                   : fit_write_checked(self->tool, passing, self->choices, self->draft);
 }
 
-bool fit_search(fit_job *job, output_file *file) {
-    snug_context *context = job->context;
-    search self = {job, file, .log = json_array()};
+bool fit_search(checker *tool, plan *choices, fit_draft *draft, fit_proof *proof, json_t *result) {
+    snug_context *context = tool->crew->inputs->context;
+    pool memory = {.context = context};
+    search self = {tool->crew->inputs, tool, choices, draft, .log = json_array()};
     judgement judged = {0};
-    bool ok = result_set(context, job->result, "search", self.log) && split_documents(&self) && find_size(&self) &&
-              judge_file(&self, &self.confirming, &judged) &&
-              result_set(context, job->result, "verdict", json_string(verdict_name(judged.verdict))) &&
-              result_set(context, job->result, "checks", json_incref(judged.checks)) &&
-              fit_describe_proof(job, json_incref(judged.statistics), job->result);
+    bool ok = result_set(context, result, "search", self.log) &&
+              split_documents(&self, &memory, &tool->crew->provider->fingerprint) && find_size(&self) &&
+              judge_file(&self, &judged, proof) &&
+              result_set(context, result, "verdict", json_string(verdict_name(judged.verdict))) &&
+              result_set(context, result, "checks", json_incref(judged.checks));
     judgement_free(&judged);
+    pool_free(&memory);
     return ok;
 }

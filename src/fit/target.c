@@ -1,6 +1,6 @@
-/* What the user asked the file to fit. */
+#include "fit/target.h"
+
 #include "base/size.h"
-#include "fit/job.h"
 #include "format/model_layout.h"
 #include "format/provenance.h"
 #include "ledger/settings.h"
@@ -11,181 +11,159 @@
 
 enum { MAX_TIGHTENINGS = 8 };
 
-bool fit_choose_target(fit_job *job) {
-    const snug_fit_options *options = job->options;
+bool target_choose(snug_context *context, const snug_fit_options *options, fit_target *out) {
     int sizes = (options->size > 0) + !!options->bits_per_weight + !!options->like;
     int rules = (options->max_kld > 0) + !!options->rule, machines = serving_is_given(&options->serving);
     if (!(options->max_kld >= 0))
-        return fail(job->context, "--max-kld must be a number above 0");
+        return fail(context, "--max-kld must be a number above 0");
     if (sizes + rules + machines > 1)
-        return fail(job->context, "give one target: --size, --bpw, --like, --max-kld, --rule, or a machine (--ram, "
-                                  "--vram, -c and llama-server's other flags)");
+        return fail(context, "give one target: --size, --bpw, --like, --max-kld, --rule, or a machine (--ram, "
+                             "--vram, -c and llama-server's other flags)");
     if (rules && options->dry_run)
-        return fail(job->context, "--max-kld and --rule measure real files, so they cannot be a --dry-run");
+        return fail(context, "--max-kld and --rule measure real files, so they cannot be a --dry-run");
     if (options->dry_run && options->bits_per_weight && strchr(options->bits_per_weight, ','))
-        return fail(job->context, "a --dry-run prints one recipe; give one --bpw, and --work to share the calibration");
+        return fail(context, "a --dry-run prints one recipe; give one --bpw, and --work to share the calibration");
     if (options->imatrix &&
         (options->calibration.text.count || options->calibration.vocabulary_sweep || options->calibration.tokens))
-        return fail(job->context,
+        return fail(context,
                     "--imatrix stands in for calibration; leave out --calibration, --tokens and --vocab-sweep");
     model_arithmetic how;
-    if (!arithmetic_parse(job->context, &(snug_arithmetic_options){.activations = options->activations}, &how))
+    if (!arithmetic_parse(context, &(snug_arithmetic_options){.activations = options->activations}, &how))
         return false;
-    job->activations = how.activations;
-    job->target = sizes                          ? TARGET_SIZES
-                  : rules                        ? TARGET_RULE
-                  : options->recipe && !machines ? TARGET_RECIPE
-                                                 : TARGET_MACHINE;
-    job->file_count = 1;
+    out->activations = how.activations;
+    out->kind = sizes                          ? TARGET_SIZES
+                : rules                        ? TARGET_RULE
+                : options->recipe && !machines ? TARGET_RECIPE
+                                               : TARGET_MACHINE;
+    out->file_count = 1;
     return true;
 }
 
-bool fit_read_bits_per_weight(fit_job *job) {
-    const char *list = job->options->bits_per_weight;
-    job->file_count = 0;
+bool target_read_bits_per_weight(pool *memory, const char *list, uint64_t parameters, fit_target *self) {
+    snug_context *context = memory->context;
+    self->file_count = 0;
     for (const char *at = list; *(at += strspn(at, ", ")); at += strcspn(at, ", ")) {
-        char *label = pool_string(&job->memory, at, strcspn(at, ", ")), *end = NULL;
+        char *label = pool_string(memory, at, strcspn(at, ", ")), *end = NULL;
         double bits = label ? strtod(label, &end) : 0;
-        if (!label || *end || !(bits > 0 && bits <= 64) || job->file_count == FIT_MAX_FILES)
-            return fail(job->context, "--bpw needs up to %d numbers such as 4.25 or 3,4,5, not '%s'", FIT_MAX_FILES,
-                        list);
-        job->size_labels[job->file_count] = label;
-        job->sizes[job->file_count] = (uint64_t)(bits * (double)model_parameters(&job->model) / 8);
-        for (size_t i = 0; i < job->file_count; i++)
-            if (job->sizes[i] == job->sizes[job->file_count])
-                return fail(job->context, "--bpw lists %s twice", label);
-        job->file_count++;
+        if (!label || *end || !(bits > 0 && bits <= 64) || self->file_count == FIT_MAX_FILES)
+            return fail(context, "--bpw needs up to %d numbers such as 4.25 or 3,4,5, not '%s'", FIT_MAX_FILES, list);
+        self->size_labels[self->file_count] = label;
+        self->sizes[self->file_count] = (uint64_t)(bits * (double)parameters / 8);
+        for (size_t i = 0; i < self->file_count; i++)
+            if (self->sizes[i] == self->sizes[self->file_count])
+                return fail(context, "--bpw lists %s twice", label);
+        self->file_count++;
     }
-    return job->file_count > 0 || fail(job->context, "--bpw needs a number such as 4.25");
+    return self->file_count > 0 || fail(context, "--bpw needs a number such as 4.25");
 }
 
-static bool read_like(fit_job *job) {
+static bool read_like(snug_context *context, const char *path, uint64_t *bytes) {
     model_file other;
-    bool ok = model_open(job->context, job->options->like, MODEL_HEADER_ONLY, &other);
+    bool ok = model_open(context, path, MODEL_HEADER_ONLY, &other);
     uint64_t stored = 0;
     for (size_t i = 0; ok && i < other.part_count; i++)
         stored += other.parts[i].size;
     /* Some writers leave out the last padding; a header fetched alone still says how large its file is. */
-    job->sizes[0] = other.bytes - stored <= other.alignment * other.part_count ? stored : other.bytes;
+    *bytes = other.bytes - stored <= other.alignment * other.part_count ? stored : other.bytes;
     model_close(&other);
     return ok;
 }
 
-/* A misspelt rule would otherwise leave its tensors to the allocation, or to a broader rule, unnoticed. */
-static bool note_idle_rules(fit_job *job) {
-    const recipe *rules = &job->rules;
-    bool *used = POOL_ARRAY(&job->memory, bool, rules->count);
-    for (size_t i = 0; used && i < job->model.tensor_count; i++) {
-        const recipe_rule *rule = NULL;
-        if (!recipe_match_in_model(rules, model_is_tied(&job->model), job->model.tensors[i].name, &rule))
-            return false;
-        if (rule)
-            used[rule - rules->rules] = true;
-    }
-    size_t idle = 0, first = 0;
-    for (size_t i = 0; used && i < rules->count; i++)
-        if (!used[i] && idle++ == 0)
-            first = i;
-    if (idle)
-        context_note(job->context, "The rule on line %d of %s takes no tensor%s; snug recipe check says why.",
-                     rules->rules[first].line, rules->label, idle > 1 ? ", nor do some later ones" : "");
-    return used;
-}
-
 /* In a line pasted from llama-server, --device is meant for the server too. `cpu` is no word of its. */
-static bool plan_machine(fit_job *job) {
-    snug_serving serving = job->options->serving;
-    const char *device = job->context->device_name;
+static bool plan_machine(snug_context *context, const snug_fit_options *options, const model_file *model,
+                         fit_target *self) {
+    snug_serving serving = options->serving;
+    const char *device = context->device_name;
     if (!serving.devices && *device && strcasecmp(device, "cpu") != 0)
         serving.devices = device;
-    if (!budget_plan(job->context, &job->model, &serving, &job->machine))
+    if (!budget_plan(context, model, &serving, &self->machine))
         return false;
     bool uses_cpu = false;
-    for (size_t i = 0; i < job->model.tensor_count; i++)
-        uses_cpu |= job->machine.homes[i].cpu_share > 0;
-    if (!uses_cpu && !job->options->activations)
-        job->activations = ACTIVATIONS_FLOAT;
+    for (size_t i = 0; i < model->tensor_count; i++)
+        uses_cpu |= self->machine.homes[i].cpu_share > 0;
+    if (!uses_cpu && !options->activations)
+        self->activations = ACTIVATIONS_FLOAT;
+    for (size_t i = 0; i < self->machine.assumptions.count; i++)
+        context_note(context, "%s", self->machine.assumptions.items[i]);
     return true;
 }
 
 /* A copy of a quantized source would meet any bound, however far both are from the original. */
-static bool check_source(fit_job *job) {
-    if (!model_is_quantized(&job->model))
+static bool check_source(snug_context *context, const snug_fit_options *options, const model_file *model,
+                         target_kind kind) {
+    if (!model_is_quantized(model))
         return true;
-    if (job->target == TARGET_RULE)
-        return fail(job->context,
+    if (kind == TARGET_RULE)
+        return fail(context,
                     "%s is itself quantized, so %s would say nothing about the original. Fit from the original's F16, "
                     "BF16 or F32 weights, or give a size: --size, --bpw or --like",
-                    job->options->model, job->options->rule ? "--rule" : "--max-kld");
-    context_note(job->context, "%s is itself quantized. Its errors stay in the new file, and no figure counts them.",
-                 job->options->model);
+                    options->model, options->rule ? "--rule" : "--max-kld");
+    context_note(context, "%s is itself quantized. Its errors stay in the new file, and no figure counts them.",
+                 options->model);
     return true;
 }
 
-bool fit_read_target(fit_job *job) {
-    const snug_fit_options *options = job->options;
-    if (!check_source(job) || (options->recipe && !note_idle_rules(job)))
+bool target_read(pool *memory, const snug_fit_options *options, const model_file *model, fit_target *self) {
+    snug_context *context = memory->context;
+    if (!check_source(context, options, model, self->kind))
         return false;
-    switch (job->target) {
+    switch (self->kind) {
     case TARGET_SIZES:
-        job->sizes[0] = options->size;
-        return options->size || (options->like ? read_like(job) : fit_read_bits_per_weight(job));
+        self->sizes[0] = options->size;
+        return options->size || (options->like ? read_like(context, options->like, &self->sizes[0])
+                                               : target_read_bits_per_weight(memory, options->bits_per_weight,
+                                                                             model_parameters(model), self));
     case TARGET_RULE:
-        return (options->rule ? rule_load(&job->memory, options->rule, &job->rule)
-                              : rule_from_kld(&job->memory, options->max_kld, &job->rule)) &&
-               rule_record(job->context, &job->rule, "rule", job->result);
+        return options->rule ? rule_load(memory, options->rule, &self->rule)
+                             : rule_from_kld(memory, options->max_kld, &self->rule);
     case TARGET_MACHINE:
-        if (!plan_machine(job))
-            return false;
-        for (size_t i = 0; i < job->machine.assumptions.count; i++)
-            context_note(job->context, "%s", job->machine.assumptions.items[i]);
-        return true;
+        return plan_machine(context, options, model, self);
     default:
         return true;
     }
 }
 
-static bool refuse_size(fit_job *job, const char *target) {
-    uint64_t least = job->header_bytes + plan_measure(&job->choices).least;
-    return fail(job->context, "no file fits %s: the smallest possible is %s (%" PRIu64 " bytes, %.2f bits per weight)",
-                target, size_describe(least).text, least, 8.0 * (double)least / (double)model_parameters(&job->model));
+static bool refuse_size(snug_context *context, const plan *choices, const char *target) {
+    uint64_t least = choices->header_bytes + plan_measure(choices).least;
+    return fail(context, "no file fits %s: the smallest possible is %s (%" PRIu64 " bytes, %.2f bits per weight)",
+                target, size_describe(least).text, least,
+                8.0 * (double)least / (double)model_parameters(choices->model));
 }
 
-static bool allocate_for_size(fit_job *job, uint64_t bytes) {
-    bool fits = bytes >= job->header_bytes + plan_measure(&job->choices).least;
-    return (!fits || plan_allocate(job->context, &job->choices, bytes - job->header_bytes, NULL, &fits)) &&
-           (fits || refuse_size(job, size_describe(bytes).text));
+static bool allocate_for_size(snug_context *context, uint64_t bytes, plan *choices) {
+    bool fits = bytes >= choices->header_bytes + plan_measure(choices).least;
+    return (!fits || plan_allocate(context, choices, bytes - choices->header_bytes, NULL, &fits)) &&
+           (fits || refuse_size(context, choices, size_describe(bytes).text));
 }
 
-static bool refuse_machine(fit_job *job, const machine_budget *budget) {
-    const char *room = pool_format(&job->memory, "the %s of RAM%s%s%s that this machine and context leave for weights",
+static bool refuse_machine(pool *memory, const plan *choices, const machine_budget *budget) {
+    const char *room = pool_format(memory, "the %s of RAM%s%s%s that this machine and context leave for weights",
                                    size_describe(budget->bytes[BUDGET_CPU]).text, budget->serving.vram ? " and " : "",
                                    budget->serving.vram ? size_describe(budget->bytes[BUDGET_GPU]).text : "",
                                    budget->serving.vram ? " of VRAM" : "");
-    return room && refuse_size(job, room);
+    return room && refuse_size(memory->context, choices, room);
 }
 
 /* The budgets assume that the other buffers do not depend on the types. Where they do, as when a pinned tensor is too
  * large for the room kept to stream it to a GPU, the ledger shows it, and the weights give way. */
-static bool allocate_for_machine(fit_job *job) {
-    machine_budget budget = job->machine;
-    tensor_type *types = POOL_ARRAY(&job->memory, tensor_type, job->model.tensor_count);
+static bool allocate_for_machine(pool *memory, machine_budget budget, plan *choices) {
+    tensor_type *types = POOL_ARRAY(memory, tensor_type, choices->model->tensor_count);
     for (int attempt = 0; types; attempt++) {
         bool fits = false;
         uint64_t missing[BUDGET_DEVICES];
-        if (!plan_allocate(job->context, &job->choices, 0, &budget, &fits))
+        if (!plan_allocate(memory->context, choices, 0, &budget, &fits))
             return false;
         if (!fits || attempt == MAX_TIGHTENINGS)
-            return refuse_machine(job, &budget);
-        for (size_t i = 0; i < job->model.tensor_count; i++)
-            types[i] = tensor_type_of(plan_type(&job->choices, i));
+            return refuse_machine(memory, choices, &budget);
+        for (size_t i = 0; i < choices->model->tensor_count; i++)
+            types[i] = tensor_type_of(plan_type(choices, i));
         if (!budget_shortfalls(&budget, types, missing))
             return false;
         if (!missing[BUDGET_CPU] && !missing[BUDGET_GPU])
             return true;
         for (int device = 0; device < BUDGET_DEVICES; device++) {
             uint64_t used = 0;
-            for (size_t i = 0; i < job->model.tensor_count; i++)
+            for (size_t i = 0; i < choices->model->tensor_count; i++)
                 used += budget_tensor_bytes(&budget, i, types[i].id, device);
             if (missing[device])
                 budget.bytes[device] = used - MIN(missing[device], used);
@@ -194,25 +172,14 @@ static bool allocate_for_machine(fit_job *job) {
     return false;
 }
 
-bool fit_allocate_size(fit_job *job, uint64_t bytes) {
-    return job->target == TARGET_MACHINE ? allocate_for_machine(job) : allocate_for_size(job, bytes);
+bool target_allocate(snug_context *context, const fit_target *self, uint64_t bytes, plan *choices) {
+    pool memory = {.context = context};
+    bool ok = self->kind == TARGET_MACHINE ? allocate_for_machine(&memory, self->machine, choices)
+                                           : allocate_for_size(context, bytes, choices);
+    pool_free(&memory);
+    return ok;
 }
 
-uint64_t fit_target_bytes(const fit_job *job, size_t index) {
-    return job->target == TARGET_SIZES ? job->sizes[index] : INT64_MAX;
-}
-
-bool fit_allocate(fit_job *job, size_t index) {
-    return fit_allocate_size(job, fit_target_bytes(job, index));
-}
-
-bool fit_make_plan(fit_job *job) {
-    plan_limits limits = {job->options->types, job->options->recipe ? &job->rules : NULL, job->target == TARGET_RECIPE,
-                          job->target == TARGET_MACHINE ? &job->machine : NULL, job->activations};
-    if (!plan_make(&job->memory, &job->model, job->source, &limits, &job->choices))
-        return false;
-    for (size_t i = 0; i < job->file_count; i++)
-        if (!fit_allocate(job, i))
-            return false;
-    return true;
+uint64_t target_bytes(const fit_target *self, size_t file) {
+    return self->kind == TARGET_SIZES ? self->sizes[file] : INT64_MAX;
 }

@@ -2,7 +2,7 @@
 
 #include "base/parallel.h"
 #include "base/team.h"
-#include "curvature/ownership.h"
+#include "curvature/sharing.h"
 #include "os/host.h"
 
 #include <stdlib.h>
@@ -22,7 +22,7 @@ typedef struct {
 
 typedef struct {
     snug_context *context;
-    const curvature *source;
+    const matrix_rounder *rounder;
     const matrix_visitor *visitor;
     bool by_pieces;
     const unit *units;
@@ -60,9 +60,9 @@ static int64_t piece_rows(const model_tensor *tensor) {
 static bool visit_weight(pass *self, const unit *work, int weight, matrix_piece piece) {
     pool memory = {.context = self->context};
     curvature_side output;
-    const curvature_group *group = &self->source->groups[work->group];
+    const curvature_group *group = &self->rounder->curvature->groups[work->group];
     piece.tensor = group->weights[weight];
-    bool ok = curvature_output(&memory, self->source, group, weight, work->matrix, &output);
+    bool ok = curvature_output(&memory, self->rounder->curvature, group, weight, work->matrix, &output);
     int64_t rows = piece.tensor->shape[1];
     int64_t step = ok && output.matrix ? rows : piece_rows(piece.tensor);
     for (; ok && piece.first_row < rows; piece.first_row += step) {
@@ -81,15 +81,15 @@ static bool visit_unit(void *user, int64_t index, int worker) {
     (void)worker;
     pass *self = user;
     const unit *work = &self->units[index];
-    const curvature_group *group = &self->source->groups[work->group];
+    const curvature_group *group = &self->rounder->curvature->groups[work->group];
     pool memory = {.context = self->context}, stored = {.context = self->context};
     input_curvature input = {0};
     feedback *over_columns = NULL;
-    if (curvature_input(&stored, self->source, group, work->matrix, &input))
+    if (curvature_input(&stored, self->rounder->curvature, group, work->matrix, &input))
         over_columns = feedback_new(self->context, input.side, OVER_COLUMNS);
     matrix_piece piece = {
         .matrix = work->matrix,
-        .problem = {.columns = input.side.size, .over_columns = over_columns, .effort = self->source->effort}};
+        .problem = {.columns = input.side.size, .over_columns = over_columns, .effort = self->rounder->effort}};
     piece.noise = input.noise ? pool_copy(&memory, input.noise, 2 * input.side.size * sizeof(float)) : NULL;
     pool_free(&stored);
     bool ok = over_columns && !memory.failed;
@@ -110,7 +110,7 @@ static int compare_units(const void *a, const void *b) {
 
 static unit unit_of(pass *self, const curvature_group *group, int64_t matrix) {
     const matrix_visitor *visitor = self->visitor;
-    unit work = {.group = group - self->source->groups, .matrix = matrix};
+    unit work = {.group = group - self->rounder->curvature->groups, .matrix = matrix};
     for (int i = 0; i < group->weight_count; i++) {
         const model_tensor *tensor = group->weights[i];
         uint64_t weights = visitor->wants(visitor->user, tensor) ? tensor->shape[0] * tensor->shape[1] : 0;
@@ -127,7 +127,8 @@ static unit unit_of(pass *self, const curvature_group *group, int64_t matrix) {
 
 static unit *list_units(pool *memory, pass *self, size_t *count) {
     unit *units = NULL;
-    for (const curvature_group *group = self->source->groups; group < self->source->groups + self->source->group_count;
+    const model_curvature *curvature = self->rounder->curvature;
+    for (const curvature_group *group = curvature->groups; group < curvature->groups + curvature->group_count;
          group++) {
         for (int64_t matrix = 0; matrix < group->weights[0]->shape[2] * group->weights[0]->shape[3]; matrix++) {
             unit work = unit_of(self, group, matrix);
@@ -145,9 +146,9 @@ static unit *list_units(pool *memory, pass *self, size_t *count) {
 
 /* First H and its factor. Then the factor, and a piece: its weights mapped, as floats and rounded. A full G adds
  * itself, its factor and two sets of errors; without one, polishing makes H again. */
-uint64_t matrix_pass_bytes(const curvature *source, const curvature_group *group) {
+uint64_t matrix_pass_bytes(const curvature_group *group) {
     uint64_t columns = group->weights[0]->shape[0];
-    uint64_t factor = source->importance || group->site < 0 ? 0 : columns * columns;
+    uint64_t factor = group->site < 0 ? 0 : columns * columns;
     uint64_t floats = factor * (group->lookup_site < 0 ? 3 : 5);
     for (int i = 0; i < group->weight_count; i++) {
         uint64_t rows = group->weights[i]->shape[1], piece = piece_rows(group->weights[i]) * columns;
@@ -161,13 +162,13 @@ uint64_t matrix_pass_bytes(const curvature *source, const curvature_group *group
 static bool needs_all_threads(const pass *self, const unit *work, uint64_t memory) {
     uint64_t threads = self->context->threads;
     return work->weights * threads * 4 > self->total ||
-           matrix_pass_bytes(self->source, &self->source->groups[work->group]) * threads > memory;
+           matrix_pass_bytes(&self->rounder->curvature->groups[work->group]) * threads > memory;
 }
 
 /* Only the leader knows what is done. Each rank keeps its own of the rest. */
 static bool deal_units(pool *memory, pass *self, unit **units, size_t *count) {
     void *told = *units;
-    const int *owners = group_owners(memory, self->source);
+    const int *owners = group_owners(memory, self->rounder->curvature);
     if (!owners || !team_tell_array(memory, &told, count, sizeof **units))
         return false;
     *units = told;
@@ -190,16 +191,17 @@ static bool deal_units(pool *memory, pass *self, unit **units, size_t *count) {
 
 static bool gather_units(pool *memory, pass *self) {
     size_t left = 0;
-    if (!journal_gather(self->source->finished))
+    if (!journal_gather(self->rounder->journal))
         return false;
     if (team_leads(self->context))
         list_units(memory, self, &left);
     return !memory->failed && (left == 0 || fail(self->context, "the ranks left %zu matrices undone", left));
 }
 
-static bool run_pass(snug_context *context, const curvature *source, const matrix_visitor *visitor, bool by_pieces) {
+static bool run_pass(const matrix_rounder *rounder, const matrix_visitor *visitor, bool by_pieces) {
+    snug_context *context = rounder->context;
     pool memory = {.context = context};
-    pass self = {context, source, visitor, .by_pieces = by_pieces};
+    pass self = {context, rounder, visitor, .by_pieces = by_pieces};
     size_t count = 0, shared = 0;
     bool is_split = visitor->is_done && team_size(context) > 1;
     unit *units = !is_split || team_leads(context) ? list_units(&memory, &self, &count) : NULL;
@@ -217,10 +219,49 @@ static bool run_pass(snug_context *context, const curvature *source, const matri
     return ok;
 }
 
-bool matrix_pass(snug_context *context, const curvature *source, const matrix_visitor *visitor) {
-    return run_pass(context, source, visitor, false);
+bool matrix_pass(const matrix_rounder *rounder, const matrix_visitor *visitor) {
+    return run_pass(rounder, visitor, false);
 }
 
-bool matrix_pass_by_pieces(snug_context *context, const curvature *source, const matrix_visitor *visitor) {
-    return run_pass(context, source, visitor, true);
+bool matrix_pass_by_pieces(const matrix_rounder *rounder, const matrix_visitor *visitor) {
+    return run_pass(rounder, visitor, true);
+}
+
+bool matrix_round_piece(snug_context *context, const matrix_piece *piece, int type, void *bytes) {
+    return round_matrix(context, &piece->problem, type, bytes) ||
+           fail_within(context, "tensor %s", piece->tensor->name);
+}
+
+model_tensor *matrix_retyped(pool *memory, const model_tensor *tensor, int type) {
+    model_tensor copy = *tensor;
+    copy.type = tensor_type_of(type);
+    copy.bytes = model_tensor_bytes_as(tensor, &copy.type);
+    copy.data = pool_alloc(memory, copy.bytes, 1);
+    return copy.data ? pool_copy(memory, &copy, sizeof copy) : NULL;
+}
+
+typedef struct {
+    snug_context *context;
+    const model_tensor *tensor, *rounded;
+    const float *weights;
+} single;
+
+static bool is_the_one(void *user, const model_tensor *tensor) {
+    return tensor == ((const single *)user)->tensor;
+}
+
+static bool keep_piece(void *user, const matrix_piece *piece) {
+    const single *self = user;
+    matrix_piece given = *piece;
+    int64_t first_row = piece->matrix * piece->tensor->shape[1] + piece->first_row;
+    uint64_t offset = first_row * tensor_type_row_bytes(&self->rounded->type, piece->problem.columns);
+    if (self->weights)
+        given.problem.weights = self->weights + first_row * piece->problem.columns;
+    return matrix_round_piece(self->context, &given, self->rounded->type.id, (char *)self->rounded->data + offset);
+}
+
+bool matrix_round_tensor(const matrix_rounder *rounder, const model_tensor *tensor, const float *weights,
+                         const model_tensor *rounded) {
+    single self = {rounder->context, tensor, rounded, weights};
+    return matrix_pass(rounder, &(matrix_visitor){is_the_one, keep_piece, &self, NULL, NULL});
 }

@@ -2,6 +2,15 @@
 #pragma once
 
 #include "curvature/curvature.h"
+#include "rounding/rounding.h"
+#include "work/journal.h"
+
+typedef struct {
+    snug_context *context;
+    const model_curvature *curvature;
+    journal *journal; /* of prices and rounded weights; may be NULL where no file is written */
+    rounding_effort effort;
+} matrix_rounder;
 
 /* Some rows of one matrix of a tensor. Large matrices come in several pieces, in order. */
 typedef struct {
@@ -19,14 +28,21 @@ typedef struct {
     void *user;
     const char *phase; /* NULL shows no progress */
     /* Asked first, on the caller's thread: whether an earlier run finished this matrix. May be NULL.
-     * With it the pass is split between the ranks, which all call it: `visit` must put its work in the source's
+     * With it the pass is split between the ranks, which all call it: `visit` must put its work in the rounder's
      * journal, and the leader is asked again once it has the others' records. */
     bool (*is_done)(void *user, const model_tensor *tensor, int64_t matrix);
 } matrix_visitor;
 
-bool matrix_pass(snug_context *context, const curvature *source, const matrix_visitor *visitor);
+bool matrix_pass(const matrix_rounder *rounder, const matrix_visitor *visitor);
 /* For a visitor that takes each piece on its own, so that ranks may share a matrix. */
-bool matrix_pass_by_pieces(snug_context *context, const curvature *source, const matrix_visitor *visitor);
+bool matrix_pass_by_pieces(const matrix_rounder *rounder, const matrix_visitor *visitor);
+
+bool matrix_round_piece(snug_context *context, const matrix_piece *piece, int type, void *bytes);
+/* Fills `rounded`, a copy of `tensor` in another type. `weights` may stand in for the tensor's own. */
+bool matrix_round_tensor(const matrix_rounder *rounder, const model_tensor *tensor, const float *weights,
+                         const model_tensor *rounded);
+/* Such a copy, with room for its bytes. */
+model_tensor *matrix_retyped(pool *memory, const model_tensor *tensor, int type);
 
 /* The most memory that one thread holds for a matrix of this group. */
-uint64_t matrix_pass_bytes(const curvature *source, const curvature_group *group);
+uint64_t matrix_pass_bytes(const curvature_group *group);

@@ -1,7 +1,7 @@
 #include "work/folder.h"
 
 #include "base/file.h"
-#include "base/result.h"
+#include "base/size.h"
 #include "base/team.h"
 #include "base/team_files.h"
 #include "base/text.h"
@@ -25,22 +25,31 @@ static void hash_string(hasher *state, const char *string) {
     hasher_add(state, string, strlen(string) + 1);
 }
 
-static bool name_work(snug_context *context, const json_t *result, const token_row *rows, size_t count, digest *name) {
+const digest *work_hash_model(pool *memory, const model_file *model, json_t *result) {
+    digest *hashes = POOL_ARRAY(memory, digest, model->part_count);
+    const json_t *inputs = result_get(result, "inputs");
+    size_t first = json_array_size(inputs);
+    bool ok = hashes && model_add_inputs(memory->context, model, "model", result);
+    for (size_t i = 0; ok && i < model->part_count; i++)
+        digest_parse(snug_result_string(json_array_get(inputs, first + i), "sha256"), &hashes[i]);
+    return ok ? hashes : NULL;
+}
+
+static bool name_work(snug_context *context, const work_identity *identity, digest *name) {
     hasher state = {0};
     const char *build[] = {WORK_FORMAT, snug_version(), snug_llama_version(), cpu_level_name(context->cpu),
                            dense_has_bf16(context) ? "bf16" : "f32"};
     for (size_t i = 0; i < COUNT_OF(build); i++)
         hash_string(&state, build[i]);
     hasher_add(&state, device_identity(context), strlen(device_identity(context)));
-    const json_t *inputs = result_get(result, "inputs");
-    for (size_t i = 0; i < json_array_size(inputs); i++) {
-        const char *role = snug_result_string(json_array_get(inputs, i), "role");
-        if (strcmp(role, "model") == 0 || strcmp(role, "imatrix") == 0)
-            hash_string(&state, snug_result_string(json_array_get(inputs, i), "sha256"));
-    }
-    for (size_t i = 0; i < count; i++) {
-        hasher_add(&state, &rows[i].length, sizeof rows[i].length);
-        hasher_add(&state, rows[i].tokens, rows[i].length * sizeof(int32_t));
+    for (size_t i = 0; i < identity->part_count; i++)
+        hash_string(&state, identity->model_hashes[i].hex);
+    if (identity->importance)
+        hash_string(&state, identity->importance->hex);
+    for (size_t i = 0; i < identity->row_count; i++) {
+        token_row row = identity->rows[i];
+        hasher_add(&state, &row.length, sizeof row.length);
+        hasher_add(&state, row.tokens, row.length * sizeof(int32_t));
     }
     return hasher_finish(context, &state, name);
 }
@@ -93,12 +102,11 @@ static bool join_folder(pool *memory, const char *folder, work_folder *out) {
     return !memory->failed;
 }
 
-bool work_folder_open(pool *memory, const char *root, const snug_result *result, const token_row *rows, size_t count,
-                      work_folder *out) {
+bool work_folder_open(pool *memory, const char *root, const work_identity *identity, work_folder *out) {
     snug_context *context = memory->context;
     *out = (work_folder){.memory = memory, .sharers = 1, .is_in_cache = !root};
     digest name;
-    if (!device_start(context) || !name_work(context, result, rows, count, &name) ||
+    if (!device_start(context) || !name_work(context, identity, &name) ||
         !team_require_same(context, "hash of the calibration rows", name.hex) ||
         !(root = root ? root : folder_in_cache(memory, "work")))
         return false;
@@ -143,11 +151,15 @@ static bool adopt_other_jobs(pool *memory, const char *folder, const digest *pur
     return !memory->failed;
 }
 
-bool work_folder_open_journal(const work_folder *self, snug_context *context, const digest *purpose, journal *out) {
+bool work_folder_open_journal(work_folder *self, const char *purpose, journal *out) {
+    snug_context *context = self->memory->context;
     pool memory = {.context = context};
     bool leads = team_leads(context);
-    bool ok = journal_open(context, leads ? self->path : self->own, purpose, out) &&
-              (!leads || adopt_other_jobs(&memory, self->path, purpose, out)) && journal_gather(out);
+    bool ok = hash_bytes(context, purpose, strlen(purpose), &self->purpose) &&
+              journal_open(context, leads ? self->path : self->own, &self->purpose, out) &&
+              (!leads || adopt_other_jobs(&memory, self->path, &self->purpose, out)) && journal_gather(out);
+    if (ok && json_object_size(out->places) > 1)
+        context_note(context, "Resuming with %s of finished work.", size_describe(out->file.size).text);
     pool_free(&memory);
     return ok;
 }
@@ -169,17 +181,17 @@ bool work_folder_clear_other_jobs(const work_folder *self, snug_context *context
     return ok;
 }
 
-static const char *reservation_path(const work_folder *self, const digest *purpose) {
-    return pool_format(self->memory, "%s/%s%.16s", self->path, RESERVATION_PREFIX, purpose->hex);
+static const char *reservation_path(const work_folder *self) {
+    return pool_format(self->memory, "%s/%s%.16s", self->path, RESERVATION_PREFIX, self->purpose.hex);
 }
 
-bool work_folder_reserve(work_folder *self, const digest *purpose) {
-    return self->lock < 0 || ((self->reservation = reservation_path(self, purpose)) &&
+bool work_folder_reserve(work_folder *self) {
+    return self->lock < 0 || ((self->reservation = reservation_path(self)) &&
                               output_save(self->memory->context, self->reservation, "", 0));
 }
 
-bool work_folder_is_reserved(const work_folder *self, const digest *purpose) {
-    const char *path = reservation_path(self, purpose);
+bool work_folder_is_reserved(const work_folder *self) {
+    const char *path = reservation_path(self);
     return !path || file_exists(path);
 }
 

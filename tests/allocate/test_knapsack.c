@@ -17,8 +17,8 @@ static double least_cost(const knapsack_item *items, size_t count, uint64_t firs
 }
 
 /* It draws on the first budget, the second, or both. */
-static knapsack_item random_item(uint64_t *seed, uint64_t unit) {
-    knapsack_item item = {.count = 1 + (int)random_below(seed, OPTIONS)};
+static knapsack_item random_item(pool *memory, uint64_t *seed, uint64_t unit) {
+    knapsack_item item = {POOL_ARRAY(memory, knapsack_option, OPTIONS), .count = 1 + (int)random_below(seed, OPTIONS)};
     uint64_t budgets = random_below(seed, 5);
     for (int i = 0; i < item.count; i++) {
         uint64_t size = 1 + random_below(seed, 100);
@@ -36,7 +36,7 @@ static void finds_the_best_choice_within_both_budgets(void **state) {
         uint64_t budgets[] = {random_below(&seed, 400) * unit, random_below(&seed, 250) * unit};
         knapsack_item items[ITEMS];
         for (int i = 0; i < ITEMS; i++)
-            items[i] = random_item(&seed, unit);
+            items[i] = random_item(&test->memory, &seed, unit);
         double expected = least_cost(items, ITEMS, budgets[0], budgets[1]), cost = 0, summed = 0;
         assert_ok(test, knapsack_solve(test->context, items, ITEMS, budgets, &cost));
         assert_int_equal(isfinite(cost), isfinite(expected));
@@ -56,6 +56,17 @@ static void finds_the_best_choice_within_both_budgets(void **state) {
     assert_uint_in_range(solvable, 50, 190);
 }
 
+static void an_item_may_have_hundreds_of_options(void **state) {
+    enum { COUNT = 400, FITTING = 300 };
+    fixture *test = *state;
+    knapsack_item item = {POOL_ARRAY(&test->memory, knapsack_option, COUNT), .count = COUNT};
+    for (int i = 0; i < COUNT; i++)
+        item.options[i] = (knapsack_option){{i, 0}, COUNT - i};
+    double cost = 0;
+    assert_ok(test, knapsack_solve(test->context, &item, 1, (uint64_t[]){FITTING, 0}, &cost));
+    assert_int_equal(item.chosen, FITTING);
+}
+
 static void many_items_leave_less_than_one_step_unspent(void **state) {
     enum { COUNT = 400, LARGEST = 1 << 20 };
     fixture *test = *state;
@@ -64,6 +75,7 @@ static void many_items_leave_less_than_one_step_unspent(void **state) {
     for (int i = 0; i < COUNT; i++) {
         uint64_t step = 1 + random_below(&seed, LARGEST);
         double weight = random_uniform(&seed);
+        items[i].options = POOL_ARRAY(&test->memory, knapsack_option, OPTIONS);
         for (items[i].count = 0; items[i].count < OPTIONS; items[i].count++)
             items[i].options[items[i].count] =
                 (knapsack_option){{step * (2 + items[i].count), 0}, ldexp(weight, -2 * items[i].count)};
@@ -79,6 +91,7 @@ static void many_items_leave_less_than_one_step_unspent(void **state) {
 int main(void) {
     const struct CMUnitTest tests[] = {
         TEST(finds_the_best_choice_within_both_budgets),
+        TEST(an_item_may_have_hundreds_of_options),
         TEST(many_items_leave_less_than_one_step_unspent),
     };
     return cmocka_run_group_tests(tests, NULL, NULL);

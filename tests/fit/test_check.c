@@ -65,7 +65,9 @@ static void mending_holds_for_one_file(void **state) {
     fixture *test = *state;
     write_saturated_model(test);
     run_ok(test, "snug fit m.gguf --bpw 7 -o alone.gguf --work work " SHORT);
-    run_ok(test, "snug fit m.gguf --bpw 5,7 -o both.gguf --work work " SHORT " && cmp alone.gguf both-7bpw.gguf");
+    json_t *both = printed_json(test, run_ok(test, "snug fit m.gguf --bpw 5,7 -o both.gguf --work work --json " SHORT));
+    assert_true(snug_result_number(both, "self_check.kld") < snug_result_number(both, "self_check.first_kld"));
+    run_ok(test, "cmp alone.gguf both-7bpw.gguf");
 }
 
 static void a_file_that_cannot_be_mended_is_refused(void **state) {

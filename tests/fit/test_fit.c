@@ -127,8 +127,12 @@ static void effort_sets_the_tokens_and_the_search(void **state) {
     write_model(test, (tiny_model_options){.layers = 1, .width = 64});
     json_t *fast = fit(test, "m.gguf --bpw 7 --effort fast --dry-run --row-length 64");
     assert_near(snug_result_number(fast, "calibration.tokens"), 8192, 0.5);
-    run_ok(test, "for e in fast max; do snug fit m.gguf --bpw 7 --effort $e -o $e.gguf " KEPT " || exit; done");
-    assert_int_equal(run(test, "cmp fast.gguf max.gguf").status, 1);
+    /* With one type, and an importance matrix in place of tokens and correction, only the search can differ. */
+    run_ok(test, "snug imatrix make m.gguf --tokens 512 -o i.gguf && echo '.*=q4_0' > recipe.txt");
+    run_ok(test, "for e in fast default max; do snug fit m.gguf --recipe recipe.txt --imatrix i.gguf --effort $e "
+                 "--held-out-tokens 128 -o $e.gguf && tail -c 8192 $e.gguf > $e.weights || exit; done");
+    assert_int_equal(run(test, "cmp fast.weights default.weights").status, 1);
+    assert_int_equal(run(test, "cmp default.weights max.weights").status, 1);
 }
 
 static void dead_and_tiny_weights_give_a_finite_model(void **state) {

@@ -81,12 +81,12 @@ static void any_matrix_fills_just_its_bytes_with_valid_blocks_that_are_close(voi
 
 enum { PROBLEMS = 20, MOST_ITEMS = 200 };
 
-static void random_items(uint64_t *random, knapsack_item *items, size_t count, uint64_t *budgets) {
+static void random_items(pool *memory, uint64_t *random, knapsack_item *items, size_t count, uint64_t *budgets) {
     double share = random_uniform(random);
     for (knapsack_item *item = items; item < items + count; item++) {
         uint64_t unit = 1 + random_below(random, UINT64_C(1) << (10 + random_below(random, 16)));
         int budget = (int)random_below(random, KNAPSACK_BUDGETS);
-        *item = (knapsack_item){.count = 1 + (int)random_below(random, 12)};
+        *item = (knapsack_item){POOL_ARRAY(memory, knapsack_option, 12), .count = 1 + (int)random_below(random, 12)};
         for (int i = 0; i < item->count; i++) {
             item->options[i].bytes[budget] = unit * (2 + i);
             item->options[i].cost = i && !random_below(random, 10) ? INFINITY : exp(random_normal(random) - i);
@@ -111,7 +111,7 @@ static void any_allocation_fits_and_cannot_be_improved_by_one_change(void **stat
         size_t count = 1 + random_below(&random, MOST_ITEMS);
         uint64_t spare[KNAPSACK_BUDGETS] = {0};
         double cost = 0, summed = 0;
-        random_items(&random, items, count, spare);
+        random_items(&test->memory, &random, items, count, spare);
         assert_ok(test, knapsack_solve(test->context, items, count, spare, &cost));
         assert_true(isfinite(cost));
         for (size_t i = 0; i < count * KNAPSACK_BUDGETS; i++) {

@@ -1,0 +1,50 @@
+/* Where a model's curvature comes from: calibration, or an importance matrix. Only the function that makes a provider
+ * says which. Each step may be the last; call provider_close whatever the outcome. */
+#pragma once
+
+#include "curvature/curvature.h"
+#include "panel/fingerprint.h"
+#include "work/folder.h"
+
+enum { CALIBRATION_TOKENS = 32768 };
+
+typedef struct curvature_provider curvature_provider;
+
+struct curvature_provider {
+    /* Quick: forms the curvature's groups. */
+    bool (*start)(curvature_provider *self);
+    /* Locks the work folder and fills in `needs`. `result` gains the text and the settings. */
+    bool (*plan)(curvature_provider *self, const digest *model_hashes, json_t *result);
+    /* The long part, less whatever an earlier run left. */
+    bool (*finish)(curvature_provider *self);
+
+    pool memory;
+    const model_file *model;
+    snug_calibration settings; /* with the defaults filled in */
+    const char *origin;        /* as in "curvature from ORIGIN" */
+    imatrix importance;
+    digest importance_hash;
+    uint64_t importance_bytes;
+
+    /* These are empty where the curvature comes without text. */
+    panel text;
+    fingerprint fingerprint;
+    token_row *rows; /* the panel's, and then any vocabulary sweep */
+    size_t row_count;
+    replay *run;
+    curvature_needs needs;
+
+    work_folder work;
+    model_curvature curvature;
+};
+
+/* `usual_tokens` applies where the settings name no number. */
+bool provider_from_text(snug_context *context, const model_file *model, const snug_calibration *settings,
+                        int64_t usual_tokens, curvature_provider *out);
+/* `work` is as in snug_calibration. */
+bool provider_from_imatrix(snug_context *context, const model_file *model, const char *path, const char *work,
+                           curvature_provider *out);
+/* The free space that `finish` needs. */
+uint64_t provider_disk_bytes(const curvature_provider *self);
+/* Once the work is `done`, a work folder in the cache is removed, unless an unfinished fit needs it. */
+void provider_close(curvature_provider *self, bool done);

@@ -1,0 +1,104 @@
+#include "fit/file.h"
+
+enum { QUANTIZATION_VERSION = 2 };
+
+const preset *fit_preset(const model_file *model, uint64_t tensor_bytes) {
+    return preset_nearest(8.0 * (double)tensor_bytes / (double)model_parameters(model));
+}
+
+/* A hash that is not known yet is as long as one that is. */
+bool fit_record_source(const model_file *model, const digest *hashes, model_writer *header) {
+    const char **texts = POOL_ARRAY(&header->memory, const char *, model->part_count);
+    for (size_t i = 0; texts && i < model->part_count; i++)
+        texts[i] = hashes ? hashes[i].hex : pool_format(&header->memory, "%064d", 0);
+    if (!header->memory.failed)
+        model_set_strings(header, "snug.source.sha256", (snug_strings){texts, model->part_count});
+    return !header->memory.failed;
+}
+
+static void add_tensor(model_writer *header, const model_tensor *tensor, int type) {
+    model_add_tensor(header, tensor->name, type, tensor->dimensions, tensor->shape);
+}
+
+bool fit_make_header(const fit_inputs *inputs, const curvature_provider *provider, model_writer *out) {
+    static const char *const targets[] = {[TARGET_SIZES] = "a size",
+                                          [TARGET_MACHINE] = "a machine",
+                                          [TARGET_RULE] = "a bound on divergence",
+                                          [TARGET_RECIPE] = "a recipe"};
+    const char *pins = inputs->options->recipe && inputs->target.kind != TARGET_RECIPE ? " and a recipe" : "";
+    const char *method = pool_format(&out->memory, "snug fit to %s%s, with curvature from %s",
+                                     targets[inputs->target.kind], pins, provider->origin);
+    if (!method)
+        return false;
+    model_copy_keys(out, &inputs->model);
+    model_remove_keys(out, "quantize.");
+    model_remove_keys(out, "snug.");
+    model_set_u32(out, "general.quantization_version", QUANTIZATION_VERSION);
+    model_set_u32(out, "general.file_type", 0);
+    model_set_string(out, "snug.version", snug_version());
+    model_set_string(out, "snug.method", method);
+    fit_record_source(&inputs->model, NULL, out);
+    if (provider->fingerprint.version)
+        fingerprint_store(&provider->fingerprint, out);
+    for (size_t i = 0; i < inputs->model.tensor_count; i++)
+        add_tensor(out, &inputs->model.tensors[i], inputs->model.tensors[i].type.id);
+    return !out->memory.failed;
+}
+
+static model_writer header_of(const model_writer *all, const plan *choices, file_part part) {
+    model_writer header = {.memory = {.context = all->memory.context}};
+    for (size_t i = 0; part.index == 0 && i < all->entry_count; i++)
+        model_set_entry(&header, &all->entries[i]);
+    if (part.index == 0)
+        model_set_u32(&header, "general.file_type",
+                      fit_preset(choices->model, plan_measure(choices).chosen)->file_type);
+    uint16_t numbers[] = {(uint16_t)part.index, (uint16_t)part.count};
+    int32_t tensors = (int32_t)all->tensor_count;
+    const model_entry entries[] = {
+        {"split.no", false, GGUF_TYPE_UINT16, 1, pool_copy(&header.memory, &numbers[0], 2), 2},
+        {"split.count", false, GGUF_TYPE_UINT16, 1, pool_copy(&header.memory, &numbers[1], 2), 2},
+        {"split.tensors.count", false, GGUF_TYPE_INT32, 1, pool_copy(&header.memory, &tensors, 4), 4},
+    };
+    for (size_t i = 0; part.count && i < COUNT_OF(entries); i++)
+        model_set_entry(&header, &entries[i]);
+    for (size_t i = part.first; i < part.end; i++)
+        add_tensor(&header, &all->tensors[i], plan_type(choices, i));
+    return header;
+}
+
+/* Where the part that starts with tensor `first` ends. It takes one tensor at least. */
+static size_t end_of_part(const model_writer *all, const plan *choices, size_t index, size_t first, uint64_t limit) {
+    model_writer header = header_of(all, choices, (file_part){index, .count = 1});
+    size_t end = first;
+    for (; end < all->tensor_count; end++) {
+        add_tensor(&header, &all->tensors[end], plan_type(choices, end));
+        if (end > first && model_writer_file_bytes(&header) > limit)
+            break;
+    }
+    model_writer_free(&header);
+    return end;
+}
+
+const file_part *fit_split(pool *memory, const model_writer *header, const plan *choices, uint64_t limit) {
+    file_part *parts = POOL_ARRAY(memory, file_part, header->tensor_count);
+    size_t count = 0;
+    for (size_t first = 0; parts && first < header->tensor_count; first = parts[count++].end)
+        parts[count] = (file_part){count, 0, first, end_of_part(header, choices, count, first, limit)};
+    for (size_t i = 0; i < count; i++)
+        parts[i].count = count;
+    return parts;
+}
+
+bool fit_write(const model_writer *header, rounded_tensors rounded, const file_part *part, output_file *file) {
+    file_part range = part ? *part : (file_part){.end = header->tensor_count};
+    model_writer own = header_of(header, rounded.choices, range);
+    bool ok = output_resize(file, 0) && model_write_header(&own, file);
+    model_writer_free(&own);
+    for (size_t i = range.first; ok && i < range.end; i++) {
+        const model_tensor *tensor = &rounded.choices->model->tensors[i];
+        ok = (plan_type(rounded.choices, i) == tensor->type.id ? output_write_mapped(file, tensor->data, tensor->bytes)
+                                                               : rounded_recall(rounded, i, NULL, file)) &&
+             model_write_padding(file);
+    }
+    return ok;
+}

@@ -1,0 +1,23 @@
+/* The file that `fit` writes, from tensors that are rounded already: whole, or in parts as llama-gguf-split makes them.
+ */
+#pragma once
+
+#include "fit/inputs.h"
+#include "fit/rounded.h"
+#include "format/preset.h"
+
+const preset *fit_preset(const model_file *model, uint64_t tensor_bytes);
+/* Everything in the header but the types and the source's hashes, at its final size. `out` starts empty. */
+bool fit_make_header(const fit_inputs *inputs, const curvature_provider *provider, model_writer *out);
+/* `hashes` is NULL while they are not known. */
+bool fit_record_source(const model_file *model, const digest *hashes, model_writer *header);
+
+/* The tensors from `first` to before `end`. The first part has every key. `count` is 0 for a file that is whole. */
+typedef struct {
+    size_t index, count, first, end;
+} file_part;
+
+/* The parts of at most `limit` bytes each, as far as whole tensors allow. */
+const file_part *fit_split(pool *memory, const model_writer *header, const plan *choices, uint64_t limit);
+/* Short of the commit. `part` may be NULL. */
+bool fit_write(const model_writer *header, rounded_tensors rounded, const file_part *part, output_file *file);

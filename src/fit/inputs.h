@@ -1,0 +1,30 @@
+/* The first stage: everything that the user named, read and checked. */
+#pragma once
+
+#include "curvature/provider.h"
+#include "fit/target.h"
+
+typedef struct {
+    const char *name;
+    int64_t tokens;
+    rounding_effort rounding;
+    bool corrects;
+} fit_effort;
+
+typedef struct {
+    snug_context *context;
+    const snug_fit_options *options;
+    pool memory;
+    const fit_effort *effort;
+    const char *short_name;
+    model_file model;
+    recipe rules;
+    fit_target target;
+    panel held_out;     /* empty in a dry run */
+    snug_strings paths; /* which no output may replace */
+} fit_inputs;
+
+/* Only the rank that `leads` looks at the machine. Call fit_close_inputs and provider_close whatever the outcome. */
+bool fit_read_inputs(snug_context *context, const snug_fit_options *options, bool leads, fit_inputs *out,
+                     curvature_provider *provider);
+void fit_close_inputs(fit_inputs *self);

@@ -1,0 +1,115 @@
+#include "fit/scorer.h"
+
+#include "base/team.h"
+#include "format/model_layout.h"
+#include "measure/memory_plan.h"
+#include "measure/walk_split.h"
+#include "os/host.h"
+
+#include <math.h>
+#include <string.h>
+
+uint64_t scorer_hidden_state_bytes(const scorer *self) {
+    return self->inputs->held_out.tokens * model_width(&self->inputs->model) * sizeof(float);
+}
+
+/* The original stands in for a file that may not be written yet. */
+bool scorer_arithmetic(scorer *self, model_arithmetic *how) {
+    const model_file *model = &self->inputs->model;
+    memory_needs needs = {
+        &(score_request){.rows = &self->inputs->held_out},    &model, 1, &self->reference, self->reference ? 1 : 0, 1,
+        self->reference ? 0 : scorer_hidden_state_bytes(self)};
+    /* For what the ops borrow, and what the heap keeps. */
+    needs.other_bytes += self->memory.context->memory / 20;
+    *how = (model_arithmetic){.activations = self->inputs->target.activations,
+                              .routes = self->routes.layers ? &self->routes : NULL};
+    host_trim_memory();
+    return memory_plan(self->memory.context, &needs, how);
+}
+
+static bool remember_rows(scorer *self, const score_request *own) {
+    const panel *rows = &self->inputs->held_out;
+    model_arithmetic how;
+    if (!route_log_start(&self->memory, &self->inputs->model, rows->rows, rows->count, &self->reference_routes) ||
+        !route_log_start(&self->memory, &self->inputs->model, rows->rows, rows->count, &self->routes) ||
+        !scorer_arithmetic(self, &how))
+        return false;
+    how.routes = how.routes ? &self->reference_routes : NULL;
+    return (self->reference = side_remember_some(self->memory.context, &self->inputs->model, rows, own->selection,
+                                                 request_row_count(own), &how));
+}
+
+/* A process alone remembers all rows at once. A rank remembers its own, and is given others only to confirm a search.
+ */
+static bool remember_reference(scorer *self, const score_request *own) {
+    score_request wanted =
+        team_size(self->memory.context) > 1 ? *own : (score_request){.rows = &self->inputs->held_out};
+    digest name;
+    if (!hash_bytes(self->memory.context, wanted.selection, wanted.selected * sizeof *wanted.selection, &name))
+        return false;
+    if (self->reference && strcmp(name.hex, self->remembered.hex) == 0)
+        return true;
+    side_close(self->reference);
+    self->reference = NULL;
+    self->remembered = name;
+    return remember_rows(self, &wanted);
+}
+
+/* Each rank's share counts by its tokens. */
+static bool measure_routing(scorer *self, const score_request *own) {
+    self->routing_changed = route_log_changed(&self->reference_routes, &self->routes);
+    if (team_size(self->memory.context) == 1)
+        return true;
+    double tokens = 0;
+    for (size_t i = 0; !isnan(self->routing_changed) && i < request_row_count(own); i++) {
+        token_row row = own->rows->rows[request_row(own, i)];
+        tokens += scored_positions(row, own->from) > 0 ? (double)row.length : 0;
+    }
+    double sums[] = {tokens > 0 ? self->routing_changed * tokens : 0, tokens};
+    bool ok = team_sum(self->memory.context, TEAM_DOUBLE, sums, sizeof sums, 0);
+    self->routing_changed = sums[1] > 0 ? sums[0] / sums[1] : NAN;
+    return ok;
+}
+
+static bool gather_peaks(scorer *self, const side *candidate) {
+    uint64_t bytes = self->inputs->held_out.count * sizeof *self->peaks;
+    if (!self->peaks && !(self->peaks = pool_alloc(&self->memory, bytes, 1)))
+        return false;
+    memcpy(self->peaks, candidate->peaks, bytes);
+    return team_sum(self->memory.context, TEAM_FLOAT, self->peaks, bytes, 0);
+}
+
+bool scorer_score(scorer *self, pool *memory, const char *path, const score_request *request, scores *out) {
+    score_request own;
+    model_arithmetic how;
+    model_file written = {0};
+    side *candidate = NULL;
+    route_log_clear(&self->routes); /* a file that overflowed leaves some behind */
+    bool ok = walk_own_rows(memory, request, &own) && remember_reference(self, &own) && scorer_arithmetic(self, &how) &&
+              model_open(self->memory.context, path, MODEL_WITH_DATA, &written) &&
+              (candidate = side_from_model(self->memory.context, &written, &self->inputs->held_out, &how)) &&
+              score_sides(memory, request, self->reference, &candidate, 1, out) && gather_peaks(self, candidate);
+    side_close(candidate);
+    model_close(&written);
+    return ok && measure_routing(self, &own);
+}
+
+bool scorer_confirm(scorer *self, const char *path, const scores *scored, confirmation *out) {
+    pool memory = {.context = self->memory.context};
+    double started = host_seconds();
+    excerpt part;
+    model_arithmetic how;
+    model_file written = {0};
+    bool ok = excerpt_choose(&memory, scored, self->peaks, &part) && remember_reference(self, &part.request) &&
+              scorer_arithmetic(self, &how) && model_open(self->memory.context, path, MODEL_WITH_DATA, &written) &&
+              confirm_scores(scored, &part, self->reference, &written, &how, out);
+    self->confirming_seconds += host_seconds() - started;
+    model_close(&written);
+    pool_free(&memory);
+    return ok;
+}
+
+void scorer_close(scorer *self) {
+    side_close(self->reference);
+    pool_free(&self->memory);
+}
