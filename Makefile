@@ -69,7 +69,7 @@ lint: all $(LINT_PREFIX)/.ready
 	PATH="$(LINT_PREFIX)/bin:$$PATH" scripts/lint.sh $(BUILD) $(JOBS) $(FILES)
 
 format: $(LINT_PREFIX)/.ready
-	$(LINT_PREFIX)/bin/clang-format -i $(or $(FILES),$$(git ls-files -co --exclude-standard '*.c' '*.h'))
+	$(LINT_PREFIX)/bin/clang-format -i $(or $(FILES),$$(git ls-files -co --exclude-standard '*.c' '*.cpp' '*.h'))
 
 demo: all
 	$(BUILD)/snug fit HuggingFaceTB/SmolLM2-135M-Instruct --size 90MB -o $(BUILD)/small.gguf --force

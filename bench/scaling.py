@@ -17,7 +17,7 @@ import common
 PHASES = ("calibrating", "pricing", "rounding_and_proof")
 ROW_LENGTH = 512
 HELD_OUT_TOKENS = 8192
-# What a weight's search for scales costs, in operations, and how many types are priced: as in fit_estimate.c.
+# What a weight's search for scales costs, in operations, and how many types are priced: as in fit/estimate.c.
 ROUNDING_OPERATIONS, PRICING_OPERATIONS, PRICED_TYPES = 4500, 6000, 20
 PROCESS_BYTES = 200e6
 

@@ -184,7 +184,7 @@ static bool run_tensors(bench *self, const char *work, int64_t tokens) {
     snug_context *context = self->memory.context;
     curvature_provider *provider = &self->provider;
     json_t *result = result_new(context, "snug.sensitivity/1");
-    const digest *hashes = result ? work_hash_model(&self->memory, &self->model, result) : NULL;
+    const digest *hashes = result ? model_hash_inputs(&self->memory, &self->model, "model", result) : NULL;
     bool ok =
         hashes &&
         provider_from_text(context, &self->model, &(snug_calibration){.work = work}, CALIBRATION_TOKENS, provider) &&

@@ -86,7 +86,7 @@ static bool price_piece(void *user, const matrix_piece *piece) {
     double share = model_tensor_role(tensor->name).layer < 0 ? TABLE_SHARE : 1;
     sums[menu->count] += share * costs[0];
     for (int i = 0; i < menu->count; i++) {
-        int block = MIN(activation_block(ACTIVATIONS_Q8, menu->types[i]), menu->widest_activation_block);
+        int block = MIN(tensor_type_activation_block(menu->types[i]), menu->widest_activation_block);
         sums[i] += (menu->types[i] == tensor->type.id ? 0 : share * costs[places[i]]) + (block ? noise[block > 32] : 0);
     }
     return piece->first_row + piece->problem.rows < tensor->shape[1] ||

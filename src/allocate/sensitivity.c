@@ -20,10 +20,10 @@ snug_result *snug_sensitivity(snug_context *context, const char *model, const sn
                                  &provider) &&
               provider.start(&provider) &&
               plan_make(&memory, &opened, &provider.curvature, &(plan_limits){.types = type.name}, &choices) &&
-              (hashes = work_hash_model(&memory, &opened, result)) && provider.plan(&provider, hashes, result) &&
-              provider.finish(&provider) && plan_price(&rounder, &choices) &&
-              plan_probe(&rounder, provider.run, &provider.text, &choices) && device_record(context, result) &&
-              result_set(context, result, "type", json_string(type.name)) &&
+              (hashes = model_hash_inputs(&memory, &opened, "model", result)) &&
+              provider.plan(&provider, hashes, result) && provider.finish(&provider) &&
+              plan_price(&rounder, &choices) && plan_probe(&rounder, provider.run, &provider.text, &choices) &&
+              device_record(context, result) && result_set(context, result, "type", json_string(type.name)) &&
               result_set(context, result, "tensors", plan_describe_tensors(&choices, false));
     ok = inputs_held(context, ok);
     provider_close(&provider, ok);

@@ -74,7 +74,7 @@ static bool record_settings(bisection *state) {
                                  cap_json(space->cap_bytes), "score_from", (json_int_t)set->from, "choosing_sha256",
                                  set->rows->hash.hex, "held_out_sha256", state->held_out.rows->hash.hex);
     return json_object_update_new(json_object_get(state->result, "settings"), settings) == 0 ||
-           fail(state->context, "out of memory");
+           fail_out_of_memory(state->context);
 }
 
 static gate_request request_for(const bisection *state) {
@@ -103,7 +103,7 @@ static bool prepare(bisection *state, outputs *out) {
 static json_t *run_gate(bisection *state, const eval_set *set, const gate_candidate *candidate,
                         const gate_request *request, gate_run *gate) {
     json_t *report = json_pack("{s:s}", "rule_sha256", state->rule.hash.hex);
-    bool ok = (report || fail(state->context, "out of memory")) && gate_evaluate(set, candidate, request, report, gate);
+    bool ok = (report || fail_out_of_memory(state->context)) && gate_evaluate(set, candidate, request, report, gate);
     return result_finish(report, ok);
 }
 
@@ -149,7 +149,7 @@ static bool settle_choice(bisection *state, const bisect_findings *found, output
         return false;
     for (int i = 0; i < found->chosen_count; i++)
         if (json_array_append_new(choices, bisect_describe_choice(state, &found->trials[found->adopted[i]])) != 0)
-            return fail(state->context, "out of memory");
+            return fail_out_of_memory(state->context);
     int gated = 0;
     for (*verdict = SNUG_FAIL; gated < found->chosen_count && *verdict == SNUG_FAIL; gated++)
         if (!bisect_write_model(&state->weights, &found->trials[found->adopted[gated]].config, &out->file) ||

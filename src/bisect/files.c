@@ -154,7 +154,7 @@ const char *bisect_recipe(bisect_weights *weights, const bisect_config *config) 
         text_add_printable(&lines, weights->reference->tensors[i].name, 0);
         text_printf(&lines, "=%s\n", copy ? copy->simulated->name : "f16");
     }
-    const char *kept = lines.failed ? fail_null(weights->memory->context, "out of memory")
+    const char *kept = lines.failed ? fail_null_out_of_memory(weights->memory->context)
                                     : pool_string(weights->memory, lines.bytes, lines.length);
     text_free(&lines);
     return kept;

@@ -56,7 +56,7 @@ bool bisect_open_journal(bisection *state, const char *path) {
 bool bisect_save_journal(const bisection *state) {
     char *stored = json_dumps(state->journal, JSON_COMPACT);
     bool ok = stored ? output_save(state->context, state->journal_path, stored, strlen(stored))
-                     : fail(state->context, "out of memory");
+                     : fail_out_of_memory(state->context);
     free(stored);
     return ok;
 }
@@ -77,6 +77,6 @@ bool bisect_record_outcome(const bisection *state, const bisect_trial *trial) {
     json_t *stored = json_pack("{s:o, s:o, s:b}", "mean", result_real(trial->outcome.mean), "worst",
                                result_real(trial->outcome.worst), "meets_target", trial->outcome.meets_target);
     return (json_object_set_new(json_object_get(state->journal, "outcomes"), trial->name, stored) == 0 ||
-            fail(state->context, "out of memory")) &&
+            fail_out_of_memory(state->context)) &&
            bisect_save_journal(state);
 }

@@ -34,8 +34,7 @@ bool bisect_report_search(const bisection *state, const bisect_findings *found) 
     json_t *result = state->result, *table = json_array();
     bool ok = result_set(context, result, "table", table);
     for (size_t i = 0; ok && i < found->count; i++)
-        ok = json_array_append_new(table, describe_trial(state, &found->trials[i])) == 0 ||
-             fail(context, "out of memory");
+        ok = json_array_append_new(table, describe_trial(state, &found->trials[i])) == 0 || fail_out_of_memory(context);
     return ok && result_set(context, result, "error", json_string(state->choosing.of_text ? "KLD" : "|dp|")) &&
            result_set(context, result, "floor",
                       json_pack("{s:o, s:b}", "worst", result_real(found->trials[0].outcome.worst), "near_zero",
@@ -77,5 +76,5 @@ json_t *bisect_describe_choice(const bisection *state, const bisect_trial *trial
                   layers, "tensors", tensors, "embedding_lowered", trial->config.table_lowered);
     bool ok = json_object_update_new(described, restored) == 0 && in_layer;
     pool_free(&memory);
-    return result_finish(described, ok || fail(state->context, "out of memory"));
+    return result_finish(described, ok || fail_out_of_memory(state->context));
 }

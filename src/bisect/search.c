@@ -82,7 +82,7 @@ static const char *name_of(const search *state, const bisect_config *config) {
     if (config->crossed)
         add_layers(&name, config);
     text_printf(&name, "%s", config->table_lowered ? "__E" : "");
-    const char *kept = name.failed ? fail_null(state->memory->context, "out of memory")
+    const char *kept = name.failed ? fail_null_out_of_memory(state->memory->context)
                                    : pool_string(state->memory, name.bytes, name.length);
     text_free(&name);
     return kept;

@@ -93,7 +93,7 @@ static bool describe_source(capturing *job) {
         json_pack("{s:o, s:I, s:I, s:s, s:s, s:O}", "sha256", hashes, "bytes", (json_int_t)job->model.bytes,
                   "parameters", (json_int_t)model_parameters(&job->model), "arithmetic", job->live->arithmetic, "cpu",
                   cpu_level_name(context->cpu), "versions", json_object_get(job->result, "versions"));
-    return (job->source || fail(context, "out of memory")) &&
+    return (job->source || fail_out_of_memory(context)) &&
            (!*device_identity(context) ||
             result_set(context, job->source, "device", result_text(device_identity(context)))) &&
            panel_add_inputs(context, &job->rows, "text", job->result) &&

@@ -41,7 +41,7 @@ bool base_capture_check(snug_context *context, const model_file *model, bool fro
 static bool hash_plan(snug_context *context, const json_t *source, const panel *rows, digest *out) {
     char *written = json_dumps(source, JSON_COMPACT);
     if (!written)
-        return fail(context, "out of memory");
+        return fail_out_of_memory(context);
     hasher state = {0};
     hasher_add(&state, written, strlen(written));
     hasher_add(&state, rows->hash.hex, sizeof rows->hash.hex);

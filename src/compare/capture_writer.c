@@ -14,7 +14,7 @@ bool capture_plan(snug_context *context, const model_file *model, model_head hea
     char *written = json_dumps(manifest, JSON_COMPACT);
     json_decref(manifest);
     if (!written)
-        return fail(context, "out of memory");
+        return fail_out_of_memory(context);
     model_writer *layout = &out->layout;
     model_copy_keys(layout, model);
     model_set_string(layout, MANIFEST_KEY, written);

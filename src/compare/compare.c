@@ -22,7 +22,7 @@ static bool add_candidate(comparison *open, const compared *one, const scores *s
                           json_t *candidate) {
     snug_context *context = open->memory.context;
     json_t *summary = summary_json(context, scored, &(summary_request){seed, true, true});
-    bool ok = summary && (json_object_update(candidate, summary) == 0 || fail(context, "out of memory"));
+    bool ok = summary && (json_object_update(candidate, summary) == 0 || fail_out_of_memory(context));
     json_decref(summary);
     return ok && add_confirmation(context, one, candidate) &&
            result_set(context, candidate, "worst", worst_positions(open->words, scored));
@@ -45,7 +45,7 @@ static bool add_pairs(snug_context *context, const scores *scored, size_t count,
             kld_difference found;
             ok = summary_difference(context, &scored[first], &scored[second], seed, &found) &&
                  (json_array_append_new(pairs, describe_pair((json_int_t)first, (json_int_t)second, found)) == 0 ||
-                  fail(context, "out of memory"));
+                  fail_out_of_memory(context));
         }
     }
     return ok;
@@ -93,7 +93,7 @@ static bool start_result(comparison *open, const char *rows_path, output_file *r
     for (size_t i = 1; ok && i < open->count; i++)
         ok =
             json_array_append_new(json_object_get(result, "candidates"), comparison_describe_candidate(open, i)) == 0 ||
-            fail(context, "out of memory");
+            fail_out_of_memory(context);
     return ok && !open->memory.failed;
 }
 

@@ -68,7 +68,7 @@ static json_t *describe_side(const comparison *open, const compared *one) {
                             KIND_NAMES[one->kind], "arithmetic", one->logits->arithmetic, "sha256", sha256, "bytes",
                             fabs(bytes) < 0x1p62 ? json_integer((json_int_t)bytes) : json_null(), "bits_per_weight",
                             result_real(8 * bytes / parameters), "quantized", quantized);
-    return out ? out : fail_null(open->memory.context, "out of memory");
+    return out ? out : fail_null_out_of_memory(open->memory.context);
 }
 
 json_t *comparison_describe_candidate(comparison *open, size_t index) {

@@ -89,7 +89,7 @@ static bool pad_and_index(vocabulary *tokens) {
         if (json_object_get(tokens->ids, tokens->texts[id]))
             return fail(context, "the tokenizer gives the token '%.80s' two ids", tokens->texts[id]);
         if (json_object_set_new(tokens->ids, tokens->texts[id], json_integer(id)) != 0)
-            return fail(context, "out of memory");
+            return fail_out_of_memory(context);
     }
     return true;
 }

@@ -35,7 +35,8 @@ static bool copy_matrix(copier *copy, const tensor_origin *origin, int type, int
         }
         file_release_pages(source->data, source->bytes);
         if (!tensor_type_all_finite(type, copy->buffer, count * origin->columns))
-            return fail(copy->context, "tensor %s holds a NaN or an infinity; the model is damaged", source->name);
+            return fail_as(copy->context, ERROR_NOT_FINITE,
+                           "tensor %s holds a NaN or an infinity; the model is damaged", source->name);
         if (!output_write(copy->file, copy->buffer, bytes) ||
             !context_progress(copy->context, "converting", (double)copy->file->size / copy->file_bytes))
             return false;

@@ -37,8 +37,8 @@ static bool is_reachable(const activations *self, int64_t step, int64_t rows_don
            rows_done >= 0 && rows_done <= self->rows;
 }
 
-/* As replay/sweep.c lays a row out: two slots in which the backward steps' gradients take turns, and then one for the
- * values of each forward step. */
+/* As replay/traversal.c lays a row out: two slots in which the backward steps' gradients take turns, and then one for
+ * the values of each forward step. */
 static bool add_rows(const activations *self, int64_t step, int64_t first, int64_t end, uint64_t *sum) {
     uint64_t row_bytes = self->file.size / MAX(self->rows, 1), slot_bytes = row_bytes / (self->last_stage + 2);
     uint64_t slot = step < self->last_stage ? step + 2 : step % 2;

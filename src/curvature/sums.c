@@ -185,7 +185,7 @@ bool site_sums_add(site_sums *sums, const tap *seen, const seed_room *head) {
                     seen->site->use == USE_PRODUCT && seen->site->matrices == 1 && seen->count > 1,
                     calloc(seen->count, sizeof(float)),
                     malloc(seen->count * widest * sizeof(float))};
-    bool ok = job.weights && job.scaled ? add_tap(&job, head) : fail(sums->memory.context, "out of memory");
+    bool ok = job.weights && job.scaled ? add_tap(&job, head) : fail_out_of_memory(sums->memory.context);
     free(job.weights);
     free(job.scaled);
     return ok;
@@ -294,7 +294,8 @@ bool site_sums_finish(site_sums *sums, int64_t tokens) {
         spread_over_unseen_rows(sums);
     for (int i = 0; i < site->weight_count; i++)
         if (!average_output(sums, kernels, i, tokens))
-            return fail(sums->memory.context, "the gradients at tensor %s are not finite", site->weights[i]->name);
+            return fail_as(sums->memory.context, ERROR_NOT_FINITE, "the gradients at tensor %s are not finite",
+                           site->weights[i]->name);
     choose_damping(sums, tokens);
     return average_inputs(sums, kernels, &sums->moments.input, sums->weight_sums) &&
            average_inputs(sums, kernels, &sums->moments.noise, sums->weight_squares);

@@ -121,16 +121,17 @@ static bool estimate_memory(const fit_crew *crew, const workload *work, uint64_t
     uint64_t left = host_memory_left(context),
              whole = model_parameters(&inputs->model) * sizeof(float) + inputs->model.bytes;
     if (work->largest_unit > left)
-        return fail(context, "rounding %s needs %s, but only %s may be used for it; raise --memory",
-                    work->largest->name, size_describe(work->largest_unit).text, size_describe(left).text);
+        return fail_as(context, ERROR_OUT_OF_MEMORY,
+                       "rounding %s needs %s, but only %s may be used for it; raise --memory", work->largest->name,
+                       size_describe(work->largest_unit).text, size_describe(left).text);
     uint64_t correcting = crew->corrector->needs.memory;
     /* From the second file or trial on, the original's hidden states are held too. */
     if (correcting && files_rounded(inputs) > 1)
         correcting += scorer_hidden_state_bytes(crew->scorer) + GROWTH_BYTES;
     if (correcting > left)
-        return fail(context,
-                    "correcting a block needs %s, but only %s may be used for it; raise --memory, or lower --effort",
-                    size_describe(correcting).text, size_describe(left).text);
+        return fail_as(context, ERROR_OUT_OF_MEMORY,
+                       "correcting a block needs %s, but only %s may be used for it; raise --memory, or lower --effort",
+                       size_describe(correcting).text, size_describe(left).text);
     uint64_t most = MAX(MAX(crew->provider->needs.memory, correcting), work->largest_unit * context->threads);
     *bytes = host_resident_memory() + MIN(left, MAX(most, inputs->options->dry_run ? 0 : whole));
     if (inputs->options->dry_run)

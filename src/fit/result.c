@@ -37,7 +37,7 @@ const digest *fit_describe_inputs(pool *memory, const fit_inputs *inputs, const 
          result_set(context, result, "settings.effort", json_string(inputs->effort->name)) &&
          result_set(context, result, "model.license", result_text(license)) &&
          result_set(context, result, "model.hub_name", result_text(hub_name)) &&
-         (hashes = work_hash_model(memory, &inputs->model, result)) &&
+         (hashes = model_hash_inputs(memory, &inputs->model, "model", result)) &&
          (!options->recipe || recipe_add_input(&inputs->rules, "recipe", result)) &&
          (!options->imatrix || result_add_input(context, result, "imatrix", options->imatrix,
                                                 &provider->importance_hash, provider->importance_bytes)) &&

@@ -146,7 +146,7 @@ static bool first_size(const search *self, uint64_t least, uint64_t most, uint64
     *bytes = MIN(MAX(model_parameters(&self->inputs->model) * 5 / 8, least), most);
     const gate_rule *rule = &self->inputs->target.rule;
     for (const rule_bound *bound = rule->bounds; bound < rule->bounds + rule->count; bound++)
-        if (self->tool->crew->provider->curvature.has_scale && strcmp(bound->statistic->key, "kld.mean") == 0)
+        if (self->tool->crew->provider->curvature.has_scale && bound->statistic == &STATISTICS[STATISTIC_KLD_MEAN])
             return size_for(self, bound->limit / USUAL_UNDERSTATEMENT, least, most, bytes);
     return true;
 }

@@ -3,6 +3,7 @@
 #pragma once
 
 #include "base/file.h"
+#include "base/hash.h"
 #include "types/tensor_type.h"
 
 #include <gguf.h>
@@ -95,5 +96,7 @@ tensor_role model_tensor_role(const char *name);
 bool model_read_rows(snug_context *context, const model_tensor *tensor, int64_t first, int64_t count, float *values);
 /* Adds each part to the result's inputs. */
 bool model_add_inputs(snug_context *context, const model_file *model, const char *role, snug_result *result);
+/* The same, and gives each part's hash. */
+const digest *model_hash_inputs(pool *memory, const model_file *model, const char *role, snug_result *result);
 /* The same by the hash of its first header alone, in the role "ROLE header": hashing the weights could take an hour. */
 bool model_add_header_input(snug_context *context, const model_file *model, const char *role, snug_result *result);

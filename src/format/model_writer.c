@@ -155,7 +155,7 @@ bool model_write_header(const model_writer *writer, output_file *file) {
         add_integer(&out, offset, 8);
         offset += model_padded_bytes(tensor->bytes);
     }
-    bool ok = (!out.failed && !writer->memory.failed) || fail(writer->memory.context, "out of memory");
+    bool ok = (!out.failed && !writer->memory.failed) || fail_out_of_memory(writer->memory.context);
     ok = ok && output_write(file, out.bytes, out.length) && model_write_padding(file);
     text_free(&out);
     return ok;

@@ -30,14 +30,25 @@ static bool add_input(snug_context *context, const model_file *model, size_t par
             result_set(context, result_last_input(result), "path", result_text(file_base_name(model->paths[part]))));
 }
 
-bool model_add_inputs(snug_context *context, const model_file *model, const char *role, snug_result *result) {
+const digest *model_hash_inputs(pool *memory, const model_file *model, const char *role, snug_result *result) {
+    snug_context *context = memory->context;
     json_t *inputs = json_object_get(result, "inputs");
     size_t first = json_array_size(inputs);
-    for (size_t part = 0; part < model->part_count; part++)
-        if (!add_input(context, model, part, role, NULL, 0, result) ||
+    digest *hashes = POOL_ARRAY(memory, digest, model->part_count);
+    uint64_t bytes = 0;
+    for (size_t part = 0; hashes && part < model->part_count; part++)
+        if (!hash_file(context, model->paths[part], &hashes[part], &bytes) ||
+            !add_input(context, model, part, role, &hashes[part], bytes, result) ||
             !result_set(context, result_last_input(result), "quantized", json_boolean(model_is_quantized(model))))
-            return false;
-    return result_join_parts(context, inputs, first);
+            return NULL;
+    return hashes && result_join_parts(context, inputs, first) ? hashes : NULL;
+}
+
+bool model_add_inputs(snug_context *context, const model_file *model, const char *role, snug_result *result) {
+    pool memory = {.context = context};
+    bool ok = model_hash_inputs(&memory, model, role, result);
+    pool_free(&memory);
+    return ok;
 }
 
 bool model_add_header_input(snug_context *context, const model_file *model, const char *role, snug_result *result) {

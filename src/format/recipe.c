@@ -253,7 +253,7 @@ bool recipe_load(snug_context *context, const char *source, recipe *out) {
                     .match = pcre2_match_data_create(1, NULL),
                     .limits = pcre2_match_context_create(NULL)};
     if (!out->match || !out->limits)
-        return fail(context, "out of memory");
+        return fail_out_of_memory(context);
     pcre2_set_match_limit(out->limits, MATCH_STEP_LIMIT);
     if (model_has_magic(source))
         return fail(context, "%s is a GGUF, not a recipe; `snug recipe show` recovers its recipe", source);
@@ -268,7 +268,7 @@ bool recipe_add_input(const recipe *rules, const char *role, snug_result *result
     snug_context *context = rules->memory.context;
     if (!rules->path)
         return json_object_set_new(json_object_get(result, "settings"), role, result_text(rules->text)) == 0 ||
-               fail(context, "out of memory");
+               fail_out_of_memory(context);
     return result_add_input(context, result, role, rules->path, NULL, 0);
 }
 

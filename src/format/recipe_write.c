@@ -78,7 +78,7 @@ static const char *layer_pattern(pool *memory, const placed_tensor *tensors, siz
     }
     text_add(&out, ")", several);
     const char *pattern =
-        out.failed ? fail_null(memory->context, "out of memory") : pool_string(memory, out.bytes, out.length);
+        out.failed ? fail_null_out_of_memory(memory->context) : pool_string(memory, out.bytes, out.length);
     text_free(&out);
     return pattern;
 }
@@ -162,8 +162,7 @@ static char *join_rules(pool *memory, const draft_rule *drafts, size_t count, qu
         add_rule(&out, drafts + first, end - first, dialect);
         text_add(&out, dialect == QUANTIZER_IK && end < count ? "," : "\n", 1);
     }
-    char *joined =
-        out.failed ? fail_null(memory->context, "out of memory") : pool_string(memory, out.bytes, out.length);
+    char *joined = out.failed ? fail_null_out_of_memory(memory->context) : pool_string(memory, out.bytes, out.length);
     text_free(&out);
     return joined;
 }

@@ -128,7 +128,7 @@ bool gate_confirm_worst_rows(gate_run *gate) {
         return false;
     for (size_t i = 0; i < MIN(LISTED_ROWS, gate->found.scored.row_count); i++)
         if (json_array_append_new(listed, gate_describe_row(gate, worst[i])) != 0)
-            return fail(gate->context, "out of memory");
+            return fail_out_of_memory(gate->context);
     if (!gate->candidate->model)
         return gate_add_check(gate, "engine", CHECK_SKIPPED, "the candidate is not a model");
     return runs_in_quantized_kernels(&gate->set->how)

@@ -9,7 +9,7 @@ static bool append_check(snug_context *context, json_t *report, const char *name
                          const char *note) {
     json_t *check = json_pack("{s:s, s:s, s:o}", "name", name, "status",
                               status == CHECK_SKIPPED ? "SKIPPED" : verdict_name(status), "note", result_text(note));
-    return json_array_append_new(json_object_get(report, "checks"), check) == 0 || fail(context, "out of memory");
+    return json_array_append_new(json_object_get(report, "checks"), check) == 0 || fail_out_of_memory(context);
 }
 
 bool gate_error_is_nan(const snug_context *context, const char *candidate) {
@@ -72,5 +72,5 @@ json_t *gate_describe_row(const gate_run *gate, const row_scores *row) {
         json_object_update_new(described, json_pack("{s:f, s:o, s:o}", "margin", row->positions->margin, "probs",
                                                     probs_json(gate->given[row->row]), "reference_probs",
                                                     probs_json(gate->set->answers[row->row])));
-    return described ? described : fail_null(gate->context, "out of memory");
+    return described ? described : fail_null_out_of_memory(gate->context);
 }

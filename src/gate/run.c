@@ -85,8 +85,7 @@ static bool list_near_ties(const gate_run *gate) {
     for (size_t i = 0; ok && gate->given && i < gate->found.scored.row_count; i++) {
         const row_scores *row = &gate->found.scored.rows[i];
         if (row->positions->margin <= (float)gate->request->rule->near_tie)
-            ok = json_array_append_new(listed, gate_describe_row(gate, row)) == 0 ||
-                 fail(gate->context, "out of memory");
+            ok = json_array_append_new(listed, gate_describe_row(gate, row)) == 0 || fail_out_of_memory(gate->context);
     }
     return ok;
 }

@@ -85,7 +85,7 @@ bool gate_record_choosing_rows(pool *memory, const panel *rows, bool of_text, co
         model_set_string(writer, SELECTION_KEY, stored);
     free(stored);
     json_decref(selection);
-    return ok || fail(memory->context, "out of memory");
+    return ok || fail_out_of_memory(memory->context);
 }
 
 /* A fingerprint tests few n-grams, and in a short row none. Such a row must not count as unseen by default, so rows

@@ -5,7 +5,6 @@
 #include "kernel/dense.h"
 #include "kernel/rows.h"
 
-#include <ggml-cpu.h>
 #include <math.h>
 
 /* A whole number of dense.c's tiles. */
@@ -13,12 +12,6 @@ enum { TOKENS_PER_STEP = 4096 };
 
 const char *activation_mode_name(activation_mode mode) {
     return mode == ACTIVATIONS_Q8 ? "q8" : "float";
-}
-
-int activation_block(activation_mode mode, int weight_type) {
-    if (mode == ACTIVATIONS_FLOAT || !ggml_is_quantized(weight_type))
-        return 0;
-    return (int)ggml_blck_size(ggml_get_type_traits_cpu(weight_type)->vec_dot_type);
 }
 
 bool activations_fit_the_cpu(snug_context *context, const model_tensor *weight, activation_peaks peaks) {
@@ -88,7 +81,7 @@ bool head_logits(snug_context *context, const model_head *head, const float *hid
                  int64_t count, float *logits) {
     const row_kernels *kernels = KERNELS(row_kernels, context->cpu);
     pool memory = {.context = context};
-    int block = activation_block(head->activations, head->weight.type.id);
+    int block = head->activations == ACTIVATIONS_Q8 ? tensor_type_activation_block(head->weight.type.id) : 0;
     if (block) {
         activation_peaks peaks = {0};
         kernels->raise_peaks(&peaks, hidden, positions * head->weight.shape[0]);

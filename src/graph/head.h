@@ -12,9 +12,6 @@ typedef enum {
 /* As --activations spells it. */
 const char *activation_mode_name(activation_mode mode);
 
-/* How many activations share a scale before a weight of this type: 32, 256, or 0 where they stay floats. */
-int activation_block(activation_mode mode, int weight_type);
-
 /* Fails if they overflow the CPU's kernel for this weight. llama.cpp itself goes on with NaNs, and yet its logits may
  * be finite: rounding to Q8_K turns a block of NaNs into zeros, so a head of a K type finds all tokens equally likely.
  */

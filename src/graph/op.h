@@ -41,7 +41,7 @@ typedef struct {
     view out, in[GGML_MAX_SRC];
     view out_gradient, in_gradient[GGML_MAX_SRC];
     const model_tensor *table; /* of a look-up that reads its rows straight from the file */
-    int activation_block;      /* see head.h */
+    int activation_block;      /* see tensor_type.h */
     bool approximate;
     device_weight on_device; /* if it has a tensor, that stands in for the first input's data */
 } op_call;

@@ -145,7 +145,7 @@ const char *hub_escape(hub_client *client, const char *segment) {
     char *escaped = curl_easy_escape(client->curl, segment, 0);
     const char *copy = escaped ? pool_format(&client->memory, "%s", escaped) : NULL;
     curl_free(escaped);
-    return copy ? copy : fail_null(client->memory.context, "out of memory");
+    return copy ? copy : fail_null_out_of_memory(client->memory.context);
 }
 
 /* Records no error of the network's, since the caller may try again. */

@@ -3,6 +3,7 @@
 #include "base/file.h"
 #include "base/http.h"
 #include "os/host.h"
+#include "os/process.h"
 
 #include <arpa/inet.h>
 #include <errno.h>
@@ -11,8 +12,6 @@
 #include <stdio.h>
 #include <stdlib.h>
 #include <string.h>
-#include <sys/mman.h>
-#include <sys/prctl.h>
 #include <sys/wait.h>
 #include <unistd.h>
 
@@ -83,29 +82,16 @@ static bool spawn(running_server *server, snug_strings arguments) {
     if (server->memory.failed)
         return false;
     server->started = host_seconds();
-    server->log = memfd_create("llama-server-log", MFD_CLOEXEC);
+    server->log = memory_file_open("llama-server-log");
     server->process = server->log < 0 ? -1 : fork();
     if (server->process == 0) {
-        prctl(PR_SET_PDEATHSIG, SIGKILL);
+        process_end_with_parent();
         dup2(server->log, STDOUT_FILENO);
         dup2(server->log, STDERR_FILENO);
         execvpe(server->program, (char *const *)words, (char *const *)variables);
         _exit(CANNOT_RUN);
     }
     return server->process > 0 || fail(server->memory.context, "cannot start %s: %s", server->program, strerror(errno));
-}
-
-static uint64_t process_bytes(pid_t process, const char *label) {
-    char line[256];
-    double kibibytes = 0;
-    snprintf(line, sizeof line, "/proc/%d/status", (int)process);
-    FILE *status = fopen(line, "re");
-    if (!status)
-        return 0;
-    while (fgets(line, sizeof line, status) && !log_number(line, label, &kibibytes))
-        continue;
-    fclose(status);
-    return (uint64_t)kibibytes * 1024;
 }
 
 /* A full record keeps every second sample, and goes on at half the rate. */
@@ -122,15 +108,13 @@ static void *sample_memory(void *user) {
             interval *= 2;
         }
         record->samples[record->sample_count++] =
-            (memory_sample){host_seconds() - server->started, process_bytes(server->process, "VmRSS:")};
+            (memory_sample){host_seconds() - server->started, process_resident_memory(server->process)};
     }
     return NULL;
 }
 
 static bool map_log(running_server *server, mapped_file *file) {
-    char path[32];
-    snprintf(path, sizeof path, "/proc/self/fd/%d", server->log);
-    return file_map(server->memory.context, path, file);
+    return file_map(server->memory.context, descriptor_path(server->log).text, file);
 }
 
 static bool explain_exit(running_server *server, const siginfo_t *end) {
@@ -183,7 +167,7 @@ static bool send_prompt(snug_context *context, http_client *client, int64_t toke
     json_t *body = json_pack("{s:o, s:i, s:i}", "prompt", prompt, "n_predict", 2, "temperature", 0);
     http_request request = {.path = "/completion", .body = body};
     http_reply reply = {0};
-    bool ok = (body || fail(context, "out of memory")) && context_progress(context, "sending it a prompt", 0) &&
+    bool ok = (body || fail_out_of_memory(context)) && context_progress(context, "sending it a prompt", 0) &&
               http_send(client, &request, &reply) &&
               ((reply.status == 500 && reply.body.bytes && strstr(reply.body.bytes, "parse")) ||
                http_require_success(client, &request, &reply));
@@ -200,10 +184,10 @@ static bool exercise(running_server *server, int64_t prompt_tokens) {
     http_client *client = http_open(context, address, NULL);
     bool ok = client && await_health(server, client);
     record->boot_seconds = host_seconds() - server->started;
-    record->booted_bytes = process_bytes(server->process, "VmRSS:");
+    record->booted_bytes = process_resident_memory(server->process);
     ok = ok && send_prompt(context, client, prompt_tokens);
-    record->settled_bytes = process_bytes(server->process, "VmRSS:");
-    record->peak_bytes = process_bytes(server->process, "VmHWM:");
+    record->settled_bytes = process_resident_memory(server->process);
+    record->peak_bytes = process_peak_memory(server->process);
     http_close(client);
     return ok;
 }

@@ -99,7 +99,7 @@ bool verify_against_log(const ledger_subject *subject, const server_settings *se
     return result_set(context, result, "measured",
                       json_pack("{s:o, s:I, s:b}", "buffers", out.rows, "largest_difference_bytes",
                                 (json_int_t)out.largest_difference, "agrees", agrees)) &&
-           (!out.failed || fail(context, "out of memory")) &&
+           (!out.failed || fail_out_of_memory(context)) &&
            (agrees || result_set(context, result, "verdict", json_string("FAIL")));
 }
 

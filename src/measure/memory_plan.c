@@ -53,8 +53,9 @@ static bool engine_fits(const snug_context *context, uint64_t bytes) {
 
 static bool require_engine_fits(snug_context *context, uint64_t bytes) {
     return engine_fits(context, bytes) ||
-           fail(context, "libllama holds whole models, and needs about %s here; raise --memory, or leave out --engine",
-                size_describe(bytes).text);
+           fail_as(context, ERROR_OUT_OF_MEMORY,
+                   "libllama holds whole models, and needs about %s here; raise --memory, or leave out --engine",
+                   size_describe(bytes).text);
 }
 
 static uint64_t engine_scoring_bytes(const snug_context *context, const memory_needs *needs) {
@@ -116,6 +117,7 @@ bool memory_plan(snug_context *context, const memory_needs *needs, model_arithme
     if (how->engine)
         return require_engine_fits(context, engine_bytes(context, needs, how));
     return left >= LEAST_REPLAY_BYTES ||
-           fail(context, "this needs %s before any model's weights, and %s may be used; raise --memory",
-                size_describe(fixed + LEAST_REPLAY_BYTES).text, size_describe(context->memory).text);
+           fail_as(context, ERROR_OUT_OF_MEMORY,
+                   "this needs %s before any model's weights, and %s may be used; raise --memory",
+                   size_describe(fixed + LEAST_REPLAY_BYTES).text, size_describe(context->memory).text);
 }

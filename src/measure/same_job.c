@@ -10,7 +10,7 @@
 
 static bool require_same_json(snug_context *context, const char *what, const json_t *value) {
     char *text = json_dumps(value, JSON_COMPACT);
-    bool ok = text ? team_require_same(context, what, text) : fail(context, "out of memory");
+    bool ok = text ? team_require_same(context, what, text) : fail_out_of_memory(context);
     free(text);
     return ok;
 }

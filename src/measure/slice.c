@@ -34,7 +34,7 @@ bool slice_open(snug_context *context, const scores *scored, slice_filter filter
         const char *document = scored->source->labels[scored->rows[i].row].document;
         if (!json_object_get(index_of, document))
             ok = json_object_set_new_nocheck(index_of, document, json_integer((json_int_t)out->documents++)) == 0 ||
-                 fail(context, "out of memory");
+                 fail_out_of_memory(context);
         out->cluster_of[i] = &out->clusters[json_integer_value(json_object_get(index_of, document))];
         out->cluster_of[i]->count += (double)count;
         out->positions += count;

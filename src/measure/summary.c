@@ -117,7 +117,7 @@ json_t *summary_to_json(snug_context *context, const score_summary *pooled) {
     }
     json_t *breakdowns =
         json_pack("{s:o, s:o*, s:o}", "by_domain", domains, "by_position", positions, "by_confidence", confidences);
-    return result_finish(out, (json_object_update_new(out, breakdowns) == 0 && ok) || fail(context, "out of memory"));
+    return result_finish(out, (json_object_update_new(out, breakdowns) == 0 && ok) || fail_out_of_memory(context));
 }
 
 json_t *summary_json(snug_context *context, const scores *scored, const summary_request *request) {

@@ -200,7 +200,7 @@ bool panel_save_plan(snug_context *context, const panel *rows, const char *path,
     }
     ok = hasher_finish(context, &state, &hash) && ok;
     char *described = ok ? describe_plan(rows, token_path, &hash) : NULL;
-    ok = (described || fail(context, "out of memory")) && output_write(plan, described, strlen(described)) &&
+    ok = (described || fail_out_of_memory(context)) && output_write(plan, described, strlen(described)) &&
          output_write(plan, "\n", 1) && output_commit_all(files, COUNT_OF(files));
     free(described);
     output_close(ids);

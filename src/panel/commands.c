@@ -129,7 +129,7 @@ static bool write_table(job *work, const char *path) {
         text_printf(&table, "%lld\t%s\t", (long long)work->rows.rows[i].length, label->token_hash.hex);
         add_cell(&table, label->document, "\n");
     }
-    bool ok = (!table.failed || fail(context, "out of memory")) &&
+    bool ok = (!table.failed || fail_out_of_memory(context)) &&
               (already_holds(context, path, &table) ||
                (check_output(work, path) && output_save(context, path, table.bytes, table.length)) ||
                fail_within(context, "every hash matches, but the table of rows was not written (see -o)"));

@@ -80,7 +80,7 @@ bool corpus_add_input(corpus *texts, panel_input input) {
 
 static bool encode_conversation(const tokenizer *words, const char *stored, token_list *list) {
     json_t *conversation = json_loads(stored, JSON_ALLOW_NUL, NULL);
-    bool ok = conversation ? chat_encode(words, conversation, list) : fail(tokenizer_context(words), "out of memory");
+    bool ok = conversation ? chat_encode(words, conversation, list) : fail_out_of_memory(tokenizer_context(words));
     json_decref(conversation);
     return ok;
 }

@@ -27,7 +27,7 @@ static bool read_texts(maker *state) {
     texts->names = json_object();
     texts->fields_seen = json_object();
     if (!texts->names || !texts->fields_seen)
-        return fail(texts->memory.context, "out of memory");
+        return fail_out_of_memory(texts->memory.context);
     return texts->request->sources.count ? sources_read(texts) : built_in_read(texts, texts->request->built_in);
 }
 

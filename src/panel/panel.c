@@ -84,7 +84,7 @@ static bool seal(snug_context *context, panel *out) {
         json_int_t domain = number_name(domains, label->domain);
         text_printf(&listing, "%s\t%s\t%lld\n", label->token_hash.hex, label->domain, (long long)document);
         if (document < 0 || id < 0 || domain < 0 || listing.failed)
-            ok = fail(context, "out of memory");
+            ok = fail_out_of_memory(context);
         else if (id != (json_int_t)i)
             ok = fail(context, "rows %lld and %zu have the same id", (long long)id, i);
         else if (domain >= PANEL_MAX_DOMAINS)
@@ -179,7 +179,7 @@ json_t *panel_summary(snug_context *context, const panel *rows) {
     json_decref(domains);
     json_decref(numbers);
     json_decref(documents);
-    return summary ? summary : fail_null(context, "out of memory");
+    return summary ? summary : fail_null_out_of_memory(context);
 }
 
 bool panel_describe_input(pool *memory, const char *path, panel_input *out) {

@@ -115,7 +115,7 @@ static bool add_named_fields(corpus *texts, document item, const json_t *record)
         add_field(&joined, json_object_get(record, name));
         json_object_set_new(texts->fields_seen, name, json_true());
     }
-    bool ok = joined.failed ? fail(texts->memory.context, "out of memory")
+    bool ok = joined.failed ? fail_out_of_memory(texts->memory.context)
                             : add_string(texts, item, joined.bytes, joined.length);
     text_free(&joined);
     return ok;
@@ -132,7 +132,7 @@ static bool add_conversation(corpus *texts, document item, json_t *conversation)
     char *dumped = json_dumps(conversation, JSON_COMPACT);
     json_decref(conversation);
     if (!dumped)
-        return fail(texts->memory.context, "out of memory");
+        return fail_out_of_memory(texts->memory.context);
     item.bytes = strlen(dumped);
     item.conversation = pool_string(&texts->memory, dumped, item.bytes);
     free(dumped);

@@ -104,7 +104,7 @@ static const char *unique_name(corpus *texts, const char *name) {
     text_make_printable(printable);
     json_int_t uses = json_integer_value(json_object_get(texts->names, printable)) + 1;
     if (json_object_set_new(texts->names, printable, json_integer(uses)) != 0)
-        return fail_null(texts->memory.context, "out of memory");
+        return fail_null_out_of_memory(texts->memory.context);
     return uses == 1 ? printable : pool_format(&texts->memory, "%s~%lld", printable, (long long)uses);
 }
 

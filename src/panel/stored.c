@@ -17,7 +17,7 @@ static bool hash_labels(snug_context *context, const panel *rows, digest *out) {
                 (long long)rows->block_tokens);
     for (size_t i = 0; i < rows->count; i++)
         text_printf(&listing, "%s\t%s\n", rows->labels[i].id, rows->labels[i].document);
-    bool ok = listing.failed ? fail(context, "out of memory") : hash_bytes(context, listing.bytes, listing.length, out);
+    bool ok = listing.failed ? fail_out_of_memory(context) : hash_bytes(context, listing.bytes, listing.length, out);
     text_free(&listing);
     return ok;
 }
@@ -62,7 +62,7 @@ json_t *panel_to_json(snug_context *context, const panel *rows) {
     bool ok = json_object_set_new(stored, "rows", json_array()) == 0;
     for (size_t i = 0; ok && i < rows->count; i++)
         ok = json_array_append_new(json_object_get(stored, "rows"), row_to_json(rows->rows[i], &rows->labels[i])) == 0;
-    return result_finish(stored, ok || fail(context, "out of memory"));
+    return result_finish(stored, ok || fail_out_of_memory(context));
 }
 
 /* Takes `value`. */
@@ -84,7 +84,7 @@ bool panel_save(snug_context *context, const panel *rows, const char *path) {
         add_json(&out, row_to_json(rows->rows[i], &rows->labels[i]), 0);
     }
     text_printf(&out, "\n]}\n");
-    bool ok = (!out.failed || fail(context, "out of memory")) &&
+    bool ok = (!out.failed || fail_out_of_memory(context)) &&
               (out.length <= PANEL_MAX_FILE_BYTES || fail(context, "the panel is too large to store; use --tokens")) &&
               output_save(context, path, out.bytes, out.length);
     text_free(&out);

@@ -87,7 +87,7 @@ static bool list_changes(const comparison *both) {
         if (first && second && first->type.id == second->type.id)
             same++;
         else if (json_array_append_new(changes, describe_change(both, name, first, second)) != 0)
-            return fail(context, "out of memory");
+            return fail_out_of_memory(context);
     }
     return result_set(context, both->result, "same", json_integer(same)) &&
            result_set(context, both->result, "stand_ins", json_boolean(!both->has_sizes));

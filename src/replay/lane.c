@@ -58,7 +58,7 @@ op_call lane_call(lane *self, int index) {
         const model_tensor *weight = slot->source;
         call.on_device = (device_weight){slot->is_on_device ? weight : NULL, slot->key, self->approximate};
         call.table = node->use == USE_LOOKUP ? weight : NULL;
-        call.activation_block = activation_block(self->activations, weight->type.id);
+        call.activation_block = self->activations == ACTIVATIONS_Q8 ? tensor_type_activation_block(weight->type.id) : 0;
         call.approximate = self->approximate;
     }
     return call;

@@ -271,7 +271,7 @@ static bool read_result(collection *all, const char *path) {
     json_t *result = stored_result_read(context, path);
     if (!result || json_array_append_new(all->results, result) != 0 ||
         !(context->settings.passages || privacy_remove(result)))
-        return fail(context, "out of memory");
+        return fail_out_of_memory(context);
     return result_kind_of(result) != RESULT_OTHER ||
            fail(context,
                 "%s is a %s; a report draws the results of fit, inspect, compare, gate, bisect, ledger and bench", path,

@@ -138,7 +138,7 @@ static bool save(snug_context *context, const char *path, const text *content, o
            (json_array_append_new(outputs, json_pack("{s:o, s:s, s:I, s:s}", "path", result_text(path), "kind",
                                                      format_of(path)->name, "bytes", (json_int_t)content->length,
                                                      "sha256", hash.hex)) == 0 ||
-            fail(context, "out of memory"));
+            fail_out_of_memory(context));
 }
 
 /* All are made before any is saved, so that a refusal leaves nothing behind. */
@@ -151,7 +151,7 @@ static bool write_outputs(collection *all, snug_strings outputs, json_t *result)
         pages[i].all = all;
         pages[i].plot_link = plot_link(&all->memory, outputs, outputs.items[i]);
         ok = format_of(outputs.items[i])->write(&pages[i]) &&
-             ((!pages[i].doc.out.failed && !all->memory.failed) || fail(context, "out of memory"));
+             ((!pages[i].doc.out.failed && !all->memory.failed) || fail_out_of_memory(context));
     }
     for (size_t i = 0; i < outputs.count; i++) {
         ok = ok && save(context, outputs.items[i], &pages[i].doc.out, &files[i], json_object_get(result, "outputs"));

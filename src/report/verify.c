@@ -57,7 +57,7 @@ static const char *hash_as_recorded(verification *self, const char *path, const 
             : file_map(context, path, &file) && hash_bytes(context, file.bytes, MIN((uint64_t)bytes, file.size), &hash);
     file_unmap(&file);
     ok = ok &&
-         (json_object_set_new_nocheck(self->hashes, key, json_string(hash.hex)) == 0 || fail(context, "out of memory"));
+         (json_object_set_new_nocheck(self->hashes, key, json_string(hash.hex)) == 0 || fail_out_of_memory(context));
     return ok ? json_string_value(json_object_get(self->hashes, key)) : NULL;
 }
 
@@ -187,7 +187,7 @@ static bool list_records(snug_context *context, subject *read) {
     for (size_t i = 0; ok && i < json_array_size(inputs); i++)
         add_record(read, json_array_get(inputs, i), word_at(json_array_get(inputs, i), "role"), &ok);
     json_decref(outputs);
-    return ok || fail(context, "out of memory");
+    return ok || fail_out_of_memory(context);
 }
 
 /* The figures are about what a result wrote, or else about its candidates, or else about whatever it read. */
@@ -202,7 +202,7 @@ static bool add_line(verification *self, const char *result, const json_t *recor
     json_t *line = json_pack("{s:o, s:s?, s:s?, s:s?, s:o, s:s}", "result", result_text(result), "role",
                              snug_result_string(record, "role"), "path", snug_result_string(record, "path"), "sha256",
                              snug_result_string(record, "sha256"), "found", result_text(found), "status", status);
-    return json_array_append_new(self->files, line) == 0 || fail(self->memory.context, "out of memory");
+    return json_array_append_new(self->files, line) == 0 || fail_out_of_memory(self->memory.context);
 }
 
 static bool verify_result(verification *self, const char *path, json_t *unconfirmed) {
@@ -218,7 +218,7 @@ static bool verify_result(verification *self, const char *path, json_t *unconfir
         self->differs |= strcmp(status, "differs") == 0;
         const char *model = result_model_hash(record);
         if ((!role || word_is(record, "role", role)) && !json_is_false(json_object_get(is_whole, model)))
-            ok = json_object_set_new(is_whole, model, json_boolean(found)) == 0 || fail(context, "out of memory");
+            ok = json_object_set_new(is_whole, model, json_boolean(found)) == 0 || fail_out_of_memory(context);
         ok = ok && !self->memory.failed && add_line(self, path, record, found, status) && context_running(context);
     }
     bool confirmed = false;
@@ -227,7 +227,7 @@ static bool verify_result(verification *self, const char *path, json_t *unconfir
     json_decref(is_whole);
     /* A server's speed is tied to no file. */
     if (ok && !confirmed && json_array_size(read.records))
-        ok = json_array_append_new(unconfirmed, result_text(path)) == 0 || fail(context, "out of memory");
+        ok = json_array_append_new(unconfirmed, result_text(path)) == 0 || fail_out_of_memory(context);
     json_decref(read.records);
     json_decref(result);
     return ok;

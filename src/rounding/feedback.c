@@ -36,7 +36,7 @@ static bool normalise(feedback *factor, curvature_side side, float *median) {
     double sum = 0;
     for (int64_t i = 0; i < side.size; i++) {
         if (!isfinite(diagonal_entry(side, i)))
-            return fail(factor->memory.context, "its curvature is not finite");
+            return fail_as(factor->memory.context, ERROR_NOT_FINITE, "its curvature is not finite");
         sum += fmaxf(diagonal_entry(side, i), 0);
     }
     factor->scale = sum / (double)side.size;
@@ -181,7 +181,8 @@ static bool factor_matrix(feedback *factor, pool *scratch, curvature_side side, 
     float least = median * (side.damping > 0 ? SAMPLE_FLOOR : FLOOR);
     for (;;) {
         if (damping > MOST_DAMPING || !isfinite(least))
-            return fail(scratch->context, "its curvature is not finite, or far from positive semi-definite");
+            return fail_as(scratch->context, ERROR_NOT_FINITE,
+                           "its curvature is not finite, or far from positive semi-definite");
         damp(factor, least, damping);
         factors.scale = 1 / (factor->scale * (1 + damping));
         if (!cholesky_by_blocks(scratch->context, &factors))

@@ -22,7 +22,7 @@ static bool append_with_sizes(snug_context *context, json_t *list, json_t *item,
     json_t *sizes = json_pack("{s:I, s:I, s:o}", "weights", (json_int_t)weights, "bytes", (json_int_t)bytes,
                               "bits_per_weight", result_real(8.0 * (double)bytes / (double)weights));
     bool ok = json_object_update_new(item, sizes) == 0;
-    return (json_array_append_new(list, item) == 0 && ok) || fail(context, "out of memory");
+    return (json_array_append_new(list, item) == 0 && ok) || fail_out_of_memory(context);
 }
 
 static bool add_tensors(snug_context *context, const model_file *model, json_t *result) {

@@ -84,7 +84,7 @@ static bool add_sides(model_bench *bench, json_t *result) {
         }
         ok = ok &&
              (json_array_append_new(sides, rate_grid_describe(side, bench->shape)) == 0 ||
-              fail(context, "out of memory")) &&
+              fail_out_of_memory(context)) &&
              result_set(context, json_array_get(sides, i), "sha256",
                         json_string(result_model_hash(json_array_get(inputs, input))));
     }

@@ -126,7 +126,7 @@ static bool run_round(server_bench *bench, arm_kind kind, json_t *rounds, round_
                     kind == ARM_PREFILL           ? "it read no token of the prompt"
                     : round->generated_tokens < 2 ? "it stopped after one token or none"
                                                   : "its reply came in one piece, without timings");
-    return json_array_append_new(rounds, round_json(kind, round, rate)) == 0 || fail(bench->context, "out of memory");
+    return json_array_append_new(rounds, round_json(kind, round, rate)) == 0 || fail_out_of_memory(bench->context);
 }
 
 static bool run_arm(server_bench *bench, arm_kind kind) {
@@ -135,7 +135,7 @@ static bool run_arm(server_bench *bench, arm_kind kind) {
                             (json_int_t)bench->requests[kind].streams, "rounds");
     json_t *rounds = json_object_get(arm, "rounds");
     load_state load = LOAD_QUIET;
-    bool ok = arm || fail(context, "out of memory"), has_timings = true;
+    bool ok = arm || fail_out_of_memory(context), has_timings = true;
     for (int64_t i = 0; ok && i < bench->rounds; i++) {
         round_outcome round = {0};
         ok = context_progress(context, ARMS[kind].phase, (double)i / (double)bench->rounds) &&
@@ -147,7 +147,7 @@ static bool run_arm(server_bench *bench, arm_kind kind) {
     }
     ok = ok && add_medians(bench, arm, rounds) && result_set(context, arm, "load", json_string(load_name(load))) &&
          result_set(context, arm, "clock", json_string(has_timings ? "server" : "stream")) &&
-         (json_array_append(bench->arms, arm) == 0 || fail(context, "out of memory"));
+         (json_array_append(bench->arms, arm) == 0 || fail_out_of_memory(context));
     bench->worst_load = ok ? MAX(bench->worst_load, load) : bench->worst_load;
     bench->lost_sight |= ok && load == LOAD_UNKNOWN;
     bench->used_clock |= ok && !has_timings;

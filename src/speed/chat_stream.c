@@ -77,7 +77,7 @@ static bool read_bytes(void *user, const char *bytes, size_t length) {
         const char *newline = memchr(bytes, '\n', end - bytes), *next = newline ? newline + 1 : end;
         text_add(&reader->line, bytes, next - bytes);
         if (reader->line.failed)
-            return fail(reader->context, "out of memory");
+            return fail_out_of_memory(reader->context);
         if (newline && !read_line(reader, now))
             return false;
         bytes = next;

@@ -2,30 +2,17 @@
 
 #include "os/host.h"
 
-#include <stdio.h>
-#include <stdlib.h>
-#include <string.h>
 #include <time.h>
-#include <unistd.h>
 
 /* The system counts in ticks of 10 ms, so a shorter measurement can hide a busy neighbour. */
 #define TICK_SECONDS 0.01
 #define SHORTEST_SECONDS 0.1
 
 processor_clocks processor_clocks_now(void) {
-    enum { IDLE = 3, WAITING = 4, FIELDS = 8 }; /* of /proc/stat; the last is time stolen by the host */
     struct timespec own;
     clock_gettime(CLOCK_PROCESS_CPUTIME_ID, &own);
     processor_clocks now = {.wall = host_seconds(), .own = (double)own.tv_sec + (double)own.tv_nsec * 1e-9};
-    char line[256] = "";
-    FILE *file = fopen("/proc/stat", "re");
-    if (!file)
-        return now;
-    char *cursor = fgets(line, sizeof line, file) ? strchr(line, ' ') : NULL;
-    fclose(file);
-    for (int field = 0; cursor && field < FIELDS; field++)
-        *(field == IDLE || field == WAITING ? &now.machine_idle : &now.machine_busy) +=
-            strtod(cursor, &cursor) / (double)sysconf(_SC_CLK_TCK);
+    host_processor_seconds(&now.machine_busy, &now.machine_idle);
     return now;
 }
 

@@ -17,7 +17,7 @@ bool prompt_source_open(snug_context *context, prompt_source *source) {
                 text_add(&source->prose, c, 1);
     source->can_tokenize = true;
     source->bytes_per_token = 4;
-    return (source->prose.length && !source->prose.failed) || fail(context, "out of memory");
+    return (source->prose.length && !source->prose.failed) || fail_out_of_memory(context);
 }
 
 static char *compose(pool *memory, const prompt_source *source, uint64_t random, size_t bytes) {
@@ -28,15 +28,14 @@ static char *compose(pool *memory, const prompt_source *source, uint64_t random,
         text_add(&out, source->prose.bytes + at, piece);
         bytes -= piece;
     }
-    char *content =
-        out.failed ? fail_null(memory->context, "out of memory") : pool_string(memory, out.bytes, out.length);
+    char *content = out.failed ? fail_null_out_of_memory(memory->context) : pool_string(memory, out.bytes, out.length);
     text_free(&out);
     return content;
 }
 
 static bool count_tokens(snug_context *context, prompt_source *source, const char *content, double *count) {
     json_t *body = json_pack("{s:s, s:s*}", "content", content, "model", source->model), *reply = NULL;
-    bool ok = (body || fail(context, "out of memory")) &&
+    bool ok = (body || fail_out_of_memory(context)) &&
               (!source->can_tokenize ||
                server_optional_json(
                    source->client, &(http_request){"/tokenize", body, .stall_seconds = source->stall_seconds}, &reply));

@@ -7,7 +7,6 @@
 #include <pthread.h>
 #include <stdlib.h>
 #include <string.h>
-#include <sys/random.h>
 #include <time.h>
 
 enum { DEFAULT_STALL_SECONDS = 120, LOOK_SECONDS = 1 };
@@ -98,7 +97,7 @@ bool server_open(snug_context *context, const snug_bench_options *options, measu
     if (options->key_variable && !(server->key && *server->key))
         return fail(context, "--key-variable takes the name of an environment variable, and that one is not set");
     /* Two runs must share neither prompts nor the seed that marks their requests. */
-    if (getrandom(&server->prompts.random, sizeof server->prompts.random, 0) < 0)
+    if (!host_random(&server->prompts.random))
         return fail(context, "the system gives no random numbers");
     server->watch.own_seed = 1 + (int64_t)random_below(&server->prompts.random, INT32_MAX);
     set_patience(server, 0);

@@ -25,16 +25,6 @@ static void hash_string(hasher *state, const char *string) {
     hasher_add(state, string, strlen(string) + 1);
 }
 
-const digest *work_hash_model(pool *memory, const model_file *model, json_t *result) {
-    digest *hashes = POOL_ARRAY(memory, digest, model->part_count);
-    const json_t *inputs = result_get(result, "inputs");
-    size_t first = json_array_size(inputs);
-    bool ok = hashes && model_add_inputs(memory->context, model, "model", result);
-    for (size_t i = 0; ok && i < model->part_count; i++)
-        digest_parse(snug_result_string(json_array_get(inputs, first + i), "sha256"), &hashes[i]);
-    return ok ? hashes : NULL;
-}
-
 static bool name_work(snug_context *context, const work_identity *identity, digest *name) {
     hasher state = {0};
     const char *build[] = {WORK_FORMAT, snug_version(), snug_llama_version(), cpu_level_name(context->cpu),

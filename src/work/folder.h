@@ -27,8 +27,6 @@ typedef struct {
     size_t row_count;
 } work_identity;
 
-/* Adds the model to the result's inputs, and gives the hash of each part. */
-const digest *work_hash_model(pool *memory, const model_file *model, json_t *result);
 /* Within `root`, or snug's cache if that is NULL. */
 bool work_folder_open(pool *memory, const char *root, const work_identity *identity, work_folder *out);
 /* The leader's lies in `path`, and takes in what ranks of a job of another size left. Every record depends on the

@@ -36,7 +36,7 @@ static hasher start_hash(const record_head *head) {
 static bool remember(journal *self, const record_head *head, uint64_t offset) {
     json_t *place = json_pack("[I, I]", (json_int_t)offset + (json_int_t)sizeof *head, (json_int_t)head->size);
     return json_object_set_new_nocheck(self->places, head->key.text, place) == 0 ||
-           fail(self->file.memory.context, "out of memory");
+           fail_out_of_memory(self->file.memory.context);
 }
 
 /* `*whole` stays false for a record that is cut short or damaged. */

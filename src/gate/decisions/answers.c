@@ -80,7 +80,7 @@ static bool read_answer(void *user, const json_t *record, row_label label) {
     file->labels[file->count] = label;
     file->answers[file->count] = given;
     return json_object_set_new(reader->by_id, label.id, json_integer((json_int_t)file->count++)) == 0 ||
-           fail(reader->memory->context, "out of memory");
+           fail_out_of_memory(reader->memory->context);
 }
 
 bool answers_load(pool *memory, const char *path, answer_file *out) {

@@ -94,7 +94,7 @@ size_t *labels_match(pool *memory, const row_label *labels, size_t count, const 
     bool ok = matches;
     for (size_t i = other_count; ok && i-- > 0;)
         ok = json_object_set_new(by_id, others[i].id, json_integer((json_int_t)i)) == 0 ||
-             fail(memory->context, "out of memory");
+             fail_out_of_memory(memory->context);
     for (size_t i = 0; ok && i < count; i++) {
         const json_t *index = json_object_get(by_id, labels[i].id);
         matches[i] = index ? (size_t)json_integer_value(index) : SIZE_MAX;

@@ -61,7 +61,7 @@ static bool read_option(row_reader *reader, const json_t *prompt, token_row writ
                         token_row *out) {
     if (json_is_string(prompt) && json_is_string(option)) {
         json_t *joined = json_pack("s+", json_string_value(prompt), json_string_value(option));
-        bool ok = (joined || fail(reader->memory->context, "out of memory")) && encode(reader, joined);
+        bool ok = (joined || fail_out_of_memory(reader->memory->context)) && encode(reader, joined);
         json_decref(joined);
         if (!ok)
             return false;
@@ -154,7 +154,7 @@ static bool read_decision(void *user, const json_t *record, row_label label) {
     decision row = {.label = label};
     token_row written = {0};
     const json_t *marks = json_object_get(record, "marks");
-    if ((json_object_set_new(reader->ids, label.id, json_true()) != 0 && !fail(context, "out of memory")) ||
+    if ((json_object_set_new(reader->ids, label.id, json_true()) != 0 && !fail_out_of_memory(context)) ||
         !read_prompt(reader, json_object_get(record, "prompt"), &row, &written) ||
         !(marks ? read_marks(reader, marks, written, &row) : read_options(reader, record, written, &row)) ||
         !panel_hash_tokens(context, row.prompt, &row.label.token_hash) ||
