@@ -48,20 +48,18 @@ def agreement(files: Files) -> None:
     def scored(*words: str) -> Any:
         return files.snug("compare", files.base, files.candidate, *words).json()["candidates"][0]
 
-    def show(name: str, found: Any, against: str, kld: float, top1: float) -> None:
+    def show(name: str, found: Any, kld: float, top1: float) -> None:
         mean = found["kld"]["mean"]
-        off = f"{mean / kld - 1:+.2%}, {found['top1'] / top1 - 1:+.2%} against {against}"
+        off = f"{mean / kld - 1:+.2%}, {found['top1'] / top1 - 1:+.2%} against the tool"
         print(f"{name:<32}KLD {mean:.6f}  top-1 {found['top1']:.5f}  {off}", flush=True)
 
+    common.require_native_tools(files.options)
     files.write_base()
     stock = files.perplexity(files.candidate, "--kl-divergence")
     kld, top1 = stock.number("Mean    KLD:"), stock.number("Same top p:") / 100
     print(f"{'llama-perplexity':<32}KLD {kld:.6f}  top-1 {top1:.5f}", flush=True)
-    show("--engine --activations float", scored("--engine", "--activations", "float"), "the tool", kld, top1)
-    show("--activations float", scored("--activations", "float"), "the tool", kld, top1)
-    engine = scored("--engine")
-    show("--engine", engine, "the tool", kld, top1)
-    show("default", scored(), "--engine", engine["kld"]["mean"], engine["top1"])
+    for words in (("--engine",), (), ("--activations", "float")):
+        show(" ".join(words) or "default", scored(*words), kld, top1)
 
 
 def show_speed(name: str, ran: common.Ran, stock_rate: float) -> None:

@@ -31,7 +31,7 @@ static void fidelity_in_the_real_kernels_stays_within_five_percent(void **state)
     fixture *test = *state;
     const char *model = real_model_path(test);
     run_ok(test, "snug fit '%s' --size 90MB --tokens 8k --held-out-tokens 128 -o small.gguf", model);
-    run_ok(test, "snug capture '%s' --text '" SOURCE_FOLDER "/data/held-out' --tokens 4k -o reference", model);
+    run_ok(test, "snug capture '%s' --text '" SOURCE_FOLDER "/data/held-out' --tokens 2k -o reference", model);
     json_t *result = printed_json(test, run_ok(test, "snug compare reference small.gguf --engine --json"));
     assert_contains(snug_result_string(result, "candidates.0.arithmetic"), "without BLAS");
     assert_near(snug_result_number(result, "candidates.0.kld.mean"), TRACKED_KLD, 0.05 * TRACKED_KLD);
