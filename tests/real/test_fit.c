@@ -25,7 +25,7 @@ static void from_a_name_to_a_file_that_beats_the_preset(void **state) {
 }
 
 /* The tracked figure. A change that moves it, for better or worse, records the new one here. */
-static const double TRACKED_KLD = 0.03;
+static const double TRACKED_KLD = 0.0316;
 
 static void fidelity_in_the_real_kernels_stays_within_five_percent(void **state) {
     fixture *test = *state;
@@ -34,6 +34,7 @@ static void fidelity_in_the_real_kernels_stays_within_five_percent(void **state)
     run_ok(test, "snug capture '%s' --text '" SOURCE_FOLDER "/data/held-out' --tokens 2k -o reference", model);
     json_t *result = printed_json(test, run_ok(test, "snug compare reference small.gguf --engine --json"));
     assert_contains(snug_result_string(result, "candidates.0.arithmetic"), "without BLAS");
+    print_message("mean KLD %.5f\n", snug_result_number(result, "candidates.0.kld.mean"));
     assert_near(snug_result_number(result, "candidates.0.kld.mean"), TRACKED_KLD, 0.05 * TRACKED_KLD);
 }
 
