@@ -17,7 +17,17 @@ import tarfile
 from pathlib import Path
 from pydoc_data.topics import topics
 
-from common import Ran, as_gguf, baseline_calibration, interleave, json_lines, machine, parser, require_native_tools, run
+from common import (
+    Ran,
+    as_gguf,
+    baseline_calibration,
+    interleave,
+    json_lines,
+    machine,
+    parser,
+    require_native_tools,
+    run,
+)
 
 FORTUNES = Path("/usr/share/games/fortunes")
 QUESTION = "What is the capital of France, and which river runs through it?"

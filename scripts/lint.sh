@@ -10,7 +10,8 @@ matching '\.([ch]|cpp)$' | xargs -r clang-format --dry-run --Werror
 matching '\.c$' | xargs -r -n 4 -P "$jobs" clang-tidy --quiet -p "$build" --extra-arg=-fno-caret-diagnostics
 # It includes C headers, whose enums cannot name a base type.
 matching '\.cpp$' | xargs -r clang-tidy --quiet -p "$build" --checks=-performance-enum-size
-matching '\.py$' | xargs -r ruff check --quiet --line-length 120
+# By default ruff would take the folders of src/ for Python packages.
+matching '\.py$' | xargs -r ruff check --quiet --config 'src=["."]' --line-length 120
 matching '\.py$' | xargs -r ruff format --quiet --line-length 120 --check
 matching '\.py$' | grep -v '^tests/' | xargs -r mypy --strict --ignore-missing-imports --cache-dir "$build/mypy"
 

@@ -216,7 +216,7 @@ snug_result *snug_bisect(snug_context *context, const snug_bisect_options *optio
               device_record(context, state.result) &&
               result_set(context, state.result, "verdict", json_string(verdict_name(verdict)));
     ok = inputs_held(context, ok);
-    if (ok)
+    if (ok && out.journal)
         unlink(out.journal);
     output_close(&out.file);
     json_decref(state.journal);

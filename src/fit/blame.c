@@ -66,7 +66,7 @@ static bool search(blame *self, const model_file *written, suspects set) {
         if (!blame_measure(self, written, &halves[i]) ||
             (is_worth_a_search(self, halves[i]) && !search(self, written, halves[i])))
             return false;
-    if (self->found_count == earlier)
+    if (self->found_count == earlier && earlier < BLAME_MOST_FOUND)
         self->found[self->found_count++] = set;
     return true;
 }

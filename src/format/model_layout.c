@@ -30,3 +30,10 @@ const model_tensor *model_gate_of(const model_file *model, const model_tensor *u
     snprintf(name, sizeof name, "%.*s.ffn_gate%s", (int)(kind - up->name), up->name, kind + strlen(".ffn_up"));
     return model_find_tensor(model, name);
 }
+
+bool model_has_quantized_weights(const model_file *model) {
+    for (size_t i = 0; i < model->tensor_count; i++)
+        if (model->tensors[i].type.block > 1)
+            return true;
+    return false;
+}

@@ -13,3 +13,4 @@ bool model_is_tied(const model_file *model);
 bool model_tensor_is_expert_stack(const model_tensor *tensor);
 /* The gate beside an up projection; NULL for any other tensor. */
 const model_tensor *model_gate_of(const model_file *model, const model_tensor *up);
+bool model_has_quantized_weights(const model_file *model);

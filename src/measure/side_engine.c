@@ -1,6 +1,7 @@
 /* A side that libllama computes. It gives whole vectors of logits, so one tile of them is held. */
 #include "measure/side_kinds.h"
 
+#include "format/model_layout.h"
 #include "measure/walk.h"
 #include "os/host.h"
 
@@ -97,16 +98,10 @@ side *side_to_confirm(snug_context *context, const model_file *model, const pane
     return open_to_confirm(context, model, rows, *how, false);
 }
 
-static bool has_blocks(const model_file *model) {
-    for (size_t i = 0; i < model->tensor_count; i++)
-        if (model->tensors[i].type.block > 1)
-            return true;
-    return false;
-}
-
 /* BLAS runs floats many times faster. Beside a candidate in floats, though, its difference would show. */
 side *side_to_confirm_against(snug_context *context, const model_file *reference, const model_file *candidate,
                               const panel *rows, bool frugal) {
     return open_to_confirm(context, reference, rows, (model_arithmetic){.frugal = frugal},
-                           engine_uses_blas() && !has_blocks(reference) && has_blocks(candidate));
+                           engine_uses_blas() && !model_has_quantized_weights(reference) &&
+                               model_has_quantized_weights(candidate));
 }

@@ -1,6 +1,7 @@
 #include "replay/traversal.h"
 
 #include "base/parallel.h"
+#include "format/model_layout.h"
 #include "os/host.h"
 #include "replay/lane.h"
 #include "replay/schedule.h"
@@ -197,12 +198,6 @@ static bool open_carries(traversal *run) {
 }
 
 /* A model that has none is an original, and a reference must not overflow with the file that it judges. */
-static bool has_quantized_weights(const model_file *model) {
-    for (size_t i = 0; i < model->tensor_count; i++)
-        if (model->tensors[i].type.block > 1)
-            return true;
-    return false;
-}
 
 static bool prepare(traversal *run) {
     const traversal_request *request = run->request;
@@ -222,7 +217,7 @@ static bool prepare(traversal *run) {
                    .tokens = POOL_ARRAY(&run->memory, int32_t, built->row_length),
                    .output_peaks = request->job->watch ? POOL_ARRAY(&run->memory, float, built->count) : NULL,
                    .row_names = request->job->names,
-                   .imitates_f16_weights = has_quantized_weights(built->model)};
+                   .imitates_f16_weights = model_has_quantized_weights(built->model)};
     for (int i = 0; i < plan->stage_count; i++) {
         run->work_total += stage_work(run, i, plan->mode);
         if (plan->mode == STAGE_REVERSE && i + 1 < plan->stage_count)

@@ -20,6 +20,9 @@ const char *tensor_type_spelling(int id) {
 bool tensor_type_find(int64_t id, tensor_type *type) {
     const type_entry *own = type_entry_of(id);
     *type = (tensor_type){0};
+    /* Arrays by type rely on this. */
+    if (id >= TENSOR_TYPE_ID_LIMIT)
+        return false;
     if (is_standard(id))
         *type = (tensor_type){(int)id, "", (int)ggml_blck_size(id), (int)ggml_type_size(id), 0, true, 1};
     else if (own->layout.block)

@@ -183,10 +183,10 @@ static void a_base_files_floor_is_no_difference(void **state) {
     stored.base.logits = make_floored_logits;
     score_request request = {.rows = &rows, .from = FROM};
     scores truth, against[2], reversed;
-    assert_ok(test, score_sides(&test->memory, &request, &exact.base, &(side *){&noisy.base}, 1, &truth) &&
-                        score_sides(&test->memory, &request, &stored.base, (side *[]){&exact.base, &noisy.base}, 2,
-                                    against) &&
-                        score_sides(&test->memory, &request, &exact.base, &(side *){&stored.base}, 1, &reversed));
+    assert_ok(test, score_sides(&test->memory, &request, &exact.base, &(side *){&noisy.base}, 1, &truth));
+    assert_ok(test,
+              score_sides(&test->memory, &request, &stored.base, (side *[]){&exact.base, &noisy.base}, 2, against));
+    assert_ok(test, score_sides(&test->memory, &request, &exact.base, &(side *){&stored.base}, 1, &reversed));
     int floored = 0;
     for (int64_t i = 0; i < truth.positions; i++) {
         position_score real = truth.rows->positions[i], other = against[1].rows->positions[i];
