@@ -4,7 +4,7 @@
 #include <stdlib.h>
 #include <string.h>
 
-/* Sound files cost 0.5 to 1.5 times their prediction on calibration rows. */
+/* Sound files cost 0.5 to 1.1 times their prediction on calibration rows. */
 static const double TOLERATED_FACTOR = 2, TOLERATED_KLD = 1e-3;
 /* Of the whole excess: a half that holds less is not searched. */
 static const double LEAST_SHARE = 0.15;
