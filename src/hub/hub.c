@@ -1,5 +1,6 @@
 #include "hub/hub.h"
 
+#include "base/noted_file.h"
 #include "base/size.h"
 #include "convert/conversion.h"
 #include "hub/client.h"
@@ -193,6 +194,7 @@ static bool snapshot_is_whole(const fetch *job, const char *commit) {
     for (size_t i = 0; whole && i < paths.count; i++)
         whole = file_exists(paths.items[i]);
     pool_free(&memory);
+    file_forget_notes(&quiet);
     return whole;
 }
 
@@ -206,6 +208,7 @@ static const char *cached_commit(const fetch *job) {
                  ? pool_format(job->memory, "%s", commit)
                  : NULL;
     pool_free(&memory);
+    file_forget_notes(&quiet);
     return commit;
 }
 
