@@ -14,7 +14,7 @@ feedback *feedback_new(snug_context *context, curvature_side side, feedback_dire
 feedback *feedback_tempered(const feedback *factor, feedback_direction direction);
 void feedback_free(feedback *factor);
 
-/* Zero is the default. docs/figures.md has what each gains and costs. */
+/* Zero is the default. docs/rounding.md says what each does. */
 typedef enum { EFFORT_FAST = -1, EFFORT_DEFAULT, EFFORT_MAX } rounding_effort;
 
 typedef struct {
