@@ -56,7 +56,8 @@ static void saturated_attention_is_found_and_mended(void **state) {
     write_string("other.txt", "The ferry left at dawn, and nobody on the quay waved to it. Rain followed by noon, "
                               "and the gulls went inland to wait in the ploughed fields until the wind had turned. The "
                               "harbour master counted the boats twice, and then went home.");
-    ran = run_ok(test, "snug fit m.gguf --bpw 5.5 -o again.gguf --tokens 512 --row-length 64 --held-out other.txt -t 1");
+    ran =
+        run_ok(test, "snug fit m.gguf --bpw 5.5 -o again.gguf --tokens 512 --row-length 64 --held-out other.txt -t 1");
     assert_contains(ran.out, "Priced again");
     run_ok(test, "cmp out.gguf again.gguf");
 }
