@@ -25,9 +25,9 @@ void plan_forget_mending(plan *choices) {
     }
 }
 
-/* A CPU keeps their activations, or sums of them, in F16. */
+/* A CPU keeps its activations, or sums of them, in F16. A block's scale is far smaller, and does not count. */
 static bool is_fragile(int type) {
-    return type == GGML_TYPE_Q4_1 || type == GGML_TYPE_Q5_1 || type == GGML_TYPE_F16;
+    return largest_half_quantity(BACKEND_CPU, type, (product_peaks){.input = {.value = 1, .block_sum = 1}}).peak >= 1;
 }
 
 static bool has_sturdy_type(const tensor_menu *menu) {
