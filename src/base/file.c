@@ -7,6 +7,7 @@
 #include "base/team.h"
 #include "base/text.h"
 
+#include <dirent.h>
 #include <errno.h>
 #include <fcntl.h>
 #include <fts.h>
@@ -194,6 +195,24 @@ const char *file_named_by_plan(pool *memory, const char *plan, const char *named
             return path;
     }
     return NULL;
+}
+
+snug_strings list_entries(pool *memory, const char *folder, const char *prefix) {
+    const char **paths = NULL;
+    size_t count = 0;
+    DIR *listing = opendir(folder);
+    if (!listing)
+        return (snug_strings){0};
+    for (const struct dirent *entry; (entry = readdir(listing));) {
+        const char *name = entry->d_name;
+        if (strncmp(name, prefix, strlen(prefix)) != 0 || strcmp(name, ".") == 0 || strcmp(name, "..") == 0)
+            continue;
+        if (!(paths = pool_grow(memory, paths, count, sizeof *paths)))
+            break;
+        paths[count++] = pool_format(memory, "%s/%s", folder, name);
+    }
+    closedir(listing);
+    return (snug_strings){paths, memory->failed ? 0 : count};
 }
 
 bool folder_create(snug_context *context, const char *path) {

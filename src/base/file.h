@@ -44,6 +44,9 @@ char *file_parent(pool *memory, const char *path);
  * beside it. NULL where there is none, and then only a lack of memory is an error. */
 const char *file_named_by_plan(pool *memory, const char *plan, const char *named);
 
+/* The paths of what lies in `folder` under a name that starts with `prefix`, in no order. None if the folder cannot be
+ * read, or if the pool has failed. */
+snug_strings list_entries(pool *memory, const char *folder, const char *prefix);
 /* With its parents. */
 bool folder_create(snug_context *context, const char *path);
 /* With all that is in it. Links are not followed. */

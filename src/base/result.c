@@ -31,6 +31,10 @@ bool result_set(snug_context *context, json_t *result, const char *path, json_t 
     return json_object_set_new(result, key, value) == 0 || fail(context, "could not record '%s' in the result", path);
 }
 
+bool result_append(snug_context *context, json_t *list, json_t *value) {
+    return json_array_append_new(list, value) == 0 || fail_out_of_memory(context);
+}
+
 json_t *result_get(const json_t *result, const char *path) {
     json_t *value = (json_t *)result;
     while (value && *path) {

@@ -11,7 +11,7 @@ bool result_add_input(snug_context *context, json_t *result, const char *role, c
         return false;
     json_t *input = json_pack("{s:s, s:o, s:I, s:s}", "role", role, "path", result_text(path), "bytes",
                               (json_int_t)bytes, "sha256", known ? known->hex : hash.hex);
-    return json_array_append_new(json_object_get(result, "inputs"), input) == 0 || fail_out_of_memory(context);
+    return result_append(context, json_object_get(result, "inputs"), input);
 }
 
 json_t *result_last_input(const json_t *result) {
@@ -24,29 +24,22 @@ const char *result_model_hash(const json_t *record) {
     return hash ? hash : "";
 }
 
-bool result_hash_parts(snug_context *context, const json_t *parts, size_t first, digest *out) {
+bool result_hash_parts(snug_context *context, const digest *parts, size_t count, digest *whole) {
+    if (count <= 1) {
+        *whole = count ? parts[0] : (digest){0};
+        return true;
+    }
     hasher lines = {0};
-    digest part = {0};
-    for (size_t i = first; i < json_array_size(parts); i++) {
-        const json_t *listed = json_array_get(parts, i);
-        const char *hex = json_string_value(json_is_object(listed) ? json_object_get(listed, "sha256") : listed);
-        if (!hex || !digest_parse(hex, &part))
-            part = (digest){0};
-        hasher_add(&lines, part.hex, strlen(part.hex));
+    for (size_t i = 0; i < count; i++) {
+        hasher_add(&lines, parts[i].hex, strlen(parts[i].hex));
         hasher_add(&lines, "\n", 1);
     }
-    bool ok = hasher_finish(context, &lines, out);
-    if (json_array_size(parts) <= first + 1)
-        *out = part;
-    return ok;
+    return hasher_finish(context, &lines, whole);
 }
 
-bool result_join_parts(snug_context *context, json_t *parts, size_t first) {
-    if (json_array_size(parts) <= first + 1)
-        return true;
-    digest hash;
-    bool ok = result_hash_parts(context, parts, first, &hash);
-    for (size_t i = first; ok && i < json_array_size(parts); i++)
-        ok = result_set(context, json_array_get(parts, i), "model_sha256", json_string(hash.hex));
+bool result_join_parts(snug_context *context, json_t *records, const digest *parts, size_t count, digest *whole) {
+    bool ok = result_hash_parts(context, parts, count, whole);
+    for (size_t i = json_array_size(records) - count; ok && count > 1 && i < json_array_size(records); i++)
+        ok = result_set(context, json_array_get(records, i), "model_sha256", json_string(whole->hex));
     return ok;
 }

@@ -84,11 +84,12 @@ static bool prepare(capturing *job) {
 /* What ran and how. It has no path and no time in it, so that one model gives one file. */
 static bool describe_source(capturing *job) {
     snug_context *context = job->memory.context;
-    if (!model_add_inputs(context, &job->model, "model", job->result))
+    const digest *parts = model_hash_inputs(&job->memory, &job->model, "model", job->result);
+    if (!parts)
         return false;
     json_t *hashes = json_array();
     for (size_t i = 0; i < job->model.part_count; i++)
-        json_array_append(hashes, json_object_get(json_array_get(json_object_get(job->result, "inputs"), i), "sha256"));
+        json_array_append_new(hashes, json_string(parts[i].hex));
     job->source =
         json_pack("{s:o, s:I, s:I, s:s, s:s, s:O}", "sha256", hashes, "bytes", (json_int_t)job->model.bytes,
                   "parameters", (json_int_t)model_parameters(&job->model), "arithmetic", job->live->arithmetic, "cpu",

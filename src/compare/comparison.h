@@ -20,7 +20,7 @@ typedef struct {
     base_file base;
     logit_dump dump;
     side *logits;
-    const char *sha256;       /* once comparison_describe has put its files in a result */
+    digest hash;              /* once comparison_describe has put its files in a result */
     confirmation confirmed;   /* of a candidate that is a model, once it is scored */
     const char *why_rescored; /* NULL unless libllama gave the scores in place of a replay */
 } compared;

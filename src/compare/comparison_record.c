@@ -49,9 +49,8 @@ bool comparison_exposure(comparison *open, size_t index, exposure *out) {
 /* A capture answers for the model that it was made from. */
 static json_t *describe_side(const comparison *open, const compared *one) {
     double bytes = NAN, parameters = NAN;
-    const char *sha256 = one->sha256;
+    const char *sha256 = one->hash.hex;
     json_t *quantized = json_null();
-    digest source;
     if (one->kind == STORED_MODEL) {
         bytes = (double)one->file.bytes;
         parameters = (double)model_parameters(&one->file);
@@ -59,9 +58,7 @@ static json_t *describe_side(const comparison *open, const compared *one) {
     } else if (one->kind == STORED_CAPTURE) {
         bytes = one->captured.model_bytes;
         parameters = one->captured.model_parameters;
-        if (!result_hash_parts(open->memory.context, one->captured.model_hashes, 0, &source))
-            return NULL;
-        sha256 = *source.hex ? source.hex : NULL;
+        sha256 = *one->captured.model_hash.hex ? one->captured.model_hash.hex : NULL;
         quantized = json_boolean(model_keys_say_quantized(&one->file));
     }
     json_t *out = json_pack("{s:o, s:s, s:s, s:s?, s:o, s:o, s:o}", "path", result_text(one->path), "kind",
@@ -80,24 +77,23 @@ json_t *comparison_describe_candidate(comparison *open, size_t index) {
                                   result_set(context, out, "overlap", exposure_to_json(&seen)));
 }
 
-static bool add_side_inputs(snug_context *context, const compared *one, const char *role, json_t *result) {
-    if (one->kind == STORED_DUMP)
-        return result_add_input(context, result, role, one->path, &one->dump.hash, one->dump.bytes);
-    if (one->kind == STORED_BASE_FILE)
-        return result_add_input(context, result, role, one->path, NULL, 0);
-    return model_add_inputs(context, &one->file, role, result);
+static bool add_side_inputs(pool *memory, compared *one, const char *role, json_t *result) {
+    snug_context *context = memory->context;
+    if (one->kind == STORED_MODEL || one->kind == STORED_CAPTURE) {
+        const digest *parts = model_hash_inputs(memory, &one->file, role, result);
+        return parts && result_hash_parts(context, parts, one->file.part_count, &one->hash);
+    }
+    uint64_t bytes = one->dump.bytes;
+    one->hash = one->dump.hash;
+    return (one->kind == STORED_DUMP || hash_file(context, one->path, &one->hash, &bytes)) &&
+           result_add_input(context, result, role, one->path, &one->hash, bytes);
 }
 
 bool comparison_describe(comparison *open, json_t *result) {
     snug_context *context = open->memory.context;
-    for (size_t i = 0; i < open->count; i++) {
-        size_t first = json_array_size(json_object_get(result, "inputs"));
-        if (!add_side_inputs(context, &open->sides[i], i == 0 ? "reference" : "candidate", result))
+    for (size_t i = 0; i < open->count; i++)
+        if (!add_side_inputs(&open->memory, &open->sides[i], i == 0 ? "reference" : "candidate", result))
             return false;
-        const json_t *input = json_array_get(json_object_get(result, "inputs"), first);
-        if (!(open->sides[i].sha256 = pool_format(&open->memory, "%s", result_model_hash(input))))
-            return false;
-    }
     return panel_add_inputs(context, &open->rows, "text", result) &&
            panel_add_inputs(context, &open->calibration, "calibration", result) &&
            result_set(context, result, "settings.activations",

@@ -48,26 +48,26 @@ static bool add_parts(delivery *self, const model_writer *header, rounded_tensor
     json_t *records = json_array();
     if (!result_set(context, into, "output.parts", records) || !parts || !list_superseded(self, path, parts->count))
         return false;
-    for (size_t i = 0; i < parts->count; i++) {
+    digest whole, *hashes = POOL_ARRAY(&self->memory, digest, parts->count);
+    for (size_t i = 0; hashes && i < parts->count; i++) {
         output_file *file = add_file(self);
         const char *name = file ? fit_part_path(&self->memory, path, i, parts->count) : NULL;
-        digest hash;
         if (!name || !output_open(context, name, file) || !fit_write(header, rounded, &parts[i], file) ||
-            !hash_file(context, file->partial_path, &hash, NULL))
+            !hash_file(context, file->partial_path, &hashes[i], NULL))
             return false;
         bytes += file->size;
         if (file->size > limit)
             context_note(context, "%s takes %s, since tensor %s cannot be divided.", name,
                          size_describe(file->size).text, header->tensors[parts[i].first].name);
         json_t *record = json_pack("{s:o, s:I, s:s}", "path", result_text(name), "bytes", (json_int_t)file->size,
-                                   "sha256", hash.hex);
-        if (json_array_append_new(records, record) != 0)
-            return fail_out_of_memory(context);
+                                   "sha256", hashes[i].hex);
+        if (!result_append(context, records, record))
+            return false;
     }
-    return result_join_parts(context, records, 0) &&
+    return hashes && result_join_parts(context, records, hashes, parts->count, &whole) &&
            result_set(context, into, "output.bytes", json_integer((json_int_t)bytes)) &&
            result_set(context, into, "output.path", result_text(self->files[self->count - parts->count].path)) &&
-           result_set(context, into, "output.sha256", json_string(result_model_hash(json_array_get(records, 0))));
+           result_set(context, into, "output.sha256", json_string(whole.hex));
 }
 
 bool delivery_add(delivery *self, const model_writer *header, rounded_tensors rounded, output_file *file,

@@ -2,8 +2,8 @@
 #include "format/logit_dump_kinds.h"
 
 #include "base/result.h"
+#include "base/text.h"
 
-#include <dirent.h>
 #include <inttypes.h>
 #include <stdlib.h>
 #include <string.h>
@@ -40,8 +40,7 @@ typedef struct {
 static bool add_if_matching(pool *memory, const char *name, listing *found) {
     const layout *kind = found->kind;
     size_t start = strlen(kind->prefix), suffix = strlen(kind->suffix), length = strlen(name);
-    if (length <= start + suffix || strncmp(name, kind->prefix, start) != 0 ||
-        strcmp(name + length - suffix, kind->suffix) != 0)
+    if (length <= start + suffix || !string_ends_with(name, kind->suffix))
         return true;
     size_t digits = strspn(name + start, "0123456789"), end = start + digits;
     if (digits == 0 || digits > 12 || (kind->keys[0] ? end != length - suffix : name[end] != '-'))
@@ -63,12 +62,10 @@ static int by_number(const void *a, const void *b) {
 static bool list_files(pool *memory, const char *path, listing *found) {
     for (const layout *kind = LAYOUTS; kind < LAYOUTS + COUNT_OF(LAYOUTS); kind++) {
         *found = (listing){kind, pool_format(memory, "%s%s", path, kind->subfolder), NULL, 0};
-        DIR *folder = found->folder ? opendir(found->folder) : NULL;
-        if (!folder)
-            continue;
-        for (const struct dirent *entry; (entry = readdir(folder)) && add_if_matching(memory, entry->d_name, found);)
-            ;
-        closedir(folder);
+        snug_strings paths = found->folder ? list_entries(memory, found->folder, kind->prefix) : (snug_strings){0};
+        for (size_t i = 0; i < paths.count; i++)
+            if (!add_if_matching(memory, file_base_name(paths.items[i]), found))
+                return false;
         if (found->count > 0 && !memory->failed) {
             qsort(found->files, found->count, sizeof *found->files, by_number);
             return true;

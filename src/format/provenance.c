@@ -32,8 +32,7 @@ static bool add_input(snug_context *context, const model_file *model, size_t par
 
 const digest *model_hash_inputs(pool *memory, const model_file *model, const char *role, snug_result *result) {
     snug_context *context = memory->context;
-    json_t *inputs = json_object_get(result, "inputs");
-    size_t first = json_array_size(inputs);
+    digest whole;
     digest *hashes = POOL_ARRAY(memory, digest, model->part_count);
     uint64_t bytes = 0;
     for (size_t part = 0; hashes && part < model->part_count; part++)
@@ -41,7 +40,9 @@ const digest *model_hash_inputs(pool *memory, const model_file *model, const cha
             !add_input(context, model, part, role, &hashes[part], bytes, result) ||
             !result_set(context, result_last_input(result), "quantized", json_boolean(model_is_quantized(model))))
             return NULL;
-    return hashes && result_join_parts(context, inputs, first) ? hashes : NULL;
+    return hashes && result_join_parts(context, json_object_get(result, "inputs"), hashes, model->part_count, &whole)
+               ? hashes
+               : NULL;
 }
 
 bool model_add_inputs(snug_context *context, const model_file *model, const char *role, snug_result *result) {

@@ -29,12 +29,26 @@ static bool read_manifest(snug_context *context, capture *out) {
     return schema || refuse_changed(context, out->file, "its manifest", "");
 }
 
+static bool read_model_hash(snug_context *context, const json_t *listed, digest *out) {
+    pool memory = {.context = context};
+    digest *parts = POOL_ARRAY(&memory, digest, json_array_size(listed));
+    for (size_t i = 0; parts && i < json_array_size(listed); i++) {
+        const char *hex = json_string_value(json_array_get(listed, i));
+        if (!hex || !digest_parse(hex, &parts[i]))
+            parts[i] = (digest){0};
+    }
+    bool ok = parts && result_hash_parts(context, parts, json_array_size(listed), out);
+    pool_free(&memory);
+    return ok;
+}
+
 /* A file can be sealed and still be nonsense, so nothing is taken on trust. */
 static bool read_contents(snug_context *context, const model_tensor *seals, capture *out) {
     const model_tensor *weight = model_find_tensor(out->file, WEIGHT), *bias = model_find_tensor(out->file, BIAS);
     const model_tensor *hidden = model_find_tensor(out->file, HIDDEN);
     const char *activations = NULL;
     double scale = 0, softcap = 0;
+    json_t *hashes = NULL;
     if (!panel_from_json(context, json_object_get(out->manifest, "panel"), &out->rows))
         return fail_within(context, "%s", out->file->paths[0]);
     json_object_del(out->manifest, "panel");
@@ -42,7 +56,7 @@ static bool read_contents(snug_context *context, const model_tensor *seals, capt
     bool fits =
         json_unpack(out->manifest, "{s:{s:s, s:F, s:F}, s:{s:s, s:F, s:F, s:o}}", "head", "activations", &activations,
                     "scale", &scale, "softcap", &softcap, "source", "arithmetic", &out->arithmetic, "bytes",
-                    &out->model_bytes, "parameters", &out->model_parameters, "sha256", &out->model_hashes) == 0 &&
+                    &out->model_bytes, "parameters", &out->model_parameters, "sha256", &hashes) == 0 &&
         weight && hidden && out->from >= 0 && out->from < MAX_ROW_LENGTH && tensor_type_is_decodable(weight->type.id) &&
         weight->shape[1] == out->rows.vocabulary && hidden->type.id == GGML_TYPE_F32 &&
         hidden->shape[0] == weight->shape[0] && hidden->data == seals->data + seals->bytes &&
@@ -59,7 +73,8 @@ static bool read_contents(snug_context *context, const model_tensor *seals, capt
                              .activations = strcmp(activations, "q8") == 0 ? ACTIVATIONS_Q8 : ACTIVATIONS_FLOAT};
     const uint8_t *end = hidden->data + hidden->bytes, *file_end = out->file->parts[0].bytes + out->file->parts[0].size;
     size_t sealed = 0;
-    if (!count_sealed_rows(context, &out->rows, out->from, weight->shape[0], seals->data, hidden->data, end, &sealed))
+    if (!read_model_hash(context, hashes, &out->model_hash) ||
+        !count_sealed_rows(context, &out->rows, out->from, weight->shape[0], seals->data, hidden->data, end, &sealed))
         return false;
     if (sealed < out->rows.count)
         return refuse_changed(context, out->file, "row ", out->rows.labels[sealed].id);

@@ -9,7 +9,7 @@ typedef struct {
     json_t *manifest; /* without its panel, which is `rows` */
     const char *arithmetic;
     double model_bytes, model_parameters;
-    json_t *model_hashes; /* of its parts */
+    digest model_hash; /* empty if the capture names none */
     panel rows;
     int64_t from;
     model_head head;

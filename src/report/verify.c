@@ -4,7 +4,6 @@
 #include "format/model_file.h"
 #include "report/privacy.h"
 
-#include <dirent.h>
 #include <string.h>
 #include <sys/stat.h>
 #include <unistd.h>
@@ -111,7 +110,7 @@ static const char *size_key(verification *self, double bytes) {
 
 static void list_by_size(verification *self, const char *path, json_t *listing) {
     struct stat status;
-    if (!path || stat(path, &status) != 0 || !S_ISREG(status.st_mode) || access(path, R_OK) != 0)
+    if (stat(path, &status) != 0 || !S_ISREG(status.st_mode) || access(path, R_OK) != 0)
         return;
     const char *key = size_key(self, (double)status.st_size);
     if (!json_object_get(listing, key))
@@ -123,12 +122,9 @@ static void list_by_size(verification *self, const char *path, json_t *listing) 
 static const json_t *files_of_size(verification *self, const char *folder, double bytes) {
     if (!json_object_get(self->sizes, folder)) {
         self->memory.failed |= json_object_set_new_nocheck(self->sizes, folder, json_object()) != 0;
-        DIR *open = opendir(folder);
-        for (const struct dirent *entry; open && (entry = readdir(open));)
-            list_by_size(self, pool_format(&self->memory, "%s/%s", folder, entry->d_name),
-                         json_object_get(self->sizes, folder));
-        if (open)
-            closedir(open);
+        snug_strings paths = list_entries(&self->memory, folder, "");
+        for (size_t i = 0; i < paths.count; i++)
+            list_by_size(self, paths.items[i], json_object_get(self->sizes, folder));
     }
     return json_object_get(json_object_get(self->sizes, folder), size_key(self, bytes));
 }

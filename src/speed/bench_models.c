@@ -72,21 +72,18 @@ static bool run_rounds(model_bench *bench) {
 /* Files are hashed last: that would read them into the page cache, and flatter the load time. */
 static bool add_sides(model_bench *bench, json_t *result) {
     snug_context *context = bench->memory.context;
-    json_t *sides = json_array(), *inputs = json_object_get(result, "inputs");
+    json_t *sides = json_array();
     bool ok = result_set(context, result, "sides", sides);
-    size_t input = 0;
+    digest whole = {0};
     for (int i = 0; ok && i < bench->side_count; i++) {
         rate_grid *side = &bench->sides[i];
         rate_grid_unload(side);
         if (i == 0 || strcmp(side->model.paths[0], bench->sides[0].model.paths[0]) != 0) {
-            input = json_array_size(inputs);
-            ok = model_add_inputs(context, &side->model, "model", result);
+            const digest *parts = model_hash_inputs(&bench->memory, &side->model, "model", result);
+            ok = parts && result_hash_parts(context, parts, side->model.part_count, &whole);
         }
-        ok = ok &&
-             (json_array_append_new(sides, rate_grid_describe(side, bench->shape)) == 0 ||
-              fail_out_of_memory(context)) &&
-             result_set(context, json_array_get(sides, i), "sha256",
-                        json_string(result_model_hash(json_array_get(inputs, input))));
+        ok = ok && result_append(context, sides, rate_grid_describe(side, bench->shape)) &&
+             result_set(context, json_array_get(sides, i), "sha256", json_string(whole.hex));
     }
     return ok;
 }

@@ -9,7 +9,6 @@
 #include "kernel/dense.h"
 #include "os/host.h"
 
-#include <dirent.h>
 #include <errno.h>
 #include <fcntl.h>
 #include <string.h>
@@ -103,25 +102,6 @@ bool work_folder_open(pool *memory, const char *root, const work_identity *ident
     const char *folder = pool_format(memory, "%s/%.24s", root, name.hex);
     return folder && (!team_leads(context) || lock_folder(context, folder, out)) &&
            (team_size(context) == 1 || join_folder(memory, folder, out));
-}
-
-/* The paths of what lies in `folder` under a name that starts with `prefix`. */
-static snug_strings list_entries(pool *memory, const char *folder, const char *prefix) {
-    const char **paths = NULL;
-    size_t count = 0;
-    DIR *listing = opendir(folder);
-    if (!listing)
-        return (snug_strings){0};
-    for (const struct dirent *entry; (entry = readdir(listing));) {
-        const char *name = entry->d_name;
-        if (strncmp(name, prefix, strlen(prefix)) != 0 || strcmp(name, ".") == 0 || strcmp(name, "..") == 0)
-            continue;
-        if (!(paths = pool_grow(memory, paths, count, sizeof *paths)))
-            break;
-        paths[count++] = pool_format(memory, "%s/%s", folder, name);
-    }
-    closedir(listing);
-    return (snug_strings){paths, memory->failed ? 0 : count};
 }
 
 static bool is_of_this_job(pool *memory, const char *rank_path) {
