@@ -138,7 +138,7 @@ static void read_stopped_work(const input *in) {
         !output_commit(&file))
         abort();
     output_close(&file);
-    curvature_checkpoint saved = {.path = PATH};
+    curvature_checkpoint saved = {.path = PATH, .rows = KEPT_ROWS};
     replay_place place;
     if (work_remove_damaged(in->context, &(work_folder){.path = "stopped.d", .own = "stopped.d"}, 1, KEPT_ROWS) &&
         file_exists(PATH) && curvature_checkpoint_open(in->context, &saved, &place))

@@ -74,9 +74,8 @@ static void write_work_folder(fixture *test) {
     site_sums sums;
     journal finished;
     curvature_checkpoint saved = {
-        .path = "work_folder/checkpoint", .site_count = 1, .wanted = &(bool){true}, .sums = &sums};
+        .path = "work_folder/checkpoint", .site_count = 1, .wanted = &(bool){true}, .sums = &sums, .rows = KEPT_ROWS};
     assert_ok(test, site_sums_start(test->context, &site, 4, &sums) &&
-                        activations_note_rows(test->context, "work_folder", KEPT_ROWS) &&
                         curvature_checkpoint_save(test->context, &saved, &(replay_place){0}) &&
                         curvature_file_write(test->context, "work_folder/curvature", &sums.moments, 1) &&
                         journal_open(test->context, "work_folder", &(digest){"purpose"}, &finished) &&
@@ -88,12 +87,11 @@ static void write_work_folder(fixture *test) {
 
 /* A calibration of two stages, stopped on its way back. */
 static void write_stopped_work(fixture *test) {
-    curvature_checkpoint saved = {.path = "stopped.d/checkpoint"};
+    curvature_checkpoint saved = {.path = "stopped.d/checkpoint", .rows = KEPT_ROWS};
     bool is_whole = false;
     write_string(output_partial_path(&test->memory, "stopped.d/activations"), "two rows of three slots.");
-    assert_ok(test, activations_note_rows(test->context, "stopped.d", KEPT_ROWS) &&
-                        curvature_checkpoint_save(test->context, &saved, &(replay_place){2, {0, 1, 2}, 2, 1}) &&
-                        curvature_checkpoint_check(test->context, saved.path, &is_whole));
+    assert_ok(test, curvature_checkpoint_save(test->context, &saved, &(replay_place){2, {0, 1, 2}, 2, 1}) &&
+                        curvature_checkpoint_check(test->context, saved.path, KEPT_ROWS, &is_whole));
     assert_true(is_whole);
     run_ok(test, "head -c -8 stopped.d/checkpoint > stopped_work/whole");
 }

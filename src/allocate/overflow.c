@@ -128,7 +128,7 @@ bool plan_avoid_overflow(snug_context *context, plan *choices, const model_curva
     pool memory = {.context = context};
     uint64_t bytes = choices->model->tensor_count * sizeof(product_peaks);
     product_peaks *peaks = pool_alloc(&memory, bytes, 1);
-    bool ok = peaks && groups_share_out(curvature, &(group_task){read_peaks, peaks, TEAM_FLOAT, .sums = peaks, bytes});
+    bool ok = peaks && groups_share_out(curvature, read_peaks, peaks, TEAM_FLOAT, peaks, bytes);
     for (const curvature_group *group = curvature->groups; ok && group < curvature->groups + curvature->group_count;
          group++) {
         for (int k = 0; ok && k < group->weight_count; k++) {

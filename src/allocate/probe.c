@@ -75,14 +75,10 @@ bool plan_probe(const matrix_rounder *rounder, replay *run, const panel *rows, p
     self.measured = POOL_ARRAY(&memory, double, count);
     for (size_t i = 0; !memory.failed && i < rounder->curvature->group_count; i++)
         recall_group(&self, choices, &rounder->curvature->groups[i]);
-    group_task task = {measure_group,
-                       &self,
-                       TEAM_DOUBLE,
-                       self.measured,
-                       count * sizeof(double),
-                       self.states,
-                       count * sizeof *self.states};
-    bool ok = !memory.failed && groups_share_out(rounder->curvature, &task);
+    /* The leader's journal is the one that counts. */
+    bool ok =
+        !memory.failed && team_tell(memory.context, self.states, count * sizeof *self.states) &&
+        groups_share_out(rounder->curvature, measure_group, &self, TEAM_DOUBLE, self.measured, count * sizeof(double));
     for (size_t i = 0; ok && i < count; i++)
         if (self.states[i] != NOT_PROBED)
             scale_costs(&choices->menus[i], self.states[i] == RECALLED ? self.recalled[i] : self.measured[i]);

@@ -8,7 +8,6 @@ typedef enum {
     NOTED_OUTPUT, /* checked before the long work, and so again at its commit */
     NOTED_PIPE,   /* with what it gave, since it cannot be read twice */
     NOTED_READ,   /* with its status when it was first read: see input_watch.h */
-    NOTED_ROWS,   /* a folder of kept activations, with the number of their rows */
 } file_role;
 
 typedef struct noted_file {

@@ -23,10 +23,6 @@ int team_rank(const snug_context *context) {
     return context->team ? context->team->link->rank : 0;
 }
 
-size_t team_place_among_all(const snug_context *context, size_t own) {
-    return own * team_size(context) + team_rank(context);
-}
-
 bool team_leads(const snug_context *context) {
     return team_rank(context) == 0;
 }
@@ -204,6 +200,9 @@ static void add_numbers(team_number kind, void *sums, const void *terms, size_t 
         ((double *)sums)[i] += ((const double *)terms)[i];
     for (size_t i = 0; kind == TEAM_INT32 && i < bytes / sizeof(int32_t); i++)
         ((int32_t *)sums)[i] += ((const int32_t *)terms)[i];
+    /* Such floats have the order of their bits, in which a NaN is the largest. */
+    for (size_t i = 0; kind == TEAM_PEAK && i < bytes / sizeof(uint32_t); i++)
+        ((uint32_t *)sums)[i] = MAX(((uint32_t *)sums)[i], ((const uint32_t *)terms)[i]);
 }
 
 static bool add_up(team *self, int root, team_number kind, void *numbers, size_t bytes) {

@@ -38,12 +38,25 @@ snug_result *team_end(snug_context *context, snug_result *result, bool ok);
 
 int team_size(const snug_context *context);
 int team_rank(const snug_context *context);
-/* Where each rank takes every Nth item: the place among all of this rank's own item. */
-size_t team_place_among_all(const snug_context *context, size_t own);
 /* Whether this is rank 0. It takes no other rank's part. */
 bool team_leads(const snug_context *context);
 /* For context_progress: false once another rank has failed. It never waits, and any rank may ask alone. */
 bool team_is_well(snug_context *context);
+
+/* Sharing out work. Only the last of these waits for the other ranks. */
+
+/* Items go to the ranks in turn, so a rank takes its own number too. All take TEAM_EVERYONE. */
+bool team_takes(const snug_context *context, int64_t item);
+/* The place among all items of the one that this rank took as its `own`th. */
+size_t team_place_among_all(const snug_context *context, size_t own);
+/* The most that a rank gets of so many items. */
+int64_t team_even_share(const snug_context *context, int64_t count);
+/* A rank for each item, where they differ in weight. */
+int *team_deal(pool *memory, const uint64_t *weights, size_t count);
+/* Runs `task` on one rank after another. */
+bool team_take_turns(snug_context *context, bool (*task)(void *user), void *user);
+
+/* Summing results, and agreeing on them. */
 
 /* Waits, asleep, until all are here. */
 bool team_meet(snug_context *context);
@@ -56,6 +69,7 @@ bool team_tell(snug_context *context, void *bytes, uint64_t size);
 /* The leader's array and its length; the others get them in `memory`. */
 bool team_tell_array(pool *memory, void **array, size_t *count, size_t item_size);
 
-typedef enum { TEAM_FLOAT, TEAM_DOUBLE, TEAM_INT32 } team_number;
+/* Of TEAM_PEAK, a float that is not negative, the largest is kept in place of the sum. */
+typedef enum { TEAM_FLOAT, TEAM_DOUBLE, TEAM_INT32, TEAM_PEAK } team_number;
 /* Adds the ranks' numbers in a fixed order, for one rank or TEAM_EVERYONE. The others' are spoilt. */
 bool team_sum(snug_context *context, team_number kind, void *numbers, uint64_t bytes, int to);

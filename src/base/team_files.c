@@ -22,10 +22,11 @@ bool team_require_same(snug_context *context, const char *what, const char *text
     return ok && team_meet(context);
 }
 
-bool team_append_file(snug_context *context, int from, output_file *source, uint64_t offset, int to,
-                      output_file *target) {
+/* From `offset` on, for rank `to` or TEAM_EVERYONE. A rank whose target is NULL drops the bytes. */
+static bool append_file(snug_context *context, int from, output_file *source, uint64_t offset, int to,
+                        output_file *target) {
     pool memory = {.context = context};
-    bool sends = source && team_rank(context) == from, keeps = target && !sends && (to < 0 || to == team_rank(context));
+    bool sends = source && team_rank(context) == from, keeps = target && !sends && team_takes(context, to);
     uint64_t size = sends ? source->size - offset : 0;
     void *chunk = pool_alloc(&memory, CHUNK_BYTES, 1);
     bool ok = chunk && team_most(context, &size);
@@ -36,6 +37,13 @@ bool team_append_file(snug_context *context, int from, output_file *source, uint
     }
     pool_free(&memory);
     return ok;
+}
+
+bool team_gather_file(snug_context *context, output_file *file, uint64_t offset) {
+    for (int rank = 1; rank < team_size(context); rank++)
+        if (!append_file(context, rank, file, offset, 0, file))
+            return false;
+    return team_leads(context) || output_resize(file, offset);
 }
 
 const char *team_share_file(pool *memory, output_file *file, const char *folder, output_file *copy) {
@@ -54,7 +62,7 @@ const char *team_share_file(pool *memory, output_file *file, const char *folder,
     bool lacks = strcmp(own.hex, leaders.hex) != 0;
     uint64_t any_lacks = lacks;
     if (!team_most(context, &any_lacks) || (lacks && !output_open_scratch(context, folder, copy)) ||
-        (any_lacks && !team_append_file(context, 0, file, 0, TEAM_EVERYONE, lacks ? copy : NULL)))
+        (any_lacks && !append_file(context, 0, file, 0, TEAM_EVERYONE, lacks ? copy : NULL)))
         return NULL;
     return lacks ? copy->partial_path : path;
 }

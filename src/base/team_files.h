@@ -7,10 +7,8 @@
 /* Refuses a rank whose `text` is not the leader's. `what` reads as in "its WHAT differs". */
 bool team_require_same(snug_context *context, const char *what, const char *text);
 
-/* Appends rank `from`'s `source`, from `offset` on, to the `target` of rank `to` or TEAM_EVERYONE. A rank whose target
- * is NULL drops the bytes. */
-bool team_append_file(snug_context *context, int from, output_file *source, uint64_t offset, int to,
-                      output_file *target);
+/* Moves what the other ranks' files hold from `offset` on to the end of the leader's. */
+bool team_gather_file(snug_context *context, output_file *file, uint64_t offset);
 /* Where this rank can read the leader's unfinished `file`, which is NULL on the others: at its own path if the same
  * bytes are there, or else in `copy`, a scratch file in `folder`. Call output_close on `copy` whatever the outcome. */
 const char *team_share_file(pool *memory, output_file *file, const char *folder, output_file *copy);

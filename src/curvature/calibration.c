@@ -55,14 +55,16 @@ static bool record_settings(curvature_provider *self, json_t *result) {
 }
 
 static curvature_request request_of(const curvature_provider *self) {
-    return (curvature_request){self->rows, self->row_count, self->settings.checkpoint_seconds, self->work.own,
-                               self->work.sharers};
+    return (curvature_request){
+        self->rows,     self->own_rows,    self->row_count, self->own_count, self->settings.checkpoint_seconds,
+        self->work.own, self->work.sharers};
 }
 
 static bool plan(curvature_provider *self, const digest *model_hashes, json_t *result) {
     work_identity identity = {model_hashes, self->model->part_count, NULL, self->rows, self->row_count};
     if (!work_folder_open(&self->memory, self->settings.work, &identity, &self->work) ||
-        !work_remove_damaged(self->memory.context, &self->work, replay_site_count(self->run), self->row_count) ||
+        !work_remove_damaged(self->memory.context, &self->work, replay_site_count(self->run),
+                             (int64_t)self->own_count) ||
         !record_settings(self, result))
         return false;
     self->curvature.folder = self->work.path;
@@ -123,6 +125,6 @@ bool provider_from_text(snug_context *context, const model_file *model, const sn
     out->origin = pool_format(&out->memory, "%zu rows of %s text (panel %s)%s", out->text.count,
                               own->text.count ? "the maker's" : "built-in", out->text.hash.hex,
                               own->vocabulary_sweep ? " and a vocabulary sweep" : "");
-    return out->origin && rows_check_shares(context, out->row_count) &&
+    return out->origin && (out->own_rows = rows_share_out(&out->memory, out->rows, out->row_count, &out->own_count)) &&
            fingerprint_make(&out->memory, &out->text, &out->fingerprint);
 }

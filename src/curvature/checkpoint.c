@@ -41,12 +41,16 @@ static int list_parts(const site_sums *sums, part *parts) {
 }
 
 bool site_sums_join(site_sums *sums, int owner) {
+    snug_context *context = sums->memory.context;
+    /* The peaks lie among the totals, but must not be added. */
+    uint32_t peaks[TOTAL_COUNT - PEAK_INPUT];
+    memcpy(peaks, sums->moments.tokens.values + PEAK_INPUT, sizeof peaks);
+    bool ok = team_sum(context, TEAM_PEAK, peaks, sizeof peaks, owner);
     part parts[MOST_PARTS];
-    int count = list_parts(sums, parts);
-    for (int i = 0; i < count; i++)
-        if (parts[i].size && !team_sum(sums->memory.context, parts[i].kind, parts[i].bytes, parts[i].size, owner))
-            return false;
-    return true;
+    for (int i = 0, count = list_parts(sums, parts); ok && i < count; i++)
+        ok = !parts[i].size || team_sum(context, parts[i].kind, parts[i].bytes, parts[i].size, owner);
+    memcpy(sums->moments.tokens.values + PEAK_INPUT, peaks, sizeof peaks);
+    return ok;
 }
 
 static uint64_t word_offset(int site) {
@@ -59,13 +63,13 @@ static uint64_t saved_word(const curvature_checkpoint *self, int site) {
     return word;
 }
 
-bool curvature_checkpoint_check(snug_context *context, const char *path, bool *is_whole) {
+bool curvature_checkpoint_check(snug_context *context, const char *path, int64_t rows, bool *is_whole) {
     pool memory = {.context = context};
     checkpoint_head head;
     const char *folder = file_parent(&memory, path);
     bool ok = folder && seal_check(context, path, is_whole);
     *is_whole = ok && *is_whole && file_peek(path, &head, sizeof head) == sizeof head;
-    ok = ok && (!*is_whole || activations_check(context, folder, &head.place, &head.activations, is_whole));
+    ok = ok && (!*is_whole || activations_check(context, folder, rows, &head.place, &head.activations, is_whole));
     pool_free(&memory);
     return ok;
 }
@@ -119,7 +123,7 @@ bool curvature_checkpoint_save(snug_context *context, curvature_checkpoint *self
     head.place = *place;
     output_file file;
     const char *folder = output_open(context, self->path, &file) ? file_parent(&file.memory, self->path) : NULL;
-    bool ok = folder && activations_sum(context, folder, place, &head.activations) &&
+    bool ok = folder && activations_sum(context, folder, self->rows, place, &head.activations) &&
               output_write(&file, &head, sizeof head) && output_resize(&file, word_offset(self->site_count));
     for (int i = 0; ok && i < self->site_count; i++)
         ok = write_site(self, i, &file);

@@ -11,6 +11,7 @@ typedef struct {
     int site_count;
     const bool *wanted;
     site_sums *sums;
+    int64_t rows; /* that this rank runs */
     mapped_file saved;
 } curvature_checkpoint;
 
@@ -18,7 +19,7 @@ typedef struct {
 bool site_sums_join(site_sums *sums, int owner);
 
 /* Whether the checkpoint, and the activations beside it, are as they were saved. The rest take that for granted. */
-bool curvature_checkpoint_check(snug_context *context, const char *path, bool *is_whole);
+bool curvature_checkpoint_check(snug_context *context, const char *path, int64_t rows, bool *is_whole);
 /* Leaves `place` at the start unless there is a checkpoint that covers every wanted site. */
 bool curvature_checkpoint_open(snug_context *context, curvature_checkpoint *self, replay_place *place);
 /* After site_sums_start: puts back what the site had summed, if anything. */

@@ -37,8 +37,8 @@ void curvature_free(model_curvature *curvature);
  * Ranks call them together: each runs some of the rows, and stores the groups that it owns. */
 
 typedef struct {
-    const token_row *rows;
-    size_t count;
+    const token_row *rows, *own_rows; /* of all ranks, and of this one */
+    size_t count, own_count;
     double checkpoint_seconds; /* 0: about a minute, or as much more as keeps their cost to a twentieth */
     const char *own_folder;    /* for this rank's checkpoints */
     int sharers;               /* ranks that use this disk */

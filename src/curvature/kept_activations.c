@@ -1,10 +1,7 @@
 #include "curvature/kept_activations.h"
 
-#include "base/noted_file.h"
 #include "base/output_partial.h"
 #include "base/seal.h"
-
-#include <string.h>
 
 typedef struct {
     snug_context *context;
@@ -13,16 +10,9 @@ typedef struct {
     int last_stage;
 } activations;
 
-bool activations_note_rows(snug_context *context, const char *folder, int64_t rows) {
-    return file_note(context, NOTED_ROWS, folder, &rows, sizeof rows);
-}
-
-static bool activations_open(snug_context *context, const char *folder, const replay_place *place, activations *out) {
-    *out = (activations){context, .last_stage = MAX(place->stage_count, 1) - 1};
-    const noted_file *rows = file_noted(context, NOTED_ROWS, folder);
-    if (!rows)
-        return fail(context, "the rows of the activations in %s are not known", folder);
-    memcpy(&out->rows, rows->bytes, sizeof out->rows);
+static bool activations_open(snug_context *context, const char *folder, int64_t rows, const replay_place *place,
+                             activations *out) {
+    *out = (activations){context, .rows = rows, .last_stage = MAX(place->stage_count, 1) - 1};
     pool memory = {.context = context};
     const char *name = pool_format(&memory, "%s/activations", folder);
     const char *path = name ? output_partial_path(&memory, name) : NULL;
@@ -46,9 +36,10 @@ static bool add_rows(const activations *self, int64_t step, int64_t first, int64
                         sum);
 }
 
-bool activations_sum(snug_context *context, const char *folder, const replay_place *place, activation_checksums *self) {
+bool activations_sum(snug_context *context, const char *folder, int64_t rows, const replay_place *place,
+                     activation_checksums *self) {
     activations kept;
-    bool ok = activations_open(context, folder, place, &kept);
+    bool ok = activations_open(context, folder, rows, place, &kept);
     if (!is_reachable(&kept, self->step, self->rows_done) || self->step > place->step ||
         (self->step == place->step && self->rows_done > place->rows_done))
         *self = (activation_checksums){0};
@@ -60,10 +51,10 @@ bool activations_sum(snug_context *context, const char *folder, const replay_pla
     return ok;
 }
 
-bool activations_check(snug_context *context, const char *folder, const replay_place *place,
+bool activations_check(snug_context *context, const char *folder, int64_t rows, const replay_place *place,
                        const activation_checksums *stored, bool *are_whole) {
     activations kept;
-    bool ok = activations_open(context, folder, place, &kept);
+    bool ok = activations_open(context, folder, rows, place, &kept);
     *are_whole = ok && place->stage_count > 0 && is_reachable(&kept, place->step, place->rows_done);
     for (int step = 0; ok && *are_whole && step <= place->step; step++) {
         bool is_overwritten = step >= kept.last_stage && step < place->step - 1;

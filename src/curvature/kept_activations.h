@@ -10,10 +10,9 @@ typedef struct {
     uint64_t sums[2 * REPLAY_MAX_STAGES];
 } activation_checksums;
 
-/* Call before the other two: how many rows the activations in this folder have. */
-bool activations_note_rows(snug_context *context, const char *folder, int64_t rows);
 /* Adds what replay has written since the last call. It must be called at every step's end. */
-bool activations_sum(snug_context *context, const char *folder, const replay_place *place, activation_checksums *self);
+bool activations_sum(snug_context *context, const char *folder, int64_t rows, const replay_place *place,
+                     activation_checksums *self);
 /* Only a failure to find out is an error. */
-bool activations_check(snug_context *context, const char *folder, const replay_place *place,
+bool activations_check(snug_context *context, const char *folder, int64_t rows, const replay_place *place,
                        const activation_checksums *stored, bool *are_whole);

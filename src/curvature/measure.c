@@ -1,8 +1,6 @@
 /* The calibration passes: an observer of replay that sums each site's curvature and stores it. Each rank runs every
  * Nth row, and a site's sums are added up at its owner. */
 #include "base/random.h"
-#include "base/size.h"
-#include "base/team.h"
 #include "curvature/checkpoint.h"
 #include "curvature/sharing.h"
 #include "kernel/dense.h"
@@ -52,7 +50,7 @@ static bool find_missing_sites(collector *self, const model_curvature *curvature
         for (int k = 0; k < 2 && sites[k] >= 0; k++) {
             const char *path = curvature_file_path(&self->memory, curvature->folder, sites[k]);
             self->owners[sites[k]] = owners[i];
-            lacking[sites[k]] = is_ours(context, owners[i]) && !(path && file_exists(path));
+            lacking[sites[k]] = team_takes(context, owners[i]) && !(path && file_exists(path));
         }
     }
     if (self->memory.failed || !lacking ||
@@ -65,7 +63,7 @@ static bool find_missing_sites(collector *self, const model_curvature *curvature
         self->wanted[i] = lacking[i] > 0;
         bytes += self->wanted[i] ? (int64_t)curvature_file_bytes(&shape, site->matrices) : 0;
     }
-    self->needs.curvature_bytes = divide_up(bytes * self->request->sharers, team_size(context));
+    self->needs.curvature_bytes = team_even_share(context, bytes * self->request->sharers);
     return true;
 }
 
@@ -119,16 +117,21 @@ static bool store_site(collector *self, int index) {
                      curvature_file_write(self->memory.context, path, &sums->moments, sums->site->matrices)));
 }
 
-/* Ranks take turns at a site that all own, since they may share the folder. The last meeting keeps any from saving a
+static bool store_shared_sites(void *user) {
+    collector *self = user;
+    for (const int *site = self->ended; site < self->ended + self->ended_count; site++)
+        if (self->owners[*site] == TEAM_EVERYONE && !store_site(self, *site))
+            return false;
+    return true;
+}
+
+/* Ranks take turns at the sites that all own, since they may share the folder. The last meeting keeps any from saving a
  * checkpoint that lacks the sums of a site which is not yet stored. */
 static bool store_ended_sites(collector *self) {
     snug_context *context = self->memory.context;
-    bool ok = true;
-    for (const int *site = self->ended; ok && site < self->ended + self->ended_count; site++)
-        for (int rank = 0; ok && self->owners[*site] == TEAM_EVERYONE && rank < team_size(context); rank++)
-            ok = (rank != team_rank(context) || store_site(self, *site)) && team_meet(context);
+    bool ok = team_take_turns(context, store_shared_sites, self);
     for (const int *site = self->ended; ok && site < self->ended + self->ended_count; site++) {
-        ok = self->owners[*site] != team_rank(context) || store_site(self, *site);
+        ok = !team_takes(context, self->owners[*site]) || store_site(self, *site);
         pool_free(&self->sums[*site].memory);
         self->wanted[*site] = false;
     }
@@ -144,9 +147,8 @@ static bool end_site(void *user, const tap_site *site) {
     if (!self->wanted[site->index])
         return true;
     self->ended[self->ended_count++] = site->index;
-    uint64_t stores_now = --self->open_sites == 0 || team_size(context) == 1;
-    return site_sums_gather_peaks(&self->sums[site->index]) &&
-           site_sums_join(&self->sums[site->index], self->owners[site->index]) && team_most(context, &stores_now) &&
+    uint64_t stores_now = --self->open_sites == 0;
+    return site_sums_join(&self->sums[site->index], self->owners[site->index]) && team_most(context, &stores_now) &&
            (!stores_now || store_ended_sites(self));
 }
 
@@ -233,15 +235,6 @@ static bool plan_memory(collector *self, const model_file *model, replay *run) {
     return true;
 }
 
-static bool take_own_rows(collector *self) {
-    const curvature_request *request = self->request;
-    for (size_t row = 0; row < request->count; row++) {
-        self->longest = MAX(self->longest, request->rows[row].length);
-        self->tokens += request->rows[row].length;
-    }
-    return (self->job.rows = rows_own_share(&self->memory, request->rows, request->count, &self->job.count));
-}
-
 /* Call collector_free whatever the outcome. */
 static bool collector_plan(const model_curvature *curvature, replay *run, const curvature_request *request,
                            collector *self) {
@@ -254,14 +247,17 @@ static bool collector_plan(const model_curvature *curvature, replay *run, const 
     self->ended = POOL_ARRAY(&self->memory, int, sites);
     self->sums = POOL_ARRAY(&self->memory, site_sums, sites);
     self->rooms = POOL_ARRAY(&self->memory, seed_room, context->threads);
-    self->kept = (curvature_checkpoint){
-        pool_format(&self->memory, "%s/checkpoint", request->own_folder), sites, self->wanted, self->sums, {0}};
+    self->kept = (curvature_checkpoint){pool_format(&self->memory, "%s/checkpoint", request->own_folder), sites,
+                                        self->wanted, self->sums, .rows = (int64_t)request->own_count};
     self->watch = (observer){site_bytes, begin_site, observe, end_site, self};
     self->keeper =
         (replay_keeper){pool_format(&self->memory, "%s/activations", request->own_folder), {0}, forget, is_due, save};
-    self->job = (replay_job){
-        .watch = &self->watch, .seed = seed, .approximate = true, .phase = "calibrating", .keeper = &self->keeper};
-    if (self->memory.failed || !take_own_rows(self) || !find_missing_sites(self, curvature, run))
+    for (size_t row = 0; row < request->count; row++)
+        self->tokens += request->rows[row].length;
+    self->longest = longest_of_rows(request->rows, request->count);
+    self->job = (replay_job){request->own_rows,   request->own_count,     .watch = &self->watch,  .seed = seed,
+                             .approximate = true, .phase = "calibrating", .keeper = &self->keeper};
+    if (self->memory.failed || !find_missing_sites(self, curvature, run))
         return false;
     return !self->needs.curvature_bytes || (curvature_checkpoint_open(context, &self->kept, &self->keeper.from) &&
                                             plan_memory(self, curvature->model, run));

@@ -29,8 +29,9 @@ struct curvature_provider {
     /* These are empty where the curvature comes without text. */
     panel text;
     fingerprint fingerprint;
-    token_row *rows; /* the panel's, and then any vocabulary sweep */
-    size_t row_count;
+    token_row *rows;     /* the panel's, and then any vocabulary sweep */
+    token_row *own_rows; /* this rank's share of them */
+    size_t row_count, own_count;
     replay *run;
     curvature_needs needs;
 

@@ -1,69 +1,42 @@
 #include "curvature/sharing.h"
 
-#include <stdlib.h>
-
-typedef struct {
-    size_t group;
-    uint64_t weights;
-} load;
-
-static int heaviest_first(const void *a, const void *b) {
-    const load *first = a, *second = b;
-    return first->weights != second->weights ? (first->weights < second->weights) - (first->weights > second->weights)
-                                             : (first->group > second->group) - (first->group < second->group);
+token_row *rows_share_out(pool *memory, const token_row *rows, size_t count, size_t *own_count) {
+    snug_context *context = memory->context;
+    if (count < (size_t)team_size(context))
+        return fail_null(context,
+                         "%d ranks need a calibration row each, and there are %zu; use fewer ranks, or raise --tokens",
+                         team_size(context), count);
+    token_row *own = POOL_ARRAY(memory, token_row, count);
+    *own_count = 0;
+    for (size_t row = 0; own && row < count; row++)
+        if (team_takes(context, (int64_t)row))
+            own[(*own_count)++] = rows[row];
+    return own;
 }
 
-/* Each group in turn, the heaviest first, goes to the rank that has least. */
+static bool is_table(const curvature_group *group) {
+    return model_tensor_role(group->weights[0]->name).layer < 0 && !group->is_cut_off;
+}
+
 int *group_owners(pool *memory, const model_curvature *curvature) {
-    int ranks = team_size(memory->context), *owners = POOL_ARRAY(memory, int, curvature->group_count);
-    load *loads = POOL_ARRAY(memory, load, curvature->group_count);
-    uint64_t *carried = POOL_ARRAY(memory, uint64_t, ranks);
-    if (!owners || !loads || !carried)
-        return NULL;
-    for (size_t i = 0; i < curvature->group_count; i++) {
-        loads[i].group = i;
-        for (int k = 0; k < curvature->groups[i].weight_count; k++)
-            loads[i].weights += model_tensor_weights(curvature->groups[i].weights[k]);
-    }
-    qsort(loads, curvature->group_count, sizeof *loads, heaviest_first);
-    for (const load *next = loads; ranks > 1 && next < loads + curvature->group_count; next++) {
-        const curvature_group *group = &curvature->groups[next->group];
-        int least = 0;
-        for (int rank = 1; rank < ranks; rank++)
-            least = carried[rank] < carried[least] ? rank : least;
-        bool is_table = model_tensor_role(group->weights[0]->name).layer < 0 && !group->is_cut_off;
-        owners[next->group] = is_table ? TEAM_EVERYONE : least;
-        carried[least] += is_table ? 0 : next->weights;
-    }
+    uint64_t *weights = POOL_ARRAY(memory, uint64_t, curvature->group_count);
+    for (size_t i = 0; weights && i < curvature->group_count; i++)
+        for (int k = 0; !is_table(&curvature->groups[i]) && k < curvature->groups[i].weight_count; k++)
+            weights[i] += model_tensor_weights(curvature->groups[i].weights[k]);
+    int *owners = weights ? team_deal(memory, weights, curvature->group_count) : NULL;
+    for (size_t i = 0; owners && i < curvature->group_count; i++)
+        owners[i] = is_table(&curvature->groups[i]) ? TEAM_EVERYONE : owners[i];
     return owners;
 }
 
-bool is_ours(const snug_context *context, int owner) {
-    return owner == TEAM_EVERYONE || owner == team_rank(context);
-}
-
-bool groups_share_out(const model_curvature *curvature, const group_task *task) {
+bool groups_share_out(const model_curvature *curvature, group_task *task, void *user, team_number kind, void *sums,
+                      uint64_t sum_bytes) {
     snug_context *context = curvature->memory.context;
     pool memory = {.context = context};
     const int *owners = group_owners(&memory, curvature);
-    bool ok = owners && (!task->orders || team_tell(context, task->orders, task->order_bytes));
+    bool ok = owners;
     for (size_t i = 0; ok && i < curvature->group_count; i++)
-        ok = MAX(owners[i], 0) != team_rank(context) ||
-             task->visit(&memory, curvature, &curvature->groups[i], task->user);
+        ok = !team_takes(context, MAX(owners[i], 0)) || task(&memory, curvature, &curvature->groups[i], user);
     pool_free(&memory);
-    return ok && team_sum(context, task->kind, task->sums, task->sum_bytes, TEAM_EVERYONE);
-}
-
-bool rows_check_shares(snug_context *context, size_t count) {
-    return count >= (size_t)team_size(context) ||
-           fail(context, "%d ranks need a calibration row each, and there are %zu; use fewer ranks, or raise --tokens",
-                team_size(context), count);
-}
-
-token_row *rows_own_share(pool *memory, const token_row *rows, size_t count, size_t *own_count) {
-    token_row *own = POOL_ARRAY(memory, token_row, count);
-    *own_count = 0;
-    for (size_t row = team_rank(memory->context); own && row < count; row += team_size(memory->context))
-        own[(*own_count)++] = rows[row];
-    return own;
+    return ok && team_sum(context, kind, sums, sum_bytes, TEAM_EVERYONE);
 }

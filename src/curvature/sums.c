@@ -9,7 +9,6 @@
  */
 #include "curvature/sums.h"
 
-#include "base/team.h"
 #include "device/device.h"
 #include "kernel/dense.h"
 #include "kernel/rows.h"
@@ -189,22 +188,6 @@ bool site_sums_add(site_sums *sums, const tap *seen, const seed_room *head) {
     free(job.weights);
     free(job.scaled);
     return ok;
-}
-
-bool site_sums_gather_peaks(site_sums *sums) {
-    snug_context *context = sums->memory.context;
-    float *totals = sums->moments.tokens.values;
-    for (int i = PEAK_INPUT; i < PEAK_OUTPUTS + sums->site->weight_count; i++) {
-        /* Floats that are not negative have the order of their bits. */
-        uint32_t bits;
-        memcpy(&bits, &totals[i], sizeof bits);
-        uint64_t most = bits;
-        if (!team_most(context, &most))
-            return false;
-        bits = team_leads(context) ? (uint32_t)most : 0;
-        memcpy(&totals[i], &bits, sizeof bits);
-    }
-    return true;
 }
 
 /* Rows never seen will turn up about as often, all together, as those seen once did (Good and Turing). */

@@ -15,8 +15,5 @@ typedef struct {
 bool site_sums_start(snug_context *context, const tap_site *site, int64_t model_width, site_sums *out);
 /* `head` is what the seed left for this tap's row. */
 bool site_sums_add(site_sums *sums, const tap *seen, const seed_room *head);
-/* Leaves the largest of the ranks' peaks with the leader, and zeros with the others, so that the totals can be added.
- */
-bool site_sums_gather_peaks(site_sums *sums);
 /* Turns the sums into means over `tokens` calibration tokens. */
 bool site_sums_finish(site_sums *sums, int64_t tokens);

@@ -1,10 +1,8 @@
 #include "curvature/work_check.h"
 
 #include "base/seal.h"
-#include "base/size.h"
 #include "base/team.h"
 #include "curvature/checkpoint.h"
-#include "curvature/kept_activations.h"
 
 #include <errno.h>
 #include <string.h>
@@ -26,17 +24,16 @@ static bool check_sites(pool *memory, const char *folder, int site_count) {
     return true;
 }
 
-static bool check_checkpoint(pool *memory, const char *folder) {
+static bool check_checkpoint(pool *memory, const char *folder, int64_t rows) {
     const char *path = pool_format(memory, "%s/checkpoint", folder);
     bool is_whole = true;
-    return path && (!file_exists(path) || curvature_checkpoint_check(memory->context, path, &is_whole)) &&
+    return path && (!file_exists(path) || curvature_checkpoint_check(memory->context, path, rows, &is_whole)) &&
            (is_whole || remove_damaged(memory->context, path));
 }
 
-bool work_remove_damaged(snug_context *context, const work_folder *work, int site_count, size_t row_count) {
+bool work_remove_damaged(snug_context *context, const work_folder *work, int site_count, int64_t own_rows) {
     pool memory = {.context = context};
-    int64_t own_rows = divide_up((int64_t)row_count - team_rank(context), team_size(context));
-    bool ok = activations_note_rows(context, work->own, own_rows) && check_checkpoint(&memory, work->own) &&
+    bool ok = check_checkpoint(&memory, work->own, own_rows) &&
               (work->lock < 0 || check_sites(&memory, work->path, site_count)) && team_meet(context);
     pool_free(&memory);
     return ok;

@@ -4,5 +4,5 @@
 
 #include "work/folder.h"
 
-/* All ranks call it, each with the number of calibration rows of all. */
-bool work_remove_damaged(snug_context *context, const work_folder *work, int site_count, size_t row_count);
+/* All ranks call it, each with the number of calibration rows that it runs. */
+bool work_remove_damaged(snug_context *context, const work_folder *work, int site_count, int64_t own_rows);

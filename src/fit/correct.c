@@ -26,9 +26,8 @@ bool corrector_open(pool *memory, const matrix_rounder *rounder, const curvature
     snug_context *context = memory->context;
     const model_curvature *curvature = rounder->curvature;
     *out = (corrector){rounder, .groups = POOL_ARRAY(memory, int, curvature->model->tensor_count)};
-    size_t count = 0;
-    token_row *own = rows_own_share(memory, provider->rows, provider->row_count, &count);
-    if (!out->groups || !own || !(out->streams = drift_open(context, curvature->model, own, count)))
+    if (!out->groups ||
+        !(out->streams = drift_open(context, curvature->model, provider->own_rows, provider->own_count)))
         return false;
     out->needs = drift_forecast(out->streams);
     for (size_t i = 0; i < curvature->group_count; i++)
@@ -50,6 +49,7 @@ typedef struct {
     snug_context *context;
     const corrector *tool;
     const plan *choices;
+    journal *kept;     /* NULL on all ranks but the leader */
     const int *owners; /* by group */
     pool of_block;     /* the rounded weights that the copy reads */
 } correction_run;
@@ -69,8 +69,8 @@ static model_tensor *stand_in(correction_run *run, size_t index) {
 static bool take_from_journal(correction_run *run, size_t index) {
     const model_tensor *rounded = stand_in(run, index);
     return rounded &&
-           (!team_leads(run->context) || rounded_recall((rounded_tensors){run->choices, run->tool->rounder->journal},
-                                                        index, (char *)rounded->data, NULL)) &&
+           (!run->kept ||
+            rounded_recall((rounded_tensors){run->choices, run->kept}, index, (char *)rounded->data, NULL)) &&
            team_tell(run->context, (void *)rounded->data, rounded->bytes);
 }
 
@@ -107,7 +107,7 @@ static bool correct_and_round(correction_run *run, size_t index) {
     const model_curvature *curvature = run->tool->rounder->curvature;
     const curvature_group *group = &curvature->groups[run->tool->groups[index]];
     int owner = MAX(run->owners[run->tool->groups[index]], 0);
-    bool is_own = is_ours(context, owner);
+    bool is_own = team_takes(context, owner);
     pool memory = {.context = context};
     correction sums;
     const float *weights = NULL;
@@ -118,8 +118,7 @@ static bool correct_and_round(correction_run *run, size_t index) {
     void *bytes = rounded ? (void *)rounded->data : NULL;
     ok = rounded && (!is_own || matrix_round_tensor(run->tool->rounder, group->weights[0], weights, rounded)) &&
          team_pass(context, owner, TEAM_EVERYONE, bytes, rounded->bytes) &&
-         (!team_leads(context) ||
-          journal_add(run->tool->rounder->journal, corrected_key(run->choices, index), bytes, rounded->bytes));
+         journal_add(run->kept, corrected_key(run->choices, index), bytes, rounded->bytes);
     pool_free(&memory);
     return ok;
 }
@@ -143,15 +142,15 @@ static bool correct_block(correction_run *run, const bool *missing) {
     return ok && drift_leave_block(streams);
 }
 
-bool corrector_round(const corrector *self, const plan *choices, const char *folder) {
+bool corrector_round(const corrector *self, const plan *choices, journal *kept, const char *folder) {
     snug_context *context = self->rounder->context;
     pool memory = {.context = context};
     size_t count = choices->model->tensor_count;
     correction_run run = {
-        context, self, choices, group_owners(&memory, self->rounder->curvature), {.context = context}};
+        context, self, choices, kept, group_owners(&memory, self->rounder->curvature), {.context = context}};
     bool *missing = POOL_ARRAY(&memory, bool, count);
-    for (size_t i = 0; missing && team_leads(context) && i < count; i++)
-        missing[i] = is_due(choices, i) && !journal_size_of(self->rounder->journal, corrected_key(choices, i));
+    for (size_t i = 0; missing && i < count; i++)
+        missing[i] = is_due(choices, i) && !journal_size_of(kept, corrected_key(choices, i));
     bool ok = run.owners && missing && team_tell(context, missing, count * sizeof *missing);
     if (ok && memchr(missing, true, count)) {
         uint64_t left = host_memory_left(context);

@@ -20,5 +20,5 @@ bool corrector_open(pool *memory, const matrix_rounder *rounder, const curvature
                     corrector *out);
 void corrector_close(corrector *self);
 
-/* Rounds those tensors into the rounder's journal, which must hold all the others in their chosen types. */
-bool corrector_round(const corrector *self, const plan *choices, const char *folder);
+/* Rounds those tensors into `kept`, which must hold all the others in their chosen types. Only the leader gives one. */
+bool corrector_round(const corrector *self, const plan *choices, journal *kept, const char *folder);

@@ -154,11 +154,12 @@ snug_result *snug_fit(snug_context *context, const snug_fit_options *options) {
               fit_join_ranks(&memory, &provider, &inputs, &choices, result);
 
     /* A fit reserves its work until it is done. A dry run reserves nothing, and spares what a fit has reserved. */
+    int ranks_in_all = team_size(context);
     journal kept = {0};
     matrix_rounder rounder = {context, &provider.curvature, &kept, ok ? inputs.effort->rounding : EFFORT_DEFAULT};
     corrector correcting = {0};
-    scorer scoring = {{.context = context}, .inputs = &inputs};
-    const fit_crew crew = {&inputs, &provider, &rounder, &correcting, &scoring, team_size(context)};
+    scorer scoring = {{.context = context}, &inputs, .shares_rows = ranks_in_all > 1};
+    const fit_crew crew = {&inputs, &provider, &rounder, &correcting, &scoring, ranks_in_all};
     ok = ok && provider.plan(&provider, hashes, result) &&
          work_folder_open_journal(&provider.work, inputs.effort->name, &kept) &&
          open_corrector(&memory, &crew, &choices, &correcting) && fit_estimate(&memory, &crew, &choices, result) &&

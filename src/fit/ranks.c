@@ -40,9 +40,10 @@ bool crew_round_ahead(const fit_crew *self, const rounding_order *orders, size_t
 
 /* The other ranks' menus become the leader's. */
 static bool correct(const fit_crew *self, const plan *choices) {
+    journal *kept = team_leads(self->inputs->context) ? self->rounder->journal : NULL;
     return give_order(self, ORDER_TO_CORRECT) &&
            team_tell(self->inputs->context, choices->menus, choices->model->tensor_count * sizeof *choices->menus) &&
-           corrector_round(self->corrector, choices, self->provider->work.path);
+           corrector_round(self->corrector, choices, kept, self->provider->work.path);
 }
 
 bool crew_round(const fit_crew *self, const plan *choices, rounded_tensors *out) {

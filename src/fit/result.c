@@ -172,8 +172,7 @@ bool fit_describe_experts(const model_curvature *curvature, json_t *result) {
     if (count == 0)
         return true;
     double *counts = POOL_ARRAY(&memory, double, count);
-    bool ok = counts && groups_share_out(curvature, &(group_task){read_tokens, counts, TEAM_DOUBLE, .sums = counts,
-                                                                  count * sizeof *counts});
+    bool ok = counts && groups_share_out(curvature, read_tokens, counts, TEAM_DOUBLE, counts, count * sizeof *counts);
     for (int64_t i = 0; ok && i < count; i++)
         unreached += counts[i] == 0;
     if (ok) {

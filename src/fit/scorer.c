@@ -39,11 +39,8 @@ static bool remember_rows(scorer *self, const score_request *own) {
                                                  request_row_count(own), &how));
 }
 
-/* A process alone remembers all rows at once. A rank remembers its own, and is given others only to confirm a search.
- */
 static bool remember_reference(scorer *self, const score_request *own) {
-    score_request wanted =
-        team_size(self->memory.context) > 1 ? *own : (score_request){.rows = &self->inputs->held_out};
+    score_request wanted = self->shares_rows ? *own : (score_request){.rows = &self->inputs->held_out};
     digest name;
     if (!hash_bytes(self->memory.context, wanted.selection, wanted.selected * sizeof *wanted.selection, &name))
         return false;
@@ -58,8 +55,6 @@ static bool remember_reference(scorer *self, const score_request *own) {
 /* Each rank's share counts by its tokens. */
 static bool measure_routing(scorer *self, const score_request *own) {
     self->routing_changed = route_log_changed(&self->reference_routes, &self->routes);
-    if (team_size(self->memory.context) == 1)
-        return true;
     double tokens = 0;
     for (size_t i = 0; !isnan(self->routing_changed) && i < request_row_count(own); i++) {
         token_row row = own->rows->rows[request_row(own, i)];

@@ -4,10 +4,11 @@
 #include "fit/inputs.h"
 #include "measure/confirmation.h"
 
-/* Start with the first two set and the rest zeroed. */
+/* Start with the first three set and the rest zeroed. */
 typedef struct {
     pool memory;
     const fit_inputs *inputs;
+    bool shares_rows; /* with other ranks, so it remembers only those that it is asked for, and not all at once */
     side *reference;
     digest remembered; /* names the rows that `reference` holds */
     route_log routes, reference_routes;

@@ -1,7 +1,6 @@
 #include "rounding/matrix_pass.h"
 
 #include "base/parallel.h"
-#include "base/team.h"
 #include "curvature/sharing.h"
 #include "os/host.h"
 
@@ -67,8 +66,7 @@ static bool visit_weight(pass *self, const unit *work, int weight, matrix_piece 
     int64_t step = ok && output.matrix ? rows : piece_rows(piece.tensor);
     for (; ok && piece.first_row < rows; piece.first_row += step) {
         piece.problem.rows = MIN(step, rows - piece.first_row);
-        if (work->owner != TEAM_EVERYONE ||
-            piece.first_row / step % team_size(self->context) == team_rank(self->context))
+        if (work->owner != TEAM_EVERYONE || team_takes(self->context, piece.first_row / step))
             ok = visit_piece(self, piece, output);
         else
             self->done += piece.problem.rows * piece.problem.columns;
@@ -172,15 +170,14 @@ static bool deal_units(pool *memory, pass *self, unit **units, size_t *count) {
     if (!owners || !team_tell_array(memory, &told, count, sizeof **units))
         return false;
     *units = told;
-    self->total = 0;
-    self->done = 0;
+    self->total = self->done;
     size_t kept = 0;
     for (size_t i = 0; told && i < *count; i++) {
         unit work = (*units)[i];
         work.owner = owners[work.group];
         if (work.owner == TEAM_EVERYONE && !self->by_pieces)
-            work.owner = (int)(work.group % team_size(self->context));
-        if (is_ours(self->context, work.owner)) {
+            work.owner = (int)work.group;
+        if (team_takes(self->context, work.owner)) {
             (*units)[kept++] = work;
             self->total += work.weights;
         }
@@ -193,9 +190,9 @@ static bool gather_units(pool *memory, pass *self) {
     size_t left = 0;
     if (!journal_gather(self->rounder->journal))
         return false;
-    if (team_leads(self->context))
-        list_units(memory, self, &left);
-    return !memory->failed && (left == 0 || fail(self->context, "the ranks left %zu matrices undone", left));
+    list_units(memory, self, &left);
+    return !memory->failed && team_tell(self->context, &left, sizeof left) &&
+           (left == 0 || fail(self->context, "the ranks left %zu matrices undone", left));
 }
 
 static bool run_pass(const matrix_rounder *rounder, const matrix_visitor *visitor, bool by_pieces) {
@@ -203,8 +200,8 @@ static bool run_pass(const matrix_rounder *rounder, const matrix_visitor *visito
     pool memory = {.context = context};
     pass self = {context, rounder, visitor, .by_pieces = by_pieces};
     size_t count = 0, shared = 0;
-    bool is_split = visitor->is_done && team_size(context) > 1;
-    unit *units = !is_split || team_leads(context) ? list_units(&memory, &self, &count) : NULL;
+    bool is_split = visitor->is_done && rounder->journal;
+    unit *units = list_units(&memory, &self, &count);
     bool ok = !memory.failed && (!is_split || deal_units(&memory, &self, &units, &count));
     uint64_t left = host_memory_left(context);
     self.units = units;

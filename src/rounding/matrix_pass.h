@@ -28,8 +28,8 @@ typedef struct {
     void *user;
     const char *phase; /* NULL shows no progress */
     /* Asked first, on the caller's thread: whether an earlier run finished this matrix. May be NULL.
-     * With it the pass is split between the ranks, which all call it: `visit` must put its work in the rounder's
-     * journal, and the leader is asked again once it has the others' records. */
+     * With it and a journal the pass is split between the ranks, which all call it: `visit` must put its work in the
+     * rounder's journal, and the leader is asked again once it has the others' records. */
     bool (*is_done)(void *user, const model_tensor *tensor, int64_t matrix);
 } matrix_visitor;
 

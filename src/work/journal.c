@@ -1,6 +1,5 @@
 #include "work/journal.h"
 
-#include "base/team.h"
 #include "base/team_files.h"
 
 #include <jansson.h>
@@ -98,15 +97,13 @@ void journal_close(journal *self, bool done) {
 }
 
 bool journal_gather(journal *self) {
-    snug_context *context = self->file.memory.context;
     uint64_t known = self->file.size;
-    for (int rank = 1; rank < team_size(context); rank++)
-        if (!team_append_file(context, rank, &self->file, sizeof(record_head), 0, &self->file))
-            return false;
-    if (team_leads(context))
+    if (!team_gather_file(self->file.memory.context, &self->file, sizeof(record_head)))
+        return false;
+    if (self->file.size >= known)
         return self->file.size == known || read_records(self, known, NULL);
     json_object_clear(self->places);
-    return output_resize(&self->file, sizeof(record_head)) && read_records(self, 0, NULL);
+    return read_records(self, 0, NULL);
 }
 
 bool journal_adopt(journal *self, const char *folder, const digest *purpose) {

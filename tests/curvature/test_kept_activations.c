@@ -4,20 +4,19 @@
 
 enum { ROWS = 2 };
 
-static bool are_whole(fixture *test, const replay_place *place, const activation_checksums *sums) {
+static bool are_whole(fixture *test, int64_t rows, const replay_place *place, const activation_checksums *sums) {
     bool whole = false;
-    assert_ok(test, activations_check(test->context, ".", place, sums, &whole));
+    assert_ok(test, activations_check(test->context, ".", rows, place, sums, &whole));
     return whole;
 }
 
 static void a_place_that_replay_cannot_reach_is_damage(void **state) {
     fixture *test = *state;
-    assert_ok(test, activations_note_rows(test->context, ".", ROWS));
     static const int64_t PLACES[][3] = {{-1, 0, 0}, {0, 0, 0},  {INT32_MIN, 0, 0}, {INT32_MAX, 0, 0},
                                         {2, -1, 0}, {2, 0, -1}, {2, 0, INT64_MAX}, {1, INT32_MAX, 0}};
     for (size_t i = 0; i < COUNT_OF(PLACES); i++) {
         replay_place place = {(int32_t)PLACES[i][0], .step = (int32_t)PLACES[i][1], .rows_done = PLACES[i][2]};
-        assert_false(are_whole(test, &place, &(activation_checksums){0}));
+        assert_false(are_whole(test, ROWS, &place, &(activation_checksums){0}));
     }
 }
 
@@ -26,12 +25,11 @@ static void checksums_that_reach_nowhere_start_again(void **state) {
     write_string(".activations.snug-partial", "two rows of three slots.");
     static const int64_t REACHES[][2] = {{0, 0}, {-9, 0}, {INT64_MAX, 0}, {2, 0}, {1, ROWS}, {0, INT64_MIN}};
     for (int rows = 0; rows <= ROWS; rows++) {
-        assert_ok(test, activations_note_rows(test->context, ".", rows));
         const replay_place place = {2, .step = 1, .rows_done = rows / 2};
         for (size_t i = 0; i < COUNT_OF(REACHES); i++) {
             activation_checksums sums = {.step = REACHES[i][0], .rows_done = REACHES[i][1]};
-            assert_ok(test, activations_sum(test->context, ".", &place, &sums));
-            assert_true(are_whole(test, &place, &sums));
+            assert_ok(test, activations_sum(test->context, ".", rows, &place, &sums));
+            assert_true(are_whole(test, rows, &place, &sums));
         }
     }
 }
