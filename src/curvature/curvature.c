@@ -66,10 +66,6 @@ bool curvature_from_imatrix(snug_context *context, const model_file *model, cons
     return true;
 }
 
-void curvature_free(model_curvature *curvature) {
-    pool_free(&curvature->memory);
-}
-
 bool curvature_is_known(const model_curvature *curvature, const curvature_group *group) {
     return curvature->importance ? guess_is_possible(curvature->importance, group->weights[0]) : group->site >= 0;
 }

@@ -27,11 +27,10 @@ typedef struct {
     bool has_scale; /* its costs predict the KLD; without a scale they only rank the choices */
 } model_curvature;
 
-/* Call curvature_free whatever the outcome. These two only form the groups. */
+/* Free `memory` whatever the outcome. These two only form the groups. */
 bool curvature_from_replay(snug_context *context, const model_file *model, const replay *run, model_curvature *out);
 bool curvature_from_imatrix(snug_context *context, const model_file *model, const imatrix *importance,
                             model_curvature *out);
-void curvature_free(model_curvature *curvature);
 
 /* The next two need `folder`, which must belong to this model and these rows: what is there already is kept.
  * Ranks call them together: each runs some of the rows, and stores the groups that it owns. */

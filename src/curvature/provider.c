@@ -33,7 +33,7 @@ uint64_t provider_disk_bytes(const curvature_provider *self) {
 void provider_close(curvature_provider *self, bool done) {
     work_folder_close(&self->work, done);
     replay_close(self->run);
-    curvature_free(&self->curvature);
+    pool_free(&self->curvature.memory);
     imatrix_free(&self->importance);
     panel_free(&self->text);
     pool_free(&self->memory);

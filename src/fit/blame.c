@@ -8,6 +8,8 @@
 static const double TOLERATED_FACTOR = 2, TOLERATED_KLD = 1e-3;
 /* Of the whole excess: a half that holds less is not searched. */
 static const double LEAST_SHARE = 0.15;
+/* What a NaN counts as. */
+static const double GREATEST_KLD = 20;
 
 static int by_kind_then_place(const void *a, const void *b, void *model) {
     size_t i = *(const size_t *)a, j = *(const size_t *)b;
@@ -50,6 +52,10 @@ bool blame_start(pool *memory, prober *probe, const plan *choices, const model_f
 
 bool suspects_exceed_prediction(suspects set) {
     return set.measured > TOLERATED_FACTOR * set.predicted + TOLERATED_KLD;
+}
+
+double suspects_excess(suspects set) {
+    return set.measured > TOLERATED_FACTOR * set.predicted ? fmin(set.measured, GREATEST_KLD) - set.predicted : 0;
 }
 
 static bool is_worth_a_search(const blame *self, suspects set) {

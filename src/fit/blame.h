@@ -25,6 +25,8 @@ typedef struct {
 /* Measures `all`, for the file that holds the plan's choices. */
 bool blame_start(pool *memory, prober *probe, const plan *choices, const model_file *written, blame *out);
 bool suspects_exceed_prediction(suspects set);
+/* What they cost beyond their prediction; 0 within the factor that is tolerated. */
+double suspects_excess(suspects set);
 /* Fills in `found`. Where no part stands out, it holds `all`. */
 bool blame_find(blame *self, const model_file *written);
 /* Sets `predicted` and `measured`. The second is infinite if the tensors give NaN. */

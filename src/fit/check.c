@@ -10,11 +10,10 @@ enum { MOST_MENDINGS = 3 };
 static const double SUSPICIOUS_FACTOR = 4, HELPFUL_SHARE = 0.75;
 /* A file is ruined if it still costs this many times its prediction, and this much more. */
 static const double RUINOUS_FACTOR = 5, RUINOUS_KLD = 0.2;
-/* What a NaN counts as. */
-static const double GREATEST_KLD = 20;
 
 typedef struct {
     snug_context *context;
+    const fit_target *target;
     checker *tool;
     const fit_crew *crew;
     plan *choices;
@@ -23,10 +22,6 @@ typedef struct {
     uint64_t identity; /* of the plan that it holds */
     blame culprits;
 } check;
-
-static bool allocate(const check *self, uint64_t bytes) {
-    return target_allocate(self->context, &self->crew->inputs->target, bytes, self->choices);
-}
 
 static bool round_and_write(const check *self) {
     return crew_round(self->crew, self->choices, &self->draft->rounded) &&
@@ -82,29 +77,24 @@ static bool try_caution(check *self) {
     return true;
 }
 
-static double excess_of(suspects set) {
-    return set.measured > 2 * set.predicted ? fmin(set.measured, GREATEST_KLD) - set.predicted : 0;
-}
-
 /* Measured apart, the sets may cost more than they do together. A surcharge on all tensors would change no choice. */
 static void raise_prices(const check *self) {
     const blame *culprits = &self->culprits;
     const suspects *end = culprits->found + culprits->found_count;
     double sum = 0;
     for (const suspects *set = culprits->found; set < end; set++)
-        sum += excess_of(*set);
-    double share = sum > 0 ? fmin(excess_of(culprits->all) / sum, 1) : 0;
+        sum += suspects_excess(*set);
+    double share = sum > 0 ? fmin(suspects_excess(culprits->all) / sum, 1) : 0;
     for (const suspects *set = culprits->found; set < end; set++)
         for (size_t i = 0; set->count < culprits->all.count && i < set->count; i++)
             plan_raise_price(self->choices, culprits->order[set->first + i],
-                             share * excess_of(*set) / (double)set->count);
+                             share * suspects_excess(*set) / (double)set->count);
 }
 
 /* A recipe's types are the user's own choice, and a rule is the judge of its own files. */
 static bool refuse_ruin(const check *self) {
-    target_kind kind = self->crew->inputs->target.kind;
     double predicted = plan_cost(self->choices);
-    return kind == TARGET_RECIPE || kind == TARGET_RULE ||
+    return self->target->kind == TARGET_RECIPE || self->target->kind == TARGET_RULE ||
            self->draft->kld <= RUINOUS_FACTOR * predicted + RUINOUS_KLD ||
            fail(self->context,
                 "the file would be ruined: its KLD on calibration text is %.3g where %.3g was predicted, and safer "
@@ -126,7 +116,7 @@ static bool measure_file(check *self, pool *memory) {
 static bool write_until_sound(check *self, pool *memory, uint64_t bytes) {
     blame *culprits = &self->culprits;
     plan_forget_mending(self->choices);
-    if (!allocate(self, bytes) || !write_and_open(self) || !measure_file(self, memory))
+    if (!target_allocate(self->target, bytes, self->choices) || !write_and_open(self) || !measure_file(self, memory))
         return false;
     self->draft->first_kld = self->draft->kld;
     for (int round = 0; round < MOST_MENDINGS && suspects_exceed_prediction(culprits->all); round++) {
@@ -137,7 +127,7 @@ static bool write_until_sound(check *self, pool *memory, uint64_t bytes) {
         if (!blame_find(culprits, &self->written) || !try_caution(self))
             return false;
         raise_prices(self);
-        if (!allocate(self, bytes) || !write_and_open(self))
+        if (!target_allocate(self->target, bytes, self->choices) || !write_and_open(self))
             return false;
         if (plan_identity(self->choices) == measured)
             break;
@@ -150,9 +140,9 @@ static bool write_until_sound(check *self, pool *memory, uint64_t bytes) {
 bool fit_write_checked(checker *tool, uint64_t bytes, plan *choices, fit_draft *draft) {
     const fit_crew *crew = tool->crew;
     pool memory = {.context = crew->inputs->context};
-    check self = {memory.context, tool, crew, choices, .draft = draft};
+    check self = {memory.context, &crew->inputs->target, tool, crew, choices, .draft = draft};
     if (!crew->provider->run)
-        return allocate(&self, bytes) && round_and_write(&self);
+        return target_allocate(self.target, bytes, choices) && round_and_write(&self);
     bool ok = write_until_sound(&self, &memory, bytes);
     replay_unload(crew->provider->run);
     model_close(&self.written);

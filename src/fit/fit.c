@@ -21,7 +21,7 @@ static bool make_plan(pool *memory, const fit_inputs *inputs, const model_writer
     bool ok = fit_header_bytes(inputs, header, &limits.header_bytes) &&
               plan_make(memory, &inputs->model, curvature, &limits, out);
     for (size_t i = 0; ok && i < target->file_count; i++)
-        ok = target_allocate(inputs->context, target, target_bytes(target, i), out);
+        ok = target_allocate(target, target_bytes(target, i), out);
     return ok;
 }
 
@@ -51,7 +51,7 @@ static bool round_for_all_files(pool *memory, const fit_crew *crew, plan *choice
     size_t tensors = choices->model->tensor_count;
     rounding_order *orders = POOL_ARRAY(memory, rounding_order, target->file_count * tensors);
     for (size_t i = 0; i < target->file_count; i++) {
-        if (!orders || !target_allocate(memory->context, target, target_bytes(target, i), choices))
+        if (!orders || !target_allocate(target, target_bytes(target, i), choices))
             return false;
         rounding_orders(choices, orders + i * tensors);
     }
@@ -83,7 +83,7 @@ static bool write_and_prove(checker *tool, size_t index, plan *choices, fit_draf
 static bool make_file(checker *tool, size_t index, plan *choices, delivery *outputs, json_t *into) {
     const fit_crew *crew = tool->crew;
     const fit_inputs *inputs = crew->inputs;
-    bool fits = target_allocate(inputs->context, &inputs->target, target_bytes(&inputs->target, index), choices);
+    bool fits = target_allocate(&inputs->target, target_bytes(&inputs->target, index), choices);
     const char *path = fits ? fit_output_path(&outputs->memory, inputs, choices, index) : NULL;
     if (!path || inputs->options->dry_run)
         return path && fit_describe_file(crew, choices, index, path, into);

@@ -102,10 +102,6 @@ static bool judge_file(search *self, judgement *out, fit_proof *proof) {
     return ok;
 }
 
-static bool allocate(const search *self, uint64_t bytes) {
-    return target_allocate(self->inputs->context, &self->inputs->target, bytes, self->choices);
-}
-
 static bool run_trial(search *self, uint64_t bytes, trial *out) {
     judgement judged = {0};
     bool ok = fit_write_checked(self->tool, bytes, self->choices, self->draft) && judge_file(self, &judged, NULL);
@@ -127,7 +123,7 @@ static bool run_trial(search *self, uint64_t bytes, trial *out) {
 static bool size_for(const search *self, double wanted, uint64_t low, uint64_t high, uint64_t *bytes) {
     while (high - low > high / 1000 + 1) {
         uint64_t middle = low + (high - low) / 2;
-        if (!allocate(self, middle))
+        if (!target_allocate(&self->inputs->target, middle, self->choices))
             return false;
         *(plan_cost(self->choices) <= wanted ? &high : &low) = middle;
     }
@@ -174,7 +170,7 @@ static bool find_size(search *self) {
             return false;
         bytes = MAX(MIN(bytes, passing - step), failing + step + 1);
     }
-    return latest.bytes == passing ? allocate(self, passing)
+    return latest.bytes == passing ? target_allocate(&self->inputs->target, passing, self->choices)
                                    : fit_write_checked(self->tool, passing, self->choices, self->draft);
 }
 

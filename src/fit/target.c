@@ -30,6 +30,7 @@ bool target_choose(snug_context *context, const snug_fit_options *options, fit_t
     model_arithmetic how;
     if (!arithmetic_parse(context, &(snug_arithmetic_options){.activations = options->activations}, &how))
         return false;
+    out->context = context;
     out->activations = how.activations;
     out->kind = sizes                          ? TARGET_SIZES
                 : rules                        ? TARGET_RULE
@@ -172,10 +173,10 @@ static bool allocate_for_machine(pool *memory, machine_budget budget, plan *choi
     return false;
 }
 
-bool target_allocate(snug_context *context, const fit_target *self, uint64_t bytes, plan *choices) {
-    pool memory = {.context = context};
+bool target_allocate(const fit_target *self, uint64_t bytes, plan *choices) {
+    pool memory = {.context = self->context};
     bool ok = self->kind == TARGET_MACHINE ? allocate_for_machine(&memory, self->machine, choices)
-                                           : allocate_for_size(context, bytes, choices);
+                                           : allocate_for_size(self->context, bytes, choices);
     pool_free(&memory);
     return ok;
 }

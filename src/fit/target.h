@@ -9,6 +9,7 @@ typedef enum { TARGET_SIZES, TARGET_MACHINE, TARGET_RULE, TARGET_RECIPE } target
 enum { FIT_MAX_FILES = 16, FIT_MOST_TRIALS = 8 };
 
 typedef struct {
+    snug_context *context;
     target_kind kind;
     activation_mode activations;
     uint64_t sizes[FIT_MAX_FILES];
@@ -26,4 +27,4 @@ bool target_read_bits_per_weight(pool *memory, const char *list, uint64_t parame
 
 uint64_t target_bytes(const fit_target *self, size_t file);
 /* Chooses types for a file of this many bytes in all; or for the machine, if that is the target. */
-bool target_allocate(snug_context *context, const fit_target *self, uint64_t bytes, plan *choices);
+bool target_allocate(const fit_target *self, uint64_t bytes, plan *choices);

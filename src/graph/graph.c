@@ -140,10 +140,6 @@ bool graph_build(snug_context *context, const model_file *model, int64_t row_len
     return cut_head(out) && drop_dead_nodes(out) && graph_analyse(out);
 }
 
-void graph_free(graph *built) {
-    pool_free(&built->memory);
-}
-
 /* Steps of at most an eighth, so that few graphs serve all lengths and little is wasted. */
 int64_t graph_padded_length(int64_t length) {
     int64_t step = 32;

@@ -51,9 +51,8 @@ typedef struct {
 
 /* The row length of the graph that serves rows of this length. */
 int64_t graph_padded_length(int64_t length);
-/* Call graph_free whatever the outcome. */
+/* Free `memory` whatever the outcome. */
 bool graph_build(snug_context *context, const model_file *model, int64_t row_length, graph *out);
-void graph_free(graph *built);
 /* The second half of graph_build: liveness, gradients, blocks and sites. */
 bool graph_analyse(graph *built);
 

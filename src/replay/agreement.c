@@ -75,13 +75,3 @@ bool replay_agrees_with_libllama(snug_context *context, replay *run, const model
     pool_free(&memory);
     return ok;
 }
-
-replay *replay_open(snug_context *context, const model_file *model, const replay_settings *settings) {
-    replay *run = replay_open_unchecked(context, model, settings);
-    if (run && replay_agrees_with_libllama(context, run, model)) {
-        replay_set_activations(run, settings->activations);
-        return run;
-    }
-    replay_close(run);
-    return NULL;
-}

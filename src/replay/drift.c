@@ -78,7 +78,7 @@ drift *drift_open(snug_context *context, const model_file *model, const token_ro
 void drift_close(drift *self) {
     if (!self)
         return;
-    graph_free(&self->built);
+    pool_free(&self->built.memory);
     pool_free(&self->memory);
     free(self);
 }

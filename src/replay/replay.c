@@ -42,7 +42,7 @@ static uint64_t bytes_in_graphs(const replay *run) {
 
 static void forget_later_graphs(replay *run) {
     for (; run->graphs && &run->graphs->built != run->first; run->graphs = run->graphs->next)
-        graph_free(&run->graphs->built);
+        pool_free(&run->graphs->built.memory);
 }
 
 /* It lasts until the next call. */
@@ -56,7 +56,7 @@ static const graph *graph_for(replay *run, int64_t length) {
     if (!fresh)
         return NULL;
     if (!graph_build(run->memory.context, run->model, length, &fresh->built)) {
-        graph_free(&fresh->built);
+        pool_free(&fresh->built.memory);
         return NULL;
     }
     fresh->next = run->graphs;
@@ -71,7 +71,7 @@ static bool load_head_bias(replay *run) {
     return !bias || (values && model_read_rows(run->memory.context, bias, 0, 1, values));
 }
 
-replay *replay_open_unchecked(snug_context *context, const model_file *model, const replay_settings *settings) {
+replay *replay_open(snug_context *context, const model_file *model, const replay_settings *settings) {
     if (!device_start(context))
         return NULL;
     replay *run = calloc(1, sizeof *run);
@@ -79,24 +79,21 @@ replay *replay_open_unchecked(snug_context *context, const model_file *model, co
         return fail_null_out_of_memory(context);
     *run = (replay){.memory = {.context = context}, .model = model, .settings = *settings};
     run->settings.memory = settings->memory ? settings->memory : context->memory;
-    run->settings.activations = ACTIVATIONS_FLOAT;
+    run->settings.activations = ACTIVATIONS_FLOAT; /* for the check against libllama */
     run->first = weights_start(&run->memory, model, &run->weights) ? graph_for(run, AGREEMENT_TOKENS) : NULL;
-    if (!run->first || !load_head_bias(run)) {
+    if (!run->first || !load_head_bias(run) || !replay_agrees_with_libllama(context, run, model)) {
         replay_close(run);
         return NULL;
     }
+    run->settings.activations = settings->activations;
     return run;
-}
-
-void replay_set_activations(replay *run, activation_mode activations) {
-    run->settings.activations = activations;
 }
 
 void replay_close(replay *run) {
     if (!run)
         return;
     for (known_graph *known = run->graphs; known; known = known->next)
-        graph_free(&known->built);
+        pool_free(&known->built.memory);
     weights_free(&run->weights);
     device_empty(run->memory.context);
     pool_free(&run->memory);

@@ -27,10 +27,6 @@ bool spill_resize(spill *store, uint64_t size) {
     return output_resize(&store->file, size);
 }
 
-bool spill_sync(spill *store) {
-    return output_sync(&store->file);
-}
-
 void spill_close(spill *store) {
     output_close(&store->file);
     pool_free(&store->memory);

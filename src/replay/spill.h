@@ -16,7 +16,6 @@ bool spill_open(snug_context *context, uint64_t size, uint64_t memory_allowed, c
 /* A file that outlives the process, with the size that an earlier one left it at. */
 bool spill_resume(snug_context *context, const char *path, spill *out);
 bool spill_resize(spill *store, uint64_t size);
-bool spill_sync(spill *store);
 void spill_close(spill *store);
 /* Threads may use different ranges at once. */
 bool spill_write(spill *store, uint64_t offset, const void *bytes, uint64_t size);

@@ -131,7 +131,7 @@ static double stage_work(const traversal *run, int index, stage_mode mode) {
 
 static bool save_place(traversal *run) {
     const replay_job *job = run->request->job;
-    return device_collect_sums(run->request->context) && spill_sync(&run->carries) &&
+    return device_collect_sums(run->request->context) && output_sync(&run->carries.file) &&
            job->keeper->save(job->watch->user, &run->place);
 }
 
@@ -197,8 +197,6 @@ static bool open_carries(traversal *run) {
     return spill_resize(&run->carries, bytes);
 }
 
-/* A model that has none is an original, and a reference must not overflow with the file that it judges. */
-
 static bool prepare(traversal *run) {
     const traversal_request *request = run->request;
     const graph *built = request->built;
@@ -208,15 +206,11 @@ static bool prepare(traversal *run) {
     run->sites = POOL_ARRAY(&run->memory, const graph_site *, built->site_count);
     for (int i = 0; run->lanes && i < plan->lanes; i++)
         run->lanes[i] =
-            (lane){request->context,
-                   request->weights,
-                   request->settings.activations,
-                   request->job->approximate,
-                   &run->part,
-                   i,
-                   .tokens = POOL_ARRAY(&run->memory, int32_t, built->row_length),
+            (lane){request->context, request->weights, request->settings.activations, request->job->approximate,
+                   &run->part, i, .tokens = POOL_ARRAY(&run->memory, int32_t, built->row_length),
                    .output_peaks = request->job->watch ? POOL_ARRAY(&run->memory, float, built->count) : NULL,
                    .row_names = request->job->names,
+                   /* A model with none is an original, which must not overflow with the file that it judges. */
                    .imitates_f16_weights = model_has_quantized_weights(built->model)};
     for (int i = 0; i < plan->stage_count; i++) {
         run->work_total += stage_work(run, i, plan->mode);

@@ -3,7 +3,6 @@
 #include "base/parallel.h"
 #include "base/size.h"
 #include "kernel/dense.h"
-#include "rounding/effort.h"
 #include "rounding/polish.h"
 #include "rounding/strip.h"
 
@@ -27,11 +26,37 @@ typedef struct {
     int64_t wave;              /* band + panel of the tiles that are ready */
 } tiling;
 
-/* The first band has the most effort. */
+/* How much search an effort buys. */
+typedef struct {
+    float tries; /* times the type's own number */
+    int more_refits;
+    int unit_tries; /* for a super-block */
+    int polishes;
+} search_plan;
+
+/* From a step below EFFORT_FAST to a step above EFFORT_MAX. */
+static const search_plan PLANS[] = {{0.25F, 0, 1, 0}, {0.5F, 0, 1, 0}, {1, 0, 1, 2}, {1.5F, 1, 4, 6}, {3, 1, 12, 12}};
+static const float HEAVY_ROWS = 4, LIGHT_ROWS = 0.25F, MOST_EAGERNESS = 1.12F;
+/* A polish's time for each weight grows with the length of its row, and its gain does not. */
+enum { WIDE_ROW = 2048 };
+
+/* The rows' weights under G have a mean of 1: a heavy band gets a step more than the job's effort, and a light one a
+ * step less. So the first band has the most. */
 static search_plan plan_of(const matrix_rounding *job, int64_t band) {
-    int64_t first = band * TILE_ROWS;
-    return search_plan_of(job->effort, job->encoder, job->columns, job->row_weights ? job->row_weights + first : NULL,
-                          MIN(TILE_ROWS, job->rows - first));
+    int64_t first = band * TILE_ROWS, count = MIN(TILE_ROWS, job->rows - first);
+    float mean = job->row_weights ? 0 : 1;
+    for (int64_t i = 0; job->row_weights && i < count; i++)
+        mean += job->row_weights[first + i] / (float)count;
+    search_plan plan = PLANS[job->effort - EFFORT_FAST + 1 + (mean > HEAVY_ROWS) - (mean < LIGHT_ROWS)];
+    int polishes = job->columns > 2 * WIDE_ROW ? 0 : job->columns > WIDE_ROW ? plan.polishes / 2 : plan.polishes;
+    if (job->effort < EFFORT_MAX)
+        plan.polishes = MAX(polishes - job->encoder->spared_polishes, 0);
+    return plan;
+}
+
+/* Early polishes of many also take moves that lose a little, which leads out of shallow minima. */
+static float polish_eagerness(search_plan plan, int turn) {
+    return plan.polishes > 2 ? 1 + (MOST_EAGERNESS - 1) * (1 - (float)turn / (float)(plan.polishes - 1)) : 1;
 }
 
 static level_grid grid_of(const tiling *all, search_plan plan) {

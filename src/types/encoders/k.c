@@ -71,75 +71,42 @@ static void pack_q6_k(const rounded_block *block, uint8_t *bytes) {
     put_half(bytes + 208, block->scale);
 }
 
+/* The two families, by the bits of a level and of a span's multiple. Without offsets, both are signed. */
+#define WITH_OFFSETS(bits, multiple_bits)                                                                              \
+    .highest = (1 << (bits)) - 1, .scales = SCALE_MULTIPLE, .highest_multiple = (1 << (multiple_bits)) - 1,            \
+    .has_offset = true, .refits = 1
+#define SYMMETRIC(bits, multiple_bits)                                                                                 \
+    .lowest = -(1 << ((bits) - 1)), .highest = (1 << ((bits) - 1)) - 1, .scales = SCALE_MULTIPLE,                      \
+    .lowest_multiple = -(1 << ((multiple_bits) - 1)), .highest_multiple = (1 << ((multiple_bits) - 1)) - 1,            \
+    .refits = 1
+
 const block_encoder q2_k_encoder = {
-    .grid = {.span = 16,
-             .highest = 3,
-             .scales = SCALE_MULTIPLE,
-             .highest_multiple = 15,
-             .has_offset = true,
-             .tries = 16,
-             .narrowest = 0.6F,
-             .widest = 1.1F,
-             .refits = 1},
+    .grid = {.span = 16, WITH_OFFSETS(2, 4), .tries = 16, .narrowest = 0.6F, .widest = 1.1F},
     .headroom = 0.9F,
     .pack = pack_q2_k,
 };
 
 const block_encoder q3_k_encoder = {
-    .grid = {.span = 16,
-             .lowest = -4,
-             .highest = 3,
-             .scales = SCALE_MULTIPLE,
-             .lowest_multiple = -32,
-             .highest_multiple = 31,
-             .tries = 8,
-             .narrowest = 0.68F,
-             .widest = 1.25F,
-             .refits = 1},
+    .grid = {.span = 16, SYMMETRIC(3, 6), .tries = 8, .narrowest = 0.68F, .widest = 1.25F},
     .headroom = 1.05F,
     .spared_polishes = 1,
     .pack = pack_q3_k,
 };
 
 const block_encoder q4_k_encoder = {
-    .grid = {.span = 32,
-             .highest = 15,
-             .scales = SCALE_MULTIPLE,
-             .highest_multiple = 63,
-             .has_offset = true,
-             .tries = 24,
-             .narrowest = 0.88F,
-             .widest = 1.13F,
-             .refits = 1},
+    .grid = {.span = 32, WITH_OFFSETS(4, 6), .tries = 24, .narrowest = 0.88F, .widest = 1.13F},
     .headroom = 1.05F,
     .pack = pack_q4_k,
 };
 
 const block_encoder q5_k_encoder = {
-    .grid = {.span = 32,
-             .highest = 31,
-             .scales = SCALE_MULTIPLE,
-             .highest_multiple = 63,
-             .has_offset = true,
-             .tries = 24,
-             .narrowest = 0.95F,
-             .widest = 1.13F,
-             .refits = 1},
+    .grid = {.span = 32, WITH_OFFSETS(5, 6), .tries = 24, .narrowest = 0.95F, .widest = 1.13F},
     .headroom = 1.05F,
     .pack = pack_q5_k,
 };
 
 const block_encoder q6_k_encoder = {
-    .grid = {.span = 16,
-             .lowest = -32,
-             .highest = 31,
-             .scales = SCALE_MULTIPLE,
-             .lowest_multiple = -128,
-             .highest_multiple = 127,
-             .tries = 12,
-             .narrowest = 0.98F,
-             .widest = 1.16F,
-             .refits = 1},
+    .grid = {.span = 16, SYMMETRIC(6, 8), .tries = 12, .narrowest = 0.98F, .widest = 1.16F},
     .headroom = 1.1F,
     .spared_polishes = 2,
     .pack = pack_q6_k,

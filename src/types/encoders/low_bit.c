@@ -95,17 +95,13 @@ static void pack_iq1_s(const rounded_block *block, uint8_t *bytes) {
         put_bits(bytes + 34, 16 * span + 12, 4, block->scales[span] / 2 | shifted_down(block, 4 * span) << 3);
 }
 
-#define ON_ODD_MULTIPLES .scales = SCALE_MULTIPLE, .lowest_multiple = 1, .tries = 4, .refits = 1
+/* All of them have levels either side of zero, and are searched alike. */
+#define BOOK_GRID(kind, largest_level, largest_multiple)                                                               \
+    .levels = (kind), .lowest = -(largest_level), .highest = (largest_level), .scales = SCALE_MULTIPLE,                \
+    .lowest_multiple = 1, .highest_multiple = (largest_multiple), .tries = 4, .refits = 1
 
 const block_encoder iq3_s_encoder = {
-    .grid = {.span = 32,
-             .levels = BOOK_WITH_ANY_SIGNS,
-             .lowest = -15,
-             .highest = 15,
-             .highest_multiple = 31,
-             .narrowest = 0.95F,
-             .widest = 1.28F,
-             ON_ODD_MULTIPLES},
+    .grid = {.span = 32, BOOK_GRID(BOOK_WITH_ANY_SIGNS, 15, 31), .narrowest = 0.95F, .widest = 1.28F},
     .headroom = 1.32F,
     .book_entries = 512,
     .book_group = 4,
@@ -113,14 +109,7 @@ const block_encoder iq3_s_encoder = {
 };
 
 const block_encoder iq3_xxs_encoder = {
-    .grid = {.span = 32,
-             .levels = BOOK_WITH_EVEN_SIGNS,
-             .lowest = -62,
-             .highest = 62,
-             .highest_multiple = 31,
-             .narrowest = 0.85F,
-             .widest = 1.3F,
-             ON_ODD_MULTIPLES},
+    .grid = {.span = 32, BOOK_GRID(BOOK_WITH_EVEN_SIGNS, 62, 31), .narrowest = 0.85F, .widest = 1.3F},
     .headroom = 1.3F,
     .book_entries = 256,
     .book_group = 4,
@@ -128,14 +117,7 @@ const block_encoder iq3_xxs_encoder = {
 };
 
 const block_encoder iq2_s_encoder = {
-    .grid = {.span = 16,
-             .levels = BOOK_WITH_ANY_SIGNS,
-             .lowest = -43,
-             .highest = 43,
-             .highest_multiple = 31,
-             .narrowest = 0.8F,
-             .widest = 1.3F,
-             ON_ODD_MULTIPLES},
+    .grid = {.span = 16, BOOK_GRID(BOOK_WITH_ANY_SIGNS, 43, 31), .narrowest = 0.8F, .widest = 1.3F},
     .headroom = 1.19F,
     .book_entries = 1024,
     .book_group = 8,
@@ -143,14 +125,7 @@ const block_encoder iq2_s_encoder = {
 };
 
 const block_encoder iq2_xs_encoder = {
-    .grid = {.span = 16,
-             .levels = BOOK_WITH_EVEN_SIGNS,
-             .lowest = -43,
-             .highest = 43,
-             .highest_multiple = 31,
-             .narrowest = 0.75F,
-             .widest = 1.27F,
-             ON_ODD_MULTIPLES},
+    .grid = {.span = 16, BOOK_GRID(BOOK_WITH_EVEN_SIGNS, 43, 31), .narrowest = 0.75F, .widest = 1.27F},
     .headroom = 1.18F,
     .book_entries = 512,
     .book_group = 8,
@@ -158,14 +133,7 @@ const block_encoder iq2_xs_encoder = {
 };
 
 const block_encoder iq2_xxs_encoder = {
-    .grid = {.span = 32,
-             .levels = BOOK_WITH_EVEN_SIGNS,
-             .lowest = -43,
-             .highest = 43,
-             .highest_multiple = 31,
-             .narrowest = 0.8F,
-             .widest = 1.27F,
-             ON_ODD_MULTIPLES},
+    .grid = {.span = 32, BOOK_GRID(BOOK_WITH_EVEN_SIGNS, 43, 31), .narrowest = 0.8F, .widest = 1.27F},
     .headroom = 1.18F,
     .book_entries = 256,
     .book_group = 8,
@@ -173,14 +141,7 @@ const block_encoder iq2_xxs_encoder = {
 };
 
 const block_encoder iq1_m_encoder = {
-    .grid = {.span = 16,
-             .levels = BOOK_SHIFTED_PER_GROUP,
-             .lowest = -9,
-             .highest = 9,
-             .highest_multiple = 15,
-             .narrowest = 0.7F,
-             .widest = 1.25F,
-             ON_ODD_MULTIPLES},
+    .grid = {.span = 16, BOOK_GRID(BOOK_SHIFTED_PER_GROUP, 9, 15), .narrowest = 0.7F, .widest = 1.25F},
     .headroom = 1.07F,
     .book_entries = 2048,
     .book_group = 8,
@@ -188,14 +149,7 @@ const block_encoder iq1_m_encoder = {
 };
 
 const block_encoder iq1_s_encoder = {
-    .grid = {.span = 32,
-             .levels = BOOK_SHIFTED_PER_SPAN,
-             .lowest = -9,
-             .highest = 9,
-             .highest_multiple = 15,
-             .narrowest = 0.75F,
-             .widest = 1.13F,
-             ON_ODD_MULTIPLES},
+    .grid = {.span = 32, BOOK_GRID(BOOK_SHIFTED_PER_SPAN, 9, 15), .narrowest = 0.75F, .widest = 1.13F},
     .headroom = 0.95F,
     .book_entries = 2048,
     .book_group = 8,

@@ -39,30 +39,17 @@ static void pack_mxfp4(const rounded_block *block, uint8_t *bytes) {
     put_codes(bytes + 1, block->levels, FP4_CODES);
 }
 
+#define IQ4_GRID                                                                                                       \
+    .span = 32, .levels = LEVELS_IQ4, .lowest = -127, .highest = 113, .tries = 20, .narrowest = 0.85F,                 \
+    .widest = 1.28F, .refits = 1
+
 const block_encoder iq4_nl_encoder = {
-    .grid = {.span = 32,
-             .levels = LEVELS_IQ4,
-             .lowest = -127,
-             .highest = 113,
-             .tries = 20,
-             .narrowest = 0.85F,
-             .widest = 1.28F,
-             .refits = 1},
+    .grid = {IQ4_GRID},
     .pack = pack_iq4_nl,
 };
 
 const block_encoder iq4_xs_encoder = {
-    .grid = {.span = 32,
-             .levels = LEVELS_IQ4,
-             .lowest = -127,
-             .highest = 113,
-             .scales = SCALE_MULTIPLE,
-             .lowest_multiple = -32,
-             .highest_multiple = 31,
-             .tries = 20,
-             .narrowest = 0.85F,
-             .widest = 1.28F,
-             .refits = 1},
+    .grid = {IQ4_GRID, .scales = SCALE_MULTIPLE, .lowest_multiple = -32, .highest_multiple = 31},
     .headroom = 1.17F,
     .pack = pack_iq4_xs,
 };
