@@ -4,7 +4,6 @@
 #include "base/seal.h"
 #include "bisect/bisect.h"
 #include "curvature/checkpoint.h"
-#include "curvature/work_check.h"
 #include "gate/run.h"
 #include "panel/capture_plan.h"
 

@@ -117,7 +117,8 @@ bool plan_price(const matrix_rounder *rounder, plan *choices) {
         self.rows[i] =
             pool_alloc(&memory, model->tensors[i].shape[2] * model->tensors[i].shape[3], row_bytes(&self, i));
     bool ok = !memory.failed && plan_avoid_overflow(context, choices, rounder->curvature) &&
-              matrix_pass(rounder, &(matrix_visitor){wants_price, price_piece, &self, "pricing types", recall_price});
+              matrix_pass(rounder,
+                          &(matrix_visitor){wants_price, price_piece, &self, "pricing types", .is_done = recall_price});
     for (size_t i = 0; ok && i < model->tensor_count; i++)
         ok = !wants_price(&self, &model->tensors[i]) || gather(&self, i);
     pool_free(&memory);

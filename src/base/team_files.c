@@ -2,10 +2,12 @@
 
 #include "base/file.h"
 #include "base/team.h"
+#include "base/text.h"
 
 #include <string.h>
 
 enum { CHUNK_BYTES = 4 << 20 };
+static const char RANK_PREFIX[] = "rank-";
 
 static const char *tell_string(pool *memory, const char *string) {
     void *told = (void *)string;
@@ -13,13 +15,41 @@ static const char *tell_string(pool *memory, const char *string) {
     return team_tell_array(memory, &told, &size, 1) ? told : NULL;
 }
 
-bool team_require_same(snug_context *context, const char *what, const char *text) {
+bool team_require_same(snug_context *context, const char *what, const char *words) {
     pool memory = {.context = context};
-    const char *leaders = tell_string(&memory, text);
-    bool ok = leaders && (strcmp(leaders, text) == 0 ||
-                          fail(context, "its %s differs from rank 0's: %.200s against %.200s", what, text, leaders));
+    const char *leaders = tell_string(&memory, words);
+    bool ok = leaders && (strcmp(leaders, words) == 0 ||
+                          fail(context, "its %s differs from rank 0's: %.200s against %.200s", what, words, leaders));
     pool_free(&memory);
     return ok && team_meet(context);
+}
+
+static char *rank_folder(pool *memory, const char *folder, int rank) {
+    return pool_format(memory, "%s/%s%d-of-%d", folder, RANK_PREFIX, rank, team_size(memory->context));
+}
+
+bool team_own_folder(pool *memory, const char *folder, const char **own, int *sharers) {
+    snug_context *context = memory->context;
+    *own = team_size(context) == 1 ? folder : rank_folder(memory, folder, team_rank(context));
+    if (!*own || !team_meet(context) || !folder_create(context, *own) || !team_meet(context))
+        return false;
+    *sharers = 1;
+    for (int rank = 0; rank < team_size(context); rank++) {
+        const char *other = rank_folder(memory, folder, rank);
+        *sharers += rank != team_rank(context) && other && file_is_folder(other);
+    }
+    return !memory->failed;
+}
+
+snug_strings team_stale_folders(pool *memory, const char *folder) {
+    const char *ending = pool_format(memory, "-of-%d", team_size(memory->context));
+    snug_strings all = list_entries(memory, folder, RANK_PREFIX);
+    const char **stale = POOL_ARRAY(memory, const char *, all.count);
+    size_t count = 0;
+    for (size_t i = 0; !memory->failed && i < all.count; i++)
+        if (!string_ends_with(all.items[i], ending))
+            stale[count++] = all.items[i];
+    return (snug_strings){stale, count};
 }
 
 /* From `offset` on, for rank `to` or TEAM_EVERYONE. A rank whose target is NULL drops the bytes. */

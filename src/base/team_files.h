@@ -4,8 +4,14 @@
 #include "base/hash.h"
 #include "base/output.h"
 
-/* Refuses a rank whose `text` is not the leader's. `what` reads as in "its WHAT differs". */
-bool team_require_same(snug_context *context, const char *what, const char *text);
+/* Refuses a rank whose `words` are not the leader's. `what` reads as in "its WHAT differs". */
+bool team_require_same(snug_context *context, const char *what, const char *words);
+
+/* Makes this rank's own folder within `folder`, once the leader is here; a process alone has `folder` itself. Counts
+ * the ranks whose folders lie on this disk. */
+bool team_own_folder(pool *memory, const char *folder, const char **own, int *sharers);
+/* Those that a team of another size left there. Any rank may ask alone. */
+snug_strings team_stale_folders(pool *memory, const char *folder);
 
 /* Moves what the other ranks' files hold from `offset` on to the end of the leader's. */
 bool team_gather_file(snug_context *context, output_file *file, uint64_t offset);

@@ -1,8 +1,8 @@
 /* The provider that measures curvature on text, in a work folder that belongs to just those inputs. */
 #include "base/size.h"
+#include "curvature/checkpoint.h"
 #include "curvature/provider.h"
 #include "curvature/sharing.h"
-#include "curvature/work_check.h"
 #include "device/device.h"
 #include "kernel/dense.h"
 #include "os/host.h"
@@ -54,12 +54,6 @@ static bool record_settings(curvature_provider *self, json_t *result) {
                                                            : "f32"));
 }
 
-static curvature_request request_of(const curvature_provider *self) {
-    return (curvature_request){
-        self->rows,     self->own_rows,    self->row_count, self->own_count, self->settings.checkpoint_seconds,
-        self->work.own, self->work.sharers};
-}
-
 static bool plan(curvature_provider *self, const digest *model_hashes, json_t *result) {
     work_identity identity = {model_hashes, self->model->part_count, NULL, self->rows, self->row_count};
     if (!work_folder_open(&self->memory, self->settings.work, &identity, &self->work) ||
@@ -68,8 +62,7 @@ static bool plan(curvature_provider *self, const digest *model_hashes, json_t *r
         !record_settings(self, result))
         return false;
     self->curvature.folder = self->work.path;
-    curvature_request request = request_of(self);
-    return curvature_forecast(&self->curvature, self->run, &request, &self->needs);
+    return curvature_forecast(self);
 }
 
 static bool announce(const curvature_provider *self) {
@@ -89,8 +82,7 @@ static bool announce(const curvature_provider *self) {
 }
 
 static bool finish(curvature_provider *self) {
-    curvature_request request = request_of(self);
-    if (!announce(self) || !curvature_measure(&self->curvature, self->run, &request))
+    if (!announce(self) || !curvature_measure(self))
         return false;
     replay_unload(self->run);
     return work_folder_clear_other_jobs(&self->work, self->memory.context);

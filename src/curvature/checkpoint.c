@@ -7,7 +7,6 @@
 #include "curvature/kept_activations.h"
 
 #include <string.h>
-#include <unistd.h>
 
 /* Any other word is the offset of the site's sums. */
 enum { SITE_FINISHED, SITE_NOT_BEGUN };
@@ -135,9 +134,4 @@ bool curvature_checkpoint_save(snug_context *context, curvature_checkpoint *self
 void curvature_checkpoint_close(curvature_checkpoint *self) {
     file_unmap(&self->saved);
     self->saved = (mapped_file){0};
-}
-
-void curvature_checkpoint_remove(curvature_checkpoint *self) {
-    curvature_checkpoint_close(self);
-    unlink(self->path);
 }

@@ -4,6 +4,7 @@
 
 #include "base/output.h"
 #include "curvature/sums.h"
+#include "work/folder.h"
 
 /* A site is `wanted` until its curvature file is written, and has sums only while its stage runs. */
 typedef struct {
@@ -26,4 +27,6 @@ bool curvature_checkpoint_open(snug_context *context, curvature_checkpoint *self
 bool curvature_checkpoint_restore(snug_context *context, curvature_checkpoint *self, int site);
 bool curvature_checkpoint_save(snug_context *context, curvature_checkpoint *self, const replay_place *place);
 void curvature_checkpoint_close(curvature_checkpoint *self);
-void curvature_checkpoint_remove(curvature_checkpoint *self);
+
+/* Removes what is damaged of an earlier run's work. All ranks call it, each with the number of rows that it runs. */
+bool work_remove_damaged(snug_context *context, const work_folder *work, int site_count, int64_t own_rows);

@@ -32,31 +32,6 @@ bool curvature_from_replay(snug_context *context, const model_file *model, const
 bool curvature_from_imatrix(snug_context *context, const model_file *model, const imatrix *importance,
                             model_curvature *out);
 
-/* The next two need `folder`, which must belong to this model and these rows: what is there already is kept.
- * Ranks call them together: each runs some of the rows, and stores the groups that it owns. */
-
-typedef struct {
-    const token_row *rows, *own_rows; /* of all ranks, and of this one */
-    size_t count, own_count;
-    double checkpoint_seconds; /* 0: about a minute, or as much more as keeps their cost to a twentieth */
-    const char *own_folder;    /* for this rank's checkpoints */
-    int sharers;               /* ranks that use this disk */
-} curvature_request;
-
-/* All zero if nothing is left to measure. */
-typedef struct {
-    uint64_t memory;
-    uint64_t curvature_bytes, spilled_bytes, checkpoint_bytes; /* on disk */
-    double repeated;                                           /* see replay.h */
-    bool has_checkpoint;
-} curvature_needs;
-
-/* Refuses a memory cap that curvature_measure could not keep. */
-bool curvature_forecast(const model_curvature *curvature, replay *run, const curvature_request *request,
-                        curvature_needs *out);
-/* One pass forwards and one backwards, from the last checkpoint on. */
-bool curvature_measure(const model_curvature *curvature, replay *run, const curvature_request *request);
-
 /* The noise is the mean square of what rounding each input to 8 bits loses, in blocks of 32 and then of 256. */
 typedef struct {
     curvature_side side;

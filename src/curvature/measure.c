@@ -2,6 +2,7 @@
  * Nth row, and a site's sums are added up at its owner. */
 #include "base/random.h"
 #include "curvature/checkpoint.h"
+#include "curvature/provider.h"
 #include "curvature/sharing.h"
 #include "kernel/dense.h"
 #include "os/host.h"
@@ -19,8 +20,7 @@ static const double DISK_BYTES_PER_SECOND = 1e9;
 
 typedef struct {
     pool memory;
-    const char *folder;
-    const curvature_request *request;
+    const curvature_provider *provider;
     int64_t tokens, longest;
     model_head head;
     uint64_t head_allowance;
@@ -63,7 +63,7 @@ static bool find_missing_sites(collector *self, const model_curvature *curvature
         self->wanted[i] = lacking[i] > 0;
         bytes += self->wanted[i] ? (int64_t)curvature_file_bytes(&shape, site->matrices) : 0;
     }
-    self->needs.curvature_bytes = team_even_share(context, bytes * self->request->sharers);
+    self->needs.curvature_bytes = team_even_share(context, bytes * self->provider->work.sharers);
     return true;
 }
 
@@ -111,7 +111,7 @@ static bool observe(void *user, const tap *seen) {
 
 static bool store_site(collector *self, int index) {
     site_sums *sums = &self->sums[index];
-    const char *path = curvature_file_path(&sums->memory, self->folder, index);
+    const char *path = curvature_file_path(&sums->memory, self->provider->work.path, index);
     return path && (file_exists(path) ||
                     (site_sums_finish(sums, self->tokens) &&
                      curvature_file_write(self->memory.context, path, &sums->moments, sums->site->matrices)));
@@ -160,12 +160,14 @@ static bool seed(void *user, size_t row, int lane, const float *hidden, float *g
 }
 
 static void forget(void *user) {
-    curvature_checkpoint_remove(&((collector *)user)->kept);
+    collector *self = user;
+    curvature_checkpoint_close(&self->kept);
+    unlink(self->kept.path);
 }
 
 static bool is_due(void *user) {
     const collector *self = user;
-    double asked = self->request->checkpoint_seconds;
+    double asked = self->provider->settings.checkpoint_seconds;
     return host_seconds() - self->saved_at >=
            (asked > 0 ? asked : fmax(CHECKPOINT_SECONDS, WORK_PER_CHECKPOINT * self->seconds_to_save));
 }
@@ -228,34 +230,35 @@ static bool plan_memory(collector *self, const model_file *model, replay *run) {
     if (!replay_forecast(run, &self->job, &needs))
         return false;
     self->needs.memory = fixed + self->head_allowance + needs.memory;
-    self->needs.spilled_bytes = needs.spilled_bytes * self->request->sharers;
-    self->needs.checkpoint_bytes = 2 * needs.observer_bytes * self->request->sharers;
+    self->needs.spilled_bytes = needs.spilled_bytes * self->provider->work.sharers;
+    self->needs.checkpoint_bytes = 2 * needs.observer_bytes * self->provider->work.sharers;
     self->needs.repeated = needs.repeated;
     self->seconds_to_save = (double)needs.observer_bytes / DISK_BYTES_PER_SECOND;
     return true;
 }
 
 /* Call collector_free whatever the outcome. */
-static bool collector_plan(const model_curvature *curvature, replay *run, const curvature_request *request,
-                           collector *self) {
+static bool collector_plan(const curvature_provider *provider, collector *self) {
+    const model_curvature *curvature = &provider->curvature;
+    replay *run = provider->run;
     snug_context *context = curvature->memory.context;
     int sites = replay_site_count(run);
-    *self = (collector){{.context = context}, curvature->folder, request, .head = replay_head(run)};
+    *self = (collector){{.context = context}, provider, .head = replay_head(run)};
     self->head.approximate = true;
     self->wanted = POOL_ARRAY(&self->memory, bool, sites);
     self->owners = POOL_ARRAY(&self->memory, int, sites);
     self->ended = POOL_ARRAY(&self->memory, int, sites);
     self->sums = POOL_ARRAY(&self->memory, site_sums, sites);
     self->rooms = POOL_ARRAY(&self->memory, seed_room, context->threads);
-    self->kept = (curvature_checkpoint){pool_format(&self->memory, "%s/checkpoint", request->own_folder), sites,
-                                        self->wanted, self->sums, .rows = (int64_t)request->own_count};
+    self->kept = (curvature_checkpoint){pool_format(&self->memory, "%s/checkpoint", provider->work.own), sites,
+                                        self->wanted, self->sums, .rows = (int64_t)provider->own_count};
     self->watch = (observer){site_bytes, begin_site, observe, end_site, self};
     self->keeper =
-        (replay_keeper){pool_format(&self->memory, "%s/activations", request->own_folder), {0}, forget, is_due, save};
-    for (size_t row = 0; row < request->count; row++)
-        self->tokens += request->rows[row].length;
-    self->longest = longest_of_rows(request->rows, request->count);
-    self->job = (replay_job){request->own_rows,   request->own_count,     .watch = &self->watch,  .seed = seed,
+        (replay_keeper){pool_format(&self->memory, "%s/activations", provider->work.own), {0}, forget, is_due, save};
+    for (size_t row = 0; row < provider->row_count; row++)
+        self->tokens += provider->rows[row].length;
+    self->longest = longest_of_rows(provider->rows, provider->row_count);
+    self->job = (replay_job){provider->own_rows,  provider->own_count,    .watch = &self->watch,  .seed = seed,
                              .approximate = true, .phase = "calibrating", .keeper = &self->keeper};
     if (self->memory.failed || !find_missing_sites(self, curvature, run))
         return false;
@@ -270,12 +273,11 @@ static void collector_free(collector *self) {
     pool_free(&self->memory);
 }
 
-bool curvature_forecast(const model_curvature *curvature, replay *run, const curvature_request *request,
-                        curvature_needs *out) {
+bool curvature_forecast(curvature_provider *provider) {
     collector self;
-    bool ok = collector_plan(curvature, run, request, &self);
-    *out = self.needs;
-    out->has_checkpoint = self.kept.saved.bytes;
+    bool ok = collector_plan(provider, &self);
+    provider->needs = self.needs;
+    provider->needs.has_checkpoint = self.kept.saved.bytes;
     collector_free(&self);
     return ok;
 }
@@ -299,12 +301,12 @@ static void remove_checkpoints(collector *self, const char *folder) {
     output_abandon(self->memory.context, activations);
 }
 
-bool curvature_measure(const model_curvature *curvature, replay *run, const curvature_request *request) {
+bool curvature_measure(const curvature_provider *provider) {
     collector self;
-    bool ok = collector_plan(curvature, run, request, &self) && (!self.needs.curvature_bytes || collect(&self, run));
+    bool ok = collector_plan(provider, &self) && (!self.needs.curvature_bytes || collect(&self, provider->run));
     if (ok) {
-        remove_checkpoints(&self, request->own_folder);
-        remove_checkpoints(&self, curvature->folder);
+        remove_checkpoints(&self, provider->work.own);
+        remove_checkpoints(&self, provider->work.path);
     }
     collector_free(&self);
     return ok;

@@ -8,6 +8,14 @@
 
 enum { CALIBRATION_TOKENS = 32768 };
 
+/* All zero if nothing is left to measure. */
+typedef struct {
+    uint64_t memory;
+    uint64_t curvature_bytes, spilled_bytes, checkpoint_bytes; /* on disk */
+    double repeated;                                           /* see replay.h */
+    bool has_checkpoint;
+} curvature_needs;
+
 typedef struct curvature_provider curvature_provider;
 
 struct curvature_provider {
@@ -49,3 +57,11 @@ bool provider_from_imatrix(snug_context *context, const model_file *model, const
 uint64_t provider_disk_bytes(const curvature_provider *self);
 /* Once the work is `done`, a work folder in the cache is removed, unless an unfinished fit needs it. */
 void provider_close(curvature_provider *self, bool done);
+
+/* The steps of calibration. They keep what the work folder holds already. Ranks call them together: each runs its own
+ * rows, and stores the groups that it owns. */
+
+/* Fills in `needs`. Refuses a memory cap that curvature_measure could not keep. */
+bool curvature_forecast(curvature_provider *provider);
+/* One pass forwards and one backwards, from the last checkpoint on. */
+bool curvature_measure(const curvature_provider *provider);

@@ -1,5 +1,5 @@
-#include "curvature/work_check.h"
-
+/* What an earlier run left of a calibration is checked once, before it is used. Whatever is damaged is removed, and so
+ * made again. */
 #include "base/seal.h"
 #include "base/team.h"
 #include "curvature/checkpoint.h"

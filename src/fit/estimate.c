@@ -1,4 +1,5 @@
-#include "fit/estimate.h"
+/* What a fit will take. Time is a count of operations over the speed of one small product, timed now. */
+#include "fit/result.h"
 
 #include "base/size.h"
 #include "fit/output.h"

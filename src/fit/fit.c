@@ -6,7 +6,6 @@
 #include "base/team.h"
 #include "device/device.h"
 #include "fit/delivery.h"
-#include "fit/estimate.h"
 #include "fit/result.h"
 #include "fit/search.h"
 #include "os/host.h"

@@ -61,22 +61,15 @@ static bool list_paths(fit_inputs *self, const panel *calibration) {
     const char *named[] = {
         options->like,         options->recipe, options->imatrix, options->rule, options->serving.projector,
         options->serving.draft};
-    const panel *texts[] = {calibration, &self->held_out};
-    const char **paths =
-        POOL_ARRAY(&self->memory, const char *,
-                   COUNT_OF(named) + self->model.part_count + texts[0]->input_count + texts[1]->input_count);
+    const char **paths = POOL_ARRAY(&self->memory, const char *, COUNT_OF(named) + self->model.part_count);
     if (!paths)
         return false;
-    size_t count = 0;
-    for (size_t i = 0; i < COUNT_OF(named); i++)
-        paths[count++] = named[i];
-    for (size_t i = 0; i < self->model.part_count; i++)
-        paths[count++] = self->model.paths[i];
-    for (size_t k = 0; k < COUNT_OF(texts); k++)
-        for (size_t i = 0; i < texts[k]->input_count; i++)
-            paths[count++] = texts[k]->inputs[i].path;
-    self->paths = (snug_strings){paths, count};
-    return true;
+    memcpy(paths, named, sizeof named);
+    memcpy(paths + COUNT_OF(named), self->model.paths, self->model.part_count * sizeof *paths);
+    self->paths = (snug_strings){paths, COUNT_OF(named) + self->model.part_count};
+    self->paths = panel_input_paths(&self->memory, calibration, self->paths);
+    self->paths = panel_input_paths(&self->memory, &self->held_out, self->paths);
+    return !self->memory.failed;
 }
 
 bool fit_read_inputs(snug_context *context, const snug_fit_options *options, bool leads, fit_inputs *out,

@@ -83,7 +83,8 @@ void rounding_orders(const plan *choices, rounding_order *out) {
 
 bool round_tensors(const matrix_rounder *rounder, const rounding_order *orders, size_t count) {
     rounding self = {rounder, rounder->curvature->model, orders, count};
-    return matrix_pass_by_pieces(rounder, &(matrix_visitor){changes_type, record_piece, &self, "rounding", is_rounded});
+    return matrix_pass(rounder, &(matrix_visitor){changes_type, record_piece, &self, "rounding", is_rounded,
+                                                  .takes_pieces_apart = true});
 }
 
 journal_key corrected_key(const plan *choices, size_t index) {

@@ -78,3 +78,15 @@ static inline bool node_is_weight_of(const graph_node *node, int first, int end)
 
 uint64_t node_bytes(const graph_node *root);
 uint64_t graph_carry_bytes(const graph *built, int boundary);
+
+/* A join is a product whose output is added into the residual stream, as those that end attention and a feed-forward
+ * network are. */
+typedef struct {
+    const model_tensor *weight;
+    int block;
+    int product, sum; /* nodes */
+    float gain;       /* of the product's output, within the sum */
+} graph_join;
+
+/* In the order in which they run. */
+const graph_join *graph_find_joins(pool *memory, const graph *built, int *count);

@@ -1,4 +1,4 @@
-#include "graph/joins.h"
+#include "graph/graph.h"
 
 /* One vector for each token, and nothing between them. */
 static bool is_plain(const graph *built, int index) {

@@ -1,4 +1,5 @@
-#include "replay/agreement.h"
+/* The check that every replay passes before it is used: one short row, against libllama. */
+#include "replay/replay.h"
 
 #include "base/quantile.h"
 #include "base/random.h"

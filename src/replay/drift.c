@@ -2,7 +2,7 @@
 
 #include "base/parallel.h"
 #include "base/size.h"
-#include "graph/joins.h"
+#include "graph/graph.h"
 #include "replay/lane.h"
 
 #include <math.h>

@@ -2,8 +2,7 @@
 #include "replay/replay.h"
 
 #include "base/size.h"
-#include "replay/agreement.h"
-#include "replay/schedule.h"
+#include "replay/traversal.h"
 
 #include <inttypes.h>
 #include <stdlib.h>

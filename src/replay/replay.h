@@ -124,3 +124,7 @@ typedef struct {
 
 /* What replay_run would take, were all rows as long as the longest. Refuses what it would refuse for lack of memory. */
 bool replay_forecast(replay *run, const replay_job *job, replay_needs *out);
+
+/* The check that replay_open makes, on one row of this length. */
+enum { AGREEMENT_TOKENS = 32 };
+bool replay_agrees_with_libllama(snug_context *context, replay *run, const model_file *model);

@@ -1,4 +1,4 @@
-#include "replay/schedule.h"
+#include "replay/traversal.h"
 
 #include "base/parallel.h"
 #include "base/size.h"

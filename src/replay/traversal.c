@@ -4,7 +4,6 @@
 #include "format/model_layout.h"
 #include "os/host.h"
 #include "replay/lane.h"
-#include "replay/schedule.h"
 
 typedef struct {
     const traversal_request *request;

@@ -2,6 +2,7 @@
 #pragma once
 
 #include "replay/spill.h"
+#include "replay/stage.h"
 #include "replay/weights.h"
 
 typedef struct {
@@ -22,3 +23,20 @@ typedef struct {
 bool traverse_rows(const traversal_request *request);
 /* Of one row's trail, up to the start of `block`. */
 uint64_t traversal_trail_bytes(const graph *built, int block);
+
+/* How a traversal spends its memory: which blocks form a stage, and how many rows run at once. */
+typedef struct {
+    int *starts; /* the first block of each stage, and then the block count */
+    int stage_count;
+    int lanes;
+    stage_mode mode;
+    bool weights_all_fit;
+    uint64_t carry_allowance; /* what may wait in memory between stages */
+    bool narrows;             /* weights are held in bf16 */
+    uint64_t slot_bytes;      /* of one row's carries between two stages */
+    uint64_t row_bytes;       /* of all of its slots */
+    bool resumes;             /* the stages are those of the keeper's place */
+    replay_needs needs;
+} schedule;
+
+bool schedule_make(pool *memory, const traversal_request *request, schedule *out);

@@ -23,7 +23,6 @@ typedef struct {
     snug_context *context;
     const matrix_rounder *rounder;
     const matrix_visitor *visitor;
-    bool by_pieces;
     const unit *units;
     uint64_t total;
     _Atomic uint64_t done;
@@ -175,7 +174,7 @@ static bool deal_units(pool *memory, pass *self, unit **units, size_t *count) {
     for (size_t i = 0; told && i < *count; i++) {
         unit work = (*units)[i];
         work.owner = owners[work.group];
-        if (work.owner == TEAM_EVERYONE && !self->by_pieces)
+        if (work.owner == TEAM_EVERYONE && !self->visitor->takes_pieces_apart)
             work.owner = (int)work.group;
         if (team_takes(self->context, work.owner)) {
             (*units)[kept++] = work;
@@ -195,10 +194,10 @@ static bool gather_units(pool *memory, pass *self) {
            (left == 0 || fail(self->context, "the ranks left %zu matrices undone", left));
 }
 
-static bool run_pass(const matrix_rounder *rounder, const matrix_visitor *visitor, bool by_pieces) {
+bool matrix_pass(const matrix_rounder *rounder, const matrix_visitor *visitor) {
     snug_context *context = rounder->context;
     pool memory = {.context = context};
-    pass self = {context, rounder, visitor, .by_pieces = by_pieces};
+    pass self = {context, rounder, .visitor = visitor};
     size_t count = 0, shared = 0;
     bool is_split = visitor->is_done && rounder->journal;
     unit *units = list_units(&memory, &self, &count);
@@ -214,14 +213,6 @@ static bool run_pass(const matrix_rounder *rounder, const matrix_visitor *visito
     ok = ok && parallel_for(context, (int64_t)shared, visit_unit, &self) && (!is_split || gather_units(&memory, &self));
     pool_free(&memory);
     return ok;
-}
-
-bool matrix_pass(const matrix_rounder *rounder, const matrix_visitor *visitor) {
-    return run_pass(rounder, visitor, false);
-}
-
-bool matrix_pass_by_pieces(const matrix_rounder *rounder, const matrix_visitor *visitor) {
-    return run_pass(rounder, visitor, true);
 }
 
 bool matrix_round_piece(snug_context *context, const matrix_piece *piece, int type, void *bytes) {
@@ -260,5 +251,5 @@ static bool keep_piece(void *user, const matrix_piece *piece) {
 bool matrix_round_tensor(const matrix_rounder *rounder, const model_tensor *tensor, const float *weights,
                          const model_tensor *rounded) {
     single self = {rounder->context, tensor, rounded, weights};
-    return matrix_pass(rounder, &(matrix_visitor){is_the_one, keep_piece, &self, NULL, NULL});
+    return matrix_pass(rounder, &(matrix_visitor){is_the_one, keep_piece, .user = &self});
 }

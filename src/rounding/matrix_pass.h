@@ -31,11 +31,10 @@ typedef struct {
      * With it and a journal the pass is split between the ranks, which all call it: `visit` must put its work in the
      * rounder's journal, and the leader is asked again once it has the others' records. */
     bool (*is_done)(void *user, const model_tensor *tensor, int64_t matrix);
+    bool takes_pieces_apart; /* so that ranks may share a matrix */
 } matrix_visitor;
 
 bool matrix_pass(const matrix_rounder *rounder, const matrix_visitor *visitor);
-/* For a visitor that takes each piece on its own, so that ranks may share a matrix. */
-bool matrix_pass_by_pieces(const matrix_rounder *rounder, const matrix_visitor *visitor);
 
 bool matrix_round_piece(snug_context *context, const matrix_piece *piece, int type, void *bytes);
 /* Fills `rounded`, a copy of `tensor` in another type. `weights` may stand in for the tensor's own. */

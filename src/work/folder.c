@@ -4,7 +4,6 @@
 #include "base/size.h"
 #include "base/team.h"
 #include "base/team_files.h"
-#include "base/text.h"
 #include "device/device.h"
 #include "kernel/dense.h"
 #include "os/host.h"
@@ -18,7 +17,7 @@
 /* Part of every work folder's name. Change it with the meaning of what is stored there. */
 static const char WORK_FORMAT[] = "snug.curvature/3";
 
-static const char RANK_PREFIX[] = "rank-", RESERVATION_PREFIX[] = "unfinished-fit-";
+static const char RESERVATION_PREFIX[] = "unfinished-fit-";
 
 static void hash_string(hasher *state, const char *string) {
     hasher_add(state, string, strlen(string) + 1);
@@ -50,7 +49,7 @@ static bool lock_folder(snug_context *context, const char *folder, work_folder *
         int refusal = descriptor >= 0 && flock(descriptor, LOCK_EX | LOCK_NB) == 0 ? 0 : errno;
         /* The run that held the lock may have removed the folder on its way out. */
         if (!refusal && file_is_open_as(folder, descriptor)) {
-            out->path = out->own = folder;
+            out->path = folder;
             out->lock = descriptor;
             return true;
         }
@@ -65,55 +64,36 @@ static bool lock_folder(snug_context *context, const char *folder, work_folder *
     return false;
 }
 
-static char *rank_folder(pool *memory, const char *folder, int rank) {
-    return pool_format(memory, "%s/%s%d-of-%d", folder, RANK_PREFIX, rank, team_size(memory->context));
-}
-
 /* On each disk but the leader's, the first rank to come takes the lock, and with it the clearing up. */
-static bool join_folder(pool *memory, const char *folder, work_folder *out) {
-    snug_context *context = memory->context;
-    const char *own = rank_folder(memory, folder, team_rank(context));
-    if (!own || !team_meet(context) || !folder_create(context, own))
-        return false;
+static void try_lock(const char *folder, work_folder *out) {
     out->path = folder;
-    out->own = own;
-    if (!team_leads(context) && (out->lock = open(folder, O_RDONLY | O_DIRECTORY | O_CLOEXEC)) >= 0 &&
-        flock(out->lock, LOCK_EX | LOCK_NB) != 0) {
+    out->lock = open(folder, O_RDONLY | O_DIRECTORY | O_CLOEXEC);
+    if (out->lock >= 0 && flock(out->lock, LOCK_EX | LOCK_NB) != 0) {
         close(out->lock);
         out->lock = -1;
     }
-    if (!team_meet(context))
-        return false;
-    for (int rank = 0; rank < team_size(context); rank++) {
-        const char *other = rank_folder(memory, folder, rank);
-        out->sharers += rank != team_rank(context) && other && file_is_folder(other);
-    }
-    return !memory->failed;
 }
 
 bool work_folder_open(pool *memory, const char *root, const work_identity *identity, work_folder *out) {
     snug_context *context = memory->context;
-    *out = (work_folder){.memory = memory, .sharers = 1, .is_in_cache = !root};
+    *out = (work_folder){.memory = memory, .is_in_cache = !root};
     digest name;
     if (!device_start(context) || !name_work(context, identity, &name) ||
         !team_require_same(context, "hash of the calibration rows", name.hex) ||
         !(root = root ? root : folder_in_cache(memory, "work")))
         return false;
     const char *folder = pool_format(memory, "%s/%.24s", root, name.hex);
-    return folder && (!team_leads(context) || lock_folder(context, folder, out)) &&
-           (team_size(context) == 1 || join_folder(memory, folder, out));
-}
-
-static bool is_of_this_job(pool *memory, const char *rank_path) {
-    const char *ending = pool_format(memory, "-of-%d", team_size(memory->context));
-    return !ending || string_ends_with(rank_path, ending);
+    if (!folder || (team_leads(context) && !lock_folder(context, folder, out)) ||
+        !team_own_folder(memory, folder, &out->own, &out->sharers))
+        return false;
+    if (!out->path)
+        try_lock(folder, out);
+    return true;
 }
 
 static bool adopt_other_jobs(pool *memory, const char *folder, const digest *purpose, journal *kept) {
-    snug_strings ranks = list_entries(memory, folder, RANK_PREFIX);
+    snug_strings ranks = team_stale_folders(memory, folder);
     for (size_t i = 0; i < ranks.count; i++) {
-        if (is_of_this_job(memory, ranks.items[i]))
-            continue;
         if (!journal_adopt(kept, ranks.items[i], purpose))
             return false;
         rmdir(ranks.items[i]);
@@ -136,10 +116,8 @@ bool work_folder_open_journal(work_folder *self, const char *purpose, journal *o
 
 bool work_folder_clear_other_jobs(const work_folder *self, snug_context *context) {
     pool memory = {.context = context};
-    snug_strings ranks = self->lock >= 0 ? list_entries(&memory, self->path, RANK_PREFIX) : (snug_strings){0};
+    snug_strings ranks = self->lock >= 0 ? team_stale_folders(&memory, self->path) : (snug_strings){0};
     for (size_t i = 0; i < ranks.count; i++) {
-        if (is_of_this_job(&memory, ranks.items[i]))
-            continue;
         snug_strings files = list_entries(&memory, ranks.items[i], "");
         for (size_t k = 0; k < files.count; k++)
             if (!strstr(file_base_name(files.items[k]), "journal"))
@@ -175,7 +153,7 @@ static void clear_up(const work_folder *self, bool done) {
 }
 
 void work_folder_close(work_folder *self, bool done) {
-    if (self->own != self->path)
+    if (self->own && self->own != self->path)
         rmdir(self->own);
     if (self->path && self->lock >= 0) {
         clear_up(self, done);

@@ -21,7 +21,9 @@ static void write_model(fixture *test, tiny_model_options options) {
 }
 
 static json_t *fit(fixture *test, const char *launcher, const char *words) {
-    return printed_json(test, run_ok(test, "%s " FIT "%s", launcher, words));
+    json_t *result = printed_json(test, run_ok(test, "%s " FIT "%s", launcher, words));
+    assert_int_equal(snug_result_number(result, "ranks") > 1, *launcher != 0);
+    return result;
 }
 
 static void assert_ratio_near_one(const json_t *first, const json_t *second, const char *key, double tolerance) {
@@ -31,10 +33,14 @@ static void assert_ratio_near_one(const json_t *first, const json_t *second, con
 /* A rank's sums that were lost or counted twice would move these by tens of percent. */
 static void assert_same_sensitivities(const json_t *first, const json_t *second, double tolerance) {
     const json_t *ours = result_get(first, "tensors"), *theirs = result_get(second, "tensors");
-    assert_true(json_array_size(ours) > 0);
-    for (size_t i = 0; i < json_array_size(ours); i++)
-        if (snug_result_number(json_array_get(ours, i), "sensitivity") > 0)
+    int compared = 0;
+    for (size_t i = 0; i < json_array_size(ours); i++) {
+        if (snug_result_number(json_array_get(ours, i), "sensitivity") > 0) {
             assert_ratio_near_one(json_array_get(ours, i), json_array_get(theirs, i), "sensitivity", tolerance);
+            compared++;
+        }
+    }
+    assert_true(compared >= 8);
 }
 
 static void ranks_that_share_no_disk_make_as_good_a_file(void **state) {
@@ -76,7 +82,13 @@ static void tensors_without_gradients_are_probed_by_their_owners(void **state) {
     write_model(test, (tiny_model_options){"rwkv6qwen2", .width = 64});
     make_hosts(test, 2, "m.gguf");
     const char *words = "--tokens 256 --row-length 64 --ram 4GB -c 256 --dry-run";
-    assert_same_sensitivities(fit(test, "", words), fit(test, MPIEXEC "2 " APART, words), 0.1);
+    json_t *split = fit(test, MPIEXEC "2 " APART, words);
+    const json_t *tensors = result_get(split, "tensors");
+    int probed = 0;
+    for (size_t i = 0; i < json_array_size(tensors); i++)
+        probed += json_is_true(result_get(json_array_get(tensors, i), "measured_directly"));
+    assert_true(probed > 1);
+    assert_same_sensitivities(fit(test, "", words), split, 0.1);
 }
 
 /* The word is the megabytes of rank 0. The memory is not a cap on the process, whose size varies with the build. */

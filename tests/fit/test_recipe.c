@@ -116,6 +116,17 @@ static void an_importance_matrix_stands_in_for_calibration(void **state) {
     }
 }
 
+/* A good search alone beats the presets, so that does not show that the matrix is read. */
+static void another_importance_matrix_gives_other_weights(void **state) {
+    fixture *test = *state;
+    tiny_model_write(test, "m.gguf", (tiny_model_options){.width = 64, .layers = 1});
+    run_ok(test,
+           "for n in 64 512; do snug imatrix make m.gguf --tokens $n -c 64 -o $n.dat && snug fit m.gguf --imatrix "
+           "$n.dat --recipe '.*=q4_0' --held-out-tokens 128 -o $n.gguf && tail -c 8192 $n.gguf > $n.weights || exit; "
+           "done");
+    assert_int_equal(run(test, "cmp 64.weights 512.weights").status, 1);
+}
+
 static void refuses_a_matrix_that_does_not_serve(void **state) {
     fixture *test = *state;
     tiny_model_write(test, "m.gguf", (tiny_model_options){.width = 64});
@@ -169,6 +180,7 @@ int main(void) {
         TEST(refuses_rules_that_it_cannot_keep),
         TEST(a_dry_run_prints_the_recipe_of_the_real_one),
         TEST(an_importance_matrix_stands_in_for_calibration),
+        TEST(another_importance_matrix_gives_other_weights),
         TEST(refuses_a_matrix_that_does_not_serve),
         TEST(a_sweep_reaches_the_experts_that_text_misses),
         TEST(sensitivity_predicts_a_tensor_alone),

@@ -261,6 +261,8 @@ static void a_proof_is_kept_only_for_its_own_activations(void **state) {
     for (size_t i = 0; i < COUNT_OF(NAMES); i++)
         klds[i] = snug_result_number(printed_json(test, run_ok(test, "cat %s.json", NAMES[i])), "held_out.kld.mean");
     assert_true(klds[1] != klds[0] && klds[2] == klds[0]);
+    /* A third record would mean that the last run proved its file again. */
+    assert_string_equal(run_ok(test, "grep -ao 'proof [01] ' kept | wc -l").out, "2\n");
 }
 
 static void several_files_share_their_work_and_appear_together(void **state) {

@@ -84,9 +84,9 @@ static void refuses_before_the_work(void **state) {
 
 static void a_slash_after_a_folder_changes_no_byte(void **state) {
     tiny_model_write(*state, "m.gguf", (tiny_model_options){.width = 64});
-    run_ok(*state,
-           "mkdir corpus; echo 'Enough words for a row or two of eight tokens.' > corpus/a.txt; "
-           "snug imatrix make m.gguf -f corpus -c 8 -o a && snug imatrix make m.gguf -f corpus/ -c 8 -o b && cmp a b");
+    run_ok(*state, "mkdir corpus; echo 'Enough words for a row or two of eight tokens.' > corpus/a.txt; "
+                   "make='snug imatrix make m.gguf -c 8 --passages'; "
+                   "$make -f corpus -o a && $make -f corpus/ -o b && grep -qa corpus b && cmp a b");
 }
 
 int main(void) {

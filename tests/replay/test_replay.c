@@ -1,7 +1,7 @@
 /* Whole models: logits against llama_decode, gradients against finite differences, and bits against other schedules. */
 #include "base/random.h"
 #include "engine/logits.h"
-#include "replay/agreement.h"
+#include "replay/replay.h"
 #include "support/tiny_model.h"
 
 #include <math.h>

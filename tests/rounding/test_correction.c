@@ -104,7 +104,8 @@ static void only_joins_are_corrected(void **state) {
 static void each_file_is_corrected_for_its_own_errors_on_any_threads(void **state) {
     fixture *test = *state;
     tiny_model_write(test, "m.gguf", (tiny_model_options){.width = 64, .layers = 3});
-    run_ok(test, MAX_EFFORT "--bpw 6,6.5 -t 3 -o both.gguf && " MAX_EFFORT "--bpw 6.5 -t 1 -o one.gguf");
+    run_ok(test, MAX_EFFORT "--bpw 6,6.5 -t 3 -o both.gguf");
+    assert_true(count_corrected(printed_json(test, run_ok(test, MAX_EFFORT "--bpw 6.5 -t 1 -o one.gguf"))) > 0);
     run_ok(test, "cmp one.gguf both-6.5bpw.gguf");
 }
 
