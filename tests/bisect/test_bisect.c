@@ -57,11 +57,14 @@ static void names_and_repairs_a_damaged_tensor(void **state) {
 static void repairs_an_embedding_or_a_nan(void **state) {
     write_models(*state, 2);
     damage_rows(*state, "q8.gguf", "token_embd.weight", 0, 0);
-    assert_restores_only(run_for_verdict(*state, "PASS", BISECT ROWS), "token_embd.weight");
+    json_t *usual = run_for_verdict(*state, "PASS", BISECT ROWS);
+    assert_restores_only(usual, "token_embd.weight");
 
     write_models(*state, 2);
     damage_with_nan(*state, "q8.gguf", "blk.1.attn_v.weight");
-    json_t *result = run_for_verdict(*state, "PASS", BISECT ROWS " --force --restore-type q8_0");
+    json_t *result = run_for_verdict(*state, "PASS", BISECT ROWS " --force --restore-type q8_0 --max-share 0.5");
+    assert_near(snug_result_number(result, "settings.cap_parameters"),
+                2 * snug_result_number(usual, "settings.cap_parameters"), 1);
     assert_restores_only(result, "blk.1.attn_v.weight");
     assert_near(snug_result_number(result, "chosen.bytes"), snug_result_number(result, "table.1.bytes"), 0);
 }
@@ -171,6 +174,8 @@ typedef struct {
     snug_context *context;
     const char *stop_at;
     bool ranked_kinds;
+    const char *activations;
+    int64_t score_from;
 } watcher;
 
 static void watch(void *user, const char *phase, double fraction) {
@@ -182,8 +187,12 @@ static void watch(void *user, const char *phase, double fraction) {
 }
 
 static json_t *bisect_watched(fixture *test, watcher *seen) {
-    snug_bisect_options options = {"exact.gguf", "q8.gguf", "rule.json", .output = "fixed.gguf",
-                                   .rows = {.row_length = 16, .tokens = 512}};
+    snug_bisect_options options = {"exact.gguf",
+                                   "q8.gguf",
+                                   "rule.json",
+                                   .output = "fixed.gguf",
+                                   .rows = {.row_length = 16, .tokens = 512, .score_from = {true, seen->score_from}},
+                                   .activations = seen->activations};
     seen->context = snug_context_new();
     assert_true(snug_configure(seen->context, &(snug_settings){.force = true, .progress = watch, .user = seen}));
     json_t *result = snug_bisect(seen->context, &options);
@@ -213,6 +222,21 @@ static void resumes_to_the_same_result(void **state) {
     write_string("rule.json", "{\"bounds\": {\"kld.mean\": 0.011}}");
     assert_non_null(bisect_watched(*state, &resumed));
     assert_true(resumed.ranked_kinds);
+}
+
+/* Each run differs from the one before it in one way, and stops early. */
+static void a_journal_serves_only_the_same_search(void **state) {
+    write_models(*state, 2);
+    damage_rows(*state, "q8.gguf", "blk.1.ffn_up.weight", 0, 0);
+    watcher runs[] = {
+        {0}, {.score_from = 1}, {.activations = "float", .score_from = 1}, {.activations = "float", .score_from = 1}};
+    for (size_t i = 0; i < COUNT_OF(runs); i++) {
+        if (i == 3)
+            damage_rows(*state, "q8.gguf", "blk.0.ffn_up.weight", 0, 0);
+        runs[i].stop_at = "set_own__G_1";
+        assert_null(bisect_watched(*state, &runs[i]));
+        assert_true(runs[i].ranked_kinds);
+    }
 }
 
 static void refuses_before_the_long_work(void **state) {
@@ -263,6 +287,7 @@ int main(void) {
         TEST(selects_the_rows_that_break_the_rule),
         TEST(simulated_types_on_decisions),
         TEST(resumes_to_the_same_result),
+        TEST(a_journal_serves_only_the_same_search),
         TEST(refuses_before_the_long_work),
     };
     return cmocka_run_group_tests(tests, NULL, NULL);

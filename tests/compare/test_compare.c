@@ -72,6 +72,7 @@ static void frugal_sides_give_the_same_bits(void **state) {
     side *frugal =
         side_from_model(test->context, &model, &rows, &(model_arithmetic){.memory = 3 << 20, .frugal = true});
     assert_ok(test, roomy && frugal);
+    assert_true(frugal->frugal && !roomy->frugal);
     /* The second time, all that it let go must come back. */
     for (int round = 0; round < 2; round++) {
         assert_ok(test, score_sides(&test->memory, &(score_request){.rows = &rows}, roomy, &frugal, 1, &scored));
@@ -132,7 +133,9 @@ static void libllama_agrees_with_replay_and_prices_a_cache(void **state) {
     measured_write_files(test, 4);
     double replayed = measured_kld(test, "model.gguf small.gguf --text text.jsonl");
     assert_near(measured_kld(test, "model.gguf small.gguf --text text.jsonl --engine"), replayed, 0.02 * replayed);
-    assert_near(measured_kld(test, "model.gguf model.gguf --text text.jsonl --engine -fa off"), 0, 0);
+    json_t *same = measured_compare(test, "model.gguf model.gguf --text text.jsonl --engine -fa off");
+    assert_near(snug_result_number(same, "candidates.0.kld.mean"), 0, 0);
+    assert_contains(snug_result_string(same, "candidates.0.arithmetic"), "flash attention off");
     double fine = measured_kld(test, "model.gguf model.gguf --text text.jsonl --engine -ctk q8_0 -ctv Q8_0");
     double coarse = measured_kld(test, "model.gguf model.gguf --text text.jsonl --engine --cache-type-k q4_0");
     assert_true(fine > 0 && coarse > 10 * fine);

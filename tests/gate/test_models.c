@@ -33,6 +33,7 @@ static void text_passes_or_fails_by_the_rule(void **state) {
     double worst = snug_result_number(result, "worst_rows.0.kld");
     assert_true(json_equal(result_get(result, "statistics.kld"), result_get(compared, "candidates.0.kld")));
     assert_near(snug_result_number(result, "worst_rows.0.engine.kld"), worst, 0.1 * worst);
+    assert_true(snug_result_number(result, "worst_rows.0.engine.kld") != worst);
 
     result = run_for_verdict(*state, "PASS", "gate exact.gguf q8.gguf --rule rule.json --engine " TEXT);
     assert_contains(snug_result_string(result, "arithmetic"), "libllama");
@@ -241,6 +242,9 @@ static void a_pointer_head_reads_the_marked_hidden_states(void **state) {
     write_string("rows.jsonl",
                  "{\"id\": 1, \"prompt\": [0, 92, 2, 93, 2, 3], \"marks\": {\"options\": [2, 4], \"decide\": 5}}");
     assert_first_probability(test, "--pointer-head head.safetensors", expected);
+    /* Twice the temperature takes the root of the odds. */
+    assert_first_probability(test, "--pointer-head head.safetensors --temperature 4.8121",
+                             1 / (1 + sqrt(1 / expected - 1)));
     assert_refused(run(test, "snug gate exact.gguf exact.gguf --rule kev --decisions rows.jsonl"), "--pointer-head");
 }
 

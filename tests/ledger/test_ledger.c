@@ -200,6 +200,7 @@ static void weights_that_leave_the_gpu_take_the_prompt_caches_room(void **state)
     write_large_experts(test);
     static const char FLAGS[] = "m.gguf -c 8192 --vram 3GB -dev CUDA7";
     json_t *roomy = printed_json(test, run(test, "snug ledger %s --ram 64GB --margin 1MB --json", FLAGS));
+    assert_near(snug_result_number(roomy, "devices.0.margin_bytes"), 1e6, 0);
     const char *tight = pool_format(&test->memory, "%s --margin 1MB --ram %.0f", FLAGS,
                                     snug_result_number(roomy, "devices.0.needed_bytes") + 1e7);
     const char *flags = remedy_of_kind(printed_json(test, run(test, "snug ledger %s --json", tight)), "cpu_experts");

@@ -41,6 +41,7 @@ static void two_sides_alternate_over_the_same_rows(void **state) {
 
     static const char SETTINGS[] = "snug bench a.gguf -c 64 -ub 32 -t 1 -dev none --versus '-b 8 -ctk q8_0 -t 2'";
     result = printed_json(test, run_ok(test, "%s --rounds 2 --json", SETTINGS));
+    assert_string_equal(snug_result_string(result, "ratio.order"), "ABBA");
     assert_int_equal(json_array_size(json_object_get(result, "differences")), 3);
     assert_near(snug_result_number(result, "sides.1.threads"), 2, 0);
     assert_near(snug_result_number(result, "sides.1.settings.context_length"), 64, 0);
