@@ -41,6 +41,13 @@ typedef struct {
     bool splits; /* across ranks */
 } command;
 
+/* Defines a command that hands the options of its file's FLAGS to `call`. The rest are its other fields. */
+#define COMMAND(variable, call, options_type, ...)                                                                     \
+    static snug_result *run(snug_context *context, const void *options) {                                              \
+        return call(context, (const options_type *)options);                                                           \
+    }                                                                                                                  \
+    const command variable = {.flags = FLAGS, .options_size = sizeof(options_type), .run = run, __VA_ARGS__}
+
 /* Flags that every command takes. */
 typedef struct {
     snug_settings settings;

@@ -53,8 +53,7 @@ static snug_result *compare_settings(snug_context *context, snug_bench_options o
     return result;
 }
 
-static snug_result *run(snug_context *context, const void *options) {
-    const bench_arguments *given = options;
+static snug_result *bench(snug_context *context, const bench_arguments *given) {
     if (!given->versus)
         return snug_bench(context, &given->bench);
     char *line = strdup(given->versus), **words = (char **)calloc(strlen(given->versus) + 1, sizeof *words),
@@ -70,13 +69,6 @@ static snug_result *run(snug_context *context, const void *options) {
     return result;
 }
 
-const command bench_command = {
-    .name = "bench",
-    .summary = "measure the speed of a model over depth, or of a running server",
-    .example = "snug bench model.gguf -c 8192",
-    .flags = FLAGS,
-    .options_size = sizeof(bench_arguments),
-    .run = run,
-    .more_flags = SERVING_FLAGS,
-    .more_offset = AT(serving),
-};
+COMMAND(bench_command, bench, bench_arguments, .name = "bench",
+        .summary = "measure the speed of a model over depth, or of a running server",
+        .example = "snug bench model.gguf -c 8192", .more_flags = SERVING_FLAGS, .more_offset = AT(serving));

@@ -27,15 +27,6 @@ static const flag FLAGS[] = {
     {0},
 };
 
-static snug_result *run(snug_context *context, const void *options) {
-    return snug_bisect(context, options);
-}
-
-const command bisect_command = {
-    .name = "bisect",
-    .summary = "find the tensors to blame for a FAIL, and the cheapest repair",
-    .example = "snug bisect original.gguf small.gguf --rule rule.json -o repaired.gguf",
-    .flags = FLAGS,
-    .options_size = sizeof(snug_bisect_options),
-    .run = run,
-};
+COMMAND(bisect_command, snug_bisect, snug_bisect_options, .name = "bisect",
+        .summary = "find the tensors to blame for a FAIL, and the cheapest repair",
+        .example = "snug bisect original.gguf small.gguf --rule rule.json -o repaired.gguf");

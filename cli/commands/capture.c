@@ -10,16 +10,6 @@ static const flag FLAGS[] = {
     {0},
 };
 
-static snug_result *run(snug_context *context, const void *options) {
-    return snug_capture(context, options);
-}
-
-const command capture_command = {
-    .name = "capture",
-    .summary = "store a model's outputs as a reference for later comparisons",
-    .example = "snug capture model.gguf --text wiki.txt -o model.ref",
-    .flags = FLAGS,
-    .options_size = sizeof(snug_capture_options),
-    .run = run,
-    .splits = true,
-};
+COMMAND(capture_command, snug_capture, snug_capture_options, .name = "capture",
+        .summary = "store a model's outputs as a reference for later comparisons",
+        .example = "snug capture model.gguf --text wiki.txt -o model.ref", .splits = true);

@@ -14,16 +14,6 @@ static const flag FLAGS[] = {
     {0},
 };
 
-static snug_result *run(snug_context *context, const void *options) {
-    return snug_compare(context, options);
-}
-
-const command compare_command = {
-    .name = "compare",
-    .summary = "measure how far candidates diverge from a reference",
-    .example = "snug compare model.gguf small.gguf --text wiki.txt",
-    .flags = FLAGS,
-    .options_size = sizeof(snug_compare_options),
-    .run = run,
-    .splits = true,
-};
+COMMAND(compare_command, snug_compare, snug_compare_options, .name = "compare",
+        .summary = "measure how far candidates diverge from a reference",
+        .example = "snug compare model.gguf small.gguf --text wiki.txt", .splits = true);

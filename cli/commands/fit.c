@@ -33,18 +33,7 @@ static const flag FLAGS[] = {
     {0},
 };
 
-static snug_result *run(snug_context *context, const void *options) {
-    return snug_fit(context, options);
-}
-
-const command fit_command = {
-    "fit",
-    "make the most faithful GGUF that fits a size or a machine",
-    "snug fit HuggingFaceTB/SmolLM2-135M-Instruct --size 90MB -o small.gguf",
-    FLAGS,
-    sizeof(snug_fit_options),
-    run,
-    SERVING_FLAGS_BUT_DEVICE,
-    AT(serving),
-    .splits = true,
-};
+COMMAND(fit_command, snug_fit, snug_fit_options, .name = "fit",
+        .summary = "make the most faithful GGUF that fits a size or a machine",
+        .example = "snug fit HuggingFaceTB/SmolLM2-135M-Instruct --size 90MB -o small.gguf",
+        .more_flags = SERVING_FLAGS_BUT_DEVICE, .more_offset = AT(serving), .splits = true);

@@ -14,15 +14,6 @@ static const flag FLAGS[] = {
     {0},
 };
 
-static snug_result *run(snug_context *context, const void *options) {
-    return snug_gate(context, options);
-}
-
-const command gate_command = {
-    .name = "gate",
-    .summary = "PASS, FAIL or INCONCLUSIVE, by a rule written beforehand",
-    .example = "snug gate original.gguf small.gguf --rule rule.json --text held-out.txt",
-    .flags = FLAGS,
-    .options_size = sizeof(snug_gate_options),
-    .run = run,
-};
+COMMAND(gate_command, snug_gate, snug_gate_options, .name = "gate",
+        .summary = "PASS, FAIL or INCONCLUSIVE, by a rule written beforehand",
+        .example = "snug gate original.gguf small.gguf --rule rule.json --text held-out.txt");

@@ -10,15 +10,6 @@ static const flag FLAGS[] = {
     {0},
 };
 
-static snug_result *run(snug_context *context, const void *options) {
-    return snug_imatrix_convert(context, options);
-}
-
-const command imatrix_convert_command = {
-    .name = "imatrix convert",
-    .summary = "convert an importance matrix between GGUF and .dat",
-    .example = "snug imatrix convert imatrix.gguf -o imatrix.dat",
-    .flags = FLAGS,
-    .options_size = sizeof(snug_imatrix_convert_options),
-    .run = run,
-};
+COMMAND(imatrix_convert_command, snug_imatrix_convert, snug_imatrix_convert_options, .name = "imatrix convert",
+        .summary = "convert an importance matrix between GGUF and .dat",
+        .example = "snug imatrix convert imatrix.gguf -o imatrix.dat");

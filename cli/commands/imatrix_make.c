@@ -16,15 +16,6 @@ static const flag FLAGS[] = {
     {0},
 };
 
-static snug_result *run(snug_context *context, const void *options) {
-    return snug_imatrix_make(context, options);
-}
-
-const command imatrix_make_command = {
-    .name = "imatrix make",
-    .summary = "compute an importance matrix for llama-quantize",
-    .example = "snug imatrix make model.gguf -o imatrix.gguf",
-    .flags = FLAGS,
-    .options_size = sizeof(snug_imatrix_make_options),
-    .run = run,
-};
+COMMAND(imatrix_make_command, snug_imatrix_make, snug_imatrix_make_options, .name = "imatrix make",
+        .summary = "compute an importance matrix for llama-quantize",
+        .example = "snug imatrix make model.gguf -o imatrix.gguf");

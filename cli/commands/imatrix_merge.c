@@ -10,15 +10,6 @@ static const flag FLAGS[] = {
     {0},
 };
 
-static snug_result *run(snug_context *context, const void *options) {
-    return snug_imatrix_merge(context, options);
-}
-
-const command imatrix_merge_command = {
-    .name = "imatrix merge",
-    .summary = "merge importance matrices, weighted by their tokens",
-    .example = "snug imatrix merge prose.gguf code.dat -o both.gguf",
-    .flags = FLAGS,
-    .options_size = sizeof(snug_imatrix_merge_options),
-    .run = run,
-};
+COMMAND(imatrix_merge_command, snug_imatrix_merge, snug_imatrix_merge_options, .name = "imatrix merge",
+        .summary = "merge importance matrices, weighted by their tokens",
+        .example = "snug imatrix merge prose.gguf code.dat -o both.gguf");

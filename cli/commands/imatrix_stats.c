@@ -7,15 +7,6 @@ static const flag FLAGS[] = {
     {0},
 };
 
-static snug_result *run(snug_context *context, const void *options) {
-    return snug_imatrix_stats(context, options);
-}
-
-const command imatrix_stats_command = {
-    .name = "imatrix stats",
-    .summary = "show an importance matrix's statistics, and what lacks data",
-    .example = "snug imatrix stats imatrix.gguf model.gguf",
-    .flags = FLAGS,
-    .options_size = sizeof(snug_imatrix_stats_options),
-    .run = run,
-};
+COMMAND(imatrix_stats_command, snug_imatrix_stats, snug_imatrix_stats_options, .name = "imatrix stats",
+        .summary = "show an importance matrix's statistics, and what lacks data",
+        .example = "snug imatrix stats imatrix.gguf model.gguf");

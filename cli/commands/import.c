@@ -7,15 +7,6 @@ static const flag FLAGS[] = {
     {0},
 };
 
-static snug_result *run(snug_context *context, const void *options) {
-    return snug_import(context, options);
-}
-
-const command import_command = {
-    .name = "import",
-    .summary = "convert a model to one GGUF, losslessly",
-    .example = "snug import HuggingFaceTB/SmolLM2-135M-Instruct -o original.gguf",
-    .flags = FLAGS,
-    .options_size = sizeof(snug_import_options),
-    .run = run,
-};
+COMMAND(import_command, snug_import, snug_import_options, .name = "import",
+        .summary = "convert a model to one GGUF, losslessly",
+        .example = "snug import HuggingFaceTB/SmolLM2-135M-Instruct -o original.gguf");

@@ -22,18 +22,12 @@ static bool is_set(const snug_calibration *given) {
     return given->text.count || given->tokens || given->row_length || given->vocabulary_sweep || given->work;
 }
 
-static snug_result *run(snug_context *context, const void *parsed) {
-    const inspect_options *options = parsed;
+static snug_result *inspect(snug_context *context, const inspect_options *options) {
     return options->sensitivity || is_set(&options->calibration)
                ? snug_sensitivity(context, options->listing.source, &options->calibration)
                : snug_inspect(context, &options->listing);
 }
 
-const command inspect_command = {
-    .name = "inspect",
-    .summary = "list a model's tensors, types and true bits per weight, or their sensitivity",
-    .example = "snug inspect small.gguf",
-    .flags = FLAGS,
-    .options_size = sizeof(inspect_options),
-    .run = run,
-};
+COMMAND(inspect_command, inspect, inspect_options, .name = "inspect",
+        .summary = "list a model's tensors, types and true bits per weight, or their sensitivity",
+        .example = "snug inspect small.gguf");

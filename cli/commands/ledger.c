@@ -25,17 +25,11 @@ static const flag FLAGS[] = {
     {0},
 };
 
-static snug_result *run(snug_context *context, const void *options) {
-    return snug_ledger(context, &((const ledger_flags *)options)->ledger);
+static snug_result *ledger(snug_context *context, const ledger_flags *options) {
+    return snug_ledger(context, &options->ledger);
 }
 
-const command ledger_command = {
-    .name = "ledger",
-    .summary = "itemise the memory that llama-server will take, and say whether it fits",
-    .example = "snug ledger model.gguf -c 32768 --ram 16GB --vram 8GB",
-    .flags = FLAGS,
-    .options_size = sizeof(ledger_flags),
-    .run = run,
-    .more_flags = SERVING_FLAGS,
-    .more_offset = AT(ledger.serving),
-};
+COMMAND(ledger_command, ledger, ledger_flags, .name = "ledger",
+        .summary = "itemise the memory that llama-server will take, and say whether it fits",
+        .example = "snug ledger model.gguf -c 32768 --ram 16GB --vram 8GB", .more_flags = SERVING_FLAGS,
+        .more_offset = AT(ledger.serving));

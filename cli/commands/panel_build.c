@@ -15,15 +15,6 @@ static const flag FLAGS[] = {
     {0},
 };
 
-static snug_result *run(snug_context *context, const void *options) {
-    return snug_panel_build(context, options);
-}
-
-const command panel_build_command = {
-    .name = "panel build",
-    .summary = "seal text, chats or token ids into rows of tokens",
-    .example = "snug panel build model.gguf prose=book.txt chat=chats.jsonl --equal --tokens 32k -o my.panel",
-    .flags = FLAGS,
-    .options_size = sizeof(snug_panel_build_options),
-    .run = run,
-};
+COMMAND(panel_build_command, snug_panel_build, snug_panel_build_options, .name = "panel build",
+        .summary = "seal text, chats or token ids into rows of tokens",
+        .example = "snug panel build model.gguf prose=book.txt chat=chats.jsonl --equal --tokens 32k -o my.panel");

@@ -7,15 +7,6 @@ static const flag FLAGS[] = {
     {0},
 };
 
-static snug_result *run(snug_context *context, const void *options) {
-    return snug_panel_export(context, options);
-}
-
-const command panel_export_command = {
-    .name = "panel export",
-    .summary = "write a panel as a capture plan and a file of token ids",
-    .example = "snug panel export my.panel -o capture-plan.json",
-    .flags = FLAGS,
-    .options_size = sizeof(snug_panel_export_options),
-    .run = run,
-};
+COMMAND(panel_export_command, snug_panel_export, snug_panel_export_options, .name = "panel export",
+        .summary = "write a panel as a capture plan and a file of token ids",
+        .example = "snug panel export my.panel -o capture-plan.json");

@@ -10,15 +10,5 @@ static const flag FLAGS[] = {
     {0},
 };
 
-static snug_result *run(snug_context *context, const void *options) {
-    return snug_panel_import(context, options);
-}
-
-const command panel_import_command = {
-    .name = "panel import",
-    .summary = "make a panel from a capture plan",
-    .example = "snug panel import capture-plan.json -o glm.panel",
-    .flags = FLAGS,
-    .options_size = sizeof(snug_panel_import_options),
-    .run = run,
-};
+COMMAND(panel_import_command, snug_panel_import, snug_panel_import_options, .name = "panel import",
+        .summary = "make a panel from a capture plan", .example = "snug panel import capture-plan.json -o glm.panel");

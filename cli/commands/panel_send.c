@@ -14,18 +14,13 @@ static const flag FLAGS[] = {
     {0},
 };
 
-static snug_result *run(snug_context *context, const void *options) {
-    snug_panel_send_options chosen = *(const snug_panel_send_options *)options;
+static snug_result *panel_send(snug_context *context, const snug_panel_send_options *options) {
+    snug_panel_send_options chosen = *options;
     if (!chosen.api_key)
         chosen.api_key = getenv("LLAMA_API_KEY");
     return snug_panel_send(context, &chosen);
 }
 
-const command panel_send_command = {
-    .name = "panel send",
-    .summary = "post a panel's rows to a server as raw token ids",
-    .example = "snug panel send my.panel http://127.0.0.1:8080",
-    .flags = FLAGS,
-    .options_size = sizeof(snug_panel_send_options),
-    .run = run,
-};
+COMMAND(panel_send_command, panel_send, snug_panel_send_options, .name = "panel send",
+        .summary = "post a panel's rows to a server as raw token ids",
+        .example = "snug panel send my.panel http://127.0.0.1:8080");

@@ -9,15 +9,5 @@ static const flag FLAGS[] = {
     {0},
 };
 
-static snug_result *run(snug_context *context, const void *options) {
-    return snug_panel_verify(context, options);
-}
-
-const command panel_verify_command = {
-    .name = "panel verify",
-    .summary = "check every hash of a panel or a plan, and list its rows",
-    .example = "snug panel verify my.panel",
-    .flags = FLAGS,
-    .options_size = sizeof(snug_panel_verify_options),
-    .run = run,
-};
+COMMAND(panel_verify_command, snug_panel_verify, snug_panel_verify_options, .name = "panel verify",
+        .summary = "check every hash of a panel or a plan, and list its rows", .example = "snug panel verify my.panel");

@@ -13,15 +13,6 @@ static const flag FLAGS[] = {
     {0},
 };
 
-static snug_result *run(snug_context *context, const void *options) {
-    return snug_recipe_check(context, options);
-}
-
-const command recipe_check_command = {
-    .name = "recipe check",
-    .summary = "show what a recipe does, its exact size, and its mistakes",
-    .example = "snug recipe check recipe.txt model.gguf",
-    .flags = FLAGS,
-    .options_size = sizeof(snug_recipe_check_options),
-    .run = run,
-};
+COMMAND(recipe_check_command, snug_recipe_check, snug_recipe_check_options, .name = "recipe check",
+        .summary = "show what a recipe does, its exact size, and its mistakes",
+        .example = "snug recipe check recipe.txt model.gguf");

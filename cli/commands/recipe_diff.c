@@ -10,15 +10,5 @@ static const flag FLAGS[] = {
     {0},
 };
 
-static snug_result *run(snug_context *context, const void *options) {
-    return snug_recipe_diff(context, options);
-}
-
-const command recipe_diff_command = {
-    .name = "recipe diff",
-    .summary = "compare the types of two GGUFs or recipes",
-    .example = "snug recipe diff theirs.gguf ours.gguf",
-    .flags = FLAGS,
-    .options_size = sizeof(snug_recipe_diff_options),
-    .run = run,
-};
+COMMAND(recipe_diff_command, snug_recipe_diff, snug_recipe_diff_options, .name = "recipe diff",
+        .summary = "compare the types of two GGUFs or recipes", .example = "snug recipe diff theirs.gguf ours.gguf");

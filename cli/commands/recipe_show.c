@@ -10,15 +10,6 @@ static const flag FLAGS[] = {
     {0},
 };
 
-static snug_result *run(snug_context *context, const void *options) {
-    return snug_recipe_show(context, options);
-}
-
-const command recipe_show_command = {
-    .name = "recipe show",
-    .summary = "recover the recipe of anyone's GGUF",
-    .example = "snug recipe show model-Q4_K_M.gguf -o recipe.txt",
-    .flags = FLAGS,
-    .options_size = sizeof(snug_recipe_show_options),
-    .run = run,
-};
+COMMAND(recipe_show_command, snug_recipe_show, snug_recipe_show_options, .name = "recipe show",
+        .summary = "recover the recipe of anyone's GGUF",
+        .example = "snug recipe show model-Q4_K_M.gguf -o recipe.txt");

@@ -16,8 +16,7 @@ static const flag FLAGS[] = {
     {0},
 };
 
-static snug_result *run(snug_context *context, const void *given) {
-    const report_options *options = given;
+static snug_result *report(snug_context *context, const report_options *options) {
     if (!options->verify)
         return snug_report(context, &options->report);
     if (!options->report.outputs.count && !options->report.title)
@@ -26,11 +25,6 @@ static snug_result *run(snug_context *context, const void *given) {
     return NULL;
 }
 
-const command report_command = {
-    .name = "report",
-    .summary = "publish results as a page, a model card or a plot; or verify them",
-    .example = "snug report fit.json compare.json -o report.html",
-    .flags = FLAGS,
-    .options_size = sizeof(report_options),
-    .run = run,
-};
+COMMAND(report_command, report, report_options, .name = "report",
+        .summary = "publish results as a page, a model card or a plot; or verify them",
+        .example = "snug report fit.json compare.json -o report.html");
