@@ -75,7 +75,7 @@ static void read_recipe(const input *in) {
     recipe rules;
     const recipe_rule *rule = NULL;
     if (recipe_load(in->context, in->path, &rules))
-        recipe_match(&rules, "blk.1.attn_q.weight", &rule);
+        recipe_match_in_model(&rules, false, "blk.1.attn_q.weight", &rule);
     recipe_free(&rules);
 }
 

@@ -62,31 +62,36 @@ json_t *limited_json_parse(snug_context *context, const char *bytes, size_t leng
     return value ? value : fail_null(context, "damaged JSON in line %d: %s", error.line, error.text);
 }
 
-static void blank_non_finite_numbers(char *string, size_t length) {
-    static const char *const words[] = {"-Infinity", "Infinity", "NaN"};
-    for (size_t at = 0; at < length; at++) {
-        for (size_t i = 0; i < COUNT_OF(words); i++) {
-            if (string[at] == words[i][0] && strncmp(string + at, words[i], strlen(words[i])) == 0) {
-                memset(string + at, ' ', strlen(words[i]));
-                string[at] = string[at + 1] = '"';
+void limited_json_add_finite(text *out, const char *string, size_t length, const char *stand_in) {
+    static const char *const WORDS[] = {"-Infinity", "Infinity", "NaN"};
+    size_t copied = 0;
+    for (size_t at = 0; at < length; at = MAX(at + 1, copied)) {
+        for (size_t i = 0; i < COUNT_OF(WORDS); i++) {
+            if (string[at] == WORDS[i][0] && strncmp(string + at, WORDS[i], strlen(WORDS[i])) == 0) {
+                text_add(out, string + copied, at - copied);
+                text_printf(out, "%s", stand_in);
+                copied = at + strlen(WORDS[i]);
             }
         }
         if (string[at] == '"')
             at = string_end(string, length, at);
     }
+    text_add(out, string + copied, length - copied);
 }
 
 json_t *limited_json_read(snug_context *context, const char *path, uint64_t max_bytes) {
     pool memory = {.context = context};
     size_t length = 0;
     char *string = file_read_text(&memory, path, max_bytes, &length);
-    json_t *value = NULL;
-    if (string) {
-        blank_non_finite_numbers(string, length);
-        if (!(value = limited_json_parse(context, string, length, JSON_DECODE_INT_AS_REAL)))
-            fail_within(context, "%s", path);
-    }
+    text valid = {0};
+    if (string)
+        limited_json_add_finite(&valid, string, length, "\"\"");
     pool_free(&memory);
+    bool is_read = string && (!valid.failed || fail_out_of_memory(context));
+    json_t *value = is_read ? limited_json_parse(context, valid.bytes, valid.length, JSON_DECODE_INT_AS_REAL) : NULL;
+    if (is_read && !value)
+        fail_within(context, "%s", path);
+    text_free(&valid);
     if (!value || json_is_object(value))
         return value;
     json_decref(value);

@@ -2,6 +2,7 @@
 #pragma once
 
 #include "base/pool.h"
+#include "base/text.h"
 
 #include <jansson.h>
 
@@ -19,6 +20,8 @@ json_t *limited_json_load(const char *bytes, size_t length, size_t flags, json_e
 json_t *limited_json_load_string(const char *string, size_t flags, json_error_t *error);
 /* The same, with the error in the context. */
 json_t *limited_json_parse(snug_context *context, const char *bytes, size_t length, size_t flags);
+/* Copies JSON as Python writes it, with `stand_in` in place of each bare NaN or Infinity. */
+void limited_json_add_finite(text *out, const char *string, size_t length, const char *stand_in);
 /* A file that holds one object, as Python writes it: every number becomes a real, since integers may have any size, and
  * a bare NaN or Infinity becomes an empty string. */
 json_t *limited_json_read(snug_context *context, const char *path, uint64_t max_bytes);

@@ -7,10 +7,15 @@
 bool result_add_input(snug_context *context, json_t *result, const char *role, const char *path, const digest *known,
                       uint64_t bytes) {
     digest hash;
-    if ((!known && !hash_file(context, path, &hash, &bytes)) || !file_note(context, NOTED_INPUT, path, NULL, 0))
+    if (!known && !hash_file(context, path, &hash, &bytes))
+        return false;
+    const char *hex = known ? known->hex : hash.hex;
+    char identity[2 * sizeof hash];
+    snprintf(identity, sizeof identity, "%.60s %s", role, hex);
+    if (!file_note(context, NOTED_INPUT, path, identity, strlen(identity) + 1))
         return false;
     json_t *input = json_pack("{s:s, s:o, s:I, s:s}", "role", role, "path", result_text(path), "bytes",
-                              (json_int_t)bytes, "sha256", known ? known->hex : hash.hex);
+                              (json_int_t)bytes, "sha256", hex);
     return result_append(context, json_object_get(result, "inputs"), input);
 }
 

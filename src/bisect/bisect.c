@@ -148,8 +148,8 @@ static bool settle_choice(bisection *state, const bisect_findings *found, output
     if (!result_set(state->context, state->result, "choices", choices))
         return false;
     for (int i = 0; i < found->chosen_count; i++)
-        if (json_array_append_new(choices, bisect_describe_choice(state, &found->trials[found->adopted[i]])) != 0)
-            return fail_out_of_memory(state->context);
+        if (!result_append(state->context, choices, bisect_describe_choice(state, &found->trials[found->adopted[i]])))
+            return false;
     int gated = 0;
     for (*verdict = SNUG_FAIL; gated < found->chosen_count && *verdict == SNUG_FAIL; gated++)
         if (!bisect_write_model(&state->weights, &found->trials[found->adopted[gated]].config, &out->file) ||

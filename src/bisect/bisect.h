@@ -30,7 +30,7 @@ bool bisect_read_rows(bisection *state);
 bool bisect_run_reference(bisection *state, eval_set *set);
 void bisect_free_rows(bisection *state);
 
-/* Takes up an earlier run's journal if the result so far, with its inputs and settings, is the same. */
+/* Takes up an earlier run's journal if its inputs, rules, rows and settings were the same. */
 bool bisect_open_journal(bisection *state, const char *path);
 bool bisect_save_journal(const bisection *state);
 /* Always false. */

@@ -2,6 +2,7 @@
 #include "bisect/bisect.h"
 
 #include "base/limited_json.h"
+#include "base/noted_file.h"
 #include "device/device.h"
 
 #include <math.h>
@@ -10,14 +11,40 @@
 
 #define JOURNAL_SCHEMA "snug.bisect-journal/1"
 
+static void hash_string(hasher *sum, const char *string) {
+    hasher_add(sum, string ? string : "", string ? strlen(string) + 1 : 1);
+}
+
+/* All that the outcomes depend on. */
 static bool hash_plan(const bisection *state, digest *plan) {
-    char *described = json_dumps(state->result, JSON_COMPACT | JSON_SORT_KEYS);
-    hasher sum = {.failed = !described};
-    hasher_add(&sum, described, described ? strlen(described) : 0);
-    hasher_add(&sum, &state->context->cpu, sizeof state->context->cpu);
-    hasher_add(&sum, device_identity(state->context), strlen(device_identity(state->context)));
-    free(described);
-    return hasher_finish(state->context, &sum, plan);
+    snug_context *context = state->context;
+    const bisect_space *space = &state->weights.space;
+    const rounded_copy *restored = &state->weights.copies[COPY_RESTORED];
+    const eval_set *set = &state->choosing;
+    const char *words[] = {snug_version(),
+                           snug_llama_version(),
+                           device_identity(context),
+                           state->options->candidate,
+                           state->rule.hash.hex,
+                           state->target.hash.hex,
+                           set->rows->hash.hex,
+                           state->held_out.rows->hash.hex,
+                           restored->holds ? restored->type.name : NULL};
+    const uint64_t numbers[] = {context->cpu, set->how.activations, set->from, space->cap_parameters, space->cap_bytes};
+    hasher sum = {0};
+    hasher_add(&sum, numbers, sizeof numbers);
+    if (set->head)
+        hasher_add(&sum, &set->head->temperature, sizeof set->head->temperature);
+    for (size_t i = 0; i < COUNT_OF(words); i++)
+        hash_string(&sum, words[i]);
+    for (int base = 0; base < space->base_count; base++)
+        hash_string(&sum, space->bases[base]);
+    for (const noted_file *input = context->files; input; input = input->earlier)
+        if (input->role == NOTED_INPUT && input->size) {
+            hash_string(&sum, input->path);
+            hash_string(&sum, input->bytes);
+        }
+    return hasher_finish(context, &sum, plan);
 }
 
 static bool has_string(const json_t *object, const char *key, const char *value) {

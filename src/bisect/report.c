@@ -34,7 +34,7 @@ bool bisect_report_search(const bisection *state, const bisect_findings *found) 
     json_t *result = state->result, *table = json_array();
     bool ok = result_set(context, result, "table", table);
     for (size_t i = 0; ok && i < found->count; i++)
-        ok = json_array_append_new(table, describe_trial(state, &found->trials[i])) == 0 || fail_out_of_memory(context);
+        ok = result_append(context, table, describe_trial(state, &found->trials[i]));
     return ok && result_set(context, result, "error", json_string(state->choosing.of_text ? "KLD" : "|dp|")) &&
            result_set(context, result, "floor",
                       json_pack("{s:o, s:b}", "worst", result_real(found->trials[0].outcome.worst), "near_zero",

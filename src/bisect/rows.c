@@ -169,8 +169,9 @@ bool bisect_run_reference(bisection *state, eval_set *set) {
     if (!set->of_text)
         return eval_set_find_answers(set, NULL);
     /* Held-out rows are scored once, and need not be kept. */
-    set->reference =
-        (set == &state->held_out ? side_from_model : side_remember)(state->context, set->model, set->rows, &set->how);
+    set->reference = set == &state->held_out
+                         ? side_from_model(state->context, set->model, set->rows, &set->how)
+                         : side_remember_some(state->context, set->model, set->rows, NULL, set->rows->count, &set->how);
     return set->reference;
 }
 

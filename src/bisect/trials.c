@@ -136,8 +136,7 @@ bool bisect_run_search(bisection *state, bisect_findings *found) {
               lay_out_rows(&bench, &memory) &&
               bisect_search(&state->memory, &state->weights.space, evaluate, &bench, found);
     replay_trail_free(bench.trail);
-    if (bench.run)
-        replay_close(bench.run);
+    replay_close(bench.run);
     pool_free(&memory);
     return ok;
 }

@@ -1,13 +1,8 @@
 /* `snug compare`: scores, pools, and lays out the result. */
 #include "base/team.h"
 #include "compare/comparison.h"
-#include "compare/worst.h"
 #include "device/device.h"
 #include "measure/same_job.h"
-
-#include <math.h>
-#include <stdlib.h>
-#include <string.h>
 
 enum { ROW_LINE_BYTES = 512 };
 
@@ -44,8 +39,7 @@ static bool add_pairs(snug_context *context, const scores *scored, size_t count,
         for (size_t second = first + 1; ok && second < count; second++) {
             kld_difference found;
             ok = summary_difference(context, &scored[first], &scored[second], seed, &found) &&
-                 (json_array_append_new(pairs, describe_pair((json_int_t)first, (json_int_t)second, found)) == 0 ||
-                  fail_out_of_memory(context));
+                 result_append(context, pairs, describe_pair((json_int_t)first, (json_int_t)second, found));
         }
     }
     return ok;
@@ -91,9 +85,7 @@ static bool start_result(comparison *open, const char *rows_path, output_file *r
     bool ok = comparison_describe(open, result) && result_set(context, result, "positions", json_null()) &&
               result_set(context, result, "candidates", json_array());
     for (size_t i = 1; ok && i < open->count; i++)
-        ok =
-            json_array_append_new(json_object_get(result, "candidates"), comparison_describe_candidate(open, i)) == 0 ||
-            fail_out_of_memory(context);
+        ok = result_append(context, json_object_get(result, "candidates"), comparison_describe_candidate(open, i));
     return ok && !open->memory.failed;
 }
 

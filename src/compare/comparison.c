@@ -10,7 +10,6 @@
 #include "source/source.h"
 
 #include <inttypes.h>
-#include <string.h>
 
 static bool open_stored(snug_context *context, compared *one) {
     const char *path = one->path;

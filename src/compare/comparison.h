@@ -56,3 +56,6 @@ bool comparison_check_alignment(const comparison *open, size_t index, const scor
 bool comparison_describe(comparison *open, json_t *result);
 /* For sides[index]: {path, kind, arithmetic, sha256, bytes, bits_per_weight, exposure, overlap}. */
 json_t *comparison_describe_candidate(comparison *open, size_t index);
+/* [{row, domain, position, kld, context, next, reference_top, candidate_top, confidence, tokens: [{text, kld}]}], worst
+ * first. Without `words`, tokens are spelled as their ids. NULL when memory is out. */
+json_t *worst_positions(const tokenizer *words, const scores *scored);

@@ -1,7 +1,6 @@
 /* What a result records of an open comparison: its inputs, its settings, and what each side is. */
 #include "compare/comparison.h"
 
-#include "compare/rows.h"
 #include "format/provenance.h"
 #include "measure/walk.h"
 

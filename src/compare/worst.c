@@ -1,4 +1,5 @@
-#include "compare/worst.h"
+/* The positions of largest divergence, with the text around them. */
+#include "compare/comparison.h"
 
 #include <math.h>
 

@@ -1,7 +1,6 @@
 /* Dumps with a numbered file for each row. */
 #include "format/logit_dump_kinds.h"
 
-#include "base/result.h"
 #include "base/text.h"
 
 #include <inttypes.h>

@@ -48,10 +48,6 @@ bool recipe_match_in_model(const recipe *rules, bool is_tied, const char *name, 
     return context_running(rules->memory.context);
 }
 
-bool recipe_match(const recipe *rules, const char *name, const recipe_rule **rule) {
-    return recipe_match_in_model(rules, false, name, rule);
-}
-
 /* Without PCRE2's short cuts, which would hide a regex that hangs the plain backtracking of llama-quantize. */
 static bool compile(snug_context *context, recipe_rule *rule) {
     uint32_t options =

@@ -37,9 +37,8 @@ void recipe_free(recipe *rules);
 bool recipe_add_input(const recipe *rules, const char *role, snug_result *result);
 
 /* Both fail only where a regex backtracks without end. `*rule` is NULL if no rule takes the name. Broad rules such as
- * `.*=q4_k` also take norms: ask tensor_protection first. */
-bool recipe_match(const recipe *rules, const char *name, const recipe_rule **rule);
-/* The same, but an embedding that is also the head falls to --output-tensor-type if no rule takes it. */
+ * `.*=q4_k` also take norms: ask tensor_protection first. An embedding that is also the head falls to
+ * --output-tensor-type if no rule takes it. */
 bool recipe_match_in_model(const recipe *rules, bool is_tied, const char *name, const recipe_rule **rule);
 bool recipe_rule_matches(const recipe *rules, const recipe_rule *rule, const char *name, bool *matches);
 

@@ -8,9 +8,6 @@
 
 enum { LISTED_ROWS = 10, CONFIRMED_ROWS = 5, CONFIRMED_TOKENS = 256 };
 
-/* libllama may be this much worse than replay on those rows: 8-bit activations round chaotically. */
-static const double TOLERATED_FACTOR = 2, TOLERATED_KLD[] = {[ACTIVATIONS_Q8] = 1e-3, [ACTIVATIONS_FLOAT] = 0.03};
-
 /* A reference that can run goes through libllama too, so that an f16 cache counts against neither. */
 static bool score_in_engine(const gate_run *gate, const size_t *rows, size_t count, evidence *out) {
     const eval_set *set = gate->set;
@@ -88,8 +85,8 @@ static bool confirm_worst(gate_run *gate, const row_scores **worst, json_t *list
     /* A failure stands even if libllama is kinder: rows picked for being the worst tend to improve when run anew. A
      * rule for float activations need not hold with 8-bit ones. */
     activation_mode mode = gate->set->how.activations;
-    out->agrees = (by_engine != SNUG_FAIL || by_replay == SNUG_FAIL || mode == ACTIVATIONS_FLOAT) &&
-                  out->engine_kld <= TOLERATED_FACTOR * out->replay_kld + TOLERATED_KLD[mode];
+    out->agrees =
+        (by_engine != SNUG_FAIL || by_replay == SNUG_FAIL || mode == ACTIVATIONS_FLOAT) && worst_rows_agree(out, mode);
     return true;
 }
 
@@ -127,8 +124,8 @@ bool gate_confirm_worst_rows(gate_run *gate) {
     if (!result_set(gate->context, gate->report, "worst_rows", listed) || !worst)
         return false;
     for (size_t i = 0; i < MIN(LISTED_ROWS, gate->found.scored.row_count); i++)
-        if (json_array_append_new(listed, gate_describe_row(gate, worst[i])) != 0)
-            return fail_out_of_memory(gate->context);
+        if (!result_append(gate->context, listed, gate_describe_row(gate, worst[i])))
+            return false;
     if (!gate->candidate->model)
         return gate_add_check(gate, "engine", CHECK_SKIPPED, "the candidate is not a model");
     return runs_in_quantized_kernels(&gate->set->how)

@@ -1,18 +1,19 @@
 #include "gate/eval_set.h"
 
-static panel *label_rows(const eval_set *set, const answer_file *stored) {
+bool eval_set_label_rows(eval_set *set, const answer_file *stored) {
     size_t count = set->decisions.count ? set->decisions.count : stored->count;
     panel *rows = POOL_ARRAY(set->memory, panel, 1);
     if (!rows || !(rows->rows = POOL_ARRAY(set->memory, token_row, count)) ||
         !(rows->labels = POOL_ARRAY(set->memory, row_label, count)))
-        return NULL;
+        return false;
     for (; rows->count < count; rows->count++) {
         const decision *row = set->decisions.count ? &set->decisions.rows[rows->count] : NULL;
         rows->labels[rows->count] = row ? row->label : stored->labels[rows->count];
         rows->rows[rows->count] = row ? row->prompt : (token_row){0};
         rows->tokens += rows->rows[rows->count].length;
     }
-    return count ? rows : fail_null(set->memory->context, "the reference %s holds no rows", stored->path);
+    set->rows = rows;
+    return count || fail(set->memory->context, "the reference %s holds no rows", stored->path);
 }
 
 static const answer *run_reference(const eval_set *set) {
@@ -25,10 +26,6 @@ static const answer *run_reference(const eval_set *set) {
     const answer *answers = model ? eval_subset_answer(set->memory, set, &all, model, "running the reference") : NULL;
     side_close(model);
     return answers;
-}
-
-bool eval_set_label_rows(eval_set *set, const answer_file *stored) {
-    return (set->rows = label_rows(set, stored));
 }
 
 bool eval_set_find_answers(eval_set *set, const answer_file *stored) {

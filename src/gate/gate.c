@@ -7,13 +7,6 @@
 #include "panel/capture_plan.h"
 #include "source/source.h"
 
-#include <stdlib.h>
-#include <string.h>
-
-static bool check_rows_output(snug_context *context, const char *path, snug_strings inputs) {
-    return !path || output_check(context, path, inputs, 0);
-}
-
 static bool write_rows(const gate_run *gate, const char *path) {
     output_file file = {0};
     bool ok = output_open(gate->context, path, &file);
@@ -98,7 +91,8 @@ static bool gate_running_text(pool *memory, const snug_gate_options *options, ga
         candidate.logits = other->logits;
         request->vocabulary = open.vocabulary;
         ok = candidate.name && gate_check_request(&set, &candidate, request, result) &&
-             check_rows_output(memory->context, options->rows_output, comparison_input_paths(&open)) &&
+             (!options->rows_output ||
+              output_check(memory->context, options->rows_output, comparison_input_paths(&open), 0)) &&
              evaluate(&set, &candidate, request, &open, options, result);
     }
     comparison_close(&open);
@@ -170,7 +164,7 @@ static bool gate_decisions(pool *memory, const snug_gate_options *options, gate_
          result_set(context, result, "settings.activations", json_string(activation_mode_name(set.how.activations))) &&
          result_set(context, result, "settings.engine", json_boolean(set.how.engine)) &&
          gate_check_request(&set, &candidate, request, result) &&
-         check_rows_output(memory->context, options->rows_output, (snug_strings){0}) &&
+         (!options->rows_output || output_check(context, options->rows_output, (snug_strings){0}, 0)) &&
          eval_set_find_answers(&set, sides[0].stored) && evaluate(&set, &candidate, request, NULL, options, result);
     tokenizer_close(words);
     model_close(&sides[0].file);

@@ -44,8 +44,7 @@ bool gate_add_red_arm(gate_run *gate, const char *name, const evidence *changed,
     else if (changed && !gate->green_arm)
         gate->green_arm = name;
     judgement_free(&judged);
-    return json_array_append_new(json_object_get(gate->report, "red_arms"), arm) == 0 ||
-           fail_out_of_memory(gate->context);
+    return result_append(gate->context, json_object_get(gate->report, "red_arms"), arm);
 }
 
 bool gate_check_red_arms(gate_run *gate) {

@@ -9,7 +9,7 @@ static bool append_check(snug_context *context, json_t *report, const char *name
                          const char *note) {
     json_t *check = json_pack("{s:s, s:s, s:o}", "name", name, "status",
                               status == CHECK_SKIPPED ? "SKIPPED" : verdict_name(status), "note", result_text(note));
-    return json_array_append_new(json_object_get(report, "checks"), check) == 0 || fail_out_of_memory(context);
+    return result_append(context, json_object_get(report, "checks"), check);
 }
 
 bool gate_error_is_nan(const snug_context *context, const char *candidate) {
@@ -41,13 +41,8 @@ const char *gate_take_error(pool *memory, const char *candidate) {
 bool gate_fail_for_nan(pool *memory, const char *candidate, json_t *report) {
     snug_context *context = memory->context;
     const char *cause = gate_take_error(memory, candidate);
-    /* The rows may have passed this check before a probe met the NaN. */
-    json_t *checks = json_object_get(report, "checks");
-    for (size_t i = json_array_size(checks); i-- > 0;)
-        if (strcmp(snug_result_string(json_array_get(checks, i), "name"), "finite") == 0)
-            json_array_remove(checks, i);
     return cause && result_set(context, report, "verdict", json_string("FAIL")) &&
-           (checks || result_set(context, report, "checks", json_array())) &&
+           (json_object_get(report, "checks") || result_set(context, report, "checks", json_array())) &&
            append_check(context, report, "finite", SNUG_FAIL, cause);
 }
 

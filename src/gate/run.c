@@ -58,11 +58,13 @@ static bool check_rows(gate_run *gate) {
             json_array_append_new(answered ? not_finite : missing, json_string(rows->labels[i].id));
     }
     bool ok = result_set(gate->context, gate->report, "missing_rows", missing);
-    return result_set(gate->context, gate->report, "non_finite_rows", not_finite) && ok &&
-           gate_add_check(gate, "all_rows", missing_count ? SNUG_FAIL : SNUG_PASS, "%zu of %zu rows are there",
-                          rows->count - missing_count, rows->count) &&
-           gate_add_check(gate, "finite", not_finite_count ? SNUG_FAIL : SNUG_PASS,
-                          "%zu rows hold NaN, infinity or only zeros", not_finite_count);
+    ok = result_set(gate->context, gate->report, "non_finite_rows", not_finite) && ok &&
+         gate_add_check(gate, "all_rows", missing_count ? SNUG_FAIL : SNUG_PASS, "%zu of %zu rows are there",
+                        rows->count - missing_count, rows->count) &&
+         gate_add_check(gate, "finite", not_finite_count ? SNUG_FAIL : SNUG_PASS,
+                        "%zu rows hold NaN, infinity or only zeros", not_finite_count);
+    gate->finite_check = ok ? json_array_size(json_object_get(gate->report, "checks")) : 0;
+    return ok;
 }
 
 static bool check_bounds(gate_run *gate) {
@@ -85,7 +87,7 @@ static bool list_near_ties(const gate_run *gate) {
     for (size_t i = 0; ok && gate->given && i < gate->found.scored.row_count; i++) {
         const row_scores *row = &gate->found.scored.rows[i];
         if (row->positions->margin <= (float)gate->request->rule->near_tie)
-            ok = json_array_append_new(listed, gate_describe_row(gate, row)) == 0 || fail_out_of_memory(gate->context);
+            ok = result_append(gate->context, listed, gate_describe_row(gate, row));
     }
     return ok;
 }
@@ -118,12 +120,13 @@ bool gate_evaluate(const eval_set *set, const gate_candidate *candidate, const g
     *out = (gate_run){context, set, candidate, request, report, .verdict = SNUG_PASS};
     bool ok = result_set(context, report, "verdict", json_null()) &&
               result_set(context, report, "checks", json_array()) && run_checks(out);
-    if (out->run)
-        replay_close(out->run);
+    replay_close(out->run);
     out->run = NULL;
     if (ok)
         return result_set(context, report, "verdict", json_string(verdict_name(out->verdict)));
     out->verdict = SNUG_FAIL;
-    out->found = (evidence){0};
+    out->found = (evidence){0}; /* The rows may have passed this check before a probe met a NaN. */
+    if (out->finite_check)
+        json_array_remove(json_object_get(report, "checks"), out->finite_check - 1);
     return candidate_gave_nan(out) && gate_fail_for_nan(set->memory, candidate->name, report);
 }

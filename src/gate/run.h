@@ -36,6 +36,7 @@ typedef struct {
     size_t loudest_decision; /* the row with the largest activation */
     bool engine_disagrees;
     double engine_worst; /* the largest finite error that libllama gave one of the worst rows */
+    size_t finite_check; /* its place among the checks, from 1; 0 until it is made */
     size_t red_arms;
     const char *green_arm; /* the first that ran and did not break the rule */
     replay *run;

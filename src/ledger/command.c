@@ -1,12 +1,11 @@
 /* snug ledger, and the same result for a file that `fit` has written. */
 #include "base/input_watch.h"
-#include "ledger/verify.h"
+#include "ledger/ledger.h"
 
 #include "base/result.h"
 #include "format/model_layout.h"
 #include "format/recipe.h"
 #include "ledger/budget.h"
-#include "ledger/fit_advice.h"
 #include "source/source.h"
 
 #define MAX_LOG_BYTES (1024 * MEBIBYTE)

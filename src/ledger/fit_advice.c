@@ -1,4 +1,5 @@
-#include "ledger/fit_advice.h"
+/* Whether `ledger` may send a user to `fit`. */
+#include "ledger/ledger.h"
 
 #include "engine/graph_capture.h"
 #include "format/protected_tensor.h"

@@ -2,6 +2,7 @@
 #pragma once
 
 #include "ledger/items.h"
+#include "ledger/server_log.h"
 #include "ledger/settings.h"
 
 /* The headers of the files that the server will load. It must not move once open. */
@@ -49,3 +50,12 @@ json_t *ledger_result(const ledger_subject *subject, const server_settings *sett
                       const char *model_path);
 /* Changes of flags, each of which has been sized and fits. NULL after a failure. */
 json_t *ledger_remedies(const ledger_subject *subject, const server_settings *settings, const ledger *book);
+/* A ledger beside what llama-server took. Both add "measured" to the result, and fail its verdict if they differ. */
+bool verify_against_log(const ledger_subject *subject, const server_settings *settings, const ledger *book,
+                        const server_log *log, json_t *result);
+/* `program` as for boot_server. */
+bool verify_by_booting(const ledger_subject *subject, const server_settings *settings, const ledger *book,
+                       const char *program, json_t *result);
+/* A `snug fit` line for this file and these flags; JSON's null unless it has been planned and a file fits. NULL after a
+ * failure. */
+json_t *fit_advice(snug_context *context, const char *path, const snug_serving *given);

@@ -1,4 +1,4 @@
-#include "ledger/verify.h"
+#include "ledger/ledger.h"
 
 #include "base/result.h"
 #include "base/size.h"

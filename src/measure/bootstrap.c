@@ -7,8 +7,6 @@
 #include "base/quantile.h"
 #include "base/random.h"
 
-#include <stdlib.h>
-
 enum {
     WIDENED_BELOW = 20,
     STUDENTIZED_BELOW = 500,

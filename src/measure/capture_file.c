@@ -6,7 +6,6 @@
 #include "measure/side_kinds.h"
 #include "measure/walk.h"
 
-#include <stdlib.h>
 #include <string.h>
 
 bool capture_is(const model_file *file) {

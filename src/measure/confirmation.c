@@ -11,8 +11,10 @@ enum { ENOUGH_TOKENS = 120, MOST_ROWS = 16, POSITIONS_AFTER_A_PEAK = 8 };
 static const float RISKY_ACTIVATION = 256;
 
 /* Activations round chaotically, and libllama keeps its cache in f16. Float activations leave out a real cost. */
-static const double TOLERATED_SHARE[] = {[ACTIVATIONS_Q8] = 0.5, [ACTIVATIONS_FLOAT] = 1};
-static const double TOLERATED_KLD[] = {[ACTIVATIONS_Q8] = 0.003, [ACTIVATIONS_FLOAT] = 0.03};
+typedef struct {
+    double share, kld; /* the gap may be this share of the KLD, and this much more */
+} tolerance;
+static const tolerance EXCERPT_TOLERANCE = {0.5, 0.003}, WORST_ROWS_TOLERANCE = {1, 0.001}, FLOAT_TOLERANCE = {1, 0.03};
 static const double STANDARD_ERRORS = 3;
 /* One position alone is evidence if it differs by this many nats, and this many times the mean KLD more. */
 static const double GROSS_KLD = 4, GROSS_TIMES_MEAN = 20;
@@ -53,6 +55,16 @@ bool excerpt_choose(pool *memory, const scores *scored, const row_peak *peaks, e
     return !memory->failed;
 }
 
+static double tolerated_gap(tolerance of_8_bits, activation_mode replayed_with, double kld) {
+    tolerance allowed = replayed_with == ACTIVATIONS_FLOAT ? FLOAT_TOLERANCE : of_8_bits;
+    return allowed.share * kld + allowed.kld;
+}
+
+bool worst_rows_agree(const confirmation *found, activation_mode replayed_with) {
+    return found->engine_kld <=
+           found->replay_kld + tolerated_gap(WORST_ROWS_TOLERANCE, replayed_with, found->replay_kld);
+}
+
 /* The two agree unless they differ by more than chance and known arithmetic explain. */
 static void judge(const scores *replayed, const scores *live, activation_mode replayed_with, confirmation *out) {
     double count = (double)live->positions, squares = 0, widest = 0;
@@ -69,9 +81,9 @@ static void judge(const scores *replayed, const scores *live, activation_mode re
     }
     double gap = fabs(out->engine_kld - out->replay_kld), least = fmin(out->engine_kld, out->replay_kld);
     double chance = STANDARD_ERRORS * sqrt(fmax(squares - gap * gap, 0) / count);
-    out->agrees = out->engine_kld == out->replay_kld ||
-                  (gap <= TOLERATED_SHARE[replayed_with] * least + TOLERATED_KLD[replayed_with] + chance &&
-                   widest <= GROSS_KLD + GROSS_TIMES_MEAN * least);
+    out->agrees =
+        out->engine_kld == out->replay_kld || (gap <= tolerated_gap(EXCERPT_TOLERANCE, replayed_with, least) + chance &&
+                                               widest <= GROSS_KLD + GROSS_TIMES_MEAN * least);
 }
 
 static confirmation after_nan(const scores *scored, const excerpt *part) {

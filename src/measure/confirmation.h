@@ -24,6 +24,9 @@ bool excerpt_choose(pool *memory, const scores *scored, const row_peak *peaks, e
 bool confirm_scores(const scores *scored, const excerpt *part, side *reference, const model_file *candidate,
                     const model_arithmetic *how, confirmation *out);
 
+/* For rows that were picked for their errors in a replay: libllama may be kinder to them, but not much worse. */
+bool worst_rows_agree(const confirmation *found, activation_mode replayed_with);
+
 /* {positions, engine_kld, replay_kld, largest_activation, agrees} */
 json_t *confirmation_to_json(const confirmation *found);
 /* A sentence for a disagreement, with its likely cause. */

@@ -1,5 +1,6 @@
 #include "measure/same_job.h"
 
+#include "base/noted_file.h"
 #include "base/team.h"
 #include "base/team_files.h"
 #include "device/device.h"
@@ -8,10 +9,25 @@
 
 #include <stdlib.h>
 
-static bool require_same_json(snug_context *context, const char *what, const json_t *value) {
-    char *text = json_dumps(value, JSON_COMPACT);
-    bool ok = text ? team_require_same(context, what, text) : fail_out_of_memory(context);
+/* As one text, so that a new setting is compared without being named here. */
+static bool require_same_settings(snug_context *context, const snug_result *result) {
+    char *text = json_dumps(result_get(result, "settings"), JSON_COMPACT);
+    bool ok = text ? team_require_same(context, "choice of settings", text) : fail_out_of_memory(context);
     free(text);
+    return ok;
+}
+
+static bool require_same_inputs(pool *memory) {
+    snug_context *context = memory->context;
+    size_t count = 0;
+    for (const noted_file *input = context->files; input; input = input->earlier)
+        count += input->role == NOTED_INPUT && input->size;
+    const char *what = pool_format(memory, "%zu", count);
+    bool ok = what && team_require_same(context, "number of input files", what);
+    for (const noted_file *input = context->files; ok && input; input = input->earlier)
+        if (input->role == NOTED_INPUT && input->size)
+            ok = (what = pool_format(memory, "SHA-256 of %s", input->path)) &&
+                 team_require_same(context, what, input->bytes);
     return ok;
 }
 
@@ -29,16 +45,10 @@ bool ranks_require_same_job(snug_context *context, const snug_result *result, co
     if (team_size(context) == 1)
         return true;
     pool memory = {.context = context};
-    const json_t *inputs = result_get(result, "inputs");
-    const char *count = pool_format(&memory, "%zu", json_array_size(inputs));
-    bool ok = count && require_same_json(context, "build", result_get(result, "versions")) &&
-              require_same_arithmetic(&memory) && team_require_same(context, "number of input files", count);
-    for (size_t i = 0; ok && i < json_array_size(inputs); i++) {
-        const json_t *input = json_array_get(inputs, i);
-        const char *what = pool_format(&memory, "SHA-256 of %s", snug_result_string(input, "path"));
-        ok = what && team_require_same(context, what, snug_result_string(input, "sha256"));
-    }
+    const char *build = pool_format(&memory, "%s %s", snug_version(), snug_llama_version());
+    bool ok = build && team_require_same(context, "build", build) && require_same_arithmetic(&memory) &&
+              require_same_inputs(&memory);
     pool_free(&memory);
     return ok && team_require_same(context, "hash of the rows to score", rows->hash.hex) &&
-           require_same_json(context, "choice of settings", result_get(result, "settings"));
+           require_same_settings(context, result);
 }

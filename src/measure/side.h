@@ -77,9 +77,8 @@ bool arithmetic_parse(snug_context *context, const snug_arithmetic_options *opti
 side *side_from_model(snug_context *context, const model_file *model, const panel *rows, const model_arithmetic *how);
 /* The same through the caller's replay, with whatever is substituted in it at the time of scoring. */
 side *side_from_replay(snug_context *context, const char *name, replay *run, const panel *rows);
-/* Replays every row now and keeps the final hidden states in memory, to be scored against many times. */
-side *side_remember(snug_context *context, const model_file *model, const panel *rows, const model_arithmetic *how);
-/* The same for these rows alone. */
+/* Replays these rows now and keeps the final hidden states in memory, to be scored against many times. A NULL
+ * `selection` stands for the first `count`. */
 side *side_remember_some(snug_context *context, const model_file *model, const panel *rows, const size_t *selection,
                          size_t count, const model_arithmetic *how);
 /* Borrows hidden[row][length × width], as replay_run fills it. Rows that are never scored may be NULL. */

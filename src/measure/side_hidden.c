@@ -161,10 +161,6 @@ side *side_from_model(snug_context *context, const model_file *model, const pane
     return how->engine ? side_from_engine(context, model, rows, how) : open_replay(context, model, rows, how);
 }
 
-side *side_remember(snug_context *context, const model_file *model, const panel *rows, const model_arithmetic *how) {
-    return side_remember_some(context, model, rows, NULL, rows->count, how);
-}
-
 side *side_remember_some(snug_context *context, const model_file *model, const panel *rows, const size_t *selection,
                          size_t count, const model_arithmetic *how) {
     side *base = open_replay(context, model, rows, how);

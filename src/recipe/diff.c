@@ -86,8 +86,8 @@ static bool list_changes(const comparison *both) {
             return fail(context, "the two are of different models: %s has another shape in each", first->name);
         if (first && second && first->type.id == second->type.id)
             same++;
-        else if (json_array_append_new(changes, describe_change(both, name, first, second)) != 0)
-            return fail_out_of_memory(context);
+        else if (!result_append(context, changes, describe_change(both, name, first, second)))
+            return false;
     }
     return result_set(context, both->result, "same", json_integer(same)) &&
            result_set(context, both->result, "stand_ins", json_boolean(!both->has_sizes));

@@ -4,7 +4,6 @@
 #include "recipe/apply.h"
 
 #include <inttypes.h>
-#include <stdlib.h>
 #include <string.h>
 
 static bool is_foreign(quantizer dialect, const model_tensor *tensor) {

@@ -14,5 +14,5 @@ bool finding_add(finding_list *findings, const recipe_rule *rule, finding_severi
     findings->counts[severity]++;
     json_t *finding = json_pack("{s:i, s:s, s:s, s:s, s:o}", "line", rule->line, "severity", severities[severity],
                                 "kind", kind, "rule", rule->pattern, "message", result_text(message));
-    return json_array_append_new(findings->list, finding) == 0 || fail_out_of_memory(findings->context);
+    return result_append(findings->context, findings->list, finding);
 }

@@ -99,10 +99,8 @@ static void add_axes(chart *plot) {
     doc_markup(doc,
                "<line class=\"axis\" x2=\"100%%\" y1=\"%d\" y2=\"%d\"/>\n<text class=\"middle\" x=\"50%%\" y=\"%d\">",
                plot->height, plot->height, plot->height + 38);
-    doc_words(doc, "%s", plot->x.title);
-    doc_markup(doc, "</text><text x=\"-48\" y=\"-14\">");
-    doc_words(doc, "%s", plot->y.title ? plot->y.title : "");
-    doc_markup(doc, "</text>\n");
+    doc_within(doc, "", "</text><text x=\"-48\" y=\"-14\">", "%s", plot->x.title);
+    doc_within(doc, "", "</text>\n", "%s", plot->y.title ? plot->y.title : "");
 }
 
 void chart_begin(chart *plot, const char *description) {
@@ -114,8 +112,7 @@ void chart_begin(chart *plot, const char *description) {
     else
         doc_markup(doc, "<div class=\"chart%s\"><svg width=\"100%%\"", plot->y.title ? "" : " bare");
     doc_markup(doc, " height=\"%d\" overflow=\"visible\" role=\"img\" aria-label=\"", plot->height);
-    doc_words(doc, "%s", description);
-    doc_markup(doc, "\">\n");
+    doc_within(doc, "", "\">\n", "%s", description);
     add_axes(plot);
 }
 
@@ -155,9 +152,7 @@ static void add_shape(document *doc, chart_style style, double percent, double y
 void chart_mark(chart *plot, chart_style style, double x, double y, const char *hint) {
     if (!can_show(plot, x, y))
         return;
-    doc_markup(plot->doc, "<g><title>");
-    doc_words(plot->doc, "%s: %s", hint, figure_of(plot->y.title ? y : x).text);
-    doc_markup(plot->doc, "</title>");
+    doc_within(plot->doc, "<g><title>", "</title>", "%s: %s", hint, figure_of(plot->y.title ? y : x).text);
     add_shape(plot->doc, style, 100 * axis_place(&plot->x, x), chart_y(plot, y));
     doc_markup(plot->doc, "</g>\n");
 }
@@ -165,10 +160,6 @@ void chart_mark(chart *plot, chart_style style, double x, double y, const char *
 void chart_text(chart *plot, const char *kind, double x, double y, double right, double down) {
     doc_markup(plot->doc, "<text class=\"%s\" x=\"%.2f%%\" dx=\"%.0f\" y=\"%.1f\">", kind,
                100 * axis_place(&plot->x, x), right, chart_y(plot, y) + down);
-}
-
-void chart_text_end(chart *plot) {
-    doc_markup(plot->doc, "</text>\n");
 }
 
 void doc_swatch(document *doc, chart_style style) {

@@ -43,9 +43,8 @@ void chart_end(chart *plot);
 /* These skip what the axes cannot show. A `kind` of line is a class of the style sheet. */
 void chart_line(chart *plot, chart_style style, const char *kind, const double from[2], const double to[2]);
 void chart_mark(chart *plot, chart_style style, double x, double y, const char *hint);
-/* Starts a text at an offset in pixels from a point; the words and chart_text_end follow. */
+/* Starts a text at an offset in pixels from a point; the words and the closing tag follow. */
 void chart_text(chart *plot, const char *kind, double x, double y, double right, double down);
-void chart_text_end(chart *plot);
 
 /* A small mark for a legend or a table. */
 void doc_swatch(document *doc, chart_style style);

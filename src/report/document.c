@@ -80,6 +80,12 @@ void doc_words(document *doc, const char *format, ...) {
     ADD_FORMATTED(doc, true, format);
 }
 
+void doc_within(document *doc, const char *opening, const char *closing, const char *format, ...) {
+    add_either(doc, opening, "");
+    ADD_FORMATTED(doc, true, format);
+    add_either(doc, closing, "");
+}
+
 void doc_heading(document *doc, int level, const char *format, ...) {
     doc_markup(doc, "<h%d>", level);
     if (doc->markdown)

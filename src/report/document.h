@@ -18,6 +18,8 @@ typedef struct {
 void doc_markup(document *doc, const char *format, ...) PRINTF_LIKE(2);
 /* Fit for an element or a quoted attribute. */
 void doc_words(document *doc, const char *format, ...) PRINTF_LIKE(2);
+/* Words between two pieces of markup. */
+void doc_within(document *doc, const char *opening, const char *closing, const char *format, ...) PRINTF_LIKE(4);
 
 void doc_heading(document *doc, int level, const char *format, ...) PRINTF_LIKE(3);
 void doc_paragraph(document *doc, const char *format, ...) PRINTF_LIKE(2);
@@ -38,3 +40,5 @@ void doc_cell(document *doc, const char *format, ...) PRINTF_LIKE(2);
 /* For a cell of several pieces, which follow. */
 void doc_open_cell(document *doc);
 void doc_table_end(document *doc);
+/* Style sheets: colours for light and dark with the charts' rules, and the page's layout. */
+extern const char STYLE_CHARTS[], STYLE_PAGE[];

@@ -6,11 +6,7 @@
 void text_add_imatrix_summary(text *out, const json_t *result) {
     text_printf(out, "%.0f entries from %.0f chunks, as %s", snug_result_number(result, "entries"),
                 snug_result_number(result, "chunks"), snug_result_string(result, "format"));
-    const json_t *datasets = result_get(result, "datasets");
-    for (size_t i = 0; i < json_array_size(datasets); i++) {
-        text_printf(out, "%s", i ? ", " : "; data: ");
-        text_add_printable(out, json_string_value(json_array_get(datasets, i)), 0);
-    }
+    text_add_list(out, "; data: ", result_get(result, "datasets"), SIZE_MAX);
     text_printf(out, "\n");
 }
 
@@ -32,7 +28,7 @@ void text_add_idle_experts(text *out, const json_t *result, size_t most_lines) {
 }
 
 void text_add_written_imatrix(text *out, const json_t *result) {
-    text_add_written(out, result, "output.path", ": ");
+    text_add_field(out, "Wrote ", result, "output.path", ": ");
     text_add_imatrix_summary(out, result);
     text_add_idle_experts(out, result, 6);
 }

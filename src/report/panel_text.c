@@ -16,14 +16,11 @@ void panel_text_summary(text *out, const json_t *result) {
     if (snug_result_number(panel, "block_tokens") > 0)
         text_printf(out, " (long texts count as blocks of up to %.0f tokens)",
                     snug_result_number(panel, "block_tokens"));
-    text_printf(out, "\npanel      ");
-    text_add_printable(out, snug_result_string(panel, "sha256"), 0);
-    text_printf(out, "\ntokenizer  ");
-    text_add_printable(out, tokenizer ? tokenizer : "not recorded", 0);
-    text_printf(out, "\n");
+    text_add_field(out, "\npanel      ", panel, "sha256", "\ntokenizer  ");
+    text_add_between(out, "", tokenizer ? tokenizer : "not recorded", "\n");
 }
 
 void panel_text_written(text *out, const json_t *result) {
     panel_text_summary(out, result);
-    text_add_written(out, result, "output.path", "\n");
+    text_add_field(out, "Wrote ", result, "output.path", "\n");
 }

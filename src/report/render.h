@@ -3,6 +3,7 @@
 #pragma once
 
 #include "base/result.h"
+#include "base/size.h"
 #include "base/text.h"
 
 typedef void (*text_renderer)(text *out, const json_t *result);
@@ -15,5 +16,13 @@ typedef struct {
 /* Written by the build; ends with NULLs. */
 extern const renderer_entry RENDERERS[];
 
-/* "Wrote PATH", for the path at `key`. */
-void text_add_written(text *out, const json_t *object, const char *key, const char *after);
+/* A stranger's string, made printable, between two of snug's own. */
+void text_add_between(text *out, const char *before, const char *string, const char *after);
+/* The same for the string at `key`. */
+void text_add_field(text *out, const char *before, const json_t *object, const char *key, const char *after);
+/* The same for each string of an array. */
+void text_add_each(text *out, const char *before, const json_t *strings, const char *after);
+/* Those strings with commas between them, after `lead` if there are any. */
+void text_add_list(text *out, const char *lead, const json_t *strings, size_t most);
+/* The bytes at `key`. */
+size_label size_at(const json_t *object, const char *key);

@@ -2,7 +2,6 @@
 #include "base/file.h"
 #include "base/output.h"
 #include "report/sections/sections.h"
-#include "report/style.h"
 
 #include <curl/curl.h>
 #include <stdlib.h>
@@ -75,12 +74,11 @@ static bool write_plot(report_page *page) {
                "<rect class=\"paper\" x=\".5\" y=\".5\" width=\"%d\" height=\"%d\" rx=\"8\"/>\n<text class=\"title\" "
                "x=\"16\" y=\"28\">",
                WIDTH, HEIGHT, WIDTH, HEIGHT, STYLE_CHARTS, WIDTH - 1, HEIGHT - 1);
-    doc_words(doc, "%s", page->all->title);
-    doc_markup(doc, "</text>\n");
+    doc_within(doc, "", "</text>\n", "%s", page->all->title);
     size_plot(doc, scored, true);
     doc_markup(doc, "<text x=\"16\" y=\"%d\">", HEIGHT - 14);
-    doc_words(doc, "Measured %s. Bars are 95%% intervals.", trial_conditions(page->all, scored));
-    doc_markup(doc, "</text></svg>\n");
+    doc_within(doc, "", "</text></svg>\n", "Measured %s. Bars are 95%% intervals.",
+               trial_conditions(page->all, scored));
     return true;
 }
 
@@ -135,10 +133,9 @@ static bool save(snug_context *context, const char *path, const text *content, o
     digest hash;
     return hash_bytes(context, content->bytes, content->length, &hash) && output_open(context, path, file) &&
            output_write(file, content->bytes, content->length) &&
-           (json_array_append_new(outputs, json_pack("{s:o, s:s, s:I, s:s}", "path", result_text(path), "kind",
-                                                     format_of(path)->name, "bytes", (json_int_t)content->length,
-                                                     "sha256", hash.hex)) == 0 ||
-            fail_out_of_memory(context));
+           result_append(context, outputs,
+                         json_pack("{s:o, s:s, s:I, s:s}", "path", result_text(path), "kind", format_of(path)->name,
+                                   "bytes", (json_int_t)content->length, "sha256", hash.hex));
 }
 
 /* All are made before any is saved, so that a refusal leaves nothing behind. */

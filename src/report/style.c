@@ -1,4 +1,4 @@
-#include "report/style.h"
+#include "report/document.h"
 
 const char STYLE_CHARTS[] =
     ":root { color-scheme: light dark; --paper: #fff; --panel: #f5f6f8; --ink: #1b2028; --soft: #565f6c;\n"

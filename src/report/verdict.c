@@ -7,10 +7,8 @@
 void verdict_add_rule(text *out, const json_t *result, const char *key) {
     const json_t *rule = json_object_get(result, key);
     text_printf(out, "%s ", key);
-    text_add_printable(out, snug_result_string(rule, "name"), 0);
-    text_printf(out, " (sha256 ");
-    text_add_printable(out, snug_result_string(rule, "sha256"), 0);
-    text_printf(out, ")\n");
+    text_add_field(out, "", rule, "name", " (sha256 ");
+    text_add_field(out, "", rule, "sha256", ")\n");
 }
 
 void verdict_add_finding(text *out, const json_t *check) {
@@ -51,8 +49,7 @@ void verdict_add_checks(text *out, const json_t *checks) {
 void verdict_add_confirmation(text *out, const char *lead, const json_t *confirmed) {
     if (snug_result_string(confirmed, "reason")) {
         text_printf(out, "%severy row ran there, since ", lead);
-        text_add_printable(out, snug_result_string(confirmed, "reason"), 0);
-        text_printf(out, "\n");
+        text_add_field(out, "", confirmed, "reason", "\n");
     } else if (json_is_number(result_get(confirmed, "replay_kld"))) {
         text_printf(out, "%s%.5f on %.0f of the positions, where snug's replay gives %.5f\n", lead,
                     snug_result_number(confirmed, "engine_kld"), snug_result_number(confirmed, "positions"),

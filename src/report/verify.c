@@ -198,7 +198,7 @@ static bool add_line(verification *self, const char *result, const json_t *recor
     json_t *line = json_pack("{s:o, s:s?, s:s?, s:s?, s:o, s:s}", "result", result_text(result), "role",
                              snug_result_string(record, "role"), "path", snug_result_string(record, "path"), "sha256",
                              snug_result_string(record, "sha256"), "found", result_text(found), "status", status);
-    return json_array_append_new(self->files, line) == 0 || fail_out_of_memory(self->memory.context);
+    return result_append(self->memory.context, self->files, line);
 }
 
 static bool verify_result(verification *self, const char *path, json_t *unconfirmed) {
@@ -223,7 +223,7 @@ static bool verify_result(verification *self, const char *path, json_t *unconfir
     json_decref(is_whole);
     /* A server's speed is tied to no file. */
     if (ok && !confirmed && json_array_size(read.records))
-        ok = json_array_append_new(unconfirmed, result_text(path)) == 0 || fail_out_of_memory(context);
+        ok = result_append(context, unconfirmed, result_text(path));
     json_decref(read.records);
     json_decref(result);
     return ok;

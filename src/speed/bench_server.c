@@ -126,7 +126,7 @@ static bool run_round(server_bench *bench, arm_kind kind, json_t *rounds, round_
                     kind == ARM_PREFILL           ? "it read no token of the prompt"
                     : round->generated_tokens < 2 ? "it stopped after one token or none"
                                                   : "its reply came in one piece, without timings");
-    return json_array_append_new(rounds, round_json(kind, round, rate)) == 0 || fail_out_of_memory(bench->context);
+    return result_append(bench->context, rounds, round_json(kind, round, rate));
 }
 
 static bool run_arm(server_bench *bench, arm_kind kind) {

@@ -31,11 +31,11 @@ static void reads_rules_however_they_were_saved(void **state) {
         assert_string_equal(rules.rules[1].pattern, "ffn_(up|down)");
         assert_int_equal(rules.rules[1].line, forms[i].second_line);
         const recipe_rule *rule = NULL;
-        assert_ok(test, recipe_match(&rules, "blk.1.ffn_up.weight", &rule));
+        assert_ok(test, recipe_match_in_model(&rules, false, "blk.1.ffn_up.weight", &rule));
         assert_int_equal(rule->type.id, GGML_TYPE_Q8_0);
-        assert_ok(test, recipe_match(&rules, "blk.11.ffn_up.weight", &rule));
+        assert_ok(test, recipe_match_in_model(&rules, false, "blk.11.ffn_up.weight", &rule));
         assert_int_equal(rule->type.id, GGML_TYPE_Q4_K);
-        assert_ok(test, recipe_match(&rules, "output.weight", &rule));
+        assert_ok(test, recipe_match_in_model(&rules, false, "output.weight", &rule));
         assert_null(rule);
         recipe_free(&rules);
     }
@@ -123,7 +123,7 @@ static void written_rules_give_every_tensor_its_type(void **state) {
                               &rules));
         for (size_t i = 0; i < count; i++) {
             const recipe_rule *rule = NULL;
-            assert_ok(test, recipe_match(&rules, tensors[i].name, &rule));
+            assert_ok(test, recipe_match_in_model(&rules, false, tensors[i].name, &rule));
             assert_int_equal(rule ? rule->type.id : -1, tensors[i].type.id);
         }
         recipe_free(&rules);

@@ -73,6 +73,17 @@ static void the_loudest_row_runs_up_to_its_peak(void **state) {
     assert_int_equal(part.rows.tokens, 3 * (CONFIRMING_TILE_POSITIONS + 1));
 }
 
+/* As docs/gates.md gives them. */
+static void the_worst_rows_may_be_twice_as_bad_in_libllama(void **state) {
+    (void)state;
+    static const double MORE[] = {[ACTIVATIONS_Q8] = 0.001, [ACTIVATIONS_FLOAT] = 0.03};
+    for (size_t mode = 0; mode < COUNT_OF(MORE); mode++) {
+        assert_true(worst_rows_agree(&(confirmation){.engine_kld = 0, .replay_kld = 0.1}, mode));
+        assert_true(worst_rows_agree(&(confirmation){.engine_kld = 0.2 + 0.99 * MORE[mode], .replay_kld = 0.1}, mode));
+        assert_false(worst_rows_agree(&(confirmation){.engine_kld = 0.2 + 1.01 * MORE[mode], .replay_kld = 0.1}, mode));
+    }
+}
+
 static void an_overflow_gets_the_runtimes_figure(void **state) {
     fixture *test = *state;
     loud_model_write(test, "m.gguf", (tiny_model_options){0}, LOUD_SUMS);
@@ -128,6 +139,7 @@ int main(void) {
         TEST(sound_files_are_confirmed),
         TEST(lent_weights_give_what_a_whole_model_does),
         TEST(the_loudest_row_runs_up_to_its_peak),
+        TEST(the_worst_rows_may_be_twice_as_bad_in_libllama),
         TEST(an_overflow_gets_the_runtimes_figure),
         TEST(fit_mends_what_its_proof_breaks_or_writes_nothing),
     };

@@ -7,27 +7,6 @@
 
 static const uint64_t MAX_RECORD_FILE_BYTES = UINT64_C(1) << 30;
 
-/* Python's words for values that JSON lacks. "null" is longer than "NaN", hence the copy. */
-static void add_with_nulls(text *out, const char *line, size_t length) {
-    static const char *const WORDS[] = {"NaN", "-Infinity", "Infinity"};
-    bool quoted = false;
-    size_t copied = 0;
-    for (size_t at = 0; at < length; at++) {
-        quoted ^= line[at] == '"';
-        at += quoted && line[at] == '\\';
-        for (size_t i = 0; !quoted && i < COUNT_OF(WORDS); i++) {
-            if (line[at] != WORDS[i][0] || strncmp(line + at, WORDS[i], strlen(WORDS[i])) != 0)
-                continue;
-            text_add(out, line + copied, at - copied);
-            text_printf(out, "null");
-            copied = at + strlen(WORDS[i]);
-            at = copied - 1;
-            break;
-        }
-    }
-    text_add(out, line + copied, length - copied);
-}
-
 static const char *name_in(pool *memory, const json_t *record, const char *key, const char *absent) {
     const json_t *value = json_object_get(record, key);
     if (json_is_integer(value))
@@ -41,7 +20,7 @@ static const char *name_in(pool *memory, const json_t *record, const char *key, 
 
 static bool read_record(pool *memory, const char *line, size_t length, record_reader *each, void *user) {
     text valid = {0};
-    add_with_nulls(&valid, line, length);
+    limited_json_add_finite(&valid, line, length, "null");
     json_error_t error = {.text = "out of memory"};
     json_t *record = valid.failed ? NULL : limited_json_load(valid.bytes, valid.length, JSON_REJECT_DUPLICATES, &error);
     text_free(&valid);

@@ -125,7 +125,7 @@ static bool add_check(const judge *state, const rule_bound *bound, const char *d
         DIRECTIONS[bound->statistic->direction], "bound", bound->limit, "ratio", result_real(ratio), "interval",
         item.spread ? json_pack("[f, f]", item.low, item.high) : json_null(), "interval_of", SPREADS[item.spread],
         "rows_needed", status == SNUG_INCONCLUSIVE && statistics ? rows_needed(&item) : json_null());
-    return json_array_append_new(out->checks, entry) == 0 || fail_out_of_memory(state->context);
+    return result_append(state->context, out->checks, entry);
 }
 
 bool rule_judge_summary(snug_context *context, const gate_rule *rule, const score_summary *pooled, judgement *out) {

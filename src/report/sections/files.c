@@ -32,11 +32,8 @@ bool trial_deserves_charts(const collection *all, size_t index) {
 
 /* A narrow page has room only for the label. */
 static void add_name(document *doc, const collected_file *file) {
-    doc_markup(doc, "<span class=\"wide\">");
-    doc_words(doc, "%s", file->name);
-    doc_markup(doc, "</span><span class=\"narrow\">");
-    doc_words(doc, "%s", doc->markdown ? "" : file->label);
-    doc_markup(doc, "</span>");
+    doc_within(doc, "<span class=\"wide\">", "</span><span class=\"narrow\">", "%s", file->name);
+    doc_within(doc, "", "</span>", "%s", doc->markdown ? "" : file->label);
 }
 
 static void add_table(document *doc, const trial *scored, bool numbered) {

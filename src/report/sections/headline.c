@@ -28,10 +28,8 @@ static const measurement *find_nearest_rival(const trial *scored, const measurem
 
 static void add_tile(document *doc, const char *title, const char *value, const char *remark, const char *detail) {
     doc_markup(doc, "<div><dt>%s</dt><dd>", title);
-    doc_words(doc, "%s", value);
-    doc_markup(doc, "</dd><dd class=\"note\">");
-    doc_words(doc, "%s %s", remark, detail);
-    doc_markup(doc, "</dd></div>\n");
+    doc_within(doc, "", "</dd><dd class=\"note\">", "%s", value);
+    doc_within(doc, "", "</dd></div>\n", "%s %s", remark, detail);
 }
 
 static void add_tiles(report_page *page, const measurement *subject) {
@@ -51,9 +49,7 @@ static void add_tiles(report_page *page, const measurement *subject) {
             continue;
         doc_markup(doc, "<div><dt>Verdict</dt><dd>");
         doc_status(doc, word_at(gate, "verdict"));
-        doc_markup(doc, "</dd><dd class=\"note\">");
-        doc_words(doc, "rule: %s", word_at(gate, "rule.name"));
-        doc_markup(doc, "</dd></div>\n");
+        doc_within(doc, "</dd><dd class=\"note\">", "</dd></div>\n", "rule: %s", word_at(gate, "rule.name"));
     }
     doc_markup(doc, "</dl>\n");
 }

@@ -105,9 +105,8 @@ static void add_map(report_page *page, const json_t *tensors, cell_writer *write
         return;
     for (size_t i = 0; i < json_array_size(tensors); i++)
         map->left_out += is_mapped(json_array_get(tensors, i)) && !place_tensor(map, json_array_get(tensors, i));
-    doc_markup(doc, "<figure><figcaption>");
-    doc_words(doc, "%s %s", caption, name);
-    doc_markup(doc, "</figcaption><div class=\"scroll\"><table class=\"map\"><thead><tr><th>");
+    doc_within(doc, "<figure><figcaption>", "</figcaption><div class=\"scroll\"><table class=\"map\"><thead><tr><th>",
+               "%s %s", caption, name);
     int order[MAX_KINDS] = {0};
     order_kinds(map, order);
     for (int kind = 0; kind < map->kind_count; kind++)

@@ -44,9 +44,7 @@ static void add_hash(report_page *page, json_t *listed, const json_t *described,
     doc_cell(doc, "%s", role);
     doc_cell(doc, "%s", whole_at(described, "bytes").text);
     doc_open_cell(doc);
-    doc_markup(doc, "<code>");
-    doc_words(doc, "%s", hash);
-    doc_markup(doc, "</code>");
+    doc_within(doc, "<code>", "</code>", "%s", hash);
 }
 
 static void add_hashes(report_page *page) {

@@ -116,13 +116,11 @@ static void draw_label(drawing *self, const measurement *item, size_t number) {
     self->taken[self->taken_count++] = best;
     bool on_left = best.left < x;
     chart_text(plot, on_left ? "label wide end" : "label wide", size, kld, on_left ? -9 : 9, best.top + 11 - y);
-    doc_words(plot->doc, "%.*s%s", (int)length, label, label[length] ? "…" : "");
-    chart_text_end(plot);
+    doc_within(plot->doc, "", "</text>\n", "%.*s%s", (int)length, label, label[length] ? "…" : "");
     if (plot->alone)
         return;
     chart_text(plot, on_left ? "label narrow end" : "label narrow", size, kld, on_left ? -8 : 8, best.top + 11 - y);
-    doc_words(plot->doc, "%zu", number);
-    chart_text_end(plot);
+    doc_within(plot->doc, "", "</text>\n", "%zu", number);
 }
 
 static void draw_legend(drawing *self, const trial *scored) {

@@ -77,8 +77,7 @@ static void draw_domains(document *doc, const trial *scored, json_t *domains) {
     json_object_foreach(domains, name, unused) {
         doc_markup(doc, "<line class=\"grid\" x2=\"100%%\" y1=\"%d\" y2=\"%d\"/><text class=\"label\" y=\"%d\">", top,
                    top, top + 15);
-        doc_words(doc, "%s", name);
-        chart_text_end(&plot);
+        doc_within(doc, "", "</text>\n", "%s", name);
         for (size_t i = 0; i < scored->count; i++) {
             const json_t *domain = domain_of(&scored->items[i], name);
             chart_style style = file_style(scored->items[i].file);

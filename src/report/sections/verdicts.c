@@ -3,8 +3,6 @@
 
 #include "report/verdict.h"
 
-#include <math.h>
-
 static void add_checks(document *doc, const json_t *checks) {
     if (!json_array_size(checks))
         return;

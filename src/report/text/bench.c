@@ -16,9 +16,7 @@ static void add_differences(text *out, const json_t *side, const json_t *names) 
         const json_t *value = json_object_get(json_object_get(side, "settings"), name);
         char *spelled = value ? json_dumps(value, JSON_ENCODE_ANY) : NULL;
         if (spelled) {
-            text_printf(out, ", ");
-            text_add_printable(out, name, 0);
-            text_printf(out, " ");
+            text_add_between(out, ", ", name, " ");
             text_add_printable(out, json_is_string(value) ? json_string_value(value) : spelled, 0);
         }
         free(spelled);
@@ -91,10 +89,8 @@ static void add_server(text *out, const json_t *result) {
                  {"depth", "rate", "decode at depth"}};
     const json_t *server = json_object_get(result, "server"), *arms = json_object_get(result, "arms");
     text_add_printable(out, snug_result_string(server, "address"), 0);
-    if (snug_result_string(server, "model")) {
-        text_printf(out, " serves ");
-        text_add_printable(out, snug_result_string(server, "model"), 0);
-    }
+    if (snug_result_string(server, "model"))
+        text_add_field(out, " serves ", server, "model", "");
     if (!isnan(snug_result_number(server, "slots") + snug_result_number(server, "slot_length")))
         text_printf(out, " (slots: %.0f, of %.0f tokens)", snug_result_number(server, "slots"),
                     snug_result_number(server, "slot_length"));
@@ -109,12 +105,8 @@ static void add_server(text *out, const json_t *result) {
 }
 
 static void render(text *out, const json_t *result) {
-    const json_t *notes = json_object_get(result, "notes");
     (word_is(result, "kind", "server") ? add_server : add_models)(out, result);
-    for (size_t i = 0; i < json_array_size(notes); i++) {
-        text_add_printable(out, json_string_value(json_array_get(notes, i)), 0);
-        text_printf(out, "\n");
-    }
+    text_add_each(out, "", json_object_get(result, "notes"), "\n");
 }
 
 const text_renderer bench_text = render;

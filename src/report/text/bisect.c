@@ -1,6 +1,5 @@
 #include "report/verdict.h"
 
-#include "base/size.h"
 #include "report/baseline.h"
 #include "report/tensor_names.h"
 
@@ -19,15 +18,13 @@ static void add_gate(text *out, const char *title, const json_t *report) {
     if (!report)
         return;
     text_printf(out, "\n%s: ", title);
-    text_add_printable(out, snug_result_string(report, "verdict"), 0);
-    text_printf(out, "\n");
+    text_add_field(out, "", report, "verdict", "\n");
     verdict_add_checks(out, json_object_get(report, "checks"));
 }
 
 static void add_table(text *out, const json_t *result) {
     const json_t *table = json_object_get(result, "table");
-    text_printf(out, "\n");
-    text_add_printable(out, snug_result_string(result, "error"), 0);
+    text_add_field(out, "\n", result, "error", "");
     text_printf(out, " on %zu selected rows\n  %-10s %10s %10s %9s %10s  %-9s %s\n",
                 json_array_size(json_object_get(result, "selection")), "stage", "mean", "worst", "restored", "size", "",
                 "configuration");
@@ -36,20 +33,11 @@ static void add_table(text *out, const json_t *result) {
         text_printf(out, "  ");
         text_add_printable(out, snug_result_string(trial, "stage"), 10);
         text_printf(out, " %10.4g %10.4g %8.1f%% %10s  %-9s ", error_at(trial, "mean"), error_at(trial, "worst"),
-                    100 * snug_result_number(trial, "restored_share"),
-                    size_describe(json_integer_value(json_object_get(trial, "bytes"))).text,
+                    100 * snug_result_number(trial, "restored_share"), size_at(trial, "bytes").text,
                     !is_set(trial, "within_cap")    ? "over cap"
                     : is_set(trial, "meets_target") ? "meets"
                                                     : "");
-        text_add_printable(out, snug_result_string(trial, "name"), 0);
-        text_printf(out, "\n");
-    }
-}
-
-static void add_names(text *out, const json_t *names) {
-    for (size_t i = 0; i < json_array_size(names); i++) {
-        text_printf(out, "%s", i ? ", " : "");
-        text_add_printable(out, json_string_value(json_array_get(names, i)), 0);
+        text_add_field(out, "", trial, "name", "\n");
     }
 }
 
@@ -57,8 +45,7 @@ static void add_rankings(text *out, const json_t *result) {
     const json_t *groups = result_get(result, "ranking.groups");
     if (!json_array_size(result_get(result, "ranking.kinds")))
         return;
-    text_printf(out, "\nkinds, most to blame first: ");
-    add_names(out, result_get(result, "ranking.kinds"));
+    text_add_list(out, "\nkinds, most to blame first: ", result_get(result, "ranking.kinds"), SIZE_MAX);
     text_printf(out, "\nlayers, likewise:");
     for (size_t i = 0; i < json_array_size(groups); i++) {
         const json_t *group = json_array_get(groups, i);
@@ -81,26 +68,19 @@ static void add_choice(text *out, const json_t *result) {
     const json_t *chosen = json_object_get(result, "chosen"), *choices = json_object_get(result, "choices");
     if (!is_set(result, "choices.0.meets_target")) {
         text_printf(out, "\nnothing within the cap meets the target; the best are");
-        for (size_t i = 0; i < json_array_size(choices); i++) {
-            text_printf(out, "%s", i ? " and " : " ");
-            text_add_printable(out, snug_result_string(json_array_get(choices, i), "name"), 0);
-        }
+        for (size_t i = 0; i < json_array_size(choices); i++)
+            text_add_field(out, i ? " and " : " ", json_array_get(choices, i), "name", "");
     }
     size_t count = json_array_size(json_object_get(chosen, "tensors"));
-    text_printf(out, "\nchosen: ");
-    text_add_printable(out, snug_result_string(chosen, "name"), 0);
+    text_add_field(out, "\nchosen: ", chosen, "name", "");
     text_printf(out, ", which restores %zu tensor%s%s", count, count == 1 ? "" : "s", count ? ": " : "");
-    add_names(out, json_object_get(chosen, "kinds"));
+    text_add_list(out, "", json_object_get(chosen, "kinds"), SIZE_MAX);
     add_layers(out, json_object_get(chosen, "layers"));
-    text_printf(out, "\nwrote ");
-    text_add_printable(out, snug_result_string(result, "output.path"), 0);
-    text_printf(out, " (%s", size_describe(json_integer_value(result_get(result, "output.bytes"))).text);
+    text_add_field(out, "\nwrote ", result, "output.path", "");
+    text_printf(out, " (%s", size_at(result, "output.bytes").text);
     if (is_set(result, "settings.simulated"))
-        text_printf(out, " of simulated weights; about %s once exported",
-                    size_describe(json_integer_value(json_object_get(chosen, "bytes"))).text);
-    text_printf(out, ") and ");
-    text_add_printable(out, snug_result_string(result, "output.recipe"), 0);
-    text_printf(out, "\n");
+        text_printf(out, " of simulated weights; about %s once exported", size_at(chosen, "bytes").text);
+    text_add_field(out, ") and ", result, "output.recipe", "\n");
 }
 
 static void render(text *out, const json_t *result) {
@@ -124,9 +104,7 @@ static void render(text *out, const json_t *result) {
         add_choice(out, result);
     add_gate(out, "the repair on all choosing rows", json_object_get(result, "all_rows"));
     add_gate(out, "the repair on held-out rows", json_object_get(result, "held_out"));
-    text_printf(out, "\n");
-    text_add_printable(out, snug_result_string(result, "verdict"), 0);
-    text_printf(out, "\n");
+    text_add_field(out, "\n", result, "verdict", "\n");
 }
 
 const text_renderer bisect_text = render;

@@ -102,12 +102,6 @@ static void add_bands(text *out, const char *title, const json_t *bands, const c
     }
 }
 
-static void add_field(text *out, const char *before, const json_t *object, const char *key, const char *after) {
-    text_printf(out, "%s", before);
-    text_add_printable(out, snug_result_string(object, key), 0);
-    text_printf(out, "%s", after);
-}
-
 static void add_row_id(text *out, const char *id) {
     text_printf(out, "  row ");
     if (id && id[row_id_length(id)])
@@ -124,20 +118,20 @@ static void add_worst(text *out, const json_t *worst) {
         add_value(out, snug_result_number(item, "kld"), false, 10);
         add_row_id(out, snug_result_string(item, "row"));
         text_printf(out, ", position %.0f", snug_result_number(item, "position"));
-        add_field(out, ": reference \"", item, "reference_top", "\"");
-        add_field(out, ", candidate \"", item, "candidate_top", "\"\n");
-        add_field(out, "            ", item, "context", "");
-        add_field(out, "[", item, "next", "]\n");
+        text_add_field(out, ": reference \"", item, "reference_top", "\"");
+        text_add_field(out, ", candidate \"", item, "candidate_top", "\"\n");
+        text_add_field(out, "            ", item, "context", "");
+        text_add_field(out, "[", item, "next", "]\n");
     }
 }
 
 static void add_candidate(text *out, const json_t *candidate) {
-    add_field(out, "\n====== ", candidate, "path", "");
-    add_field(out, ": ", candidate, "exposure", " ======\n");
-    add_field(out, "Arithmetic  ", candidate, "arithmetic", "\n");
+    text_add_field(out, "\n====== ", candidate, "path", "");
+    text_add_field(out, ": ", candidate, "exposure", " ======\n");
+    text_add_field(out, "Arithmetic  ", candidate, "arithmetic", "\n");
     verdict_add_confirmation(out, "In libllama ", result_get(candidate, "confirmed"));
-    add_field(out, "Exposure    ", candidate, "exposure", "");
-    add_field(out, ": ", candidate, "overlap.reason", "");
+    text_add_field(out, "Exposure    ", candidate, "exposure", "");
+    text_add_field(out, ": ", candidate, "overlap.reason", "");
     if (!isnan(snug_result_number(candidate, "overlap.overlap")))
         text_printf(out, " (overlap %.1f%%)", 100 * snug_result_number(candidate, "overlap.overlap"));
     text_printf(out, "\n");
@@ -159,7 +153,7 @@ static void add_candidate(text *out, const json_t *candidate) {
 static void add_resampling(text *out, const json_t *resampling) {
     double count = snug_result_number(resampling, "count"), block = snug_result_number(resampling, "block_tokens");
     if (json_object_get(resampling, "note"))
-        add_field(out, "Intervals   none: ", resampling, "note", "\n");
+        text_add_field(out, "Intervals   none: ", resampling, "note", "\n");
     else if (block > 0)
         text_printf(out, "Intervals   95%%, by resampling %.0f blocks of up to %.0f tokens\n", count, block);
     else
@@ -200,12 +194,12 @@ static void add_pairs(text *out, const json_t *pairs, const json_t *candidates) 
         text_printf(out, "\nPaired differences of mean KLD\n");
     for (size_t i = 0; i < json_array_size(pairs); i++) {
         const json_t *pair = json_array_get(pairs, i);
-        add_field(out, "", candidate_named_by(candidates, pair, "first"), "path", " minus ");
-        add_field(out, "", candidate_named_by(candidates, pair, "second"), "path", ": ");
+        text_add_field(out, "", candidate_named_by(candidates, pair, "first"), "path", " minus ");
+        text_add_field(out, "", candidate_named_by(candidates, pair, "second"), "path", ": ");
         add_value(out, snug_result_number(pair, "kld.mean"), false, 0);
         add_interval(out, result_get(pair, "kld.ci95"), false);
         if (json_is_integer(json_object_get(pair, "winner")))
-            add_field(out, "  ", candidate_named_by(candidates, pair, "winner"), "path", " wins\n");
+            text_add_field(out, "  ", candidate_named_by(candidates, pair, "winner"), "path", " wins\n");
         else
             text_printf(out, "  the data cannot tell\n");
     }
@@ -213,13 +207,13 @@ static void add_pairs(text *out, const json_t *pairs, const json_t *candidates) 
 
 static void render(text *out, const json_t *result) {
     const json_t *candidates = json_object_get(result, "candidates");
-    add_field(out, "Reference   ", result, "reference.path", "");
-    add_field(out, " (", result, "reference.arithmetic", ")\n");
+    text_add_field(out, "Reference   ", result, "reference.path", "");
+    text_add_field(out, " (", result, "reference.arithmetic", ")\n");
     baseline_add_warning(out, result);
     text_printf(out, "Scored      %.0f positions of %.0f rows, from position %.0f\n",
                 snug_result_number(result, "positions"), snug_result_number(candidates, "0.rows"),
                 snug_result_number(result, "settings.score_from"));
-    add_field(out, "Panel       ", result, "panel.sha256", "\n");
+    text_add_field(out, "Panel       ", result, "panel.sha256", "\n");
     add_resampling(out, result_get(candidates, "0.resampling"));
     for (size_t i = 0; i < json_array_size(candidates); i++)
         add_candidate(out, json_array_get(candidates, i));

@@ -8,7 +8,6 @@
 #include "report/stored.h"
 
 #include <math.h>
-#include <string.h>
 
 extern const text_renderer ledger_text;
 
@@ -22,8 +21,7 @@ static void add_kinds(text *out, const json_t *file) {
         text_printf(out, " %10s %6.2f ", size_describe((uint64_t)bytes).text,
                     8 * bytes / snug_result_number(kind, "weights"));
         json_object_foreach(result_get(kind, "types"), type, count) {
-            text_printf(out, " ");
-            text_add_printable(out, type, 0);
+            text_add_between(out, " ", type, "");
             text_printf(out, " ×%.0f", json_number_value(count));
         }
         text_printf(out, "\n");
@@ -77,12 +75,9 @@ static void add_exceptions(text *out, const json_t *file, const char *prefix) {
     for (int exceeds = 1; exceeds >= 0; exceeds--)
         for (backend_kind backend = 0; backend < BACKEND_COUNT; backend++)
             add_overflows(out, file, prefix, backend_kind_name(backend), exceeds);
-    const json_t *ops = result_get(file, "ops_without_gradients");
-    for (size_t i = 0; i < json_array_size(ops); i++) {
-        text_printf(out, "%sGradients stop at the op ", prefix);
-        text_add_printable(out, json_string_value(json_array_get(ops, i)), 0);
-        text_printf(out, ", for which snug has no reverse rule.\n");
-    }
+    char lead[64];
+    snprintf(lead, sizeof lead, "%sGradients stop at the op ", prefix);
+    text_add_each(out, lead, result_get(file, "ops_without_gradients"), ", for which snug has no reverse rule.\n");
 }
 
 static void add_size(text *out, const json_t *file) {
@@ -126,7 +121,7 @@ static void add_file(text *out, const json_t *result, const json_t *file) {
         add_dry_run(out, file);
         return;
     }
-    text_add_written(out, file, "output.path", "");
+    text_add_field(out, "Wrote ", file, "output.path", "");
     if (result_get(file, "output.parts"))
         text_printf(out, " (%zu parts)", json_array_size(result_get(file, "output.parts")));
     text_printf(out, ": ");

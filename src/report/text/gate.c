@@ -55,8 +55,7 @@ static void add_row(text *out, const json_t *row, const column *columns) {
         char start[SHOWN_DIGITS + 1] = {0};
         memcpy(start, id, SHOWN_DIGITS);
         add_line(out, start, row, columns);
-        text_printf(out, "  ");
-        text_add_printable(out, document, 0);
+        text_add_between(out, "  ", document, "");
     }
     text_printf(out, "\n");
 }
@@ -70,10 +69,7 @@ static void add_rows(text *out, const char *title, const json_t *rows, size_t mo
 }
 
 static void add_ids(text *out, const char *title, const json_t *ids) {
-    for (size_t i = 0; i < MIN(json_array_size(ids), SHOWN_ROWS); i++) {
-        text_printf(out, "%s", i ? ", " : title);
-        text_add_printable(out, json_string_value(json_array_get(ids, i)), 0);
-    }
+    text_add_list(out, title, ids, SHOWN_ROWS);
     text_printf(out, "%s", json_array_size(ids) > SHOWN_ROWS ? ", ...\n" : json_array_size(ids) ? "\n" : "");
 }
 
@@ -82,10 +78,8 @@ static void add_red_arms(text *out, const json_t *arms) {
     for (size_t i = 0; i < json_array_size(arms); i++) {
         const json_t *arm = json_array_get(arms, i), *red = json_object_get(arm, "red");
         text_printf(out, "  %-13s", json_is_true(red) ? "red" : json_is_false(red) ? "NOT RED" : "not run");
-        text_add_printable(out, snug_result_string(arm, "name"), 0);
-        text_printf(out, "%s", json_is_null(red) ? ": " : "");
-        text_add_printable(out, snug_result_string(arm, "note"), 0);
-        text_printf(out, "\n");
+        text_add_field(out, "", arm, "name", json_is_null(red) ? ": " : "");
+        text_add_field(out, "", arm, "note", "\n");
     }
 }
 
@@ -105,9 +99,7 @@ static void render(text *out, const json_t *result) {
     add_sources(out, json_object_get(result, "by_source"));
     add_rows(out, "worst rows", json_object_get(result, "worst_rows"), SHOWN_ROWS, WORST);
     add_rows(out, "near-ties", json_object_get(result, "near_ties"), SHOWN_NEAR_TIES, TIES);
-    text_printf(out, "\n");
-    text_add_printable(out, snug_result_string(result, "verdict"), 0);
-    text_printf(out, "\n");
+    text_add_field(out, "\n", result, "verdict", "\n");
 }
 
 const text_renderer gate_text = render;

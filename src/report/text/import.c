@@ -1,10 +1,8 @@
 #include "report/render.h"
 
-#include "base/size.h"
-
 static void render(text *out, const json_t *result) {
-    text_add_written(out, result, "output.path", "");
-    text_printf(out, ": %s, ", size_describe(json_integer_value(result_get(result, "output.bytes"))).text);
+    text_add_field(out, "Wrote ", result, "output.path", "");
+    text_printf(out, ": %s, ", size_at(result, "output.bytes").text);
     text_add_printable(out, snug_result_string(result, "model.architecture"), 0);
     text_printf(out, ", %.0f weights in %.0f tensors, mostly ", snug_result_number(result, "model.weights"),
                 snug_result_number(result, "model.tensors"));

@@ -1,7 +1,5 @@
 #include "report/render.h"
 
-#include "base/size.h"
-
 #include <string.h>
 
 static int widest(const json_t *rows, const char *key) {
@@ -56,9 +54,7 @@ static void add_description(text *out, const json_t *model) {
     static const char *const counts[][2] = {
         {"layers", "layers"}, {"experts", "experts"}, {"vocabulary", "tokens"}, {"context_length", "positions"}};
     const char *name = snug_result_string(model, "name"), *family = snug_result_string(model, "architecture");
-    text_printf(out, "\n");
-    text_add_printable(out, name ? name : "unnamed", 0);
-    text_printf(out, ": ");
+    text_add_between(out, "\n", name ? name : "unnamed", ": ");
     text_add_printable(out, family ? family : "no architecture", 0);
     for (size_t i = 0; i < COUNT_OF(counts); i++)
         if (snug_result_number(model, counts[i][0]) > 0)
@@ -67,8 +63,7 @@ static void add_description(text *out, const json_t *model) {
 }
 
 static void add_totals(text *out, const json_t *model) {
-    text_printf(out, "%s (%.0f bytes)", size_describe(json_integer_value(json_object_get(model, "bytes"))).text,
-                snug_result_number(model, "bytes"));
+    text_printf(out, "%s (%.0f bytes)", size_at(model, "bytes").text, snug_result_number(model, "bytes"));
     if (snug_result_number(model, "parts") > 1)
         text_printf(out, " in %.0f parts", snug_result_number(model, "parts"));
     text_printf(out, ", %.0f weights", snug_result_number(model, "weights"));
@@ -91,8 +86,7 @@ static void render(text *out, const json_t *result) {
     add_totals(out, model);
     for (size_t i = 0; i < json_array_size(inputs); i++) {
         text_add_printable(out, snug_result_string(json_array_get(inputs, i), "sha256"), 66);
-        text_add_printable(out, snug_result_string(json_array_get(inputs, i), "path"), 0);
-        text_printf(out, "\n");
+        text_add_field(out, "", json_array_get(inputs, i), "path", "\n");
     }
 }
 

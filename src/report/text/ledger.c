@@ -76,15 +76,6 @@ static void add_context(text *out, const json_t *result) {
     text_printf(out, ".\n");
 }
 
-static void add_sentences(text *out, const json_t *list) {
-    size_t index = 0;
-    const json_t *sentence = NULL;
-    json_array_foreach(list, index, sentence) {
-        text_add_printable(out, json_string_value(sentence), 0);
-        text_add(out, "\n", 1);
-    }
-}
-
 static void add_resident(text *out, const json_t *resident) {
     text_printf(
         out,
@@ -133,38 +124,27 @@ static void add_remedies(text *out, const json_t *result) {
     text_printf(out, "\nIt does not fit. %s\n",
                 json_array_size(remedies) ? "It would with any one line of these:"
                                           : "No one change of flags is enough.");
-    if (fit) {
-        text_printf(out, "This makes a file that fits, and chooses the settings that you left open:\n  ");
-        text_add_printable(out, fit, 0);
-        text_add(out, "\n", 1);
-    }
-    size_t index = 0;
-    const json_t *remedy = NULL;
-    json_array_foreach(remedies, index, remedy) {
-        text_add(out, "  ", 2);
-        text_add_printable(out, word_at(remedy, "flags"), 0);
-        text_add(out, "\n", 1);
-    }
+    if (fit)
+        text_add_between(out, "This makes a file that fits, and chooses the settings that you left open:\n  ", fit,
+                         "\n");
+    for (size_t i = 0; i < json_array_size(remedies); i++)
+        text_add_field(out, "  ", json_array_get(remedies, i), "flags", "\n");
 }
 
 static void render(text *out, const json_t *result) {
-    size_t index = 0;
-    const json_t *device = NULL;
-    json_array_foreach(json_object_get(result, "devices"), index, device) {
-        add_device(out, device);
-    }
+    const json_t *devices = json_object_get(result, "devices");
+    for (size_t i = 0; i < json_array_size(devices); i++)
+        add_device(out, json_array_get(devices, i));
     add_context(out, result);
-    add_sentences(out, json_object_get(result, "assumptions"));
-    add_sentences(out, json_object_get(result, "notes"));
+    text_add_each(out, "", json_object_get(result, "assumptions"), "\n");
+    text_add_each(out, "", json_object_get(result, "notes"), "\n");
     if (json_object_get(result, "measured"))
         add_measured(out, json_object_get(result, "measured"));
     if (!json_is_true(json_object_get(result, "fits"))) {
         add_remedies(out, result);
         return;
     }
-    text_printf(out, "\nIt fits. Start it with:\n  ");
-    text_add_printable(out, word_at(result, "command"), 0);
-    text_add(out, "\n", 1);
+    text_add_field(out, "\nIt fits. Start it with:\n  ", result, "command", "\n");
 }
 
 const text_renderer ledger_text = render;

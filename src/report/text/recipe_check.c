@@ -1,9 +1,4 @@
-#include "base/size.h"
 #include "report/tensor_names.h"
-
-static size_label size_at(const json_t *object, const char *key) {
-    return size_describe((uint64_t)snug_result_number(object, key));
-}
 
 static void add_taken(text *out, const json_t *rule) {
     const json_t *tensors = result_get(rule, "tensors");
@@ -43,18 +38,12 @@ static void add_sizes(text *out, const json_t *result) {
                 size_at(result, "bytes").text, snug_result_number(result, "bits_per_weight"));
 }
 
-static void add_stop(text *out, const json_t *result) {
-    text_printf(out, "\nNo file: llama-quantize stops at ");
-    text_add_printable(out, snug_result_string(result, "stops_at"), 0);
-    text_printf(out, ".\n");
-}
-
 static void render(text *out, const json_t *result) {
     add_rules(out, result);
     if (result_get(result, "types"))
         add_sizes(out, result);
     else if (result_get(result, "stops_at"))
-        add_stop(out, result);
+        text_add_field(out, "\nNo file: llama-quantize stops at ", result, "stops_at", ".\n");
     else
         text_printf(out, "\nName a model to see sizes, row lengths and unmatched rules.\n");
     const json_t *findings = result_get(result, "findings");
@@ -62,8 +51,7 @@ static void render(text *out, const json_t *result) {
         const json_t *finding = json_array_get(findings, i);
         text_printf(out, "%sline %.0f: %s: %s\n    ", i ? "" : "\n", snug_result_number(finding, "line"),
                     snug_result_string(finding, "severity"), snug_result_string(finding, "rule"));
-        text_add_printable(out, snug_result_string(finding, "message"), 0);
-        text_printf(out, "\n");
+        text_add_field(out, "", finding, "message", "\n");
     }
     double errors = snug_result_number(result, "errors"), warnings = snug_result_number(result, "warnings");
     text_printf(out, "\n%s: %.0f error%s, %.0f warning%s\n", snug_result_string(result, "verdict"), errors,

@@ -53,10 +53,9 @@ static void render(text *out, const json_t *result) {
         text_printf(out, " among the usual names in 100 layers; --model gives real tensors and sizes\n");
         return;
     }
-    text_printf(out, ": %s at %.3f bits per weight -> ",
-                size_describe((uint64_t)snug_result_number(result, "first.tensor_bytes")).text,
+    text_printf(out, ": %s at %.3f bits per weight -> ", size_at(result, "first.tensor_bytes").text,
                 snug_result_number(result, "first.bits_per_weight"));
-    text_printf(out, "%s at %.3f\n", size_describe((uint64_t)snug_result_number(result, "second.tensor_bytes")).text,
+    text_printf(out, "%s at %.3f\n", size_at(result, "second.tensor_bytes").text,
                 snug_result_number(result, "second.bits_per_weight"));
 }
 
