@@ -4,7 +4,6 @@
 
 #include "base/output_partial.h"
 #include "curvature/checkpoint.h"
-#include "curvature/kept_activations.h"
 #include "gate/run.h"
 #include "harness.h"
 #include "support/results.h"

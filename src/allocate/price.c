@@ -5,7 +5,6 @@
 
 #include <inttypes.h>
 #include <math.h>
-#include <string.h>
 
 /* A stack of experts shares its sample between them. */
 enum { SAMPLED_ROWS = 64, LEAST_SAMPLED_ROWS = 16 };

@@ -4,7 +4,6 @@
 
 #include "base/seal.h"
 #include "base/team.h"
-#include "curvature/kept_activations.h"
 
 #include <string.h>
 

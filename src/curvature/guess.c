@@ -65,11 +65,6 @@ double guess_kind_weight(const model_file *model, const model_tensor *weight) {
     return kind_sensitivity(role.kind) + (is_tied ? kind_sensitivity("output") : 0);
 }
 
-static double sensitivity_of(const model_file *model, const imatrix *importance, const model_tensor *weight) {
-    int sharers = model_tensor_role(weight->name).layer < 0 ? 1 : MAX(imatrix_last_layer(importance) + 1, 1);
-    return guess_kind_weight(model, weight) / sharers;
-}
-
 const float *guess_output(pool *memory, const model_file *model, const imatrix *importance, const model_tensor *weight,
                           int64_t matrix) {
     int64_t columns = weight->shape[0], rows = weight->shape[1], sampled = MIN(rows, SAMPLED_ROWS);
@@ -86,7 +81,8 @@ const float *guess_output(pool *memory, const model_file *model, const imatrix *
                 (double)row[column] * row[column] * (squares ? squares[column] : 1) * (double)rows / (double)sampled;
     }
     double share = share_of_tokens(imatrix_find(importance, weight->name), matrix);
-    float value = (float)(sensitivity_of(model, importance, weight) * share / energy);
+    int layers = model_tensor_role(weight->name).layer < 0 ? 1 : MAX(imatrix_last_layer(importance) + 1, 1);
+    float value = (float)(guess_kind_weight(model, weight) / layers * share / energy);
     for (int64_t i = 0; i < rows; i++)
         diagonal[i] = value;
     return diagonal;

@@ -1,4 +1,4 @@
-#include "curvature/kept_activations.h"
+#include "curvature/checkpoint.h"
 
 #include "base/output_partial.h"
 #include "base/seal.h"

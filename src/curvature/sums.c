@@ -15,7 +15,6 @@
 
 #include <math.h>
 #include <stdlib.h>
-#include <string.h>
 
 enum {
     PRIOR_TOKENS = 16, /* of the layer's average, which every expert counts as having seen: none is free to ruin */

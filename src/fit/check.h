@@ -4,7 +4,7 @@
 
 #include "allocate/prober.h"
 #include "fit/file.h"
-#include "fit/ranks.h"
+#include "fit/proof.h"
 
 /* Start with the first two set and the rest zeroed. Call prober_close on `probe` at the end. */
 typedef struct {
@@ -24,3 +24,9 @@ typedef struct {
 
 /* Allocation, rounded tensors and file, for this many bytes, until the file is sound. `draft->file` must be open. */
 bool fit_write_checked(checker *tool, uint64_t bytes, plan *choices, fit_draft *draft);
+
+/* Before the long work: refuses held-out text that cannot judge the rule, and names the steering rows in the header. */
+bool fit_prepare_search(pool *memory, const fit_inputs *inputs, const fingerprint *calibration, model_writer *header);
+/* Leaves the smallest file that meets the rule in `draft` and its types in `choices`. `result` gains the trials and the
+ * verdict. */
+bool fit_search(checker *tool, plan *choices, fit_draft *draft, fit_proof *proof, json_t *result);

@@ -1,4 +1,4 @@
-#include "fit/delivery.h"
+#include "fit/output.h"
 
 #include "base/size.h"
 

@@ -2,12 +2,12 @@
  *
  *     inputs → curvature → prices → allocation → rounded tensors → file → proof
  *
- * The last four repeat where a check or a search calls for it: see check.h and search.h. */
+ * The last four repeat where a check or a search calls for it: see check.h and search.c. */
 #include "base/team.h"
 #include "device/device.h"
-#include "fit/delivery.h"
+#include "fit/check.h"
+#include "fit/output.h"
 #include "fit/result.h"
-#include "fit/search.h"
 #include "os/host.h"
 
 /* Makes the menus from what is known so far, and refuses a target that they cannot reach. */

@@ -1,4 +1,4 @@
-/* The names of what `fit` writes, and whether they are free. */
+/* The names of what `fit` writes, whether they are free, and how the files come to appear under them. */
 #pragma once
 
 #include "fit/file.h"
@@ -11,3 +11,19 @@ const char *fit_part_path(pool *memory, const char *path, size_t part, size_t co
 bool fit_header_bytes(const fit_inputs *inputs, const model_writer *header, uint64_t *bytes);
 /* Refuses, before the long work, outputs that could not be written. */
 bool fit_check_outputs(const fit_inputs *inputs, const plan *choices);
+
+/* Files and parts that wait to appear together, so that a killed run leaves nothing in the next one's way. */
+typedef struct {
+    pool memory;
+    const fit_inputs *inputs;
+    output_file *files;
+    size_t count;
+    const char **superseded; /* earlier forms of the same outputs, which go once those have appeared */
+    size_t superseded_count;
+} delivery;
+
+/* Takes over the whole `file`, or writes it again in parts if it is too large. Completes `output` in `into`. */
+bool delivery_add(delivery *self, const model_writer *header, rounded_tensors rounded, output_file *file,
+                  const digest *hash, json_t *into);
+bool delivery_commit(delivery *self);
+void delivery_close(delivery *self);

@@ -2,7 +2,6 @@
 #pragma once
 
 #include "fit/check.h"
-#include "fit/proof.h"
 
 /* Hashes every input. Gives the hashes of the model's parts. */
 const digest *fit_describe_inputs(pool *memory, const fit_inputs *inputs, const curvature_provider *provider,

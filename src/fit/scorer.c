@@ -27,18 +27,6 @@ bool scorer_arithmetic(scorer *self, model_arithmetic *how) {
     return memory_plan(self->memory.context, &needs, how);
 }
 
-static bool remember_rows(scorer *self, const score_request *own) {
-    const panel *rows = &self->inputs->held_out;
-    model_arithmetic how;
-    if (!route_log_start(&self->memory, &self->inputs->model, rows->rows, rows->count, &self->reference_routes) ||
-        !route_log_start(&self->memory, &self->inputs->model, rows->rows, rows->count, &self->routes) ||
-        !scorer_arithmetic(self, &how))
-        return false;
-    how.routes = how.routes ? &self->reference_routes : NULL;
-    return (self->reference = side_remember_some(self->memory.context, &self->inputs->model, rows, own->selection,
-                                                 request_row_count(own), &how));
-}
-
 static bool remember_reference(scorer *self, const score_request *own) {
     score_request wanted = self->shares_rows ? *own : (score_request){.rows = &self->inputs->held_out};
     digest name;
@@ -49,7 +37,15 @@ static bool remember_reference(scorer *self, const score_request *own) {
     side_close(self->reference);
     self->reference = NULL;
     self->remembered = name;
-    return remember_rows(self, &wanted);
+    const panel *rows = &self->inputs->held_out;
+    model_arithmetic how;
+    if (!route_log_start(&self->memory, &self->inputs->model, rows->rows, rows->count, &self->reference_routes) ||
+        !route_log_start(&self->memory, &self->inputs->model, rows->rows, rows->count, &self->routes) ||
+        !scorer_arithmetic(self, &how))
+        return false;
+    how.routes = how.routes ? &self->reference_routes : NULL;
+    return (self->reference = side_remember_some(self->memory.context, &self->inputs->model, rows, wanted.selection,
+                                                 request_row_count(&wanted), &how));
 }
 
 /* Each rank's share counts by its tokens. */

@@ -1,6 +1,7 @@
-#include "fit/search.h"
-
+/* The smallest file that meets a rule. Half of the held-out documents steer the search; the other half are scored once,
+ * at the end, and give the verdict. */
 #include "base/size.h"
+#include "fit/check.h"
 #include "gate/run.h"
 
 #include <math.h>

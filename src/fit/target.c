@@ -1,7 +1,6 @@
 #include "fit/target.h"
 
 #include "base/size.h"
-#include "format/model_layout.h"
 #include "format/provenance.h"
 #include "ledger/settings.h"
 

@@ -3,8 +3,6 @@
 
 #include "base/size.h"
 
-#include <math.h>
-
 static bool only_views(enum ggml_op op) {
     return op == GGML_OP_NONE || op == GGML_OP_VIEW || op == GGML_OP_RESHAPE || op == GGML_OP_PERMUTE ||
            op == GGML_OP_TRANSPOSE;

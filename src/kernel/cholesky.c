@@ -99,8 +99,7 @@ static bool eliminate_block(elimination *job, int64_t first) {
     if (!out->definite)
         return true;
     matrix_product solved = {
-        rows, block, block, plain(job->panel, block), transposed(inverse, block), lower + first, stride,
-        1,    false, false};
+        rows, block, block, plain(job->panel, block), transposed(inverse, block), lower + first, .c_stride = stride};
     if (!dense_product(job->context, solved))
         return false;
     for (int64_t i = block; i < rows; i++)
@@ -119,8 +118,8 @@ static bool make_unit_triangular(elimination *job) {
         for (int64_t i = 0; i < rows; i++)
             memcpy(job->panel + i * block, corner + i * out->stride, block * sizeof(float));
         operand inverse = plain(job->inverses + first * block, block);
-        matrix_product divided = {rows, block, block, plain(job->panel, block), inverse, corner, out->stride,
-                                  1,    false, false};
+        matrix_product divided = {
+            rows, block, block, plain(job->panel, block), inverse, corner, .c_stride = out->stride};
         if (!dense_product(job->context, divided))
             return false;
     }
@@ -184,10 +183,9 @@ static bool substitute(const solution *job, float *rows, int64_t count, float *p
     for (int64_t first = 0; ok && first < padded; first += block) {
         const float *inverse = job->inverses + first * block;
         matrix_product halfway = {
-            count, block, block, plain(rows + first, padded), transposed(inverse, block), panel, block,
-            1,     false, false};
-        matrix_product divided = {count, block, block, plain(panel, block), plain(inverse, block), rows + first, padded,
-                                  1,     false, false};
+            count, block, block, plain(rows + first, padded), transposed(inverse, block), panel, .c_stride = block};
+        matrix_product divided = {
+            count, block, block, plain(panel, block), plain(inverse, block), rows + first, .c_stride = padded};
         matrix_product passed = {
             count, block, first, plain(rows, padded), plain(a->feedback + first, a->stride), rows + first, padded,
             -1,    true,  false};

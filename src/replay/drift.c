@@ -1,7 +1,6 @@
 #include "replay/drift.h"
 
 #include "base/parallel.h"
-#include "base/size.h"
 #include "graph/graph.h"
 #include "replay/lane.h"
 

@@ -17,14 +17,7 @@ bool spill_open(snug_context *context, uint64_t size, uint64_t memory_allowed, c
 
 bool spill_resume(snug_context *context, const char *path, spill *out) {
     *out = (spill){.memory = {.context = context}};
-    bool ok = output_resume(context, path, &out->file);
-    out->size = out->file.size;
-    return ok;
-}
-
-bool spill_resize(spill *store, uint64_t size) {
-    store->size = size;
-    return output_resize(&store->file, size);
+    return output_resume(context, path, &out->file);
 }
 
 void spill_close(spill *store) {

@@ -8,14 +8,13 @@ typedef struct {
     pool memory;
     char *bytes;
     output_file file;
-    uint64_t size;
+    uint64_t size; /* as given to spill_open */
 } spill;
 
 /* Call spill_close whatever the outcome. `folder` may be NULL. */
 bool spill_open(snug_context *context, uint64_t size, uint64_t memory_allowed, const char *folder, spill *out);
-/* A file that outlives the process, with the size that an earlier one left it at. */
+/* A file that outlives the process, as an earlier one left it. */
 bool spill_resume(snug_context *context, const char *path, spill *out);
-bool spill_resize(spill *store, uint64_t size);
 void spill_close(spill *store);
 /* Threads may use different ranges at once. */
 bool spill_write(spill *store, uint64_t offset, const void *bytes, uint64_t size);

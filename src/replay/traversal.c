@@ -186,14 +186,14 @@ static bool open_carries(traversal *run) {
                           &run->carries);
     if (!spill_resume(request->context, keeper->activations, &run->carries))
         return false;
-    if (run->plan.resumes && run->carries.size == bytes) {
+    if (run->plan.resumes && run->carries.file.size == bytes) {
         run->place = keeper->from;
         return true;
     }
     keeper->forget(request->job->watch->user);
     run->place.stage_count = run->plan.stage_count;
     memcpy(run->place.starts, run->plan.starts, (run->plan.stage_count + 1) * sizeof *run->plan.starts);
-    return spill_resize(&run->carries, bytes);
+    return output_resize(&run->carries.file, bytes);
 }
 
 static bool prepare(traversal *run) {

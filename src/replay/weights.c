@@ -74,30 +74,23 @@ uint64_t weights_device_bytes(const weight_cache *cache, const graph *built, int
     return bytes;
 }
 
-static bool load_on_device(weight_slot *slot, bool approximate) {
-    if (!slot->is_on_device)
-        unload(slot);
-    slot->is_on_device = true;
-    bool ok = device_load(slot->memory.context, (device_weight){slot->source, slot->key, approximate});
-    if (!slot->is_borrowed)
-        file_release_pages(slot->source->data, slot->source->bytes);
-    return ok;
-}
-
-static bool load(weight_slot *slot, bool as_bf16) {
+static bool load(weight_slot *slot, bool on_device, bool approximate, bool as_bf16) {
     const model_tensor *source = slot->source;
-    if (slot->values && slot->is_bf16 == as_bf16)
+    if (!on_device && slot->values && slot->is_bf16 == as_bf16)
         return true;
-    unload(slot);
-    slot->is_bf16 = as_bf16;
+    if (!on_device || !slot->is_on_device)
+        unload(slot);
+    slot->is_on_device = on_device;
+    slot->is_bf16 = as_bf16 && !on_device;
     if (!tensor_type_is_decodable(source->type.id)) {
         slot->values = source->data;
         return true;
     }
-    slot->values = expand_tensor(&slot->memory, source, as_bf16);
+    bool ok = on_device ? device_load(slot->memory.context, (device_weight){source, slot->key, approximate})
+                        : (slot->values = expand_tensor(&slot->memory, source, as_bf16)) != NULL;
     if (!slot->is_borrowed)
         file_release_pages(source->data, source->bytes);
-    return slot->values;
+    return ok;
 }
 
 bool weights_load(weight_cache *cache, const graph *built, int first, int end, bool approximate, bool keep_others) {
@@ -107,11 +100,9 @@ bool weights_load(weight_cache *cache, const graph *built, int first, int end, b
             unload(weights_slot(cache, built->nodes[i].is.weight));
     for (int i = 0; i < end; i++) {
         const model_tensor *weight = built->nodes[i].is.weight;
-        if (!is_needed(built, &built->nodes[i], first, end))
-            continue;
-        if (!(bytes_on_device(cache, built, &built->nodes[i], approximate)
-                  ? load_on_device(weights_slot(cache, weight), approximate)
-                  : load(weights_slot(cache, weight), wants_bf16(built, weight, narrow))))
+        if (is_needed(built, &built->nodes[i], first, end) &&
+            !load(weights_slot(cache, weight), bytes_on_device(cache, built, &built->nodes[i], approximate) > 0,
+                  approximate, wants_bf16(built, weight, narrow)))
             return false;
     }
     return true;

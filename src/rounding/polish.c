@@ -1,6 +1,10 @@
-#include "rounding/polish.h"
-
+/* Polishing: coordinate descent over a band of rows that is rounded already.
+ *
+ * Feedback lets later weights make up for earlier ones. A polish lets each level, and each scale, answer to all the
+ * others: it moves down the gradient E H of its row's cost. Rows must stand alone: the lanes of a strip move at once,
+ * and under a full G they overshoot together. */
 #include "kernel/dense.h"
+#include "rounding/tile.h"
 
 /* The 32 rows that one block gives to R, where RᵀR = (I + F) S (I + F)ᵀ. */
 static bool add_root_rows(snug_context *context, const feedback *columns, int64_t first, float *rows) {

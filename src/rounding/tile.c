@@ -3,7 +3,6 @@
 #include "base/parallel.h"
 #include "base/size.h"
 #include "kernel/dense.h"
-#include "rounding/polish.h"
 #include "rounding/strip.h"
 
 typedef struct {

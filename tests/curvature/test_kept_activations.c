@@ -1,5 +1,5 @@
 /* The places and checksums that a checkpoint states are not trusted. */
-#include "curvature/kept_activations.h"
+#include "curvature/checkpoint.h"
 #include "support/support.h"
 
 enum { ROWS = 2 };
