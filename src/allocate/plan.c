@@ -197,8 +197,3 @@ uint64_t plan_identity(const plan *choices) {
         types = random_stream(types, 2 * plan_type(choices, i) + choices->menus[i].is_cautious);
     return types;
 }
-
-bool plan_copy(pool *memory, const plan *choices, plan *out) {
-    *out = *choices;
-    return (out->menus = pool_copy(memory, choices->menus, choices->model->tensor_count * sizeof *choices->menus));
-}

@@ -60,8 +60,6 @@ typedef struct {
 /* `curvature` may be NULL for a first look from names alone. Costs start at zero. */
 bool plan_make(pool *memory, const model_file *model, const model_curvature *curvature, const plan_limits *limits,
                plan *out);
-/* With menus of its own. */
-bool plan_copy(pool *memory, const plan *choices, plan *out);
 
 static inline int plan_type(const plan *choices, size_t tensor) {
     return choices->menus[tensor].types[choices->menus[tensor].chosen];

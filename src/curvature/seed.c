@@ -5,7 +5,7 @@
  *
  * has the same covariance, diag(p) - p pᵀ, and nearly the same length every time. The sum is thinned to a few dozen
  * tokens by systematic sampling, which spares a second product with the whole head. */
-#include "curvature/seed.h"
+#include "curvature/sums.h"
 
 #include "base/random.h"
 #include "base/size.h"

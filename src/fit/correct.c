@@ -154,7 +154,7 @@ bool corrector_round(const corrector *self, const plan *choices, journal *kept, 
     bool ok = run.owners && missing && team_tell(context, missing, count * sizeof *missing);
     if (ok && memchr(missing, true, count)) {
         uint64_t left = host_memory_left(context);
-        int blocks = drift_block_count(self->streams);
+        int blocks = self->needs.blocks;
         ok = drift_start(self->streams, left - MIN(self->own_bytes, left), folder);
         for (int block = 0; ok && block < blocks; block++) {
             ok = correct_block(&run, missing) && context_progress(context, "correcting", (block + 1.0) / blocks);

@@ -138,11 +138,12 @@ static bool describe_frontier(snug_context *context, plan *trial, double scale, 
 bool fit_describe_model(const fit_crew *crew, const plan *choices, proof_figures proved, json_t *result) {
     snug_context *context = crew->inputs->context;
     pool memory = {.context = context};
-    plan trial;
+    plan trial = *choices;
+    trial.menus = pool_copy(&memory, choices->menus, choices->model->tensor_count * sizeof *choices->menus);
     /* Summed costs understate KLD, so the curve is scaled to pass through the measured point. */
     double scale = proved.kld / predicted_kld(crew, choices);
-    bool ok = !isfinite(scale) || crew->inputs->target.kind == TARGET_RECIPE ||
-              (plan_copy(&memory, choices, &trial) && describe_frontier(context, &trial, scale, result));
+    bool ok = trial.menus && (!isfinite(scale) || crew->inputs->target.kind == TARGET_RECIPE ||
+                              describe_frontier(context, &trial, scale, result));
     pool_free(&memory);
     return ok && (isnan(proved.routing_changed) ||
                   result_set(context, result, "experts.routing_changed", json_real(proved.routing_changed)));

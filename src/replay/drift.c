@@ -89,16 +89,12 @@ bool drift_is_join(const drift *self, const model_tensor *weight) {
     return false;
 }
 
-int drift_block_count(const drift *self) {
-    return self->built.block_count;
-}
-
 static uint64_t carried_bytes(const drift *self) {
     return SIDES * self->slot_bytes * self->count;
 }
 
 drift_needs drift_forecast(const drift *self) {
-    return (drift_needs){self->weight_bytes + self->lane_bytes, carried_bytes(self)};
+    return (drift_needs){self->weight_bytes + self->lane_bytes, carried_bytes(self), self->built.block_count};
 }
 
 bool drift_start(drift *self, uint64_t memory, const char *work_folder) {

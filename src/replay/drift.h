@@ -15,6 +15,7 @@ bool drift_is_join(const drift *self, const model_tensor *weight);
 typedef struct {
     uint64_t memory;        /* with one row at a time */
     uint64_t carried_bytes; /* on disk, unless memory is ample */
+    int blocks;
 } drift_needs;
 
 drift_needs drift_forecast(const drift *self);
@@ -22,7 +23,6 @@ drift_needs drift_forecast(const drift *self);
 bool drift_start(drift *self, uint64_t memory, const char *work_folder);
 void drift_stop(drift *self);
 
-int drift_block_count(const drift *self);
 /* The rest concern the block that they stand before. */
 bool drift_reads(const drift *self, const model_tensor *weight);
 /* The copy reads `weight` from `replacement` until the block is left. */

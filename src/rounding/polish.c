@@ -20,28 +20,28 @@ static bool add_root_rows(snug_context *context, const feedback *columns, int64_
 }
 
 /* From the lower triangle, by squares, to stay in the cache. */
-static void mirror(const float *lower, int64_t size, whole_curvature whole) {
+static void mirror(const float *lower, int64_t size, float *whole, int64_t stride) {
     for (int64_t top = 0; top < size; top += BLOCK_COLUMNS)
         for (int64_t left = 0; left <= top; left += BLOCK_COLUMNS)
             for (int64_t i = top; i < top + BLOCK_COLUMNS; i++)
                 for (int64_t j = left; j < MIN(left + BLOCK_COLUMNS, i + 1); j++)
-                    whole.values[i * whole.stride + j] = whole.values[j * whole.stride + i] = lower[i * size + j];
+                    whole[i * stride + j] = whole[j * stride + i] = lower[i * size + j];
 }
 
-bool restore_curvature(pool *memory, const feedback *columns, whole_curvature *out) {
+const float *restore_curvature(pool *memory, const feedback *columns) {
     pool scratch = {.context = memory->context};
     int64_t size = columns->size;
     /* The root lies where the result will. */
-    *out = (whole_curvature){POOL_ARRAY(memory, float, size * columns->stride), columns->stride};
-    float *root = out->values, *lower = POOL_ARRAY(&scratch, float, (size * size));
+    float *root = POOL_ARRAY(memory, float, size * columns->stride),
+          *lower = POOL_ARRAY(&scratch, float, (size * size));
     bool ok = root && lower;
     for (int64_t first = 0; ok && first < size; first += BLOCK_COLUMNS)
         ok = add_root_rows(memory->context, columns, first, root + first * size);
     ok = ok && dense_add_gram(memory->context, root, size, size, lower, true);
     if (ok)
-        mirror(lower, size, *out);
+        mirror(lower, size, root, columns->stride);
     pool_free(&scratch);
-    return ok;
+    return ok ? root : NULL;
 }
 
 static void add_to_strip(float *restrict sum, const float *restrict more) {
@@ -63,8 +63,8 @@ static void total_spans(const level_grid *grid, polish_step *step) {
 static void polish_tile(const matrix_rounding *job, const level_grid *grid, const rounded_band *band,
                         int64_t first_column, float eagerness, polish_space *space) {
     const round_kernels *kernels = KERNELS(round_kernels, job->context->cpu);
-    int64_t stride = band->curvature.stride;
-    const float *corner = band->curvature.values + first_column * (stride + 1);
+    int64_t stride = job->over_columns->stride;
+    const float *corner = band->curvature + first_column * (stride + 1);
     int64_t width = MIN(TILE_COLUMNS, job->columns - first_column);
     polish_step steps[TILE_COLUMNS / BLOCK_COLUMNS];
     for (int64_t first = 0; first < width; first += BLOCK_COLUMNS) {
@@ -88,12 +88,12 @@ static void polish_tile(const matrix_rounding *job, const level_grid *grid, cons
 
 bool polish_band(const matrix_rounding *job, const level_grid *grid, const rounded_band *band, float eagerness,
                  polish_space *space) {
-    whole_curvature curvature = band->curvature;
+    int64_t stride = job->over_columns->stride;
     for (int64_t first = 0; first < job->columns; first += TILE_COLUMNS) {
         matrix_product gradients = {.rows = MIN(TILE_COLUMNS, job->columns - first),
                                     .columns = band->rows,
                                     .depth = job->columns,
-                                    .a = plain(curvature.values + first * curvature.stride, curvature.stride),
+                                    .a = plain(band->curvature + first * stride, stride),
                                     .b = plain(band->errors, TILE_ROWS),
                                     .c = space->gradients[0],
                                     .c_stride = TILE_ROWS,

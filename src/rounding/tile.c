@@ -18,11 +18,11 @@ typedef struct {
     int64_t bands, panels;
     const indexed_book *book;
     workspace *workspaces;
-    whole_curvature curvature; /* only where there is polishing */
-    float *shifted_errors;     /* X: [band, or worker where rows pass nothing on][column][TILE_ROWS] */
-    float *errors;             /* E: [column][over_rows->stride]; only where rows pass it on */
-    stored_block *blocks;      /* [worker][strip][block of columns] */
-    int64_t wave;              /* band + panel of the tiles that are ready */
+    const float *curvature; /* only where there is polishing */
+    float *shifted_errors;  /* X: [band, or worker where rows pass nothing on][column][TILE_ROWS] */
+    float *errors;          /* E: [column][over_rows->stride]; only where rows pass it on */
+    stored_block *blocks;   /* [worker][strip][block of columns] */
+    int64_t wave;           /* band + panel of the tiles that are ready */
 } tiling;
 
 /* How much search an effort buys. */
@@ -205,7 +205,7 @@ static bool round_band(void *user, int64_t band, int worker) {
     level_grid grid = grid_of(all, plan);
     tile first = tile_at(all, band, 0, worker);
     rounded_band rounded = {all->curvature, first.rows, blocks_of(all, worker), first.shifted_errors};
-    for (int index = 0; all->curvature.values && index < plan.polishes; index++)
+    for (int index = 0; all->curvature && index < plan.polishes; index++)
         if (!polish_band(job, &grid, &rounded, polish_eagerness(plan, index), &all->workspaces[worker].polish))
             return false;
     for (int64_t panel = 0; panel < all->panels; panel++)
@@ -250,7 +250,7 @@ bool round_tiles(const matrix_rounding *job) {
     if (job->encoder->book_entries)
         all.book = book_read(&memory, job->type.id, job->encoder);
     bool ok = !memory.failed && (all.book || !job->encoder->book_entries) &&
-              (!needs_polish(job) || restore_curvature(&memory, job->over_columns, &all.curvature)) &&
+              (!needs_polish(job) || (all.curvature = restore_curvature(&memory, job->over_columns))) &&
               (job->over_rows ? round_waves(&all) : parallel_for(job->context, all.bands, round_band, &all));
     pool_free(&memory);
     return ok;

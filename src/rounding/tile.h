@@ -28,15 +28,10 @@ bool round_tiles(const matrix_rounding *job);
 
 /* For polishing a band of rows that is rounded already. */
 typedef struct {
-    float *values; /* the damped H, whole, in the order of rounding */
-    int64_t stride;
-} whole_curvature;
-
-typedef struct {
-    whole_curvature curvature;
-    int64_t rows;         /* whole strips */
-    stored_block *blocks; /* [strip][block of columns] */
-    float *errors;        /* [column][TILE_ROWS] */
+    const float *curvature; /* the damped H, whole, in the order of rounding and with the stride of its feedback */
+    int64_t rows;           /* whole strips */
+    stored_block *blocks;   /* [strip][block of columns] */
+    float *errors;          /* [column][TILE_ROWS] */
 } rounded_band;
 
 typedef struct {
@@ -45,7 +40,7 @@ typedef struct {
 } polish_space;
 
 /* Multiplies the factors out again, so that only matrices that are polished pay for the memory. */
-bool restore_curvature(pool *memory, const feedback *columns, whole_curvature *out);
+const float *restore_curvature(pool *memory, const feedback *columns);
 /* One polish, which keeps the errors up to date. */
 bool polish_band(const matrix_rounding *job, const level_grid *grid, const rounded_band *band, float eagerness,
                  polish_space *space);

@@ -1,6 +1,6 @@
 /* The seeds' covariance against the Fisher information, worked out in full for a small head. */
 #include "base/random.h"
-#include "curvature/seed.h"
+#include "curvature/sums.h"
 #include "support/support.h"
 
 #include <string.h>
