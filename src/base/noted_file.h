@@ -4,7 +4,7 @@
 #include "base/context.h"
 
 typedef enum {
-    NOTED_INPUT,  /* never to be replaced */
+    NOTED_INPUT,  /* never to be replaced; if a result lists it, with "ROLE SHA-256" as a string */
     NOTED_OUTPUT, /* checked before the long work, and so again at its commit */
     NOTED_PIPE,   /* with what it gave, since it cannot be read twice */
     NOTED_READ,   /* with its status when it was first read: see input_watch.h */

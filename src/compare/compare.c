@@ -17,9 +17,8 @@ static bool add_candidate(comparison *open, const compared *one, const scores *s
                           json_t *candidate) {
     snug_context *context = open->memory.context;
     json_t *summary = summary_json(context, scored, &(summary_request){seed, true, true});
-    bool ok = summary && (json_object_update(candidate, summary) == 0 || fail_out_of_memory(context));
-    json_decref(summary);
-    return ok && add_confirmation(context, one, candidate) &&
+    return summary && (json_object_update_new(candidate, summary) == 0 || fail_out_of_memory(context)) &&
+           add_confirmation(context, one, candidate) &&
            result_set(context, candidate, "worst", worst_positions(open->words, scored));
 }
 
