@@ -262,10 +262,8 @@ bool recipe_load(snug_context *context, const char *source, recipe *out) {
 
 bool recipe_add_input(const recipe *rules, const char *role, snug_result *result) {
     snug_context *context = rules->memory.context;
-    if (!rules->path)
-        return json_object_set_new(json_object_get(result, "settings"), role, result_text(rules->text)) == 0 ||
-               fail_out_of_memory(context);
-    return result_add_input(context, result, role, rules->path, NULL, 0);
+    return rules->path ? result_add_input(context, result, role, rules->path, NULL, 0)
+                       : result_set(context, json_object_get(result, "settings"), role, result_text(rules->text));
 }
 
 void recipe_free(recipe *rules) {

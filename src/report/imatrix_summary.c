@@ -1,4 +1,4 @@
-#include "report/imatrix_summary.h"
+/* The lines that every result about an importance matrix shares. */
 
 #include "report/render.h"
 #include "report/tensor_names.h"

@@ -1,4 +1,5 @@
-#include "report/panel_text.h"
+/* What the results of the panel commands share. */
+#include "report/render.h"
 
 void panel_text_summary(text *out, const json_t *result) {
     const json_t *panel = result_get(result, "panel"), *domains = result_get(panel, "domains");

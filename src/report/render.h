@@ -26,3 +26,13 @@ void text_add_each(text *out, const char *before, const json_t *strings, const c
 void text_add_list(text *out, const char *lead, const json_t *strings, size_t most);
 /* The bytes at `key`. */
 size_label size_at(const json_t *object, const char *key);
+
+/* What the results of the panel commands share. */
+void panel_text_summary(text *out, const json_t *result);
+/* The same, and where it was written. */
+void panel_text_written(text *out, const json_t *result);
+
+/* Of an importance matrix: what was written, and the experts that lack data. */
+void text_add_written_imatrix(text *out, const json_t *result);
+void text_add_imatrix_summary(text *out, const json_t *result);
+void text_add_idle_experts(text *out, const json_t *result, size_t most_lines);

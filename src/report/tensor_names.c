@@ -42,5 +42,6 @@ void text_add_tensor_names(text *out, const json_t *names) {
         text_add_ranges(out, layers);
         text_printf(out, "%s", next ? "; " : "");
     }
+    text_printf(out, "\n");
     json_decref(kinds);
 }

@@ -39,7 +39,6 @@ static void add_overflows(text *out, const json_t *file, const char *prefix, con
     if (json_array_size(names)) {
         text_printf(out, "%s%s F16 on %s: ", prefix, exceeds ? "Overflows" : "On other text, may overflow", backend);
         text_add_tensor_names(out, names);
-        text_printf(out, "\n");
     }
     json_decref(names);
 }
@@ -68,7 +67,6 @@ static void add_exceptions(text *out, const json_t *file, const char *prefix) {
         if (json_array_size(names)) {
             text_printf(out, "%s%s: ", prefix, kinds[k].lead);
             text_add_tensor_names(out, names);
-            text_printf(out, "\n");
         }
         json_decref(names);
     }

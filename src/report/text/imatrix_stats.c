@@ -1,4 +1,4 @@
-#include "report/imatrix_summary.h"
+#include "report/render.h"
 #include "report/tensor_names.h"
 
 static void add_tensor(text *out, const json_t *row) {
@@ -41,7 +41,6 @@ static void render(text *out, const json_t *result) {
     if (lacking) {
         text_printf(out, "\nTensors without data: %s", json_array_size(lacking) ? "" : "none");
         text_add_tensor_names(out, lacking);
-        text_printf(out, "\n");
     }
     text_add_idle_experts(out, result, SIZE_MAX);
 }

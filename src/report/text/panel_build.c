@@ -1,3 +1,3 @@
-#include "report/panel_text.h"
+#include "report/render.h"
 
 const text_renderer panel_build_text = panel_text_written;

@@ -1,4 +1,3 @@
-#include "report/panel_text.h"
 
 #include "report/render.h"
 

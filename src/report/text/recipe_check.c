@@ -4,8 +4,8 @@ static void add_taken(text *out, const json_t *rule) {
     const json_t *tensors = result_get(rule, "tensors");
     text_printf(out, "%-10s %7zu %10s  ", snug_result_string(rule, "type"), json_array_size(tensors),
                 size_at(rule, "bytes").text);
+    text_printf(out, "%s", json_array_size(tensors) ? "" : "-");
     text_add_tensor_names(out, tensors);
-    text_printf(out, "%s\n", json_array_size(tensors) ? "" : "-");
 }
 
 static void add_rules(text *out, const json_t *result) {

@@ -35,7 +35,6 @@ static void add_group(text *out, const char *label, const json_t *changes) {
     if (!isnan(bytes))
         text_printf(out, "%c%-10s ", bytes < 0 ? '-' : '+', size_describe((uint64_t)fabs(bytes)).text);
     text_add_tensor_names(out, names);
-    text_printf(out, "\n");
     json_decref(names);
 }
 
