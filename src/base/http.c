@@ -15,7 +15,7 @@ struct http_client {
     CURL *curl;
     CURLU *url;
     struct curl_slist *headers;
-    const char *address, *base_path, *key;
+    const char *address, *base_path, *key, *socket;
 };
 
 typedef struct {
@@ -97,6 +97,14 @@ http_client *http_open(snug_context *context, const char *address, const char *k
     return NULL;
 }
 
+http_client *http_open_socket(snug_context *context, const char *name, const char *key) {
+    http_client *client = http_open(context, "localhost", key);
+    if (!client || (client->socket = pool_string(&client->memory, name, strlen(name))))
+        return client;
+    http_close(client);
+    return NULL;
+}
+
 void http_close(http_client *client) {
     if (!client)
         return;
@@ -165,6 +173,8 @@ static bool perform(transfer *state, const char *body) {
     if (!strncmp(address, "127.", 4) || !strncmp(address, "[::1]", 5) || !strncmp(address, "localhost", 9) ||
         !strncmp(address, "0.0.0.0", 7) || !strncmp(address, "[::]", 4))
         curl_easy_setopt(curl, CURLOPT_NOPROXY, "localhost,127.0.0.0/8,::1,0.0.0.0,::");
+    if (state->client->socket)
+        curl_easy_setopt(curl, CURLOPT_ABSTRACT_UNIX_SOCKET, state->client->socket);
     if (body)
         curl_easy_setopt(curl, CURLOPT_POSTFIELDS, body);
     CURLcode code = curl_easy_perform(curl);

@@ -28,6 +28,8 @@ typedef struct {
 
 /* `address` reads "http://host:8080" or "host:8080", and may have a path. `key` is a bearer key, or NULL. */
 http_client *http_open(snug_context *context, const char *address, const char *key);
+/* A server on the Unix socket of this name in Linux's abstract namespace. */
+http_client *http_open_socket(snug_context *context, const char *name, const char *key);
 /* Takes NULL. */
 void http_close(http_client *client);
 /* Fit to print: without a password, a query or a final slash. */

@@ -16,6 +16,8 @@ struct tokenizer {
     snug_context *context;
     struct llama_model *model;
     const struct llama_vocab *vocabulary;
+    token_list controls;
+    bool starts_control[256];
 };
 
 static int32_t *token_list_reserve(snug_context *context, token_list *list, int64_t more) {
@@ -86,6 +88,19 @@ static bool check_byte_tokens(const tokenizer *words, const char *path) {
     return true;
 }
 
+static bool list_controls(tokenizer *words) {
+    for (int32_t id = 0; id < tokenizer_size(words); id++) {
+        uint8_t first = *llama_vocab_get_text(words->vocabulary, id);
+        if (!(llama_vocab_get_attr(words->vocabulary, id) & (LLAMA_TOKEN_ATTR_CONTROL | LLAMA_TOKEN_ATTR_UNKNOWN)) ||
+            !first)
+            continue;
+        words->starts_control[first] = true;
+        if (!token_list_add(words->context, &words->controls, &id, 1))
+            return false;
+    }
+    return true;
+}
+
 tokenizer *tokenizer_open(snug_context *context, const model_file *model) {
     if (!find_spellings(context, model))
         return NULL;
@@ -96,7 +111,7 @@ tokenizer *tokenizer_open(snug_context *context, const model_file *model) {
     words->model = load_vocabulary(context, model);
     words->vocabulary = words->model ? llama_model_get_vocab(words->model) : NULL;
     if (words->vocabulary && llama_vocab_type(words->vocabulary) != LLAMA_VOCAB_TYPE_NONE &&
-        check_byte_tokens(words, model->paths[0]))
+        check_byte_tokens(words, model->paths[0]) && list_controls(words))
         return words;
     context_record_error(context, "%s has no tokenizer, so it cannot read text", model->paths[0]);
     tokenizer_close(words);
@@ -106,6 +121,8 @@ tokenizer *tokenizer_open(snug_context *context, const model_file *model) {
 void tokenizer_close(tokenizer *words) {
     if (words && words->model)
         llama_model_free(words->model);
+    if (words)
+        token_list_free(&words->controls);
     free(words);
 }
 
@@ -113,8 +130,8 @@ snug_context *tokenizer_context(const tokenizer *words) {
     return words->context;
 }
 
-const char *tokenizer_chat_template(const tokenizer *words) {
-    return llama_model_chat_template(words->model, NULL);
+const char *tokenizer_chat_template(const tokenizer *words, const char *name) {
+    return llama_model_chat_template(words->model, name);
 }
 
 int64_t tokenizer_size(const tokenizer *words) {
@@ -123,6 +140,25 @@ int64_t tokenizer_size(const tokenizer *words) {
 
 int32_t tokenizer_bos(const tokenizer *words) {
     return llama_vocab_get_add_bos(words->vocabulary) ? llama_vocab_bos(words->vocabulary) : NO_TOKEN;
+}
+
+text_ends tokenizer_ends(const tokenizer *words) {
+    int32_t eos = llama_vocab_eos(words->vocabulary);
+    return (text_ends){llama_vocab_bos(words->vocabulary), eos, tokenizer_bos(words) != NO_TOKEN,
+                       eos != NO_TOKEN && llama_vocab_get_add_eos(words->vocabulary)};
+}
+
+control_token tokenizer_find_control(const tokenizer *words, const char *string, size_t length) {
+    control_token found = {0};
+    for (size_t at = 0; at < length && !found.start; at++) {
+        for (int64_t i = 0; words->starts_control[(uint8_t)string[at]] && i < words->controls.count; i++) {
+            const char *spelling = llama_vocab_get_text(words->vocabulary, words->controls.ids[i]);
+            size_t size = strlen(spelling);
+            if (size > found.length && size <= length - at && memcmp(string + at, spelling, size) == 0)
+                found = (control_token){string + at, size, words->controls.ids[i]};
+        }
+    }
+    return found;
 }
 
 static size_t next_part_length(const char *string, size_t length) {

@@ -24,11 +24,27 @@ tokenizer *tokenizer_open(snug_context *context, const model_file *model);
 void tokenizer_close(tokenizer *words);
 
 snug_context *tokenizer_context(const tokenizer *words);
-/* As the model stores it, or NULL. */
-const char *tokenizer_chat_template(const tokenizer *words);
+/* As the model stores it, or NULL. `name` is NULL for the default one. */
+const char *tokenizer_chat_template(const tokenizer *words, const char *name);
 int64_t tokenizer_size(const tokenizer *words);
 /* The token that the model wants before any text, or NO_TOKEN. */
 int32_t tokenizer_bos(const tokenizer *words);
+
+typedef struct {
+    int32_t bos, eos;        /* or NO_TOKEN */
+    bool adds_bos, adds_eos; /* to every text */
+} text_ends;
+
+text_ends tokenizer_ends(const tokenizer *words);
+
+typedef struct {
+    const char *start; /* NULL if there is none */
+    size_t length;
+    int32_t id;
+} control_token;
+
+/* The first place at which a control token is spelled out. */
+control_token tokenizer_find_control(const tokenizer *words, const char *string, size_t length);
 
 typedef enum {
     SPECIALS_AS_TEXT,   /* "<|im_end|>" is ten characters */

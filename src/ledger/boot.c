@@ -2,6 +2,7 @@
 
 #include "base/file.h"
 #include "base/http.h"
+#include "engine/server_program.h"
 #include "os/host.h"
 #include "os/process.h"
 
@@ -15,7 +16,7 @@
 #include <sys/wait.h>
 #include <unistd.h>
 
-enum { TICK_MICROSECONDS = 20000, SILENT_SECONDS = 600, CANNOT_RUN = 127 };
+enum { TICK_MICROSECONDS = 20000, SILENT_SECONDS = 600 };
 
 typedef struct {
     pool memory;
@@ -39,17 +40,6 @@ static bool choose_port(running_server *server) {
     close(probe);
     server->port = ntohs(address.sin_port);
     return ok;
-}
-
-static const char *default_program(pool *memory) {
-    const char *libraries = engine_library_folder(memory);
-    static const char *const PLACES[] = {"../bin", "."};
-    for (size_t i = 0; libraries && i < COUNT_OF(PLACES); i++) {
-        const char *path = pool_format(memory, "%s/%s/llama-server", libraries, PLACES[i]);
-        if (path && file_exists(path))
-            return path;
-    }
-    return "llama-server";
 }
 
 static const char **command_words(running_server *server, snug_strings arguments) {
@@ -83,14 +73,7 @@ static bool spawn(running_server *server, snug_strings arguments) {
         return false;
     server->started = host_seconds();
     server->log = memory_file_open("llama-server-log");
-    server->process = server->log < 0 ? -1 : fork();
-    if (server->process == 0) {
-        process_end_with_parent();
-        dup2(server->log, STDOUT_FILENO);
-        dup2(server->log, STDERR_FILENO);
-        execvpe(server->program, (char *const *)words, (char *const *)variables);
-        _exit(CANNOT_RUN);
-    }
+    server->process = server->log < 0 ? -1 : process_start(&(child_process){words, variables, .log = server->log});
     return server->process > 0 || fail(server->memory.context, "cannot start %s: %s", server->program, strerror(errno));
 }
 
@@ -119,7 +102,7 @@ static bool map_log(running_server *server, mapped_file *file) {
 
 static bool explain_exit(running_server *server, const siginfo_t *end) {
     snug_context *context = server->memory.context;
-    if (end->si_code == CLD_EXITED && end->si_status == CANNOT_RUN)
+    if (end->si_code == CLD_EXITED && end->si_status == PROCESS_CANNOT_RUN)
         return fail(context, "cannot run %s; name llama-server with --server", server->program);
     mapped_file file;
     if (!map_log(server, &file))
@@ -211,7 +194,7 @@ bool boot_server(snug_context *context, const char *program, snug_strings argume
                  boot_record *record) {
     running_server server = {.memory = {.context = context}, .log = -1, .record = record};
     record->sample_count = 0;
-    server.program = program ? program : default_program(&server.memory);
+    server.program = program ? program : engine_server_program(&server.memory);
     bool ok = choose_port(&server) && spawn(&server, arguments) && watch(&server, prompt_tokens);
     if (server.process > 0) {
         kill(server.process, SIGKILL);

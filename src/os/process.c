@@ -3,10 +3,14 @@
 #include "base/file.h"
 #include "os/control_groups.h"
 
+#include <errno.h>
+#include <fcntl.h>
 #include <signal.h>
 #include <stdio.h>
 #include <sys/mman.h>
 #include <sys/prctl.h>
+#include <sys/resource.h>
+#include <sys/wait.h>
 #include <unistd.h>
 
 descriptor_name descriptor_path(int descriptor) {
@@ -38,6 +42,35 @@ uint64_t process_peak_memory(int process) {
     return status_bytes(process, "VmHWM:");
 }
 
-void process_end_with_parent(void) {
+int process_start(const child_process *child) {
+    pid_t process = fork();
+    if (process != 0)
+        return process;
     prctl(PR_SET_PDEATHSIG, SIGKILL);
+    /* Ctrl-C is for the parent, which then stops this one. */
+    setpgid(0, 0);
+    dup2(child->log, STDOUT_FILENO);
+    dup2(child->log, STDERR_FILENO);
+    if (child->shared)
+        fcntl(child->shared, F_SETFD, 0);
+    if (child->memory) {
+        setrlimit(RLIMIT_DATA, &(struct rlimit){child->memory, child->memory});
+        setrlimit(RLIMIT_CORE, &(struct rlimit){0, 0});
+    }
+    execvpe(child->words[0], (char *const *)child->words, (char *const *)child->environment);
+    _exit(PROCESS_CANNOT_RUN);
+}
+
+bool process_has_ended(int process) {
+    siginfo_t end = {0};
+    return waitid(P_PID, process, &end, WEXITED | WNOHANG | WNOWAIT) != 0 || end.si_pid != 0;
+}
+
+int process_stop(int process) {
+    int status = SIGKILL;
+    if (!process_has_ended(process))
+        kill(process, SIGKILL);
+    while (waitpid(process, &status, 0) < 0 && errno == EINTR)
+        continue;
+    return WIFEXITED(status) ? WEXITSTATUS(status) : PROCESS_KILLED;
 }

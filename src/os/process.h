@@ -1,6 +1,7 @@
 /* Processes and their open files, as only Linux offers them. */
 #pragma once
 
+#include <stdbool.h>
 #include <stdint.h>
 
 typedef struct {
@@ -14,5 +15,18 @@ int memory_file_open(const char *label);
 /* What a process holds now and has held at most, mapped files included. 0 once it has ended. */
 uint64_t process_resident_memory(int process);
 uint64_t process_peak_memory(int process);
-/* For a child, after fork. */
-void process_end_with_parent(void);
+
+typedef struct {
+    const char *const *words, *const *environment; /* each ends with NULL */
+    int log;                                       /* gets its output and errors */
+    int shared;                                    /* a descriptor that it keeps, or 0 */
+    uint64_t memory;                               /* the most that it may allocate, or 0 */
+} child_process;
+
+enum { PROCESS_CANNOT_RUN = 127, PROCESS_KILLED = -1 };
+
+/* Its id, or -1 with errno set. It ends with the thread that started it. */
+int process_start(const child_process *child);
+bool process_has_ended(int process);
+/* Kills it if it still runs. Its exit status, or PROCESS_KILLED for any signal. */
+int process_stop(int process);

@@ -1,7 +1,6 @@
 #include "panel/corpus.h"
 
 #include "base/size.h"
-#include "engine/chat.h"
 
 #include <string.h>
 
@@ -78,23 +77,31 @@ bool corpus_add_input(corpus *texts, panel_input input) {
     return true;
 }
 
-static bool encode_conversation(const tokenizer *words, const char *stored, token_list *list) {
-    json_t *conversation = json_loads(stored, JSON_ALLOW_NUL, NULL);
-    bool ok = conversation ? chat_encode(words, conversation, list) : fail_out_of_memory(tokenizer_context(words));
-    json_decref(conversation);
-    return ok;
+/* The built-in chats use tools and system prompts, which not every template takes, so such a chat is left out. */
+static bool encode_conversation(corpus *texts, const document *item, token_list *list) {
+    snug_context *context = texts->memory.context;
+    json_t *record = json_loads(item->conversation, JSON_ALLOW_NUL, NULL);
+    bool ok = record ? chat_encode(texts->chats, record, CHAT_AS_IT_IS, list) : fail_out_of_memory(context);
+    json_decref(record);
+    if (ok || texts->request->sources.count || !chat_template_failed(texts->chats))
+        return ok;
+    if (!texts->refused_chats++)
+        context_note(context, "Some built-in chats are left out, such as %s, since %s", item->name,
+                     context_error_cause(context));
+    context_forget_error(context);
+    return true;
 }
 
 static bool tokenize_and_add(corpus *texts, const tokenizer *words, document item, token_list *scratch) {
     if (item.text || item.conversation) {
         scratch->count = 0;
         if (!(item.text ? tokenizer_encode(words, item.text, item.bytes, SPECIALS_AS_TEXT, scratch)
-                        : encode_conversation(words, item.conversation, scratch)))
+                        : encode_conversation(texts, &item, scratch)))
             return context_running(texts->memory.context) && fail_within(texts->memory.context, "%s", item.place);
         item.tokens = (token_row){pool_copy(&texts->memory, scratch->ids, scratch->count * 4), scratch->count};
-    } else if (!item.is_row && item.tokens.tokens[0] == tokenizer_bos(words)) {
-        item.tokens = (token_row){item.tokens.tokens + 1, item.tokens.length - 1};
     }
+    if (!item.text && item.tokens.length && item.tokens.tokens && item.tokens.tokens[0] == tokenizer_bos(words))
+        item.tokens = (token_row){item.tokens.tokens + 1, item.tokens.length - 1};
     return corpus_add(texts, item);
 }
 
@@ -155,7 +162,7 @@ static bool plan_thinning(corpus *texts, thinning *domains) {
 
 bool corpus_tokenize(corpus *texts, const tokenizer *words) {
     thinning domains[PANEL_MAX_DOMAINS];
-    bool ok = plan_thinning(texts, domains);
+    bool ok = plan_thinning(texts, domains) && (texts->chats = chat_renderer_open(words));
     const document *unread = texts->documents;
     size_t count = texts->count;
     texts->count = 0;
@@ -165,6 +172,7 @@ bool corpus_tokenize(corpus *texts, const tokenizer *words) {
              (unread[i].is_row ? corpus_add(texts, unread[i])
                                : add_thinned(texts, words, unread[i], &domains[unread[i].domain], &scratch));
     token_list_free(&scratch);
+    chat_renderer_close(texts->chats);
     return ok && context_progress(texts->memory.context, "tokenizing", 1);
 }
 

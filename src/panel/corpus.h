@@ -2,7 +2,7 @@
  * thinned in between. Start with `corpus texts = {.memory = {.context = context}, .model = ..., .request = ...}`. */
 #pragma once
 
-#include "engine/tokenizer.h"
+#include "engine/chat.h"
 #include "panel/panel.h"
 
 typedef struct {
@@ -37,6 +37,8 @@ typedef struct {
     panel_input *inputs;
     size_t input_count;
     int64_t block_tokens;
+    chat_renderer *chats;
+    size_t refused_chats;
     json_t *names;       /* how often each file name has been used */
     json_t *fields_seen; /* those of the request's fields that some record had */
 } corpus;

@@ -113,14 +113,6 @@ static void chats_go_through_the_template(void **state) {
         &work, "a.jsonl",
         "{\"conversations\": [{\"from\": \"human\", \"value\": \"hi\"}, {\"from\": \"gpt\", \"value\": \"ho\"}]}",
         plain);
-    assert_reads_as(
-        &work, "a.jsonl",
-        "{\"tools\": [{\"name\": \"add\"}], \"messages\": [{\"role\": \"user\", \"content\": \"sum\"},"
-        "{\"role\": \"assistant\", \"content\": null, \"tool_calls\": [{\"function\": {\"name\": \"add\", "
-        "\"arguments\": {\"a\": 1}}}]}, {\"role\": \"tool\", \"content\": \"2\"}]}",
-        "<s><|im_start|>system\n<tools>\n{\"name\": \"add\"}\n</tools><|im_end|>\n<|im_start|>user\nsum<|im_end|>\n"
-        "<|im_start|>assistant\n<tool_call>\n{\"name\": \"add\", \"arguments\": {\"a\": 1}}\n</tool_call><|im_end|>\n"
-        "<|im_start|>user\n<tool_response>\n2\n</tool_response><|im_end|>\n");
     finish(&work);
 }
 

@@ -1,0 +1,116 @@
+"""Renders chats with each template of a folder, in snug and in a stock llama-server, and compares text and tokens.
+
+Build the CMake target bench_render_chats first. Each template is written into a copy of MODEL, so take a small one.
+"""
+
+import json
+import socket
+import struct
+import subprocess
+import sys
+import time
+import urllib.error
+import urllib.request
+from collections import Counter
+from collections.abc import Iterator
+from contextlib import contextmanager
+from datetime import date
+from pathlib import Path
+from typing import Any
+
+from common import ROOT, parser
+
+Chat = dict[str, Any]
+FIXED_DAY = date(2026, 1, 1)
+DATE_FORMS = ("%Y-%m-%d", "%d %b %Y", "%b %d %Y", "%B %d, %Y")
+
+
+def chats() -> Iterator[Chat]:
+    """Each of these whole, and cut before its last reply with the generation prompt."""
+    question = {"role": "user", "content": " Wie groß ist 東京?\n"}
+    reply = {"role": "assistant", "content": 'About "2,200" km².'}
+    thought = {**reply, "reasoning_content": "The prefecture is meant."}
+    parts = {"role": "user", "content": [{"type": "text", "text": "One."}, {"type": "text", "text": "Two."}]}
+    system = {"role": "system", "content": "Be brief."}
+    whole: list[Chat] = [
+        {"messages": [question, reply]},
+        {"messages": [system, question, thought, parts, thought]},
+        {"messages": [question, reply], "chat_template_kwargs": {"enable_thinking": False}},
+    ]
+    for name in ("held-out/tools/herbarium-loan", "calibration/tools/weather-parallel"):
+        whole.append(json.loads((ROOT / f"data/{name}.jsonl").read_text().splitlines()[0]))
+    for chat in whole:
+        yield {**chat, "add_generation_prompt": False}
+        yield {**chat, "messages": chat["messages"][:-1], "add_generation_prompt": True}
+
+
+def with_template(model: bytes, template: bytes) -> bytes:
+    """The model's own template gets another key, and a filler keeps the tensors aligned."""
+
+    def entry(key: bytes, value: bytes) -> bytes:
+        return struct.pack("<Q", len(key)) + key + struct.pack("<IQ", 8, len(value)) + value
+
+    added = entry(b"tokenizer.chat_template", template)
+    added += entry(b"filler", b" " * (-len(added + entry(b"filler", b"")) % 64))
+    (keys,) = struct.unpack_from("<Q", model, 16)
+    rest = model[24:].replace(b"tokenizer.chat_template", b"replaced_.chat_template")
+    return model[:16] + struct.pack("<Q", keys + 2) + added + rest
+
+
+def ask(url: str, body: Chat | None = None) -> Any:
+    request = urllib.request.Request(url, json.dumps(body).encode() if body else None)
+    try:
+        with urllib.request.build_opener(urllib.request.ProxyHandler({})).open(request, timeout=60) as reply:
+            return json.load(reply)
+    except (urllib.error.URLError, ConnectionError):
+        return None
+
+
+@contextmanager
+def serving(server: Path, model: Path) -> Iterator[str]:
+    with socket.create_server(("127.0.0.1", 0)) as probe:
+        port = probe.getsockname()[1]
+    flags = f"--host 127.0.0.1 --port {port} -t 1 -c 256 -dev none --no-warmup --no-prefill-assistant".split()
+    with subprocess.Popen([server, "-m", model, *flags], stdout=subprocess.DEVNULL, stderr=subprocess.DEVNULL) as child:
+        try:
+            while child.poll() is None and not ask(f"http://127.0.0.1:{port}/health"):
+                time.sleep(0.02)
+            yield f"http://127.0.0.1:{port}"
+        finally:
+            child.kill()
+
+
+def outcome(url: str, chat: Chat, ours: Chat) -> str:
+    theirs = ask(f"{url}/apply-template", chat)
+    if not theirs or "error" in ours:
+        return "refused by both" if not theirs and "error" in ours else "different"
+    prompt = theirs["prompt"]
+    for form in DATE_FORMS:
+        prompt = prompt.replace(date.today().strftime(form), FIXED_DAY.strftime(form))
+    tokens = ask(f"{url}/tokenize", {"content": prompt, "add_special": True})["tokens"]
+    return "equal" if (prompt, tokens) == (ours["prompt"], ours["tokens"]) else "different"
+
+
+def main() -> None:
+    flags = parser(__doc__)
+    flags.add_argument("model", type=Path, help="a small GGUF")
+    flags.add_argument("templates", type=Path, help="llama.cpp's models/templates")
+    flags.add_argument("server", type=Path, help="llama-server")
+    options = flags.parse_args()
+    options.work.mkdir(parents=True, exist_ok=True)
+    copy, model, cases = options.work / "templated.gguf", options.model.read_bytes(), list(chats())
+    total: Counter[str] = Counter()
+    for template in sorted(options.templates.glob("*.jinja")):
+        copy.write_bytes(with_template(model, template.read_bytes()))
+        lines = "\n".join(map(json.dumps, cases)).encode()
+        rendered = subprocess.check_output([options.snug.parent / "bench/render_chats", copy], input=lines).splitlines()
+        with serving(options.server, copy) as url:
+            found = Counter(outcome(url, chat, json.loads(ours)) for chat, ours in zip(cases, rendered, strict=True))
+        print(f"{template.stem:56} {dict(found)}", flush=True)
+        total += found
+    copy.unlink(missing_ok=True)
+    print(f"{'all':56} {dict(total)}")
+    sys.exit(1 if total["different"] or not total["equal"] else 0)
+
+
+main()

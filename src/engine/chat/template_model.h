@@ -1,0 +1,8 @@
+/* All that llama-server needs of a model in order to apply its chat templates. */
+#pragma once
+
+#include "base/output.h"
+#include "engine/tokenizer.h"
+
+/* A model of 60 kB, all zeros, with the templates and the BOS and EOS of `words`. */
+bool template_model_write(const tokenizer *words, output_file *file);
