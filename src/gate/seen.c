@@ -99,7 +99,25 @@ static bool is_seen(const exposure *rows, size_t row, const exposure *documents,
     return rows->row_overlap[row] > MOSTLY || (isnan(of_document) ? documents->overlap : of_document) > MOSTLY;
 }
 
-bool rows_mark_seen(pool *memory, const panel *rows, const fingerprint *print, bool *seen, exposure *found) {
+/* Documents that are known by their rows' hashes say nothing about those that are not. */
+static bool overlap_of_unlisted(pool *memory, const fingerprint *print, const document_rows *documents,
+                                const bool *listed, size_t count, double *overlap) {
+    panel rest = documents->joined;
+    exposure found;
+    if (!(rest.rows = pool_copy(memory, rest.rows, rest.count * sizeof *rest.rows)))
+        return false;
+    for (size_t i = 0; i < count; i++)
+        if (listed[i])
+            rest.rows[documents->of_row[i]].length = 0;
+    if (!fingerprint_measure(memory, print, &rest, &found))
+        return false;
+    *overlap = isnan(found.overlap) ? *overlap : found.overlap;
+    return true;
+}
+
+/* `listed` may be NULL. */
+static bool mark_seen(pool *memory, const panel *rows, const fingerprint *print, const bool *listed, bool *seen,
+                      exposure *found) {
     document_rows documents;
     exposure whole;
     if (print->is_too_new)
@@ -108,26 +126,31 @@ bool rows_mark_seen(pool *memory, const panel *rows, const fingerprint *print, b
         return false;
     if (!print->bytes)
         return true;
-    if (!join_documents(memory, rows, &documents) || !fingerprint_measure(memory, print, &documents.joined, &whole))
+    if (!join_documents(memory, rows, &documents) || !fingerprint_measure(memory, print, &documents.joined, &whole) ||
+        (listed && !overlap_of_unlisted(memory, print, &documents, listed, rows->count, &whole.overlap)))
         return false;
     for (size_t i = 0; i < rows->count; i++)
         seen[i] |= is_seen(found, i, &whole, documents.of_row[i]);
     return true;
 }
 
+bool rows_mark_seen(pool *memory, const panel *rows, const fingerprint *print, bool *seen, exposure *found) {
+    return mark_seen(memory, rows, print, NULL, seen, found);
+}
+
 bool rows_mark_chosen(pool *memory, const panel *rows, const model_file *model, bool *seen) {
     json_t *selection = load_selection(memory, model), *hashes = json_object();
     const json_t *listed = json_object_get(selection, "rows"), *prints = json_object_get(selection, "fingerprints");
-    bool ok = selection;
+    bool *is_listed = POOL_ARRAY(memory, bool, rows->count), ok = selection && is_listed;
     for (size_t i = 0; ok && i < json_array_size(listed); i++)
         ok = json_object_set_new(hashes, json_string_value(json_array_get(listed, i)), json_true()) == 0 ||
              fail(memory->context, "the candidate's key " SELECTION_KEY " lists a row that is no hash");
     for (size_t i = 0; ok && i < rows->count; i++)
-        seen[i] |= json_object_getn(hashes, rows->labels[i].token_hash.hex, HASH_DIGITS) != NULL;
+        seen[i] |= is_listed[i] = json_object_getn(hashes, rows->labels[i].token_hash.hex, HASH_DIGITS) != NULL;
     for (size_t i = 0; ok && i < json_array_size(prints); i++) {
         fingerprint print;
         ok = fingerprint_from_json(memory, json_array_get(prints, i), &print) &&
-             rows_mark_seen(memory, rows, &print, seen, &(exposure){0});
+             mark_seen(memory, rows, &print, is_listed, seen, &(exposure){0});
     }
     json_decref(hashes);
     json_decref(selection);

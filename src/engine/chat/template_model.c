@@ -5,7 +5,7 @@
 #include <llama.h>
 #include <string.h>
 
-enum { WIDTH = 32, BYTES = 256, VOCABULARY = BYTES + 2 };
+enum { WIDTH = 8, BYTES = 256, VOCABULARY = BYTES + 2 };
 
 /* Some templates print today's date, and a panel must be the same tomorrow. For them it is 1 January 2026. */
 static const char FIXED_DATE[] =

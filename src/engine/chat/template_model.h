@@ -4,5 +4,5 @@
 #include "base/output.h"
 #include "engine/tokenizer.h"
 
-/* A model of 60 kB, all zeros, with the templates and the BOS and EOS of `words`. */
+/* A model of about 16 kB, all zeros, with the templates and the BOS and EOS of `words`. */
 bool template_model_write(const tokenizer *words, output_file *file);
