@@ -1,7 +1,5 @@
 #include "engine/buffer_log.h"
 
-#include "base/text.h"
-
 #include <math.h>
 #include <stdio.h>
 #include <stdlib.h>
@@ -21,6 +19,8 @@ engine_buffer *buffer_named(buffer_list *list, buffer_kind kind, const char *nam
     if (list->count < COUNT_OF(list->items)) {
         list->items[list->count] = (engine_buffer){.kind = kind};
         snprintf(list->items[list->count++].name, sizeof list->items->name, "%s", name);
+    } else {
+        list->is_overfull = true;
     }
     return &list->items[list->count - 1];
 }
@@ -61,28 +61,47 @@ int buffer_device(const engine_buffer *buffer, const engine_serving *serving) {
     return is_in_ram(buffer->name) ? DEVICE_CPU : DEVICE_UNKNOWN;
 }
 
+static buffer_kind kind_in(const char *line) {
+    static const struct {
+        const char *label;
+        buffer_kind kind;
+    } KINDS[] = {{" model buffer", BUFFER_MODEL},     {" KV buffer", BUFFER_KV},
+                 {" RS buffer", BUFFER_RECURRENT},    {" state buffer", BUFFER_RECURRENT},
+                 {" compute buffer", BUFFER_COMPUTE}, {" output buffer", BUFFER_OUTPUT}};
+    for (size_t i = 0; i < COUNT_OF(KINDS); i++)
+        if (strstr(line, KINDS[i].label))
+            return KINDS[i].kind;
+    return BUFFER_OTHER;
+}
+
+/* The name follows that of the function that logs it. Any number of words for the kind come next. */
+bool buffer_parse_line(const char *line, engine_buffer *out) {
+    static const char LABEL[] = " buffer size =";
+    double mebibytes = 0;
+    if (!log_number(line, LABEL, &mebibytes) || mebibytes < 0 || mebibytes > 1e9)
+        return false;
+    const char *name = line, *end = strstr(line, LABEL);
+    for (const char *colon = strstr(line, ": "); colon && colon < end; colon = strstr(colon + 1, ": "))
+        name = colon + 1;
+    name += strspn(name, " ");
+    *out = (engine_buffer){.kind = kind_in(name), .bytes = (uint64_t)llround(mebibytes * MEBIBYTE)};
+    snprintf(out->name, sizeof out->name, "%.*s", (int)strcspn(name, " "), name);
+    return true;
+}
+
+/* Parts of a model and its caches add up. A compute buffer is logged by each back end that shares it. */
 bool buffer_read_line(buffer_list *list, const char *line) {
-    static const char *const LABELS[BUFFER_KINDS] = {" model buffer size =", " KV buffer size =", " RS buffer size =",
-                                                     " compute buffer size =", " output buffer size ="};
-    for (int kind = 0; kind < BUFFER_KINDS; kind++) {
-        double mebibytes = 0;
-        const char *end = strstr(line, LABELS[kind]);
-        if (!end || !log_number(line, LABELS[kind], &mebibytes) || mebibytes < 0 || mebibytes > 1e9)
-            continue;
-        while (end > line && end[-1] == ' ')
-            end--;
-        const char *start = end;
-        while (start > line && start[-1] != ' ')
-            start--;
-        char name[sizeof list->items->name];
-        snprintf(name, sizeof name, "%.*s", (int)(end - start), start);
-        engine_buffer *buffer = buffer_named(list, kind, name);
-        /* Parts of a model and its two caches add up. A compute buffer is logged by each back end that shares it. */
-        uint64_t earlier = kind == BUFFER_COMPUTE || kind == BUFFER_OUTPUT ? 0 : buffer->bytes;
-        buffer->bytes = earlier + (uint64_t)llround(mebibytes * MEBIBYTE);
-        return true;
-    }
-    return false;
+    engine_buffer logged;
+    if (!buffer_parse_line(line, &logged))
+        return false;
+    engine_buffer *buffer = buffer_named(list, logged.kind, logged.name);
+    bool replaces = logged.kind == BUFFER_COMPUTE || logged.kind == BUFFER_OUTPUT;
+    buffer->bytes = (replaces ? 0 : buffer->bytes) + logged.bytes;
+    return true;
+}
+
+log_reader log_read_text(const text *log) {
+    return (log_reader){.next = log->bytes, .end = log->length ? log->bytes + log->length : log->bytes};
 }
 
 bool log_next_line(log_reader *reader) {

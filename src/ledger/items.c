@@ -6,6 +6,7 @@ const ledger_item_names LEDGER_ITEMS[ITEM_COUNT] = {
     [BUFFER_RECURRENT] = {"recurrent", "recurrent state"},
     [BUFFER_COMPUTE] = {"compute", "compute"},
     [BUFFER_OUTPUT] = {"output", "output"},
+    [BUFFER_OTHER] = {"other", "other buffers"},
     [ITEM_DRAFT] = {"draft", "draft model, with its buffers"},
     [ITEM_PROJECTOR] = {"projector", "projector"},
     [ITEM_PROJECTOR_WORK] = {"projector_work", "projector's work space"},
