@@ -4,6 +4,7 @@
 #include "curvature/provider.h"
 #include "curvature/sharing.h"
 #include "device/device.h"
+#include "format/model_layout.h"
 #include "kernel/dense.h"
 #include "os/host.h"
 #include "panel/vocabulary_sweep.h"
@@ -98,6 +99,12 @@ bool provider_from_text(snug_context *context, const model_file *model, const sn
     if (own->row_length < SHORTEST_ROW || own->row_length > MIN(own->tokens, MAX_ROW_LENGTH))
         return fail(context, "a calibration row holds from %d to %d tokens, and no more than --tokens", SHORTEST_ROW,
                     MAX_ROW_LENGTH);
+    /* A compressed key matters only to the tokens after it. Without any, its weights would seem to cost nothing. */
+    int64_t compression = model_longest_compression(model);
+    if (own->row_length < 2 * compression)
+        return fail(context,
+                    "this model makes one key of %" PRId64 " tokens, so --row-length must be %" PRId64 " or more",
+                    compression, 2 * compression);
     /* Asked for by number, the tokens must all be there. By default, a shorter text is used whole. */
     int64_t needed =
         settings->tokens ? own->tokens / own->row_length * own->row_length : MAX(LEAST_TOKENS, own->row_length);

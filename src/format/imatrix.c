@@ -1,5 +1,6 @@
 #include "format/imatrix_formats.h"
 
+#include "format/model_layout.h"
 #include "format/protected_tensor.h"
 
 #include <inttypes.h>
@@ -100,8 +101,25 @@ int imatrix_last_layer(const imatrix *matrix) {
     return last;
 }
 
+static bool repeat_entry(imatrix *matrix, imatrix_entry *entry, int64_t matrices) {
+    float *means = pool_alloc(&matrix->memory, matrices, entry->columns * sizeof *means);
+    double *counts = POOL_ARRAY(&matrix->memory, double, matrices);
+    if (!means || !counts)
+        return false;
+    for (int64_t i = 0; i < matrices; i++) {
+        memcpy(means + i * entry->columns, entry->means, entry->columns * sizeof *means);
+        counts[i] = entry->counts[0];
+    }
+    *entry = (imatrix_entry){entry->name, entry->columns, matrices, means, counts};
+    return true;
+}
+
+/* For matrices that the file stores as one, llama-imatrix records each, and llama-quantize wants one entry for all. */
 static bool match_entry(imatrix *matrix, imatrix_entry *entry, const model_tensor *tensor) {
     int64_t matrices = tensor->shape[2] * tensor->shape[3];
+    if (model_tensor_as_stored(tensor).shape[2] < tensor->shape[2] && entry->matrices == 1 &&
+        entry->columns == tensor->shape[0])
+        return repeat_entry(matrix, entry, matrices);
     if (entry->columns * entry->matrices == tensor->shape[0] * matrices &&
         (entry->matrices == matrices || entry->matrices == 1 || matrix->format == IMATRIX_DAT))
         return imatrix_reshape(matrix, entry, matrices);
@@ -119,10 +137,11 @@ static bool adopt_reshaped_entries(imatrix *matrix, const model_file *model) {
         char name[2 * GGML_MAX_NAME];
         snprintf(name, sizeof name, "%s (reshaped)", tensor->name);
         const imatrix_entry *grouped = imatrix_find(&sorted, name);
-        if (!grouped || imatrix_find(&sorted, tensor->name) || tensor->shape[2] * tensor->shape[3] != 1)
+        model_tensor stored = model_tensor_as_stored(tensor);
+        if (!grouped || imatrix_find(&sorted, tensor->name) || stored.shape[2] * stored.shape[3] != 1)
             continue;
         int64_t columns = tensor->shape[0], groups = grouped->columns * grouped->matrices / columns;
-        if (groups * columns != grouped->columns * grouped->matrices || tensor->shape[1] % groups != 0)
+        if (groups * columns != grouped->columns * grouped->matrices || stored.shape[1] % groups != 0)
             continue;
         imatrix_entry *entry = imatrix_add(matrix, tensor->name, columns, 1);
         if (!entry)

@@ -2,6 +2,7 @@
 
 #include "base/text.h"
 
+#include <math.h>
 #include <stdio.h>
 #include <string.h>
 
@@ -20,6 +21,41 @@ bool model_is_tied(const model_file *model) {
 
 bool model_tensor_is_expert_stack(const model_tensor *tensor) {
     return tensor->dimensions == 3 && string_ends_with(tensor->name, "exps.weight");
+}
+
+static bool is_grouped(const model_tensor *tensor) {
+    return string_ends_with(tensor->name, ".attn_output_a.weight");
+}
+
+void model_part_grouped_tensors(model_file *model) {
+    double groups = model_entry_number(model_architecture_entry(model, "attention.output_group_count"), 0, 1);
+    for (size_t i = 0; groups >= 2 && i < model->tensor_count; i++) {
+        model_tensor *tensor = &model->tensors[i];
+        if (!is_grouped(tensor) || tensor->dimensions != 2 || fmod((double)tensor->shape[1], floor(groups)) != 0)
+            continue;
+        tensor->dimensions = 3;
+        tensor->shape[2] = (int64_t)groups;
+        tensor->shape[1] /= tensor->shape[2];
+    }
+}
+
+model_tensor model_tensor_as_stored(const model_tensor *tensor) {
+    model_tensor stored = *tensor;
+    if (tensor->dimensions == 3 && is_grouped(tensor)) {
+        stored.dimensions = 2;
+        stored.shape[1] *= stored.shape[2];
+        stored.shape[2] = 1;
+    }
+    return stored;
+}
+
+int64_t model_longest_compression(const model_file *model) {
+    enum { LIMIT = 4096 }; /* libllama takes only 4 and 128 */
+    const model_entry *ratios = model_architecture_entry(model, "attention.compress_ratios");
+    double longest = 0;
+    for (uint64_t i = 0; ratios && i < ratios->count; i++)
+        longest = fmax(longest, model_entry_number(ratios, i, 0));
+    return (int64_t)fmin(longest, LIMIT);
 }
 
 const model_tensor *model_gate_of(const model_file *model, const model_tensor *up) {

@@ -2,6 +2,7 @@
 
 #include "base/size.h"
 #include "base/text.h"
+#include "format/model_layout.h"
 
 #include <string.h>
 
@@ -95,6 +96,7 @@ void model_add_tensor(model_writer *writer, const char *name, int type, int dime
     model_tensor *tensor = &tensors[writer->tensor_count];
     *tensor = (model_tensor){.name = copy, .dimensions = dimensions, .shape = {1, 1, 1, 1}};
     memcpy(tensor->shape, shape, dimensions * sizeof *shape);
+    *tensor = model_tensor_as_stored(tensor);
     writer->tensors = tensors;
     model_retype_tensor(writer, writer->tensor_count++, type);
 }

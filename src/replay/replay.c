@@ -2,6 +2,7 @@
 #include "replay/replay.h"
 
 #include "base/size.h"
+#include "format/model_layout.h"
 #include "replay/traversal.h"
 
 #include <inttypes.h>
@@ -44,6 +45,11 @@ static void forget_later_graphs(replay *run) {
         pool_free(&run->graphs->built.memory);
 }
 
+/* A row too short to fill a compressed key has a graph without the compressor, so it runs in a longer one. */
+static int64_t graph_length(const replay *run, int64_t row_length) {
+    return graph_padded_length(MAX(row_length, model_longest_compression(run->model)));
+}
+
 /* It lasts until the next call. */
 static const graph *graph_for(replay *run, int64_t length) {
     for (const known_graph *known = run->graphs; known; known = known->next)
@@ -79,7 +85,8 @@ replay *replay_open(snug_context *context, const model_file *model, const replay
     *run = (replay){.memory = {.context = context}, .model = model, .settings = *settings};
     run->settings.memory = settings->memory ? settings->memory : context->memory;
     run->settings.activations = ACTIVATIONS_FLOAT; /* for the check against libllama */
-    run->first = weights_start(&run->memory, model, &run->weights) ? graph_for(run, AGREEMENT_TOKENS) : NULL;
+    run->first =
+        weights_start(&run->memory, model, &run->weights) ? graph_for(run, graph_length(run, AGREEMENT_TOKENS)) : NULL;
     if (!run->first || !load_head_bias(run) || !replay_agrees_with_libllama(context, run, model)) {
         replay_close(run);
         return NULL;
@@ -155,14 +162,15 @@ void replay_trail_free(replay_trail *trail) {
 }
 
 /* lengths[i] is that of the graph that row i runs in. */
-static bool choose_lengths(snug_context *context, const replay_job *job, int64_t *lengths) {
+static bool choose_lengths(const replay *run, const replay_job *job, int64_t *lengths) {
+    snug_context *context = run->memory.context;
     int64_t longest = longest_of_rows(job->rows, job->count);
     for (size_t i = 0; i < job->count; i++)
         if (job->rows[i].length < 1 || job->rows[i].length > MAX_ROW_LENGTH)
             return fail(context, "row %zu has %" PRId64 " tokens; a row has 1 to %d", i, job->rows[i].length,
                         MAX_ROW_LENGTH);
     for (size_t i = 0; i < job->count; i++)
-        lengths[i] = graph_padded_length(job->watch ? longest : job->rows[i].length);
+        lengths[i] = graph_length(run, job->watch ? longest : job->rows[i].length);
     return true;
 }
 
@@ -242,10 +250,9 @@ bool replay_run(replay *run, const replay_job *job) {
     pool memory = {.context = run->memory.context};
     int64_t *lengths = POOL_ARRAY(&memory, int64_t, job->count);
     size_t *members = POOL_ARRAY(&memory, size_t, job->count);
-    bool ok =
-        lengths && members &&
-        (!job->trail || (choose_lengths(memory.context, job, lengths) && prepare_trail(run, job, lengths, members))) &&
-        choose_lengths(memory.context, job, lengths) && traverse_each_graph(run, job, lengths, members);
+    bool ok = lengths && members &&
+              (!job->trail || (choose_lengths(run, job, lengths) && prepare_trail(run, job, lengths, members))) &&
+              choose_lengths(run, job, lengths) && traverse_each_graph(run, job, lengths, members);
     if (ok && job->trail)
         job->trail->is_full = true;
     pool_free(&memory);
@@ -253,7 +260,7 @@ bool replay_run(replay *run, const replay_job *job) {
 }
 
 bool replay_forecast(replay *run, const replay_job *job, replay_needs *out) {
-    const graph *built = graph_for(run, graph_padded_length(MAX(longest_of_rows(job->rows, job->count), 1)));
+    const graph *built = graph_for(run, graph_length(run, MAX(longest_of_rows(job->rows, job->count), 1)));
     pool memory = {.context = run->memory.context};
     traversal_request request = {
         memory.context, settings_for(run, job), &run->weights, built, run->first->sites, job, .count = job->count};

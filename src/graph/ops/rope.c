@@ -1,5 +1,5 @@
 /* Rotary positions. ggml rotates a probe of (1, 0) pairs, which gives the cosines and sines of every variant of the op;
- * blocks with equal parameters then share that table. */
+ * blocks with equal parameters then share that table. ROPE_BACK turns by the same angles, the other way. */
 #include "graph/ops/ops.h"
 
 typedef struct {
@@ -28,7 +28,10 @@ static const float *rotation_table(const op_call *call) {
             table[token * width + i * pair.step + pair.partner] = 0;
         }
     }
+    struct ggml_tensor turning_forwards = *call->tensor;
+    turning_forwards.op = GGML_OP_ROPE;
     op_call probe = *call;
+    probe.tensor = &turning_forwards;
     size_t row = width * sizeof *table;
     probe.out = (view){(char *)table, {width, 1, tokens, 1}, {sizeof *table, row, row, row * tokens}, GGML_TYPE_F32};
     probe.in[0] = probe.out;
@@ -50,15 +53,16 @@ static inline void rotate_row(float *to, const float *from, const float *table, 
     }
 }
 
-/* Adds the rotation of `from` to `to`. */
-static bool rotate(const op_call *call, const view *to, const view *from, float direction) {
+/* Forwards, `to` becomes the rotation of `from`. Backwards, it gains the opposite rotation. */
+static bool rotate(const op_call *call, const view *to, const view *from, bool forwards) {
+    float direction = forwards == (call->tensor->op == GGML_OP_ROPE) ? 1 : -1;
     const float *table = rotation_table(call);
     pairing pair = pairing_of(call);
     int64_t width = 2 * pair.pairs;
     for (int64_t row = 0; table && row < view_rows(to); row++) {
         float *out = view_row_like(to, to, row);
         const float *in = view_row_like(from, to, row), *angles = table + row / to->ne[1] % to->ne[2] * width;
-        if (direction > 0)
+        if (forwards)
             memset(out, 0, to->ne[0] * sizeof *out);
         /* With the step a constant, the loop vectorises. */
         if (pair.step == 1)
@@ -71,9 +75,9 @@ static bool rotate(const op_call *call, const view *to, const view *from, float 
 }
 
 bool rope_forward(const op_call *call) {
-    return call->out.type == GGML_TYPE_F32 ? rotate(call, &call->out, &call->in[0], 1) : forward_by_ggml(call);
+    return call->out.type == GGML_TYPE_F32 ? rotate(call, &call->out, &call->in[0], true) : forward_by_ggml(call);
 }
 
 bool rope_reverse(const op_call *call) {
-    return rotate(call, &call->in_gradient[0], &call->out_gradient, -1);
+    return rotate(call, &call->in_gradient[0], &call->out_gradient, false);
 }
