@@ -23,8 +23,9 @@ static const json_t *tensor_named(const json_t *result, const char *name) {
 }
 
 /* The engine is libllama itself, which so both loads the file and judges it. */
-static void assert_beats_stock_in_llama(fixture *test) {
-    json_t *compared = measured_compare(test, "m.gguf out.gguf stock.gguf --engine -c 64 --tokens 512");
+static void assert_beats_stock_in_llama(fixture *test, int row_length) {
+    json_t *compared = measured_compare(
+        test, pool_format(&test->memory, "m.gguf out.gguf stock.gguf --engine -c %d --tokens 512", row_length));
     double ours = snug_result_number(compared, "candidates.0.kld.mean");
     double stock = snug_result_number(compared, "candidates.1.kld.mean");
     print_message("  KLD %.4f, and %.4f for the preset\n", ours, stock);
@@ -45,7 +46,7 @@ static void every_family_beats_a_preset_of_its_size(void **state) {
         run_ok(test, "llama-quantize m.gguf stock.gguf Q4_1 1");
         json_t *result = fit(test, "--like stock.gguf");
         assert_int_equal(json_array_size(result_get(result, "ops_without_gradients")), 0);
-        assert_beats_stock_in_llama(test);
+        assert_beats_stock_in_llama(test, 64);
         if (!has_indexer)
             continue;
         const json_t *unused = tensor_named(result, "blk.1.indexer.attn_q_b.weight");
@@ -56,6 +57,30 @@ static void every_family_beats_a_preset_of_its_size(void **state) {
                               "blk.1.indexer.attn_q_b.weight");
         assert_string_equal(snug_result_string(unused, "type"), "Q4_0");
         assert_near(snug_result_number(unused, "predicted_kld"), 0, 0);
+    }
+}
+
+static void the_latest_families_fit_and_talk(void **state) {
+    fixture *test = *state;
+    for (const char *const *name = TINY_LATEST_ARCHITECTURES; *name; name++) {
+        print_message("%s\n", *name);
+        tiny_model_write(test, "m.gguf", (tiny_model_options){*name, .layers = 3, .width = 64, .type = GGML_TYPE_BF16});
+        /* As in published files: the preset alone would put the mixing of the streams in 4 bits. */
+        run_ok(test,
+               "llama-quantize --tensor-type '(hc_.*fn|_ape)=f32' --tensor-type indexer=q8_0 m.gguf stock.gguf Q4_1 1");
+        json_t *result = printed_json(test, run_ok(test, "snug fit m.gguf -o out.gguf --like stock.gguf --tokens 1k "
+                                                         "--row-length 256 --held-out-tokens 256 --force --json"));
+        assert_int_equal(json_array_size(result_get(result, "ops_without_gradients")), 0);
+        size_t index = 0;
+        const json_t *tensor = NULL;
+        json_array_foreach(result_get(result, "tensors"), index, tensor) {
+            if (strcmp(snug_result_string(tensor, "chosen_by"), "safety") == 0)
+                assert_contains(snug_result_string(tensor, "name"), "indexer");
+        }
+        assert_beats_stock_in_llama(test, 256);
+        outcome said =
+            run_ok(test, "llama-completion -m out.gguf -p Hello -n 140 -c 256 -t 1 -dev none -no-cnv --ignore-eos");
+        assert_contains(said.err, "139 runs");
     }
 }
 
@@ -89,7 +114,7 @@ static void tensors_behind_an_op_without_a_rule_are_measured(void **state) {
     const json_t *value = tensor_named(result, "blk.0.time_mix_value.weight");
     assert_true(json_is_true(result_get(value, "measured_directly")));
     assert_string_equal(snug_result_string(value, "chosen_by"), "cost");
-    assert_beats_stock_in_llama(test);
+    assert_beats_stock_in_llama(test, 64);
 
     /* Its sensitivity is what a file with that tensor alone at Q4_0 loses, on other text. */
     double alone = snug_result_number(fit(test, "--recipe 'blk.0.time_mix_value=q4_0 .*=f32'"), "held_out.kld.mean");
@@ -117,6 +142,7 @@ static void changed_routing_is_counted(void **state) {
 int main(void) {
     const struct CMUnitTest tests[] = {
         TEST(every_family_beats_a_preset_of_its_size),
+        TEST(the_latest_families_fit_and_talk),
         TEST(an_mxfp4_source_keeps_its_bits),
         TEST(tensors_behind_an_op_without_a_rule_are_measured),
         TEST(changed_routing_is_counted),

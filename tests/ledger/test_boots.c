@@ -89,6 +89,12 @@ static void buffers_match_on_the_cpu(void **state) {
         {"qwen35", "-c 16384 -np 16 -ub 128"},
         {"qwen35", "-c 16384 -ctk q8_0 -ctv q8_0 -ub 64"},
         {"granitehybrid", "-c 16384 -np 8 -ub 128"},
+        {"gemma4", "-c 16384 -np 2 -ub 64"},
+        {"qwen35moe", "-c 16384 -np 8 -ub 64"},
+#ifdef GGML_HAS_DSV4
+        {"deepseek4", "-c 65536 -np 32 -ub 64"},
+        {"deepseek4", "-c 65536 -ctk q8_0 -ctv q8_0 -ub 64"},
+#endif
     };
     check_boots(*state, verify, SETTINGS, COUNT_OF(SETTINGS));
 }

@@ -14,12 +14,13 @@ typedef struct {
     model_file model;
     replay *run;
     token_row rows[ROWS];
+    int row_count;
     float *hidden[ROWS];
 } subject;
 
 static void subject_open(subject *s, fixture *test, tiny_model_options options, replay_settings settings) {
     static const int64_t lengths[ROWS] = {LONGEST, 7, 40};
-    *s = (subject){.test = test};
+    *s = (subject){.test = test, .row_count = ROWS};
     options.width = WIDTH;
     tiny_model_write(test, "tiny.gguf", options);
     assert_ok(test, model_open(test->context, "tiny.gguf", MODEL_WITH_DATA, &s->model));
@@ -42,16 +43,15 @@ static void subject_close(subject *s) {
 
 static bool subject_run(subject *s, replay_job job) {
     job.rows = s->rows;
-    job.count = ROWS;
+    job.count = s->row_count;
     job.hidden = s->hidden;
     return replay_run(s->run, &job);
 }
 
-static void logits_match_libllama(void **state) {
-    fixture *test = *state;
+static void check_logits(fixture *test, const char *const *names) {
     float *logits = POOL_ARRAY(&test->memory, float, LONGEST *TINY_VOCABULARY);
     float *expected = POOL_ARRAY(&test->memory, float, LONGEST *TINY_VOCABULARY);
-    for (const char *const *name = TINY_ARCHITECTURES; *name; name++) {
+    for (const char *const *name = names; *name; name++) {
         subject s;
         print_message("%s\n", *name);
         subject_open(&s, test, (tiny_model_options){*name, .layers = 3}, (replay_settings){0});
@@ -63,10 +63,15 @@ static void logits_match_libllama(void **state) {
             assert_ok(test, engine_row_logits(test->context, &s.model, s.rows[row], TINY_VOCABULARY, expected));
             /* ggml's GELU goes through a table of f16, which turns a last bit into a thousandth. */
             for (int64_t i = 0; i < s.rows[row].length * TINY_VOCABULARY; i++)
-                assert_near(logits[i], expected[i], strcmp(*name, "gemma3") == 0 ? 1e-2 : 5e-4);
+                assert_near(logits[i], expected[i], strstr(*name, "gemma") ? 1e-2 : 5e-4);
         }
         subject_close(&s);
     }
+}
+
+static void logits_match_libllama(void **state) {
+    check_logits(*state, TINY_ARCHITECTURES);
+    check_logits(*state, TINY_LATEST_ARCHITECTURES);
 }
 
 /* The loss is a fixed random weighting of the hidden states. For a change D to a weight, its slope is Σ gᵀ D x. */
@@ -128,19 +133,19 @@ static double loss_with(subject *s, const model_tensor *weight, float step) {
     assert_ok(s->test, subject_run(s, (replay_job){0}));
     replay_substitute(s->run, weight, NULL);
     double loss = 0;
-    for (int row = 0; row < ROWS; row++)
+    for (int row = 0; row < s->row_count; row++)
         for (int64_t i = 0; i < s->rows[row].length * WIDTH; i++)
             loss += (double)change_at(-1 - i) * s->hidden[row][i];
     return loss;
 }
 
 /* A step may flip a choice of experts, or drown in GELU's table, so the best of a few counts. */
-static void check_slope(subject *s, const model_tensor *weight, double slope) {
+static void check_slope(subject *s, const model_tensor *weight, double slope, double noise) {
     double measured = 0;
     for (int attempt = 0; attempt < 5; attempt++) {
         float step = 4e-3F / (float)(1 << 2 * attempt);
         measured = (loss_with(s, weight, step) - loss_with(s, weight, -step)) / (2 * step);
-        if (fabs(measured - slope) < 0.02 * fabs(slope) + 0.5)
+        if (fabs(measured - slope) < 0.02 * fabs(slope) + noise)
             return;
     }
     fail_msg("%s: slope %g by differences, %g by the rules", weight->name, measured, slope);
@@ -157,11 +162,36 @@ static void gradients_match_finite_differences(void **state) {
         int checked = 0;
         for (size_t i = 0; i < s.model.tensor_count; i++) {
             if (replay_tensor_uses(s.run, &s.model.tensors[i]) & (USE_PRODUCT | USE_LOOKUP)) {
-                check_slope(&s, &s.model.tensors[i], slopes[i]);
+                check_slope(&s, &s.model.tensors[i], slopes[i], 0.5);
                 checked += fabs(slopes[i]) > 5;
             }
         }
         assert_true(checked >= 8);
+        subject_close(&s);
+    }
+}
+
+/* An indexer only chooses among keys, so its gradient is zero. */
+static void the_latest_have_gradients_at_every_site(void **state) {
+    for (const char *const *name = TINY_LATEST_ARCHITECTURES; *name; name++) {
+        subject s;
+        print_message("%s\n", *name);
+        /* Every expert and key is chosen, so that no step flips a choice. */
+        tiny_model_options options = {*name, .layers = 3, .untied = true, .experts = 2, .indexed_keys = LONGEST};
+        subject_open(&s, *state, options, (replay_settings){0});
+        s.rows[0].length = strcmp(*name, "deepseek4") == 0 ? LONGEST : 20;
+        s.row_count = 1;
+        const double *slopes = measure_slopes(&s);
+        for (const tap_site *site = replay_site(s.run, 0); site->use != USE_HEAD;
+             site = replay_site(s.run, site->index + 1)) {
+            assert_int_equal(site->has_gradients, !strstr(site->weights[0]->name, "indexer"));
+            for (int i = 0; site->has_gradients && i < site->weight_count; i++) {
+                double slope = slopes[site->weights[i] - s.model.tensors];
+                assert_true(slope != 0);
+                /* Each of Gemma 4's layers reads GELU's table three times, and norms what comes out. */
+                check_slope(&s, site->weights[i], slope, strcmp(*name, "gemma4") == 0 ? 2 : 0.5);
+            }
+        }
         subject_close(&s);
     }
 }
@@ -290,6 +320,7 @@ int main(void) {
     const struct CMUnitTest tests[] = {
         TEST(logits_match_libllama),
         TEST(gradients_match_finite_differences),
+        TEST(the_latest_have_gradients_at_every_site),
         TEST(bits_depend_on_neither_threads_nor_memory),
         TEST(a_trail_stands_in_for_the_early_layers),
         TEST(peaks_are_those_of_the_products_inputs),

@@ -87,10 +87,11 @@ static const tiny_tensor MAMBA[] = {
     {0},
 };
 
-static const tiny_tensor NORM[] = {{"ffn_norm.weight", FILL_NORM, {N_WIDTH}}, {0}};
+const tiny_tensor TINY_NORM[] = {{"ffn_norm.weight", FILL_NORM, {N_WIDTH}}, {0}};
 static const tiny_tensor POST_ATTENTION_NORM[] = {{"post_attention_norm.weight", FILL_NORM, {N_WIDTH}}, {0}};
+static const tiny_tensor SHARED_GATE[] = {{"ffn_gate_inp_shexp.weight", FILL_FIXED, {N_WIDTH}}, {0}};
 static const tiny_tensor POST_NORM[] = {{"post_ffw_norm.weight", FILL_NORM, {N_WIDTH}}, {0}};
-static const tiny_tensor ROUTER_BIAS[] = {{"exp_probs_b.bias", FILL_BIAS, {N_EXPERTS}}, {0}};
+const tiny_tensor TINY_ROUTER_BIAS[] = {{"exp_probs_b.bias", FILL_BIAS, {N_EXPERTS}}, {0}};
 
 const tiny_tensor TINY_DENSE[] = {
     {"ffn_gate.weight", FILL_MATRIX, {N_WIDTH, N_DOUBLE_WIDTH}},
@@ -101,9 +102,9 @@ const tiny_tensor TINY_DENSE[] = {
 
 static const tiny_tensor EXPERTS[] = {
     {"ffn_gate_inp.weight", FILL_FIXED, {N_WIDTH, N_EXPERTS}},
-    {"ffn_gate_exps.weight", FILL_MATRIX, {N_WIDTH, N_WIDTH, N_EXPERTS}},
-    {"ffn_up_exps.weight", FILL_MATRIX, {N_WIDTH, N_WIDTH, N_EXPERTS}},
-    {"ffn_down_exps.weight", FILL_MATRIX, {N_WIDTH, N_WIDTH, N_EXPERTS}},
+    {"ffn_gate_exps.weight", FILL_MATRIX, {N_WIDTH, N_EXPERT_WIDTH, N_EXPERTS}},
+    {"ffn_up_exps.weight", FILL_MATRIX, {N_WIDTH, N_EXPERT_WIDTH, N_EXPERTS}},
+    {"ffn_down_exps.weight", FILL_MATRIX, {N_EXPERT_WIDTH, N_WIDTH, N_EXPERTS}},
     {0},
 };
 
@@ -115,17 +116,17 @@ static const tiny_tensor EXPERT_BIASES[] = {
     {0},
 };
 
-static const tiny_tensor SHARED_EXPERT[] = {
-    {"ffn_gate_shexp.weight", FILL_MATRIX, {N_WIDTH, N_WIDTH}},
-    {"ffn_up_shexp.weight", FILL_MATRIX, {N_WIDTH, N_WIDTH}},
-    {"ffn_down_shexp.weight", FILL_MATRIX, {N_WIDTH, N_WIDTH}},
+const tiny_tensor TINY_SHARED_EXPERT[] = {
+    {"ffn_gate_shexp.weight", FILL_MATRIX, {N_WIDTH, N_EXPERT_WIDTH}},
+    {"ffn_up_shexp.weight", FILL_MATRIX, {N_WIDTH, N_EXPERT_WIDTH}},
+    {"ffn_down_shexp.weight", FILL_MATRIX, {N_EXPERT_WIDTH, N_WIDTH}},
     {0},
 };
 
-static const tiny_key EXPERT_KEYS[] = {
+const tiny_key TINY_EXPERT_KEYS[] = {
     {"expert_count", GGUF_TYPE_UINT32, N_EXPERTS, 0},
     {"expert_used_count", GGUF_TYPE_UINT32, N_EXPERTS_USED, 0},
-    {"expert_feed_forward_length", GGUF_TYPE_UINT32, N_WIDTH, 0},
+    {"expert_feed_forward_length", GGUF_TYPE_UINT32, N_EXPERT_WIDTH, 0},
     {0},
 };
 
@@ -202,56 +203,76 @@ static const tiny_layout LAYOUTS[] = {
     {.name = "rwkv6qwen2",
      .keys = {TIME_MIX_KEYS},
      .attention = {TIME_MIX},
-     .feed_forward = {NORM, TINY_DENSE},
+     .feed_forward = {TINY_NORM, TINY_DENSE},
      .always_untied = true},
-    {.name = "llama", .attention = {ATTENTION}, .feed_forward = {NORM, TINY_DENSE}},
-    {.name = "qwen3", .attention = {ATTENTION, HEAD_NORMS}, .feed_forward = {NORM, TINY_DENSE}},
+    {.name = "llama", .attention = {ATTENTION}, .feed_forward = {TINY_NORM, TINY_DENSE}},
+    {.name = "qwen3", .attention = {ATTENTION, HEAD_NORMS}, .feed_forward = {TINY_NORM, TINY_DENSE}},
     {.name = "olmo2",
      .attention = {ATTENTION, OLMO_NORMS},
      .feed_forward = {TINY_DENSE},
      .has_no_first_norm = true,
      .always_untied = true},
     {.name = "granitemoe",
-     .keys = {EXPERT_KEYS, GRANITE_KEYS},
+     .keys = {TINY_EXPERT_KEYS, GRANITE_KEYS},
      .attention = {ATTENTION},
-     .feed_forward = {NORM, EXPERTS}},
-    {.name = "qwen3moe", .keys = {EXPERT_KEYS}, .attention = {ATTENTION, HEAD_NORMS}, .feed_forward = {NORM, EXPERTS}},
+     .feed_forward = {TINY_NORM, EXPERTS}},
+    {.name = "qwen3moe",
+     .keys = {TINY_EXPERT_KEYS},
+     .attention = {ATTENTION, HEAD_NORMS},
+     .feed_forward = {TINY_NORM, EXPERTS}},
     {.name = "qwen35",
      .keys = {STATE_KEYS},
      .attention = {GATED_ATTENTION, HEAD_NORMS},
      .feed_forward = {POST_ATTENTION_NORM, TINY_DENSE},
      .recurrent = DELTA_NET,
      .has_rope_sections = true},
+    {.name = "qwen35moe",
+     .keys = {STATE_KEYS, TINY_EXPERT_KEYS},
+     .attention = {GATED_ATTENTION, HEAD_NORMS},
+     .feed_forward = {POST_ATTENTION_NORM, EXPERTS, TINY_SHARED_EXPERT, SHARED_GATE},
+     .recurrent = DELTA_NET,
+     .has_rope_sections = true},
     {.name = "deepseek2",
-     .keys = {EXPERT_KEYS, LATENT_KEYS},
+     .keys = {TINY_EXPERT_KEYS, LATENT_KEYS},
      .attention = {LATENT_ATTENTION},
-     .feed_forward = {NORM, EXPERTS, SHARED_EXPERT},
+     .feed_forward = {TINY_NORM, EXPERTS, TINY_SHARED_EXPERT},
      .has_latent_attention = true},
     {.name = "glm-dsa",
-     .keys = {EXPERT_KEYS, LATENT_KEYS, INDEXER_KEYS},
+     .keys = {TINY_EXPERT_KEYS, LATENT_KEYS, INDEXER_KEYS},
      .attention = {LATENT_ATTENTION, INDEXER},
-     .feed_forward = {NORM, EXPERTS, SHARED_EXPERT, ROUTER_BIAS},
-     .has_latent_attention = true},
+     .feed_forward = {TINY_NORM, EXPERTS, TINY_SHARED_EXPERT, TINY_ROUTER_BIAS},
+     .has_latent_attention = true,
+     .has_wide_heads = true},
     {.name = "gemma3",
      .keys = {WINDOW_KEYS},
      .attention = {ATTENTION, HEAD_NORMS, POST_ATTENTION_NORM},
-     .feed_forward = {NORM, TINY_DENSE, POST_NORM}},
+     .feed_forward = {TINY_NORM, TINY_DENSE, POST_NORM}},
     {.name = "gpt-oss",
-     .keys = {EXPERT_KEYS, WINDOW_KEYS},
+     .keys = {TINY_EXPERT_KEYS, WINDOW_KEYS},
      .attention = {ATTENTION, SINKS_AND_BIASES},
      .feed_forward = {POST_ATTENTION_NORM, EXPERTS, EXPERT_BIASES},
      .always_untied = true},
     {.name = "granitehybrid",
-     .keys = {EXPERT_KEYS, GRANITE_KEYS, STATE_KEYS},
+     .keys = {TINY_EXPERT_KEYS, GRANITE_KEYS, STATE_KEYS},
      .attention = {ATTENTION},
-     .feed_forward = {NORM, EXPERTS, SHARED_EXPERT},
+     .feed_forward = {TINY_NORM, EXPERTS, TINY_SHARED_EXPERT},
      .recurrent = MAMBA},
 };
 
 const char *const TINY_ARCHITECTURES[] = {"llama",   "qwen3",  "granitemoe", "qwen3moe",      "qwen35", "deepseek2",
                                           "glm-dsa", "gemma3", "gpt-oss",    "granitehybrid", NULL};
 
+const char *const TINY_LATEST_ARCHITECTURES[] = {"gemma4", "qwen35moe",
+#ifdef GGML_HAS_DSV4
+                                                 "deepseek4",
+#endif
+                                                 NULL};
+
 const tiny_layout *tiny_layout_find(const char *architecture) {
+    static const tiny_layout *const ELSEWHERE[] = {&TINY_DEEPSEEK4, &TINY_GEMMA4};
+    for (size_t i = 0; i < COUNT_OF(ELSEWHERE); i++)
+        if (strcmp(ELSEWHERE[i]->name, architecture) == 0)
+            return ELSEWHERE[i];
     for (size_t i = 0; i < COUNT_OF(LAYOUTS); i++)
         if (strcmp(LAYOUTS[i].name, architecture) == 0)
             return &LAYOUTS[i];

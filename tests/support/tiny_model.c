@@ -6,7 +6,7 @@
 #include <string.h>
 #include <unistd.h>
 
-enum { MAX_LAYERS = 128, MAX_TENSORS = 32 * MAX_LAYERS };
+enum { MAX_TENSORS = 40 * TINY_MAX_LAYERS };
 
 typedef struct {
     tiny_model_options options;
@@ -20,19 +20,35 @@ static int or_default(int value, int fallback) {
     return value ? value : fallback;
 }
 
+static void choose_deepseek4_sizes(const tiny_model_options *options, int64_t *size) {
+    size[N_RANK] = or_default(options->rank, (int)size[N_WIDTH]);
+    size[N_GROUP_QUERY] = size[N_QUERY] / size[N_GROUPS];
+    size[N_GROUP_RANKS] = size[N_GROUPS] * size[N_RANK];
+    size[N_STREAMS] = size[N_LIGHT_COMPRESSION] = 4;
+    size[N_STREAM_WIDTHS] = size[N_STREAMS] * size[N_WIDTH];
+    size[N_STREAM_LOGITS] = size[N_STREAMS] * (2 + size[N_STREAMS]);
+    size[N_STREAM_SCALES] = 3;
+    size[N_HEAVY_COMPRESSION] = TINY_LONGEST_COMPRESSION;
+    size[N_INDEX_HEADS] = MAX(size[N_HEADS], 8); /* with fewer, many scores tie at zero */
+    size[N_INDEX_HEAD] = 128;
+    size[N_DOUBLE_INDEX_HEAD] = 2 * size[N_INDEX_HEAD];
+    size[N_INDEX_QUERY] = size[N_INDEX_HEADS] * size[N_INDEX_HEAD];
+    size[N_INDEXED_KEYS] = or_default(options->indexed_keys, 24);
+}
+
 static void choose_sizes(tiny_model *model) {
     tiny_model_options *options = &model->options;
     int64_t *size = model->sizes;
     options->layers = or_default(options->layers, 2);
     options->attention_interval = or_default(options->attention_interval, 2);
     int width = or_default(options->width, 256);
-    int head = or_default(options->head_size, width % 256 ? 32 : 64);
-    int heads = width / head;
+    int head = or_default(options->head_size, width % 256 && !model->layout->has_wide_heads ? 32 : 64);
+    int heads = or_default(options->heads, MAX(width / head, model->layout->has_wide_heads ? 2 : 1));
     options->kv_heads = or_default(options->kv_heads, heads % 2 ? 1 : heads / 2);
     size[N_NONE] = size[N_ONE] = 1;
     size[N_WIDTH] = width;
     size[N_DOUBLE_WIDTH] = 2 * width;
-    size[N_VOCABULARY] = TINY_VOCABULARY;
+    size[N_VOCABULARY] = or_default(options->vocabulary, TINY_VOCABULARY);
     size[N_HEADS] = heads;
     size[N_HEAD] = head;
     size[N_HALF_HEAD] = head / 2;
@@ -52,6 +68,11 @@ static void choose_sizes(tiny_model *model) {
     size[N_STATE_HEADS] = size[N_INNER] / size[N_STATE];
     size[N_CONVOLVED] = size[N_INNER] + 2 * size[N_GROUPS] * size[N_STATE];
     size[N_MAMBA_INPUT] = size[N_INNER] + size[N_CONVOLVED] + size[N_STATE_HEADS];
+    size[N_EXPERT_WIDTH] = or_default(options->expert_width, width);
+    size[N_DOUBLE_HEAD] = 2 * head;
+    size[N_DOUBLE_KEY] = 2 * size[N_KEY];
+    size[N_HEAD_FOR_EACH_LAYER] = options->layers * head;
+    choose_deepseek4_sizes(options, size);
 }
 
 static bool is_recurrent(const tiny_model *model, int layer) {
@@ -83,7 +104,7 @@ static void add_hybrid_keys(tiny_model *model) {
         model_set_u32(writer, key_name(model, "full_attention_interval"), model->options.attention_interval);
         return;
     }
-    int32_t heads[MAX_LAYERS];
+    int32_t heads[TINY_MAX_LAYERS];
     for (int layer = 0; layer < model->options.layers; layer++)
         heads[layer] = is_recurrent(model, layer) ? 0 : model->options.kv_heads;
     model_set_array(writer, key_name(model, "attention.head_count_kv"), GGUF_TYPE_INT32, heads, model->options.layers,
@@ -113,13 +134,17 @@ static void add_all_keys(tiny_model *model) {
         add_keys(model, model->layout->keys[i]);
     if (model->layout->recurrent)
         add_hybrid_keys(model);
+    if (model->layout->add_layer_keys)
+        model->layout->add_layer_keys(&model->writer, model->options.layers);
     tiny_tokenizer_add(&model->writer);
 }
 
 static void add_tensor(tiny_model *model, const char *prefix, tiny_tensor tensor) {
     int64_t shape[] = {model->sizes[tensor.shape[0]], model->sizes[tensor.shape[1]], model->sizes[tensor.shape[2]],
                        model->sizes[tensor.shape[3]]};
-    int type = tensor.fill <= FILL_EMBEDDING ? model->options.type : GGML_TYPE_F32;
+    int type = tensor.fill <= FILL_EMBEDDING ? model->options.type
+               : tensor.fill == FILL_ROUTES  ? GGML_TYPE_I32
+                                             : GGML_TYPE_F32;
     if (shape[0] % ggml_blck_size(type))
         type = GGML_TYPE_F16;
     model->fills[model->writer.tensor_count] = tensor.fill;
@@ -137,6 +162,7 @@ static void add_tensors(tiny_model *model, const char *prefix, const tiny_tensor
 static void add_all_tensors(tiny_model *model) {
     const tiny_layout *layout = model->layout;
     add_tensor(model, "", (tiny_tensor){"token_embd.weight", FILL_EMBEDDING, {N_WIDTH, N_VOCABULARY}});
+    add_tensors(model, "", &layout->outside, 1);
     for (int layer = 0; layer < model->options.layers; layer++) {
         const char *prefix = pool_format(&model->writer.memory, "blk.%d.", layer);
         if (!layout->has_no_first_norm)
@@ -149,6 +175,9 @@ static void add_all_tensors(tiny_model *model) {
             add_tensors(model, prefix, (const tiny_tensor *[]){layout->feed_forward[0], TINY_DENSE}, 2);
         else
             add_tensors(model, prefix, layout->feed_forward, COUNT_OF(layout->feed_forward));
+        for (size_t i = 0; i < COUNT_OF(layout->in_some_layers) && layout->in_some_layers[i].tensors; i++)
+            if (layout->in_some_layers[i].is_in(layer, model->options.layers))
+                add_tensors(model, prefix, &layout->in_some_layers[i].tensors, 1);
     }
     add_tensor(model, "", (tiny_tensor){"output_norm.weight", FILL_FINAL_NORM, {N_WIDTH}});
     if (model->options.untied || layout->always_untied)
@@ -187,6 +216,13 @@ static void fill_row(tiny_fill fill, int64_t row, float *values, int64_t count, 
     }
 }
 
+/* A token's experts follow one another, and so differ. */
+static void fill_routes(const tiny_model *model, int32_t *routes, uint64_t *state) {
+    int64_t used = model->sizes[N_EXPERTS_USED], experts = model->sizes[N_EXPERTS];
+    for (int64_t i = 0; i < used * model->sizes[N_VOCABULARY]; i++)
+        routes[i] = (int32_t)(i % used ? (routes[i - 1] + 1) % experts : (int64_t)random_below(state, experts));
+}
+
 static void write_tensor(fixture *test, const tiny_model *model, size_t index, output_file *file) {
     const model_tensor *tensor = &model->writer.tensors[index];
     int64_t columns = tensor->shape[0], rows = model_tensor_rows(tensor);
@@ -199,10 +235,20 @@ static void write_tensor(fixture *test, const tiny_model *model, size_t index, o
         fill_row(model->fills[index], row, values + row * columns, columns, &state);
     for (int64_t i = 0; i < columns; i++)
         importance[i] = 1;
-    ggml_quantize_chunk(tensor->type.id, values, bytes, 0, rows, columns,
-                        ggml_quantize_requires_imatrix(tensor->type.id) ? importance : NULL);
+    if (model->fills[index] == FILL_ROUTES)
+        fill_routes(model, bytes, &state);
+    else
+        ggml_quantize_chunk(tensor->type.id, values, bytes, 0, rows, columns,
+                            ggml_quantize_requires_imatrix(tensor->type.id) ? importance : NULL);
     assert_ok(test, output_write(file, bytes, tensor->bytes) && model_write_padding(file));
     pool_free(&memory);
+}
+
+void require_deepseek4(void) {
+#ifndef GGML_HAS_DSV4
+    print_message("skipped: llama.cpp %s has no deepseek4\n", snug_llama_version());
+    skip();
+#endif
 }
 
 void tiny_model_write(fixture *test, const char *path, tiny_model_options options) {
@@ -212,7 +258,7 @@ void tiny_model_write(fixture *test, const char *path, tiny_model_options option
         .writer = {.memory = {.context = test->context}},
     };
     assert_non_null(model.layout);
-    assert_true(options.layers <= MAX_LAYERS);
+    assert_true(options.layers <= TINY_MAX_LAYERS);
     choose_sizes(&model);
     add_all_keys(&model);
     add_all_tensors(&model);
