@@ -5,7 +5,7 @@
 
 #include "base/file.h"
 #include "base/text.h"
-#include "hub/hub.h"
+#include "source/source.h"
 #include "support/short_text.h"
 
 #define CURL_DISABLE_TYPECHECK
@@ -99,9 +99,16 @@ int usleep(useconds_t useconds) {
 
 static void read_hub(const input *in) {
     site = json_loads(in->bytes, 0, NULL);
+    static const char *const NAMES[] = {"owner/model", "owner/model:Q8_0"};
+    for (size_t i = 0; site && i < 2 * COUNT_OF(NAMES); i++) {
+        source_find(in->memory, NAMES[i / 2], i % 2 ? MODEL_WITH_DATA : MODEL_HEADER_ONLY, NULL, &(source_gguf){0});
+        context_begin(in->context);
+    }
     if (site)
-        hub_fetch(in->memory, "owner/model", ".", &(hub_snapshot){0});
+        source_fetch_companions(in->memory, "owner/model", NULL, &(snug_serving){.projector = "auto"});
     folder_remove("snug/hub/owner");
+    folder_remove("snug/headers");
+    folder_remove("snug/converted");
     json_decref(site);
 }
 

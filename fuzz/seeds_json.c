@@ -68,11 +68,15 @@ static void write_hub_seed(fixture *test) {
     save(test, "written.d", FILES[0], json_object_get(tiny_checkpoint_case(test, "llama"), "config"));
     save(test, "written.d", FILES[1], parse(test, TOKENIZER));
     mock_hub_publish(test, "written.d", "main", COMMIT);
-    json_object_set(site, "/tree/" COMMIT, result_in(test, "site/api/models/owner/model/tree/" COMMIT "/.list"));
+    json_object_set(site, "?recursive=true", result_in(test, "site/api/models/owner/model/tree/" COMMIT "/.list"));
     for (size_t i = 0; i < COUNT_OF(FILES); i++)
         json_object_set_new(site, FILES[i], json_string(run_ok(test, "cat written.d/%s", FILES[i]).out));
     save(test, "hub", "whole", site);
     run_ok(test, "rm -r written.d site");
+    save(test, "hub", "ggufs",
+         parse(test, "{'/revision/main':{'sha':'" COMMIT "'},'.gguf':'GGUF','?recursive=true':["
+                     "{'type':'file','path':'a/b-Q8_0-00001-of-00001.gguf','size':4,'oid':'" COMMIT "'},"
+                     "{'path':'b.BF16.gguf','size':4,'lfs':{'oid':'**'}},{'path':'mmproj-F16.gguf','size':4}]}"));
 }
 
 void write_reply_seeds(fixture *test) {

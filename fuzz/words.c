@@ -3,7 +3,6 @@
 
 #include "base/http.h"
 #include "fit/target.h"
-#include "hub/hub.h"
 #include "ledger/settings.h"
 #include "serving_flags.h"
 #include "source/source.h"

@@ -15,7 +15,7 @@ snug_result *snug_sensitivity(snug_context *context, const char *model, const sn
     plan choices;
     tensor_type type = tensor_type_of(SENSITIVITY_TYPE);
     json_t *result = result_new(context, "snug.sensitivity/1");
-    bool ok = result && source_open(context, model, MODEL_WITH_DATA, &opened) &&
+    bool ok = result && source_open_with_work(context, model, settings ? settings->work : NULL, &opened) &&
               provider_from_text(context, &opened, settings ? settings : &(snug_calibration){0}, CALIBRATION_TOKENS,
                                  &provider) &&
               provider.start(&provider) &&

@@ -4,6 +4,7 @@
 #include "base/input_watch.h"
 #include "base/noted_file.h"
 #include "base/output_partial.h"
+#include "os/cache_folder.h"
 #include "os/process.h"
 
 #include <errno.h>
@@ -91,7 +92,7 @@ bool output_open(snug_context *context, const char *path, output_file *file) {
 
 bool output_open_scratch(snug_context *context, const char *folder, output_file *file) {
     *file = (output_file){.memory = {.context = context}, .is_scratch = true};
-    folder = folder ? folder : folder_in_cache(&file->memory, "scratch");
+    folder = folder ? folder : cache_scratch_folder(&file->memory);
     char *path = folder ? pool_format(&file->memory, "%s/snug-XXXXXX", folder) : NULL;
     if (!path)
         return false;

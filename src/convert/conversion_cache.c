@@ -1,88 +1,111 @@
 #include "convert/conversion_cache.h"
 
-#include "base/hash.h"
-#include "base/input_watch.h"
-#include "base/noted_file.h"
-#include "convert/conversion.h"
-#include "os/cache_lock.h"
-
-#include <dirent.h>
 #include <errno.h>
-#include <limits.h>
 #include <stdlib.h>
 #include <string.h>
 #include <sys/stat.h>
+#include <unistd.h>
 
 enum { KEY_DIGITS = 16 };
+/* Beside a link to a GGUF, with that file's status. */
+static const char STAMP_ENDING[] = ".stamp";
 
-static bool hash_place(snug_context *context, const char *folder, const char *hub_name, digest *out) {
-    if (hub_name)
-        return hash_bytes(context, hub_name, strlen(hub_name), out);
-    char resolved[PATH_MAX];
-    return realpath(folder, resolved) ? hash_bytes(context, resolved, strlen(resolved), out)
-                                      : fail(context, "cannot read %s: %s", folder, strerror(errno));
+typedef struct {
+    int64_t facts[4];
+} file_stamp;
+
+bool conversion_slot_open(pool *memory, const conversion_key *key, model_extent extent, const char *work,
+                          conversion_slot *slot) {
+    *slot = (conversion_slot){memory, .extent = extent};
+    digest place;
+    if (!hash_bytes(memory->context, key->place, strlen(key->place), &place) ||
+        !cache_folder_open(memory, extent == MODEL_WITH_DATA ? "converted" : "headers", work, &slot->cache))
+        return false;
+    slot->place = pool_format(memory, "%s/%.*s", slot->cache.writable, KEY_DIGITS, place.hex);
+    slot->ending = pool_format(memory, "%.*s/%s.gguf", KEY_DIGITS, key->state.hex, key->name);
+    return !memory->failed;
 }
 
-/* The time of the last change of status catches a copy that keeps the size and the time of modification. */
-static bool hash_state(pool *memory, snug_strings paths, digest *out) {
-    hasher state = {0};
-    bool ok = true;
-    for (size_t i = 0; ok && i < paths.count; i++) {
-        struct stat status = {0};
-        /* Commands know only the converted file, and must not write over what it came from. */
-        ok = file_note(memory->context, NOTED_INPUT, paths.items[i], NULL, 0) &&
-             (stat(paths.items[i], &status) == 0 ||
-              fail(memory->context, "cannot read %s: %s", paths.items[i], strerror(errno)));
-        int64_t facts[] = {CONVERSION_VERSION,     status.st_size,        status.st_mtim.tv_sec,
-                           status.st_mtim.tv_nsec, status.st_ctim.tv_sec, status.st_ctim.tv_nsec};
-        const char *name = file_base_name(paths.items[i]);
-        hasher_add(&state, name, strlen(name) + 1);
-        hasher_add(&state, facts, sizeof facts);
-    }
-    return hasher_finish(memory->context, &state, out) && ok;
+/* The time of the last change of status catches a write whose time of modification was put back. */
+static bool stamp_of(const char *path, file_stamp *stamp) {
+    struct stat status;
+    if (stat(path, &status) != 0)
+        return false;
+    *stamp = (file_stamp){{status.st_size, (int64_t)status.st_ino, status.st_ctim.tv_sec, status.st_ctim.tv_nsec}};
+    return true;
 }
 
-static void remove_other_states(pool *memory, const char *place, const char *kept) {
-    DIR *folder = opendir(place);
-    if (!folder)
-        return;
-    for (const struct dirent *entry; (entry = readdir(folder));) {
-        const char *path = pool_format(memory, "%s/%s", place, entry->d_name);
-        if (path && strlen(entry->d_name) == KEY_DIGITS && strcmp(path, kept) != 0)
-            folder_remove(path);
-    }
-    closedir(folder);
+static bool is_current(pool *memory, const char *path) {
+    struct stat status;
+    if (!path || lstat(path, &status) != 0)
+        return false;
+    if (!S_ISLNK(status.st_mode))
+        return true;
+    const char *stamp_path = pool_format(memory, "%s%s", path, STAMP_ENDING);
+    file_stamp then, now;
+    return stamp_path && file_peek(stamp_path, &then, sizeof then) == sizeof then && stamp_of(path, &now) &&
+           memcmp(&then, &now, sizeof now) == 0;
 }
 
-static bool convert(pool *memory, const char *folder, const char *name, const char *place, const char *path) {
-    snug_context *context = memory->context;
-    const char *parent = file_parent(memory, path);
-    conversion job;
-    bool ok = conversion_open(context, folder, name, &job) && parent;
-    if (ok) {
-        remove_other_states(memory, place, parent);
-        ok = folder_create(context, parent) &&
-             folder_require_space(context, parent, model_writer_file_bytes(&job.writer)) &&
-             conversion_write(&job, path);
+const char *conversion_slot_find(const conversion_slot *slot) {
+    const char *roots[] = {slot->cache.writable, slot->cache.read_only};
+    for (size_t root = 0; root < COUNT_OF(roots) && roots[root]; root++) {
+        snug_strings places = list_entries(slot->memory, roots[root], "");
+        for (size_t i = 0; i < places.count; i++) {
+            const char *path = pool_format(slot->memory, "%s/%s", places.items[i], slot->ending);
+            if (is_current(slot->memory, path))
+                return path;
+        }
     }
-    conversion_close(&job);
+    return NULL;
+}
+
+bool conversion_slot_lock(conversion_slot *slot) {
+    return cache_lock_take(slot->memory, slot->place, &slot->lock);
+}
+
+/* Gives the path to fill. */
+static const char *clear_place(const conversion_slot *slot) {
+    const char *path = pool_format(slot->memory, "%s/%s", slot->place, slot->ending);
+    const char *parent = path ? file_parent(slot->memory, path) : NULL;
+    snug_strings states = list_entries(slot->memory, slot->place, "");
+    for (size_t i = 0; i < states.count; i++)
+        if (strlen(file_base_name(states.items[i])) == KEY_DIGITS)
+            folder_remove(states.items[i]);
+    return parent && folder_create(slot->memory->context, parent) ? path : NULL;
+}
+
+static bool write_header(const model_writer *writer, const char *path) {
+    output_file file;
+    bool ok =
+        output_open(writer->memory.context, path, &file) && model_write_header(writer, &file) && output_commit(&file);
+    output_close(&file);
     return ok;
 }
 
-const char *conversion_cached(pool *memory, const char *folder, const char *hub_name, const char *name) {
-    digest place_key, state_key;
-    snug_strings sources;
-    const char *cache = folder_in_cache(memory, "converted");
-    if (!cache || !hash_place(memory->context, folder, hub_name, &place_key) ||
-        !checkpoint_list_files(memory, folder, &sources) || !hash_state(memory, sources, &state_key))
-        return NULL;
-    const char *place = pool_format(memory, "%s/%.*s", cache, KEY_DIGITS, place_key.hex);
-    const char *path = place ? pool_format(memory, "%s/%.*s/%s.gguf", place, KEY_DIGITS, state_key.hex, name) : NULL;
-    cache_lock lock = {0};
-    bool ok = path && (file_exists(path) || (cache_lock_take(memory, place, &lock) &&
-                                             (file_exists(path) || convert(memory, folder, name, place, path))));
-    cache_lock_release(&lock);
-    for (size_t i = 0; ok && i < sources.count; i++)
-        ok = input_release(memory->context, sources.items[i]);
+const char *conversion_slot_fill(conversion_slot *slot, const conversion *job) {
+    const char *path = clear_place(slot);
+    if (path && slot->extent == MODEL_HEADER_ONLY)
+        return write_header(&job->writer, path) ? path : NULL;
+    bool ok = path &&
+              cache_folder_require_room(slot->memory->context, &slot->cache, model_writer_file_bytes(&job->writer)) &&
+              conversion_write(job, path);
     return ok ? path : NULL;
+}
+
+bool conversion_slot_point_to(conversion_slot *slot, const char *gguf) {
+    snug_context *context = slot->memory->context;
+    const char *path = clear_place(slot);
+    const char *stamp_path = path ? pool_format(slot->memory, "%s%s", path, STAMP_ENDING) : NULL;
+    char resolved[PATH_MAX];
+    file_stamp stamp;
+    if (!stamp_path)
+        return false;
+    if (!realpath(gguf, resolved) || !stamp_of(gguf, &stamp) || symlink(resolved, path) != 0)
+        return fail(context, "cannot link %s to %s: %s", path, gguf, strerror(errno));
+    return output_save(context, stamp_path, &stamp, sizeof stamp);
+}
+
+void conversion_slot_close(conversion_slot *slot) {
+    cache_lock_release(&slot->lock);
 }

@@ -1,8 +1,36 @@
-/* Converted checkpoints, kept as converted/PLACE/STATE/NAME.gguf. PLACE stands for the checkpoint's path and STATE for
- * the size and times of its files, so a changed checkpoint is converted again and its old GGUF removed. */
+/* Converted checkpoints, kept as converted/PLACE/STATE/NAME.gguf, and their headers alone in the same way under
+ * headers/. PLACE stands for where the checkpoint is and STATE for what it holds, so a changed checkpoint is converted
+ * again and its old GGUF removed. */
 #pragma once
 
-#include "base/pool.h"
+#include "base/hash.h"
+#include "convert/conversion.h"
+#include "os/cache_folder.h"
+#include "os/cache_lock.h"
 
-/* The path of the GGUF. A model from the hub goes by `hub_name`, since each commit has a folder of its own. */
-const char *conversion_cached(pool *memory, const char *folder, const char *hub_name, const char *name);
+typedef struct {
+    const char *place; /* a real path, or a name on the hub */
+    digest state;
+    const char *name;
+} conversion_key;
+
+typedef struct {
+    pool *memory;
+    model_extent extent;
+    cache_folder cache;
+    const char *place, *ending; /* the GGUF is place/ending */
+    cache_lock lock;
+} conversion_slot;
+
+/* `work` may stand in for a read-only cache. */
+bool conversion_slot_open(pool *memory, const conversion_key *key, model_extent extent, const char *work,
+                          conversion_slot *slot);
+/* The path of the GGUF, or NULL. It may lie in another PLACE, as when two revisions have the same weights. */
+const char *conversion_slot_find(const conversion_slot *slot);
+/* The next two need the lock. Look again once it is held, since another run may have filled the slot. */
+bool conversion_slot_lock(conversion_slot *slot);
+const char *conversion_slot_fill(conversion_slot *slot, const conversion *job);
+/* Lets a GGUF outside the cache serve as the conversion, for as long as it stays as it is. */
+bool conversion_slot_point_to(conversion_slot *slot, const char *gguf);
+/* Does nothing to a zeroed struct. */
+void conversion_slot_close(conversion_slot *slot);

@@ -2,6 +2,7 @@
 #include "format/model_file.h"
 
 #include "base/size.h"
+#include "format/model_start.h"
 
 #include <inttypes.h>
 #include <stdlib.h>
@@ -11,12 +12,16 @@ typedef struct {
     snug_context *context;
     model_file *model;
     const uint8_t *start, *at, *end;
+    uint64_t wanted; /* the length that would have let it go on, once the bytes have run out */
 } parser;
 
 static const uint8_t *take(parser *in, uint64_t count, uint64_t size) {
     uint64_t bytes = 0;
-    if (!size_multiply(count, size, &bytes) || bytes > (uint64_t)(in->end - in->at))
+    bool is_plausible = size_multiply(count, size, &bytes) && bytes <= MODEL_MAX_HEADER_BYTES;
+    if (!is_plausible || bytes > (uint64_t)(in->end - in->at)) {
+        in->wanted = is_plausible ? in->at - in->start + bytes : 0;
         return fail_null(in->context, "the header is cut short, damaged or over 1 GiB; download the file again");
+    }
     in->at += bytes;
     return in->at - bytes;
 }
@@ -165,17 +170,37 @@ static bool locate_data(parser *in, const mapped_file *file, size_t first, uint6
     return true;
 }
 
+static bool take_header(parser *in, model_file *keys, uint64_t *data_bytes) {
+    uint64_t tensors = 0, entries = 0;
+    if (!take_preamble(in, &tensors, &entries) || !take_metadata(in, entries, keys) ||
+        !take_tensors(in, tensors, (int64_t)keys->alignment, data_bytes))
+        return false;
+    keys->header_bytes = round_up(in->at - in->start, (int64_t)keys->alignment);
+    return true;
+}
+
+bool model_header_length(snug_context *context, const uint8_t *bytes, uint64_t size, uint64_t *length) {
+    model_file model = {.memory = {.context = context}}, keys = {0};
+    parser in = {context, &model, bytes, bytes, .end = bytes + MIN(size, MODEL_MAX_HEADER_BYTES)};
+    bool ok = take_header(&in, &keys, &(uint64_t){0});
+    bool is_cut = in.wanted && in.wanted <= MODEL_MAX_HEADER_BYTES;
+    if (is_cut)
+        context_forget_error(context);
+    *length = ok ? keys.header_bytes : in.wanted;
+    pool_free(&model.memory);
+    return ok || is_cut;
+}
+
 static bool parse_part(snug_context *context, model_file *model, size_t part, model_extent extent, model_file *keys) {
     const mapped_file *file = &model->parts[part];
     if (!file->size)
         return fail(context, "the file is empty");
-    parser in = {context, model, file->bytes, file->bytes, file->bytes + MIN(file->size, MODEL_MAX_HEADER_BYTES)};
-    uint64_t tensors = 0, entries = 0, data_bytes = 0;
+    parser in = {context, model, file->bytes, file->bytes,
+                 .end = file->bytes + MIN(file->size, MODEL_MAX_HEADER_BYTES)};
+    uint64_t data_bytes = 0;
     size_t first = model->tensor_count;
-    if (!take_preamble(&in, &tensors, &entries) || !take_metadata(&in, entries, keys) ||
-        !take_tensors(&in, tensors, (int64_t)keys->alignment, &data_bytes))
+    if (!take_header(&in, keys, &data_bytes))
         return false;
-    keys->header_bytes = round_up(in.at - in.start, (int64_t)keys->alignment);
     model->bytes += keys->header_bytes + data_bytes;
     return extent == MODEL_HEADER_ONLY || locate_data(&in, file, first, keys->header_bytes, (int64_t)keys->alignment);
 }
@@ -204,14 +229,29 @@ static bool read_part(snug_context *context, model_file *model, size_t part, mod
 }
 
 /* NAME-00002-of-00005.gguf is one of five parts. */
-const char **model_part_paths(pool *memory, const char *path, size_t *part_count) {
-    static const char pattern[] = "-#####-of-#####.gguf";
-    size_t suffix = sizeof pattern - 1, length = strlen(path);
+static const char PART_ENDING[] = "-#####-of-#####.gguf";
+
+static bool is_named_as_part(const char *path) {
+    size_t suffix = strlen(PART_ENDING), length = strlen(path);
     bool split = length > suffix;
     for (size_t i = 0; split && i < suffix; i++) {
         char character = path[length - suffix + i];
-        split = pattern[i] == '#' ? character >= '0' && character <= '9' : character == pattern[i];
+        split = PART_ENDING[i] == '#' ? character >= '0' && character <= '9' : character == PART_ENDING[i];
     }
+    return split;
+}
+
+char *model_first_part_path(pool *memory, const char *path) {
+    static const char FIRST[] = "-00001";
+    char *first = pool_format(memory, "%s", path);
+    if (first && is_named_as_part(path))
+        memcpy(first + strlen(path) - strlen(PART_ENDING), FIRST, sizeof FIRST - 1);
+    return first;
+}
+
+const char **model_part_paths(pool *memory, const char *path, size_t *part_count) {
+    size_t suffix = strlen(PART_ENDING), length = strlen(path);
+    bool split = is_named_as_part(path);
     size_t count = split ? strtoul(path + length - 10, NULL, 10) : 1;
     if (count == 0 || count > MODEL_MAX_PARTS)
         return fail_null(memory->context, "%s: a model has 1 to %d parts", path, MODEL_MAX_PARTS);

@@ -1,33 +1,33 @@
 /* Requests to the Hugging Face hub, or to the server that HF_ENDPOINT names. Unlike a model server it redirects to
- * other hosts, which never get HF_TOKEN. */
+ * other hosts, which never get the token. */
 #pragma once
 
-#include "base/pool.h"
+#include "base/output.h"
+#include "hub/environment.h"
+#include "hub/listing.h"
 
-#include <jansson.h>
+#define HUB_LOG_IN "log in with `hf auth login` or set HF_TOKEN"
 
 typedef struct {
     pool memory;
     void *curl;
     const char *endpoint, *host;
-    bool has_token;
+    hub_token token;
     long status; /* of the last reply; 0 if none came */
 } hub_client;
-
-typedef struct {
-    const char *name;
-    uint64_t bytes;
-    const char *hash; /* SHA-256 of the bytes, or the 40 digits of git's SHA-1 of the blob */
-} hub_file;
 
 /* Call hub_client_close whatever the outcome. */
 bool hub_client_open(snug_context *context, hub_client *client);
 void hub_client_close(hub_client *client);
-/* As one segment of a path. */
-const char *hub_escape(hub_client *client, const char *segment);
+/* For an address. The path is not empty. */
+const char *hub_escape(pool *memory, const char *path, bool keeps_slashes);
+/* Always false. It says how to log in. */
+bool hub_refuse_as_gated(const hub_client *client, const char *what);
 
 /* `path` starts with a slash. The caller owns the result. */
 json_t *hub_get_json(hub_client *client, const char *path);
+/* The same for all the pages of a list. `query` starts with a question mark. */
+json_t *hub_get_list(hub_client *client, const char *path, const char *query);
 
 /* Where a download stands among several, in bytes, for the progress display. No total: none is shown. */
 typedef struct {
@@ -37,5 +37,7 @@ typedef struct {
 /* Resumes what an earlier run left. `target` appears only with the right size and hash. */
 bool hub_download(hub_client *client, const char *path, const hub_file *file, const char *target,
                   hub_progress progress);
-/* How much of `target` is on the disk. */
-uint64_t hub_bytes_present(snug_context *context, const char *target, const hub_file *file);
+/* Extends `output` to the file's first `end` bytes, which no hash can check. */
+bool hub_download_start(hub_client *client, const char *path, const hub_file *file, uint64_t end, output_file *output);
+/* How much of `target` an unfinished download has left. */
+uint64_t hub_bytes_begun(pool *memory, const char *target, const hub_file *file);

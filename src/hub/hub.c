@@ -1,263 +1,172 @@
+/* Finding a name's commit and its files: at the hub, or else in a store. */
 #include "hub/hub.h"
 
-#include "base/noted_file.h"
-#include "base/size.h"
-#include "convert/conversion.h"
-#include "hub/client.h"
-#include "os/cache_lock.h"
+#include "base/file.h"
 
-#include <errno.h>
-#include <regex.h>
 #include <stdlib.h>
 #include <string.h>
-#include <strings.h>
-#include <unistd.h>
 
-/* The hub cuts a listing into pages of this many entries. */
-enum { COMMIT_DIGITS = 40, SHA256_DIGITS = 64, LISTING_PAGE = 1000 };
-static const uint64_t MAX_SMALL_FILE_BYTES = 64 << 20, MAX_SHARD_BYTES = UINT64_C(1) << 40;
-
-typedef struct {
-    pool *memory;
-    hub_client client;
-    const char *repository, *revision; /* the revision escaped */
-    const char *root, *ref;
-    hub_snapshot *snapshot;
-    json_t *listing;
-} fetch;
-
-bool hub_is_name(const char *source) {
-    regex_t pattern;
-    if (regcomp(
-            &pattern,
-            "^[A-Za-z0-9][A-Za-z0-9._-]{0,95}/[A-Za-z0-9_][A-Za-z0-9._-]{0,95}(@[A-Za-z0-9_][A-Za-z0-9._/+-]{0,79})?$",
-            REG_EXTENDED | REG_NOSUB) != 0)
+static bool list_stores(hub_repository *self, const char *work) {
+    pool *memory = self->memory;
+    const char *repository = self->name.repository, *slash = strchr(repository, '/');
+    const char *clients = hub_client_cache(memory);
+    if (!cache_folder_open(memory, "hub", work, &self->cache))
         return false;
-    bool matches = regexec(&pattern, source, 0, NULL, 0) == 0;
-    regfree(&pattern);
-    return matches;
+    self->stores[self->store_count++] = pool_format(memory, "%s/%s", self->cache.writable, repository);
+    if (self->cache.read_only)
+        self->stores[self->store_count++] = pool_format(memory, "%s/%s", self->cache.read_only, repository);
+    if (clients)
+        self->stores[self->store_count++] =
+            pool_format(memory, "%s/models--%.*s--%s", clients, (int)(slash - repository), repository, slash + 1);
+    return !memory->failed;
 }
 
-static bool is_hexadecimal(const char *string, size_t digits) {
-    return string && strlen(string) == digits && strspn(string, "0123456789abcdef") == digits;
+/* The hub's client makes folders of a revision's slashes, and snug escapes them. */
+static const char *pointer_path(const hub_repository *self, size_t store, const char *kind) {
+    bool is_snugs = store == 0 || (store == 1 && self->cache.read_only);
+    const char *revision = is_snugs ? hub_escape(self->memory, self->name.revision, false) : self->name.revision;
+    return revision ? pool_format(self->memory, "%s/%s/%s", self->stores[store], kind, revision) : NULL;
 }
 
-/* `suffix` follows the repository and `verb` in the address. */
-static json_t *ask(fetch *job, const char *verb, const char *suffix) {
-    const char *path = suffix ? pool_format(job->memory, "/api/models/%s/%s/%s", job->repository, verb, suffix) : NULL;
-    return path ? hub_get_json(&job->client, path) : NULL;
-}
-
-static bool set_commit(fetch *job, const char *commit) {
-    job->snapshot->commit = pool_format(job->memory, "%s", commit);
-    job->snapshot->folder = pool_format(job->memory, "%s/snapshots/%s", job->root, commit);
-    return !job->memory->failed;
-}
-
-static bool ask_commit(fetch *job) {
-    json_t *model = ask(job, "revision", job->revision);
-    const char *commit = json_string_value(json_object_get(model, "sha"));
-    bool ok = is_hexadecimal(commit, COMMIT_DIGITS)
-                  ? set_commit(job, commit)
-                  : fail(job->memory->context, "%s names no commit for it", job->client.host);
-    json_decref(model);
-    return ok;
-}
-
-static const json_t *find_entry(const fetch *job, const char *name) {
-    for (size_t i = 0; i < json_array_size(job->listing); i++) {
-        const json_t *entry = json_array_get(job->listing, i);
-        const char *path = json_string_value(json_object_get(entry, "path"));
-        if (path && strcmp(path, name) == 0)
-            return entry;
-    }
-    return NULL;
-}
-
-static bool ask_listing(fetch *job) {
-    const char *commit = job->snapshot->commit;
-    const char *templates = file_parent(job->memory, CHECKPOINT_FILE_NAMES[CHECKPOINT_TOOL_TEMPLATE]);
-    if (!templates || !(job->listing = ask(job, "tree", commit)))
-        return false;
-    if (json_array_size(job->listing) >= LISTING_PAGE)
-        return fail(job->memory->context, "past the limit of %d files; download it and name its folder",
-                    LISTING_PAGE - 1);
-    if (!find_entry(job, templates))
-        return true;
-    json_t *more = ask(job, "tree", pool_format(job->memory, "%s/%s", commit, templates));
-    bool ok = json_array_extend(job->listing, more) == 0 || fail(job->memory->context, "the hub's listing is damaged");
-    json_decref(more);
-    return ok;
-}
-
-/* Names are snug's own or have passed checkpoint_read_index, and a hash is checked here: the listing names no path. */
-static bool describe_file(const fetch *job, const char *name, uint64_t limit, hub_file *file) {
-    snug_context *context = job->memory->context;
-    const json_t *entry = find_entry(job, name), *large = json_object_get(entry, "lfs");
-    const json_t *size = json_object_get(entry, "size");
-    const char *hash = json_string_value(json_object_get(json_is_object(large) ? large : entry, "oid"));
-    if (!entry)
-        return fail(context, "the repository lacks %s", name);
-    if (!json_is_integer(size) || !is_hexadecimal(hash, json_is_object(large) ? SHA256_DIGITS : COMMIT_DIGITS))
-        return fail(context, "the hub lists no size or hash for %s; for a gated model, set HF_TOKEN", name);
-    *file = (hub_file){name, json_integer_value(size), hash};
-    return file->bytes <= limit || fail(context, "%s is past the limit of %s", name, size_describe(limit).text);
-}
-
-static const char *blob_path(const fetch *job, const hub_file *file) {
-    return pool_format(job->memory, "%s/blobs/%s", job->root, file->hash);
-}
-
-static bool fetch_file(fetch *job, const hub_file *file, bool name_is_foreign, hub_progress progress) {
-    pool *memory = job->memory;
-    const char *name = name_is_foreign ? hub_escape(&job->client, file->name) : file->name,
-               *blob = blob_path(job, file);
-    const char *path =
-        name ? pool_format(memory, "/%s/resolve/%s/%s", job->repository, job->snapshot->commit, name) : NULL;
-    const char *link = pool_format(memory, "%s/%s", job->snapshot->folder, file->name);
-    const char *relative = pool_format(memory, "%s../../blobs/%s", strchr(file->name, '/') ? "../" : "", file->hash);
-    const char *parent = link ? file_parent(memory, link) : NULL;
-    if (!path || !blob || !relative || !parent || !folder_create(memory->context, parent) ||
-        !(file_exists(blob) || hub_download(&job->client, path, file, blob, progress)))
-        return false;
-    return symlink(relative, link) == 0 || errno == EEXIST ||
-           fail(memory->context, "cannot write %s: %s", link, strerror(errno));
-}
-
-static bool fetch_small_file(fetch *job, const char *name) {
-    hub_file file;
-    return describe_file(job, name, MAX_SMALL_FILE_BYTES, &file) && fetch_file(job, &file, false, (hub_progress){0});
-}
-
-static bool fetch_description(fetch *job) {
-    snug_context *context = job->memory->context;
-    if (!find_entry(job, CHECKPOINT_FILE_NAMES[CHECKPOINT_CONFIG]) ||
-        !(find_entry(job, CHECKPOINT_WEIGHTS) || find_entry(job, CHECKPOINT_INDEX)))
-        return fail(context,
-                    "the repository holds no config.json with safetensors weights; if it holds a GGUF, download "
-                    "that and name the file");
-    const char *blobs = pool_format(job->memory, "%s/blobs", job->root);
-    bool ok = blobs && folder_create(context, blobs);
-    for (int i = 0; ok && i < CHECKPOINT_FILE_COUNT; i++)
-        ok = !find_entry(job, CHECKPOINT_FILE_NAMES[i]) || fetch_small_file(job, CHECKPOINT_FILE_NAMES[i]);
-    return ok && conversion_is_possible(context, job->snapshot->folder);
-}
-
-static bool name_shards(fetch *job, snug_strings *names) {
-    static const char *const single[] = {CHECKPOINT_WEIGHTS};
-    *names = (snug_strings){single, 1};
-    if (find_entry(job, CHECKPOINT_WEIGHTS))
-        return true;
-    const char *index = pool_format(job->memory, "%s/" CHECKPOINT_INDEX, job->snapshot->folder);
-    return index && fetch_small_file(job, CHECKPOINT_INDEX) && checkpoint_read_index(job->memory, index, names);
-}
-
-static bool require_space(const fetch *job, const char *destination, uint64_t missing, uint64_t total) {
-    bool same_disk = file_shares_disk(job->root, destination);
-    return folder_require_space(job->memory->context, job->root, missing + (same_disk ? total : 0)) &&
-           folder_require_space(job->memory->context, destination, total);
-}
-
-static bool fetch_weights(fetch *job, const char *destination) {
-    snug_context *context = job->memory->context;
-    snug_strings names;
-    hub_file *files = name_shards(job, &names) ? POOL_ARRAY(job->memory, hub_file, names.count) : NULL;
-    if (!files)
-        return false;
-    hub_progress progress = {0};
-    uint64_t missing = 0;
-    for (size_t i = 0; i < names.count; i++) {
-        const char *blob =
-            describe_file(job, names.items[i], MAX_SHARD_BYTES, &files[i]) ? blob_path(job, &files[i]) : NULL;
-        if (!blob)
-            return false;
-        progress.total += files[i].bytes;
-        missing += files[i].bytes - hub_bytes_present(context, blob, &files[i]);
-    }
-    if (missing && !require_space(job, destination, missing, progress.total))
-        return false;
-    if (missing)
-        context_note(context, "downloading %s of %s into %s", size_describe(missing).text, job->repository, job->root);
-    for (size_t i = 0; i < names.count; progress.before += files[i++].bytes)
-        if (!fetch_file(job, &files[i], true, progress))
-            return false;
-    return true;
-}
-
-/* Whole, unless the user has deleted some of it. */
-static bool snapshot_is_whole(const fetch *job, const char *commit) {
-    snug_context quiet = {0};
-    pool memory = {.context = &quiet};
-    const char *folder = pool_format(&memory, "%s/snapshots/%s", job->root, commit);
-    snug_strings paths;
-    bool whole = folder && checkpoint_list_files(&memory, folder, &paths);
-    for (size_t i = 0; whole && i < paths.count; i++)
-        whole = file_exists(paths.items[i]);
-    pool_free(&memory);
-    file_forget_notes(&quiet);
-    return whole;
-}
-
-static const char *cached_commit(const fetch *job) {
-    snug_context quiet = {0};
-    pool memory = {.context = &quiet};
-    const char *commit = is_hexadecimal(job->revision, COMMIT_DIGITS)
-                             ? job->revision
-                             : file_read_text(&memory, job->ref, COMMIT_DIGITS, NULL);
-    commit = is_hexadecimal(commit, COMMIT_DIGITS) && snapshot_is_whole(job, commit)
-                 ? pool_format(job->memory, "%s", commit)
-                 : NULL;
-    pool_free(&memory);
-    file_forget_notes(&quiet);
-    return commit;
-}
-
-static bool download(fetch *job, const char *destination) {
-    snug_context *context = job->memory->context;
-    const char *refs = file_parent(job->memory, job->ref);
+/* Two runs may save the same thing at once. */
+static bool save(hub_repository *self, const char *path, const char *content) {
+    const char *folder = path ? file_parent(self->memory, path) : NULL;
     cache_lock lock = {0};
-    bool ok = refs && ask_listing(job) && cache_lock_take(job->memory, job->root, &lock) && fetch_description(job) &&
-              fetch_weights(job, destination) && folder_create(context, refs) &&
-              output_save(context, job->ref, job->snapshot->commit, COMMIT_DIGITS);
+    bool ok = folder && cache_lock_take(self->memory, folder, &lock) &&
+              output_save(self->memory->context, path, content, strlen(content));
     cache_lock_release(&lock);
     return ok;
 }
 
-static bool told_to_stay_offline(void) {
-    const char *value = getenv("HF_HUB_OFFLINE");
-    return value && (strcmp(value, "1") == 0 || strcasecmp(value, "true") == 0 || strcasecmp(value, "yes") == 0 ||
-                     strcasecmp(value, "on") == 0);
+static bool point_to_commit(hub_repository *self, const char *kind) {
+    const char *path = pointer_path(self, 0, kind), *known = hub_read_note(self->memory, path);
+    return (known && strcmp(known, self->commit) == 0) || save(self, path, self->commit);
 }
 
-static bool resolve(fetch *job, const char *destination) {
-    snug_context *context = job->memory->context;
-    const char *cached = cached_commit(job);
-    if (cached && (told_to_stay_offline() || strcmp(cached, job->revision) == 0))
-        return set_commit(job, cached);
-    if (told_to_stay_offline())
-        return fail(context, "it is not in the cache, and HF_HUB_OFFLINE is set");
-    if (ask_commit(job)) {
-        job->snapshot->named_a_model = true;
-        return (cached && strcmp(cached, job->snapshot->commit) == 0) || download(job, destination);
+bool hub_keep_revision(hub_repository *self) {
+    return self->offline_cause || point_to_commit(self, "refs");
+}
+
+static bool set_commit(hub_repository *self, const char *commit) {
+    self->commit = pool_format(self->memory, "%s", commit);
+    self->folder = pool_format(self->memory, "%s/snapshots/%s", self->stores[0], commit);
+    self->files = (hub_files){0};
+    return !self->memory->failed;
+}
+
+static const char *listing_path(const hub_repository *self, size_t store) {
+    return pool_format(self->memory, "%s/trees/%s.json", self->stores[store], self->commit);
+}
+
+/* False, with no error, if no store has a sound one. */
+static bool read_saved_listing(hub_repository *self) {
+    for (size_t store = 0; store < self->store_count && !self->files.count; store++) {
+        const char *path = listing_path(self, store);
+        json_t *entries = path && file_is_ordinary(path) ? json_load_file(path, 0, NULL) : NULL;
+        hub_files_add_entries(self->memory, entries, &self->files);
+        json_decref(entries);
     }
-    if (!cached || atomic_load(&context->cancelled))
-        return false;
-    context_note(context, "using the cached copy of %s, since %s", job->repository, snug_error(context));
-    context_forget_error(context);
-    return set_commit(job, cached);
+    return self->files.count && !self->memory->failed;
 }
 
-bool hub_fetch(pool *memory, const char *source, const char *destination, hub_snapshot *snapshot) {
-    *snapshot = (hub_snapshot){0};
-    fetch job = {.memory = memory, .snapshot = snapshot};
-    size_t length = strcspn(source, "@");
-    const char *cache = hub_client_open(memory->context, &job.client) ? folder_in_cache(memory, "hub") : NULL;
-    job.repository = cache ? pool_string(memory, source, length) : NULL;
-    job.revision = job.repository ? hub_escape(&job.client, source[length] ? source + length + 1 : "main") : NULL;
-    job.root = job.revision ? pool_format(memory, "%s/%s", cache, job.repository) : NULL;
-    job.ref = job.root ? pool_format(memory, "%s/refs/%s", job.root, job.revision) : NULL;
-    bool ok = job.ref && resolve(&job, destination);
-    json_decref(job.listing);
-    hub_client_close(&job.client);
+/* A gated model's hashes are hidden until the user logs in, so such a listing is not kept. */
+static bool save_listing(hub_repository *self, const json_t *entries) {
+    for (size_t i = 0; i < self->files.count; i++)
+        if (!self->files.items[i].hash)
+            return true;
+    char *content = json_dumps(entries, JSON_COMPACT);
+    bool ok = content ? save(self, listing_path(self, 0), content) : fail_out_of_memory(self->memory->context);
+    free(content);
     return ok;
+}
+
+static bool ask_listing(hub_repository *self) {
+    const char *path = pool_format(self->memory, "/api/models/%s/tree/%s", self->name.repository, self->commit);
+    json_t *entries = path ? hub_get_list(&self->client, path, "?recursive=true") : NULL;
+    bool ok = entries && hub_files_add_entries(self->memory, entries, &self->files) && save_listing(self, entries);
+    json_decref(entries);
+    return ok;
+}
+
+static bool ask_commit(hub_repository *self) {
+    const char *revision = hub_escape(self->memory, self->name.revision, false);
+    const char *path =
+        revision ? pool_format(self->memory, "/api/models/%s/revision/%s", self->name.repository, revision) : NULL;
+    json_t *model = path ? hub_get_json(&self->client, path) : NULL;
+    const char *commit = json_string_value(json_object_get(model, "sha"));
+    bool ok = hub_is_commit(commit) ? set_commit(self, commit)
+                                    : fail(self->memory->context, "%s names no commit for it", self->client.host);
+    json_decref(model);
+    return ok;
+}
+
+static void add_cached_commit(hub_repository *self, const char *commit) {
+    bool is_new = hub_is_commit(commit);
+    for (size_t i = 0; is_new && i < self->cached_count; i++)
+        is_new = strcmp(self->cached_commits[i], commit) != 0;
+    if (is_new)
+        self->cached_commits[self->cached_count++] = commit;
+}
+
+static void list_cached_commits(hub_repository *self) {
+    static const char *const KINDS[] = {"refs", "seen"};
+    add_cached_commit(self, self->name.revision);
+    for (size_t i = 0; !hub_is_commit(self->name.revision) && i < COUNT_OF(KINDS); i++)
+        for (size_t store = 0; store < self->store_count; store++)
+            add_cached_commit(self, hub_read_note(self->memory, pointer_path(self, store, KINDS[i])));
+}
+
+/* Without the hub's listing, the repository is what the snapshots hold. */
+static bool list_from_stores(hub_repository *self, const char *commit) {
+    if (!set_commit(self, commit) || read_saved_listing(self))
+        return !self->memory->failed;
+    for (size_t store = 0; store < self->store_count; store++) {
+        const char *folder = pool_format(self->memory, "%s/snapshots/%s", self->stores[store], commit);
+        if (!folder || !hub_files_add_folder(self->memory, folder, &self->files))
+            return false;
+    }
+    return self->files.count;
+}
+
+bool hub_try_another_commit(hub_repository *self) {
+    snug_context *context = self->memory->context;
+    while (self->cached_tried < self->cached_count && !atomic_load(&context->cancelled))
+        if (list_from_stores(self, self->cached_commits[self->cached_tried++])) {
+            context_forget_error(context);
+            return true;
+        }
+    return false;
+}
+
+static bool open_offline(hub_repository *self, const char *cause) {
+    self->offline_cause = cause;
+    list_cached_commits(self);
+    if (cause && hub_try_another_commit(self))
+        return true;
+    self->commit = NULL;
+    return fail(self->memory->context, "it is not in the cache, and %s", cause ? cause : "");
+}
+
+bool hub_open(pool *memory, const hub_name *name, const char *work, hub_repository *self) {
+    snug_context *context = memory->context;
+    *self = (hub_repository){.memory = memory, .name = *name};
+    if (!list_stores(self, work))
+        return false;
+    if (hub_offline_setting())
+        return open_offline(self, pool_format(memory, "%s is set", hub_offline_setting()));
+    if (!hub_client_open(context, &self->client))
+        return false;
+    /* A commit never changes. */
+    if (hub_is_commit(name->revision) && set_commit(self, name->revision) && read_saved_listing(self))
+        return true;
+    if (ask_commit(self))
+        return (read_saved_listing(self) || ask_listing(self)) && point_to_commit(self, "seen");
+    if (!open_offline(self, pool_format(memory, "%s", snug_error(context))))
+        return false;
+    context_note(context, "using the cached copy of %s, since %s", name->repository, self->offline_cause);
+    return true;
+}
+
+void hub_close(hub_repository *self) {
+    hub_client_close(&self->client);
 }

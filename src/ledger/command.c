@@ -3,6 +3,7 @@
 #include "ledger/ledger.h"
 
 #include "base/result.h"
+#include "base/text.h"
 #include "format/model_layout.h"
 #include "format/recipe.h"
 #include "ledger/budget.h"
@@ -12,6 +13,7 @@
 
 typedef struct {
     pool memory;
+    source_gguf found;
     model_file model;
     recipe rules;
     size_t unmatched; /* matrices that the recipe leaves as they are */
@@ -77,8 +79,11 @@ static bool compute(ledger_run *run, const snug_ledger_options *options) {
     snug_context *context = run->memory.context;
     snug_serving given = options->serving;
     const tensor_type *types = NULL;
-    return source_open_gguf(context, options->model, options->verify ? MODEL_WITH_DATA : MODEL_HEADER_ONLY,
-                            &run->model) &&
+    model_extent extent = options->verify ? MODEL_WITH_DATA : MODEL_HEADER_ONLY;
+    return source_find(&run->memory, options->model, extent, NULL, &run->found) &&
+           source_open_found(context, &run->found, extent, &run->model) &&
+           source_refuse_capture(context, options->model, &run->model) &&
+           source_fetch_companions(&run->memory, options->model, NULL, &given) &&
            (!options->recipe || (types = types_from_recipe(run, options->recipe))) &&
            (!options->log || read_log(run, options->log, &given)) &&
            ledger_subject_open(context, &run->model, types, &given, &run->subject) &&
@@ -95,21 +100,45 @@ static bool add_recipe(ledger_run *run, json_t *result) {
     return recipe_add_input(&run->rules, "recipe", result);
 }
 
-static bool add_fit_advice(const ledger_run *run, json_t *result) {
+static bool add_fit_advice(const ledger_run *run, const char *source, json_t *result) {
     snug_context *context = run->memory.context;
     bool is_needed = !run->book.fits && !json_array_size(json_object_get(result, "remedies"));
     return result_set(context, result, "fit_command",
-                      is_needed ? fit_advice(context, run->model.paths[0], &run->settings.given) : json_null());
+                      is_needed ? fit_advice(context, source, &run->found, &run->settings.given) : json_null());
+}
+
+/* The file that the printed command serves. */
+static const char *served_path(ledger_run *run, const snug_ledger_options *options) {
+    if (options->recipe)
+        return "QUANTIZED.gguf";
+    if (!run->found.is_header)
+        return run->model.paths[0];
+    const char *name = source_short_name(&run->memory, options->model);
+    return name ? pool_format(&run->memory, "%s.gguf", name) : NULL;
+}
+
+static bool add_import_note(const ledger_run *run, const snug_ledger_options *options, const char *path,
+                            json_t *result) {
+    if (options->recipe || !run->found.is_header)
+        return true;
+    text note = {0};
+    text_printf(&note, "Only headers were read. To make the file that the command serves: snug import ");
+    text_add_shell_word(&note, options->model);
+    text_printf(&note, " -o %s", path);
+    bool ok = !note.failed && json_array_append_new(json_object_get(result, "notes"), result_text(note.bytes)) == 0;
+    text_free(&note);
+    return ok || fail_out_of_memory(run->memory.context);
 }
 
 snug_result *snug_ledger(snug_context *context, const snug_ledger_options *options) {
     BEGIN_COMMAND(context);
     ledger_run run = {.memory = {.context = context}};
     json_t *result = NULL;
-    bool ok = check_options(context, options) && compute(&run, options) &&
-              (result = ledger_result(&run.subject, &run.settings, &run.book,
-                                      options->recipe ? "QUANTIZED.gguf" : run.model.paths[0])) &&
-              add_fit_advice(&run, result) && (!options->recipe || add_recipe(&run, result)) &&
+    const char *path = NULL;
+    bool ok = check_options(context, options) && compute(&run, options) && (path = served_path(&run, options)) &&
+              (result = ledger_result(&run.subject, &run.settings, &run.book, path)) &&
+              add_fit_advice(&run, options->model, result) && add_import_note(&run, options, path, result) &&
+              (!options->recipe || add_recipe(&run, result)) &&
               (!options->log || (result_add_input(context, result, "log", options->log, &run.log_hash, run.log_bytes) &&
                                  verify_against_log(&run.subject, &run.settings, &run.book, run.log, result))) &&
               (!options->verify || verify_by_booting(&run.subject, &run.settings, &run.book, options->server, result));

@@ -33,15 +33,22 @@ static bool small_file_fits(pool *memory, const machine_budget *budget) {
            budget_shortfalls(budget, types, missing) && !missing[BUDGET_CPU] && !missing[BUDGET_GPU];
 }
 
+static bool has_standard_types(const model_file *model) {
+    for (size_t i = 0; i < model->tensor_count; i++)
+        if (!model->tensors[i].type.standard)
+            return false;
+    return true;
+}
+
 /* `fit` also needs the weights, in types that it can read, and a model that predicts text. */
-static bool fit_would_succeed(snug_context *context, const char *path, const snug_serving *given) {
+static bool fit_would_succeed(snug_context *context, const source_gguf *found, const snug_serving *given) {
     pool memory = {.context = context};
     model_file model = {0};
     machine_budget budget = {0};
     int nodes = 0;
-    bool succeeds = model_open(context, path, MODEL_WITH_DATA, &model) &&
-                    budget_plan(context, &model, given, &budget) && small_file_fits(&memory, &budget) &&
-                    graph_capture(&memory, &model, CAPTURED_TOKENS, &nodes);
+    bool succeeds = model_open(context, found->path, found->is_header ? MODEL_HEADER_ONLY : MODEL_WITH_DATA, &model) &&
+                    has_standard_types(&model) && budget_plan(context, &model, given, &budget) &&
+                    small_file_fits(&memory, &budget) && graph_capture(&memory, &model, CAPTURED_TOKENS, &nodes);
     budget_free(&budget);
     pool_free(&memory);
     model_close(&model);
@@ -49,11 +56,11 @@ static bool fit_would_succeed(snug_context *context, const char *path, const snu
     return succeeds;
 }
 
-json_t *fit_advice(snug_context *context, const char *path, const snug_serving *given) {
-    if (!fit_would_succeed(context, path, given))
+json_t *fit_advice(snug_context *context, const char *source, const source_gguf *found, const snug_serving *given) {
+    if (!fit_would_succeed(context, found, given))
         return context_running(context) ? json_null() : NULL;
     pool memory = {.context = context};
-    json_t *command = settings_fit_command(&memory, given, path);
+    json_t *command = settings_fit_command(&memory, given, found->is_cached ? source : found->path);
     pool_free(&memory);
     return command;
 }

@@ -4,6 +4,7 @@
 #include "ledger/items.h"
 #include "ledger/server_log.h"
 #include "ledger/settings.h"
+#include "source/source.h"
 
 /* The headers of the files that the server will load. It must not move once open. */
 typedef struct {
@@ -56,6 +57,6 @@ bool verify_against_log(const ledger_subject *subject, const server_settings *se
 /* `program` as for boot_server. */
 bool verify_by_booting(const ledger_subject *subject, const server_settings *settings, const ledger *book,
                        const char *program, json_t *result);
-/* A `snug fit` line for this file and these flags; JSON's null unless it has been planned and a file fits. NULL after a
- * failure. */
-json_t *fit_advice(snug_context *context, const char *path, const snug_serving *given);
+/* A `snug fit` line for this model and these flags; JSON's null unless it has been planned and a file fits. NULL after
+ * a failure. */
+json_t *fit_advice(snug_context *context, const char *source, const source_gguf *found, const snug_serving *given);

@@ -1,33 +1,40 @@
 /* snug import: any source as one GGUF, with no weight changed. */
+#include "base/input_watch.h"
 #include "convert/conversion.h"
 #include "source/overview.h"
-#include "source/source.h"
+#include "source/place.h"
+
+#include <stdlib.h>
+#include <string.h>
 
 typedef struct {
     pool memory;
     const char *source, *name, *output;
+    source_place place;
     json_t *result;
 } import_job;
 
 /* The default name waits for the type. */
-static bool check_output(import_job *job, const model_writer *writer, snug_strings inputs) {
+static bool name_output(import_job *job, const model_writer *writer) {
     tensor_type type = commonest_type(writer->tensors, writer->tensor_count);
     if (!job->output)
         job->output = pool_format(&job->memory, "%s-%s.gguf", job->name, type.name);
-    return job->output && output_check(job->memory.context, job->output, inputs, model_writer_file_bytes(writer));
+    return job->output;
 }
 
-static bool convert_checkpoint(import_job *job, const char *folder) {
+static bool convert_checkpoint(import_job *job) {
     snug_context *context = job->memory.context;
+    const char *folder = job->place.checkpoint.folder;
     conversion converted;
     snug_strings inputs = {0};
     bool ok = conversion_open(context, folder, job->name, &converted) &&
-              checkpoint_list_files(&job->memory, folder, &inputs) && check_output(job, &converted.writer, inputs);
+              checkpoint_list_files(&job->memory, folder, &inputs) && name_output(job, &converted.writer) &&
+              output_check(context, job->output, inputs, model_writer_file_bytes(&converted.writer));
     for (size_t i = 0; ok && i < inputs.count; i++)
         ok = result_add_input(context, job->result, "checkpoint", inputs.items[i], NULL, 0);
     ok = ok && conversion_write(&converted, job->output);
     conversion_close(&converted);
-    return ok;
+    return ok && named_checkpoint_replace_with(&job->place.checkpoint, job->output);
 }
 
 static bool copy_tensor(const model_tensor *tensor, output_file *file, uint64_t file_bytes) {
@@ -35,26 +42,52 @@ static bool copy_tensor(const model_tensor *tensor, output_file *file, uint64_t 
            output_write_mapped(file, tensor->data, tensor->bytes) && model_write_padding(file);
 }
 
+/* As when the same import is run again: the cache then points to the very file that is asked for. */
+static bool is_written_already(import_job *job, const model_file *model) {
+    char found[PATH_MAX], wanted[PATH_MAX];
+    return job->place.checkpoint.hub && job->memory.context->settings.force && realpath(model->paths[0], found) &&
+           realpath(job->output, wanted) && strcmp(found, wanted) == 0;
+}
+
+static bool write_joined(import_job *job, const model_file *model, const model_writer *writer) {
+    snug_context *context = job->memory.context;
+    output_file file = {0};
+    uint64_t bytes = model_writer_file_bytes(writer);
+    /* A user who named a checkpoint knows of no such input, and is told only that the file exists. */
+    snug_strings inputs = {model->paths, job->place.checkpoint.hub ? 0 : model->part_count};
+    bool ok = output_check(context, job->output, inputs, bytes) &&
+              model_add_inputs(context, model, "model", job->result) && output_open(context, job->output, &file) &&
+              model_write_header(writer, &file);
+    for (size_t i = 0; ok && i < model->tensor_count; i++)
+        ok = copy_tensor(&model->tensors[i], &file, bytes);
+    ok = ok && output_commit(&file);
+    output_close(&file);
+    return ok;
+}
+
+static bool discard_download(import_job *job, const model_file *model) {
+    for (size_t i = 0; i < model->part_count; i++)
+        if (!input_release(job->memory.context, model->paths[i]))
+            return false;
+    hub_discard(&job->place.hub, job->place.downloaded);
+    return true;
+}
+
 static bool join_parts(import_job *job) {
     snug_context *context = job->memory.context;
     model_file model;
     model_writer writer = {.memory = {.context = context}};
-    output_file file = {0};
-    bool ok = model_open(context, job->source, MODEL_WITH_DATA, &model);
+    bool ok = source_open_found(context, &job->place.gguf, MODEL_WITH_DATA, &model);
     if (ok)
         model_copy_keys(&writer, &model);
     for (size_t i = 0; ok && i < model.tensor_count; i++) {
         const model_tensor *tensor = &model.tensors[i];
         model_add_tensor(&writer, tensor->name, tensor->type.id, tensor->dimensions, tensor->shape);
     }
-    uint64_t bytes = model_writer_file_bytes(&writer);
-    ok = ok && check_output(job, &writer, (snug_strings){model.paths, model.part_count}) &&
-         model_add_inputs(context, &model, "model", job->result) && output_open(context, job->output, &file) &&
-         model_write_header(&writer, &file);
-    for (size_t i = 0; ok && i < model.tensor_count; i++)
-        ok = copy_tensor(&model.tensors[i], &file, bytes);
-    ok = ok && output_commit(&file);
-    output_close(&file);
+    ok = ok && name_output(job, &writer) &&
+         (is_written_already(job, &model) ? model_add_inputs(context, &model, "model", job->result)
+                                          : write_joined(job, &model, &writer)) &&
+         (!job->place.downloaded.count || discard_download(job, &model));
     model_writer_free(&writer);
     model_close(&model);
     return ok;
@@ -76,16 +109,19 @@ static bool describe_output(import_job *job) {
 static bool import(import_job *job) {
     snug_context *context = job->memory.context;
     const char *destination = job->output ? file_parent(&job->memory, job->output) : ".";
-    source_place place;
+    const source_gguf *found = &job->place.gguf;
     /* Before a download, which is the only long work that comes ahead of the full check. */
     if (job->output && job->source && !file_exists(job->source) &&
         !output_check(context, job->output, (snug_strings){0}, 0))
         return false;
-    return destination && source_find(&job->memory, job->source, destination, &place) &&
+    return destination &&
+           source_place_open(&job->memory, &(source_request){job->source, MODEL_WITH_DATA, .destination = destination},
+                             &job->place) &&
            (job->name = source_short_name(&job->memory, job->source)) &&
            result_set(context, job->result, "settings.source", result_text(job->source)) &&
-           result_set(context, job->result, "settings.commit", result_text(place.commit)) &&
-           (place.folder ? convert_checkpoint(job, place.folder) : join_parts(job)) && describe_output(job);
+           result_set(context, job->result, "settings.commit", result_text(found->commit)) &&
+           result_set(context, job->result, "settings.file", result_text(found->file)) &&
+           (found->path ? join_parts(job) : convert_checkpoint(job)) && describe_output(job);
 }
 
 snug_result *snug_import(snug_context *context, const snug_import_options *options) {
@@ -93,6 +129,7 @@ snug_result *snug_import(snug_context *context, const snug_import_options *optio
     import_job job = {.memory = {.context = context}, .source = options->source, .output = options->output};
     job.result = result_new(context, "snug.import/1");
     bool ok = job.result && import(&job);
+    source_place_close(&job.place);
     pool_free(&job.memory);
     return result_finish(job.result, ok);
 }

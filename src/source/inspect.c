@@ -105,7 +105,7 @@ static bool add_groups(snug_context *context, const model_file *model, bool by_k
     return ok;
 }
 
-static bool add_condition(snug_context *context, const model_file *model, json_t *result) {
+static bool add_condition(snug_context *context, const model_file *model, const source_gguf *found, json_t *result) {
     uint64_t present = 0;
     bool standard = true;
     for (size_t part = 0; part < model->part_count; part++)
@@ -113,7 +113,7 @@ static bool add_condition(snug_context *context, const model_file *model, json_t
     for (size_t i = 0; i < model->tensor_count; i++)
         standard = standard && model->tensors[i].type.standard;
     /* Some writers leave out the padding that ends a part. */
-    bool complete = present + model->part_count * (model->alignment - 1) >= model->bytes;
+    bool complete = found->is_header || present + model->part_count * (model->alignment - 1) >= model->bytes;
     return result_set(context, result, "model.parts", json_integer((json_int_t)model->part_count)) &&
            result_set(context, result, "model.complete", json_boolean(complete)) &&
            result_set(context, result, "model.standard_types", json_boolean(standard));
@@ -121,15 +121,22 @@ static bool add_condition(snug_context *context, const model_file *model, json_t
 
 snug_result *snug_inspect(snug_context *context, const snug_inspect_options *options) {
     BEGIN_COMMAND(context);
-    model_file model;
+    pool memory = {.context = context};
+    source_gguf found;
+    model_file model = {0};
     json_t *result = NULL;
-    bool ok = source_open_or_capture(context, options->source, MODEL_HEADER_ONLY, &model) &&
-              (result = result_new(context, "snug.inspect/1")) &&
-              result_set(context, result, "settings.source", result_text(options->source)) &&
-              (!options->hash || model_add_inputs(context, &model, "model", result)) &&
-              overview_add(context, &model, result) && add_condition(context, &model, result) &&
-              add_groups(context, &model, false, result) && add_groups(context, &model, true, result) &&
-              add_tensors(context, &model, result);
+    bool ok =
+        source_find(&memory, options->source, options->hash ? MODEL_WITH_DATA : MODEL_HEADER_ONLY, NULL, &found) &&
+        source_open_found(context, &found, MODEL_HEADER_ONLY, &model) &&
+        (result = result_new(context, "snug.inspect/1")) &&
+        result_set(context, result, "settings.source", result_text(options->source)) &&
+        result_set(context, result, "settings.commit", result_text(found.commit)) &&
+        result_set(context, result, "settings.file", result_text(found.file)) &&
+        (!options->hash || model_add_inputs(context, &model, "model", result)) &&
+        overview_add(context, &model, result) && add_condition(context, &model, &found, result) &&
+        add_groups(context, &model, false, result) && add_groups(context, &model, true, result) &&
+        add_tensors(context, &model, result);
     model_close(&model);
+    pool_free(&memory);
     return result_finish(result, ok);
 }

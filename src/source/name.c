@@ -1,6 +1,8 @@
 /* A model's short name, from the way the user named it. */
 #include "source/source.h"
 
+#include "format/model_start.h"
+
 #include <ctype.h>
 #include <limits.h>
 #include <regex.h>
@@ -24,15 +26,17 @@ char *source_short_name(pool *memory, const char *source) {
     char *path = pool_format(memory, "%s", is_folder ? resolved : source);
     if (!path)
         return NULL;
-    if (!file_exists(source))
-        cut_suffix(path, "@.*$");
+    if (source_repository(memory, source)) {
+        cut_suffix(path, "(:[^/@]*)?(@.*)?$");
+        cut_suffix(path, "[-_]GGUF$");
+    }
     /* The hub's own client keeps a model in models--OWNER--NAME/snapshots/COMMIT. */
     cut_suffix(path, "/snapshots/[0-9a-f]{40}$");
     char *name = path + (file_base_name(path) - path);
     char *after_owner = strncmp(name, "models--", 8) == 0 ? strstr(name + 8, "--") : NULL;
     name = after_owner ? after_owner + 2 : name;
     cut_suffix(name, "(-[0-9]{5}-of-[0-9]{5})?\\.gguf$");
-    cut_suffix(name, "[-._](UD-)?(BF16|FP?16|FP?32|MXFP4(_MOE)?|[IT]?Q[1-8]_[0-9A-Z]{1,3}(_[A-Z]{1,3})?)$");
+    cut_suffix(name, "[-._]" MODEL_TYPE_IN_NAME "$");
     name += strspn(name, ".-");
     for (char *at = name; *at; at++)
         if ((unsigned char)*at < 0x80 && !isalnum((unsigned char)*at) && !strchr("._-+", *at))

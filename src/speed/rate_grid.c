@@ -47,7 +47,7 @@ static bool resolve(rate_grid *grid, const ledger_subject *subject, snug_serving
 bool rate_grid_open(snug_context *context, const char *path, const snug_serving *given, int threads, rate_grid *grid) {
     *grid = (rate_grid){.memory = {.context = context}, .threads = threads};
     ledger_subject subject = {0};
-    bool ok = check_flags(context, given, threads) && source_open_gguf(context, path, MODEL_WITH_DATA, &grid->model) &&
+    bool ok = check_flags(context, given, threads) && source_open(context, path, MODEL_WITH_DATA, &grid->model) &&
               ledger_subject_open(context, &grid->model, NULL, given, &subject) && resolve(grid, &subject, *given);
     ledger_subject_close(&subject);
     return ok;

@@ -84,7 +84,7 @@ static const struct {
     {"deep > x", "report x -o out.html", JSON_LIMIT},
     {"over 64 site/props", "bench $HF_ENDPOINT", "longer than 67108864 bytes"},
     {"over 16 $listing", HUB, "limit of 16 MiB"},
-    {"echo [$(times 999 {},){}] > $listing", HUB, "limit of 999 files"},
+    {"echo [$(times 100000 {},){}] > $listing", HUB, "limit of 100000 files"},
     {"deep > $listing", HUB, JSON_LIMIT},
     {"{ echo '{\"schema\":\"snug.gate/1\",\"inputs\":['; times 2097152 true,; echo 0]}; } > x",
      "report x x -o out.html", "values in all"},

@@ -1,17 +1,24 @@
 /* Downloads, against mock servers on loopback. */
 #include "base/result.h"
+#include "format/model_writer.h"
 #include "support/mock_hub.h"
 #include "support/tiny_checkpoint.h"
+#include "support/tiny_model.h"
 
 #include <stdlib.h>
 #include <string.h>
 
 #define COMMIT "1111111111111111111111111111111111111111"
 #define LATER_COMMIT "2222222222222222222222222222222222222222"
+#define LAST_COMMIT "3333333333333333333333333333333333333333"
 #define LISTING "site/api/models/owner/model/tree/" COMMIT "/.list"
 #define FILES "site/owner/model/resolve/" COMMIT
 #define IMPORT "snug import owner/model -o out.gguf --force"
 #define IMPORT_AND_CHECK IMPORT " && cmp out.gguf wanted.gguf"
+#define CLIENTS "huggingface/hub/models--owner--model"
+#define SHARDS_ON_DISK "find snug -type f -size +20k -path '*/blobs/*' -exec grep -l data_offsets {} + | wc -l"
+/* root may write anywhere, until it gives that up. */
+#define UNPRIVILEGED "$([ $(id -u) != 0 ] || echo setpriv --bounding-set=-dac_override) "
 
 static mock_hub hub, storage;
 
@@ -47,14 +54,233 @@ static void a_model_is_fetched_once_and_then_works_offline(void **state) {
     run_ok(test, "HF_HUB_OFFLINE=1 " IMPORT_AND_CHECK);
     run_ok(test, "HF_HUB_OFFLINE=1 snug import owner/model@" COMMIT " -o pinned.gguf");
     assert_string_equal(mock_hub_requests(test, &hub), "");
-    run_ok(test, "rm snug/hub/owner/model/blobs/$(sha256sum model/model-00002* | cut -c1-64); " IMPORT_AND_CHECK);
+    run_ok(test, "rm out.gguf; " IMPORT_AND_CHECK);
     mock_hub_stop(&hub);
     assert_contains(run_ok(test, IMPORT_AND_CHECK " && snug inspect owner/model").err, "using the cached copy");
     assert_refused(run(test, "snug inspect owner/other"), "127.0.0.1 cannot be reached");
 }
 
+static void a_converted_model_is_on_the_disk_once(void **state) {
+    fixture *test = *state;
+    publish(test, 2);
+    assert_string_equal(run_ok(test, "snug inspect owner/model --hash > log; " SHARDS_ON_DISK).out, "0\n");
+    run_ok(test, "cmp wanted.gguf snug/converted/*/*/model.gguf; rm -r snug");
+    assert_string_equal(run_ok(test, IMPORT " > log; " SHARDS_ON_DISK "; find snug -type f -name '*.gguf'").out, "0\n");
+    mock_hub_requests(test, &hub);
+    run_ok(test, "snug inspect owner/model --hash | grep $(sha256sum wanted.gguf | cut -c1-64)");
+    assert_null(strstr(mock_hub_requests(test, &hub), "/resolve/"));
+    /* Once the user has changed it, the imported file no longer stands for the model, and it is left alone. */
+    run_ok(test,
+           "printf x | dd of=out.gguf bs=1 seek=90000 conv=notrunc; cp out.gguf changed; "
+           "snug inspect owner/model --hash | grep $(sha256sum wanted.gguf | cut -c1-64) && cmp out.gguf changed");
+}
+
+/* Every file but the card, as `hf download` leaves them. */
+static void download_as_the_client(fixture *test, const char *folder) {
+    run_ok(test,
+           "set -e; store=$PWD/" CLIENTS "; mkdir -p $store/{blobs,refs}; printf " COMMIT " > $store/refs/main; cd %s\n"
+           "for f in $(find * -type f ! -name README.md); do\n"
+           "  case $f in *.safetensors | *.gguf) hash=$(sha256sum $f | cut -c1-64) ;;\n"
+           "  *) hash=$({ printf 'blob %%d\\0' $(stat -c %%s $f); cat $f; } | sha1sum | cut -c1-40) ;; esac\n"
+           "  link=$store/snapshots/" COMMIT "/$f; mkdir -p ${link%%/*}; cp $f $store/blobs/$hash\n"
+           "  ln -sr $store/blobs/$hash $link; done",
+           folder);
+}
+
+static void the_clients_cache_is_used_and_left_as_it_is(void **state) {
+    fixture *test = *state;
+    publish(test, 2);
+    download_as_the_client(test, "model");
+    static const char LIST[] = "find huggingface -printf '%p %C@\\n'";
+    const char *before = run_ok(test, "%s", LIST).out;
+    run_ok(test, IMPORT_AND_CHECK " && rm -r out.gguf snug && snug inspect owner/model --hash");
+    assert_null(strstr(mock_hub_requests(test, &hub), "/resolve/"));
+    run_ok(test, "rm -r snug; HF_HUB_OFFLINE=1 " IMPORT_AND_CHECK);
+    assert_string_equal(run_ok(test, "%s", LIST).out, before);
+    run_ok(test, "set -e; mv huggingface elsewhere; export HF_HUB_OFFLINE=1\n"
+                 "rm out.gguf; HOME=$PWD HF_HOME='~/elsewhere' " IMPORT_AND_CHECK "\n"
+                 "rm -r snug; HF_HOME=none HF_HUB_CACHE=elsewhere/hub " IMPORT_AND_CHECK);
+    /* A blob of another length is not the file. */
+    run_ok(test,
+           "mv elsewhere huggingface; rm -r snug; truncate -s 99 " CLIENTS "/snapshots/*/*1-of*; " IMPORT_AND_CHECK);
+    const char *requests = mock_hub_requests(test, &hub);
+    assert_true(strstr(requests, "00001-of") && !strstr(requests, "00002-of"));
+}
+
+static void publish_ggufs(fixture *test) {
+    tiny_model_write(test, "f32.gguf", (tiny_model_options){.width = 64});
+    tiny_model_write(test, "q8.gguf", (tiny_model_options){.width = 64, .type = GGML_TYPE_Q8_0});
+    model_writer writer = {.memory = {.context = test->context}};
+    output_file file;
+    model_set_string(&writer, "general.architecture", "clip");
+    model_set_bool(&writer, "clip.has_vision_encoder", true);
+    assert_ok(test, output_open(test->context, "eyes.gguf", &file) && model_write_header(&writer, &file) &&
+                        output_commit(&file));
+    output_close(&file);
+    model_writer_free(&writer);
+    run_ok(test, "mkdir -p g/F32; llama-gguf-split --split-max-tensors 12 f32.gguf g/F32/M-F32; "
+                 "cp q8.gguf g/M-Q8_0.gguf; cp eyes.gguf g/mmproj-F16.gguf");
+    mock_hub_publish(test, "g", "main", COMMIT);
+}
+
+static void ggufs_are_named_by_tag_by_file_or_not_at_all(void **state) {
+    fixture *test = *state;
+    publish_ggufs(test);
+    run_ok(test, "set -e; for f in f32 q8; do snug import $f.gguf -o wanted-$f.gguf; done\n"
+                 "snug import owner/model:q8_0; cmp model-Q8_0.gguf wanted-q8.gguf\n"
+                 "snug import owner/model/F32/M-F32-00002-of-00002.gguf@" COMMIT "; cmp M-F32.gguf wanted-f32.gguf");
+    assert_string_equal(run_ok(test, "ls snug/hub/owner/model/blobs").out, "");
+    outcome ran = run_ok(test, "snug compare owner/model owner/model:Q8_0 --tokens 64 -t 1 --json");
+    assert_contains(ran.err, "taking F32/M-F32-00001-of-00002.gguf");
+    assert_null(strstr(ran.out, test->folder));
+    assert_null(strstr(mock_hub_requests(test, &hub), "mmproj"));
+    run_ok(test, "HF_HUB_OFFLINE=1 snug inspect owner/model:Q8_0 --hash | grep $(sha256sum q8.gguf | cut -c1-64)");
+    assert_refused(run(test, "snug inspect owner/model:Q4_0"), "the repository has: F32, Q8_0");
+    mock_hub_requests(test, &hub);
+    assert_refused(run(test, "snug inspect g/F32/typo.gguf"), "cannot read g/F32/typo.gguf");
+    assert_string_equal(mock_hub_requests(test, &hub), "");
+}
+
+/* Without the keys that tell where the model was. */
+static void assert_same_answer(fixture *test, const char *command, const char *name, const char *file,
+                               const char *key) {
+    json_t *remote = printed_json(test, run_ok(test, "snug %s %s --json", command, name));
+    json_t *local = printed_json(test, run_ok(test, "snug %s %s --json", command, file));
+    assert_true(json_equal(result_get(remote, key), result_get(local, key)));
+}
+
+static void assert_headers_suffice(fixture *test, const char *name, const char *file) {
+    assert_same_answer(test, "inspect", name, file, "model");
+    assert_same_answer(test, "ledger --ram 64GB -c 256 -dev none", name, file, "total");
+    assert_same_answer(test, "recipe check '.*=q8_0'", name, file, "inputs.0.sha256");
+    assert_string_equal(run_ok(test, "find snug -type f -size +40k").out, "");
+    const char *requests = mock_hub_requests(test, &hub);
+    for (const char *at = requests; (at = strstr(at, "GET ")); at++) {
+        const char *request = pool_string(&test->memory, at, strstr(at, "\r\n\r\n") - at);
+        if (strstr(request, ".gguf HTTP") || strstr(request, ".safetensors HTTP"))
+            assert_contains(request, "Range: bytes=0-65535");
+    }
+}
+
+static void a_ggufs_headers_are_enough(void **state) {
+    fixture *test = *state;
+    publish_ggufs(test);
+    assert_headers_suffice(test, "owner/model:F32", "g/F32/M-F32-00001-of-00002.gguf");
+    assert_contains(run_ok(test, "HF_HUB_OFFLINE=1 snug ledger owner/model:F32 --ram 64GB").out,
+                    "snug import owner/model:F32 -o");
+    const char *command = snug_result_string(
+        printed_json(test, run_ok(test, "snug ledger owner/model:Q8_0 --mmproj auto --ram 64GB --json")), "command");
+    run_ok(test, "set -- %s; until [ $1 = --mmproj ]; do shift || exit; done; cmp $2 eyes.gguf", command);
+    assert_refused(run(test, "snug ledger q8.gguf --mmproj auto"), "needs a model on the hub");
+}
+
+static void a_checkpoints_headers_are_enough(void **state) {
+    fixture *test = *state;
+    publish(test, 1);
+    assert_headers_suffice(test, "owner/model", "wanted.gguf");
+    assert_headers_suffice(test, "model", "wanted.gguf");
+}
+
+static void a_long_header_comes_in_steps(void **state) {
+    fixture *test = *state;
+    model_writer writer = {.memory = {.context = test->context}};
+    output_file file;
+    model_set_string(&writer, "general.name", pool_format(&test->memory, "%3000000d", 1));
+    model_add_tensor(&writer, "a", GGML_TYPE_F32, 1, &(int64_t){1 << 20});
+    assert_ok(test, folder_create(test->context, "g") && output_open(test->context, "g/a.gguf", &file) &&
+                        model_write_header(&writer, &file) && output_resize(&file, model_writer_file_bytes(&writer)) &&
+                        output_commit(&file));
+    output_close(&file);
+    write_string("g/b.gguf", "<html>");
+    mock_hub_publish(test, "g", "main", COMMIT);
+    for (int ignores = 0; ignores < 2; ignores++) {
+        mock_hub_misbehave(&hub, (mock_faults){.ignore_range = ignores});
+        run_ok(test,
+               "rm -rf snug; snug inspect owner/model/a.gguf --json > log && head -c %d g/a.gguf | cmp - "
+               "snug/hub/*/*/headers/*/a.gguf",
+               (int)model_writer_header_bytes(&writer));
+    }
+    model_writer_free(&writer);
+    assert_refused(run(test, "snug inspect owner/model/b.gguf"), "b.gguf: not a GGUF file");
+    assert_refused(run(test, "snug inspect owner/model"),
+                   "several files match; name one as OWNER/NAME/FILE.gguf: a.gguf, b.gguf");
+}
+
+static void a_listing_has_pages_that_lead_nowhere_else(void **state) {
+    fixture *test = *state;
+    publish(test, 1);
+    run_ok(test, "sed /config.json/d " LISTING " > " LISTING "2; sed -i -n '1p; /config.json/p; $p' " LISTING);
+    const char *link =
+        pool_format(&test->memory, "Link: <%s/x?recursive=true&cursor=2>; rel=\"next\"\r\n", storage.address);
+    mock_hub_misbehave(&hub, (mock_faults){.path_has = "/tree/", .times = 1, .headers = link});
+    run_ok(test, "HF_TOKEN=made-up-token " IMPORT_AND_CHECK);
+    assert_string_equal(mock_hub_requests(test, &storage), "");
+}
+
+static void a_gated_model_opens_with_the_saved_token(void **state) {
+    fixture *test = *state;
+    publish(test, 1);
+    mock_hub_misbehave(&hub, (mock_faults){.path_has = "/resolve/", .unless = "Bearer made-up-token\r", .status = 403});
+    assert_refused(run(test, IMPORT), "accept its terms on its page there, and then log in with `hf auth login`");
+    run_ok(test, "mkdir huggingface; echo made-up-token > huggingface/token");
+    outcome ran = run(test, "HF_TOKEN=other-secret " IMPORT);
+    assert_refused(ran, "The token in HF_TOKEN must be");
+    assert_null(strstr(ran.err, "other-secret"));
+    assert_refused(run(test, "HF_HUB_DISABLE_IMPLICIT_TOKEN=1 " IMPORT), "hf auth login");
+    run_ok(test, IMPORT " --json > log 2>&1 && ! grep -r made-up-token log snug out.gguf");
+    run_ok(test, "rm -r snug; mv huggingface/token key; HF_TOKEN_PATH=key " IMPORT);
+
+    mock_hub_misbehave(&hub, (mock_faults){.path_has = "/", .times = 1, .status = 401});
+    assert_contains(run_ok(test, "HF_TOKEN=expired " IMPORT).err, "refuses the token in HF_TOKEN");
+    assert_null(strstr(strstr(mock_hub_requests(test, &hub), "expired") + 1, "expired"));
+    mock_hub_misbehave(&hub, (mock_faults){0});
+    run_ok(test, "rm -r snug; sed -i -E 's/[0-9a-f]{64}/****/' " LISTING);
+    assert_refused(run(test, IMPORT), "hf auth login");
+    run_ok(test, "test ! -e snug/hub/owner/model/trees");
+}
+
+static void a_limit_on_requests_is_waited_out(void **state) {
+    fixture *test = *state;
+    static const struct {
+        mock_faults faults;
+        bool passes;
+        const char *said;
+    } cases[] = {
+        {{"/revision/", .times = 2, .headers = "Retry-After: 0\r\n"}, true, "waiting 0 s"},
+        {{.times = 1, .headers = "RateLimit: \"resolvers\";r=0;t=0\r\nRetry-After: 5000\r\n"}, true, "waiting 1 s"},
+        {{.headers = "ratelimit: \"api\"; r=0; t=4000\r\n"}, false, "try again in 4001 s"},
+        {{.headers = "RateLimit: \"api\";r=9;t=4000\r\nRetry-After: 5000\r\n"}, false, "try again in 5000 s"},
+        {{"/tree/", .headers = "Retry-After: 0\r\n"}, false, "takes no more requests (HTTP 429)"},
+    };
+    publish(test, 1);
+    for (size_t i = 0; i < COUNT_OF(cases); i++) {
+        mock_faults faults = cases[i].faults;
+        faults.status = 429;
+        mock_hub_misbehave(&hub, faults);
+        outcome ran = run(test, "rm -rf snug; " IMPORT_AND_CHECK);
+        assert_contains(ran.err, cases[i].said);
+        assert_int_equal(ran.status, cases[i].passes ? 0 : 2);
+    }
+}
+
+static void a_read_only_cache_stops_only_what_must_write_there(void **state) {
+    fixture *test = *state;
+    publish(test, 1);
+    run_ok(test, "mkdir -p snug tmp; chmod -R a-w snug");
+    run_ok(test, "set -e; export TMPDIR=tmp; alone=\"" UNPRIVILEGED "snug\"; $alone inspect owner/model\n"
+                 "$alone compare wanted.gguf wanted.gguf --tokens 64 -t 1\n"
+                 "$alone inspect owner/model --sensitivity --tokens 64 --row-length 32 -t 1 --work work\n"
+                 "cmp wanted.gguf work/converted/*/*/model.gguf");
+    assert_refused(run(test, "TMPDIR=tmp " UNPRIVILEGED "snug inspect model --hash"), "set XDG_CACHE_HOME");
+    assert_refused(run(test, "chmod a+w tmp/*; TMPDIR=tmp " UNPRIVILEGED "snug inspect model"), "for itself");
+    run_ok(test, "chmod -R u+w snug; snug inspect owner/model --hash; chmod -R a-w snug; rm -r tmp/*");
+    mock_hub_requests(test, &hub);
+    run_ok(test, "TMPDIR=tmp " UNPRIVILEGED "snug inspect owner/model --hash && chmod -R u+w snug");
+    assert_null(strstr(mock_hub_requests(test, &hub), "/resolve/"));
+}
+
 static const char *commit_of(fixture *test, const char *name) {
-    return snug_result_string(printed_json(test, run_ok(test, "snug import %s --force --json", name)),
+    return snug_result_string(printed_json(test, run_ok(test, "snug inspect %s --hash --json", name)),
                               "settings.commit");
 }
 
@@ -68,10 +294,12 @@ static void revisions_are_followed_and_share_their_weights(void **state) {
     assert_string_equal(commit_of(test, "owner/model@refs/pr/1"), LATER_COMMIT);
     assert_null(strstr(mock_hub_requests(test, &hub), "model.safetensors"));
     assert_string_equal(commit_of(test, "owner/model"), COMMIT);
-    run_ok(test, "snug inspect owner/model; cd site/api/models/owner/model/revision; cp " LATER_COMMIT " main");
-    assert_string_equal(run_ok(test, "snug inspect owner/model > log; find snug/converted -name '*.gguf' | wc -l").out,
-                        "1\n");
-    assert_string_equal(commit_of(test, "owner/model"), LATER_COMMIT);
+    write_string("model/README.md", "---\nlicense: mit\n---\n");
+    mock_hub_publish(test, "model", "main", LAST_COMMIT);
+    /* A look at the new commit's header leaves the old weights usable without the hub. */
+    run_ok(test, "snug inspect owner/model; HF_HUB_OFFLINE=1 snug inspect owner/model --hash --json | grep " COMMIT);
+    assert_string_equal(commit_of(test, "owner/model"), LAST_COMMIT);
+    assert_string_equal(run_ok(test, "grep -c general.license snug/converted/*/*/*.gguf").out, "1\n");
     assert_string_equal(commit_of(test, "owner/model@" COMMIT), COMMIT);
     assert_refused(run(test, "snug import owner/model@none"), "no such model or revision");
 }
@@ -127,7 +355,7 @@ static void what_the_hub_sends_is_checked(void **state) {
         {"sed -i s/F32/F16/ " FILES "/model.safetensors", "model.safetensors from 127.0.0.1 does not have the hash"},
         {"sed -i s/256/128/ " FILES "/config.json", "config.json from 127.0.0.1 does not have the hash"},
         {"echo >> " FILES "/model.safetensors", "sent more of model.safetensors than it lists"},
-        {"sed -i -E 's/(\"oid\": \").../\\1..\\//' " LISTING, "no size or hash for config.json"},
+        {"sed -i -E 's/(\"oid\": \").../\\1..\\//' " LISTING, "a size or hash for config.json"},
         {"sed -i -E '/config.json/s/\"size\": /&999999/' " LISTING, "config.json is past the limit"},
         {"sed -i -E '/safetensors/s/\"size\": /&999999999/' " LISTING, "model.safetensors is past the limit"},
         {"sed -i /safetensors/d " LISTING, "no config.json with safetensors weights"},
@@ -141,9 +369,6 @@ static void what_the_hub_sends_is_checked(void **state) {
         assert_refused(run(test, IMPORT), cases[i][1]);
         assert_false(file_exists("out.gguf"));
     }
-    run_ok(test, "rm -r site; mv sound site");
-    mock_hub_misbehave(&hub, (mock_faults){.status = 403});
-    assert_refused(run(test, IMPORT), "accept its terms there and set HF_TOKEN");
     assert_refused(run(test, "HF_ENDPOINT=file:///site " IMPORT), "HF_ENDPOINT must be");
 }
 
@@ -185,7 +410,7 @@ static void certificates_come_from_the_usual_variables(void **state) {
     mock_hub_publish(test, "model", "main", COMMIT);
     outcome ran = run_ok(
         test,
-        "mv " LISTING " list; rm -r $(dirname " LISTING "); mv list $(dirname " LISTING ")\n"
+        "mv " LISTING " list; rm -r $(dirname " LISTING "); mv list $(dirname " LISTING ")?recursive=true\n"
         "openssl req -x509 -newkey ec -pkeyopt ec_paramgen_curve:P-256 -nodes -keyout key -out cert -subj /CN=mock "
         "-addext subjectAltName=IP:127.0.0.1 || exit\n"
         "(cd site; exec openssl s_server -WWW -accept 127.0.0.1:0 -key ../key -cert ../cert > ../log) & trap \"kill "
@@ -199,11 +424,24 @@ static void certificates_come_from_the_usual_variables(void **state) {
 #define HUB_TEST(function) cmocka_unit_test_setup_teardown(function, set_up, tear_down)
 
 int main(void) {
-    unsetenv("HF_TOKEN");
-    unsetenv("HF_HUB_OFFLINE");
+    static const char *const SETTINGS[] = {"HF_TOKEN",       "HUGGING_FACE_HUB_TOKEN", "HF_TOKEN_PATH",
+                                           "HF_HOME",        "HF_HUB_CACHE",           "HUGGINGFACE_HUB_CACHE",
+                                           "HF_HUB_OFFLINE", "TRANSFORMERS_OFFLINE",   "HF_HUB_DISABLE_IMPLICIT_TOKEN"};
+    for (size_t i = 0; i < COUNT_OF(SETTINGS); i++)
+        unsetenv(SETTINGS[i]);
     setenv("no_proxy", "*", 1);
     const struct CMUnitTest tests[] = {
         HUB_TEST(a_model_is_fetched_once_and_then_works_offline),
+        HUB_TEST(a_converted_model_is_on_the_disk_once),
+        HUB_TEST(the_clients_cache_is_used_and_left_as_it_is),
+        HUB_TEST(ggufs_are_named_by_tag_by_file_or_not_at_all),
+        HUB_TEST(a_ggufs_headers_are_enough),
+        HUB_TEST(a_checkpoints_headers_are_enough),
+        HUB_TEST(a_long_header_comes_in_steps),
+        HUB_TEST(a_listing_has_pages_that_lead_nowhere_else),
+        HUB_TEST(a_gated_model_opens_with_the_saved_token),
+        HUB_TEST(a_limit_on_requests_is_waited_out),
+        HUB_TEST(a_read_only_cache_stops_only_what_must_write_there),
         HUB_TEST(revisions_are_followed_and_share_their_weights),
         HUB_TEST(the_token_goes_to_the_hub_alone),
         HUB_TEST(a_dropped_connection_is_taken_up_at_once),

@@ -12,6 +12,8 @@ static void short_names(void **state) {
     static const char *const cases[][2] = {
         {"HuggingFaceTB/SmolLM2-135M-Instruct", "SmolLM2-135M-Instruct"},
         {"Qwen/Qwen3-0.6B@refs/pr/1", "Qwen3-0.6B"},
+        {"unsloth/Qwen3-0.6B-GGUF:UD-Q4_K_XL@main", "Qwen3-0.6B"},
+        {"a/b/BF16/GLM-4.6-BF16-00001-of-00015.gguf@v1", "GLM-4.6"},
         {"models/Qwen3-0.6B-BF16.gguf", "Qwen3-0.6B"},
         {"GLM-4.6-UD-IQ3_XXS-00002-of-00005.gguf", "GLM-4.6"},
         {"llama-2-7b.q4_k_m.GGUF", "llama-2-7b"},
@@ -50,7 +52,7 @@ static void a_checkpoint_is_converted_once_and_again_when_it_changes(void **stat
     tiny_checkpoint_write(test, tiny_checkpoint_case(test, "llama"), "model", 2);
     const char *before = run_ok(test, "snug inspect model --hash | tail -1 | cut -c1-64").out,
                *files = cached_files(test);
-    run_ok(test, "snug inspect ./model/ && snug inspect \"$PWD/model\"");
+    run_ok(test, "snug inspect ./model/ --hash && snug inspect \"$PWD/model\" --hash");
     assert_string_equal(cached_files(test), files);
     /* The same size, and the same time of modification. */
     run_ok(test, "f=model/model-00002-of-00002.safetensors; cp -p $f old; truncate -s -4 $f; printf '\\0\\0\\x10\\x41' "
@@ -70,8 +72,8 @@ static void runs_at_once_share_one_conversion(void **state) {
 static void a_run_waits_for_the_lock_and_can_be_interrupted(void **state) {
     fixture *test = *state;
     tiny_checkpoint_write(test, tiny_checkpoint_case(test, "llama"), "model", 1);
-    run_ok(test, "snug inspect model && rm snug/converted/*/*/model.gguf");
-    outcome ran = run(test, "exec 9< snug/converted/*/.lock; flock 9; snug inspect model 2> log & "
+    run_ok(test, "snug inspect model --hash && rm snug/converted/*/*/model.gguf");
+    outcome ran = run(test, "exec 9< snug/converted/*/.lock; flock 9; snug inspect model --hash 2> log & "
                             "for i in $(seq 600); do grep -q waiting log && break; sleep 0.05; done; "
                             "kill $!; wait $!; status=$?; cat log >&2; exit $status");
     assert_contains(ran.err, "waiting for another run");

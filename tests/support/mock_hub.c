@@ -12,32 +12,42 @@
 static void add_file(text *reply, const char *request, const mapped_file *file, mock_faults faults) {
     const char *range = faults.ignore_range ? NULL : strstr(request, "Range: bytes=");
     size_t start = range ? strtoul(strchr(range, '=') + 1, NULL, 10) : 0, size = file->size;
-    start = MIN(start, size);
+    size_t last = range ? strtoul(strchr(range, '-') + 1, NULL, 10) : 0, end = last ? MIN(last + 1, size) : size;
+    start = MIN(start, end);
     text_printf(reply, "HTTP/1.1 %d OK\r\nConnection: close\r\nContent-Length: %zu\r\n", range ? 206 : 200,
-                size - start);
+                end - start);
     if (range)
-        text_printf(reply, "Content-Range: bytes %zu-%zu/%zu\r\n", start, size - 1, size);
-    text_printf(reply, "\r\n");
-    size_t end = MIN(size, faults.never_past ? faults.never_past : size);
+        text_printf(reply, "Content-Range: bytes %zu-%zu/%zu\r\n", start, end - 1, size);
+    text_printf(reply, "%s\r\n", faults.headers ? faults.headers : "");
+    end = MIN(end, faults.never_past ? faults.never_past : size);
     end = MIN(end, faults.cut_after ? start + faults.cut_after : size);
     if (end > start)
         text_add(reply, file->bytes + start, end - start);
 }
 
+static bool is_struck(const char *request, mock_faults faults) {
+    char path[512] = "";
+    sscanf(request, "GET %500s", path);
+    if (faults.unless && strstr(request, faults.unless))
+        return false;
+    return faults.path_has ? strstr(path, faults.path_has) != NULL
+                           : string_ends_with(path, ".safetensors") || string_ends_with(path, ".gguf");
+}
+
 static void compose(text *reply, const char *request, mock_faults faults) {
-    char path[512] = "site";
-    if (sscanf(request, "GET %500s", path + 4) != 1 || !strstr(path, ".safetensors") || strstr(path, ".json"))
-        faults = (mock_faults){0};
-    const char *served = path + 4;
-    char listing[sizeof path + 8];
-    snprintf(listing, sizeof listing, "%s/.list", path);
+    char path[512] = "site", listing[2 * sizeof path];
+    sscanf(request, "GET %500s", path + 4);
+    const char *served = path + 4, *cursor = strstr(path, "cursor=");
+    path[strcspn(path, "?")] = '\0';
+    snprintf(listing, sizeof listing, "%s/.list%s", path, cursor ? cursor + strlen("cursor=") : "");
     mapped_file file = {0};
     snug_context reader = {0};
     if (faults.redirect_to)
         text_printf(reply, "HTTP/1.1 302 Found\r\nConnection: close\r\nLocation: %s%s\r\n\r\n", faults.redirect_to,
                     served);
     else if (faults.status || !file_map(&reader, file_is_folder(path) ? listing : path, &file))
-        text_printf(reply, "HTTP/1.1 %d No\r\nConnection: close\r\n\r\n", faults.status ? faults.status : 404);
+        text_printf(reply, "HTTP/1.1 %d No\r\nConnection: close\r\n%s\r\n", faults.status ? faults.status : 404,
+                    faults.headers ? faults.headers : "");
     else
         add_file(reply, request, &file, faults);
     file_unmap(&file);
@@ -52,7 +62,10 @@ static void answer(mock_hub *hub, int connection) {
             return;
     pthread_mutex_lock(&hub->mutex);
     text_add(&hub->requests, request, strlen(request));
-    mock_faults faults = hub->faults;
+    bool strikes = is_struck(request, hub->faults);
+    mock_faults faults = strikes ? hub->faults : (mock_faults){0};
+    if (strikes && hub->faults.times && --hub->faults.times == 0)
+        hub->faults = (mock_faults){0};
     pthread_mutex_unlock(&hub->mutex);
     text reply = {0};
     compose(&reply, request, faults);
@@ -108,12 +121,11 @@ void mock_hub_publish(fixture *test, const char *folder, const char *revision, c
         "echo '{\"sha\": \"'$commit'\"}' | tee $api/revision/$commit > $api/revision/$revision\n"
         "entry() {\n"
         "  size=$(stat -c %s $1); printf '{\"path\": \"%s\", \"size\": %d' ${1#./} $size\n"
-        "  [ -d $1 ] || printf ', \"oid\": \"%.40s\"' \"$({ printf 'blob %d\\0' $size; cat $1; } | sha1sum)\"\n"
-        "  [[ $1 != *.safetensors ]] || printf ', \"lfs\": {\"oid\": \"%.64s\"}' \"$(sha256sum $1)\"\n"
+        "  [ -d $1 ] && printf ', \"type\": \"directory\"' ||\n"
+        "  printf ', \"oid\": \"%.40s\"' \"$({ printf 'blob %d\\0' $size; cat $1; } | sha1sum)\"\n"
+        "  [[ $1 != *.safetensors && $1 != *.gguf ]] || printf ', \"lfs\": {\"oid\": \"%.64s\"}' \"$(sha256sum $1)\"\n"
         "  echo },; }\n"
-        "for d in $(find . -type d); do\n"
-        "  mkdir -p $api/tree/$commit/$d\n"
-        "  { echo [; for f in $d/*; do entry $f; done; echo '{}]'; } > $api/tree/$commit/$d/.list\n"
-        "done";
+        "mkdir -p $api/tree/$commit\n"
+        "{ echo [; for f in $(find . -mindepth 1 | sort); do entry $f; done; echo '{}]'; } > $api/tree/$commit/.list";
     run_ok(test, "folder=%s revision=%s commit=%s\n%s", folder, revision, commit, script);
 }

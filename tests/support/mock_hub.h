@@ -1,4 +1,5 @@
-/* A web server on loopback that serves the working folder's "site", and misbehaves as told. */
+/* A web server on loopback that serves the working folder's "site", and misbehaves as told. A folder is served as its
+ * file .list, or as .listN for the query cursor=N. */
 #pragma once
 
 #include "base/text.h"
@@ -6,8 +7,12 @@
 
 #include <pthread.h>
 
-/* Each applies to files whose names end in .safetensors. */
+/* Each applies to files whose names end in .safetensors or .gguf. */
 typedef struct {
+    const char *path_has;    /* or else to paths that hold this */
+    const char *unless;      /* the request holds this */
+    int times;               /* 0: for good */
+    const char *headers;     /* of the reply, each with its CRLF */
     int status;              /* in place of the file */
     const char *redirect_to; /* another server's address */
     size_t cut_after;        /* bytes of each reply */
