@@ -2,7 +2,7 @@
 
 static const flag FLAGS[] = {
     {"SOURCE", NULL, FLAG_STRING, offsetof(snug_import_options, source),
-     "a checkpoint's folder, OWNER/NAME[@REVISION] on the hub, or a GGUF"},
+     "a checkpoint's folder, OWNER/NAME[:TYPE][@REVISION] on the hub, or a GGUF"},
     {"-o --output", "FILE", FLAG_STRING, offsetof(snug_import_options, output), "the GGUF (default: NAME-TYPE.gguf)"},
     {0},
 };

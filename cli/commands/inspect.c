@@ -10,7 +10,7 @@ typedef struct {
 
 static const flag FLAGS[] = {
     {"MODEL", NULL, FLAG_STRING, AT(listing.source),
-     "a GGUF or only its header, a checkpoint's folder, or OWNER/NAME on the hub"},
+     "a GGUF or only its header, a checkpoint's folder, or OWNER/NAME[:TYPE] on the hub"},
     {"--hash", NULL, FLAG_SWITCH, AT(listing.hash), "read the whole model, for its SHA-256"},
     {"--sensitivity", NULL, FLAG_SWITCH, AT(sensitivity),
      "calibrate, and predict KLD by layer and kind; each flag of calibration implies it"},

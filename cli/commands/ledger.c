@@ -10,7 +10,8 @@ typedef struct {
 #define AT(member) offsetof(ledger_flags, member)
 
 static const flag FLAGS[] = {
-    {"[MODEL]", NULL, FLAG_STRING, AT(ledger.model), "a GGUF, or only its header"},
+    {"[MODEL]", NULL, FLAG_STRING, AT(ledger.model),
+     "a GGUF or only its header, a checkpoint's folder, or a name on the hub"},
     {"-m --model", "FILE", FLAG_STRING, AT(ledger.model), "the same, as llama-server takes it"},
     {"--recipe", "FILE", FLAG_STRING, AT(ledger.recipe), "size what this recipe would make of it"},
     HEADING("Checking the ledger"),

@@ -21,8 +21,11 @@ static const char *without_gguf(pool *memory, const char *path) {
 static bool name_outputs(bisection *state, outputs *out) {
     const snug_bisect_options *options = state->options;
     pool *memory = &state->memory;
-    const char *name = state->weights.candidate ? without_gguf(memory, file_base_name(options->candidate))
-                                                : state->weights.copies[0].simulated->name;
+    const char *name =
+        state->weights.candidate
+            ? without_gguf(memory, file_base_name(state->candidate.is_converted ? state->candidate.paths[0]
+                                                                                : options->candidate))
+            : state->weights.copies[0].simulated->name;
     out->model = options->output ? options->output : name ? pool_format(memory, "%s-repaired.gguf", name) : NULL;
     const char *stem = out->model ? without_gguf(memory, out->model) : NULL;
     return stem && (out->recipe = options->recipe ? options->recipe : pool_format(memory, "%s.recipe.txt", stem)) &&
@@ -48,7 +51,7 @@ static bool open_models(bisection *state) {
     snug_context *context = state->context;
     bool simulated = simulated_type_find(options->candidate) && !file_exists(options->candidate);
     return source_open(context, options->reference, MODEL_WITH_DATA, &state->reference) &&
-           (simulated || (model_open(context, options->candidate, MODEL_WITH_DATA, &state->candidate) &&
+           (simulated || (source_open(context, options->candidate, MODEL_WITH_DATA, &state->candidate) &&
                           tokenizers_require_same(context, &state->reference, &state->candidate))) &&
            bisect_weights_plan(&state->memory, &state->reference, simulated ? NULL : &state->candidate, options,
                                &state->weights) &&

@@ -72,15 +72,20 @@ static bool list_paths(fit_inputs *self, const panel *calibration) {
     return !self->memory.failed;
 }
 
-bool fit_read_inputs(snug_context *context, const snug_fit_options *options, bool leads, fit_inputs *out,
+bool fit_read_inputs(snug_context *context, const snug_fit_options *given, bool leads, fit_inputs *out,
                      curvature_provider *provider) {
-    *out = (fit_inputs){context, options, .memory = {.context = context}};
-    if (!options->model)
+    *out = (fit_inputs){context, given, .memory = {.context = context}};
+    if (!given->model)
         return fail(context, "fit needs a model");
-    out->short_name = source_short_name(&out->memory, options->model);
-    return out->short_name && choose_effort(out) && target_choose(context, options, &out->target) &&
+    snug_fit_options *options = pool_copy(&out->memory, given, sizeof *given);
+    out->short_name = source_short_name(&out->memory, given->model);
+    if (!options || !out->short_name)
+        return false;
+    out->options = options;
+    return choose_effort(out) && target_choose(context, options, &out->target) &&
            (!options->recipe || recipe_load(context, options->recipe, &out->rules)) &&
-           source_open(context, options->model, MODEL_WITH_DATA, &out->model) &&
+           source_fetch_companions(&out->memory, options->model, options->calibration.work, &options->serving) &&
+           source_open_with_work(context, options->model, options->calibration.work, &out->model) &&
            (!options->recipe || note_idle_rules(out)) &&
            ((out->target.kind == TARGET_MACHINE && !leads) ||
             target_read(&out->memory, options, &out->model, &out->target)) &&

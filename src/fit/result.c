@@ -5,6 +5,7 @@
 #include "curvature/sharing.h"
 #include "os/host.h"
 #include "recipe/export.h"
+#include "source/source.h"
 
 #include <math.h>
 #include <string.h>
@@ -29,8 +30,7 @@ const digest *fit_describe_inputs(pool *memory, const fit_inputs *inputs, const 
                               result_text(model_string(&inputs->model, "general.architecture", memory)), "parameters",
                               (json_int_t)model_parameters(&inputs->model), "bytes", (json_int_t)inputs->model.bytes);
     const char *license = model_string(&inputs->model, "general.license", memory);
-    const char *hub_name =
-        file_exists(options->model) ? NULL : pool_string(memory, options->model, strcspn(options->model, "@"));
+    const char *hub_name = source_repository(memory, options->model);
     bool ok = result_set(context, result, "settings", settings);
     const digest *hashes = NULL;
     ok = result_set(context, result, "model", model) && ok &&

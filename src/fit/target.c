@@ -3,6 +3,7 @@
 #include "base/size.h"
 #include "format/provenance.h"
 #include "ledger/settings.h"
+#include "source/source.h"
 
 #include <inttypes.h>
 #include <stdlib.h>
@@ -59,7 +60,7 @@ bool target_read_bits_per_weight(pool *memory, const char *list, uint64_t parame
 
 static bool read_like(snug_context *context, const char *path, uint64_t *bytes) {
     model_file other;
-    bool ok = model_open(context, path, MODEL_HEADER_ONLY, &other);
+    bool ok = source_open_or_capture(context, path, MODEL_HEADER_ONLY, &other);
     uint64_t stored = 0;
     for (size_t i = 0; ok && i < other.part_count; i++)
         stored += other.parts[i].size;

@@ -22,7 +22,7 @@ typedef struct {
 
 static bool open_side(comparison *both, int side, const char *source) {
     snug_context *context = both->memory.context;
-    if (model_has_magic(source))
+    if (model_has_magic(source) || file_is_folder(source) || source_is_on_hub(&both->memory, source))
         return source_open(context, source, MODEL_HEADER_ONLY, &both->files[side]) &&
                model_add_header_input(context, &both->files[side], ROLES[side], both->result);
     return recipe_load(context, source, &both->recipes[side]) &&

@@ -6,6 +6,7 @@
 #include "base/team_files.h"
 #include "device/device.h"
 #include "kernel/dense.h"
+#include "os/cache_folder.h"
 #include "os/host.h"
 
 #include <errno.h>
@@ -74,13 +75,22 @@ static void try_lock(const char *folder, work_folder *out) {
     }
 }
 
+static const char *root_in_cache(pool *memory) {
+    cache_folder cache;
+    if (!cache_folder_open(memory, "work", NULL, &cache))
+        return NULL;
+    return cache.is_temporary
+               ? fail_null(memory->context, "snug's cache cannot be written; name another folder with --work")
+               : cache.writable;
+}
+
 bool work_folder_open(pool *memory, const char *root, const work_identity *identity, work_folder *out) {
     snug_context *context = memory->context;
     *out = (work_folder){.memory = memory, .is_in_cache = !root};
     digest name;
     if (!device_start(context) || !name_work(context, identity, &name) ||
         !team_require_same(context, "hash of the calibration rows", name.hex) ||
-        !(root = root ? root : folder_in_cache(memory, "work")))
+        !(root = root ? root : root_in_cache(memory)))
         return false;
     const char *folder = pool_format(memory, "%s/%.24s", root, name.hex);
     if (!folder || (team_leads(context) && !lock_folder(context, folder, out)) ||

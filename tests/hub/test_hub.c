@@ -152,7 +152,7 @@ static void assert_same_answer(fixture *test, const char *command, const char *n
 static void assert_headers_suffice(fixture *test, const char *name, const char *file) {
     assert_same_answer(test, "inspect", name, file, "model");
     assert_same_answer(test, "ledger --ram 64GB -c 256 -dev none", name, file, "total");
-    assert_same_answer(test, "recipe check '.*=q8_0'", name, file, "inputs.0.sha256");
+    assert_same_answer(test, "recipe check '.*=f16'", name, file, "inputs.0.sha256");
     assert_string_equal(run_ok(test, "find snug -type f -size +40k").out, "");
     const char *requests = mock_hub_requests(test, &hub);
     for (const char *at = requests; (at = strstr(at, "GET ")); at++) {
@@ -171,7 +171,19 @@ static void a_ggufs_headers_are_enough(void **state) {
     const char *command = snug_result_string(
         printed_json(test, run_ok(test, "snug ledger owner/model:Q8_0 --mmproj auto --ram 64GB --json")), "command");
     run_ok(test, "set -- %s; until [ $1 = --mmproj ]; do shift || exit; done; cmp $2 eyes.gguf", command);
+    run_ok(test, "snug recipe diff owner/model:F32 owner/model:Q8_0 | grep Q8_0");
     assert_refused(run(test, "snug ledger q8.gguf --mmproj auto"), "needs a model on the hub");
+}
+
+static void a_fit_takes_its_model_size_and_projector_from_the_hub(void **state) {
+    fixture *test = *state;
+    publish_ggufs(test);
+    static const char FIT[] =
+        "snug fit owner/model:F32 --tokens 64 --row-length 32 --held-out-tokens 128 --effort fast -t 1 --json";
+    json_t *result = printed_json(test, run_ok(test, "%s --like owner/model:Q8_0 --dry-run", FIT));
+    assert_string_equal(snug_result_string(result, "model.hub_name"), "owner/model");
+    result = printed_json(test, run_ok(test, "%s --ram 64GB -c 256 -dev none --mmproj auto", FIT));
+    assert_contains(snug_result_string(result, "ledger.command"), COMMIT "/mmproj-F16.gguf");
 }
 
 static void a_checkpoints_headers_are_enough(void **state) {
@@ -272,6 +284,7 @@ static void a_read_only_cache_stops_only_what_must_write_there(void **state) {
                  "$alone inspect owner/model --sensitivity --tokens 64 --row-length 32 -t 1 --work work\n"
                  "cmp wanted.gguf work/converted/*/*/model.gguf");
     assert_refused(run(test, "TMPDIR=tmp " UNPRIVILEGED "snug inspect model --hash"), "set XDG_CACHE_HOME");
+    assert_refused(run(test, "TMPDIR=tmp " UNPRIVILEGED "snug fit wanted.gguf --bpw 10 --tokens 64"), "with --work");
     assert_refused(run(test, "chmod a+w tmp/*; TMPDIR=tmp " UNPRIVILEGED "snug inspect model"), "for itself");
     run_ok(test, "chmod -R u+w snug; snug inspect owner/model --hash; chmod -R a-w snug; rm -r tmp/*");
     mock_hub_requests(test, &hub);
@@ -436,6 +449,7 @@ int main(void) {
         HUB_TEST(the_clients_cache_is_used_and_left_as_it_is),
         HUB_TEST(ggufs_are_named_by_tag_by_file_or_not_at_all),
         HUB_TEST(a_ggufs_headers_are_enough),
+        HUB_TEST(a_fit_takes_its_model_size_and_projector_from_the_hub),
         HUB_TEST(a_checkpoints_headers_are_enough),
         HUB_TEST(a_long_header_comes_in_steps),
         HUB_TEST(a_listing_has_pages_that_lead_nowhere_else),
