@@ -1,13 +1,36 @@
-/* A model's short name, from the way the user named it. */
-#include "source/source.h"
+#include "source/name.h"
 
 #include "format/model_start.h"
+#include "source/source.h"
 
 #include <ctype.h>
 #include <limits.h>
 #include <regex.h>
 #include <stdlib.h>
 #include <string.h>
+#include <strings.h>
+
+bool source_has_file_extension(const char *source) {
+    const char *dot = strrchr(source, '.');
+    return dot && (strcasecmp(dot, ".gguf") == 0 || strcasecmp(dot, ".safetensors") == 0);
+}
+
+bool source_read_hub_name(pool *memory, const char *source, hub_name *name) {
+    const char *parent = file_parent(memory, source);
+    return parent && !file_exists(source) && hub_name_parse(memory, source, name) &&
+           (name->file ? !file_is_folder(parent) : !source_has_file_extension(name->repository));
+}
+
+const char *source_repository(pool *memory, const char *source) {
+    hub_name name;
+    return source_read_hub_name(memory, source, &name) ? name.repository : NULL;
+}
+
+bool source_is_on_hub(pool *memory, const char *source) {
+    hub_name name;
+    const char *parent = file_parent(memory, source);
+    return parent && source_read_hub_name(memory, source, &name) && (name.tag || !file_is_folder(parent));
+}
 
 static void cut_suffix(char *name, const char *pattern) {
     regex_t compiled;

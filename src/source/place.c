@@ -3,11 +3,11 @@
 #include "format/model_start.h"
 #include "format/safetensors.h"
 #include "hub/choice.h"
+#include "source/name.h"
 
 #include <dirent.h>
 #include <errno.h>
 #include <string.h>
-#include <strings.h>
 
 enum { MAX_NEIGHBOURS = 4096 };
 
@@ -28,11 +28,6 @@ static const char *suggest_neighbour(pool *memory, const char *path) {
                                  ? pool_format(memory, " (did you mean %.*s%s?)", (int)(name - path), path, nearest)
                                  : NULL;
     return suggestion ? suggestion : "";
-}
-
-static bool has_file_extension(const char *source) {
-    const char *dot = strrchr(source, '.');
-    return dot && (strcasecmp(dot, ".gguf") == 0 || strcasecmp(dot, ".safetensors") == 0);
 }
 
 static bool open_checkpoint(pool *memory, const source_request *request, hub_repository *hub, source_place *place) {
@@ -115,24 +110,6 @@ static bool open_on_hub(pool *memory, const source_request *request, const hub_n
                        suggest_neighbour(memory, source));
 }
 
-/* The name of a file in a folder that exists is a mistyped path, and is not sent anywhere. */
-static bool read_hub_name(pool *memory, const char *source, hub_name *name) {
-    const char *parent = file_parent(memory, source);
-    return parent && !file_exists(source) && hub_name_parse(memory, source, name) &&
-           (name->file ? !file_is_folder(parent) : !has_file_extension(name->repository));
-}
-
-const char *source_repository(pool *memory, const char *source) {
-    hub_name name;
-    return read_hub_name(memory, source, &name) ? name.repository : NULL;
-}
-
-bool source_is_on_hub(pool *memory, const char *source) {
-    hub_name name;
-    const char *parent = file_parent(memory, source);
-    return parent && read_hub_name(memory, source, &name) && (name.tag || !file_is_folder(parent));
-}
-
 bool source_place_open(pool *memory, const source_request *request, source_place *place) {
     snug_context *context = memory->context;
     const char *source = request->source;
@@ -144,17 +121,17 @@ bool source_place_open(pool *memory, const source_request *request, source_place
         return open_checkpoint(memory, request, NULL, place);
     if (file_exists(source)) {
         place->gguf.path = source;
-        return !has_file_extension(source) || !safetensors_has_magic(source) ||
+        return !source_has_file_extension(source) || !safetensors_has_magic(source) ||
                fail(context, "%s holds only weights; name its folder, which has config.json too", source);
     }
     if (errno != ENOENT && errno != ENOTDIR)
         return fail(context, "cannot read %s: %s", source, strerror(errno));
-    if (read_hub_name(memory, source, &name))
+    if (source_read_hub_name(memory, source, &name))
         return open_on_hub(memory, request, &name, place);
     if (strstr(source, "://"))
         return fail(context, "snug takes no address; name a model on the hub as OWNER/NAME");
     return fail(context, "cannot read %s: %s%s%s", source, strerror(ENOENT), suggest_neighbour(memory, source),
-                strchr(source, '/') || has_file_extension(source) ? "" : "; a hub name reads OWNER/NAME");
+                strchr(source, '/') || source_has_file_extension(source) ? "" : "; a hub name reads OWNER/NAME");
 }
 
 void source_place_close(source_place *place) {

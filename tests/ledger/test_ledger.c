@@ -172,8 +172,8 @@ static void bad_settings_are_refused(void **state) {
     for (size_t i = 0; i < COUNT_OF(CASES); i++)
         assert_refused(run(test, "snug ledger m.gguf %s", CASES[i][0]), CASES[i][1]);
     run_ok(test, "snug ledger m.gguf --ram 100GB --vram 8GB -dev CUDA7 -ot ffn_up=CUDA7");
-    assert_refused(run(test, "snug ledger ."), "snug import");
-    assert_refused(run(test, "snug bench Owner/Name"), "snug import");
+    assert_refused(run(test, "snug ledger ."), "has no config.json");
+    assert_refused(run(test, "HF_HUB_OFFLINE=1 snug bench Owner/Name"), "not in the cache");
     assert_refused(run(test, "sed 's/llama/lluma/g' m.gguf >new.gguf; snug ledger new.gguf"),
                    "unknown model architecture");
 }
