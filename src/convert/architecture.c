@@ -1,11 +1,7 @@
 #include "convert/architecture.h"
 
-#include "convert/checkpoint.h"
-
+#include <stdlib.h>
 #include <string.h>
-
-/* llama.cpp's own limits on layers and experts. */
-enum { MAX_LAYERS = 512, MAX_EXPERTS = 512, MAX_WIDTH = 1 << 20, MAX_HEADS = 1 << 12, MAX_VOCABULARY = 1 << 21 };
 
 /* No GGUF of these would help, so their refusal advises none. */
 static bool require_text_prediction(config_reader *config, const char *named) {
@@ -37,155 +33,142 @@ static bool require_text_prediction(config_reader *config, const char *named) {
            fail(config->context, "%.80s edits its logits, which snug cannot replay", named);
 }
 
-static const model_family *find_family(config_reader *config, const model_class **kind) {
-    const char *class_name = json_string_value(json_array_get(config_value(config, "architectures"), 0));
-    const char *named = class_name ? class_name : config_string(config, "model_type", NULL);
+/* A model with images or sound keeps its text model's settings apart, and they win. Only the tie is the whole's. */
+static json_t *text_settings(json_t *whole) {
+    json_t *settings = json_copy(whole), *tie = json_object_get(whole, "tie_word_embeddings");
+    json_object_update(settings, json_object_get(whole, "text_config"));
+    if (json_is_boolean(tie))
+        json_object_set(settings, "tie_word_embeddings", tie);
+    return settings;
+}
+
+static const model_family *find_family(config_reader *config, const checkpoint *source) {
+    const char *class_name = checkpoint_class(source), *type = config_string(config, "model_type", NULL);
+    const char *named = class_name ? class_name : type;
     if (!named)
         return fail_null(config->context, "config.json names no architecture");
-    return require_text_prediction(config, named) ? family_find(config->context, named, class_name, kind) : NULL;
+    if (!require_text_prediction(config, named))
+        return NULL;
+    bool is_wrapped = json_object_get(config_value(config, "text_config"), "model_type");
+    const model_family *family = family_find(class_name, class_name && !is_wrapped ? NULL : type);
+    config_defer_if(config, !family, "the architecture is", named);
+    return family;
 }
 
-static bool is_hybrid(const model_class *kind) {
-    return kind->dense_name && kind->experts_name;
-}
-
-static void refuse_other_layers(config_reader *config, const model_class *kind) {
-    const json_t *types = config_value(config, "layer_types");
-    types = types ? types : config_value(config, "layers_block_type");
-    config_refuse_if(config, is_hybrid(kind) && !json_array_size(types), "layers of the type", "mamba");
-    for (size_t i = 0; i < json_array_size(types); i++) {
-        const char *type = json_string_value(json_array_get(types, i));
-        config_refuse_if(config, !type || (strcmp(type, "attention") != 0 && strcmp(type, "full_attention") != 0),
-                         "layers of the type", type);
+/* A family may lift the common rule for a key with a null. */
+static void require_allowed_values(config_reader *config, const model_family *family) {
+    json_t *allowed = json_loads(JSON({"hidden_act" : [ "silu", "swish" ]}), 0, NULL), *values;
+    json_object_update_new(allowed, json_loads(family->allowed, JSON_DECODE_INT_AS_REAL, NULL));
+    const char *key;
+    json_object_foreach(allowed, key, values) {
+        const json_t *value = config_value(config, key);
+        bool is_allowed = !value || json_is_null(values);
+        for (size_t i = 0; i < json_array_size(values); i++)
+            is_allowed = is_allowed || json_equal(value, json_array_get(values, i));
+        char *shown = is_allowed ? NULL : json_dumps(value, JSON_ENCODE_ANY | JSON_ENSURE_ASCII);
+        config_refuse_if(config, !is_allowed, key, shown);
+        free(shown);
     }
-    /* Many Qwen configs turn the window on only for layers past the last. */
-    int64_t first_windowed = kind->experts_name ? 0 : config_count(config, "max_window_layers", 0, INT32_MAX);
-    config_refuse_if(config,
-                     !types && config_flag(config, "use_sliding_window", false) &&
-                         first_windowed < config_count(config, "num_hidden_layers", CONFIG_REQUIRED, MAX_LAYERS),
-                     "layers of the type", "sliding_attention");
+    json_decref(allowed);
 }
 
-static void refuse_variants(config_reader *config, const model_class *kind) {
-    const json_t *quantization = config_value(config, "quantization_config");
-    config_refuse_if(config, quantization, "weights quantized by the method",
-                     json_string_value(json_object_get(quantization, "quant_method")));
-    const char *activation = config_string(config, "hidden_act", "silu");
-    config_refuse_if(config, strcmp(activation, "silu") != 0 && strcmp(activation, "swish") != 0, "the activation",
-                     activation);
-    refuse_other_layers(config, kind);
-}
-
-static void read_attention(config_reader *config, architecture *model) {
-    model->heads = config_count(config, "num_attention_heads", CONFIG_REQUIRED, MAX_HEADS);
-    model->key_heads = config_count(config, "num_key_value_heads", model->heads, MAX_HEADS);
-    const model_family *family = model->family;
-    int64_t usual =
-        family->dense_head_width && !model->experts ? family->dense_head_width : model->width / model->heads;
-    model->head_width = config_count(config, "head_dim", usual, MAX_HEADS);
-    if (model->heads % model->key_heads || model->head_width % 2 || !model->head_width)
-        config->ok = fail(config->context, "config.json needs heads of an even width, in whole groups per key head");
-    config_refuse_if(config, model->heads * model->head_width > MAX_WIDTH, "heads of over 2^20 values in all", NULL);
-    model->attention_bias =
-        family->attention_bias == BIAS_ON_QKV_ALWAYS || config_flag(config, "attention_bias", false);
-    config_refuse_if(config, family->attention_bias == BIAS_REFUSED && model->attention_bias,
-                     "attention_bias in the family", family->name);
-    config_refuse_if(config, family->heads_fill_width && model->heads * model->head_width != model->width,
-                     "heads that do not add up to hidden_size, in the family", family->name);
-}
-
-static void read_feed_forward(config_reader *config, const model_class *kind, architecture *model) {
-    bool qwen_experts = kind->experts_name && model->family->experts == EXPERTS_AS_QWEN;
-    model->hidden =
-        config_count(config, qwen_experts ? "moe_intermediate_size" : "intermediate_size", CONFIG_REQUIRED, MAX_WIDTH);
-    if (!kind->experts_name) {
-        model->feed_forward_bias = model->family->takes_mlp_bias && config_flag(config, "mlp_bias", false);
+/* The tensors show how each is stored. The config must only rule out what they do not show, and give FP8's blocks. */
+static void read_quantization(config_reader *config, architecture *model) {
+    static const char *const KNOWN[][2] = {
+        {"fp8", NULL},
+        {"fbgemm_fp8", NULL},
+        {"mxfp4", NULL},
+        {"modelopt", "FP8"},
+        {"compressed-tensors", "float-quantized"},
+        {"compressed-tensors", "mxfp4-pack-quantized"},
+    };
+    config_reader scheme = {config->context, config_value(config, "quantization_config"), true};
+    if (!scheme.object)
         return;
+    const char *method = config_string(&scheme, "quant_method", "unnamed");
+    const char *form = config_string(&scheme, "format", config_string(&scheme, "quant_algo", ""));
+    bool known = false;
+    for (size_t i = 0; i < COUNT_OF(KNOWN); i++)
+        known = known || (strcmp(method, KNOWN[i][0]) == 0 && (!KNOWN[i][1] || strcmp(form, KNOWN[i][1]) == 0));
+    config_refuse_if(config, json_object_size(config_value(&scheme, "transform_config")), "rotated weights", NULL);
+    config_defer_if(config, !known, "the weights are quantized by the method", method);
+    const json_t *block = config_value(&scheme, "weight_block_size");
+    const json_t *group = json_object_iter_value(json_object_iter(json_object_get(scheme.object, "config_groups")));
+    block = block ? block : json_object_get(json_object_get(group, "weights"), "block_structure");
+    model->block_rows = (int64_t)fmin(fmax(json_number_value(json_array_get(block, 0)), 0), INT32_MAX);
+    model->block_columns = (int64_t)fmin(fmax(json_number_value(json_array_get(block, 1)), 0), INT32_MAX);
+    config->ok = config->ok && scheme.ok;
+}
+
+/* One number, or a list where the layers differ. */
+static void set_by_layer(model_writer *writer, const architecture *model, const char *key, size_name size) {
+    int32_t values[MAX_LAYERS];
+    bool differ = false;
+    for (int64_t i = 0; i < model->sizes[N_LAYERS]; i++) {
+        values[i] = (int32_t)model->layers[i][size];
+        differ = differ || values[i] != model->sizes[size];
     }
-    const char *key = config_value(config, "num_experts") ? "num_experts" : "num_local_experts";
-    model->experts = config_count(config, key, is_hybrid(kind) ? 0 : CONFIG_REQUIRED, MAX_EXPERTS);
-    model->shared_hidden = config_count(config, "shared_intermediate_size", is_hybrid(kind) ? 1024 : 0, MAX_WIDTH);
-    if (model->experts) {
-        model->experts_used = config_count(config, "num_experts_per_tok", CONFIG_REQUIRED, model->experts);
-    } else {
-        model->fused_dense = true;
-        model->hidden = model->shared_hidden;
-        model->shared_hidden = 0;
-    }
-    if (qwen_experts) {
-        config_refuse_if(config, !config_flag(config, "norm_topk_prob", false), "norm_topk_prob", "off");
-        config_refuse_if(config,
-                         config_count(config, "decoder_sparse_step", 1, MAX_LAYERS) != 1 ||
-                             json_array_size(config_value(config, "mlp_only_layers")),
-                         "dense layers among those with experts", NULL);
+    if (differ)
+        model_set_array(writer, architecture_key(writer, model, key), GGUF_TYPE_INT32, values, model->sizes[N_LAYERS],
+                        sizeof *values);
+}
+
+static void set_sizes(model_writer *writer, const architecture *model, const size_rule *rules, size_t count) {
+    for (const size_rule *rule = rules; rule < rules + count; rule++) {
+        if (!rule->gguf_key || (!model->sizes[rule->size] && rule->need != SIZE_WRITTEN_IF_ZERO))
+            continue;
+        architecture_set_count(writer, model, rule->gguf_key, model->sizes[rule->size]);
+        if (rule->size == N_HIDDEN || rule->size == N_KEY_HEADS)
+            set_by_layer(writer, model, rule->gguf_key, rule->size);
     }
 }
 
-static void set_dimensions(model_writer *writer, const architecture *model) {
-    const struct {
-        const char *key;
-        int64_t value;
-    } counts[] = {
-        {"block_count", model->layers},
-        {"context_length", model->context_length},
-        {"embedding_length", model->width},
-        {"feed_forward_length", model->hidden},
-        {"vocab_size", model->vocabulary},
-        {"attention.head_count", model->heads},
-        {"attention.head_count_kv", model->key_heads},
-        {"attention.key_length", model->head_width},
-        {"attention.value_length", model->head_width},
-        {"rope.dimension_count", model->head_width},
-        {"expert_count", model->experts},
-        {"expert_used_count", model->experts_used},
-        {"expert_feed_forward_length", model->experts && model->family->experts == EXPERTS_AS_QWEN ? model->hidden : 0},
-        {"expert_shared_feed_forward_length", model->shared_hidden},
+static void set_keys(config_reader *config, model_writer *writer, architecture *model) {
+    static const size_rule COMMON[] = {
+        {N_LAYERS, .gguf_key = "block_count"},
+        {N_CONTEXT, .gguf_key = "context_length"},
+        {N_WIDTH, .gguf_key = "embedding_length"},
+        {N_HIDDEN, .gguf_key = "feed_forward_length"},
+        {N_VOCABULARY, .gguf_key = "vocab_size"},
+        {N_HEADS, .gguf_key = "attention.head_count"},
+        {N_KEY_HEADS, .gguf_key = "attention.head_count_kv"},
+        {N_HEAD_WIDTH, .gguf_key = "attention.key_length"},
+        {N_HEAD_WIDTH, .gguf_key = "attention.value_length"},
+        {N_ROTATED, .gguf_key = "rope.dimension_count"},
+        {N_EXPERTS, .gguf_key = "expert_count"},
+        {N_EXPERTS_USED, .gguf_key = "expert_used_count"},
     };
-    for (size_t i = 0; i < COUNT_OF(counts); i++)
-        if (counts[i].value)
-            architecture_set_count(writer, model, counts[i].key, counts[i].value);
-}
-
-static void set_multipliers(config_reader *config, const model_class *kind, model_writer *writer,
-                            const architecture *model) {
-    static const char *const scales[][2] = {
-        {"attention_multiplier", "attention.scale"},
-        {"embedding_multiplier", "embedding_scale"},
-        {"residual_multiplier", "residual_scale"},
-        {"logits_scaling", "logit_scale"},
-    };
-    for (size_t i = 0; i < COUNT_OF(scales); i++)
-        architecture_set_real(writer, model, scales[i][1], config_real(config, scales[i][0], 1));
-    /* For Granite, llama.cpp takes this key to mean whether positions are rotated at all. */
-    if (is_hybrid(kind))
-        model_set_bool(writer, architecture_key(writer, model, "rope.scaling.finetuned"),
-                       strcmp(config_string(config, "position_embedding_type", ""), "rope") == 0);
-}
-
-bool architecture_read(const json_t *object, model_writer *writer, architecture *model) {
-    config_reader *config = &(config_reader){writer->memory.context, object, true};
-    const model_class *kind = NULL;
-    const model_family *family = find_family(config, &kind);
-    if (!family)
-        return false;
-    refuse_variants(config, kind);
-    *model = (architecture){.family = family};
-    model->layers = config_count(config, "num_hidden_layers", CONFIG_REQUIRED, MAX_LAYERS);
-    model->width = config_count(config, "hidden_size", CONFIG_REQUIRED, MAX_WIDTH);
-    model->vocabulary = config_count(config, "vocab_size", CONFIG_REQUIRED, MAX_VOCABULARY);
-    model->context_length = config_count(config, "max_position_embeddings", CONFIG_REQUIRED, INT32_MAX);
-    model->may_tie = config_flag(config, "tie_word_embeddings", true);
-    model->must_tie = config_flag(config, "tie_word_embeddings", false);
-    read_feed_forward(config, kind, model);
-    read_attention(config, model);
-    if (!config->ok)
-        return false;
-    model->name = model->experts ? kind->experts_name : kind->dense_name;
+    const model_family *family = model->family;
+    model->name = model->sizes[N_EXPERTS] ? family->experts_name : family->dense_name;
     model_set_string(writer, "general.architecture", model->name);
-    set_dimensions(writer, model);
+    set_sizes(writer, model, COMMON, COUNT_OF(COMMON));
+    set_sizes(writer, model, family->sizes, COUNT_OF(family->sizes));
     architecture_set_real(writer, model, "attention.layer_norm_rms_epsilon", config_real(config, "rms_norm_eps", 1e-6));
-    if (family->has_multipliers)
-        set_multipliers(config, kind, writer, model);
+    for (const real_rule *rule = family->reals; rule < family->reals + COUNT_OF(family->reals); rule++)
+        if (rule->config_key && config_value(config, rule->config_key))
+            architecture_set_real(writer, model, rule->gguf_key, config_real(config, rule->config_key, 1));
+    if (family->add_keys)
+        family->add_keys(config, writer, model);
     rope_read(config, writer, model);
-    return config->ok;
+}
+
+bool architecture_read(checkpoint *source, model_writer *writer, architecture *model) {
+    snug_context *context = source->memory.context;
+    *model = (architecture){.memory = {.context = context}};
+    json_t *settings = text_settings(source->json[CHECKPOINT_CONFIG]);
+    config_reader *config = &(config_reader){context, settings, settings || fail_out_of_memory(context)};
+    model->family = config->ok ? find_family(config, source) : NULL;
+    if (model->family) {
+        json_object_update_missing_new(settings, json_loads(model->family->defaults, JSON_DECODE_INT_AS_REAL, NULL));
+        require_allowed_values(config, model->family);
+        read_quantization(config, model);
+        model->may_tie = config_flag(config, "tie_word_embeddings", true);
+        model->must_tie = config_flag(config, "tie_word_embeddings", false);
+        sizes_read(config, model);
+    }
+    if (model->family && config->ok)
+        set_keys(config, writer, model);
+    source->is_foreign = config->is_foreign;
+    json_decref(settings);
+    return model->family && config->ok;
 }

@@ -1,7 +1,5 @@
 #include "convert/config.h"
 
-#include "convert/checkpoint.h"
-
 #include <float.h>
 #include <inttypes.h>
 
@@ -47,6 +45,14 @@ const char *config_string(config_reader *config, const char *key, const char *ab
 
 void config_refuse_if(config_reader *config, bool refused, const char *what, const char *value) {
     if (refused)
-        config->ok = fail(config->context, "snug cannot convert a model with %s%s%.80s" USE_A_GGUF, what,
-                          value ? " " : "", value ? value : "");
+        config->ok =
+            fail(config->context, "llama.cpp would not compute what transformers does for a model with %s%s%.80s", what,
+                 value ? " " : "", value ? value : "");
+}
+
+void config_defer_if(config_reader *config, bool deferred, const char *what, const char *value) {
+    if (!deferred || !config->ok)
+        return;
+    config->is_foreign = true;
+    config->ok = fail(config->context, "%s %.80s, which snug does not convert itself", what, value);
 }

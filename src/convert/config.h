@@ -14,6 +14,7 @@ typedef struct {
     snug_context *context;
     const json_t *object;
     bool ok;
+    bool is_foreign; /* the first failure came from config_defer_if */
 } config_reader;
 
 const json_t *config_value(const config_reader *config, const char *key);
@@ -25,3 +26,5 @@ bool config_flag(config_reader *config, const char *key, bool absent);
 const char *config_string(config_reader *config, const char *key, const char *absent);
 /* If `refused`, fails with: llama.cpp would not run this model as transformers does, because of `what`. */
 void config_refuse_if(config_reader *config, bool refused, const char *what, const char *value);
+/* The same where llama.cpp might, and only snug has no way to convert it. */
+void config_defer_if(config_reader *config, bool deferred, const char *what, const char *value);

@@ -1,26 +1,46 @@
 #include "convert/conversion.h"
 
 #include "base/text.h"
-#include "convert/vocabulary.h"
+#include "convert/tokenizer/vocabulary.h"
 
 #include <stdio.h>
 #include <string.h>
 
 /* The values of general.file_type. */
-enum { FILE_F32 = 0, FILE_F16 = 1, FILE_BF16 = 32 };
+enum { FILE_F32 = 0, FILE_F16 = 1, FILE_BF16 = 32, FILE_MXFP4 = 38 };
 
-static bool describe(snug_context *context, const char *folder, conversion *job) {
+static bool describe(snug_context *context, const char *folder, const char *base, conversion *job) {
     *job = (conversion){.writer = {.memory = {.context = context}}};
-    return checkpoint_open(context, folder, &job->source) &&
-           architecture_read(job->source.json[CHECKPOINT_CONFIG], &job->writer, &job->model) &&
-           vocabulary_convert(&job->source, job->model.vocabulary, &job->writer);
+    return checkpoint_open(context, folder, base, &job->source) &&
+           (!job->source.adapter || adapter_check(&job->source)) &&
+           architecture_read(&job->source, &job->writer, &job->model);
+}
+
+/* The parsed tokenizer is the largest thing in memory, and the next largest are the shards' headers. */
+static bool convert_tokenizer(conversion *job) {
+    bool ok = vocabulary_convert(&job->source, &job->model, &job->writer);
+    json_decref(job->source.json[CHECKPOINT_TOKENIZER]);
+    job->source.json[CHECKPOINT_TOKENIZER] = NULL;
+    return ok;
 }
 
 bool conversion_is_possible(snug_context *context, const char *folder) {
     conversion job;
-    bool ok = describe(context, folder, &job);
+    bool ok = describe(context, folder, NULL, &job) && convert_tokenizer(&job);
     conversion_close(&job);
     return ok;
+}
+
+/* An adapter that was trained with new tokens brings a larger embedding than config.json knows of. */
+static bool open_with_adapter(conversion *job) {
+    if (!checkpoint_open_weights(&job->source))
+        return false;
+    const safetensors_tensor *embedding = checkpoint_find(&job->source, CHECKPOINT_EMBEDDING);
+    if (embedding && embedding->shape[0] >= 1 && embedding->shape[0] <= MAX_VOCABULARY) {
+        architecture_set_size(&job->model, N_VOCABULARY, embedding->shape[0]);
+        architecture_set_count(&job->writer, &job->model, "vocab_size", embedding->shape[0]);
+    }
+    return convert_tokenizer(job);
 }
 
 static void set_size_label(model_writer *writer) {
@@ -77,9 +97,10 @@ static bool set_general_keys(conversion *job, const char *name) {
     model_set_string(writer, "general.type", "model");
     model_set_string(writer, "general.name", printable);
     model_set_u32(writer, "general.file_type",
-                  type == GGML_TYPE_BF16  ? FILE_BF16
-                  : type == GGML_TYPE_F16 ? FILE_F16
-                                          : FILE_F32);
+                  type == GGML_TYPE_MXFP4  ? FILE_MXFP4
+                  : type == GGML_TYPE_BF16 ? FILE_BF16
+                  : type == GGML_TYPE_F16  ? FILE_F16
+                                           : FILE_F32);
     model_set_u32(writer, "general.quantization_version", GGML_QNT_VERSION);
     set_size_label(writer);
     set_licence(writer, job->source.texts[CHECKPOINT_CARD]);
@@ -87,9 +108,20 @@ static bool set_general_keys(conversion *job, const char *name) {
     return true;
 }
 
+bool conversion_open_on(snug_context *context, const char *folder, const char *base, const char *name,
+                        conversion *job) {
+    if (!describe(context, folder, base, job) ||
+        !(job->source.adapter ? open_with_adapter(job)
+                              : convert_tokenizer(job) && checkpoint_open_weights(&job->source)) ||
+        !weights_plan(&job->source, &job->model, &job->writer, &job->origins))
+        return false;
+    if (job->model.remark)
+        context_note(context, "%s", job->model.remark);
+    return set_general_keys(job, name);
+}
+
 bool conversion_open(snug_context *context, const char *folder, const char *name, conversion *job) {
-    return describe(context, folder, job) && checkpoint_open_weights(&job->source) &&
-           weights_plan(&job->source, &job->model, &job->writer, &job->origins) && set_general_keys(job, name);
+    return conversion_open_on(context, folder, NULL, name, job);
 }
 
 bool conversion_write(const conversion *job, const char *path) {
@@ -103,4 +135,5 @@ bool conversion_write(const conversion *job, const char *path) {
 void conversion_close(conversion *job) {
     checkpoint_close(&job->source);
     model_writer_free(&job->writer);
+    pool_free(&job->model.memory);
 }

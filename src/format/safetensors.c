@@ -5,6 +5,7 @@
 
 #include <ggml.h>
 #include <inttypes.h>
+#include <math.h>
 #include <stdlib.h>
 #include <string.h>
 
@@ -14,11 +15,14 @@ static const struct {
     const char *name;
     unsigned bytes;
 } TYPES[SAFETENSORS_OTHER] = {
-    [SAFETENSORS_F32] = {"F32", 4},   [SAFETENSORS_F16] = {"F16", 2}, [SAFETENSORS_BF16] = {"BF16", 2},
-    [SAFETENSORS_F64] = {"F64", 8},   [SAFETENSORS_I8] = {"I8", 1},   [SAFETENSORS_I16] = {"I16", 2},
-    [SAFETENSORS_I32] = {"I32", 4},   [SAFETENSORS_I64] = {"I64", 8}, [SAFETENSORS_U8] = {"U8", 1},
-    [SAFETENSORS_U16] = {"U16", 2},   [SAFETENSORS_U32] = {"U32", 4}, [SAFETENSORS_U64] = {"U64", 8},
-    [SAFETENSORS_BOOL] = {"BOOL", 1},
+    [SAFETENSORS_F32] = {"F32", 4},         [SAFETENSORS_F16] = {"F16", 2},
+    [SAFETENSORS_BF16] = {"BF16", 2},       [SAFETENSORS_F64] = {"F64", 8},
+    [SAFETENSORS_I8] = {"I8", 1},           [SAFETENSORS_I16] = {"I16", 2},
+    [SAFETENSORS_I32] = {"I32", 4},         [SAFETENSORS_I64] = {"I64", 8},
+    [SAFETENSORS_U8] = {"U8", 1},           [SAFETENSORS_U16] = {"U16", 2},
+    [SAFETENSORS_U32] = {"U32", 4},         [SAFETENSORS_U64] = {"U64", 8},
+    [SAFETENSORS_BOOL] = {"BOOL", 1},       [SAFETENSORS_F8_E4M3] = {"F8_E4M3", 1},
+    [SAFETENSORS_F8_E5M2] = {"F8_E5M2", 1}, [SAFETENSORS_F8_E8M0] = {"F8_E8M0", 1},
 };
 
 static bool is_count(const json_t *value) {
@@ -154,19 +158,42 @@ int safetensors_ggml_type(const safetensors_tensor *tensor) {
     return tensor->type < COUNT_OF(IDS) ? IDS[tensor->type] : -1;
 }
 
-static bool check_range(snug_context *context, const safetensors_tensor *tensor, uint64_t first, uint64_t count) {
-    return (first <= tensor->elements && count <= tensor->elements - first) ||
-           fail(context, "tensor %s has only %" PRIu64 " elements", tensor->name, tensor->elements);
+static float byte_value(safetensors_type type, int byte) {
+    if (type == SAFETENSORS_F8_E8M0)
+        return byte == 0xff ? NAN : ldexpf(1, byte - 127);
+    /* The others are the start of an F16. E4M3 has one bit of exponent fewer, and no infinity. */
+    if (type == SAFETENSORS_F8_E5M2)
+        return ggml_fp16_to_fp32((ggml_fp16_t)(byte << 8));
+    return (byte & 0x7f) == 0x7f ? NAN
+                                 : 256 * ggml_fp16_to_fp32((ggml_fp16_t)((byte & 0x80) << 8 | (byte & 0x7f) << 7));
 }
 
-bool safetensors_read_floats(snug_context *context, const safetensors_tensor *tensor, uint64_t first, uint64_t count,
-                             float *values) {
-    if (tensor->type > SAFETENSORS_F64)
-        return fail(context, "tensor %s is %s, not F32, F16, BF16 or F64", tensor->name, tensor->type_name);
-    if (!check_range(context, tensor, first, count))
-        return false;
+void safetensors_byte_values(safetensors_type type, float *values) {
+    for (int byte = 0; byte < 256; byte++)
+        values[byte] = byte_value(type, byte);
+}
+
+/* With sizes that the compiler knows, since a call for each element would take most of the time. */
+static void gather(void *out, const uint8_t *in, uint64_t size, uint64_t spacing, int64_t count) {
+    if (spacing == 1)
+        memcpy(out, in, count * size);
+    else if (size == 2)
+        for (int64_t i = 0; i < count; i++)
+            memcpy((char *)out + 2 * i, in + 2 * i * spacing, 2);
+    else
+        for (int64_t i = 0; i < count; i++)
+            memcpy((char *)out + size * i, in + size * i * spacing, size);
+}
+
+bool safetensors_read_spaced(snug_context *context, const safetensors_tensor *tensor, uint64_t first, uint64_t spacing,
+                             uint64_t count, float *values) {
+    if (tensor->type > SAFETENSORS_F8_E8M0)
+        return fail(context, "tensor %s is %s, not F32, F16, BF16, F64 or FP8", tensor->name, tensor->type_name);
+    if (first > tensor->elements || count > (tensor->elements - first + spacing - 1) / spacing)
+        return fail(context, "tensor %s has only %" PRIu64 " elements", tensor->name, tensor->elements);
     enum { STEP = 1024 };
     union {
+        uint8_t f8[STEP];
         ggml_fp16_t f16[STEP];
         ggml_bf16_t bf16[STEP];
         double f64[STEP];
@@ -175,14 +202,19 @@ bool safetensors_read_floats(snug_context *context, const safetensors_tensor *te
     for (uint64_t done = 0; done < count; done += STEP) {
         int64_t step = (int64_t)MIN(STEP, count - done);
         float *out = values + done;
-        memcpy(tensor->type == SAFETENSORS_F32 ? (void *)out : &aligned, tensor->data + (first + done) * size,
-               step * size);
+        gather(tensor->type == SAFETENSORS_F32 ? (void *)out : &aligned, tensor->data + (first + done * spacing) * size,
+               size, spacing, step);
         if (tensor->type == SAFETENSORS_F16)
             ggml_fp16_to_fp32_row(aligned.f16, out, step);
         if (tensor->type == SAFETENSORS_BF16)
             ggml_bf16_to_fp32_row(aligned.bf16, out, step);
-        for (int64_t i = 0; tensor->type == SAFETENSORS_F64 && i < step; i++)
-            out[i] = (float)aligned.f64[i];
+        for (int64_t i = 0; tensor->type >= SAFETENSORS_F64 && i < step; i++)
+            out[i] = size == 1 ? byte_value(tensor->type, aligned.f8[i]) : (float)aligned.f64[i];
     }
     return true;
+}
+
+bool safetensors_read_floats(snug_context *context, const safetensors_tensor *tensor, uint64_t first, uint64_t count,
+                             float *values) {
+    return safetensors_read_spaced(context, tensor, first, 1, count, values);
 }

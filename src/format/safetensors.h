@@ -16,6 +16,9 @@ typedef enum {
     SAFETENSORS_F16,
     SAFETENSORS_BF16,
     SAFETENSORS_F64,
+    SAFETENSORS_F8_E4M3,
+    SAFETENSORS_F8_E5M2,
+    SAFETENSORS_F8_E8M0,
     SAFETENSORS_I8,
     SAFETENSORS_I16,
     SAFETENSORS_I32,
@@ -25,7 +28,7 @@ typedef enum {
     SAFETENSORS_U32,
     SAFETENSORS_U64,
     SAFETENSORS_BOOL,
-    SAFETENSORS_OTHER, /* such as F8_E4M3: listed, but not readable */
+    SAFETENSORS_OTHER, /* such as F4: listed, but not readable */
 } safetensors_type;
 
 typedef struct {
@@ -58,6 +61,11 @@ const char *safetensors_metadata(const safetensors_file *file, const char *key);
 /* ggml's id for F32, F16 and BF16, and -1 for the rest. */
 int safetensors_ggml_type(const safetensors_tensor *tensor);
 
-/* Elements [first, first + count) of an F32, F16, BF16 or F64 tensor. NaNs and infinities pass through. */
+/* Elements [first, first + count) of a tensor of any kind of float. NaNs and infinities pass through. */
 bool safetensors_read_floats(snug_context *context, const safetensors_tensor *tensor, uint64_t first, uint64_t count,
                              float *values);
+/* The same for elements that lie `spacing` apart. */
+bool safetensors_read_spaced(snug_context *context, const safetensors_tensor *tensor, uint64_t first, uint64_t spacing,
+                             uint64_t count, float *values);
+/* What each of the 256 bytes means in one of the F8 types. */
+void safetensors_byte_values(safetensors_type type, float *values);

@@ -82,7 +82,7 @@ def seeded(name, shape):
     z = (z ^ (z >> np.uint64(30))) * np.uint64(0xBF58476D1CE4E5B9)
     z = (z ^ (z >> np.uint64(27))) * np.uint64(0x94D049BB133111EB)
     values = ((z ^ (z >> np.uint64(31))) >> np.uint64(58)).astype(np.float32) / 64 - 0.5
-    return torch.from_numpy(values + ("norm" in name)).reshape(shape)
+    return torch.from_numpy(values + ("norm" in name or "scal" in name)).reshape(shape)
 
 
 def kept_logits(model, row, positions, ids):

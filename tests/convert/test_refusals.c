@@ -27,12 +27,12 @@ static void try_changes(fixture *test, const char *path, const refusal *cases, s
 
 static void configs_that_llama_cpp_would_run_differently(void **state) {
     static const refusal cases[] = {
-        {NULL, "{'architectures': ['Gemma3ForCausalLM']}", "is Gemma3ForCausalLM, and snug converts only"},
-        {NULL, "{'architectures': ['Olmo2ForCausalLM']}", "if it predicts text from left to right, try a GGUF"},
+        {NULL, "{'architectures': ['Phi3ForCausalLM']}", "the architecture is Phi3ForCausalLM"},
+        {"ministral3", "{'text_config': {'model_type': 'mistral4'}}", "the architecture is Mistral3For"},
         {NULL, "{'architectures': null, 'model_type': 'mamba'}", "the architecture is mamba"},
         {NULL, "{'architectures': null, 'model_type': null}", "names no architecture"},
         {NULL, "{'quantization_config': {'quant_method': 'awq'}}", "quantized by the method awq"},
-        {NULL, "{'hidden_act': 'gelu'}", "the activation gelu"},
+        {NULL, "{'hidden_act': 'gelu'}", "hidden_act \"gelu\""},
         {NULL, "{'is_causal': false}", "not causal"},
         {NULL, "{'partial_rotary_factor': 0.5}", "partial_rotary_factor"},
         {NULL, "{'rope_scaling': {'type': 'longrope'}}", "the rope scaling longrope"},
@@ -44,7 +44,21 @@ static void configs_that_llama_cpp_would_run_differently(void **state) {
         {"llama", "{'head_dim': 4096, 'num_attention_heads': 4096}", "heads of over 2^20 values"},
         {"qwen3-yarn-5", "{'attention_bias': true}", "attention_bias"},
         {"qwen3-experts", "{'norm_topk_prob': false}", "norm_topk_prob"},
-        {"qwen3-experts", "{'mlp_only_layers': [0]}", "dense layers"},
+        {"qwen3-experts", "{'mlp_only_layers': [0]}", "mlp_only_layers"},
+        {"qwen3.5-experts",
+         "{'layer_types': ['linear_attention', 'full_attention', 'full_attention', 'full_attention']}",
+         "follow no period"},
+        {"qwen3.5-experts", "{'linear_value_head_dim': 8}", "linear_value_head_dim"},
+        {"gemma3", "{'query_pre_attn_scalar': 4}", "query_pre_attn_scalar"},
+        {"gemma3", "{'attn_logit_softcapping': 50}", "attn_logit_softcapping"},
+        {"gemma3", "{'rope_parameters': {'sliding_attention': {'rope_type': 'linear'}}}", "sliding layers"},
+        {"gemma4-large", "{'num_kv_shared_layers': 1}", "num_kv_shared_layers"},
+        {"gemma4-large", "{'use_bidirectional_attention': 'all'}", "use_bidirectional_attention"},
+        {"gemma4-large", "{'per_layer_config': {'0': {'head_dim': 8}}}", "several widths"},
+        {"smollm3", "{'no_rope_layers': [1, 0, 1, 0]}", "no_rope_layers"},
+        {"gpt-oss", "{'layer_types': ['full_attention', 'full_attention']}", "do not alternate"},
+        {"lfm2", "{'conv_bias': true}", "conv_bias"},
+        {"lfm2", "{'layer_types': ['conv']}", "an item in layer_types for each layer"},
         {"granite4-dense", "{'layer_types': ['mamba', 'attention']}", "layers of the type mamba"},
     };
     try_changes(*state, "model/config.json", cases, COUNT_OF(cases));
@@ -95,7 +109,7 @@ static void configs_that_are_damaged_or_disagree_with_the_weights(void **state) 
 static void tokenizers_that_cannot_be_proved(void **state) {
     static const refusal cases[] = {
         {NULL, "{'model': {'type': 'Unigram'}}", "the tokenizer is Unigram"},
-        {NULL, "{'model': {'byte_fallback': true}}", "SentencePiece"},
+        {NULL, "{'model': {'byte_fallback': true}}", "'ByteLevel byte_fallback'"},
         {NULL, "{'model': {'end_of_word_suffix': '</w>'}}", "marks parts of words"},
         {NULL, "{'model': {'ignore_merges': true}}", "'ByteLevel ignore_merges'"},
         {NULL, "{'normalizer': {'type': 'Lowercase'}}", "'Lowercase ByteLevel'"},
@@ -133,7 +147,8 @@ static void folders_with_files_missing_or_damaged(void **state) {
         {"llama", "truncate -s 50 config.json", "config.json: damaged JSON in line 1"},
         {"llama", "ln -s lost chat_template.jinja", "cannot read model/chat_template.jinja"},
         {"llama", "echo [] > config.json", "does not hold a JSON object"},
-        {"llama", "mv tokenizer.json tokenizer.model", "no tokenizer.json"},
+        {"llama", "rm tokenizer.json", "no tokenizer.json or tokenizer.model"},
+        {"llama", "mv tokenizer.json tokenizer.model", "not a whole SentencePiece model"},
         {"llama", "mv model.safetensors pytorch_model.bin", "has neither model.safetensors"},
         {"llama", "truncate -s -1 model.safetensors", "truncated in tensor"},
         {"llama", "echo version git-lfs > model.safetensors", "git lfs pull"},

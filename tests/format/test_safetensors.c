@@ -51,7 +51,13 @@ static void every_kind_of_tensor_is_read(void **state) {
                         safetensors_read_floats(context, safetensors_find(&file, "f32"), 0, 1, reals + 3) &&
                         safetensors_read_floats(context, safetensors_find(&file, "f64"), 0, 1, reals + 4));
     assert_memory_equal(reals, ((float[]){1, -INFINITY, 1.5F, -10, 0.25F}), sizeof reals);
-    assert_fails(test, safetensors_read_floats(context, safetensors_find(&file, "f8"), 0, 1, reals), "is F8_E4M3");
+    float meanings[256];
+    safetensors_byte_values(SAFETENSORS_F8_E4M3, meanings);
+    assert_true(meanings[1] == 0x1p-9F && meanings[0x38] == 1 && meanings[0xfe] == -448 && isnan(meanings[0x7f]));
+    assert_ok(test, safetensors_read_floats(context, safetensors_find(&file, "f8"), 0, 1, reals));
+    assert_memory_equal(reals, &meanings[*safetensors_find(&file, "f8")->data], sizeof *reals);
+    safetensors_byte_values(SAFETENSORS_F8_E8M0, meanings);
+    assert_true(meanings[0] == 0x1p-127F && meanings[128] == 2 && isnan(meanings[255]));
     assert_fails(test, safetensors_read_floats(context, safetensors_find(&file, "f16"), 1, 2, reals),
                  "only 2 elements");
     assert_fails(test, safetensors_read_floats(context, safetensors_find(&file, "i16"), 0, 1, reals), "is I16");

@@ -19,12 +19,15 @@ json_t *expected_json(fixture *test, const char *name) {
 }
 
 json_t *tiny_checkpoint_case(fixture *test, const char *name) {
-    json_t *cases = json_object_get(expected_json(test, "logits.json"), "cases"), *found = NULL;
-    for (size_t i = 0; i < json_array_size(cases); i++)
-        if (strcmp(json_string_value(json_object_get(json_array_get(cases, i), "name")), name) == 0)
-            found = json_array_get(cases, i);
-    assert_non_null(found);
-    return found;
+    static const char *const FILES[] = {"logits.json", "families.json"};
+    for (size_t file = 0; file < COUNT_OF(FILES); file++) {
+        json_t *cases = json_object_get(expected_json(test, FILES[file]), "cases");
+        for (size_t i = 0; i < json_array_size(cases); i++)
+            if (strcmp(json_string_value(json_object_get(json_array_get(cases, i), "name")), name) == 0)
+                return json_array_get(cases, i);
+    }
+    fail_msg("there is no case %s", name);
+    return NULL;
 }
 
 void write_safetensors(const char *path, const char *header, const void *data, size_t size) {
@@ -44,22 +47,38 @@ static void add_values(text *data, const char *name, const json_t *shape, const 
     for (size_t axis = 0; axis < json_array_size(shape); axis++)
         count *= json_integer_value(json_array_get(shape, axis));
     for (uint64_t i = 0; i < count; i++) {
-        float value = (float)(random_next(&state) >> 58) / 64 - 0.5F + (strstr(name, "norm") ? 1.0F : 0.0F);
+        uint64_t bits = random_next(&state);
+        bool is_gain = strstr(name, "norm") || strstr(name, "scal");
+        float value = (float)(bits >> 58) / 64 - 0.5F + (is_gain ? 1.0F : 0.0F);
+        /* Exponents near that of 1, and no NaN. */
+        uint8_t byte = (uint8_t)(is_gain ? 120 + (bits >> 61) : bits >> 56 & (*dtype == 'U' ? 0xff : 0xbf));
         uint16_t half = strcmp(dtype, "F16") == 0 ? ggml_fp32_to_fp16(value) : ggml_fp32_to_bf16(value).bits;
-        if (strcmp(dtype, "F32") == 0)
+        if (dtype[1] == '8')
+            text_add(data, &byte, 1);
+        else if (strcmp(dtype, "F32") == 0)
             text_add(data, &value, sizeof value);
         else
             text_add(data, &half, sizeof half);
     }
 }
 
-/* A case lists layer 0 alone. */
+/* Each digit between brackets gives a name. */
+static void add_shapes(fixture *test, json_t *shapes, const char *name, json_t *shape) {
+    const char *open = strchr(name, '['), *close = strchr(name, ']');
+    if (!open)
+        json_object_set(shapes, name, shape);
+    for (const char *digit = open; open && ++digit < close;)
+        add_shapes(test, shapes, pool_format(&test->memory, "%.*s%c%s", (int)(open - name), name, *digit, close + 1),
+                   shape);
+}
+
+/* Without brackets, layer 0 stands for layer 1 too. */
 static json_t *all_shapes(fixture *test, const json_t *chosen) {
     static const char first[] = "model.layers.0.";
     json_t *shapes = keep(test, json_object()), *shape;
     const char *name;
     json_object_foreach(json_object_get(chosen, "tensors"), name, shape) {
-        json_object_set(shapes, name, shape);
+        add_shapes(test, shapes, name, shape);
         if (strncmp(name, first, strlen(first)) == 0)
             json_object_set(shapes, pool_format(&test->memory, "model.layers.1.%s", name + strlen(first)), shape);
     }
@@ -70,14 +89,22 @@ static void save_json(fixture *test, const char *folder, const char *name, const
     assert_int_equal(json_dump_file(value, pool_format(&test->memory, "%s/%s", folder, name), 0), 0);
 }
 
-void tiny_checkpoint_write(fixture *test, const json_t *chosen, const char *folder, int shards) {
-    const char *dtype = json_string_value(json_object_get(chosen, "dtype"));
+static const char *dtype_of(const json_t *chosen, const char *name) {
+    const char *ending;
+    const json_t *dtype;
+    json_object_foreach(json_object_get(chosen, "dtypes"), ending, dtype) {
+        if (string_ends_with(name, ending))
+            return json_string_value(dtype);
+    }
+    return json_string_value(json_object_get(chosen, "dtype"));
+}
+
+static void write_weights(fixture *test, const json_t *chosen, const char *folder, const char *single, int shards) {
     json_t *shapes = all_shapes(test, chosen), *weight_map = keep(test, json_object());
     assert_ok(test, folder_create(test->context, folder));
     for (int shard = 0; shard < shards; shard++) {
-        const char *file = shards == 1
-                               ? "model.safetensors"
-                               : pool_format(&test->memory, "model-%05d-of-%05d.safetensors", shard + 1, shards);
+        const char *file =
+            shards == 1 ? single : pool_format(&test->memory, "model-%05d-of-%05d.safetensors", shard + 1, shards);
         json_t *header = keep(test, json_object()), *shape;
         text data = {0};
         int turn = 0;
@@ -87,6 +114,7 @@ void tiny_checkpoint_write(fixture *test, const json_t *chosen, const char *fold
                 continue;
             json_int_t start = (json_int_t)data.length;
             const char *twin = json_string_value(json_object_get(json_object_get(chosen, "copies"), name));
+            const char *dtype = dtype_of(chosen, name);
             add_values(&data, twin ? twin : name, shape, dtype);
             json_object_set_new(header, name,
                                 json_pack("{s:s, s:O, s:[I, I]}", "dtype", dtype, "shape", shape, "data_offsets", start,
@@ -101,6 +129,16 @@ void tiny_checkpoint_write(fixture *test, const json_t *chosen, const char *fold
     if (shards > 1)
         save_json(test, folder, "model.safetensors.index.json",
                   keep(test, json_pack("{s:O}", "weight_map", weight_map)));
+}
+
+void tiny_adapter_write(fixture *test, const json_t *chosen, const char *folder) {
+    const json_t *adapter = json_object_get(chosen, "adapter");
+    write_weights(test, adapter, folder, "adapter_model.safetensors", 1);
+    save_json(test, folder, "adapter_config.json", json_object_get(adapter, "config"));
+}
+
+void tiny_checkpoint_write(fixture *test, const json_t *chosen, const char *folder, int shards) {
+    write_weights(test, chosen, folder, "model.safetensors", shards);
     save_json(test, folder, "config.json", json_object_get(chosen, "config"));
     save_json(test, folder, "tokenizer.json", expected_json(test, "tokenizer.json"));
 }

@@ -1,4 +1,5 @@
-/* Tiny checkpoints as transformers saves them, from the cases in tests/convert/expected/logits.json. */
+/* Tiny checkpoints as transformers saves them, from the cases in tests/convert/expected/logits.json and families.json.
+ */
 #pragma once
 
 #include "format/model_file.h"
@@ -8,8 +9,11 @@
 json_t *expected_json(fixture *test, const char *name);
 /* The case of that name, such as "llama", to be changed at will and then written. */
 json_t *tiny_checkpoint_case(fixture *test, const char *name);
-/* With more than one shard it writes an index too. A case's "copies" maps a tensor to the one whose values it takes. */
+/* With more than one shard it writes an index too. A case's "copies" maps a tensor to the one whose values it takes,
+ * and its "dtypes" map the ends of names to types. */
 void tiny_checkpoint_write(fixture *test, const json_t *chosen, const char *folder, int shards);
+/* The adapter of a case that has one. It names the folder "base". */
+void tiny_adapter_write(fixture *test, const json_t *chosen, const char *folder);
 
 /* Merges `change`, in which ' stands for ", into the file's object. The file need not exist. */
 void change_json(fixture *test, const char *path, const char *change);

@@ -1,5 +1,5 @@
 /* Chat templates, from wherever a version of transformers has saved them. As there, a file of its own wins. */
-#include "convert/vocabulary.h"
+#include "convert/tokenizer/vocabulary.h"
 
 #include <ctype.h>
 #include <string.h>
