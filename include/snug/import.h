@@ -1,5 +1,5 @@
 /* Bringing models in, and looking inside them. A source is any part of a GGUF, a checkpoint's folder, or
- * OWNER/NAME[@REVISION] on the hub. */
+ * a name on the hub: OWNER/NAME, OWNER/NAME:TYPE or OWNER/NAME/FILE.gguf, each with an optional @REVISION. */
 #ifndef SNUG_IMPORT_H
 #define SNUG_IMPORT_H
 

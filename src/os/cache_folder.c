@@ -1,7 +1,6 @@
 #include "os/cache_folder.h"
 
 #include "base/file.h"
-#include "base/size.h"
 
 #include <stdlib.h>
 #include <sys/stat.h>
@@ -43,10 +42,8 @@ bool cache_folder_open(pool *memory, const char *name, const char *work, cache_f
 
 bool cache_folder_require_room(snug_context *context, const cache_folder *cache, uint64_t bytes) {
     if (cache->is_temporary)
-        return fail(context,
-                    "snug's cache cannot be written, and %s of weights must go there; set XDG_CACHE_HOME to another "
-                    "folder, or give --work if the command takes it",
-                    size_describe(bytes).text);
+        return fail(context, "snug's cache cannot be written, and the weights must go there; set XDG_CACHE_HOME to "
+                             "another folder, or give --work if the command takes it");
     return folder_require_space(context, cache->writable, bytes);
 }
 

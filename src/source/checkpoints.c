@@ -2,17 +2,23 @@
 
 #include "base/input_watch.h"
 #include "base/noted_file.h"
+#include "source/name.h"
+#include "source/outline.h"
 #include "source/source.h"
 
 #include <errno.h>
 #include <stdlib.h>
 #include <string.h>
 #include <sys/stat.h>
-#include <unistd.h>
 
-bool checkpoint_is_listed(hub_files files) {
+static bool lists_model(hub_files files) {
     return hub_files_find(files, CHECKPOINT_FILE_NAMES[CHECKPOINT_CONFIG]) &&
            (hub_files_find(files, CHECKPOINT_WEIGHTS) || hub_files_find(files, CHECKPOINT_INDEX));
+}
+
+bool checkpoint_is_listed(hub_files files) {
+    return lists_model(files) || (hub_files_find(files, CHECKPOINT_FILE_NAMES[CHECKPOINT_ADAPTER_CONFIG]) &&
+                                  hub_files_find(files, ADAPTER_WEIGHTS));
 }
 
 static bool fetch_if_listed(named_checkpoint *self, const char *name) {
@@ -22,9 +28,9 @@ static bool fetch_if_listed(named_checkpoint *self, const char *name) {
 
 static bool list_shards(named_checkpoint *self) {
     hub_files listed = self->hub->files;
-    snug_strings names = {(const char *[]){CHECKPOINT_WEIGHTS}, 1};
+    snug_strings names = {(const char *[]){lists_model(listed) ? CHECKPOINT_WEIGHTS : ADAPTER_WEIGHTS}, 1};
     const char *index = pool_format(self->memory, "%s/" CHECKPOINT_INDEX, self->folder);
-    if (!hub_files_find(listed, CHECKPOINT_WEIGHTS) &&
+    if (!hub_files_find(listed, names.items[0]) &&
         !(index && fetch_if_listed(self, CHECKPOINT_INDEX) && checkpoint_read_index(self->memory, index, &names)))
         return false;
     for (size_t i = 0; i < names.count; i++) {
@@ -38,12 +44,38 @@ static bool list_shards(named_checkpoint *self) {
     return true;
 }
 
+/* An adapter beside a whole model is not fetched, nor is the config.json beside an adapter. */
 static bool fetch_description(named_checkpoint *self) {
+    checkpoint_file unwanted = lists_model(self->hub->files) ? CHECKPOINT_ADAPTER_CONFIG : CHECKPOINT_CONFIG;
     bool ok = true;
     self->folder = self->hub->folder;
-    for (int i = 0; ok && i < CHECKPOINT_FILE_COUNT; i++)
-        ok = fetch_if_listed(self, CHECKPOINT_FILE_NAMES[i]);
-    return ok && conversion_is_possible(self->memory->context, self->folder) && list_shards(self);
+    for (checkpoint_file i = 0; ok && i < CHECKPOINT_FILE_COUNT; i++)
+        ok = i == unwanted || fetch_if_listed(self, CHECKPOINT_FILE_NAMES[i]);
+    return ok && list_shards(self);
+}
+
+static bool open_base_on_hub(named_checkpoint *self, const hub_name *name) {
+    hub_repository *hub = self->base->hub = POOL_ARRAY(self->memory, hub_repository, 1);
+    return hub && hub_open(self->memory, name, self->work, hub) &&
+           ((!name->tag && !name->file && lists_model(hub->files)) ||
+            fail(self->memory->context, "it is no checkpoint with config.json and safetensors weights")) &&
+           fetch_description(self->base);
+}
+
+/* A base that is neither a folder nor a hub name is left for the conversion to refuse. */
+static bool open_base(named_checkpoint *self) {
+    const char *source = NULL;
+    hub_name name;
+    if (!checkpoint_name_base(self->memory, self->folder, &source))
+        return false;
+    bool is_on_hub = source && source_read_hub_name(self->memory, source, &name);
+    if (!is_on_hub && !(source && file_is_folder(source)))
+        return !self->memory->failed;
+    if (!(self->base = POOL_ARRAY(self->memory, named_checkpoint, 1)))
+        return false;
+    *self->base = (named_checkpoint){self->memory, .folder = source};
+    return !is_on_hub || open_base_on_hub(self, &name) ||
+           fail_within(self->memory->context, "the adapter's base, %s", source);
 }
 
 static void hash_string(hasher *state, const char *string) {
@@ -102,8 +134,10 @@ static bool hash_folder(const named_checkpoint *self, hasher *state) {
 static bool hash_state(named_checkpoint *self) {
     hasher state = {0};
     hasher_add(&state, &(int64_t){CONVERSION_VERSION}, sizeof(int64_t));
-    bool ok = self->hub ? hash_listed(self, self->described, &state) && hash_listed(self, self->shards, &state)
-                        : hash_folder(self, &state);
+    bool ok = true;
+    for (const named_checkpoint *one = self; ok && one; one = one->base)
+        ok = one->hub ? hash_listed(one, one->described, &state) && hash_listed(one, one->shards, &state)
+                      : hash_folder(one, &state);
     return hasher_finish(self->memory->context, &state, &self->key.state) && ok;
 }
 
@@ -115,86 +149,82 @@ bool named_checkpoint_open(pool *memory, const char *source, hub_repository *hub
         return fail(memory->context, "cannot read %s: %s", source, strerror(errno));
     self->key.place = pool_format(memory, "%s", hub ? source : resolved);
     self->key.name = source_short_name(memory, source);
-    return !memory->failed && (!hub || fetch_description(self)) && hash_state(self);
+    return !memory->failed && (!hub || fetch_description(self)) && open_base(self) && hash_state(self);
 }
 
-static bool safetensors_header_length(snug_context *context, const uint8_t *bytes, uint64_t size, uint64_t *length) {
-    *length = 0;
-    if (size > sizeof *length)
-        memcpy(length, bytes, sizeof *length);
-    if (!*length || *length > SAFETENSORS_MAX_HEADER_BYTES)
-        return fail(context, "not a safetensors file, or its header is past the limit of %d MiB",
-                    SAFETENSORS_MAX_HEADER_BYTES >> 20);
-    *length += sizeof *length;
-    return true;
+bool named_checkpoint_convert(const named_checkpoint *self, conversion *job) {
+    return conversion_open_on(self->memory->context, self->folder, self->base ? self->base->folder : NULL,
+                              self->key.name, job);
 }
 
-/* With a hole in place of what is left out. */
-static bool copy_into(pool *memory, const char *from, const char *folder, const hub_file *file) {
-    snug_context *context = memory->context;
-    const char *path = pool_format(memory, "%s/%s", folder, file->name),
-               *parent = path ? file_parent(memory, path) : NULL;
-    mapped_file start = {0};
-    output_file copy = {0};
-    bool ok = from && parent && folder_create(context, parent) && file_map(context, from, &start) &&
-              output_open(context, path, &copy) && output_write(&copy, start.bytes, start.size) &&
-              output_resize(&copy, file->bytes) && output_commit(&copy);
-    output_close(&copy);
-    file_unmap(&start);
-    return ok;
+/* From the small files alone. An adapter cannot be judged without its tensors. */
+static bool check_family(const named_checkpoint *self) {
+    const named_checkpoint *model = self->base ? self->base : self;
+    return !model->hub || conversion_is_possible(self->memory->context, model->folder);
 }
 
-/* A checkpoint whose shards have their headers and their lengths, but no weights. */
-static bool write_outline(named_checkpoint *self, const char *folder) {
-    pool *memory = self->memory;
-    bool ok = true;
-    for (const hub_file *file = self->described.items; ok && file < self->described.items + self->described.count;
-         file++)
-        ok = copy_into(memory, pool_format(memory, "%s/%s", self->folder, file->name), folder, file);
-    for (size_t i = 0; ok && i < self->shards.count; i++) {
-        const hub_file *shard = &self->shards.items[i];
-        ok = context_progress(memory->context, "reading headers", (double)i / (double)self->shards.count) &&
-             copy_into(memory, hub_fetch_header(self->hub, shard, safetensors_header_length), folder, shard);
-    }
-    return ok;
+static const char *outline_of(const named_checkpoint *one, const char *parent, const char *name) {
+    if (!one->hub)
+        return one->folder;
+    const char *folder = pool_format(one->memory, "%s/%s", parent, name);
+    return folder && outline_write(one->hub, one->described, one->shards, folder) ? folder : NULL;
 }
 
-static const char *convert(named_checkpoint *self, const char *folder) {
-    conversion job;
-    const char *path = conversion_open(self->memory->context, folder, self->key.name, &job)
-                           ? conversion_slot_fill(&self->slot, &job)
-                           : NULL;
-    conversion_close(&job);
-    return path;
-}
-
-static const char *convert_outline(named_checkpoint *self) {
-    const char *folder = pool_format(self->memory, "%s/outline", self->slot.place);
-    if (!folder)
-        return NULL;
-    folder_remove(folder);
-    const char *path = write_outline(self, folder) ? convert(self, folder) : NULL;
-    folder_remove(folder);
-    return path;
-}
-
-/* Leaves the slot locked unless it finds the GGUF. Two revisions may share shards, so those are locked too. */
-static bool find_or_lock(named_checkpoint *self, model_extent extent, const char **path) {
-    if (!conversion_slot_open(self->memory, &self->key, extent, self->work, &self->slot))
+/* Its header is right, but it must not be written out. The slot is locked. */
+static bool convert_outline(const named_checkpoint *self, conversion *job) {
+    const char *parent = pool_format(self->memory, "%s/outline", self->slot.place), *folder = NULL, *base = NULL;
+    if (!parent || !check_family(self))
         return false;
-    if ((*path = conversion_slot_find(&self->slot)))
-        return true;
-    if ((self->hub && extent == MODEL_WITH_DATA && !hub_lock_weights(self->hub, self->shards, &self->weights_lock)) ||
-        !conversion_slot_lock(&self->slot))
+    folder_remove(parent);
+    bool ok = (folder = outline_of(self, parent, "model")) &&
+              (!self->base || (base = outline_of(self->base, parent, "base"))) &&
+              conversion_open_on(self->memory->context, folder, base, self->key.name, job);
+    folder_remove(parent);
+    return ok;
+}
+
+static const char *find(named_checkpoint *self, model_extent extent) {
+    return conversion_slot_open(self->memory, &self->key, extent, self->work, &self->slot)
+               ? conversion_slot_find(&self->slot)
+               : NULL;
+}
+
+/* Leaves the slot locked unless it finds the GGUF. Revisions and adapters may share shards, so those are locked too. */
+static bool find_or_lock(named_checkpoint *self, model_extent extent, const char **path) {
+    if ((*path = find(self, extent)) || !self->slot.place)
+        return *path;
+    for (named_checkpoint *one = self; one && extent == MODEL_WITH_DATA; one = one->base)
+        if (one->hub && !hub_lock_weights(one->hub, one->shards, &one->weights_lock))
+            return false;
+    if (!conversion_slot_lock(&self->slot))
         return false;
     *path = conversion_slot_find(&self->slot);
     return true;
 }
 
-static const char *find_whole(named_checkpoint *self) {
-    return conversion_slot_open(self->memory, &self->key, MODEL_WITH_DATA, self->work, &self->slot)
-               ? conversion_slot_find(&self->slot)
-               : NULL;
+static bool is_from_hub(const named_checkpoint *self) {
+    return self->hub || (self->base && self->base->hub);
+}
+
+static bool fetch_weights(named_checkpoint *self, const char *destination) {
+    conversion trial = {0};
+    bool ok = self->base ? convert_outline(self, &trial) : check_family(self);
+    conversion_close(&trial);
+    for (named_checkpoint *one = self; ok && one; one = one->base)
+        ok = !one->hub || hub_fetch_weights(one->hub, one->shards, destination);
+    return ok;
+}
+
+bool named_checkpoint_list_files(const named_checkpoint *self, snug_strings *paths) {
+    snug_strings own, more = {0};
+    if (!checkpoint_list_files(self->memory, self->folder, &own) ||
+        (self->base && self->base->hub && !checkpoint_list_files(self->memory, self->base->folder, &more)))
+        return false;
+    const char **items = POOL_ARRAY(self->memory, const char *, own.count + more.count);
+    for (size_t i = 0; items && i < own.count + more.count; i++)
+        items[i] = i < own.count ? own.items[i] : more.items[i - own.count];
+    *paths = (snug_strings){items, own.count + more.count};
+    return items;
 }
 
 /* Nothing more is read from the checkpoint's files, so they may change or go. */
@@ -206,38 +236,42 @@ static bool release_files(const named_checkpoint *self) {
     return ok;
 }
 
+/* A base stays, since the GGUF is no copy of it, and the next adapter will need it. */
 static bool discard_download(named_checkpoint *self) {
     if (!release_files(self))
         return false;
-    hub_discard(self->hub, self->shards);
+    if (self->hub)
+        hub_discard(self->hub, self->shards);
     return true;
 }
 
-static const char *fetch_and_convert(named_checkpoint *self) {
+static const char *fill_slot(named_checkpoint *self) {
     const cache_folder *cache = &self->slot.cache;
-    bool ok = (!cache->is_temporary ||
-               cache_folder_require_room(self->memory->context, cache, hub_files_bytes(self->shards))) &&
-              hub_fetch_weights(self->hub, self->shards, cache->writable);
-    const char *path = ok ? convert(self, self->folder) : NULL;
-    return path && discard_download(self) ? path : NULL;
+    bool is_whole = self->slot.extent == MODEL_WITH_DATA;
+    if (is_whole && is_from_hub(self) &&
+        !(cache_folder_require_room(self->memory->context, cache, 0) && fetch_weights(self, cache->writable)))
+        return NULL;
+    conversion job = {0};
+    bool ok = is_whole ? named_checkpoint_convert(self, &job) : convert_outline(self, &job);
+    const char *path = ok ? conversion_slot_fill(&self->slot, &job) : NULL;
+    conversion_close(&job);
+    return path && (!is_whole || discard_download(self)) ? path : NULL;
 }
 
 const char *named_checkpoint_cached(named_checkpoint *self, model_extent extent, bool *is_whole) {
-    const char *path = find_whole(self);
+    const char *path = find(self, MODEL_WITH_DATA);
     *is_whole = path || extent == MODEL_WITH_DATA;
-    if (!path && !find_or_lock(self, extent, &path))
-        return NULL;
-    if (!path)
-        path = !self->hub ? convert(self, self->folder) : *is_whole ? fetch_and_convert(self) : convert_outline(self);
-    bool ok = path && (self->hub ? !*is_whole || hub_keep_revision(self->hub) : release_files(self));
+    bool ok = (path || find_or_lock(self, extent, &path)) && (path || (path = fill_slot(self))) &&
+              (self->hub ? !*is_whole || hub_keep_revision(self->hub) : release_files(self));
     return ok ? path : NULL;
 }
 
 bool named_checkpoint_fetch(named_checkpoint *self, const char *destination, const char **converted) {
     *converted = NULL;
-    return !self->hub ||
-           (find_or_lock(self, MODEL_WITH_DATA, converted) &&
-            (*converted ? hub_keep_revision(self->hub) : hub_fetch_weights(self->hub, self->shards, destination)));
+    if (!is_from_hub(self))
+        return true;
+    return find_or_lock(self, MODEL_WITH_DATA, converted) &&
+           (*converted ? !self->hub || hub_keep_revision(self->hub) : fetch_weights(self, destination));
 }
 
 bool named_checkpoint_replace_with(named_checkpoint *self, const char *gguf) {
@@ -247,4 +281,8 @@ bool named_checkpoint_replace_with(named_checkpoint *self, const char *gguf) {
 void named_checkpoint_close(named_checkpoint *self) {
     conversion_slot_close(&self->slot);
     cache_lock_release(&self->weights_lock);
+    if (self->base && self->base->hub) {
+        cache_lock_release(&self->base->weights_lock);
+        hub_close(self->base->hub);
+    }
 }

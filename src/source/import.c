@@ -24,11 +24,10 @@ static bool name_output(import_job *job, const model_writer *writer) {
 
 static bool convert_checkpoint(import_job *job) {
     snug_context *context = job->memory.context;
-    const char *folder = job->place.checkpoint.folder;
     conversion converted;
     snug_strings inputs = {0};
-    bool ok = conversion_open(context, folder, job->name, &converted) &&
-              checkpoint_list_files(&job->memory, folder, &inputs) && name_output(job, &converted.writer) &&
+    bool ok = named_checkpoint_convert(&job->place.checkpoint, &converted) &&
+              named_checkpoint_list_files(&job->place.checkpoint, &inputs) && name_output(job, &converted.writer) &&
               output_check(context, job->output, inputs, model_writer_file_bytes(&converted.writer));
     for (size_t i = 0; ok && i < inputs.count; i++)
         ok = result_add_input(context, job->result, "checkpoint", inputs.items[i], NULL, 0);

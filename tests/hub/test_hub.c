@@ -16,7 +16,7 @@
 #define IMPORT "snug import owner/model -o out.gguf --force"
 #define IMPORT_AND_CHECK IMPORT " && cmp out.gguf wanted.gguf"
 #define CLIENTS "huggingface/hub/models--owner--model"
-#define SHARDS_ON_DISK "find snug -type f -size +20k -path '*/blobs/*' -exec grep -l data_offsets {} + | wc -l"
+#define SHARDS_ON_DISK "find snug -type f -path '*/blobs/*' -exec grep -l data_offsets {} + | wc -l"
 /* root may write anywhere, until it gives that up. */
 #define UNPRIVILEGED "$([ $(id -u) != 0 ] || echo setpriv --bounding-set=-dac_override) "
 
@@ -191,6 +191,30 @@ static void a_checkpoints_headers_are_enough(void **state) {
     publish(test, 1);
     assert_headers_suffice(test, "owner/model", "wanted.gguf");
     assert_headers_suffice(test, "model", "wanted.gguf");
+}
+
+static void an_adapters_base_is_found_by_name(void **state) {
+    fixture *test = *state;
+    json_t *chosen = tiny_checkpoint_case(test, "lora");
+    tiny_checkpoint_write(test, chosen, "base", 2);
+    tiny_adapter_write(test, chosen, "model");
+    run_ok(test, "snug import model -o wanted.gguf");
+    mock_hub_publish(test, "base", "untuned", LATER_COMMIT);
+    change_json(test, "model/adapter_config.json", "{'base_model_name_or_path': 'owner/model', 'revision': 'untuned'}");
+    mock_hub_publish(test, "model", "main", COMMIT);
+    assert_same_answer(test, "inspect", "owner/model", "wanted.gguf", "model");
+
+    change_json(test, "model/adapter_config.json", "{'peft_type': 'IA3'}");
+    assert_refused(run(test, "snug import model"), "this adapter has IA3");
+    assert_string_equal(run_ok(test, SHARDS_ON_DISK).out, "0\n");
+    run_ok(test, IMPORT_AND_CHECK);
+    mock_hub_requests(test, &hub);
+    change_json(test, "model/adapter_config.json", "{'peft_type': 'LORA'}");
+    run_ok(test, "snug import model -o mine.gguf && cmp mine.gguf wanted.gguf && "
+                 "HF_HUB_OFFLINE=1 snug inspect model --hash | grep $(sha256sum wanted.gguf | cut -c1-64)");
+    assert_null(strstr(mock_hub_requests(test, &hub), "/resolve/"));
+    change_json(test, "model/adapter_config.json", "{'revision': 'main'}");
+    assert_refused(run(test, "snug inspect model"), "the adapter's base, owner/model@main: it is no checkpoint");
 }
 
 static void a_long_header_comes_in_steps(void **state) {
@@ -401,6 +425,7 @@ static void refusals_come_before_the_weights(void **state) {
     change_json(test, "model/model.safetensors.index.json", "{'weight_map': {'x': '../../x.safetensors'}}");
     mock_hub_publish(test, "model", "main", LATER_COMMIT);
     assert_refused_before_the_weights(test, "not a plain file name");
+    run_ok(test, "sed -i 's|../../x.safetensors|model-00001-of-00002.safetensors|' model/model.safetensors.index.json");
     change_json(test, "model/config.json", "{'architectures': ['PhiForCausalLM']}");
     mock_hub_publish(test, "model", "main", LATER_COMMIT);
     assert_refused_before_the_weights(test, "snug: owner/model: the architecture is PhiForCausalLM");
@@ -451,6 +476,7 @@ int main(void) {
         HUB_TEST(a_ggufs_headers_are_enough),
         HUB_TEST(a_fit_takes_its_model_size_and_projector_from_the_hub),
         HUB_TEST(a_checkpoints_headers_are_enough),
+        HUB_TEST(an_adapters_base_is_found_by_name),
         HUB_TEST(a_long_header_comes_in_steps),
         HUB_TEST(a_listing_has_pages_that_lead_nowhere_else),
         HUB_TEST(a_gated_model_opens_with_the_saved_token),
