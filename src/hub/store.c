@@ -160,11 +160,21 @@ bool hub_fetch_weights(hub_repository *self, hub_files files, const char *destin
     return hub_keep_revision(self);
 }
 
-/* Both paths lie in snug's own store, and unlink follows no link out of it. */
+/* A user may have linked snug's store to the client's, to save room. */
+static bool is_anothers_blob(const hub_repository *self, const hub_file *file) {
+    char own[PATH_MAX], other[PATH_MAX];
+    for (size_t store = 1; store < self->store_count; store++) {
+        const char *mine = blob_path(self, 0, file), *theirs = blob_path(self, store, file);
+        if (mine && theirs && realpath(mine, own) && realpath(theirs, other) && strcmp(own, other) == 0)
+            return true;
+    }
+    return false;
+}
+
 void hub_discard(hub_repository *self, hub_files files) {
     for (const hub_file *file = files.items; file < files.items + files.count; file++) {
         const char *blob = blob_path(self, 0, file), *link = in_store(self, 0, "snapshots", file);
-        if (blob && link && unlink(blob) == 0)
+        if (blob && link && !is_anothers_blob(self, file) && unlink(blob) == 0)
             unlink(link);
     }
 }

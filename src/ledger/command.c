@@ -123,7 +123,8 @@ static bool add_import_note(const ledger_run *run, const snug_ledger_options *op
         return true;
     text note = {0};
     text_printf(&note, "Only headers were read. To make the file that the command serves: snug import ");
-    text_add_shell_word(&note, options->model);
+    /* Notes go into cards, and paths do not. */
+    text_add_shell_word(&note, run->found.repository ? options->model : "FOLDER");
     text_printf(&note, " -o %s", path);
     bool ok = !note.failed && json_array_append_new(json_object_get(result, "notes"), result_text(note.bytes)) == 0;
     text_free(&note);

@@ -100,6 +100,8 @@ static void the_clients_cache_is_used_and_left_as_it_is(void **state) {
     run_ok(test, "set -e; mv huggingface elsewhere; export HF_HUB_OFFLINE=1\n"
                  "rm out.gguf; HOME=$PWD HF_HOME='~/elsewhere' " IMPORT_AND_CHECK "\n"
                  "rm -r snug; HF_HOME=none HF_HUB_CACHE=elsewhere/hub " IMPORT_AND_CHECK);
+    run_ok(test, "rm -r snug; mkdir -p snug/hub/owner/model; ln -sr elsewhere/hub/*/blobs snug/hub/owner/model/blobs; "
+                 "HF_HOME=elsewhere " IMPORT_AND_CHECK " && cat elsewhere/hub/*/snapshots/*/*.safetensors > all");
     /* A blob of another length is not the file. */
     run_ok(test,
            "mv elsewhere huggingface; rm -r snug; truncate -s 99 " CLIENTS "/snapshots/*/*1-of*; " IMPORT_AND_CHECK);
@@ -178,8 +180,8 @@ static void a_ggufs_headers_are_enough(void **state) {
 static void a_fit_takes_its_model_size_and_projector_from_the_hub(void **state) {
     fixture *test = *state;
     publish_ggufs(test);
-    static const char FIT[] =
-        "snug fit owner/model:F32 --tokens 64 --row-length 32 --held-out-tokens 128 --effort fast -t 1 --json";
+    static const char FIT[] = "snug fit owner/model:F32 --tokens 64 --row-length 32 --held-out-tokens 128 --types Q4_0 "
+                              "--effort fast -t 1 --json";
     json_t *result = printed_json(test, run_ok(test, "%s --like owner/model:Q8_0 --dry-run", FIT));
     assert_string_equal(snug_result_string(result, "model.hub_name"), "owner/model");
     result = printed_json(test, run_ok(test, "%s --ram 64GB -c 256 -dev none --mmproj auto", FIT));
