@@ -16,33 +16,23 @@ function(depend_on target header)
   target_link_libraries(${target} INTERFACE ${${ARGV2}_LIBRARY})
 endfunction()
 
-depend_on(dependencies llama.h llama)
-depend_on(dependencies ggml.h ggml)
-depend_on(dependencies ggml.h ggml-base)
-depend_on(dependencies ggml-cpu.h ggml-cpu)
+# First, so that its headers come before those of any other llama.cpp.
+include(cmake/llama.cmake)
 depend_on(dependencies dnnl.h dnnl)
 depend_on(dependencies jansson.h jansson)
 depend_on(dependencies curl/curl.h curl)
 depend_on(dependencies openssl/evp.h crypto)
 depend_on(dependencies pcre2.h pcre2-8)
 
-# conda-forge's build calls itself number 1; its package record knows better.
-get_filename_component(LLAMA_PREFIX ${llama_INCLUDE} DIRECTORY)
-file(GLOB llama_record ${LLAMA_PREFIX}/conda-meta/llama.cpp-*.json)
-if(llama_record MATCHES "llama\\.cpp-([0-9]+)-")
-  set(LLAMA_BUILD ${CMAKE_MATCH_1})
-else()
-  file(GLOB llama_config ${LLAMA_PREFIX}/lib*/cmake/llama/llama-config.cmake)
-  file(STRINGS ${llama_config} llama_line REGEX "LLAMA_BUILD_NUMBER")
-  string(REGEX MATCH "[0-9]+" LLAMA_BUILD "${llama_line}")
+get_filename_component(DEPS_PREFIX ${dnnl_INCLUDE} DIRECTORY)
+
+# The C++ runtime that the libraries came with goes first, since the compiler's own may be too old for them.
+find_file(cxx_runtime libstdc++.so.6 PATHS ${LLAMA_LIBRARIES} ${DEPS_PREFIX}/lib NO_DEFAULT_PATH NO_CACHE)
+if(cxx_runtime)
+  target_link_libraries(dependencies INTERFACE ${cxx_runtime})
 endif()
 
-# The C++ runtime that llama.cpp came with goes first, since the compiler's own may be too old for it.
-if(EXISTS ${LLAMA_PREFIX}/lib/libstdc++.so.6)
-  target_link_libraries(dependencies INTERFACE ${LLAMA_PREFIX}/lib/libstdc++.so.6)
-endif()
-
-# UBSan's runtime would load the system's libstdc++ first, which may be too old for oneDNN and llama.cpp.
-if(SNUG_SANITIZE AND EXISTS ${LLAMA_PREFIX}/lib/libstdc++.so.6)
-  link_libraries(-Wl,--push-state,--no-as-needed ${LLAMA_PREFIX}/lib/libstdc++.so.6 -Wl,--pop-state)
+# UBSan's runtime would load the system's libstdc++ first.
+if(SNUG_SANITIZE AND cxx_runtime)
+  link_libraries(-Wl,--push-state,--no-as-needed ${cxx_runtime} -Wl,--pop-state)
 endif()

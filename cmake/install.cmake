@@ -3,7 +3,7 @@
 # build/env goes with the checkout, so scripts/install.sh puts its twin in lib/snug/env. Any other libraries stay where
 # they were found.
 file(REAL_PATH ${PROJECT_SOURCE_DIR} checkout)
-file(REAL_PATH ${LLAMA_PREFIX} libraries)
+file(REAL_PATH ${DEPS_PREFIX} libraries)
 set(own_libraries ${checkout}/build/env)
 if(EXISTS ${own_libraries})
   file(REAL_PATH ${own_libraries} own_libraries)

@@ -9,7 +9,7 @@ add_library(objects OBJECT ${library_sources})
 target_include_directories(objects PUBLIC include src)
 target_link_libraries(objects PUBLIC dependencies)
 set_property(SOURCE src/base/result.c PROPERTY COMPILE_DEFINITIONS
-  SNUG_VERSION="${PROJECT_VERSION}" SNUG_LLAMA_BUILD="b${LLAMA_BUILD}")
+  SNUG_VERSION="${PROJECT_VERSION}" SNUG_LLAMA_BUILD="${LLAMA_VERSION}")
 # Without `dependencies`, whose flags are the C compiler's.
 add_library(guard OBJECT src/engine/guard.cpp)
 target_include_directories(guard PRIVATE include src)

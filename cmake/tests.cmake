@@ -8,7 +8,7 @@ add_library(test_support STATIC EXCLUDE_FROM_ALL ${support_sources})
 target_include_directories(test_support PUBLIC tests)
 target_link_libraries(test_support PUBLIC internals test_framework)
 target_compile_definitions(test_support PUBLIC
-  SOURCE_FOLDER="${PROJECT_SOURCE_DIR}" BUILD_FOLDER="${PROJECT_BINARY_DIR}" LLAMA_TOOLS="${LLAMA_PREFIX}/bin")
+  SOURCE_FOLDER="${PROJECT_SOURCE_DIR}" BUILD_FOLDER="${PROJECT_BINARY_DIR}" LLAMA_TOOLS="${LLAMA_TOOLS}")
 
 # Tests run side by side, and a spinning thread would steal its neighbour's core. Ranks stay off the network.
 set(test_environment OMP_WAIT_POLICY=passive UCX_TLS=self,sm HYDRA_IFACE=lo

@@ -96,12 +96,20 @@ void engine_record_log(text *log) {
     engine_listen(log ? add_to_log : NULL, log);
 }
 
+void engine_set_mapping(struct llama_model_params *parameters, bool maps) {
+#ifdef LLAMA_HAS_LOAD_MODE
+    parameters->load_mode = maps ? LLAMA_LOAD_MODE_MMAP : LLAMA_LOAD_MODE_NONE;
+#else
+    parameters->use_mmap = maps;
+#endif
+}
+
 struct llama_model_params engine_cpu_model_parameters(void) {
     static ggml_backend_dev_t no_devices[] = {NULL};
     struct llama_model_params parameters = llama_model_default_params();
     parameters.devices = no_devices;
     parameters.n_gpu_layers = 0;
-    parameters.use_mmap = true;
+    engine_set_mapping(&parameters, true);
     parameters.use_extra_bufts = false;
     return parameters;
 }

@@ -14,6 +14,7 @@ typedef void log_listener(void *user, const char *message);
 void engine_listen(log_listener *hear, void *user);
 void engine_record_log(text *log);
 
+void engine_set_mapping(struct llama_model_params *parameters, bool maps);
 /* Mapped weights on the CPU alone, in their stored layout. */
 struct llama_model_params engine_cpu_model_parameters(void);
 struct llama_model *engine_load_model(snug_context *context, const char *path, struct llama_model_params parameters);

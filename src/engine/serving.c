@@ -125,7 +125,7 @@ const engine_override *serving_all_overrides(pool *memory, const engine_serving 
 
 struct llama_model_params serving_model_parameters(pool *memory, const engine_serving *serving) {
     struct llama_model_params parameters = engine_cpu_model_parameters();
-    parameters.use_mmap = !serving->no_mmap;
+    engine_set_mapping(&parameters, !serving->no_mmap);
     parameters.use_extra_bufts = !serving->no_repack;
     if (!serving->gpu_count || engine_gpu_is_absent(serving))
         return parameters;

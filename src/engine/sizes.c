@@ -47,7 +47,7 @@ static struct llama_model *load_layout(const engine_sizer *sizer, const engine_s
                                        weight_layout *layout) {
     struct llama_model_params parameters = serving_model_parameters(memory, serving);
     parameters.no_alloc = true;
-    parameters.use_mmap = false;
+    engine_set_mapping(&parameters, false);
     layout->loaded = POOL_ARRAY(memory, bool, sizer->model->tensor_count);
     if (memory->failed)
         return NULL;

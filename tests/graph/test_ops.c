@@ -152,9 +152,13 @@ static tensor *make_scan(maker *m) {
 }
 
 static tensor *make_delta_net(maker *m) {
-    return ggml_gated_delta_net(m->ggml, noise(m, 8, 2, 6), shifted(m, 0, 0.35F, 8, 2, 6, 1), noise(m, 8, 4, 6),
-                                shifted(m, -0.4F, 0.1F, m->variant ? 8 : 1, 4, 6, 1),
-                                shifted(m, 0.5F, 0.1F, 1, 4, 6, 1), noise(m, 8 * 8 * 4, 1, 1));
+    tensor *query = noise(m, 8, 2, 6), *key = shifted(m, 0, 0.35F, 8, 2, 6, 1), *value = noise(m, 8, 4, 6);
+    tensor *decay = shifted(m, -0.4F, 0.1F, m->variant ? 8 : 1, 4, 6, 1), *rate = shifted(m, 0.5F, 0.1F, 1, 4, 6, 1);
+#ifdef GGML_HAS_DELTA_NET_SNAPSHOTS
+    return ggml_gated_delta_net(m->ggml, query, key, value, decay, rate, noise(m, 8, 8, 4), 1);
+#else
+    return ggml_gated_delta_net(m->ggml, query, key, value, decay, rate, noise(m, 8 * 8 * 4, 1, 1));
+#endif
 }
 
 /* Grouped heads over two tiles of queries, causal with a window, and with sinks or without. */
