@@ -1,35 +1,57 @@
 # The front door; CMake does the building. docs/contributing.md explains the targets.
 
 BUILD ?= build
-# A prefix that holds llama.cpp and the other libraries. Name your own to build against a CUDA or Metal llama.cpp.
-DEPS_PREFIX ?= $(abspath build/env)
+# A llama.cpp of your own: a built checkout, or a prefix. The build remembers it, until `make LLAMA=` returns to conda-forge's.
+KEPT_LLAMA := $(shell cat $(BUILD)/llama-choice 2>/dev/null)
+LLAMA ?= $(KEPT_LLAMA)
+# Of conda-forge's llama.cpp: cpu, which has Vulkan too, or cuda. The default is the one installed, or cuda if a card answers.
+KEPT_VARIANT := $(shell sed -n 's/^  - llama.cpp=.*=\(.*\)\*$$/\1/p' build/env/.ready 2>/dev/null)
+LLAMA_VARIANT ?= $(or $(KEPT_VARIANT),$(shell nvidia-smi -L 2>/dev/null | grep -q '^GPU' && echo cuda),cpu)
+OWN_ENVIRONMENT := $(abspath build/env$(if $(LLAMA),-without-llama))
+# A prefix that holds the other libraries, and llama.cpp unless LLAMA is given. With one of your own, nothing is downloaded.
+DEPS_PREFIX ?= $(OWN_ENVIRONMENT)
 LINT_PREFIX ?= $(abspath build/lint)
 PREFIX ?= /usr/local
 JOBS ?= $(shell getconf _NPROCESSORS_ONLN)
 
 USER_PATH := $(PATH)
 export PATH := $(DEPS_PREFIX)/bin:$(PATH)
-ENVIRONMENT := $(if $(filter $(abspath build/env),$(DEPS_PREFIX)),$(DEPS_PREFIX)/.ready)
-CONFIGURE := cmake -S . -G Ninja -DCMAKE_PREFIX_PATH=$(DEPS_PREFIX) --log-level=WARNING $(CMAKE_FLAGS)
+ENVIRONMENT := $(if $(filter $(OWN_ENVIRONMENT),$(DEPS_PREFIX)),$(DEPS_PREFIX)/.ready)
+# The shell does not expand the tilde of PREFIX=~/.local everywhere.
+at_home = $(if $(filter ~/%,$(firstword $1)),$(subst ~/,$(HOME)/,$1),$1)
+export SNUG_LLAMA := $(call at_home,$(LLAMA))
+CONFIGURE := cmake -S . -G Ninja -DCMAKE_PREFIX_PATH=$(DEPS_PREFIX) -DSNUG_LLAMA="$$SNUG_LLAMA" --log-level=WARNING $(CMAKE_FLAGS)
 
 .PHONY: all install uninstall test test-neon sanitize fuzz bench lint format demo clean
 
 all: $(BUILD)/build.ninja
 	cmake --build $(BUILD) -j $(JOBS)
 
-$(abspath build/env)/.ready: environment.yml
-	cmp -s $< $@ || scripts/environment.sh $< $(@D)
-	cp $< $@
+$(abspath build/env)/.ready: PACKAGES = sed '/- llama.cpp=/s/cpu/$(LLAMA_VARIANT)/' environment.yml
+$(abspath build/env-without-llama)/.ready: PACKAGES = sed '/- llama.cpp=/d' environment.yml
+$(abspath build/env)/.ready $(abspath build/env-without-llama)/.ready: environment.yml
+	mkdir -p build && $(PACKAGES) >$(@D).yml
+	cmp -s $(@D).yml $@ || scripts/environment.sh $(@D).yml $(@D)
+	mv $(@D).yml $@
+ifneq ($(LLAMA_VARIANT),$(KEPT_VARIANT))
+.PHONY: $(abspath build/env)/.ready
+endif
 
 $(abspath build/lint)/.ready: environment-lint.yml
 	cmp -s $< $@ || scripts/environment.sh $< $(@D)
 	cp $< $@
 
 $(BUILD)/build.ninja: $(ENVIRONMENT)
+	rm -f $@
 	$(CONFIGURE) -B $(BUILD)
+	printf %s "$$SNUG_LLAMA" >$(BUILD)/llama-choice
+# Another llama.cpp may bring another environment, so CMake must forget where it found the libraries.
+ifneq ($(SNUG_LLAMA),$(KEPT_LLAMA))
+.PHONY: $(BUILD)/build.ninja
+CONFIGURE += --fresh
+endif
 
-# The shell does not expand the tilde of PREFIX=~/.local everywhere.
-install uninstall: export SNUG_PREFIX := $(if $(filter ~/%,$(firstword $(PREFIX))),$(subst ~/,$(HOME)/,$(PREFIX)),$(PREFIX))
+install uninstall: export SNUG_PREFIX := $(call at_home,$(PREFIX))
 install uninstall: export SNUG_USER_PATH := $(USER_PATH)
 
 install: all
@@ -43,8 +65,8 @@ test: all
 	cmake --build $(BUILD) -j $(JOBS) --target tests
 	ctest --test-dir $(BUILD) -j $(JOBS) --output-on-failure --no-tests=error -R '$(or $(TESTS),.)'
 
-test-neon: $(ENVIRONMENT)
-	scripts/test-neon.sh $(BUILD) $(DEPS_PREFIX) $(JOBS)
+test-neon: $(BUILD)/build.ninja
+	scripts/test-neon.sh $(BUILD) $(JOBS)
 
 sanitize: $(ENVIRONMENT)
 	$(CONFIGURE) -B $(BUILD)/sanitize -DSNUG_SANITIZE=ON
@@ -62,7 +84,7 @@ fuzz: all
 # BENCH holds flags for bench/speed.py, as in BENCH='--rows whole --tools ../llama.cpp/build/bin'.
 bench: all
 	cmake --build $(BUILD) -j $(JOBS) --target bench_products
-	python3 bench/speed.py --snug $(BUILD)/snug --tools $(DEPS_PREFIX)/bin $(BENCH)
+	python3 bench/speed.py --snug $(BUILD)/snug --tools $(BUILD)/llama-tools $(BENCH)
 
 # FILES narrows lint and format to the files named.
 lint: all $(LINT_PREFIX)/.ready

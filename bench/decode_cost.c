@@ -2,8 +2,8 @@
  * src/types/table.c. Weights stay in the cache, so this is arithmetic alone. Build against a native llama.cpp,
  * or preload its libggml-cpu: conda-forge's has no AVX2 kernels. */
 #include "base/random.h"
+#include "os/cpu_back_end.h"
 
-#include <ggml-cpu.h>
 #include <stdio.h>
 #include <time.h>
 
@@ -22,7 +22,7 @@ static double thread_seconds(void) {
 }
 
 static bool is_weight_type(int type) {
-    return ggml_blck_size(type) && ggml_get_type_traits_cpu(type)->vec_dot &&
+    return ggml_blck_size(type) && cpu_back_end_find()->traits(type)->vec_dot &&
            (ggml_get_type_traits(type)->to_float || type == GGML_TYPE_F32);
 }
 
@@ -34,12 +34,13 @@ static void prepare(int type, subject *item) {
         importance[i % COLUMNS] = 1;
     }
     ggml_quantize_chunk(type, values, item->weights, 0, ROWS, COLUMNS, importance);
-    ggml_get_type_traits_cpu(ggml_get_type_traits_cpu(type)->vec_dot_type)->from_float(values, item->input, COLUMNS);
+    const cpu_back_end *cpu = cpu_back_end_find();
+    cpu->traits(cpu->traits(type)->vec_dot_type)->from_float(values, item->input, COLUMNS);
     item->best_seconds = INFINITY;
 }
 
 static void try_once(int type, subject *item) {
-    ggml_vec_dot_t dot = ggml_get_type_traits_cpu(type)->vec_dot;
+    ggml_vec_dot_t dot = cpu_back_end_find()->traits(type)->vec_dot;
     size_t row_bytes = ggml_row_size(type, COLUMNS);
     float product = 0;
     double started = thread_seconds();
@@ -50,7 +51,7 @@ static void try_once(int type, subject *item) {
 
 int main(void) {
     static subject subjects[GGML_TYPE_COUNT];
-    ggml_cpu_init();
+    cpu_back_end_find()->start();
     for (int type = 0; type < GGML_TYPE_COUNT; type++)
         if (is_weight_type(type))
             prepare(type, &subjects[type]);

@@ -27,7 +27,7 @@ depend_on(dependencies pcre2.h pcre2-8)
 get_filename_component(DEPS_PREFIX ${dnnl_INCLUDE} DIRECTORY)
 
 # The C++ runtime that the libraries came with goes first, since the compiler's own may be too old for them.
-find_file(cxx_runtime libstdc++.so.6 PATHS ${LLAMA_LIBRARIES} ${DEPS_PREFIX}/lib NO_DEFAULT_PATH NO_CACHE)
+find_file(cxx_runtime libstdc++.so.6 PATHS ${DEPS_PREFIX}/lib ${LLAMA_LIBRARIES} NO_DEFAULT_PATH NO_CACHE)
 if(cxx_runtime)
   target_link_libraries(dependencies INTERFACE ${cxx_runtime})
 endif()

@@ -1,27 +1,33 @@
 # What `cmake --install` copies. Nothing installed names its prefix, which may therefore be chosen last.
 
-# build/env goes with the checkout, so scripts/install.sh puts its twin in lib/snug/env. Any other libraries stay where
-# they were found.
+# The environments that `make` creates go with the checkout, so scripts/install.sh puts a twin in lib/snug/env. Any other
+# libraries, and a llama.cpp of the user's own, stay where they were found.
 file(REAL_PATH ${PROJECT_SOURCE_DIR} checkout)
 file(REAL_PATH ${DEPS_PREFIX} libraries)
-set(own_libraries ${checkout}/build/env)
-if(EXISTS ${own_libraries})
-  file(REAL_PATH ${own_libraries} own_libraries)
-endif()
-cmake_path(IS_PREFIX checkout ${libraries} libraries_are_in_checkout)
 set(linked libsnug)
 if(TARGET snug-mpi)
   list(APPEND linked snug-mpi)
 endif()
-if(libraries STREQUAL own_libraries)
-  set_target_properties(${linked} PROPERTIES INSTALL_RPATH "$ORIGIN/snug/env/lib")
-else()
+file(GLOB environments ${checkout}/build/env ${checkout}/build/env-without-llama)
+foreach(environment ${environments})
+  file(REAL_PATH ${environment} environment)
+  if(libraries STREQUAL environment)
+    set(run_path "$ORIGIN/snug/env/lib")
+  endif()
+endforeach()
+if(NOT run_path)
   set_target_properties(${linked} PROPERTIES INSTALL_RPATH_USE_LINK_PATH ON)
   # That property skips folders within the project.
-  if(libraries_are_in_checkout)
-    set_target_properties(${linked} PROPERTIES INSTALL_RPATH ${libraries}/lib)
-  endif()
+  foreach(folder ${LLAMA_LIBRARIES} ${libraries}/lib)
+    cmake_path(IS_PREFIX checkout ${folder} is_in_checkout)
+    if(is_in_checkout)
+      list(APPEND run_path ${folder})
+    endif()
+  endforeach()
+elseif(SNUG_LLAMA)
+  list(APPEND run_path ${LLAMA_LIBRARIES})
 endif()
+set_target_properties(${linked} PROPERTIES INSTALL_RPATH "${run_path}")
 set_target_properties(snug PROPERTIES INSTALL_RPATH "$ORIGIN/../lib")
 
 add_custom_command(OUTPUT snug.1 COMMAND snug --man-page > snug.1 DEPENDS snug)

@@ -10,6 +10,8 @@ target_include_directories(objects PUBLIC include src)
 target_link_libraries(objects PUBLIC dependencies)
 set_property(SOURCE src/base/result.c PROPERTY COMPILE_DEFINITIONS
   SNUG_VERSION="${PROJECT_VERSION}" SNUG_LLAMA_BUILD="${LLAMA_VERSION}")
+set_property(SOURCE src/os/linked_llama.c src/os/cpu_back_end.c PROPERTY COMPILE_DEFINITIONS
+  SNUG_LLAMA_BUILD="${LLAMA_VERSION}" SNUG_LLAMA_MODULES="${LLAMA_MODULES}" "SNUG_LLAMA_FILES=${LLAMA_FILES}")
 # Without `dependencies`, whose flags are the C compiler's.
 add_library(guard OBJECT src/engine/guard.cpp)
 target_include_directories(guard PRIVATE include src)

@@ -3,13 +3,16 @@
 #   LLAMA_HEADERS    the folders of llama.h and ggml.h       LLAMA_TOOLS    the folder of llama-server and the rest
 #   LLAMA_LIBRARIES  the folder of libllama                  LLAMA_COMMON   libllama-common, if it was built
 #   LLAMA_SOURCE     the checkout, or nothing for a prefix   LLAMA_VERSION  such as b9222
+#   LLAMA_MODULES    the folder of its back ends, if it was built with GGML_BACKEND_DL
+#   LLAMA_FILES      what src/os/linked_llama.c knows its libraries by
 #
 # and adds the libraries to `dependencies`, with a macro for each feature found.
 
 set(SNUG_LLAMA "" CACHE PATH "A llama.cpp of your own: a built checkout, its build folder, or a prefix")
+option(SNUG_CHECK_LLAMA "Refuse to run with another libllama. Turn it off where a package manager pins the version." ON)
 set(llama_advice "Build it with shared libraries:\n  cmake -B build -DBUILD_SHARED_LIBS=ON && cmake --build build -j\n")
 
-# The folder's own build, or its only one, or the one called build.
+# The one called build, or else the only one.
 function(find_llama_build checkout result)
   file(GLOB found ${checkout}/*/bin/libllama.so)
   list(TRANSFORM found REPLACE "/bin/libllama.so$" "")
@@ -85,23 +88,68 @@ cmake_path(GET llama_library PARENT_PATH LLAMA_LIBRARIES)
 set(beside_llama PATHS ${LLAMA_LIBRARIES} NO_DEFAULT_PATH NO_CACHE)
 find_library(ggml_library ggml ${beside_llama} REQUIRED)
 find_library(ggml_base_library ggml-base ${beside_llama} REQUIRED)
-find_library(ggml_cpu_library libggml-cpu.so.0 ${beside_llama})
 find_library(LLAMA_COMMON llama-common ${beside_llama})
 target_include_directories(dependencies SYSTEM INTERFACE ${LLAMA_HEADERS})
-target_link_libraries(dependencies INTERFACE ${llama_library} ${ggml_library} ${ggml_base_library} ${ggml_cpu_library})
-# So that `make` follows when llama.cpp is built again.
-set_property(DIRECTORY APPEND PROPERTY CMAKE_CONFIGURE_DEPENDS ${llama_library} ${ggml_library} ${ggml_base_library})
+target_link_libraries(dependencies INTERFACE ${llama_library} ${ggml_library} ${ggml_base_library})
+# Its installed libraries may not know where their siblings lie, and only the older kind of run path is handed down to them.
+if(NOT llama_record)
+  target_link_options(dependencies INTERFACE -Wl,--disable-new-dtags)
+endif()
+
+# So that `make` follows llama.cpp from version to version.
+list(GET LLAMA_HEADERS 0 llama_headers)
+list(GET LLAMA_HEADERS -1 ggml_headers)
+set_property(DIRECTORY APPEND PROPERTY CMAKE_CONFIGURE_DEPENDS
+  ${llama_library} ${ggml_library} ${ggml_base_library} ${llama_headers}/llama.h)
+if(LLAMA_SOURCE)
+  set_property(DIRECTORY APPEND PROPERTY CMAKE_CONFIGURE_DEPENDS ${ggml_headers}/ggml.h)
+  if(NOT (${llama_library} IS_NEWER_THAN ${llama_headers}/llama.h AND ${ggml_base_library} IS_NEWER_THAN ${ggml_headers}/ggml.h))
+    message(FATAL_ERROR "The headers in ${LLAMA_SOURCE} are newer than its libraries. Build llama.cpp again first.")
+  endif()
+endif()
+# For the user's PATH, and for the scripts.
+file(CREATE_LINK ${LLAMA_TOOLS} ${PROJECT_BINARY_DIR}/llama-tools SYMBOLIC)
+file(CREATE_LINK ${ggml_headers} ${PROJECT_BINARY_DIR}/ggml-headers SYMBOLIC)
+
+# libggml names the back ends that it links.
+file(STRINGS ${ggml_library} linked_back_end REGEX "^libggml-cpu\\.so")
+if(NOT linked_back_end)
+  if(EXISTS ${LLAMA_LIBRARIES}/cmake/ggml/ggml-config.cmake)
+    file(STRINGS ${LLAMA_LIBRARIES}/cmake/ggml/ggml-config.cmake named_folder REGEX "^set\\(GGML_BACKEND_DIR \"")
+    string(REGEX REPLACE ".*\"(.*)\".*" "\\1" named_folder "${named_folder}")
+  endif()
+  foreach(folder ${named_folder} ${LLAMA_TOOLS} ${LLAMA_LIBRARIES})
+    file(GLOB modules ${folder}/libggml-cpu*.so)
+    if(modules AND NOT LLAMA_MODULES)
+      set(LLAMA_MODULES ${folder})
+    endif()
+  endforeach()
+  if(NOT LLAMA_MODULES)
+    message(FATAL_ERROR "This llama.cpp loads its back ends as modules, but ${LLAMA_TOOLS} has no libggml-cpu.")
+  endif()
+endif()
+
+function(note_llama_file symbol path)
+  file(SHA256 ${path} hash)
+  file(SIZE ${path} size)
+  file(TIMESTAMP ${path} modified %s UTC)
+  set(LLAMA_FILES "${LLAMA_FILES}{\"${symbol}\", \"${LLAMA_LIBRARIES}\", \"${hash}\", ${size}, ${modified}}," PARENT_SCOPE)
+endfunction()
+if(SNUG_CHECK_LLAMA)
+  note_llama_file(llama_backend_init ${llama_library})
+  note_llama_file(ggml_init ${ggml_base_library})
+endif()
 
 # conda-forge's build calls itself number 1, and its package record knows better. A shallow clone or an archive of the source
 # has no number to speak of.
-file(SHA256 ${llama_library} LLAMA_HASH)
+file(SHA256 ${llama_library} llama_hash)
 if(EXISTS ${llama_config})
   file(STRINGS ${llama_config} llama_number REGEX "LLAMA_BUILD_NUMBER")
 endif()
 if(llama_record MATCHES "llama\\.cpp-([0-9]+)-" OR llama_number MATCHES " ([0-9][0-9][0-9][0-9]+)")
   set(LLAMA_VERSION b${CMAKE_MATCH_1})
 else()
-  string(SUBSTRING ${LLAMA_HASH} 0 7 LLAMA_VERSION)
+  string(SUBSTRING ${llama_hash} 0 7 LLAMA_VERSION)
   string(PREPEND LLAMA_VERSION unnumbered-)
 endif()
 

@@ -28,6 +28,9 @@ foreach(source ${test_sources})
   set_tests_properties(${CMAKE_MATCH_1}/${CMAKE_MATCH_2} PROPERTIES TIMEOUT 900 ENVIRONMENT "${test_environment}")
 endforeach()
 
+# It stands in for functions that llama.cpp's modules call.
+set_target_properties(engine_tricks PROPERTIES ENABLE_EXPORTS ON)
+
 # Examples are built against an installed library by their test; this gives the linter their flags.
 file(GLOB example_sources CONFIGURE_DEPENDS examples/*.c)
 add_library(examples OBJECT EXCLUDE_FROM_ALL ${example_sources})

@@ -27,11 +27,17 @@ install_libraries() {
 
 # The commands that snug prints must run, but a llama.cpp of the user's own comes first.
 link_missing_tools() {
+    tools=$(readlink "$build/llama-tools")
+    [ "$tools" -ef "$environment/bin" ] && tools=env/bin
+    ln -sfn "$tools" "$prefix/lib/snug/tools"
     for tool in llama-server llama-quantize llama-cli; do
-        if [ -e "$prefix/bin/$tool" ] || [ -L "$prefix/bin/$tool" ] || (PATH=$user_path && command -v $tool >/dev/null); then
+        # A link of an earlier install may lead to the llama.cpp of that time.
+        case $(readlink "$prefix/bin/$tool" || true) in ../lib/snug/*) rm "$prefix/bin/$tool" ;; esac
+        if [ ! -e "$prefix/lib/snug/tools/$tool" ] || [ -e "$prefix/bin/$tool" ] || [ -L "$prefix/bin/$tool" ] ||
+            (PATH=$user_path && command -v $tool >/dev/null); then
             continue
         fi
-        ln -s ../lib/snug/env/bin/$tool "$prefix/bin/$tool"
+        ln -s ../lib/snug/tools/$tool "$prefix/bin/$tool"
         echo "linked $prefix/bin/$tool, since the PATH has none"
     done
 }

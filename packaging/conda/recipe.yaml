@@ -9,7 +9,8 @@ source:
 build:
   number: 0
   script:
-    - cmake -S . -B build-conda -G Ninja -DSNUG_TESTS=OFF -DCMAKE_PREFIX_PATH="$PREFIX" -DCMAKE_INSTALL_PREFIX="$PREFIX"
+    - cmake -S . -B build-conda -G Ninja -DSNUG_TESTS=OFF -DSNUG_CHECK_LLAMA=OFF
+      -DCMAKE_PREFIX_PATH="$PREFIX" -DCMAKE_INSTALL_PREFIX="$PREFIX"
     - cmake --build build-conda -j "$CPU_COUNT"
     - cmake --install build-conda
 

@@ -68,8 +68,10 @@ bool context_error_lies_in(const snug_context *context, const char *place);
 /* Each public function that takes a context starts with this. */
 #define BEGIN_COMMAND(context)                                                                                         \
     USE_C_LOCALE;                                                                                                      \
-    context_begin(context)
-void context_begin(snug_context *context);
+    if (!context_begin(context))                                                                                       \
+    return NULL
+/* Fails if the wrong llama.cpp is loaded. */
+bool context_begin(snug_context *context);
 void context_forget_error(snug_context *context);
 void context_close_device(snug_context *context);
 

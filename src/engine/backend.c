@@ -3,6 +3,7 @@
 #include "engine/backend_guard.h"
 #include "engine/guard.h"
 #include "engine/screening.h"
+#include "os/cpu_back_end.h"
 
 #include <pthread.h>
 #include <stdio.h>
@@ -49,9 +50,9 @@ static void decode(void *user) {
 
 static void start_once(void) {
     ggml_set_abort_callback(guard_hear_abort);
+    cpu_back_end_find()->start();
     llama_log_set(hear_log, NULL);
     llama_backend_init();
-    ggml_cpu_init();
 }
 
 void engine_start(void) {

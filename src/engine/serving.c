@@ -92,6 +92,22 @@ char *engine_library_folder(pool *memory) {
     return symbol && dladdr(symbol, &library) ? file_parent(memory, library.dli_fname) : NULL;
 }
 
+bool engine_has_load_mode(void) {
+#ifdef LLAMA_HAS_LOAD_MODE
+    return true;
+#else
+    return false;
+#endif
+}
+
+bool engine_limits_outputs(void) {
+#ifdef LLAMA_HAS_OUTPUT_LIMIT
+    return true;
+#else
+    return false;
+#endif
+}
+
 bool engine_uses_blas(void) {
     engine_start();
     return ggml_backend_dev_by_name("BLAS") != NULL;
@@ -163,6 +179,9 @@ struct llama_context_params serving_context_parameters(const engine_serving *ser
     parameters.n_seq_max = (uint32_t)serving->slots;
     parameters.n_batch = (uint32_t)serving->batch;
     parameters.n_ubatch = (uint32_t)serving->micro_batch;
+#ifdef LLAMA_HAS_OUTPUT_LIMIT
+    parameters.n_outputs_max = (uint32_t)MIN(serving->batch, serving->slots * (1 + serving->draft_tokens));
+#endif
     parameters.type_k = serving->cache_type_k;
     parameters.type_v = serving->cache_type_v;
     parameters.flash_attn_type = serving_flash_type(serving->flash_attention);

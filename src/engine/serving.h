@@ -23,6 +23,7 @@ typedef enum { FLASH_AUTO, FLASH_ON, FLASH_OFF } flash_mode;
 
 typedef struct {
     int64_t context_length, slots, batch, micro_batch;
+    int64_t draft_tokens; /* that a slot checks in one step, beside its own next token */
     int cache_type_k, cache_type_v;
     flash_mode flash_attention;
     bool kv_unified, swa_full, no_kv_offload, no_mmap, no_repack;
@@ -44,5 +45,9 @@ bool engine_gpu_is_absent(const engine_serving *serving);
 const char *engine_device_name(const engine_serving *serving, int device);
 /* The folder that holds the linked libllama, or NULL. */
 char *engine_library_folder(pool *memory);
+/* Whether the linked llama-server spells --no-mmap as --load-mode none. */
+bool engine_has_load_mode(void);
+/* Whether it makes room only for the logits that its slots can ask for, so that draft_tokens counts. */
+bool engine_limits_outputs(void);
 /* Whether prompts on the CPU go through a BLAS library, which expands each matrix to floats. */
 bool engine_uses_blas(void);

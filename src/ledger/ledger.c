@@ -13,12 +13,27 @@ enum { BYTES_PER_VOCABULARY_TOKEN = 500, BYTES_PER_CELL = 128, BYTES_PER_TENSOR 
 /* The server's own rules. */
 enum { TOKENS_BETWEEN_CHECKPOINTS = 64, SAVED_BYTES_PER_CELL = 24 };
 
+/* These read the model's hidden states, and the server then keeps more of the model too. */
+static bool check_draft_stands_alone(snug_context *context, const model_file *draft) {
+    static const char *const DEPENDENT[] = {"eagle3", "dflash", "gemma4-assistant"};
+    pool memory = {.context = context};
+    const char *architecture = model_string(draft, "general.architecture", &memory);
+    bool ok = true;
+    for (size_t i = 0; architecture && i < COUNT_OF(DEPENDENT); i++)
+        if (strcmp(architecture, DEPENDENT[i]) == 0)
+            ok = fail(context, "%s is a draft of the kind %s; snug sizes only a draft that is a model of its own",
+                      draft->paths[0], DEPENDENT[i]);
+    pool_free(&memory);
+    return ok;
+}
+
 bool ledger_subject_open(snug_context *context, const model_file *model, const tensor_type *types,
                          const snug_serving *given, ledger_subject *subject) {
     *subject = (ledger_subject){.has_draft = given->draft, .has_projector = given->projector};
     if (!engine_sizer_open(context, model, types, &subject->model))
         return false;
     if (given->draft && !(model_open(context, given->draft, MODEL_HEADER_ONLY, &subject->draft_file) &&
+                          check_draft_stands_alone(context, &subject->draft_file) &&
                           engine_sizer_open(context, &subject->draft_file, NULL, &subject->draft)))
         return false;
     if (given->projector && !model_open(context, given->projector, MODEL_HEADER_ONLY, &subject->projector_file))
@@ -175,7 +190,7 @@ static bool size_draft(const ledger_subject *subject, const server_settings *set
     serving.gpu_layers = serving.gpu_count ? MIN(settings->draft_gpu_layers, subject->draft.layers + 1) : 0;
     serving.cache_type_k = serving.cache_type_v = GGML_TYPE_F16;
     serving.override_count = 0;
-    serving.cpu_expert_layers = 0;
+    serving.cpu_expert_layers = serving.draft_tokens = 0;
     return engine_size(&subject->draft, &serving, &out->draft_sizes);
 }
 

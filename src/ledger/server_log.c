@@ -41,6 +41,10 @@ static void read_model_setting(const char *line, server_log *log) {
     read_count(line, ": n_ubatch ", &serving->micro_batch);
     read_switch(line, ": kv_unified ", "true", &serving->kv_unified);
     read_switch(line, "(mmap ", "false", &serving->no_mmap);
+    /* Of the later builds' modes, mmap, mmap+mlock and auto map the file. */
+    char mode[16];
+    if (log_word(line, "(load_mode ", mode, sizeof mode))
+        serving->no_mmap = !strstr(mode, "mmap") && strcmp(mode, "auto") != 0;
     serving->swa_full |= strstr(line, "using full-size SWA cache") != NULL;
     if (log_word(line, ": flash_attn ", log->flash_attention, sizeof log->flash_attention))
         serving->flash_attention = log->flash_attention;

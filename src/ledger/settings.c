@@ -17,6 +17,7 @@ enum {
     MAX_CACHE_RAM = 1 << 30,
     MAX_CHECKPOINTS = 1 << 16,
     AUTOMATIC_SLOTS = 4,
+    DRAFT_TOKENS = 3,
 };
 
 bool settings_within(snug_context *context, const char *flag, int64_t value, int64_t least, int64_t most) {
@@ -141,6 +142,7 @@ bool settings_resolve(pool *memory, const snug_serving *given, int64_t training_
                    .kv_unified = slots < 0 || given->kv_unified,
                    .batch = given->batch ? given->batch : 2048,
                    .micro_batch = given->micro_batch ? given->micro_batch : 512,
+                   .draft_tokens = given->draft ? DRAFT_TOKENS : 0,
                    .swa_full = given->swa_full,
                    .no_kv_offload = given->no_kv_offload,
                    .no_mmap = given->no_mmap,

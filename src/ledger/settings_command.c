@@ -63,6 +63,9 @@ static void add_placement(word_list *list, const server_settings *settings) {
     }
     if (given->draft) {
         add_value(list, "-md", given->draft);
+        add_value(list, "--spec-type", "draft-simple");
+        if (engine_limits_outputs())
+            add_number(list, "--spec-draft-n-max", engine->draft_tokens);
         add_number(list, "-ngld", engine->gpu_count ? settings->draft_gpu_layers : 0);
         if (devices)
             add_value(list, "-devd", devices);
@@ -83,7 +86,10 @@ snug_strings settings_arguments(pool *memory, const server_settings *settings, c
     add_value(&list, "-fa", FLASH_WORDS[engine->flash_attention]);
     add_switch(&list, "--swa-full", engine->swa_full);
     add_placement(&list, settings);
-    add_switch(&list, "--no-mmap", engine->no_mmap);
+    if (engine_has_load_mode())
+        add_value(&list, "--load-mode", engine->no_mmap ? "none" : "mmap");
+    else
+        add_switch(&list, "--no-mmap", engine->no_mmap);
     add_switch(&list, "--no-repack", engine->no_repack);
     add_number(&list, "--cache-ram", settings->cache_ram);
     add_number(&list, "--ctx-checkpoints", settings->checkpoints);

@@ -1,9 +1,9 @@
 #include "types/tensor_type.h"
 
+#include "os/cpu_back_end.h"
 #include "types/table.h"
 
 #include <ctype.h>
-#include <ggml-cpu.h>
 #include <math.h>
 #include <string.h>
 #include <strings.h>
@@ -106,7 +106,7 @@ int tensor_type_nearest(const tensor_type *type, const int64_t *shape, const int
 int tensor_type_activation_block(int id) {
     if (!is_standard(id))
         return type_entry_of(id)->activation_block;
-    return ggml_is_quantized(id) ? (int)ggml_blck_size(ggml_get_type_traits_cpu(id)->vec_dot_type) : 0;
+    return ggml_is_quantized(id) ? (int)ggml_blck_size(cpu_back_end_find()->traits(id)->vec_dot_type) : 0;
 }
 
 static ggml_to_float_t decoder_of(int id) {

@@ -4,6 +4,7 @@
 #include "engine/logits.h"
 #include "engine/serving.h"
 #include "engine/tokenizer.h"
+#include "os/cpu_back_end.h"
 #include "support/tiny_model.h"
 
 #include <dlfcn.h>
@@ -26,7 +27,7 @@ ggml_backend_t ggml_backend_dev_init(ggml_backend_dev_t device, const char *para
 enum ggml_status ggml_graph_compute(struct ggml_cgraph *cgraph, struct ggml_cplan *cplan) {
     for (int i = 0; i < ggml_graph_n_nodes(cgraph); i++)
         seen.computed_nodes += (ggml_graph_node(cgraph, i)->flags & GGML_TENSOR_FLAG_COMPUTE) != 0;
-    return REAL(ggml_graph_compute)(cgraph, cplan);
+    return cpu_back_end_find()->compute(cgraph, cplan);
 }
 
 #pragma GCC diagnostic ignored "-Wshadow" /* llama.h names a parameter `text` */

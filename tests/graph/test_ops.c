@@ -1,9 +1,9 @@
 /* One table of cases: each op's forward step against ggml's, and its reverse rule against finite differences. */
 #include "base/random.h"
 #include "graph/ops/ops.h"
+#include "os/cpu_back_end.h"
 #include "support/support.h"
 
-#include <ggml-cpu.h>
 #include <math.h>
 
 typedef struct {
@@ -242,7 +242,9 @@ static void check_case(fixture *test, size_t index, maker *m) {
     struct ggml_cgraph *by_ggml = ggml_new_graph(m->ggml);
     ggml_build_forward_expand(by_ggml, out);
     float *before = pool_copy(&test->memory, out->data, ggml_nbytes(out));
-    assert_int_equal(ggml_graph_compute_with_ctx(m->ggml, by_ggml, 1), GGML_STATUS_SUCCESS);
+    struct ggml_cplan plan = cpu_back_end_find()->plan(by_ggml, 1, NULL);
+    plan.work_data = pool_alloc(&test->memory, plan.work_size + 1, 1);
+    assert_int_equal(cpu_back_end_find()->compute(by_ggml, &plan), GGML_STATUS_SUCCESS);
     const float *expected = pool_copy(&test->memory, out->data, ggml_nbytes(out));
     if (CASES[index].make == make_attention)
         fuse_attention(out);
@@ -255,8 +257,10 @@ static void check_case(fixture *test, size_t index, maker *m) {
         if (!out->src[i] || !(CASES[index].inputs >> i & 1))
             continue;
         /* Rules must add to what is there. */
-        tensor *ones = shifted(m, 1, 0, ggml_nelements(out->src[i]), 1, 1, 1);
-        call.in_gradient[i] = view_of(out->src[i], ggml_set_f32(ones, 1)->data);
+        float *ones = shifted(m, 1, 0, ggml_nelements(out->src[i]), 1, 1, 1)->data;
+        for (int64_t j = 0; j < ggml_nelements(out->src[i]); j++)
+            ones[j] = 1;
+        call.in_gradient[i] = view_of(out->src[i], ones);
     }
     int64_t count = ggml_nelements(out);
     float *weights = noise(m, count, 1, 1)->data;
@@ -277,7 +281,7 @@ static void check_case(fixture *test, size_t index, maker *m) {
 static void every_rule_matches_ggml_and_finite_differences(void **state) {
     fixture *test = *state;
     bool covered[GGML_OP_COUNT] = {[OP_ATTENTION] = true};
-    ggml_cpu_init();
+    cpu_back_end_find()->start();
     for (size_t i = 0; i < COUNT_OF(CASES); i++) {
         for (int variant = 0; variant < CASES[i].variants; variant++) {
             maker m = {ggml_init((struct ggml_init_params){.mem_size = 8 << 20}), i, variant};

@@ -1,6 +1,6 @@
 #include "graph/ops/ops.h"
 
-#include <ggml-cpu.h>
+#include "os/cpu_back_end.h"
 
 static void describe(struct ggml_tensor *tensor, const view *from) {
     tensor->type = from->type;
@@ -24,9 +24,10 @@ bool forward_by_ggml(const op_call *call) {
     struct ggml_context *owner = ggml_init((struct ggml_init_params){sizeof graph_memory, graph_memory, true});
     struct ggml_cgraph *single = ggml_new_graph_custom(owner, 1, false);
     ggml_graph_add_node(single, &out);
-    struct ggml_cplan plan = ggml_graph_plan(single, 1, NULL);
+    const cpu_back_end *cpu = cpu_back_end_find();
+    struct ggml_cplan plan = cpu->plan(single, 1, NULL);
     plan.work_data = (uint8_t *)scratch_floats(call->context, &call->space->general, (int64_t)plan.work_size / 4 + 1);
-    bool ok = plan.work_data && (ggml_graph_compute(single, &plan) == GGML_STATUS_SUCCESS ||
+    bool ok = plan.work_data && (cpu->compute(single, &plan) == GGML_STATUS_SUCCESS ||
                                  fail(call->context, "ggml could not compute %s", ggml_op_desc(&out)));
     ggml_free(owner);
     return ok;
