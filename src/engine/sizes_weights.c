@@ -96,7 +96,7 @@ static bool runs(ggml_backend_dev_t device, ggml_backend_buffer_type_t kind, str
 }
 
 static ggml_backend_buffer_type_t kind_on_cpu(const engine_serving *serving, struct ggml_tensor *weight,
-                                              const struct ggml_tensor *use) {
+                                              const struct ggml_tensor *use, bool may_repack) {
     ggml_backend_dev_t gpu = serving->gpu_count ? serving->gpus[0].handle : NULL;
     ggml_backend_buffer_type_t pinned = gpu ? ggml_backend_dev_host_buffer_type(gpu) : NULL;
     if (pinned && runs(gpu, pinned, weight, use))
@@ -105,7 +105,7 @@ static ggml_backend_buffer_type_t kind_on_cpu(const engine_serving *serving, str
     ggml_backend_dev_t cpu = ggml_backend_dev_by_type(GGML_BACKEND_DEVICE_TYPE_CPU);
     ggml_backend_dev_get_extra_bufts_t layouts = (ggml_backend_dev_get_extra_bufts_t)ggml_backend_reg_get_proc_address(
         ggml_backend_dev_backend_reg(cpu), "ggml_backend_dev_get_extra_bufts");
-    if (layouts && use && !serving->no_repack && !engine_gpu_is_absent(serving))
+    if (layouts && use && may_repack && !serving->no_repack && !engine_gpu_is_absent(serving))
         for (ggml_backend_buffer_type_t *kind = layouts(cpu); kind && *kind; kind++)
             if (runs(cpu, *kind, weight, use))
                 return *kind;
@@ -127,7 +127,8 @@ static uint64_t choose_buffer(placer *state, placed_weight *place, char *name, s
     ggml_backend_buffer_type_t kind = gpu ? ggml_backend_dev_buffer_type(gpu) : NULL;
     if (!gpu || (state->overridden[place->tensor] == NO_OVERRIDE && !runs(gpu, kind, weight, use))) {
         place->device = DEVICE_CPU;
-        kind = kind_on_cpu(serving, weight, use);
+        /* A type of ik_llama.cpp only stands in as Q4_0, and is not repacked as that would be. */
+        kind = kind_on_cpu(serving, weight, use, tensor->type.standard);
     }
     bool is_mapped = kind == ggml_backend_cpu_buffer_type() && !serving->no_mmap;
     snprintf(name, size, "%s", is_mapped ? MAPPED : ggml_backend_buft_name(kind));

@@ -1,6 +1,7 @@
 #include "format/protected_tensor.h"
 
 #include <fnmatch.h>
+#include <string.h>
 
 enum { BY_NEITHER = 0, BY_LLAMA = 1 << QUANTIZER_LLAMA, BY_IK = 1 << QUANTIZER_IK, BY_BOTH = BY_LLAMA | BY_IK };
 
@@ -43,6 +44,9 @@ static protection find_protection(const model_tensor *tensor) {
         return (protection){NULL, "a table of integers", BY_BOTH};
     if (fnmatch("*weight", tensor->name, 0) != 0)
         return (protection){NULL, "a bias or another parameter that is no weight", BY_BOTH};
+    /* With a head of any other type, llama.cpp refuses a file that has output.scale. */
+    if (tensor->type.id == GGML_TYPE_NVFP4 && strcmp(tensor->name, "output.weight") == 0)
+        return (protection){NULL, "an NVFP4 head", BY_NEITHER};
     protection found = {0};
     for (size_t i = 0; i < COUNT_OF(BY_NAME) && !found.names; i++)
         if (fnmatch(BY_NAME[i].names, tensor->name, 0) == 0)

@@ -41,10 +41,8 @@ static void read_model_setting(const char *line, server_log *log) {
     read_count(line, ": n_ubatch ", &serving->micro_batch);
     read_switch(line, ": kv_unified ", "true", &serving->kv_unified);
     read_switch(line, "(mmap ", "false", &serving->no_mmap);
-    /* Of the later builds' modes, mmap, mmap+mlock and auto map the file. */
-    char mode[16];
-    if (log_word(line, "(load_mode ", mode, sizeof mode))
-        serving->no_mmap = !strstr(mode, "mmap") && strcmp(mode, "auto") != 0;
+    if (log_word(line, "(load_mode ", log->load_mode, sizeof log->load_mode))
+        serving->load_mode = log->load_mode;
     serving->swa_full |= strstr(line, "using full-size SWA cache") != NULL;
     if (log_word(line, ": flash_attn ", log->flash_attention, sizeof log->flash_attention))
         serving->flash_attention = log->flash_attention;
@@ -108,7 +106,8 @@ void server_log_fill(const server_log *log, snug_serving *given) {
     given->cache_type_v = given->cache_type_v ? given->cache_type_v : shown->cache_type_v;
     given->flash_attention = given->flash_attention ? given->flash_attention : shown->flash_attention;
     given->swa_full |= shown->swa_full;
-    given->no_mmap |= shown->no_mmap;
+    given->no_mmap |= shown->no_mmap && !given->load_mode;
+    given->load_mode = given->load_mode ? given->load_mode : shown->load_mode;
     if (!log->devices[0]) {
         given->devices = given->devices || given->vram ? given->devices : "none";
         return;

@@ -10,6 +10,7 @@ typedef struct {
     snug_serving serving; /* the settings that it shows */
     uint64_t vram;        /* free on its first GPU */
     char devices[MAX_GPUS * DEVICE_NAME_SIZE], cache_type_k[16], cache_type_v[16], flash_attention[16], gpu_layers[24];
+    char load_mode[16];
 } server_log;
 
 /* `label` names the log in an error. `serving` points into `log`, which must not move. */

@@ -42,6 +42,27 @@ static bool parse_layers(snug_context *context, const char *flag, const char *wo
     return true;
 }
 
+static bool parse_load_mode(snug_context *context, const char *word, bool *no_mmap) {
+    static const struct {
+        const char *word;
+        bool maps;
+    } MODES[] = {{"mmap", true}, {"mmap+mlock", true}, {"auto", true}, {"none", false}, {"mlock", false}, {"dio", false}};
+    for (size_t i = 0; i < COUNT_OF(MODES); i++) {
+        if (strcmp(word ? word : "mmap", MODES[i].word) == 0) {
+            *no_mmap |= !MODES[i].maps;
+            return true;
+        }
+    }
+    return fail(context, "--load-mode takes mmap, mmap+mlock, auto, none, mlock or dio, not '%s'", word);
+}
+
+/* The other kinds change the model's own buffers, each in its own way. */
+static bool check_draft_kind(snug_context *context, const snug_serving *given) {
+    return !given->draft_kind || strcmp(given->draft_kind, given->draft ? DRAFT_KIND : "none") == 0 ||
+           fail(context, "snug cannot size --spec-type %s %s -md; it knows " DRAFT_KIND " with a draft, and none without",
+                given->draft_kind, given->draft ? "with" : "without");
+}
+
 static int find_gpu(const engine_gpu *gpus, int count, const char *name, size_t length) {
     for (int i = 0; i < count; i++)
         if (strlen(gpus[i].name) == length && strncasecmp(gpus[i].name, name, length) == 0)
@@ -123,6 +144,7 @@ static bool check_ranges(snug_context *context, const server_settings *settings)
         !settings_within(context, "--parallel", engine->slots, 1, MAX_SLOTS) ||
         !settings_within(context, "-b", engine->batch, 1, MAX_BATCH) ||
         !settings_within(context, "-ub", engine->micro_batch, 1, MAX_MICRO_BATCH) ||
+        !settings_within(context, "--spec-draft-n-max", engine->draft_tokens, 0, MAX_BATCH) ||
         !settings_within(context, "--n-cpu-moe", engine->cpu_expert_layers, 0, MAX_LAYERS) ||
         !settings_within(context, "--cache-ram", settings->cache_ram, -1, MAX_CACHE_RAM) ||
         !settings_within(context, "--ctx-checkpoints", settings->checkpoints, 0, MAX_CHECKPOINTS))
@@ -142,7 +164,7 @@ bool settings_resolve(pool *memory, const snug_serving *given, int64_t training_
                    .kv_unified = slots < 0 || given->kv_unified,
                    .batch = given->batch ? given->batch : 2048,
                    .micro_batch = given->micro_batch ? given->micro_batch : 512,
-                   .draft_tokens = given->draft ? DRAFT_TOKENS : 0,
+                   .draft_tokens = given->draft ? (given->draft_tokens ? given->draft_tokens : DRAFT_TOKENS) : 0,
                    .swa_full = given->swa_full,
                    .no_kv_offload = given->no_kv_offload,
                    .no_mmap = given->no_mmap,
@@ -154,7 +176,8 @@ bool settings_resolve(pool *memory, const snug_serving *given, int64_t training_
         .checkpoints = given_or(given->checkpoints, DEFAULT_CHECKPOINTS),
     };
     engine_serving *engine = &settings->engine;
-    bool ok = check_ranges(context, settings) &&
+    bool ok = check_ranges(context, settings) && check_draft_kind(context, given) &&
+              parse_load_mode(context, given->load_mode, &engine->no_mmap) &&
               engine_parse_cache_type(context, "--cache-type-k", given->cache_type_k, &engine->cache_type_k) &&
               engine_parse_cache_type(context, "--cache-type-v", given->cache_type_v, &engine->cache_type_v) &&
               engine_parse_flash(context, given->flash_attention, &engine->flash_attention) &&
@@ -185,5 +208,5 @@ bool serving_is_given(const snug_serving *flags) {
            flags->kv_unified || flags->swa_full || flags->no_kv_offload || flags->devices || flags->gpu_layers ||
            flags->cpu_expert_layers.given || flags->cpu_experts || flags->tensor_overrides.count || flags->no_mmap ||
            flags->no_repack || flags->cache_ram.given || flags->checkpoints.given || flags->projector ||
-           flags->no_projector_offload || flags->draft || flags->draft_gpu_layers;
+           flags->no_projector_offload || flags->draft || flags->draft_gpu_layers || flags->draft_kind || flags->draft_tokens || flags->load_mode;
 }

@@ -8,6 +8,7 @@
 enum { DEFAULT_CACHE_RAM = 8192, DEFAULT_CHECKPOINTS = 32, ALL_LAYERS = 999, CONTEXT_STEP = 256 };
 /* Where the user names none. */
 #define ABSENT_GPU_NAME "GPU"
+#define DRAFT_KIND "draft-simple"
 
 typedef struct {
     engine_serving engine;

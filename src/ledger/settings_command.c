@@ -63,8 +63,8 @@ static void add_placement(word_list *list, const server_settings *settings) {
     }
     if (given->draft) {
         add_value(list, "-md", given->draft);
-        add_value(list, "--spec-type", "draft-simple");
-        if (engine_limits_outputs())
+        add_value(list, "--spec-type", DRAFT_KIND);
+        if (given->draft_tokens || engine_limits_outputs())
             add_number(list, "--spec-draft-n-max", engine->draft_tokens);
         add_number(list, "-ngld", engine->gpu_count ? settings->draft_gpu_layers : 0);
         if (devices)
@@ -126,6 +126,7 @@ json_t *settings_fit_command(pool *memory, const snug_serving *given, const char
         {"-b", {given->batch != 0, given->batch}},
         {"-ub", {given->micro_batch != 0, given->micro_batch}},
         {"--n-cpu-moe", given->cpu_expert_layers},
+        {"--spec-draft-n-max", {given->draft_tokens != 0, given->draft_tokens}},
         {"--cache-ram", given->cache_ram},
         {"--ctx-checkpoints", given->checkpoints},
     };

@@ -1,5 +1,6 @@
 /* One table of cases: each op's forward step against ggml's, and its reverse rule against finite differences. */
 #include "base/random.h"
+#include "graph/known_ops.h"
 #include "graph/ops/ops.h"
 #include "os/cpu_back_end.h"
 #include "support/support.h"
@@ -237,6 +238,35 @@ static void check_slope(fixture *test, const op_call *call, int input, const flo
                  predicted);
 }
 
+static captured_node node_of(const tensor *made) {
+    captured_node node = {.tensor = *made};
+    for (int i = 0; i < GGML_MAX_SRC; i++)
+        node.sources[i] = made->src[i] ? i : -1;
+    return node;
+}
+
+static void assert_has_no_rule(captured_node node) {
+    enum ggml_op op = node.tensor.op;
+    bool reads_weights = op == GGML_OP_MUL_MAT || op == GGML_OP_MUL_MAT_ID || op == GGML_OP_GET_ROWS;
+    assert_null(op_rule_if_known(&node).reverse);
+    assert_true(op_rule_if_known(&node).forward ==
+                (reads_weights ? op_rule_for(&node.tensor).forward : forward_by_ggml));
+}
+
+/* As a later ggml would extend the op. Its offset for RoPE is such a last word. */
+static void check_extensions(const tensor *made) {
+    captured_node node = node_of(made), with_parameter = node, with_input = node, variant = node;
+    assert_true(op_rule_if_known(&node).reverse == op_rule_for(made).reverse);
+    with_parameter.tensor.op_params[COUNT_OF(made->op_params) - 1] = 2;
+    assert_has_no_rule(with_parameter);
+    with_input.sources[GGML_MAX_SRC - 1] = 0;
+    assert_has_no_rule(with_input);
+    if (made->op == GGML_OP_GLU || made->op == GGML_OP_ROPE) {
+        variant.tensor.op_params[made->op == GGML_OP_GLU ? 0 : 2] = GGML_GLU_OP_COUNT;
+        assert_has_no_rule(variant);
+    }
+}
+
 static void check_case(fixture *test, size_t index, maker *m) {
     tensor *out = CASES[index].make(m);
     struct ggml_cgraph *by_ggml = ggml_new_graph(m->ggml);
@@ -248,6 +278,7 @@ static void check_case(fixture *test, size_t index, maker *m) {
     const float *expected = pool_copy(&test->memory, out->data, ggml_nbytes(out));
     if (CASES[index].make == make_attention)
         fuse_attention(out);
+    check_extensions(out);
 
     workspace space = {0};
     op_call call = {test->context, KERNELS(row_kernels, test->context->cpu), &space, out, .out = view_of(out, before)};

@@ -8,6 +8,12 @@
 #include <stdlib.h>
 #include <string.h>
 
+#ifdef LLAMA_HAS_LOAD_MODE
+#define NO_MMAP "--load-mode none"
+#else
+#define NO_MMAP "--no-mmap"
+#endif
+
 #define GB UINT64_C(1000000000)
 
 typedef struct {
@@ -95,7 +101,7 @@ static void ram_alone_is_filled(void **state) {
     assert_true(snug_result_number(result, "devices.0.left_bytes") < 2e6);
     assert_contains(snug_result_string(result, "command"), "-c 16384 ");
     assert_contains(snug_result_string(result, "command"),
-                    "--device none -ngl 0 --no-mmap --cache-ram 0 --ctx-checkpoints 2 --fit off");
+                    "--device none -ngl 0 " NO_MMAP " --cache-ram 0 --ctx-checkpoints 2 --fit off");
     size_t embedding = model_find_tensor(&plan.model, "token_embd.weight") - plan.model.tensors;
     assert_int_equal(budget_tensor_bytes(&plan.budget, embedding, GGML_TYPE_Q4_0, BUDGET_CPU),
                      2 * TINY_VOCABULARY * 2048 / 32 * 18);
@@ -147,7 +153,7 @@ static void what_the_user_sets_is_kept(void **state) {
                   .ram = 8 * GB, .vram = 6 * GB, .cpu_experts = true, .cache_ram = {true, 700}, .cache_type_k = "Q8_0"},
               &plan);
     const char *command = snug_result_string(fill(*state, &plan), "command");
-    assert_contains(command, "--n-cpu-moe 12 --no-mmap --cache-ram 700");
+    assert_contains(command, "--n-cpu-moe 12 " NO_MMAP " --cache-ram 700");
     assert_contains(command, "-ctk q8_0");
     close_plan(&plan);
 }

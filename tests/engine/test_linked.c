@@ -1,0 +1,61 @@
+/* Which llama.cpp a build takes, and that it runs with no other. */
+#include "support/tiny_model.h"
+
+#include <dlfcn.h>
+
+static const char *library_of(const char *symbol) {
+    Dl_info library;
+    assert_true(dladdr(dlsym(RTLD_DEFAULT, symbol), &library));
+    return library.dli_fname;
+}
+
+/* ASan wants to be loaded first. */
+#define PRELOADED "ASAN_OPTIONS=$ASAN_OPTIONS:verify_asan_link_order=0 LD_PRELOAD=./copy.so snug inspect m.gguf"
+
+static void a_copy_will_do_and_another_build_is_refused(void **state) {
+    fixture *test = *state;
+    tiny_model_write(test, "m.gguf", (tiny_model_options){.width = 32, .layers = 1});
+    for (const char *const *symbol = (const char *const[]){"llama_backend_init", "ggml_init", NULL}; *symbol; symbol++) {
+        /* A copy has lost the way to its siblings. */
+        const char *path = library_of(*symbol),
+                   *siblings = pool_format(&test->memory, "LD_LIBRARY_PATH=$(dirname '%s')", path);
+        run_ok(test, "cp '%s' copy.so && %s " PRELOADED, path, siblings);
+        /* The loader never reads the last byte. */
+        assert_refused(run(test, "truncate -s -1 copy.so && printf x >>copy.so && %s " PRELOADED,
+                           siblings),
+                       "copy.so is not the library that snug was built against");
+    }
+}
+
+/* Only cmake/llama.cmake is run, which stops before it needs a compiler. */
+static void assert_not_taken(fixture *test, const char *path, const char *cause) {
+    outcome ran = run(test, "cmake -S . -B out --fresh -G Ninja -DSNUG_LLAMA='%s' 2>&1 | tr -s ' \\n' ' '", path);
+    assert_contains(ran.out, cause);
+    assert_contains(ran.out, "Configuring incomplete");
+}
+
+static void a_path_without_a_usable_build_is_explained(void **state) {
+    fixture *test = *state;
+    write_string("CMakeLists.txt", "cmake_minimum_required(VERSION 3.25)\nproject(probe NONE)\n"
+                                   "add_library(dependencies INTERFACE)\n"
+                                   "include(\"" SOURCE_FOLDER "/cmake/llama.cmake\")\n");
+    assert_not_taken(test, "absent", "is not a folder");
+    run_ok(test, "mkdir 'my llama'");
+    assert_not_taken(test, "my llama", "Found no llama.cpp");
+    run_ok(test, "cd 'my llama' && mkdir -p include ggml/include cpu/bin gpu/bin && "
+                 "touch include/llama.h ggml/include/ggml.h cpu/CMakeCache.txt gpu/CMakeCache.txt");
+    assert_not_taken(test, "my llama", "BUILD_SHARED_LIBS=ON");
+    run_ok(test, "cd 'my llama' && for name in llama ggml ggml-base; do touch -d yesterday {cpu,gpu}/bin/lib$name.so; done");
+    assert_not_taken(test, "my llama", "several builds");
+    assert_not_taken(test, "my llama/gpu", "newer than its libraries");
+    run_ok(test, "touch 'my llama'/gpu/bin/*");
+    assert_not_taken(test, "my llama/gpu/bin", "has no libggml-cpu");
+}
+
+int main(void) {
+    const struct CMUnitTest tests[] = {
+        TEST(a_copy_will_do_and_another_build_is_refused),
+        TEST(a_path_without_a_usable_build_is_explained),
+    };
+    return cmocka_run_group_tests(tests, NULL, NULL);
+}
