@@ -37,6 +37,7 @@ const flag SERVING_FLAGS[] = {
     {"--no-mmproj-offload", NULL, FLAG_SWITCH, AT(no_projector_offload), "keep the projector on the CPU"},
     {"-md --model-draft --spec-draft-model", "FILE", FLAG_STRING, AT(draft), "a draft model"},
     {"-ngld --gpu-layers-draft --spec-draft-ngl", "N", FLAG_STRING, AT(draft_gpu_layers), "its layers on the GPU"},
+    {"-devd --device-draft --spec-draft-device", "NAMES", FLAG_STRING, AT(draft_devices), "its GPUs: the model's"},
     {"--spec-type", "KIND", FLAG_STRING, AT(draft_kind), "draft-simple, the only kind that snug sizes"},
     {"--spec-draft-n-max", "N", FLAG_COUNT, AT(draft_tokens), "tokens that it drafts at a time"},
     {0},

@@ -138,6 +138,12 @@ static bool parse_overrides(pool *memory, snug_strings lists, engine_serving *en
     return true;
 }
 
+static bool check_draft_devices(pool *memory, const server_settings *settings) {
+    const char *wanted = settings->given.draft_devices, *used = wanted ? settings_device_names(memory, settings) : NULL;
+    return !wanted || (used && strcasecmp(wanted, used) == 0) ||
+           fail(memory->context, "snug sizes a draft only on the model's own devices; give --device %s too", wanted);
+}
+
 static bool check_ranges(snug_context *context, const server_settings *settings) {
     const engine_serving *engine = &settings->engine;
     if (!settings_within(context, "-c", engine->context_length, 1, MAX_CONTEXT) ||
@@ -183,7 +189,8 @@ bool settings_resolve(pool *memory, const snug_serving *given, int64_t training_
               engine_parse_flash(context, given->flash_attention, &engine->flash_attention) &&
               parse_layers(context, "-ngl", given->gpu_layers, &engine->gpu_layers) &&
               parse_layers(context, "-ngld", given->draft_gpu_layers, &settings->draft_gpu_layers) &&
-              choose_gpus(context, given, engine) && parse_overrides(memory, given->tensor_overrides, engine);
+              choose_gpus(context, given, engine) && parse_overrides(memory, given->tensor_overrides, engine) &&
+ check_draft_devices(memory, settings);
     engine->gpu_layers = engine->gpu_count ? MIN(engine->gpu_layers, layers + 1) : 0;
     return ok;
 }
@@ -208,5 +215,5 @@ bool serving_is_given(const snug_serving *flags) {
            flags->kv_unified || flags->swa_full || flags->no_kv_offload || flags->devices || flags->gpu_layers ||
            flags->cpu_expert_layers.given || flags->cpu_experts || flags->tensor_overrides.count || flags->no_mmap ||
            flags->no_repack || flags->cache_ram.given || flags->checkpoints.given || flags->projector ||
-           flags->no_projector_offload || flags->draft || flags->draft_gpu_layers || flags->draft_kind || flags->draft_tokens || flags->load_mode;
+           flags->no_projector_offload || flags->draft || flags->draft_gpu_layers || flags->draft_devices || flags->draft_kind || flags->draft_tokens || flags->load_mode;
 }

@@ -19,7 +19,8 @@ static void *load_modules(void) {
 
 static void find_once(void) {
     Dl_info place;
-    void *within = SNUG_LLAMA_MODULES[0] ? load_modules() : dlsym(RTLD_DEFAULT, "ggml_cpu_init");
+    /* Any other build's libggml links its back ends, and dlsym looks through those too. */
+    void *within = SNUG_LLAMA_MODULES[0] ? load_modules() : (void *)ggml_backend_reg_count;
     void *library = within && dladdr(within, &place) ? dlopen(place.dli_fname, RTLD_LAZY | RTLD_NOLOAD) : NULL;
     if (library)
         found = (cpu_back_end){dlsym(library, "ggml_cpu_init"), dlsym(library, "ggml_get_type_traits_cpu"),

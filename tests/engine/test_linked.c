@@ -1,24 +1,16 @@
 /* Which llama.cpp a build takes, and that it runs with no other. */
 #include "support/tiny_model.h"
 
-#include <dlfcn.h>
-
-static const char *library_of(const char *symbol) {
-    Dl_info library;
-    assert_true(dladdr(dlsym(RTLD_DEFAULT, symbol), &library));
-    return library.dli_fname;
-}
-
 /* ASan wants to be loaded first. */
 #define PRELOADED "ASAN_OPTIONS=$ASAN_OPTIONS:verify_asan_link_order=0 LD_PRELOAD=./copy.so snug inspect m.gguf"
 
 static void a_copy_will_do_and_another_build_is_refused(void **state) {
     fixture *test = *state;
     tiny_model_write(test, "m.gguf", (tiny_model_options){.width = 32, .layers = 1});
-    for (const char *const *symbol = (const char *const[]){"llama_backend_init", "ggml_init", NULL}; *symbol; symbol++) {
+    for (const char *const *name = (const char *const[]){"libllama", "libggml-base", NULL}; *name; name++) {
+        const char *path = run_ok(test, "ldd \"$(command -v snug)\" | sed -n 's/^.%s.so.* => \\(.*\\) (.*/\\1/p' | tr -d '\\n'", *name).out;
         /* A copy has lost the way to its siblings. */
-        const char *path = library_of(*symbol),
-                   *siblings = pool_format(&test->memory, "LD_LIBRARY_PATH=$(dirname '%s')", path);
+        const char *siblings = pool_format(&test->memory, "LD_LIBRARY_PATH=$(dirname '%s')", path);
         run_ok(test, "cp '%s' copy.so && %s " PRELOADED, path, siblings);
         /* The loader never reads the last byte. */
         assert_refused(run(test, "truncate -s -1 copy.so && printf x >>copy.so && %s " PRELOADED,

@@ -46,6 +46,7 @@ static void the_printed_command_drafts_and_draws_no_warning(void **state) {
 static void what_snug_cannot_size_is_refused(void **state) {
     fixture *test = *state;
     tiny_model_write(test, "m.gguf", (tiny_model_options){.architecture = "gemma3", .header_only = true});
+    assert_refused(run(test, LEDGER "-md m.gguf -devd CUDA0"), "the model's own devices");
     assert_refused(run(test, LEDGER "-lm fast"), "--load-mode takes");
     assert_refused(run(test, LEDGER "--spec-type draft-mtp"), "cannot size --spec-type draft-mtp");
     assert_refused(run(test, LEDGER "-md m.gguf --spec-type none"), "cannot size --spec-type none with -md");
