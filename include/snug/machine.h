@@ -31,9 +31,9 @@ typedef struct {
     bool no_projector_offload;
     const char *draft, *draft_gpu_layers;
     const char *draft_devices; /* -devd: the same as `devices` */
-    const char *draft_kind; /* --spec-type: draft-simple with a draft, and none without */
-    int64_t draft_tokens;   /* --spec-draft-n-max */
-    const char *load_mode;  /* later servers' word for no_mmap: none, mlock or dio; or else mmap, mmap+mlock or auto */
+    const char *draft_kind;    /* --spec-type: draft-simple with a draft, and none without */
+    int64_t draft_tokens;      /* --spec-draft-n-max */
+    const char *load_mode; /* later servers' word for no_mmap: none, mlock or dio; or else mmap, mmap+mlock or auto */
 } snug_serving;
 
 typedef struct {

@@ -46,7 +46,8 @@ static bool parse_load_mode(snug_context *context, const char *word, bool *no_mm
     static const struct {
         const char *word;
         bool maps;
-    } MODES[] = {{"mmap", true}, {"mmap+mlock", true}, {"auto", true}, {"none", false}, {"mlock", false}, {"dio", false}};
+    } MODES[] = {{"mmap", true},  {"mmap+mlock", true}, {"auto", true},
+                 {"none", false}, {"mlock", false},     {"dio", false}};
     for (size_t i = 0; i < COUNT_OF(MODES); i++) {
         if (strcmp(word ? word : "mmap", MODES[i].word) == 0) {
             *no_mmap |= !MODES[i].maps;
@@ -59,7 +60,8 @@ static bool parse_load_mode(snug_context *context, const char *word, bool *no_mm
 /* The other kinds change the model's own buffers, each in its own way. */
 static bool check_draft_kind(snug_context *context, const snug_serving *given) {
     return !given->draft_kind || strcmp(given->draft_kind, given->draft ? DRAFT_KIND : "none") == 0 ||
-           fail(context, "snug cannot size --spec-type %s %s -md; it knows " DRAFT_KIND " with a draft, and none without",
+           fail(context,
+                "snug cannot size --spec-type %s %s -md; it knows " DRAFT_KIND " with a draft, and none without",
                 given->draft_kind, given->draft ? "with" : "without");
 }
 
@@ -190,7 +192,7 @@ bool settings_resolve(pool *memory, const snug_serving *given, int64_t training_
               parse_layers(context, "-ngl", given->gpu_layers, &engine->gpu_layers) &&
               parse_layers(context, "-ngld", given->draft_gpu_layers, &settings->draft_gpu_layers) &&
               choose_gpus(context, given, engine) && parse_overrides(memory, given->tensor_overrides, engine) &&
- check_draft_devices(memory, settings);
+              check_draft_devices(memory, settings);
     engine->gpu_layers = engine->gpu_count ? MIN(engine->gpu_layers, layers + 1) : 0;
     return ok;
 }
@@ -215,5 +217,6 @@ bool serving_is_given(const snug_serving *flags) {
            flags->kv_unified || flags->swa_full || flags->no_kv_offload || flags->devices || flags->gpu_layers ||
            flags->cpu_expert_layers.given || flags->cpu_experts || flags->tensor_overrides.count || flags->no_mmap ||
            flags->no_repack || flags->cache_ram.given || flags->checkpoints.given || flags->projector ||
-           flags->no_projector_offload || flags->draft || flags->draft_gpu_layers || flags->draft_devices || flags->draft_kind || flags->draft_tokens || flags->load_mode;
+           flags->no_projector_offload || flags->draft || flags->draft_gpu_layers || flags->draft_devices ||
+           flags->draft_kind || flags->draft_tokens || flags->load_mode;
 }

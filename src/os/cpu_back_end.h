@@ -11,5 +11,6 @@ typedef struct {
     __typeof__(ggml_graph_compute) *compute;
 } cpu_back_end;
 
-/* The first call loads all of such a llama.cpp's modules. NULL if none is for this processor: no command then starts. */
+/* The first call loads all of such a llama.cpp's modules. NULL if none is for this processor: no command then starts.
+ */
 const cpu_back_end *cpu_back_end_find(void);

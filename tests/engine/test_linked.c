@@ -8,13 +8,14 @@ static void a_copy_will_do_and_another_build_is_refused(void **state) {
     fixture *test = *state;
     tiny_model_write(test, "m.gguf", (tiny_model_options){.width = 32, .layers = 1});
     for (const char *const *name = (const char *const[]){"libllama", "libggml-base", NULL}; *name; name++) {
-        const char *path = run_ok(test, "ldd \"$(command -v snug)\" | sed -n 's/^.%s.so.* => \\(.*\\) (.*/\\1/p' | tr -d '\\n'", *name).out;
+        const char *path =
+            run_ok(test, "ldd \"$(command -v snug)\" | sed -n 's/^.%s.so.* => \\(.*\\) (.*/\\1/p' | tr -d '\\n'", *name)
+                .out;
         /* A copy has lost the way to its siblings. */
         const char *siblings = pool_format(&test->memory, "LD_LIBRARY_PATH=$(dirname '%s')", path);
         run_ok(test, "cp '%s' copy.so && %s " PRELOADED, path, siblings);
         /* The loader never reads the last byte. */
-        assert_refused(run(test, "truncate -s -1 copy.so && printf x >>copy.so && %s " PRELOADED,
-                           siblings),
+        assert_refused(run(test, "truncate -s -1 copy.so && printf x >>copy.so && %s " PRELOADED, siblings),
                        "copy.so is not the library that snug was built against");
     }
 }
@@ -37,7 +38,8 @@ static void a_path_without_a_usable_build_is_explained(void **state) {
     run_ok(test, "cd 'my llama' && mkdir -p include ggml/include cpu/bin gpu/bin && "
                  "touch include/llama.h ggml/include/ggml.h cpu/CMakeCache.txt gpu/CMakeCache.txt");
     assert_not_taken(test, "my llama", "BUILD_SHARED_LIBS=ON");
-    run_ok(test, "cd 'my llama' && for name in llama ggml ggml-base; do touch -d yesterday {cpu,gpu}/bin/lib$name.so; done");
+    run_ok(test,
+           "cd 'my llama' && for name in llama ggml ggml-base; do touch -d yesterday {cpu,gpu}/bin/lib$name.so; done");
     assert_not_taken(test, "my llama", "several builds");
     assert_not_taken(test, "my llama/gpu", "newer than its libraries");
     run_ok(test, "touch 'my llama'/gpu/bin/*");

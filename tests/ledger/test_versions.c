@@ -51,7 +51,8 @@ static void what_snug_cannot_size_is_refused(void **state) {
     assert_refused(run(test, LEDGER "--spec-type draft-mtp"), "cannot size --spec-type draft-mtp");
     assert_refused(run(test, LEDGER "-md m.gguf --spec-type none"), "cannot size --spec-type none with -md");
     assert_refused(run(test, LEDGER "-md m.gguf --spec-draft-n-max 99999999"), "--spec-draft-n-max must lie");
-    assert_refused(run(test, "sed s/gemma3/eagle3/g m.gguf >draft.gguf; " LEDGER "-md draft.gguf"), "of the kind eagle3");
+    assert_refused(run(test, "sed s/gemma3/eagle3/g m.gguf >draft.gguf; " LEDGER "-md draft.gguf"),
+                   "of the kind eagle3");
 }
 
 int main(void) {
