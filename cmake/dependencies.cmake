@@ -28,11 +28,12 @@ get_filename_component(DEPS_PREFIX ${dnnl_INCLUDE} DIRECTORY)
 
 # The C++ runtime that the libraries came with goes first, since the compiler's own may be too old for them.
 find_file(cxx_runtime libstdc++.so.6 PATHS ${DEPS_PREFIX}/lib ${LLAMA_LIBRARIES} NO_DEFAULT_PATH NO_CACHE)
+# Even for a program that calls none of it: UBSan's runtime, or a llama.cpp of the user's own, would load the system's first.
 if(cxx_runtime)
+  set(cxx_runtime_first -Wl,--push-state,--no-as-needed,${cxx_runtime},--pop-state)
   target_link_libraries(dependencies INTERFACE ${cxx_runtime})
-endif()
-
-# UBSan's runtime would load the system's libstdc++ first.
-if(SNUG_SANITIZE AND cxx_runtime)
-  link_libraries(-Wl,--push-state,--no-as-needed ${cxx_runtime} -Wl,--pop-state)
+  target_link_options(dependencies INTERFACE ${cxx_runtime_first})
+  if(SNUG_SANITIZE)
+    link_libraries(${cxx_runtime_first})
+  endif()
 endif()

@@ -1,5 +1,7 @@
 #include "engine/lender.h"
 
+#include <stdlib.h>
+
 static const model_tensor *weight_behind(lender *self, const struct ggml_tensor *source) {
     const struct ggml_tensor *root = source && source->view_src ? source->view_src : source;
     if (!root || !root->buffer || ggml_backend_buffer_get_usage(root->buffer) != GGML_BACKEND_BUFFER_USAGE_WEIGHTS)
@@ -12,9 +14,35 @@ static const model_tensor *weight_behind(lender *self, const struct ggml_tensor 
                      root->name);
 }
 
+/* Like BLAS, it leaves stacks of experts alone. */
+static void expand_matrix(lender *self, struct ggml_tensor *matrix, const model_tensor *weight) {
+    if (matrix->type == GGML_TYPE_F32 || !tensor_type_is_decodable(matrix->type) || matrix->view_offs ||
+        !ggml_is_contiguous(matrix) || ggml_nelements(matrix) % weight->shape[0])
+        return;
+    self->expanded = malloc(ggml_nelements(matrix) * sizeof(float));
+    self->stored = *matrix;
+    if (!(self->expanded || fail_out_of_memory(self->context)) ||
+        !model_read_rows(self->context, weight, 0, ggml_nelements(matrix) / weight->shape[0], self->expanded)) {
+        self->failed = true;
+        return;
+    }
+    matrix->type = GGML_TYPE_F32;
+    matrix->data = self->expanded;
+    for (int axis = 0; axis < GGML_MAX_DIMS; axis++)
+        matrix->nb[axis] = axis ? matrix->nb[axis - 1] * matrix->ne[axis - 1] : sizeof(float);
+}
+
+static void restore_matrix(lender *self, struct ggml_tensor *matrix) {
+    *matrix = self->stored;
+    free(self->expanded);
+    self->expanded = NULL;
+}
+
 /* Asked before a node is computed; if the answer is yes, told again after. */
 bool lend_weights(struct ggml_tensor *node, bool asking, void *user) {
     lender *self = user;
+    if (self->expanded)
+        restore_matrix(self, node->src[0]);
     bool reads_weights = false;
     for (int i = 0; i < GGML_MAX_SRC; i++) {
         const model_tensor *weight = weight_behind(self, node->src[i]);
@@ -24,5 +52,8 @@ bool lend_weights(struct ggml_tensor *node, bool asking, void *user) {
             file_release_pages(weight->data, weight->bytes);
         reads_weights |= weight != NULL;
     }
+    const model_tensor *matrix = self->as_floats && node->op == GGML_OP_MUL_MAT ? weight_behind(self, node->src[0]) : NULL;
+    if (matrix && asking)
+        expand_matrix(self, node->src[0], matrix);
     return asking ? reads_weights : context_running(self->context);
 }

@@ -7,8 +7,11 @@
 typedef struct {
     snug_context *context;
     const model_file *model;
-    bool failed; /* check it after each decode */
+    bool failed;    /* check it after each decode */
+    bool as_floats; /* matrices are expanded, as by BLAS, so that no kernel rounds its activations */
+    float *expanded;
+    struct ggml_tensor stored; /* what the expanded matrix was */
 } lender;
 
-/* A context's `cb_eval`, whose user is a lender. */
+/* A context's `cb_eval`, whose user is a lender. Free `expanded` after the last decode. */
 bool lend_weights(struct ggml_tensor *node, bool asking, void *user);

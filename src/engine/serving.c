@@ -108,6 +108,11 @@ bool engine_limits_outputs(void) {
 #endif
 }
 
+bool engine_has_more_than_cpu(void) {
+    engine_start();
+    return ggml_backend_reg_count() > 1;
+}
+
 bool engine_uses_blas(void) {
     engine_start();
     return ggml_backend_dev_by_name("BLAS") != NULL;

@@ -49,5 +49,7 @@ char *engine_library_folder(pool *memory);
 bool engine_has_load_mode(void);
 /* Whether it makes room only for the logits that its slots can ask for, so that draft_tokens counts. */
 bool engine_limits_outputs(void);
+/* Whether the build has a back end for BLAS or GPUs, used or not. */
+bool engine_has_more_than_cpu(void);
 /* Whether prompts on the CPU go through a BLAS library, which expands each matrix to floats. */
 bool engine_uses_blas(void);

@@ -6,7 +6,8 @@
 #include <string.h>
 
 /* What llama-server holds outside its buffers, rounded up from measurements that docs/machines.md describes. */
-#define PROGRAM_BASE_BYTES (64 * MEBIBYTE)
+#define PROGRAM_BASE_BYTES (32 * MEBIBYTE)
+#define OTHER_BACK_ENDS_BYTES (32 * MEBIBYTE)
 #define BLAS_LIBRARY_BYTES (32 * MEBIBYTE)
 #define GPU_DRIVER_BYTES (384 * MEBIBYTE)
 enum { BYTES_PER_VOCABULARY_TOKEN = 500, BYTES_PER_CELL = 128, BYTES_PER_TENSOR = 32768 };
@@ -140,7 +141,7 @@ static uint64_t model_program_bytes(const engine_sizer *sizer, const engine_size
 }
 
 static void add_program(const ledger_subject *subject, const engine_serving *serving, ledger *book) {
-    uint64_t bytes = PROGRAM_BASE_BYTES + (engine_uses_blas() ? BLAS_LIBRARY_BYTES : 0) +
+    uint64_t bytes = PROGRAM_BASE_BYTES + (serving->gpu_count || engine_has_more_than_cpu() ? OTHER_BACK_ENDS_BYTES : 0) + (engine_uses_blas() ? BLAS_LIBRARY_BYTES : 0) +
                      (serving->gpu_count ? GPU_DRIVER_BYTES : 0) + model_program_bytes(&subject->model, &book->sizes);
     if (subject->has_draft)
         bytes += model_program_bytes(&subject->draft, &book->draft_sizes);

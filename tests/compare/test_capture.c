@@ -1,5 +1,6 @@
 /* Captures and base files: written, read back, resumed and damaged. */
 #include "base/result.h"
+#include "engine/serving.h"
 #include "measure/capture_file.h"
 #include "support/measured.h"
 #include "support/tiny_model.h"
@@ -145,9 +146,12 @@ static void base_files_go_both_ways(void **state) {
     run_ok(test, "llama-perplexity -m model.gguf -f text.jsonl -c 128 -t 1 --kl-divergence-base stock.kld");
     run_ok(test, "snug capture model.gguf --text text.jsonl -c 128 --format llama-perplexity -o ours.kld");
     double stock = stock_kld(test, "stock.kld"), ours = stock_kld(test, "ours.kld");
-    assert_near(measured_kld(test, "stock.kld small.gguf --engine --activations float"), stock, 0.002 * stock);
-    assert_near(measured_kld(test, "stock.kld small.gguf --activations float -c 128"), stock, 0.01 * stock);
-    assert_near(measured_kld(test, "ours.kld small.gguf --activations float"), ours, 0.01 * ours);
+    /* llama-perplexity keeps activations in floats only where it has BLAS. */
+    const char *mode = engine_uses_blas() ? "small.gguf --activations float" : "small.gguf --activations q8";
+    pool *memory = &test->memory;
+    assert_near(measured_kld(test, pool_format(memory, "stock.kld %s --engine", mode)), stock, 0.002 * stock);
+    assert_near(measured_kld(test, pool_format(memory, "stock.kld %s -c 128", mode)), stock, 0.01 * stock);
+    assert_near(measured_kld(test, pool_format(memory, "ours.kld %s", mode)), ours, 0.01 * ours);
     assert_near(measured_kld(test, "ours.kld ours.kld"), 0, 1e-12);
 
     /* As a candidate, it is within its 16 bits of the model that made it. */

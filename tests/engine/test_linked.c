@@ -1,21 +1,22 @@
 /* Which llama.cpp a build takes, and that it runs with no other. */
 #include "support/tiny_model.h"
 
-/* ASan wants to be loaded first. */
-#define PRELOADED "ASAN_OPTIONS=$ASAN_OPTIONS:verify_asan_link_order=0 LD_PRELOAD=./copy.so snug inspect m.gguf"
+static const char *loaded_path(fixture *test, const char *name) {
+    return run_ok(test, "ldd \"$(command -v snug)\" | sed -n 's/^.%s.so.* => \\(.*\\) (.*/\\1/p' | tr -d '\\n'", name).out;
+}
 
 static void a_copy_will_do_and_another_build_is_refused(void **state) {
     fixture *test = *state;
     tiny_model_write(test, "m.gguf", (tiny_model_options){.width = 32, .layers = 1});
+    /* A copy has lost the way to the libraries that it needs, and ASan wants to be loaded first. */
+    const char *inspect = pool_format(&test->memory,
+                                      "ASAN_OPTIONS=$ASAN_OPTIONS:verify_asan_link_order=0 LD_PRELOAD=./copy.so "
+                                      "LD_LIBRARY_PATH=$(dirname '%s'):$(dirname '%s') snug inspect m.gguf",
+                                      loaded_path(test, "libllama"), loaded_path(test, "libstdc++"));
     for (const char *const *name = (const char *const[]){"libllama", "libggml-base", NULL}; *name; name++) {
-        const char *path =
-            run_ok(test, "ldd \"$(command -v snug)\" | sed -n 's/^.%s.so.* => \\(.*\\) (.*/\\1/p' | tr -d '\\n'", *name)
-                .out;
-        /* A copy has lost the way to its siblings. */
-        const char *siblings = pool_format(&test->memory, "LD_LIBRARY_PATH=$(dirname '%s')", path);
-        run_ok(test, "cp '%s' copy.so && %s " PRELOADED, path, siblings);
+        run_ok(test, "cp '%s' copy.so && %s", loaded_path(test, *name), inspect);
         /* The loader never reads the last byte. */
-        assert_refused(run(test, "truncate -s -1 copy.so && printf x >>copy.so && %s " PRELOADED, siblings),
+        assert_refused(run(test, "truncate -s -1 copy.so && printf x >>copy.so && %s", inspect),
                        "copy.so is not the library that snug was built against");
     }
 }

@@ -120,10 +120,14 @@ static void the_command_pins_everything_and_quotes_its_words(void **state) {
         test,
         run_ok(test,
                "snug ledger 'my model.gguf' --ram 16GB --vram 8GB -dev CUDA7 -ot 'ffn_(up|gate)=CPU' -cmoe --json"));
-    assert_string_equal(
-        snug_result_string(result, "command"),
+    const char *expected =
         "llama-server -m 'my model.gguf' -c 4096 --parallel 4 --kv-unified -b 2048 -ub 512 -ctk f16 -ctv f16 -fa auto "
-        "--device CUDA7 -ngl 3 -ot 'ffn_(up|gate)=CPU' --n-cpu-moe 2 --cache-ram 8192 --ctx-checkpoints 32 --fit off");
+        "--device CUDA7 -ngl 3 -ot 'ffn_(up|gate)=CPU' --n-cpu-moe 2 "
+#ifdef LLAMA_HAS_LOAD_MODE
+        "--load-mode mmap "
+#endif
+        "--cache-ram 8192 --ctx-checkpoints 32 --fit off";
+    assert_string_equal(snug_result_string(result, "command"), expected);
 }
 
 static void a_servers_command_line_can_be_pasted(void **state) {
