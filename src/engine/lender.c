@@ -52,7 +52,8 @@ bool lend_weights(struct ggml_tensor *node, bool asking, void *user) {
             file_release_pages(weight->data, weight->bytes);
         reads_weights |= weight != NULL;
     }
-    const model_tensor *matrix = self->as_floats && node->op == GGML_OP_MUL_MAT ? weight_behind(self, node->src[0]) : NULL;
+    const model_tensor *matrix =
+        self->as_floats && node->op == GGML_OP_MUL_MAT ? weight_behind(self, node->src[0]) : NULL;
     if (matrix && asking)
         expand_matrix(self, node->src[0], matrix);
     return asking ? reads_weights : context_running(self->context);

@@ -1,4 +1,5 @@
-/* libllama's own logits for one short row, on the CPU with an F32 cache and float activations: what replay is checked against. */
+/* libllama's own logits for one short row, on the CPU with an F32 cache and float activations: what replay is checked
+ * against. */
 #pragma once
 
 #include "format/model_file.h"

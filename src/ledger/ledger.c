@@ -141,8 +141,10 @@ static uint64_t model_program_bytes(const engine_sizer *sizer, const engine_size
 }
 
 static void add_program(const ledger_subject *subject, const engine_serving *serving, ledger *book) {
-    uint64_t bytes = PROGRAM_BASE_BYTES + (serving->gpu_count || engine_has_more_than_cpu() ? OTHER_BACK_ENDS_BYTES : 0) + (engine_uses_blas() ? BLAS_LIBRARY_BYTES : 0) +
-                     (serving->gpu_count ? GPU_DRIVER_BYTES : 0) + model_program_bytes(&subject->model, &book->sizes);
+    uint64_t bytes = PROGRAM_BASE_BYTES +
+                     (serving->gpu_count || engine_has_more_than_cpu() ? OTHER_BACK_ENDS_BYTES : 0) +
+                     (engine_uses_blas() ? BLAS_LIBRARY_BYTES : 0) + (serving->gpu_count ? GPU_DRIVER_BYTES : 0) +
+                     model_program_bytes(&subject->model, &book->sizes);
     if (subject->has_draft)
         bytes += model_program_bytes(&subject->draft, &book->draft_sizes);
     add_item(&book->devices[DEVICE_CPU], ITEM_PROGRAM, bytes, true);

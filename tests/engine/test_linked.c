@@ -2,7 +2,8 @@
 #include "support/tiny_model.h"
 
 static const char *loaded_path(fixture *test, const char *name) {
-    return run_ok(test, "ldd \"$(command -v snug)\" | sed -n 's/^.%s.so.* => \\(.*\\) (.*/\\1/p' | tr -d '\\n'", name).out;
+    return run_ok(test, "ldd \"$(command -v snug)\" | sed -n 's/^.%s.so.* => \\(.*\\) (.*/\\1/p' | tr -d '\\n'", name)
+        .out;
 }
 
 static void a_copy_will_do_and_another_build_is_refused(void **state) {

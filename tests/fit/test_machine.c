@@ -95,7 +95,7 @@ static void no_target_means_this_machine(void **state) {
 static void a_machine_without_room_is_refused_before_calibration(void **state) {
     fixture *test = *state;
     tiny_model_write(test, "m.gguf", (tiny_model_options){.type = GGML_TYPE_BF16});
-    assert_refused(run(test, FIT "--ram 50MB"), "leaves no room for weights");
+    assert_refused(run(test, FIT "--ram 30MB"), "leaves no room for weights");
     assert_refused(run(test, FIT "--size 1MB -ctk q8_0"), "give one target");
     assert_refused(run(test, FIT "--ram 1GB -ctk q9"), "--cache-type-k takes");
     run_ok(test, "test ! -e out.gguf -a -z \"$(ls work 2>/dev/null)\"");
