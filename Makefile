@@ -4,6 +4,7 @@ BUILD ?= build
 # A llama.cpp of your own: a built checkout, or a prefix. The build remembers it, until `make LLAMA=` returns to conda-forge's.
 KEPT_LLAMA := $(shell cat $(BUILD)/llama-choice 2>/dev/null)
 LLAMA ?= $(KEPT_LLAMA)
+unexport LLAMA
 # Of conda-forge's llama.cpp: cpu, which has Vulkan too, or cuda. The default is the one installed, or cuda if a card answers.
 KEPT_VARIANT := $(shell sed -n 's/^  - llama.cpp=.*=\(.*\)\*$$/\1/p' build/env/.ready 2>/dev/null)
 LLAMA_VARIANT ?= $(or $(KEPT_VARIANT),$(shell nvidia-smi -L 2>/dev/null | grep -q '^GPU' && echo cuda),cpu)

@@ -10,10 +10,11 @@ static void a_copy_will_do_and_another_build_is_refused(void **state) {
     fixture *test = *state;
     tiny_model_write(test, "m.gguf", (tiny_model_options){.width = 32, .layers = 1});
     /* A copy has lost the way to the libraries that it needs, and ASan wants to be loaded first. */
-    const char *inspect = pool_format(&test->memory,
-                                      "ASAN_OPTIONS=$ASAN_OPTIONS:verify_asan_link_order=0 LD_PRELOAD=./copy.so "
-                                      "LD_LIBRARY_PATH=$(dirname '%s'):$(dirname '%s') snug inspect m.gguf",
-                                      loaded_path(test, "libllama"), loaded_path(test, "libstdc++"));
+    const char *inspect =
+        pool_format(&test->memory,
+                    "ASAN_OPTIONS=$ASAN_OPTIONS:verify_asan_link_order=0 "
+                    "LD_LIBRARY_PATH=$(dirname '%s'):$(dirname '%s') LD_PRELOAD=./copy.so snug inspect m.gguf",
+                    loaded_path(test, "libllama"), loaded_path(test, "libstdc++"));
     for (const char *const *name = (const char *const[]){"libllama", "libggml-base", NULL}; *name; name++) {
         run_ok(test, "cp '%s' copy.so && %s", loaded_path(test, *name), inspect);
         /* The loader never reads the last byte. */
