@@ -1,4 +1,5 @@
 /* snug inspect: a GGUF's tensors, and their bytes by type and by kind. It needs only the header. */
+#include "format/model_layout.h"
 #include "source/overview.h"
 #include "source/source.h"
 
@@ -32,8 +33,9 @@ static bool add_tensors(snug_context *context, const model_file *model, json_t *
         const model_tensor *tensor = &model->tensors[i];
         tensor_role role = model_tensor_role(tensor->name);
         json_t *shape = json_array();
-        for (int axis = 0; axis < tensor->dimensions; axis++)
-            json_array_append_new(shape, json_integer(tensor->shape[axis]));
+        model_tensor stored = model_tensor_as_stored(tensor);
+        for (int axis = 0; axis < stored.dimensions; axis++)
+            json_array_append_new(shape, json_integer(stored.shape[axis]));
         json_t *item = json_pack("{s:o, s:o, s:o, s:s, s:o}", "name", result_text(tensor->name), "layer",
                                  role.layer < 0 ? json_null() : json_integer(role.layer), "kind",
                                  result_text(role.kind), "type", tensor->type.name, "shape", shape);
