@@ -27,6 +27,8 @@ static const protection BY_NAME[] = {
     {"*.rel_pos*", "a position table", BY_LLAMA},
     {"*_ape.weight", "a position table", BY_NEITHER},
     {"token_types.weight", "a table of token types", BY_BOTH},
+    {"*.hc_*_fn.weight", "a small mixing matrix", BY_NEITHER},
+    {"output_hc_fn.weight", "a small mixing matrix", BY_NEITHER},
     {"*altup*", "a small mixing matrix", BY_LLAMA},
     {"*laurel*", "a small mixing matrix", BY_LLAMA},
     {"*per_layer_model_proj*", "a small mixing matrix", BY_LLAMA},
