@@ -88,6 +88,9 @@ bool server_log_parse(snug_context *context, const char *label, const char *byte
         return fail(context, "%s is UTF-16; save it as UTF-8", label);
     for (log_reader reader = {.next = bytes, .end = size ? bytes + size : bytes}; log_next_line(&reader);)
         read_line(reader.line, log, &role);
+    for (role = 0; role < ROLE_COUNT; role++)
+        if (log->buffers[role].is_overfull)
+            return fail(context, "%s names more buffers than snug can count", label);
     return log->buffers[ROLE_MODEL].count ||
            fail(context, "%s gives no buffer sizes; llama-server logs them when started with -lv 4", label);
 }

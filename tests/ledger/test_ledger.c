@@ -237,6 +237,20 @@ static double measured_weights(const json_t *result, const char *name) {
     return 0;
 }
 
+static void no_buffer_of_a_log_is_dropped(void **state) {
+    fixture *test = *state;
+    tiny_model_write(test, "m.gguf", (tiny_model_options){.width = 64, .header_only = true});
+    write_string("boot.log", "0.01 I llama_dsv4_comp_state:  CPU DSV4 csa state buffer size = 3.00 MiB\n"
+                             "0.01 I llama_dsv4_comp_state:  CPU DSV4 hca state buffer size = 4.00 MiB\n"
+                             "0.01 I llama_adapter_lora_init_impl: CPU LoRA buffer size = 20.00 MiB\n"
+                             "0.01 I llama_memory_novel: CPU some novel buffer size = 10.00 MiB\n");
+    const char *shown = run(test, "snug ledger m.gguf --log boot.log -c 256 --json | tr -d ' \\n'").out;
+    assert_contains(shown, "\"recurrent\",\"name\":\"CPU\",\"projected_bytes\":0,\"measured_bytes\":7340032");
+    assert_contains(shown, "\"other\",\"name\":\"CPU\",\"projected_bytes\":0,\"measured_bytes\":31457280");
+    run_ok(test, "seq -f 'load: RPC%%g model buffer size = 1.00 MiB' 500 >boot.log");
+    assert_refused(run(test, "snug ledger m.gguf --log boot.log"), "more buffers than snug can count");
+}
+
 static void a_logs_buffers_count_on_their_devices_or_are_named(void **state) {
     static const char *const PLACED[][3] = {
         {"MTL0", "MTL0_Mapped", "CPU_Mapped"},   {"MTL0", "MTL0_Private", "CPU_KLEIDIAI"},
@@ -301,6 +315,7 @@ int main(void) {
         TEST(bad_settings_are_refused),
         TEST(settings_that_crash_llama_cpp_are_an_error_and_no_remedy),
         TEST(weights_that_leave_the_gpu_take_the_prompt_caches_room),
+        TEST(no_buffer_of_a_log_is_dropped),
         TEST(a_logs_buffers_count_on_their_devices_or_are_named),
         TEST(fit_is_advised_only_where_it_succeeds),
     };
