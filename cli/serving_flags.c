@@ -33,7 +33,7 @@ const flag SERVING_FLAGS[] = {
     {"-lm --load-mode", "MODE", FLAG_STRING, AT(load_mode), "mmap (default), or none for the same as --no-mmap"},
     {"-nr --no-repack", NULL, FLAG_SWITCH, AT(no_repack), "do not repack weights for the CPU"},
     HEADING("llama-server's other models"),
-    {"-mm --mmproj", "FILE", FLAG_STRING, AT(projector), "a multimodal projector"},
+    {"-mm --mmproj", "FILE", FLAG_STRING, AT(projector), "a multimodal projector; auto: the one beside it on the hub"},
     {"--no-mmproj-offload", NULL, FLAG_SWITCH, AT(no_projector_offload), "keep the projector on the CPU"},
     {"-md --model-draft --spec-draft-model", "FILE", FLAG_STRING, AT(draft), "a draft model"},
     {"-ngld --gpu-layers-draft --spec-draft-ngl", "N", FLAG_STRING, AT(draft_gpu_layers), "its layers on the GPU"},

@@ -6,8 +6,11 @@
 #include "base/text.h"
 #include "format/model_layout.h"
 #include "format/recipe.h"
+#include "hub/name.h"
 #include "ledger/budget.h"
 #include "source/source.h"
+
+#include <string.h>
 
 #define MAX_LOG_BYTES (1024 * MEBIBYTE)
 
@@ -113,13 +116,18 @@ static const char *served_path(ledger_run *run, const snug_ledger_options *optio
         return "QUANTIZED.gguf";
     if (!run->found.is_header)
         return run->model.paths[0];
+    /* llama-server takes no revision. */
+    if (run->found.file && strcmp(run->found.revision, HUB_MAIN_REVISION) == 0) {
+        run->settings.repository = run->found.repository;
+        return run->found.file;
+    }
     const char *name = source_short_name(&run->memory, options->model);
     return name ? pool_format(&run->memory, "%s.gguf", name) : NULL;
 }
 
 static bool add_import_note(const ledger_run *run, const snug_ledger_options *options, const char *path,
                             json_t *result) {
-    if (options->recipe || !run->found.is_header)
+    if (options->recipe || !run->found.is_header || run->settings.repository)
         return true;
     text note = {0};
     text_printf(&note, "Only headers were read. To make the file that the command serves: snug import ");

@@ -16,6 +16,7 @@ typedef struct {
     int64_t cache_ram;  /* MiB; -1 is without limit */
     int64_t checkpoints;
     int64_t draft_gpu_layers;
+    const char *repository; /* if given, the server fetches the model from the hub, and its path is one within this */
 } server_settings;
 
 /* `vram` names a GPU that is absent if this machine has none. What `settings` points to is in `memory` or `given`. */

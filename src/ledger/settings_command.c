@@ -75,7 +75,11 @@ static void add_placement(word_list *list, const server_settings *settings) {
 snug_strings settings_arguments(pool *memory, const server_settings *settings, const char *model) {
     const engine_serving *engine = &settings->engine;
     word_list list = {.memory = memory};
-    add_value(&list, "-m", model);
+    if (settings->repository)
+        add_value(&list, "-hf", settings->repository);
+    add_value(&list, settings->repository ? "-hff" : "-m", model);
+    /* With -hf the server would load a projector that is not counted. */
+    add_switch(&list, "--no-mmproj", settings->repository && !settings->given.projector);
     add_number(&list, "-c", engine->context_length);
     add_number(&list, "--parallel", engine->slots);
     add_switch(&list, "--kv-unified", engine->kv_unified);

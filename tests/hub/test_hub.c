@@ -169,7 +169,9 @@ static void a_ggufs_headers_are_enough(void **state) {
     publish_ggufs(test);
     assert_headers_suffice(test, "owner/model:F32", "g/F32/M-F32-00001-of-00002.gguf");
     assert_contains(run_ok(test, "HF_HUB_OFFLINE=1 snug ledger owner/model:F32 --ram 64GB").out,
-                    "snug import owner/model:F32 -o");
+                    "llama-server -hf owner/model -hff F32/M-F32-00001-of-00002.gguf --no-mmproj ");
+    assert_contains(run_ok(test, "snug ledger owner/model:F32@" COMMIT " --ram 64GB").out,
+                    "snug import owner/model:F32@" COMMIT " -o model.gguf");
     const char *command = snug_result_string(
         printed_json(test, run_ok(test, "snug ledger owner/model:Q8_0 --mmproj auto --ram 64GB --json")), "command");
     run_ok(test, "set -- %s; until [ $1 = --mmproj ]; do shift || exit; done; cmp $2 eyes.gguf", command);
@@ -193,6 +195,10 @@ static void a_checkpoints_headers_are_enough(void **state) {
     publish(test, 1);
     assert_headers_suffice(test, "owner/model", "wanted.gguf");
     assert_headers_suffice(test, "model", "wanted.gguf");
+    assert_null(strstr(
+        run_ok(test, "snug ledger $PWD/model --ram 64GB --json > l.json; snug report l.json -o card.md; cat card.md")
+            .out,
+        test->folder));
 }
 
 static void an_adapters_base_is_found_by_name(void **state) {
