@@ -4,7 +4,6 @@
 #include "base/noted_file.h"
 #include "base/team.h"
 #include "os/host.h"
-#include "os/linked_llama.h"
 
 #include <omp.h>
 #include <stdio.h>
@@ -73,13 +72,6 @@ void snug_context_free(snug_context *context) {
     context_close_device(context);
     file_forget_notes(context);
     free(context);
-}
-
-bool context_begin(snug_context *context) {
-    context_forget_error(context);
-    bool ok = linked_llama_check(context);
-    file_forget_notes(context);
-    return ok;
 }
 
 bool context_progress(snug_context *context, const char *phase, double fraction) {
