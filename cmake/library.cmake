@@ -12,6 +12,7 @@ set_property(SOURCE src/base/result.c PROPERTY COMPILE_DEFINITIONS
   SNUG_VERSION="${PROJECT_VERSION}" SNUG_LLAMA_BUILD="${LLAMA_VERSION}")
 set_property(SOURCE src/os/linked_llama.c src/os/cpu_back_end.c PROPERTY COMPILE_DEFINITIONS
   SNUG_LLAMA_BUILD="${LLAMA_VERSION}" SNUG_LLAMA_MODULES="${LLAMA_MODULES}" "SNUG_LLAMA_FILES=${LLAMA_FILES}")
+set_property(SOURCE src/convert/stock_converter.c PROPERTY COMPILE_DEFINITIONS SNUG_LLAMA_SOURCE="${LLAMA_SOURCE}")
 # Without `dependencies`, whose flags are the C compiler's.
 add_library(guard OBJECT src/engine/guard.cpp)
 target_include_directories(guard PRIVATE include src)

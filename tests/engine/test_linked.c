@@ -23,6 +23,10 @@ static void a_copy_will_do_and_another_build_is_refused(void **state) {
     }
 }
 
+static void the_build_has_a_name(void **state) {
+    run_ok(*state, "snug --version | grep -E 'llama.cpp (b[0-9]{4,}|unnumbered-[0-9a-f]{7})$'");
+}
+
 /* Only cmake/llama.cmake is run, which stops before it needs a compiler. */
 static void assert_not_taken(fixture *test, const char *path, const char *cause) {
     outcome ran = run(test, "cmake -S . -B out --fresh -G Ninja -DSNUG_LLAMA='%s' 2>&1 | tr -s ' \\n' ' '", path);
@@ -52,6 +56,7 @@ static void a_path_without_a_usable_build_is_explained(void **state) {
 int main(void) {
     const struct CMUnitTest tests[] = {
         TEST(a_copy_will_do_and_another_build_is_refused),
+        TEST(the_build_has_a_name),
         TEST(a_path_without_a_usable_build_is_explained),
     };
     return cmocka_run_group_tests(tests, NULL, NULL);

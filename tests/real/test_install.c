@@ -8,10 +8,13 @@
 #define ALONE "env -i HOME=\"$PWD\" PATH=\"$PWD/a prefix/bin:/usr/bin:/bin\" "
 
 static void install(fixture *test) {
-    bool is_private = run(test, "test '%s' -ef '%s/build/env/bin'", LLAMA_TOOLS, SOURCE_FOLDER).status == 0;
-    run_ok(test,
-           "unset XDG_CACHE_HOME; SNUG_USER_PATH=${PATH#*:*:} '%s/scripts/install.sh' '%s' \"$PWD/a prefix\" '%s'",
-           SOURCE_FOLDER, BUILD_FOLDER, is_private ? LLAMA_TOOLS "/.." : "");
+    /* Only an environment that `make` created gets a twin. */
+    run_ok(
+        test,
+        "found=$(sed -n 's/^CMAKE_PREFIX_PATH:[A-Z]*=//p' '%2$s/CMakeCache.txt') own=\n"
+        "for made in '%1$s'/build/env{,-without-llama}; do [ ! \"$made\" -ef \"$found\" ] || own=$made; done\n"
+        "unset XDG_CACHE_HOME; SNUG_USER_PATH=${PATH#*:*:} '%1$s/scripts/install.sh' '%2$s' \"$PWD/a prefix\" \"$own\"",
+        SOURCE_FOLDER, BUILD_FOLDER);
 }
 
 static void nothing_leads_back_to_the_checkout(fixture *test) {
