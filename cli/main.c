@@ -7,13 +7,28 @@
 #include <stdlib.h>
 #include <string.h>
 #include <sys/stat.h>
+#include <sys/time.h>
 #include <unistd.h>
 
 /* A signal handler has no other way to reach the context. */
 static snug_context *volatile interruptible;
 static volatile sig_atomic_t caught;
 
+static void end_by_caught_signal(int unused) {
+    (void)unused;
+    signal(caught, SIG_DFL);
+    raise(caught);
+}
+
+/* One call into another library may run for minutes. Ending within it is as safe as a kill. */
+static void set_deadline(void) {
+    sigaction(SIGALRM, &(struct sigaction){.sa_handler = end_by_caught_signal}, NULL);
+    setitimer(ITIMER_REAL, &(struct itimerval){.it_value = {.tv_sec = 1, .tv_usec = 500000}}, NULL);
+}
+
 static void interrupt(int signal_number) {
+    if (signal_number == SIGINT && !caught)
+        set_deadline();
     caught = signal_number;
     if (interruptible)
         snug_cancel(interruptible);
@@ -150,9 +165,7 @@ int main(int count, char **arguments) {
         status = dispatch(&job, count, arguments);
     status = ranks_leave(&job, status);
     /* Only then does a shell stop the script or the loop around this command. */
-    if (caught && status == SNUG_ERROR) {
-        signal(caught, SIG_DFL);
-        raise(caught);
-    }
+    if (caught && status == SNUG_ERROR)
+        end_by_caught_signal(0);
     return status;
 }

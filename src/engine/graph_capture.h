@@ -1,13 +1,18 @@
 /* The compute graph that libllama builds for one row of a model, copied out without running it. */
 #pragma once
 
+#include "engine/mask.h"
 #include "format/model_file.h"
+
+/* The graph of a longer row is worked out from those of short ones. */
+enum { LONGEST_RECORDED_ROW = 1024 };
 
 typedef enum {
     NODE_COMPUTED,
     NODE_WEIGHT,
     NODE_TOKENS,
-    NODE_CONSTANT, /* positions, masks and the like: the same for every row */
+    NODE_CONSTANT, /* positions and the like: the same for every row */
+    NODE_MASK,     /* a constant that is kept as its rule */
     NODE_STATE,    /* a cache, zero at the start of a row */
 } node_kind;
 
@@ -18,6 +23,7 @@ typedef struct {
     int sources[GGML_MAX_SRC]; /* earlier nodes, or -1 */
     const model_tensor *weight;
     const void *constant;
+    mask_rule mask;
 } captured_node;
 
 /* In libllama's order, which matters: a read of a cache has no edge to the write that filled it. The last node is the

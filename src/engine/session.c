@@ -50,6 +50,10 @@ static struct llama_model *load(snug_context *context, const model_file *model, 
     return engine_load_model(context, model->paths[0], loading);
 }
 
+static bool is_cancelled(void *context) {
+    return atomic_load(&((snug_context *)context)->cancelled);
+}
+
 static bool start(session *live, const model_file *model, const session_settings *settings, int64_t longest_row) {
     struct llama_context_params parameters = llama_context_default_params();
     int k = 0, v = 0;
@@ -61,6 +65,8 @@ static bool start(session *live, const model_file *model, const session_settings
     parameters.n_batch = parameters.n_ubatch = (uint32_t)live->batch;
     parameters.flash_attn_type = serving_flash_type(settings->flash);
     parameters.embeddings = true;
+    parameters.abort_callback = is_cancelled;
+    parameters.abort_callback_data = live->context;
     parameters.pooling_type = LLAMA_POOLING_TYPE_NONE;
     if (settings->lends_weights) {
         parameters.op_offload = false;

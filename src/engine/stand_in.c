@@ -87,8 +87,7 @@ struct llama_model *stand_in_load(snug_context *context, const model_file *model
     return loaded;
 }
 
-struct llama_context *stand_in_start(snug_context *context, struct llama_model *loaded, int64_t row_length,
-                                     ggml_backend_sched_eval_callback hear, void *user) {
+struct llama_context_params stand_in_parameters(int64_t row_length, ggml_backend_sched_eval_callback hear, void *user) {
     struct llama_context_params parameters = llama_context_default_params();
     parameters.n_ctx = parameters.n_batch = parameters.n_ubatch = (uint32_t)row_length;
     parameters.type_k = parameters.type_v = GGML_TYPE_F32;
@@ -96,5 +95,10 @@ struct llama_context *stand_in_start(snug_context *context, struct llama_model *
     parameters.op_offload = false;
     parameters.cb_eval = hear;
     parameters.cb_eval_user_data = user;
-    return engine_new_context(context, loaded, parameters);
+    return parameters;
+}
+
+struct llama_context *stand_in_start(snug_context *context, struct llama_model *loaded, int64_t row_length,
+                                     ggml_backend_sched_eval_callback hear, void *user) {
+    return engine_new_context(context, loaded, stand_in_parameters(row_length, hear, user));
 }

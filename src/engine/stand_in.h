@@ -10,5 +10,6 @@ bool stand_in_set_keys(model_writer *writer, const model_file *model, int64_t vo
 /* Free it with llama_model_free. */
 struct llama_model *stand_in_load(snug_context *context, const model_file *model, int64_t vocabulary);
 /* For one row on the CPU, with plain attention and an F32 cache. `hear` is asked about every node. */
+struct llama_context_params stand_in_parameters(int64_t row_length, ggml_backend_sched_eval_callback hear, void *user);
 struct llama_context *stand_in_start(snug_context *context, struct llama_model *loaded, int64_t row_length,
                                      ggml_backend_sched_eval_callback hear, void *user);

@@ -74,7 +74,9 @@ static bool gate_running_text(pool *memory, const snug_gate_options *options, ga
         comparison_close(&open);
         return ok;
     }
-    ok = ok && check_text_options(&open, request->rule, options) && comparison_describe(&open, result);
+    ok = ok && check_text_options(&open, request->rule, options) &&
+         (open.sides[1].kind != STORED_MODEL || side_may_confirm(memory->context, &open.rows, &open.arithmetic)) &&
+         comparison_describe(&open, result);
     if (ok) {
         compared *reference = &open.sides[0], *other = &open.sides[1];
         eval_set set = {memory,           &open.rows,      reference->kind == STORED_MODEL ? &reference->file : NULL,

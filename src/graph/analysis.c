@@ -1,6 +1,8 @@
 /* What follows from a graph's edges: when each root lives, where gradients flow, the blocks, and the sites. */
 #include "base/size.h"
-#include "graph/graph.h"
+#include "graph/ops/attention.h"
+#include "graph/ops/ops.h"
+#include "graph/strips.h"
 
 #include <limits.h>
 
@@ -58,7 +60,7 @@ static bool rule_applies(const graph *built, int index, const bool *varies) {
     const graph_node *node = &built->nodes[index];
     enum ggml_op op = node->is.tensor.op;
     int mask = op == OP_ATTENTION || op == GGML_OP_SOFT_MAX
-                   ? graph_touched_root(built, index, op == OP_ATTENTION ? 3 : 1)
+                   ? graph_touched_root(built, index, op == OP_ATTENTION ? ATTENTION_MASK : 1)
                    : -1;
     if (op == GGML_OP_MUL_MAT)
         return has_float_rows(built, node->is.sources[0]) && has_float_rows(built, node->is.sources[1]);
@@ -198,11 +200,45 @@ bool graph_analyse(graph *built) {
         return false;
     find_blocks(built);
     find_sites(built);
+    graph_find_chains(built);
     return true;
 }
 
 uint64_t node_bytes(const graph_node *root) {
-    return round_up((int64_t)ggml_nbytes(&root->is.tensor), 64);
+    const struct ggml_tensor *tensor = &root->is.tensor;
+    return round_up((int64_t)(ggml_nbytes(tensor) + (tensor->op == OP_ATTENTION ? attention_extra_bytes(tensor) : 0)),
+                    64);
+}
+
+uint64_t graph_constant_bytes(const graph *built) {
+    uint64_t bytes = 0;
+    for (const graph_node *node = built->nodes; node < built->nodes + built->count; node++)
+        bytes += node->is.constant ? ggml_nbytes(&node->is.tensor) : 0;
+    return bytes;
+}
+
+uint64_t graph_capture_bytes(const graph *built, int64_t row_length) {
+    enum { CELL_STEP = 256 };
+    uint64_t bytes = 0;
+    for (const graph_node *node = built->nodes; node < built->nodes + built->count; node++)
+        bytes += node->is.kind == NODE_STATE ? ggml_nbytes(&node->is.tensor) : 0;
+    int64_t cells = round_up(MIN(row_length, LONGEST_RECORDED_ROW), CELL_STEP);
+    return bytes / round_up(built->row_length, CELL_STEP) * cells + 2 * cells * cells * sizeof(float);
+}
+
+uint64_t graph_scratch_bytes(const graph *built, bool reverses, int workers) {
+    int64_t general = 0, rotations = 0;
+    for (const graph_node *node = built->nodes; node < built->nodes + built->count; node++) {
+        const struct ggml_tensor *out = &node->is.tensor;
+        const captured_node *second = node->runs ? graph_source(built, &node->is, 1) : NULL;
+        for (int backwards = 0; second && out->op == OP_ATTENTION && backwards <= reverses; backwards++)
+            general = MAX(general, attention_scratch_floats(out, &second->tensor, backwards, workers));
+        if (second && out->op == GGML_OP_ROPE)
+            rotations = MAX(rotations, out->ne[0] * out->ne[2]);
+        if (second && node->use == USE_PRODUCT)
+            general = MAX(general, product_scratch_floats(out, second->tensor.ne[0]));
+    }
+    return (general + rotations) * sizeof(float);
 }
 
 uint64_t graph_carry_bytes(const graph *built, int boundary) {

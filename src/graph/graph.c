@@ -2,6 +2,7 @@
 #include "graph/graph.h"
 
 #include "base/size.h"
+#include "graph/fusion.h"
 
 static bool only_views(enum ggml_op op) {
     return op == GGML_OP_NONE || op == GGML_OP_VIEW || op == GGML_OP_RESHAPE || op == GGML_OP_PERMUTE ||
@@ -48,23 +49,15 @@ static void resolve_views(graph *built) {
     }
 }
 
-static const captured_node *source_of(const graph *built, const captured_node *node, int slot) {
-    return node->sources[slot] < 0 ? NULL : &built->nodes[node->sources[slot]].is;
-}
-
-static float parameter(const captured_node *node, int index) {
-    return op_parameter(&(op_call){.tensor = &node->tensor}, index);
-}
-
 /* Walks back from the logits over what may follow the head's product: a bias, a scale and a soft cap. */
 static bool cut_head(graph *built) {
     const captured_node *node = &built->nodes[built->count - 1].is;
     float scale = 1;
-    for (; node && node->tensor.op != GGML_OP_MUL_MAT; node = source_of(built, node, 0)) {
+    for (; node && node->tensor.op != GGML_OP_MUL_MAT; node = graph_source(built, node, 0)) {
         const struct ggml_tensor *tensor = &node->tensor;
-        const captured_node *second = source_of(built, node, 1);
-        if (tensor->op == GGML_OP_SCALE && parameter(node, 1) == 0 && !built->head_bias) {
-            scale *= parameter(node, 0);
+        const captured_node *second = graph_source(built, node, 1);
+        if (tensor->op == GGML_OP_SCALE && node_parameter(node, 1) == 0 && !built->head_bias) {
+            scale *= node_parameter(node, 0);
         } else if (tensor->op == GGML_OP_UNARY && ggml_get_unary_op(tensor) == GGML_UNARY_OP_TANH &&
                    built->head_softcap == 0 && !built->head_bias) {
             built->head_softcap = scale;
@@ -75,8 +68,8 @@ static bool cut_head(graph *built) {
                         ggml_op_desc(tensor));
         }
     }
-    const captured_node *weight = node ? source_of(built, node, 0) : NULL,
-                        *hidden = node ? source_of(built, node, 1) : NULL;
+    const captured_node *weight = node ? graph_source(built, node, 0) : NULL,
+                        *hidden = node ? graph_source(built, node, 1) : NULL;
     if (!weight || !weight->weight || !hidden || hidden->tensor.type != GGML_TYPE_F32 ||
         !ggml_is_contiguous(&hidden->tensor) || ggml_nrows(&hidden->tensor) != built->row_length)
         return fail(built->memory.context, "this model has no head that turns each position into logits");
@@ -84,27 +77,6 @@ static bool cut_head(graph *built) {
     built->head_scale = scale;
     built->hidden = node->sources[1];
     return true;
-}
-
-static bool is_float_matrices(const captured_node *node) {
-    return node && node->tensor.type == GGML_TYPE_F32 && node->tensor.nb[0] == sizeof(float) && node->tensor.ne[3] == 1;
-}
-
-/* The two nodes before it are dropped later, unless something else reads them. */
-static void fuse_attention(const graph *built, captured_node *node) {
-    const captured_node *softmax = node->tensor.op == GGML_OP_MUL_MAT ? source_of(built, node, 1) : NULL;
-    if (!softmax || softmax->tensor.op != GGML_OP_SOFT_MAX || parameter(softmax, 1) != 0)
-        return;
-    const captured_node *scores = source_of(built, softmax, 0), *mask = source_of(built, softmax, 1);
-    if (!scores || scores->tensor.op != GGML_OP_MUL_MAT || !is_float_matrices(mask) || mask->tensor.ne[2] != 1 ||
-        !is_float_matrices(source_of(built, scores, 0)) || !is_float_matrices(source_of(built, scores, 1)) ||
-        !is_float_matrices(source_of(built, node, 0)))
-        return;
-    int sources[] = {scores->sources[1], scores->sources[0], node->sources[0], softmax->sources[1],
-                     softmax->sources[2]};
-    memcpy(node->sources, sources, sizeof sources);
-    node->tensor.op = OP_ATTENTION;
-    node->tensor.op_params[0] = softmax->tensor.op_params[0];
 }
 
 /* A node runs if a later one that runs reads its root. That keeps writes to a cache, which no edge leads from. */
@@ -133,9 +105,8 @@ bool graph_build(snug_context *context, const model_file *model, int64_t row_len
     for (int i = 0; i < out->count; i++)
         out->nodes[i].is = captured[i];
     resolve_views(out);
-    for (int i = 0; i < out->count; i++)
-        fuse_attention(out, &out->nodes[i].is);
-    return cut_head(out) && drop_dead_nodes(out) && graph_analyse(out);
+    graph_fuse_attention(out);
+    return cut_head(out) && drop_dead_nodes(out) && graph_analyse(out) && graph_write_masks(out);
 }
 
 /* Steps of at most an eighth, so that few graphs serve all lengths and little is wasted. */

@@ -15,11 +15,13 @@ typedef struct {
     bool reverses; /* gradients pass through it to an input */
     int use;       /* USE_PRODUCT or USE_LOOKUP, where its first source is a weight used so */
     op_rule rule;
+    int chain_first, chain_end; /* see strips.h; zeros outside a chain */
 
     /* For roots alone: the first and last nodes that run and touch it. */
     int first_touch, last_touch;
     bool has_gradient;
     bool matters; /* it would have a gradient if every op had a rule */
+    bool stays_in_chain;
 } graph_node;
 
 typedef struct {
@@ -56,6 +58,14 @@ bool graph_build(snug_context *context, const model_file *model, int64_t row_len
 /* The second half of graph_build: liveness, gradients, blocks and sites. */
 bool graph_analyse(graph *built);
 
+static inline const captured_node *graph_source(const graph *built, const captured_node *node, int slot) {
+    return node->sources[slot] < 0 ? NULL : &built->nodes[node->sources[slot]].is;
+}
+
+static inline float node_parameter(const captured_node *node, int index) {
+    return op_parameter(&(op_call){.tensor = &node->tensor}, index);
+}
+
 /* The root of source number `slot`, or -1. Slot GGML_MAX_SRC is the node itself. */
 static inline int graph_touched_root(const graph *built, int index, int slot) {
     int touched = slot == GGML_MAX_SRC ? index : built->nodes[index].is.sources[slot];
@@ -77,6 +87,12 @@ static inline bool node_is_weight_of(const graph_node *node, int first, int end)
 }
 
 uint64_t node_bytes(const graph_node *root);
+/* Positions and indices, mostly. */
+uint64_t graph_constant_bytes(const graph *built);
+/* About what libllama holds for a moment, while the graph for rows of that length is captured. */
+uint64_t graph_capture_bytes(const graph *built, int64_t row_length);
+/* The most that a row's ops take beside their values, when it has this many threads. */
+uint64_t graph_scratch_bytes(const graph *built, bool reverses, int workers);
 uint64_t graph_carry_bytes(const graph *built, int boundary);
 
 /* A join is a product whose output is added into the residual stream, as those that end attention and a feed-forward

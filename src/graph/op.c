@@ -23,7 +23,7 @@ static const struct {
     [GGML_OP_L2_NORM] = {NULL, norm_reverse, READS_IN},
     [GGML_OP_SOFT_MAX] = {NULL, softmax_reverse, READS_OUT},
     [GGML_OP_ROPE] = {rope_forward, rope_reverse, 0},
-    [OP_ATTENTION] = {attention_forward, attention_reverse, READS_IN},
+    [OP_ATTENTION] = {attention_forward, attention_reverse, READS_IN | READS_OUT},
     [GGML_OP_MUL_MAT] = {product_forward, product_reverse, READS_IN},
     [GGML_OP_MUL_MAT_ID] = {expert_product_forward, expert_product_reverse, READS_IN},
     [GGML_OP_CONT] = {copy_forward, copy_reverse, 0},

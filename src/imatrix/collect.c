@@ -11,7 +11,7 @@
 enum { VECTORS_IN_FLOAT = 128 };
 
 /* Code and buffers of libllama, BLAS and oneDNN, which become resident as they are used. */
-enum { LIBRARY_BYTES = 80 << 20, THREAD_BYTES = 8 << 20, LEAST_REPLAY_BYTES = 4 << 20 };
+enum { LIBRARY_BYTES = 80 << 20, THREAD_BYTES = 8 << 20 };
 
 typedef struct {
     pool memory;
@@ -24,6 +24,7 @@ typedef struct {
     const row_kernels *kernels;
     site_sums *sites;
     bool with_head;
+    atomic_size_t bad_row;
 } collector;
 
 static bool is_recorded(const collector *state, const tap_site *site, const model_tensor *weight) {
@@ -56,7 +57,7 @@ static bool begin_site(void *user, const tap_site *site) {
 }
 
 static bool observe(void *user, const tap *seen) {
-    const collector *state = user;
+    collector *state = user;
     const site_sums *at = &state->sites[seen->site->index];
     if (!at->sums)
         return true;
@@ -66,8 +67,16 @@ static bool observe(void *user, const tap *seen) {
         memset(at->recent, 0, columns * sizeof *at->recent);
         for (int64_t i = first; i < MIN(seen->count, first + VECTORS_IN_FLOAT); i++)
             state->kernels->add_product(at->recent, seen->inputs + i * columns, seen->inputs + i * columns, 1, columns);
-        for (int64_t column = 0; column < columns; column++)
+        bool is_finite = true;
+        for (int64_t column = 0; column < columns; column++) {
             sums[column] += at->recent[column];
+            is_finite &= isfinite(at->recent[column]) != 0;
+        }
+        if (!is_finite) {
+            atomic_store(&state->bad_row, seen->row);
+            return fail_as(at->memory.context, ERROR_NOT_FINITE, "the inputs of %s overflow when squared, at row %zu",
+                           seen->site->weights[0]->name, seen->row);
+        }
     }
     at->counts[seen->matrix] += (double)seen->count;
     return true;
@@ -90,10 +99,7 @@ static bool record(imatrix *matrix, const model_tensor *weight, int64_t matrices
     for (int64_t index = 0; entry && index < matrices; index++) {
         double before = entry->counts[index], tokens = entry->counts[index] += at->counts[index];
         for (int64_t i = index * entry->columns; i < (index + 1) * entry->columns; i++)
-            if (!isfinite(entry->means[i] =
-                              tokens > 0 ? (float)((entry->means[i] * before + at->sums[i]) / tokens) : 1))
-                return fail(matrix->memory.context, "the inputs of %s overflow when squared; the model is damaged",
-                            weight->name);
+            entry->means[i] = tokens > 0 ? (float)((entry->means[i] * before + at->sums[i]) / tokens) : 1;
     }
     return entry;
 }
@@ -117,43 +123,61 @@ uint64_t imatrix_collected_bytes(const model_file *model) {
 }
 
 /* All that the replay does not count. Of the model's file, tables stay mapped, and other tensors one at a time. */
-static uint64_t other_memory(const snug_context *context, const model_file *model, const token_row *rows,
-                             size_t count) {
-    uint64_t tables = 0, largest = 0, longest = longest_of_rows(rows, count);
+static uint64_t other_memory(const snug_context *context, const model_file *model) {
+    uint64_t tables = 0, largest = 0;
     for (const model_tensor *tensor = model->tensors; tensor < model->tensors + model->tensor_count; tensor++) {
         if (strstr(tensor->name, "token_embd"))
             tables += tensor->bytes;
         else if (model_tensor_role(tensor->name).layer >= 0)
             largest = MAX(largest, tensor->bytes);
     }
-    /* libllama holds a second while the graph is captured. */
-    uint64_t mask = longest * longest * sizeof(float);
     return host_resident_memory() + LIBRARY_BYTES + (uint64_t)context->threads * THREAD_BYTES +
-           imatrix_collected_bytes(model) + tables + largest + mask;
+           imatrix_collected_bytes(model) + tables + largest;
 }
 
-static replay *open_within_memory(snug_context *context, const model_file *model, const token_row *rows, size_t count) {
-    uint64_t other = other_memory(context, model, rows, count);
-    if (other + LEAST_REPLAY_BYTES > context->memory) {
-        host_refuse_memory(context, other);
+static replay *open_within_memory(snug_context *context, const model_file *model, const replay_job *job) {
+    uint64_t least = 0;
+    if (!replay_least_memory(context, model, job, &least))
         return NULL;
-    }
-    return replay_open(context, model, &(replay_settings){ACTIVATIONS_FLOAT, .memory = context->memory - other});
+    uint64_t other = other_memory(context, model);
+    if (other + least <= context->memory)
+        return replay_open(context, model, &(replay_settings){ACTIVATIONS_FLOAT, .memory = context->memory - other});
+    host_refuse_cap(context, "an importance matrix of this model", other + least);
+    return NULL;
 }
 
-bool imatrix_collect(const model_file *model, const token_row *rows, size_t count, bool with_head, imatrix *matrix) {
+/* All rows pass a block before any enters the next. So the rows before a bad one run again without it. */
+static bool run_good_rows(replay *run, replay_job job, collector *state, imatrix_setback *setback) {
+    imatrix *matrix = state->matrix;
     snug_context *context = matrix->memory.context;
-    replay *run = open_within_memory(context, model, rows, count);
-    if (!run)
-        return false;
-    int site_count = replay_site_count(run);
-    collector state = {matrix, KERNELS(row_kernels, context->cpu), POOL_ARRAY(&matrix->memory, site_sums, site_count),
-                       with_head};
+    for (;;) {
+        atomic_store(&state->bad_row, 0);
+        bool ok = replay_run(run, &job);
+        for (int i = 0; i < replay_site_count(run); i++)
+            pool_free(&state->sites[i].memory);
+        if (ok || context_error_kind(context) != ERROR_NOT_FINITE || atomic_load(&state->bad_row) == 0)
+            return ok;
+        job.count = atomic_load(&state->bad_row);
+        *setback = (imatrix_setback){job.count, pool_format(&matrix->memory, "%s", snug_error(context))};
+        if (!setback->cause)
+            return false;
+        context_forget_error(context);
+        context_note(context, "Row %zu is not finite. Collecting the rows before it.", job.count);
+        for (imatrix_entry *entry = matrix->entries; entry < matrix->entries + matrix->count; entry++)
+            memset(entry->counts, 0, entry->matrices * sizeof *entry->counts);
+    }
+}
+
+bool imatrix_collect(const model_file *model, const token_row *rows, size_t count, bool with_head, imatrix *matrix,
+                     imatrix_setback *setback) {
+    snug_context *context = matrix->memory.context;
+    collector state = {matrix, KERNELS(row_kernels, context->cpu), .with_head = with_head};
     observer watch = {site_bytes, begin_site, observe, end_site, &state};
-    bool ok = state.sites &&
-              replay_run(run, &(replay_job){.rows = rows, .count = count, .watch = &watch, .phase = "importance"});
-    for (int i = 0; state.sites && i < site_count; i++)
-        pool_free(&state.sites[i].memory);
+    replay_job job = {.rows = rows, .count = count, .watch = &watch, .phase = "importance", .bad_row = &state.bad_row};
+    *setback = (imatrix_setback){0};
+    replay *run = open_within_memory(context, model, &job);
+    state.sites = run ? POOL_ARRAY(&matrix->memory, site_sums, replay_site_count(run)) : NULL;
+    bool ok = state.sites && run_good_rows(run, job, &state, setback);
     replay_close(run);
     return ok && imatrix_index(matrix);
 }

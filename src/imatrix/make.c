@@ -2,6 +2,7 @@
 #include "base/input_watch.h"
 #include "base/output.h"
 #include "base/size.h"
+#include "base/text.h"
 #include "device/device.h"
 #include "imatrix/collect.h"
 #include "imatrix/output.h"
@@ -14,8 +15,8 @@
 
 enum { BUILT_IN_TOKENS = 32768 };
 
-static bool check_output(pool *memory, const char *output, const model_file *model, const panel *text) {
-    snug_strings inputs = panel_input_paths(memory, text, (snug_strings){model->paths, model->part_count});
+static bool check_output(pool *memory, const char *output, const model_file *model, const panel *calibration) {
+    snug_strings inputs = panel_input_paths(memory, calibration, (snug_strings){model->paths, model->part_count});
     return !memory->failed && output_check(memory->context, output, inputs, imatrix_collected_bytes(model));
 }
 
@@ -31,26 +32,51 @@ static bool name_datasets(imatrix *matrix, const snug_imatrix_make_options *opti
     return ok && (!options->vocabulary_sweep || imatrix_add_dataset(matrix, sweep, strlen(sweep)));
 }
 
-static bool collect(imatrix *matrix, const model_file *model, const panel *text,
-                    const snug_imatrix_make_options *options, json_t *result) {
+/* Returns the tokens. */
+static int64_t count_chunks(imatrix *matrix, const token_row *rows, size_t count) {
+    int64_t tokens = 0;
+    for (size_t i = 0; i < count; i++)
+        tokens += rows[i].length;
+    matrix->chunk_count = divide_up(tokens, matrix->chunk_size);
+    return tokens;
+}
+
+/* Under a name of its own, so that no script takes it for the whole. Always false. */
+static bool keep_rows_before(imatrix *matrix, imatrix_setback setback, const char *output, imatrix_format format) {
     snug_context *context = matrix->memory.context;
-    token_row *rows = text->rows;
-    size_t count = text->count;
-    int64_t longest = MAX(longest_of_rows(rows, count), 1), tokens = 0;
+    size_t stem = MIN(string_stem_length(output, ".gguf"), string_stem_length(output, ".dat"));
+    const char *path = pool_format(&matrix->memory, "%.*s-partial%s", (int)stem, output, output + stem);
+    for (int number = 2; path && file_exists(path); number++)
+        path = pool_format(&matrix->memory, "%.*s-partial-%d%s", (int)stem, output, number, output + stem);
+    if (!path || !imatrix_save(matrix, path, format))
+        return fail_within(context, "%s", setback.cause);
+    return fail_as(context, ERROR_NOT_FINITE, "%s; %s holds the matrix of the rows before row %zu", setback.cause, path,
+                   setback.row);
+}
+
+static bool collect(imatrix *matrix, const model_file *model, const panel *calibration,
+                    const snug_imatrix_make_options *options, imatrix_format format, json_t *result) {
+    snug_context *context = matrix->memory.context;
+    token_row *rows = calibration->rows;
+    size_t count = calibration->count;
+    int64_t longest = MAX(longest_of_rows(rows, count), 1);
     if (options->vocabulary_sweep &&
         !vocabulary_sweep_append(&matrix->memory, model, options->row_length, &rows, &count))
         return false;
-    for (size_t i = 0; i < count; i++)
-        tokens += rows[i].length;
     matrix->chunk_size = longest;
-    matrix->chunk_count = divide_up(tokens, longest);
-    return result_set(context, result, "settings",
-                      json_pack("{s:I, s:I, s:b, s:b}", "tokens", (json_int_t)text->tokens, "row_length",
-                                (json_int_t)longest, "vocabulary_sweep", options->vocabulary_sweep, "process_output",
-                                options->process_output)) &&
-           result_set(context, result, "panel", panel_summary(context, text)) &&
-           result_set(context, result, "tokens", json_integer(tokens)) && name_datasets(matrix, options) &&
-           imatrix_collect(model, rows, count, options->process_output, matrix);
+    int64_t tokens = count_chunks(matrix, rows, count);
+    imatrix_setback setback;
+    bool ok = result_set(context, result, "settings",
+                         json_pack("{s:I, s:I, s:b, s:b}", "tokens", (json_int_t)calibration->tokens, "row_length",
+                                   (json_int_t)longest, "vocabulary_sweep", options->vocabulary_sweep, "process_output",
+                                   options->process_output)) &&
+              result_set(context, result, "panel", panel_summary(context, calibration)) &&
+              result_set(context, result, "tokens", json_integer(tokens)) && name_datasets(matrix, options) &&
+              imatrix_collect(model, rows, count, options->process_output, matrix, &setback);
+    if (!ok || !setback.cause)
+        return ok;
+    count_chunks(matrix, rows, setback.row);
+    return keep_rows_before(matrix, setback, options->output, format);
 }
 
 snug_result *snug_imatrix_make(snug_context *context, const snug_imatrix_make_options *options) {
@@ -67,17 +93,18 @@ snug_result *snug_imatrix_make(snug_context *context, const snug_imatrix_make_op
     imatrix matrix = {.memory = {.context = context}, .path = options->model};
     imatrix_format format = IMATRIX_GGUF;
     model_file model = {0};
-    panel text = {0};
-    bool ok =
-        result && imatrix_choose_format(context, options->format, options->output, &format) &&
-        output_check(context, options->output, (snug_strings){&options->model, 1}, 0) &&
-        source_open(context, options->model, MODEL_WITH_DATA, &model) && panel_make(context, &model, &request, &text) &&
-        check_output(&matrix.memory, options->output, &model, &text) &&
-        model_add_inputs(context, &model, "model", result) && panel_add_inputs(context, &text, "calibration", result) &&
-        collect(&matrix, &model, &text, options, result) && device_record(context, result) &&
-        imatrix_publish(&matrix, options->output, format, result);
+    panel calibration = {0};
+    bool ok = result && imatrix_choose_format(context, options->format, options->output, &format) &&
+              output_check(context, options->output, (snug_strings){&options->model, 1}, 0) &&
+              source_open(context, options->model, MODEL_WITH_DATA, &model) &&
+              panel_make(context, &model, &request, &calibration) &&
+              check_output(&matrix.memory, options->output, &model, &calibration) &&
+              model_add_inputs(context, &model, "model", result) &&
+              panel_add_inputs(context, &calibration, "calibration", result) &&
+              collect(&matrix, &model, &calibration, options, format, result) && device_record(context, result) &&
+              imatrix_publish(&matrix, options->output, format, result);
     ok = inputs_held(context, ok);
-    panel_free(&text);
+    panel_free(&calibration);
     model_close(&model);
     imatrix_free(&matrix);
     return result_finish(result, ok);

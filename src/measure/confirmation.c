@@ -96,10 +96,20 @@ static confirmation after_nan(const scores *scored, const excerpt *part) {
     return found;
 }
 
+/* Only the first row may be long. */
+static void shorten_to_fit(snug_context *context, const excerpt *part, const model_arithmetic *how) {
+    if (side_may_confirm(context, &part->rows, how))
+        return;
+    context_note(context, "The confirmation ends before the largest activation, since %s.", snug_error(context));
+    context_forget_error(context);
+    part->rows.rows[part->request.selection[0]].length = how->confirmable_tokens;
+}
+
 bool confirm_scores(const scores *scored, const excerpt *part, side *reference, const model_file *candidate,
                     const model_arithmetic *how, confirmation *out) {
     snug_context *context = reference->memory.context;
     pool memory = {.context = context};
+    shorten_to_fit(context, part, how);
     side *engine = side_to_confirm(context, candidate, &part->rows, how);
     scores live;
     bool ok = engine && score_sides(&memory, &part->request, reference, &engine, 1, &live);

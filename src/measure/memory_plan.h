@@ -13,7 +13,7 @@ typedef struct {
     uint64_t other_bytes;
 } memory_needs;
 
-/* Sets `memory` and `frugal` in `how`, and `frugal` in the stored sides. Refuses a cap that cannot be kept. */
+/* Sets what concerns memory in `how`, and `frugal` in the stored sides. Refuses a cap that cannot be kept. */
 bool memory_plan(snug_context *context, const memory_needs *needs, model_arithmetic *how);
 /* libllama's buffers are known only once it has made them. */
 bool memory_check_engine(snug_context *context, const memory_needs *needs);

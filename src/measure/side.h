@@ -35,6 +35,7 @@ struct side {
     const char *name;       /* for messages */
     const char *arithmetic; /* in words, for the result */
     const panel *rows;
+    const panel *walked; /* during a walk, its rows, which may end early */
     int64_t vocabulary;
     int64_t first_position; /* it holds nothing before this */
     bool clamped;           /* a base file: log-probabilities, with a floor under them */
@@ -60,6 +61,10 @@ typedef struct {
     activation_mode activations;
     uint64_t memory; /* for a replay; 0: all that the context allows */
     bool frugal;     /* see memory_plan.c */
+    /* Under a cap that leaves libllama no room for whole rows: the tokens that it has room for, and a cap that would.
+     */
+    int64_t confirmable_tokens;
+    uint64_t cap_for_whole_rows;
     bool engine;
     bool confirms;            /* with `engine`: in small batches, and each row's last tokens one at a time */
     session_settings session; /* its `blas` follows from `activations` */
@@ -84,6 +89,8 @@ side *side_remember_some(snug_context *context, const model_file *model, const p
 /* Borrows hidden[row][length × width], as replay_run fills it. Rows that are never scored may be NULL. */
 side *side_from_hidden(snug_context *context, const char *name, model_head head, float *const *hidden,
                        const panel *rows);
+/* Refuses rows that side_to_confirm has no room for. */
+bool side_may_confirm(snug_context *context, const panel *rows, const model_arithmetic *how);
 /* Runs the model in libllama on the CPU's own kernels, whatever `how` says of activations. */
 side *side_to_confirm(snug_context *context, const model_file *model, const panel *rows, const model_arithmetic *how);
 /* The same for the reference of that candidate, with an f16 cache. */

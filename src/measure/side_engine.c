@@ -94,8 +94,13 @@ static side *open_to_confirm(snug_context *context, const model_file *model, con
     return side_from_engine(context, model, rows, &how);
 }
 
+bool side_may_confirm(snug_context *context, const panel *rows, const model_arithmetic *how) {
+    return !how->confirmable_tokens || longest_row(rows) <= how->confirmable_tokens ||
+           host_refuse_cap(context, "libllama's cache for rows of this length", how->cap_for_whole_rows);
+}
+
 side *side_to_confirm(snug_context *context, const model_file *model, const panel *rows, const model_arithmetic *how) {
-    return open_to_confirm(context, model, rows, *how, false);
+    return side_may_confirm(context, rows, how) ? open_to_confirm(context, model, rows, *how, false) : NULL;
 }
 
 /* BLAS runs floats many times faster. Beside a candidate in floats, though, its difference would show. */

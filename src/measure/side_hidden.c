@@ -87,6 +87,8 @@ static bool replay_rows(memory_side *self, const size_t *rows, size_t count, con
     for (size_t i = 0; i < count && !self->batch.failed; i++) {
         size_t row = rows ? rows[i] : i;
         tokens[i] = base->rows->rows[row];
+        if (base->walked && base->walked->rows[row].tokens == tokens[i].tokens)
+            tokens[i].length = MIN(tokens[i].length, base->walked->rows[row].length);
         names[i] = base->rows->labels[row].id;
         self->loaded[row] = states[i] = POOL_ARRAY(&self->batch, float, tokens[i].length * base->width);
         sizes[i] = POOL_ARRAY(&self->batch, float, tokens[i].length);

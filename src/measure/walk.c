@@ -84,11 +84,12 @@ static size_t batch_end(const walk *job, size_t start) {
     return end;
 }
 
-uint64_t walk_batch_bytes(const snug_context *context, const score_request *request, uint64_t token_bytes) {
+uint64_t walk_batch_bytes(const snug_context *context, const score_request *request, uint64_t token_bytes,
+                          uint64_t cap) {
     uint64_t longest = longest_row(request->rows), group = MAX(longest, 2 * TILE_POSITIONS);
     uint64_t tokens =
         MIN((uint64_t)request->rows->tokens, MAX(BATCH_TOKENS, BATCH_ROWS_PER_THREAD * context->threads * longest));
-    return MIN(tokens * token_bytes, context->memory / 8) + group * token_bytes;
+    return MIN(MIN(tokens * token_bytes, cap / 8) + group * token_bytes, request->rows->tokens * token_bytes);
 }
 
 static bool visit_tile(walk *job, const position_tile *tile) {
@@ -150,8 +151,10 @@ bool walk_tiles(const score_request *request, side *const *sides, size_t count, 
                 user,
                 .tile = TILE_POSITIONS,
                 .total = request_positions(request)};
-    for (size_t i = 0; i < count; i++)
+    for (size_t i = 0; i < count; i++) {
         job.tile = MIN(job.tile, side_tile_positions(sides[i]));
+        sides[i]->walked = request->rows;
+    }
     job.rows = POOL_ARRAY(&memory, size_t, request_row_count(request));
     for (size_t i = 0; job.rows && i < request_row_count(request); i++) {
         job.rows[job.count] = request_row(request, i);
@@ -160,6 +163,8 @@ bool walk_tiles(const score_request *request, side *const *sides, size_t count, 
     bool ok = job.rows && show_progress(&job);
     for (size_t start = 0, end; ok && start < job.count; start = end)
         ok = visit_batch(&job, start, end = batch_end(&job, start));
+    for (size_t i = 0; i < count; i++)
+        sides[i]->walked = NULL;
     pool_free(&memory);
     return ok;
 }

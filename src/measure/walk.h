@@ -10,7 +10,8 @@ typedef bool tile_visitor(void *user, const position_tile *tile);
 bool walk_tiles(const score_request *request, side *const *sides, size_t count, tile_visitor *visit, void *user);
 
 /* The most that a batch holds of hidden states, at `token_bytes` for each token. */
-uint64_t walk_batch_bytes(const snug_context *context, const score_request *request, uint64_t token_bytes);
+uint64_t walk_batch_bytes(const snug_context *context, const score_request *request, uint64_t token_bytes,
+                          uint64_t cap);
 
 /* Refuses a request that leaves nothing to score. */
 bool request_check(snug_context *context, const score_request *request);

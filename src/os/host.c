@@ -3,6 +3,7 @@
 #include "base/size.h"
 #include "os/control_groups.h"
 
+#include <inttypes.h>
 #include <malloc.h>
 #include <omp.h>
 #include <sys/random.h>
@@ -57,6 +58,18 @@ uint64_t host_memory_left(const snug_context *context) {
     host_trim_memory();
     uint64_t held = host_resident_memory();
     return context->memory - MIN(held, context->memory);
+}
+
+bool host_refuse_cap(snug_context *context, const char *what, uint64_t cap) {
+    /* Some reserves grow with the cap, and what the process holds varies from run to run. */
+    uint64_t megabytes = (cap + cap / 16) / 1000000 + 3;
+    return fail_as(context, ERROR_OUT_OF_MEMORY,
+                   "%s needs more memory, and %s may be used; raise --memory to %" PRIu64 "MB", what,
+                   size_describe(context->memory).text, megabytes);
+}
+
+bool host_require_memory(snug_context *context, const char *what, uint64_t bytes) {
+    return bytes <= host_memory_left(context) || host_refuse_cap(context, what, host_resident_memory() + bytes);
 }
 
 bool host_runs(cpu_level level) {

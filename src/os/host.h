@@ -20,6 +20,10 @@ void host_trim_memory(void);
 uint64_t host_memory_left(const snug_context *context);
 /* Always false. `needed` is for all but the model's blocks, and counts what the process holds. */
 bool host_refuse_memory(snug_context *context, uint64_t needed);
+/* Always false. Says that `what` does not fit, and names a cap with a little room above `cap`. */
+bool host_refuse_cap(snug_context *context, const char *what, uint64_t cap);
+/* Refuses unless `bytes` more fit in what is left. */
+bool host_require_memory(snug_context *context, const char *what, uint64_t bytes);
 bool host_runs(cpu_level level);
 const char *cpu_level_name(cpu_level level);
 /* Seconds that all cores together have worked and idled, counting stolen time as work. 0 where the system is silent. */

@@ -1,6 +1,7 @@
 #include "replay/lane.h"
 
 #include "base/random.h"
+#include "graph/ops/ops.h"
 
 #include <inttypes.h>
 #include <math.h>
@@ -42,14 +43,29 @@ view lane_gradient(const lane *self, int index) {
     return view_at(node, exists ? self->arena + self->part->gradient_at[node->root] : NULL);
 }
 
+/* What the op under way sees of a value. */
+static view strip_of(const lane *self, int index) {
+    const graph_node *root = &self->part->built->nodes[self->part->built->nodes[index].root];
+    view part = lane_value(self, index);
+    if (!self->strip_tokens || root->is.weight)
+        return part;
+    part.data += root->stays_in_chain ? 0 : self->strip_first * part.nb[1];
+    part.ne[1] = self->strip_tokens;
+    part.nb[2] = part.nb[3] = part.ne[1] * part.nb[1];
+    return part;
+}
+
 op_call lane_call(lane *self, int index) {
     const graph_node *nodes = self->part->built->nodes, *node = &nodes[index];
-    op_call call = {
-        self->context,    KERNELS(row_kernels, self->context->cpu), &self->space,
-        &node->is.tensor, .out = lane_value(self, index),           .out_gradient = lane_gradient(self, index)};
+    op_call call = {self->context,
+                    KERNELS(row_kernels, self->context->cpu),
+                    &self->space,
+                    &node->is.tensor,
+                    .out = strip_of(self, index),
+                    .out_gradient = lane_gradient(self, index)};
     for (int slot = 0; slot < GGML_MAX_SRC; slot++) {
         if (node->is.sources[slot] >= 0) {
-            call.in[slot] = lane_value(self, node->is.sources[slot]);
+            call.in[slot] = strip_of(self, node->is.sources[slot]);
             call.in_gradient[slot] = lane_gradient(self, node->is.sources[slot]);
         }
     }
@@ -117,12 +133,40 @@ static bool step_forward(lane *self, int index) {
            (built->nodes[index].use != USE_PRODUCT || lane_watch_product(self, index, &call));
 }
 
-bool lane_forward(lane *self) {
-    self->space.rope_key.positions = NULL;
-    for (int i = self->part->first_node; i < self->part->end_node; i++)
-        if (self->part->built->nodes[i].runs && !step_forward(self, i))
+typedef bool node_step(lane *self, int index);
+
+static bool step_through(lane *self, int first, int end, node_step *step) {
+    for (int i = first; i < end; i++)
+        if (self->part->built->nodes[i].runs && !step(self, i))
             return false;
     return true;
+}
+
+static bool step_in_strips(lane *self, int first, int end, node_step *step) {
+    int64_t length = self->part->built->row_length;
+    bool ok = true;
+    for (; ok && self->strip_first < length; self->strip_first += STRIP_TOKENS) {
+        self->strip_tokens = MIN(STRIP_TOKENS, length - self->strip_first);
+        ok = step_through(self, first, end, step);
+    }
+    self->strip_first = self->strip_tokens = 0;
+    return ok;
+}
+
+static bool step_through_stage(lane *self, node_step *step) {
+    self->space.rope_key.positions = NULL;
+    for (int i = self->part->first_node, end; i < self->part->end_node; i = end) {
+        const graph_node *node = &self->part->built->nodes[i];
+        bool in_strips = stage_takes_strips(self->part, node);
+        end = in_strips ? node->chain_end : i + 1;
+        if (!(in_strips ? step_in_strips : step_through)(self, i, end, step))
+            return false;
+    }
+    return true;
+}
+
+bool lane_forward(lane *self) {
+    return step_through_stage(self, step_forward);
 }
 
 bool lane_reverse(lane *self) {
@@ -167,27 +211,36 @@ bool lane_ends_finite(const lane *self) {
     return true;
 }
 
+static const char *latest_weight(const stage *part, int index) {
+    for (int i = index; i >= part->first_node; i--) {
+        for (int slot = GGML_MAX_SRC - 1; part->built->nodes[i].runs && slot >= 0; slot--) {
+            int root = graph_touched_root(part->built, i, slot);
+            if (root >= 0 && part->built->nodes[root].is.weight)
+                return part->built->nodes[root].is.weight->name;
+        }
+    }
+    return "the model's input";
+}
+
+static bool step_and_check(lane *self, int index) {
+    const graph *built = self->part->built;
+    if (!step_forward(self, index))
+        return false;
+    view out = strip_of(self, index);
+    int64_t bad = first_bad_row(&out, !built->nodes[index].has_gradient);
+    if (bad < 0)
+        return true;
+    bool tokens_first = self->strip_tokens || out.ne[1] == built->row_length;
+    row_number number;
+    return fail_as(self->context, ERROR_NOT_FINITE,
+                   "a NaN or an infinity arises in %s, after tensor %s, at row %s, position %" PRId64,
+                   built->nodes[index].is.tensor.name, latest_weight(self->part, index), lane_row_name(self, &number),
+                   (tokens_first ? self->strip_first + bad : bad / out.ne[1]) % built->row_length);
+}
+
 bool lane_explain_overflow(lane *self) {
     row_number number;
-    const char *row = lane_row_name(self, &number);
-    const graph *built = self->part->built;
-    const char *weight = "the model's input";
-    for (int i = self->part->first_node; i < self->part->end_node; i++) {
-        if (!built->nodes[i].runs)
-            continue;
-        for (int slot = 0; slot < GGML_MAX_SRC; slot++) {
-            int root = graph_touched_root(built, i, slot);
-            weight = root >= 0 && built->nodes[root].is.weight ? built->nodes[root].is.weight->name : weight;
-        }
-        if (!step_forward(self, i))
-            return false;
-        view out = lane_value(self, i);
-        int64_t bad = first_bad_row(&out, !built->nodes[i].has_gradient);
-        if (bad >= 0)
-            return fail_as(self->context, ERROR_NOT_FINITE,
-                           "a NaN or an infinity arises in %s, after tensor %s, at row %s, position %" PRId64,
-                           built->nodes[i].is.tensor.name, weight, row,
-                           (out.ne[1] == built->row_length ? bad : bad / out.ne[1]) % built->row_length);
-    }
-    return fail_as(self->context, ERROR_NOT_FINITE, "the hidden states of row %s are not finite", row);
+    return step_through_stage(self, step_and_check) &&
+           fail_as(self->context, ERROR_NOT_FINITE, "the hidden states of row %s are not finite",
+                   lane_row_name(self, &number));
 }

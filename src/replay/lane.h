@@ -16,11 +16,12 @@ typedef struct {
     int32_t *tokens; /* padded to the graph's length */
     size_t row;
     int64_t length;
-    uint64_t *routes;             /* this row's part of a route_log, or NULL */
-    float *peaks;                 /* this row's part of the job's, or NULL */
-    float *output_peaks;          /* by node: of the products with weights, for the row at hand. May be NULL */
-    const char *const *row_names; /* for messages; NULL numbers them */
-    bool imitates_f16_weights;    /* whether products with them overflow as the CPU's do */
+    int64_t strip_first, strip_tokens; /* of the op under way; zeros where it takes the whole row */
+    uint64_t *routes;                  /* this row's part of a route_log, or NULL */
+    float *peaks;                      /* this row's part of the job's, or NULL */
+    float *output_peaks;               /* by node: of the products with weights, for the row at hand. May be NULL */
+    const char *const *row_names;      /* for messages; NULL numbers them */
+    bool imitates_f16_weights;         /* whether products with them overflow as the CPU's do */
     workspace space;
 } lane;
 

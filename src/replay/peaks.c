@@ -6,6 +6,8 @@
 
 /* A product's tokens lie along its second axis, or else along the last. */
 static int64_t token_of(const lane *self, const op_call *call, const view *vectors, int64_t row) {
+    if (self->strip_tokens)
+        return self->strip_first + row;
     int64_t padded = self->part->built->row_length;
     return call->tensor->op == GGML_OP_MUL_MAT && vectors->ne[1] == padded ? row % padded
                                                                            : row * padded / view_rows(vectors);

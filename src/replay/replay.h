@@ -110,6 +110,7 @@ typedef struct {
     /* If given, peaks[i][position] receives the largest absolute input that any product with a weight saw at that
      * token of row i. The head is left out, and so are layers that a trail stands in for. */
     float *const *peaks;
+    atomic_size_t *bad_row; /* if given, receives the number of a row that the job fails on for a NaN or an infinity */
 } replay_job;
 
 /* A NaN or infinity is an error that names the row, the position and the first tensor to hold one. With 8-bit
@@ -124,6 +125,8 @@ typedef struct {
 
 /* What replay_run would take, were all rows as long as the longest. Refuses what it would refuse for lack of memory. */
 bool replay_forecast(replay *run, const replay_job *job, replay_needs *out);
+/* The least `memory` in a replay's settings that serves such a job. No weight is read. */
+bool replay_least_memory(snug_context *context, const model_file *model, const replay_job *job, uint64_t *bytes);
 
 /* The check that replay_open makes, on one row of this length. */
 enum { AGREEMENT_TOKENS = 32 };

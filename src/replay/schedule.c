@@ -2,6 +2,7 @@
 
 #include "base/parallel.h"
 #include "base/size.h"
+#include "os/host.h"
 
 /* Where most blocks must run twice anyway, short stages cost no time and keep the checkpoints small. */
 enum { MANY_STAGES = 4 };
@@ -12,6 +13,7 @@ typedef struct {
     uint64_t arena;
     uint64_t observed;
     uint64_t on_device;
+    uint64_t scratch, first_scratch; /* of a lane; of the first, which has all threads when it runs alone */
 } block_cost;
 
 static bool cost_block(const traversal_request *request, int block, const schedule *plan, block_cost *cost) {
@@ -22,8 +24,12 @@ static bool cost_block(const traversal_request *request, int block, const schedu
     bool ok = stage_lay_out(&temporary, built, block, block + 1, plan->mode, &alone);
     if (ok)
         *cost = (block_cost){
-            weights_bytes(built, alone.first_node, alone.end_node, plan->narrows), alone.arena_bytes, 0,
-            weights_device_bytes(request->weights, built, alone.first_node, alone.end_node, request->job->approximate)};
+            weights_bytes(built, alone.first_node, alone.end_node, plan->narrows),
+            alone.arena_bytes,
+            0,
+            weights_device_bytes(request->weights, built, alone.first_node, alone.end_node, request->job->approximate),
+            graph_scratch_bytes(built, plan->mode == STAGE_REVERSE, 1),
+            graph_scratch_bytes(built, plan->mode == STAGE_REVERSE, parallel_workers(request->context))};
     for (int i = 0; ok && watch && watch->bytes && i < built->site_count; i++) {
         const tap_site *site = &request->public_sites[i].site;
         if (built->sites[i].block != block)
@@ -43,8 +49,12 @@ static bool cost_block(const traversal_request *request, int block, const schedu
 
 /* Going backwards keeps every block's activations; going forwards reuses one block's. */
 static block_cost joined(block_cost a, block_cost b, stage_mode mode) {
-    return (block_cost){a.shared + b.shared, mode == STAGE_REVERSE ? a.arena + b.arena : MAX(a.arena, b.arena),
-                        a.observed + b.observed, a.on_device + b.on_device};
+    return (block_cost){a.shared + b.shared,
+                        mode == STAGE_REVERSE ? a.arena + b.arena : MAX(a.arena, b.arena),
+                        a.observed + b.observed,
+                        a.on_device + b.on_device,
+                        b.scratch,
+                        b.first_scratch};
 }
 
 static int first_block_to_run(const traversal_request *request) {
@@ -56,7 +66,8 @@ static int first_block_to_run(const traversal_request *request) {
 }
 
 static uint64_t bytes_with(const traversal_request *request, block_cost cost, int lanes) {
-    return cost.shared + lanes * (cost.arena + request->job->lane_bytes);
+    return cost.shared + lanes * (cost.arena + request->job->lane_bytes) + cost.first_scratch +
+           (lanes - 1) * cost.scratch;
 }
 
 static int lanes_within(const traversal_request *request, block_cost cost, uint64_t budget, int lanes) {
@@ -133,33 +144,45 @@ static void sum_needs(const traversal_request *request, const block_cost *costs,
     needs->repeated = reverses ? (double)out->starts[out->stage_count - 1] / built->block_count : 0;
 }
 
-static bool refuse_block(snug_context *context, uint64_t needed, uint64_t budget) {
-    return fail_as(
-        context, ERROR_OUT_OF_MEMORY,
-        "one block of this model needs %s, but only %s may be used for it; raise --memory or shorten the rows",
-        size_describe(needed).text, size_describe(budget).text);
+/* Callers give a replay a third or more of each further byte. */
+static bool refuse_block(snug_context *context, uint64_t needed, uint64_t allowed) {
+    double in_proportion = (double)context->memory * (double)needed / (double)MAX(allowed, 1);
+    return host_refuse_cap(context, "one block of this model, on rows of this length,",
+                           (uint64_t)MIN(in_proportion, (double)(context->memory + 3 * (needed - allowed))));
+}
+
+/* Sets the mode. `least` is what the largest block takes with one row. */
+static block_cost *cost_blocks(pool *memory, const traversal_request *request, schedule *plan, uint64_t *least) {
+    const replay_job *job = request->job;
+    plan->mode = job->seed ? STAGE_REVERSE : job->watch ? STAGE_TAPPED : STAGE_FORWARD;
+    plan->narrows = job->approximate && dense_has_bf16(request->context);
+    block_cost *costs = POOL_ARRAY(memory, block_cost, request->built->block_count);
+    *least = 0;
+    for (int block = 0; costs && block < request->built->block_count; block++) {
+        if (!cost_block(request, block, plan, &costs[block]))
+            return NULL;
+        *least = MAX(*least, bytes_with(request, costs[block], 1));
+    }
+    return costs;
 }
 
 bool schedule_make(pool *memory, const traversal_request *request, schedule *out) {
     const graph *built = request->built;
     const replay_job *job = request->job;
-    uint64_t allowed = job->memory ? job->memory : request->settings.memory, largest = 0;
+    uint64_t allowed = job->memory ? job->memory : request->settings.memory, least = 0, largest = 0;
     *out = (schedule){.starts = POOL_ARRAY(memory, int, built->block_count + 1),
-                      .carry_allowance = job->keeper ? 0 : allowed / 8};
-    uint64_t budget = allowed - out->carry_allowance;
-    out->mode = job->seed ? STAGE_REVERSE : job->watch ? STAGE_TAPPED : STAGE_FORWARD;
-    out->narrows = job->approximate && dense_has_bf16(request->context);
-    out->lanes = (int)MIN((size_t)parallel_workers(request->context), request->count);
-    block_cost *costs = POOL_ARRAY(memory, block_cost, built->block_count);
+                      .lanes = (int)MIN((size_t)parallel_workers(request->context), request->count)};
+    const block_cost *costs = cost_blocks(memory, request, out, &least);
     if (!out->starts || !costs)
         return false;
     if (job->keeper && built->block_count > REPLAY_MAX_STAGES)
         return fail(request->context, "this model has more than %d layers", REPLAY_MAX_STAGES);
+    if (least > allowed)
+        return refuse_block(request->context, least, allowed);
+    out->carry_allowance = job->keeper ? 0 : MIN(allowed / 8, allowed - least);
+    uint64_t budget = allowed - out->carry_allowance;
     for (int block = 0; block < built->block_count; block++) {
-        if (!cost_block(request, block, out, &costs[block]))
-            return false;
-        if (!(out->lanes = lanes_within(request, costs[block], budget, out->lanes)))
-            return refuse_block(request->context, bytes_with(request, costs[block], 1), budget);
+        out->lanes = lanes_within(request, costs[block], budget, out->lanes);
         largest = MAX(largest, bytes_with(request, costs[block], out->lanes));
     }
     out->weights_all_fit =
@@ -170,4 +193,22 @@ bool schedule_make(pool *memory, const traversal_request *request, schedule *out
     out->resumes = job->keeper && take_saved_stages(request, costs, budget, out);
     sum_needs(request, costs, out);
     return true;
+}
+
+bool replay_least_memory(snug_context *context, const model_file *model, const replay_job *job, uint64_t *bytes) {
+    int64_t length = graph_padded_length(MAX(longest_of_rows(job->rows, job->count), 1));
+    graph built;
+    weight_cache weights;
+    bool ok = graph_build(context, model, length, &built) && weights_start(&built.memory, model, &weights);
+    traversal_request request = {context, .weights = &weights, .built = &built, .public_sites = built.sites,
+                                 .job = job};
+    ok = ok && cost_blocks(&built.memory, &request, &(schedule){0}, bytes);
+    /* The graph of the check against libllama is held too, and is no larger. */
+    uint64_t constants = graph_constant_bytes(&built);
+    if (ok)
+        *bytes = MAX(*bytes, graph_capture_bytes(&built, length)) + constants + constants * AGREEMENT_TOKENS / length +
+                 (1 << 16);
+    pool_free(&built.memory);
+    host_trim_memory();
+    return ok;
 }

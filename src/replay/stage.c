@@ -1,5 +1,7 @@
 #include "replay/stage.h"
 
+#include "graph/ops/ops.h"
+
 #include <limits.h>
 #include <stdlib.h>
 
@@ -27,6 +29,12 @@ static void trace_node(const stage *part, int index, lifetimes all) {
         if (root < 0 || !node_lives_in_arena(&built->nodes[root]))
             continue;
         keep_alive(&all.values[root], index);
+        if (stage_takes_strips(part, node) && built->nodes[root].stays_in_chain) {
+            all.values[root].bytes = STRIP_TOKENS * built->nodes[root].is.tensor.nb[1];
+        } else if (stage_takes_strips(part, node)) {
+            keep_alive(&all.values[root], node->chain_first);
+            keep_alive(&all.values[root], node->chain_end - 1);
+        }
         if (part->mode != STAGE_FORWARD && node->use && slot != GGML_MAX_SRC)
             keep_alive(&all.values[root], INT_MAX);
         if (part->mode != STAGE_REVERSE)

@@ -22,6 +22,11 @@ typedef struct {
 
 bool stage_lay_out(pool *memory, const graph *built, int first_block, int end_block, stage_mode mode, stage *out);
 
+/* The other modes keep what a chain computes, for taps and gradients. */
+static inline bool stage_takes_strips(const stage *part, const graph_node *node) {
+    return part->mode == STAGE_FORWARD && node->chain_end > 0;
+}
+
 static inline bool stage_holds_site(const stage *part, const graph_site *entry) {
     return entry->block >= part->first_block && entry->block < part->end_block;
 }

@@ -76,8 +76,11 @@ static bool run_row(void *user, int64_t index, int worker) {
     carry_slot entering = value_slot(run, run->stage_index, member);
     if (!lane_move_carry(self, LOAD_VALUES, part->first_node, entering) || !lane_forward(self))
         return false;
-    if (!lane_ends_finite(self))
+    if (!lane_ends_finite(self)) {
+        if (job->bad_row)
+            atomic_store(job->bad_row, row);
         return lane_move_carry(self, LOAD_VALUES, part->first_node, entering) && lane_explain_overflow(self);
+    }
     bool is_last = part->end_node == part->built->count;
     if (is_last && !finish_row(job, self))
         return false;

@@ -1,5 +1,6 @@
 /* `snug imatrix make` against stock llama-imatrix and llama-quantize. */
 #include "base/result.h"
+#include "support/edited_model.h"
 #include "support/importance.h"
 #include "support/tiny_model.h"
 
@@ -89,12 +90,38 @@ static void a_slash_after_a_folder_changes_no_byte(void **state) {
                    "$make -f corpus -o a && $make -f corpus/ -o b && grep -qa corpus b && cmp a b");
 }
 
+/* Only token 77 has the first feature, which the feed-forward layer blows up. */
+static void the_rows_before_a_nan_are_kept(void **state) {
+    enum { WIDTH = 32, LOUD_TOKEN = 77 };
+    fixture *test = *state;
+    tiny_model_write(test, "m.gguf", (tiny_model_options){.width = WIDTH, .untied = true});
+    for (int token = 0; token < 12; token++)
+        scale_weights(test, "m.gguf", "token_embd.weight", token * WIDTH, token * WIDTH + 1, 0);
+    scale_weights(test, "m.gguf", "blk.0.attn_output.weight", 0, WIDTH, 0);
+    scale_weights(test, "m.gguf", "blk.0.ffn_down.weight", 0, 2 * WIDTH, 0);
+    scale_weights(test, "m.gguf", "blk.1.attn_output.weight", 0, WIDTH, 0);
+    write_string("good.ids", "5 6 7 8\n9 10 11 5\n6 8 10 7\n");
+    run_ok(test, "(cat good.ids; echo 5 6 %d 7; echo 8 8 9 9; echo %d 5 5 5) > all.ids", LOUD_TOKEN, LOUD_TOKEN);
+    /* First the squares overflow, and then the values themselves. */
+    for (int round = 0; round < 2; round++) {
+        scale_weights(test, "m.gguf", "blk.1.ffn_gate.weight", 0, 1, 1e14F);
+        scale_weights(test, "m.gguf", "blk.1.ffn_up.weight", 0, 1, 1e14F);
+        scale_weights(test, "m.gguf", "blk.1.ffn_down.weight", 0, INT64_MAX, 0);
+        const char *kept = round ? "i-partial-2.gguf" : "i-partial.gguf";
+        outcome failed = run(test, "snug imatrix make m.gguf -f all.ids -c 4 -o i.gguf -t %d", 1 + 2 * round);
+        assert_refused(failed, pool_format(&test->memory, "%s holds the matrix of the rows before row 3", kept));
+        assert_false(file_exists("i.gguf"));
+        run_ok(test, "snug imatrix make m.gguf -f good.ids -c 4 -o good.gguf --force && cmp good.gguf %s", kept);
+    }
+}
+
 int main(void) {
     const struct CMUnitTest tests[] = {TEST(matches_stock_on_every_architecture),
                                        TEST(stock_quantizes_from_either_format),
                                        TEST(threads_change_no_byte),
                                        TEST(a_sweep_reaches_more_experts),
                                        TEST(refuses_before_the_work),
+                                       TEST(the_rows_before_a_nan_are_kept),
                                        TEST(a_slash_after_a_folder_changes_no_byte)};
     return cmocka_run_group_tests(tests, NULL, NULL);
 }

@@ -28,7 +28,7 @@ static void a_cap_is_kept(void **state) {
     tiny_model_write(test, "q.gguf", (tiny_model_options){.width = 32, .layers = 1, .type = GGML_TYPE_Q8_0});
     write_rows_of_many_lengths("rows.ids");
     double cap = cap_above_the_libraries(test, 150e6);
-    /* Each length has a graph with a mask of its own. */
+    /* Each length has a graph of its own. */
     run_ok(test, "snug compare m.gguf q.gguf --text rows.ids -t 2 --memory %.0f", cap);
     assert_true(children_peak_bytes() <= cap);
 

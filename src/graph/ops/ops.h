@@ -19,8 +19,12 @@ op_step softmax_reverse;
 op_step rope_forward, rope_reverse;
 op_step attention_forward, attention_reverse;
 
+/* A product takes this many tokens at a time, so its bits are the same whether or not the row comes in strips. */
+enum { STRIP_TOKENS = 1024 };
 op_step product_forward, product_reverse;
 op_step expert_product_forward, expert_product_reverse;
+/* What a product with a weight needs of the general scratch, where its input's rows are `depth` long. */
+int64_t product_scratch_floats(const struct ggml_tensor *out, int64_t depth);
 
 op_step copy_forward, copy_reverse;
 op_step get_rows_forward, get_rows_reverse;

@@ -58,28 +58,38 @@ static bool meet_matrix(const op_call *call, int64_t batch, bool forwards, matri
     return dense_product(call->context, work);
 }
 
+int64_t product_scratch_floats(const struct ggml_tensor *out, int64_t depth) {
+    return out->op == GGML_OP_MUL_MAT ? MIN(ggml_nrows(out), STRIP_TOKENS) * depth
+                                      : round_up(ggml_nrows(out), TOKEN_STEP) * (depth + out->ne[0] + 2);
+}
+
+static bool multiply_strip(const op_call *call, int64_t batch, int64_t first) {
+    const view *input = &call->in[INPUT], *out = &call->out;
+    int64_t columns = input->ne[0], count = MIN(STRIP_TOKENS, input->ne[1] - first);
+    operand x = plain(matrix_of(input, out, batch) + first * view_stride(input), view_stride(input));
+    if (call->activation_block) {
+        float *rounded = scratch_floats(call->context, &call->space->general, count * columns);
+        if (!rounded)
+            return false;
+        for (int64_t i = 0; i < count; i++)
+            call->kernels->round_to_8_bits(rounded + i * columns, x.values + i * x.stride, call->activation_block,
+                                           columns);
+        x = plain(rounded, columns);
+    }
+    return meet_matrix(call, batch, true,
+                       (matrix_product){count, out->ne[0], columns, x,
+                                        .c = matrix_of(out, out, batch) + first * view_stride(out),
+                                        .c_stride = view_stride(out)});
+}
+
 bool product_forward(const op_call *call) {
     if (!takes_dense_products(call))
         return forward_by_ggml(call);
     op_call flat = flattened(call);
-    const view *input = &flat.in[INPUT], *out = &flat.out;
-    int64_t columns = input->ne[0], count = input->ne[1];
-    for (int64_t batch = 0; batch < out->ne[2] * out->ne[3]; batch++) {
-        operand x = plain(matrix_of(input, out, batch), view_stride(input));
-        if (call->activation_block) {
-            float *rounded = scratch_floats(call->context, &call->space->general, count * columns);
-            if (!rounded)
+    for (int64_t batch = 0; batch < flat.out.ne[2] * flat.out.ne[3]; batch++)
+        for (int64_t first = 0; first < flat.out.ne[1]; first += STRIP_TOKENS)
+            if (!multiply_strip(&flat, batch, first))
                 return false;
-            for (int64_t i = 0; i < count; i++)
-                call->kernels->round_to_8_bits(rounded + i * columns, x.values + i * x.stride, call->activation_block,
-                                               columns);
-            x = plain(rounded, columns);
-        }
-        if (!meet_matrix(&flat, batch, true,
-                         (matrix_product){count, out->ne[0], columns, x, .c = matrix_of(out, out, batch),
-                                          .c_stride = view_stride(out)}))
-            return false;
-    }
     return true;
 }
 
