@@ -40,6 +40,18 @@ static bool list_superseded(delivery *self, const char *path, size_t count) {
     return ok;
 }
 
+/* A part that is there already, byte for byte, stays as it is. */
+static bool drop_if_present(delivery *self, const char *path, const digest *hash) {
+    digest present;
+    if (!file_is_ordinary(path))
+        return true;
+    if (!hash_file(self->memory.context, path, &present, NULL))
+        return false;
+    if (strcmp(present.hex, hash->hex) == 0)
+        output_close(&self->files[--self->count]);
+    return true;
+}
+
 static bool add_parts(delivery *self, const model_writer *header, rounded_tensors rounded, const char *path,
                       json_t *into) {
     snug_context *context = self->memory.context;
@@ -53,6 +65,7 @@ static bool add_parts(delivery *self, const model_writer *header, rounded_tensor
         output_file *file = add_file(self);
         const char *name = file ? fit_part_path(&self->memory, path, i, parts->count) : NULL;
         if (!name || !output_open(context, name, file) || !fit_write(header, rounded, &parts[i], file) ||
+!salvage_seal_part(self->work, header, rounded, parts[i], file) ||
             !hash_file(context, file->partial_path, &hashes[i], NULL))
             return false;
         bytes += file->size;
@@ -61,12 +74,14 @@ static bool add_parts(delivery *self, const model_writer *header, rounded_tensor
                          size_describe(file->size).text, header->tensors[parts[i].first].name);
         json_t *record = json_pack("{s:o, s:I, s:s}", "path", result_text(name), "bytes", (json_int_t)file->size,
                                    "sha256", hashes[i].hex);
-        if (!result_append(context, records, record))
+        if (!result_append(context, records, record) || !drop_if_present(self, name, &hashes[i]))
             return false;
     }
-    return hashes && result_join_parts(context, records, hashes, parts->count, &whole) &&
+    const char *first = fit_part_path(&self->memory, path, 0, parts->count);
+    self->first_path = self->first_path ? self->first_path : first;
+    return hashes && first && result_join_parts(context, records, hashes, parts->count, &whole) &&
            result_set(context, into, "output.bytes", json_integer((json_int_t)bytes)) &&
-           result_set(context, into, "output.path", result_text(self->files[self->count - parts->count].path)) &&
+           result_set(context, into, "output.path", result_text(first)) &&
            result_set(context, into, "output.sha256", json_string(whole.hex));
 }
 
@@ -83,6 +98,7 @@ bool delivery_add(delivery *self, const model_writer *header, rounded_tensors ro
         return false;
     *kept = *file;
     *file = (output_file){0};
+    self->first_path = self->first_path ? self->first_path : kept->path;
     return result_set(self->memory.context, into, "output.sha256", json_string(hash->hex)) &&
            result_set(self->memory.context, into, "output.bytes", json_integer((json_int_t)kept->size));
 }

@@ -61,6 +61,9 @@ static model_writer header_of(const model_writer *all, const plan *choices, file
     };
     for (size_t i = 0; part.count && i < COUNT_OF(entries); i++)
         model_set_entry(&header, &entries[i]);
+    const char *seal = part.seal ? part.seal : pool_format(&header.memory, "%0*d", FIT_SEAL_LENGTH, 0);
+    if (part.count && seal)
+        model_set_string(&header, FIT_SEAL_KEY, seal);
     for (size_t i = part.first; i < part.end; i++)
         add_tensor(&header, &all->tensors[i], plan_type(choices, i));
     return header;
@@ -83,17 +86,25 @@ const file_part *fit_split(pool *memory, const model_writer *header, const plan 
     file_part *parts = POOL_ARRAY(memory, file_part, header->tensor_count);
     size_t count = 0;
     for (size_t first = 0; parts && first < header->tensor_count; first = parts[count++].end)
-        parts[count] = (file_part){count, 0, first, end_of_part(header, choices, count, first, limit)};
+        parts[count] = (file_part){count, 0, first, end_of_part(header, choices, count, first, limit), NULL};
     for (size_t i = 0; i < count; i++)
         parts[i].count = count;
     return parts;
 }
 
+bool fit_rewrite_header(const model_writer *header, const plan *choices, file_part part, output_file *file) {
+    model_writer own = header_of(header, choices, part);
+    uint64_t size = file->size;
+    file->size = 0;
+    bool ok = model_write_header(&own, file);
+    file->size = MAX(file->size, size);
+    model_writer_free(&own);
+    return ok;
+}
+
 bool fit_write(const model_writer *header, rounded_tensors rounded, const file_part *part, output_file *file) {
     file_part range = part ? *part : (file_part){.end = header->tensor_count};
-    model_writer own = header_of(header, rounded.choices, range);
-    bool ok = output_resize(file, 0) && model_write_header(&own, file);
-    model_writer_free(&own);
+    bool ok = output_resize(file, 0) && fit_rewrite_header(header, rounded.choices, range, file);
     for (size_t i = range.first; ok && i < range.end; i++) {
         const model_tensor *tensor = &rounded.choices->model->tensors[i];
         ok = (plan_type(rounded.choices, i) == tensor->type.id ? output_write_mapped(file, tensor->data, tensor->bytes)

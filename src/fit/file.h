@@ -15,9 +15,15 @@ bool fit_record_source(const model_file *model, const digest *hashes, model_writ
 /* The tensors from `first` to before `end`. The first part has every key. `count` is 0 for a file that is whole. */
 typedef struct {
     size_t index, count, first, end;
+    const char *seal; /* see salvage.h; NULL while it is not known */
 } file_part;
+
+#define FIT_SEAL_KEY "snug.part.seal"
+enum { FIT_SEAL_LENGTH = 32 };
 
 /* The parts of at most `limit` bytes each, as far as whole tensors allow. */
 const file_part *fit_split(pool *memory, const model_writer *header, const plan *choices, uint64_t limit);
 /* Short of the commit. `part` may be NULL. */
 bool fit_write(const model_writer *header, rounded_tensors rounded, const file_part *part, output_file *file);
+/* Over the header of a part that is written. */
+bool fit_rewrite_header(const model_writer *header, const plan *choices, file_part part, output_file *file);

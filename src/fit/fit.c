@@ -26,12 +26,12 @@ static bool make_plan(pool *memory, const fit_inputs *inputs, const model_writer
 
 /* The first plan, from names alone, refuses most of what the second would, without running the model. */
 static bool prepare(pool *memory, const fit_inputs *inputs, curvature_provider *provider, model_writer *header,
-                    plan *out) {
+                    plan *out, snug_strings *earlier_parts) {
     if (!team_leads(inputs->context))
         return provider->start(provider);
     return fit_make_header(inputs, provider, header) &&
            (inputs->target.kind != TARGET_RULE || fit_prepare_search(memory, inputs, &provider->fingerprint, header)) &&
-           make_plan(memory, inputs, header, NULL, out) && fit_check_outputs(inputs, out) &&
+           make_plan(memory, inputs, header, NULL, out) && fit_check_outputs(memory, inputs, out, earlier_parts) &&
            provider->start(provider) && make_plan(memory, inputs, header, &provider->curvature, out);
 }
 
@@ -105,7 +105,7 @@ static bool make_files(const fit_crew *crew, const model_writer *header, plan *c
     snug_context *context = crew->inputs->context;
     const fit_target *target = &crew->inputs->target;
     checker tool = {crew, .header = header};
-    delivery outputs = {{.context = context}, .inputs = crew->inputs};
+    delivery outputs = {{.context = context}, .inputs = crew->inputs, .work = &crew->provider->work};
     json_t *others = json_array();
     bool ok = result_set(context, result, "other_files", others) &&
               (target->file_count == 1 || round_for_all_files(&outputs.memory, crew, choices)) &&
@@ -119,7 +119,7 @@ static bool make_files(const fit_crew *crew, const model_writer *header, plan *c
              result_set(context, result, "seconds_of_checks.libllama", json_real(crew->scorer->confirming_seconds)) &&
              delivery_commit(&outputs) &&
              (target->kind != TARGET_MACHINE ||
-              result_set(context, result, "ledger", budget_ledger(context, &target->machine, outputs.files[0].path)));
+              result_set(context, result, "ledger", budget_ledger(context, &target->machine, outputs.first_path)));
     delivery_close(&outputs);
     prober_close(&tool.probe);
     return ok;
@@ -144,10 +144,11 @@ snug_result *snug_fit(snug_context *context, const snug_fit_options *options) {
     model_writer header = {.memory = {.context = context}};
     plan choices = {0};
     const digest *hashes = NULL;
+    snug_strings earlier_parts = {0};
     bool ok = team_begin(context, &ranks) && result &&
               fit_read_inputs(context, options, team_leads(context), &inputs, &provider) &&
               (inputs.target.kind != TARGET_RULE || rule_record(context, &inputs.target.rule, "rule", result)) &&
-              prepare(&memory, &inputs, &provider, &header, &choices) &&
+              prepare(&memory, &inputs, &provider, &header, &choices, &earlier_parts) &&
               (hashes = fit_describe_inputs(&memory, &inputs, &provider, result)) &&
               fit_record_source(&inputs.model, hashes, &header) &&
               fit_join_ranks(&memory, &provider, &inputs, &choices, result);
@@ -161,7 +162,8 @@ snug_result *snug_fit(snug_context *context, const snug_fit_options *options) {
     const fit_crew crew = {&inputs, &provider, &rounder, &correcting, &scoring, ranks_in_all};
     ok = ok && provider.plan(&provider, hashes, result) &&
          work_folder_open_journal(&provider.work, inputs.effort->name, &kept) &&
-         open_corrector(&memory, &crew, &choices, &correcting) && fit_estimate(&memory, &crew, &choices, result) &&
+         open_corrector(&memory, &crew, &choices, &correcting) &&
+ salvage_parts(&provider.work, earlier_parts, (rounded_tensors){&choices, &kept}) && fit_estimate(&memory, &crew, &choices, result) &&
          (options->dry_run || work_folder_reserve(&provider.work)) &&
          timed(context, result, "seconds.preparing", &clock);
     bool spares_journal = ok && options->dry_run && work_folder_is_reserved(&provider.work);

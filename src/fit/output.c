@@ -3,9 +3,10 @@
 #include "base/size.h"
 #include "base/text.h"
 
+#include <stdlib.h>
 #include <string.h>
 
-enum { PART_BYTES = 160 }; /* more than a part's own keys and padding take */
+enum { PART_BYTES = 240 }; /* more than a part's own keys and padding take */
 
 bool fit_header_bytes(const fit_inputs *inputs, const model_writer *header, uint64_t *bytes) {
     const fit_target *target = &inputs->target;
@@ -47,17 +48,47 @@ const char *fit_part_path(pool *memory, const char *path, size_t part, size_t co
                        count);
 }
 
-static bool check_path(pool *memory, const fit_inputs *inputs, const char *path, uint64_t bytes) {
-    bool ok = path && output_check(inputs->context, path, inputs->paths, bytes);
-    for (size_t count = 1; ok && inputs->options->split_max_size && count <= FIT_MOST_PARTS; count++) {
-        const char *first = fit_part_path(memory, path, 0, count);
-        ok = first && (!file_exists(first) || output_check(inputs->context, first, inputs->paths, 0));
+static bool add_path(pool *memory, snug_strings *list, const char *path) {
+    const char **items = pool_grow(memory, (void *)list->items, list->count, sizeof path);
+    if (items) {
+        items[list->count] = path;
+        *list = (snug_strings){items, list->count + 1};
     }
-    return ok;
+    return items;
+}
+
+/* A set of parts with some missing may be completed, without --force. */
+static bool check_parts(pool *memory, const fit_inputs *inputs, const char *path, snug_strings *parts) {
+    const char *folder = file_parent(memory, path), *name = file_base_name(path);
+    const char *prefix = pool_format(memory, "%.*s-", (int)string_stem_length(name, ".gguf"), name);
+    snug_strings near = folder && prefix ? list_entries(memory, folder, prefix) : (snug_strings){0};
+    for (size_t i = 0; i < near.count && !memory->failed; i++) {
+        const char *found = file_base_name(near.items[i]);
+        char *rest = NULL;
+        size_t number = strtoul(found + strlen(prefix), &rest, 10);
+        size_t count = strncmp(rest, "-of-", 4) == 0 ? strtoul(rest + 4, NULL, 10) : 0;
+        const char *own = number >= 1 && number <= count && count <= FIT_MOST_PARTS
+                              ? fit_part_path(memory, path, number - 1, count) : NULL;
+        if (!own || strcmp(file_base_name(own), found) != 0)
+            continue;
+        bool is_whole = number == 1;
+        for (size_t other = 1; is_whole && other < count; other++) {
+            const char *sibling = fit_part_path(memory, path, other, count);
+            is_whole = sibling && file_exists(sibling);
+        }
+        if ((is_whole && !output_check(inputs->context, own, inputs->paths, 0)) || !add_path(memory, parts, own))
+            return false;
+    }
+    return !memory->failed;
+}
+
+static bool check_path(pool *memory, const fit_inputs *inputs, const char *path, uint64_t bytes, snug_strings *parts) {
+    return path && output_check(inputs->context, path, inputs->paths, bytes) &&
+           (!inputs->options->split_max_size || check_parts(memory, inputs, path, parts));
 }
 
 /* A default name depends on the size reached, so every name that this file might get must be free. */
-static bool check_output(const fit_inputs *inputs, const plan *choices, size_t index, uint64_t *bytes_so_far) {
+static bool check_output(pool *memory, const fit_inputs *inputs, const plan *choices, size_t index, uint64_t *bytes_so_far, snug_strings *parts) {
     const fit_target *target = &inputs->target;
     plan_sizes range = plan_measure(choices);
     if (target->kind == TARGET_SIZES) {
@@ -69,19 +100,17 @@ static bool check_output(const fit_inputs *inputs, const plan *choices, size_t i
     *bytes_so_far += choices->header_bytes + range.most;
     const preset *last = fit_preset(&inputs->model, range.most);
     const preset *label = names_the_file(inputs) ? last : fit_preset(&inputs->model, MIN(range.least, range.most));
-    pool memory = {.context = inputs->context};
     bool ok = true;
     for (; ok && label <= last; label++)
-        ok = check_path(&memory, inputs, path_for(&memory, inputs, index, label), *bytes_so_far);
-    pool_free(&memory);
+        ok = check_path(memory, inputs, path_for(memory, inputs, index, label), *bytes_so_far, parts);
     return ok || (!names_the_file(inputs) &&
                   fail_within(inputs->context, "without -o FILE, each name that it might get must do"));
 }
 
-bool fit_check_outputs(const fit_inputs *inputs, const plan *choices) {
+bool fit_check_outputs(pool *memory, const fit_inputs *inputs, const plan *choices, snug_strings *parts) {
     uint64_t bytes = 0;
     for (size_t i = 0; !inputs->options->dry_run && i < inputs->target.file_count; i++)
-        if (!check_output(inputs, choices, i, &bytes))
+        if (!check_output(memory, inputs, choices, i, &bytes, parts))
             return false;
     return true;
 }

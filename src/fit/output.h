@@ -1,7 +1,7 @@
 /* The names of what `fit` writes, whether they are free, and how the files come to appear under them. */
 #pragma once
 
-#include "fit/file.h"
+#include "fit/salvage.h"
 
 enum { FIT_MOST_PARTS = 900 }; /* every part is open until all appear */
 
@@ -9,13 +9,15 @@ const char *fit_output_path(pool *memory, const fit_inputs *inputs, const plan *
 const char *fit_part_path(pool *memory, const char *path, size_t part, size_t count);
 /* What the headers of a file and its parts take at most. Refuses a limit that would make too many parts. */
 bool fit_header_bytes(const fit_inputs *inputs, const model_writer *header, uint64_t *bytes);
-/* Refuses, before the long work, outputs that could not be written. */
-bool fit_check_outputs(const fit_inputs *inputs, const plan *choices);
+/* Refuses, before the long work, outputs that could not be written. `parts` receives what is there of split ones. */
+bool fit_check_outputs(pool *memory, const fit_inputs *inputs, const plan *choices, snug_strings *parts);
 
 /* Files and parts that wait to appear together, so that a killed run leaves nothing in the next one's way. */
 typedef struct {
     pool memory;
     const fit_inputs *inputs;
+    const work_folder *work;
+    const char *first_path;
     output_file *files;
     size_t count;
     const char **superseded; /* earlier forms of the same outputs, which go once those have appeared */

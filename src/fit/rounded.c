@@ -87,6 +87,24 @@ bool round_tensors(const matrix_rounder *rounder, const rounding_order *orders, 
                                                   .takes_pieces_apart = true});
 }
 
+bool rounded_adopt(journal *kept, size_t index, const model_tensor *rounded) {
+    int64_t rows = rounded->shape[1];
+    uint64_t row_bytes = row_bytes_as(rounded, rounded->type.id);
+    for (int64_t row = 0; row < model_tensor_rows(rounded);) {
+        journal_key key = piece_key(index, (rounding_order){rounded->type.id, false}, row / rows, row % rows);
+        uint64_t size = journal_size_of(kept, key);
+        if (size < row_bytes) {
+            const uint8_t *piece = rounded->data + row * row_bytes;
+            size = MIN(MAPPED_STEP / row_bytes + 1, (uint64_t)(rows - row % rows)) * row_bytes;
+            if (!context_running(kept->file.memory.context) || !journal_add(kept, key, piece, size))
+                return false;
+            file_release_pages(piece, size);
+        }
+        row += (int64_t)(size / row_bytes);
+    }
+    return true;
+}
+
 journal_key corrected_key(const plan *choices, size_t index) {
     return journal_key_of("corrected %zu %" PRIx64, index, plan_identity(choices));
 }

@@ -20,6 +20,8 @@ void rounding_orders(const plan *choices, rounding_order *out);
 /* Rounds what the journal lacks. The orders for several files lie end to end, and share each factor of the curvature.
  */
 bool round_tensors(const matrix_rounder *rounder, const rounding_order *orders, size_t count);
+/* Takes a mapped tensor of an earlier file as the plain rounding of tensor `index` to that type. */
+bool rounded_adopt(journal *kept, size_t index, const model_tensor *rounded);
 /* Where a corrected tensor lies in the journal. It depends on every tensor's type. */
 journal_key corrected_key(const plan *choices, size_t index);
 /* A tensor whose type is not its own: into `bytes`, or else to the end of `file`. */

@@ -69,8 +69,24 @@ static void parts_are_those_of_the_stock_tool(void **state) {
                         "many.gguf\n");
 }
 
+static void a_lost_part_is_made_again_alone(void **state) {
+    static const char FIT[] = "snug fit m.gguf --bpw 6 --types q4_0,q8_0 -o out.gguf --split-max-size 40kB " SHORT;
+    static const char OTHERS[] = "stat -c '%i %y' out-0000[2-9]-*";
+    fixture *test = *state;
+    tiny_model_write(test, "m.gguf", (tiny_model_options){.width = 64});
+    run_ok(test, "%s && sha256sum out-* > sums && rm out-00001-*", FIT);
+    const char *before = run_ok(test, "%s", OTHERS).out;
+    assert_refused(run(test, "%s --effort fast", FIT), "comes from another fit");
+    assert_contains(run_ok(test, "%s && sha256sum --quiet -c sums", FIT).err, "Reusing the tensors of");
+    assert_string_equal(run_ok(test, "%s", OTHERS).out, before);
+
+    run_ok(test, "rm out-00001-*; printf damage | dd of=$(echo out-00002-*) bs=1 seek=9000 conv=notrunc");
+    assert_refused(run(test, "%s", FIT), "is damaged");
+    run_ok(test, "%s --force && sha256sum --quiet -c sums", FIT);
+}
+
 int main(void) {
     const struct CMUnitTest tests[] = {TEST(a_cap_is_kept_and_changes_no_byte),
-                                       TEST(parts_are_those_of_the_stock_tool)};
+                                       TEST(parts_are_those_of_the_stock_tool), TEST(a_lost_part_is_made_again_alone)};
     return cmocka_run_group_tests(tests, NULL, NULL);
 }
