@@ -14,16 +14,21 @@
 static snug_context *volatile interruptible;
 static volatile sig_atomic_t caught;
 
-static void end_by_caught_signal(int unused) {
-    (void)unused;
+static void end_by_caught_signal(void) {
     signal(caught, SIG_DFL);
     raise(caught);
 }
 
+static void stop_waiting(int unused) {
+    static const char MESSAGE[] = "\nsnug: interrupted\n";
+    (void)unused, (void)!write(STDERR_FILENO, MESSAGE, sizeof MESSAGE - 1);
+    end_by_caught_signal();
+}
+
 /* One call into another library may run for minutes. Ending within it is as safe as a kill. */
 static void set_deadline(void) {
-    sigaction(SIGALRM, &(struct sigaction){.sa_handler = end_by_caught_signal}, NULL);
-    setitimer(ITIMER_REAL, &(struct itimerval){.it_value = {.tv_sec = 1, .tv_usec = 500000}}, NULL);
+    sigaction(SIGALRM, &(struct sigaction){.sa_handler = stop_waiting}, NULL);
+    setitimer(ITIMER_REAL, &(struct itimerval){.it_value = {.tv_sec = 1, .tv_usec = 250000}}, NULL);
 }
 
 static void interrupt(int signal_number) {
@@ -166,6 +171,6 @@ int main(int count, char **arguments) {
     status = ranks_leave(&job, status);
     /* Only then does a shell stop the script or the loop around this command. */
     if (caught && status == SNUG_ERROR)
-        end_by_caught_signal(0);
+        end_by_caught_signal();
     return status;
 }

@@ -3,13 +3,14 @@
 
 #include "base/size.h"
 #include "format/model_layout.h"
+#include "os/host.h"
 #include "replay/traversal.h"
 
 #include <inttypes.h>
 #include <stdlib.h>
 
-/* Of the memory, what graphs that are not in use may hold, and a trail. */
-enum { GRAPHS_PART = 16, TRAIL_PART = 4 };
+/* Of the memory, what a capture may take beside the weights, and what a trail may hold. */
+enum { CAPTURE_PART = 16, TRAIL_PART = 4 };
 
 typedef struct known_graph {
     graph built;
@@ -31,12 +32,10 @@ struct replay_trail {
     bool is_full;
 };
 
-/* Mostly masks, which grow with the square of the length. */
 static uint64_t bytes_in_graphs(const replay *run) {
     uint64_t bytes = 0;
     for (const known_graph *known = run->graphs; known; known = known->next)
-        for (const graph_node *node = known->built.nodes; node < known->built.nodes + known->built.count; node++)
-            bytes += node->is.constant ? ggml_nbytes(&node->is.tensor) : 0;
+        bytes += graph_constant_bytes(&known->built);
     return bytes;
 }
 
@@ -55,8 +54,12 @@ static const graph *graph_for(replay *run, int64_t length) {
     for (const known_graph *known = run->graphs; known; known = known->next)
         if (known->built.row_length == length)
             return &known->built;
-    if (bytes_in_graphs(run) > run->settings.memory / GRAPHS_PART)
+    if (bytes_in_graphs(run) > idle_graph_bytes(run->settings.memory))
         forget_later_graphs(run);
+    if (run->first && graph_capture_bytes(run->first, length) > run->settings.memory / CAPTURE_PART) {
+        weights_free(&run->weights);
+        host_trim_memory();
+    }
     known_graph *fresh = POOL_ARRAY(&run->memory, known_graph, 1);
     if (!fresh)
         return NULL;

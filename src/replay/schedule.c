@@ -2,6 +2,7 @@
 
 #include "base/parallel.h"
 #include "base/size.h"
+#include "format/model_layout.h"
 #include "os/host.h"
 
 /* Where most blocks must run twice anyway, short stages cost no time and keep the checkpoints small. */
@@ -196,18 +197,17 @@ bool schedule_make(pool *memory, const traversal_request *request, schedule *out
 }
 
 bool replay_least_memory(snug_context *context, const model_file *model, const replay_job *job, uint64_t *bytes) {
-    int64_t length = graph_padded_length(MAX(longest_of_rows(job->rows, job->count), 1));
+    int64_t length = graph_padded_length(MAX(longest_of_rows(job->rows, job->count), MAX(model_longest_compression(model), 1)));
     graph built;
     weight_cache weights;
     bool ok = graph_build(context, model, length, &built) && weights_start(&built.memory, model, &weights);
     traversal_request request = {context, .weights = &weights, .built = &built, .public_sites = built.sites,
                                  .job = job};
     ok = ok && cost_blocks(&built.memory, &request, &(schedule){0}, bytes);
-    /* The graph of the check against libllama is held too, and is no larger. */
-    uint64_t constants = graph_constant_bytes(&built);
-    if (ok)
-        *bytes = MAX(*bytes, graph_capture_bytes(&built, length)) + constants + constants * AGREEMENT_TOKENS / length +
-                 (1 << 16);
+    if (ok) {
+        *bytes = MAX(*bytes, graph_capture_bytes(&built, length)) + graph_constant_bytes(&built);
+        *bytes += idle_graph_bytes(*bytes + *bytes / 15);
+    }
     pool_free(&built.memory);
     host_trim_memory();
     return ok;

@@ -40,3 +40,8 @@ typedef struct {
 } schedule;
 
 bool schedule_make(pool *memory, const traversal_request *request, schedule *out);
+
+/* What graphs that are not in use may hold of a replay's memory. */
+static inline uint64_t idle_graph_bytes(uint64_t memory) {
+    return MIN(memory / 16, UINT64_C(32) << 20);
+}
