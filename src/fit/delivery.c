@@ -65,7 +65,7 @@ static bool add_parts(delivery *self, const model_writer *header, rounded_tensor
         output_file *file = add_file(self);
         const char *name = file ? fit_part_path(&self->memory, path, i, parts->count) : NULL;
         if (!name || !output_open(context, name, file) || !fit_write(header, rounded, &parts[i], file) ||
-!salvage_seal_part(self->work, header, rounded, parts[i], file) ||
+            !salvage_seal_part(self->work, header, rounded, parts[i], file) ||
             !hash_file(context, file->partial_path, &hashes[i], NULL))
             return false;
         bytes += file->size;

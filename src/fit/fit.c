@@ -163,8 +163,8 @@ snug_result *snug_fit(snug_context *context, const snug_fit_options *options) {
     ok = ok && provider.plan(&provider, hashes, result) &&
          work_folder_open_journal(&provider.work, inputs.effort->name, &kept) &&
          open_corrector(&memory, &crew, &choices, &correcting) &&
- salvage_parts(&provider.work, earlier_parts, (rounded_tensors){&choices, &kept}) && fit_estimate(&memory, &crew, &choices, result) &&
-         (options->dry_run || work_folder_reserve(&provider.work)) &&
+         salvage_parts(&provider.work, earlier_parts, (rounded_tensors){&choices, &kept}) &&
+         fit_estimate(&memory, &crew, &choices, result) && (options->dry_run || work_folder_reserve(&provider.work)) &&
          timed(context, result, "seconds.preparing", &clock);
     bool spares_journal = ok && options->dry_run && work_folder_is_reserved(&provider.work);
 

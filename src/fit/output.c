@@ -68,7 +68,8 @@ static bool check_parts(pool *memory, const fit_inputs *inputs, const char *path
         size_t number = strtoul(found + strlen(prefix), &rest, 10);
         size_t count = strncmp(rest, "-of-", 4) == 0 ? strtoul(rest + 4, NULL, 10) : 0;
         const char *own = number >= 1 && number <= count && count <= FIT_MOST_PARTS
-                              ? fit_part_path(memory, path, number - 1, count) : NULL;
+                              ? fit_part_path(memory, path, number - 1, count)
+                              : NULL;
         if (!own || strcmp(file_base_name(own), found) != 0)
             continue;
         bool is_whole = number == 1;
@@ -88,7 +89,8 @@ static bool check_path(pool *memory, const fit_inputs *inputs, const char *path,
 }
 
 /* A default name depends on the size reached, so every name that this file might get must be free. */
-static bool check_output(pool *memory, const fit_inputs *inputs, const plan *choices, size_t index, uint64_t *bytes_so_far, snug_strings *parts) {
+static bool check_output(pool *memory, const fit_inputs *inputs, const plan *choices, size_t index,
+                         uint64_t *bytes_so_far, snug_strings *parts) {
     const fit_target *target = &inputs->target;
     plan_sizes range = plan_measure(choices);
     if (target->kind == TARGET_SIZES) {

@@ -205,6 +205,13 @@ static bool parse_part(snug_context *context, model_file *model, size_t part, mo
     return extent == MODEL_HEADER_ONLY || locate_data(&in, file, first, keys->header_bytes, (int64_t)keys->alignment);
 }
 
+static void take_keys(model_file *model, const model_file *keys) {
+    model->entries = keys->entries;
+    model->entry_count = keys->entry_count;
+    model->alignment = keys->alignment;
+    model->header_bytes = keys->header_bytes;
+}
+
 static bool read_part(snug_context *context, model_file *model, size_t part, model_extent extent) {
     model_file keys = {0};
     if (!file_map(context, model->paths[part], &model->parts[part]))
@@ -219,12 +226,8 @@ static bool read_part(snug_context *context, model_file *model, size_t part, mod
                     "%s is part %" PRId64 " of %" PRId64 ", but its name must then end in -%05" PRId64 "-of-%05" PRId64
                     ".gguf",
                     model->paths[part], number + 1, parts, number + 1, parts);
-    if (part == 0) {
-        model->entries = keys.entries;
-        model->entry_count = keys.entry_count;
-        model->alignment = keys.alignment;
-        model->header_bytes = keys.header_bytes;
-    }
+    if (part == 0)
+        take_keys(model, &keys);
     return true;
 }
 
@@ -297,6 +300,20 @@ bool model_open(snug_context *context, const char *path, model_extent extent, mo
         if (!read_part(context, model, part, extent))
             return false;
     return index_tensors(context, model);
+}
+
+bool model_open_part(snug_context *context, const char *path, model_file *part) {
+    model_file keys = {0};
+    *part = (model_file){.memory = {.context = context}};
+    part->paths = POOL_ARRAY(&part->memory, const char *, 1);
+    part->parts = POOL_ARRAY(&part->memory, mapped_file, 1);
+    if (part->memory.failed || !(part->paths[0] = pool_format(&part->memory, "%s", path)))
+        return false;
+    part->part_count = 1;
+    if (!file_map(context, path, part->parts) || !parse_part(context, part, 0, MODEL_WITH_DATA, &keys))
+        return fail_within(context, "%s", path);
+    take_keys(part, &keys);
+    return index_tensors(context, part);
 }
 
 void model_close(model_file *model) {

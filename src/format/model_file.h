@@ -60,6 +60,8 @@ typedef enum {
 
 /* `path` may be any part of a split model. Call model_close whatever the outcome. */
 bool model_open(snug_context *context, const char *path, model_extent extent, model_file *model);
+/* One part alone, whatever its name, with its own keys and its data. */
+bool model_open_part(snug_context *context, const char *path, model_file *part);
 void model_close(model_file *model);
 bool model_has_magic(const char *path);
 /* The paths of all its parts, by the name alone. */

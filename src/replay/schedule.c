@@ -197,7 +197,8 @@ bool schedule_make(pool *memory, const traversal_request *request, schedule *out
 }
 
 bool replay_least_memory(snug_context *context, const model_file *model, const replay_job *job, uint64_t *bytes) {
-    int64_t length = graph_padded_length(MAX(longest_of_rows(job->rows, job->count), MAX(model_longest_compression(model), 1)));
+    int64_t length =
+        graph_padded_length(MAX(longest_of_rows(job->rows, job->count), MAX(model_longest_compression(model), 1)));
     graph built;
     weight_cache weights;
     bool ok = graph_build(context, model, length, &built) && weights_start(&built.memory, model, &weights);

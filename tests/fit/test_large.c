@@ -86,7 +86,7 @@ static void a_lost_part_is_made_again_alone(void **state) {
 }
 
 int main(void) {
-    const struct CMUnitTest tests[] = {TEST(a_cap_is_kept_and_changes_no_byte),
-                                       TEST(parts_are_those_of_the_stock_tool), TEST(a_lost_part_is_made_again_alone)};
+    const struct CMUnitTest tests[] = {TEST(a_cap_is_kept_and_changes_no_byte), TEST(parts_are_those_of_the_stock_tool),
+                                       TEST(a_lost_part_is_made_again_alone)};
     return cmocka_run_group_tests(tests, NULL, NULL);
 }

@@ -90,7 +90,7 @@ static void a_slash_after_a_folder_changes_no_byte(void **state) {
                    "$make -f corpus -o a && $make -f corpus/ -o b && grep -qa corpus b && cmp a b");
 }
 
-/* Only token 77 has the first feature, which the feed-forward layer blows up. */
+/* Only token 77 has the first feature, which the last feed-forward layer blows up. Rows are packed as BOS and three. */
 static void the_rows_before_a_nan_are_kept(void **state) {
     enum { WIDTH = 32, LOUD_TOKEN = 77 };
     fixture *test = *state;
@@ -109,7 +109,7 @@ static void the_rows_before_a_nan_are_kept(void **state) {
         scale_weights(test, "m.gguf", "blk.1.ffn_down.weight", 0, INT64_MAX, 0);
         const char *kept = round ? "i-partial-2.gguf" : "i-partial.gguf";
         outcome failed = run(test, "snug imatrix make m.gguf -f all.ids -c 4 -o i.gguf -t %d", 1 + 2 * round);
-        assert_refused(failed, pool_format(&test->memory, "%s holds the matrix of the rows before row 3", kept));
+        assert_refused(failed, pool_format(&test->memory, "%s holds the matrix of the rows before row 4", kept));
         assert_false(file_exists("i.gguf"));
         run_ok(test, "snug imatrix make m.gguf -f good.ids -c 4 -o good.gguf --force && cmp good.gguf %s", kept);
     }
