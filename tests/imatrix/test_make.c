@@ -90,7 +90,7 @@ static void a_slash_after_a_folder_changes_no_byte(void **state) {
                    "$make -f corpus -o a && $make -f corpus/ -o b && grep -qa corpus b && cmp a b");
 }
 
-/* Only token 77 has the first feature, which the last feed-forward layer blows up. Rows are packed as BOS and three. */
+/* Only token 77 has the first feature, which the last feed-forward layer blows up. */
 static void the_rows_before_a_nan_are_kept(void **state) {
     enum { WIDTH = 32, LOUD_TOKEN = 77 };
     fixture *test = *state;
@@ -102,16 +102,17 @@ static void the_rows_before_a_nan_are_kept(void **state) {
     scale_weights(test, "m.gguf", "blk.1.attn_output.weight", 0, WIDTH, 0);
     write_string("good.ids", "5 6 7 8\n9 10 11 5\n6 8 10 7\n");
     run_ok(test, "(cat good.ids; echo 5 6 %d 7; echo 8 8 9 9; echo %d 5 5 5) > all.ids", LOUD_TOKEN, LOUD_TOKEN);
+    run_ok(test, "for n in good all; do snug panel build m.gguf $n.ids -o $n.panel; done");
     /* First the squares overflow, and then the values themselves. */
     for (int round = 0; round < 2; round++) {
         scale_weights(test, "m.gguf", "blk.1.ffn_gate.weight", 0, 1, 1e14F);
         scale_weights(test, "m.gguf", "blk.1.ffn_up.weight", 0, 1, 1e14F);
         scale_weights(test, "m.gguf", "blk.1.ffn_down.weight", 0, INT64_MAX, 0);
         const char *kept = round ? "i-partial-2.gguf" : "i-partial.gguf";
-        outcome failed = run(test, "snug imatrix make m.gguf -f all.ids -c 4 -o i.gguf -t %d", 1 + 2 * round);
-        assert_refused(failed, pool_format(&test->memory, "%s holds the matrix of the rows before row 4", kept));
+        outcome failed = run(test, "snug imatrix make m.gguf -f all.panel -o i.gguf -t %d", 1 + 2 * round);
+        assert_refused(failed, pool_format(&test->memory, "%s holds the matrix of the rows before row 3", kept));
         assert_false(file_exists("i.gguf"));
-        run_ok(test, "snug imatrix make m.gguf -f good.ids -c 4 -o good.gguf --force && cmp good.gguf %s", kept);
+        run_ok(test, "snug imatrix make m.gguf -f good.panel -o good.gguf --force && cmp good.gguf %s", kept);
     }
 }
 
