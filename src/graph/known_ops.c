@@ -1,5 +1,6 @@
 #include "graph/known_ops.h"
 
+#include "graph/ops/attention.h"
 #include "graph/ops/ops.h"
 
 /* How many inputs and words of parameters each rule knows of. ggml leaves the rest empty. */
@@ -23,8 +24,8 @@ static const struct {
     [GGML_OP_SOFT_MAX] = {3, 2},
     [GGML_OP_ROPE] = {3, 15},
     [GGML_OP_ROPE_BACK] = {3, 15},
+    [OP_ATTENTION] = {5, sizeof(attention_settings) / sizeof(int32_t)},
     /* The words of a product are hints about precision and speed. */
-    [OP_ATTENTION] = {5, 4},
     [GGML_OP_MUL_MAT] = {2, 4},
     [GGML_OP_MUL_MAT_ID] = {3, 4},
     [GGML_OP_CONT] = {1, 0},

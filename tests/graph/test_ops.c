@@ -1,6 +1,7 @@
 /* One table of cases: each op's forward step against ggml's, and its reverse rule against finite differences. */
 #include "base/random.h"
 #include "graph/known_ops.h"
+#include "graph/ops/attention.h"
 #include "graph/ops/ops.h"
 #include "os/cpu_back_end.h"
 #include "support/support.h"
@@ -162,16 +163,30 @@ static tensor *make_delta_net(maker *m) {
 #endif
 }
 
-/* Grouped heads over two tiles of queries, causal with a window, and with sinks or without. */
+static const struct {
+    attention_settings settings;
+    int tokens, heads;
+    bool has_table, has_sinks;
+} ATTENTIONS[] = {
+    {{0.4F, 0, 0, {20, false, false}}, 150, 4, true, false},
+    {{0.4F, 0, 8, {0, false, true}}, 150, 6, true, true},
+    {{0.4F, 2, 8, {70, true, true}}, 150, 6, false, true},
+    {{0.4F, 0, 0, {200, false, false}}, 531, 2, false, false}, /* two bands of queries */
+};
+
+/* Grouped heads over several tiles. */
 static tensor *make_attention(maker *m) {
-    enum { TOKENS = 150, CELLS = 160, WINDOW = 20 };
-    tensor *query = ggml_permute(m->ggml, noise(m, 8, 4, TOKENS), 0, 2, 1, 3), *mask = noise(m, CELLS, TOKENS, 1);
-    tensor *key = ggml_permute(m->ggml, noise(m, 8, 2, CELLS), 0, 2, 1, 3);
-    for (int i = 0; i < CELLS * TOKENS; i++)
-        ((float *)mask->data)[i] = i % CELLS <= i / CELLS && i % CELLS > i / CELLS - WINDOW ? 0 : -INFINITY;
-    tensor *weights = ggml_soft_max_ext(m->ggml, ggml_mul_mat(m->ggml, key, query), mask, 0.4F, 0);
-    ggml_soft_max_add_sinks(weights, m->variant ? noise(m, 4, 1, 1) : NULL);
-    return ggml_mul_mat(m->ggml, noise(m, CELLS, 6, 2), weights);
+    attention_settings how = ATTENTIONS[m->variant].settings;
+    int tokens = ATTENTIONS[m->variant].tokens, heads = ATTENTIONS[m->variant].heads, cells = tokens + 10;
+    tensor *query = ggml_permute(m->ggml, noise(m, 8, heads, tokens), 0, 2, 1, 3);
+    tensor *scores = ggml_mul_mat(m->ggml, ggml_permute(m->ggml, noise(m, 8, heads / 2, cells), 0, 2, 1, 3), query);
+    tensor *mask = ggml_new_tensor_2d(m->ggml, GGML_TYPE_F32, cells, tokens);
+    mask_write_table(how.mask, tokens, cells, mask->data);
+    if (how.cap != 0)
+        scores = ggml_tanh(m->ggml, ggml_scale(m->ggml, scores, how.scale));
+    tensor *weights = ggml_soft_max_ext(m->ggml, scores, mask, how.cap != 0 ? how.cap : how.scale, how.max_bias);
+    ggml_soft_max_add_sinks(weights, ATTENTIONS[m->variant].has_sinks ? noise(m, heads, 1, 1) : NULL);
+    return ggml_mul_mat(m->ggml, noise(m, cells, 6, heads / 2), weights);
 }
 
 static const struct {
@@ -180,13 +195,26 @@ static const struct {
     unsigned inputs;        /* a bit for each that has a gradient */
     int64_t weighed_values; /* of the output; 0 for all. A recurrence's last state follows its outputs */
 } CASES[] = {
-    {make_binary, 12, 3, 0},     {make_unary, 10, 1, 0},          {make_pointwise, 3, 1, 0},
-    {make_clamp, 1, 1, 0},       {make_scale, 1, 1, 0},           {make_glu, GGML_GLU_OP_COUNT + 2, 3, 0},
-    {make_norm, 3, 1, 0},        {make_softmax, 1, 1, 0},         {make_rope, 3, 1, 0},
-    {make_product, 2, 3, 0},     {make_expert_product, 2, 2, 0},  {make_copy, 4, 1, 0},
-    {make_rows, 3, 1, 0},        {make_concat, 3, 3, 0},          {make_reshaping, 5, 1, 0},
-    {make_convolution, 1, 1, 0}, {make_scan, 2, 0x36, 3 * 4 * 6}, {make_delta_net, 2, 0x1f, 8 * 4 * 6},
-    {make_attention, 2, 7, 0},   {make_xielu, 1, 1, 0},
+    {make_binary, 12, 3, 0},
+    {make_unary, 10, 1, 0},
+    {make_pointwise, 3, 1, 0},
+    {make_clamp, 1, 1, 0},
+    {make_scale, 1, 1, 0},
+    {make_glu, GGML_GLU_OP_COUNT + 2, 3, 0},
+    {make_norm, 3, 1, 0},
+    {make_softmax, 1, 1, 0},
+    {make_rope, 3, 1, 0},
+    {make_product, 2, 3, 0},
+    {make_expert_product, 2, 2, 0},
+    {make_copy, 4, 1, 0},
+    {make_rows, 3, 1, 0},
+    {make_concat, 3, 3, 0},
+    {make_reshaping, 5, 1, 0},
+    {make_convolution, 1, 1, 0},
+    {make_scan, 2, 0x36, 3 * 4 * 6},
+    {make_delta_net, 2, 0x1f, 8 * 4 * 6},
+    {make_attention, COUNT_OF(ATTENTIONS), 7, 0},
+    {make_xielu, 1, 1, 0},
 };
 
 static view view_of(const tensor *from, void *data) {
@@ -196,13 +224,15 @@ static view view_of(const tensor *from, void *data) {
     return made;
 }
 
-static void fuse_attention(tensor *out) {
-    const tensor *softmax = out->src[1];
-    tensor *sources[] = {softmax->src[0]->src[1], softmax->src[0]->src[0], out->src[0], softmax->src[1],
-                         softmax->src[2]};
+static void fuse_attention(tensor *out, int variant) {
+    const tensor *softmax = out->src[1], *scores = softmax->src[0];
+    while (scores->op != GGML_OP_MUL_MAT)
+        scores = scores->src[0];
+    tensor *sources[] = {scores->src[1], scores->src[0], out->src[0],
+                         ATTENTIONS[variant].has_table ? softmax->src[1] : NULL, softmax->src[2]};
     memcpy((void *)out->src, (void *)sources, sizeof sources);
     out->op = OP_ATTENTION;
-    out->op_params[0] = softmax->op_params[0];
+    memcpy(out->op_params, &ATTENTIONS[variant].settings, sizeof(attention_settings));
 }
 
 static double weighed_output(fixture *test, const op_call *call, const float *weights, int64_t count) {
@@ -271,19 +301,21 @@ static void check_case(fixture *test, size_t index, maker *m) {
     tensor *out = CASES[index].make(m);
     struct ggml_cgraph *by_ggml = ggml_new_graph(m->ggml);
     ggml_build_forward_expand(by_ggml, out);
-    float *before = pool_copy(&test->memory, out->data, ggml_nbytes(out));
+    float *before = pool_alloc(&test->memory, ggml_nbytes(out) + attention_extra_bytes(out), 1);
+    memcpy(before, out->data, ggml_nbytes(out));
     struct ggml_cplan plan = cpu_back_end_find()->plan(by_ggml, 1, NULL);
     plan.work_data = pool_alloc(&test->memory, plan.work_size + 1, 1);
     assert_int_equal(cpu_back_end_find()->compute(by_ggml, &plan), GGML_STATUS_SUCCESS);
     const float *expected = pool_copy(&test->memory, out->data, ggml_nbytes(out));
     if (CASES[index].make == make_attention)
-        fuse_attention(out);
+        fuse_attention(out, m->variant);
     check_extensions(out);
 
     workspace space = {0};
     op_call call = {test->context, KERNELS(row_kernels, test->context->cpu), &space, out, .out = view_of(out, before)};
-    for (int i = 0; i < GGML_MAX_SRC && out->src[i]; i++)
-        call.in[i] = view_of(out->src[i], out->src[i]->data);
+    for (int i = 0; i < GGML_MAX_SRC; i++)
+        if (out->src[i])
+            call.in[i] = view_of(out->src[i], out->src[i]->data);
     for (int i = 0; i < GGML_MAX_SRC; i++) {
         if (!out->src[i] || !(CASES[index].inputs >> i & 1))
             continue;
@@ -315,7 +347,7 @@ static void every_rule_matches_ggml_and_finite_differences(void **state) {
     cpu_back_end_find()->start();
     for (size_t i = 0; i < COUNT_OF(CASES); i++) {
         for (int variant = 0; variant < CASES[i].variants; variant++) {
-            maker m = {ggml_init((struct ggml_init_params){.mem_size = 8 << 20}), i, variant};
+            maker m = {ggml_init((struct ggml_init_params){.mem_size = 24 << 20}), i, variant};
             covered[CASES[i].make(&m)->op] = true;
             check_case(test, i, &m);
             ggml_free(m.ggml);

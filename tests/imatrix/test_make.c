@@ -95,8 +95,8 @@ static void the_rows_before_a_nan_are_kept(void **state) {
     enum { WIDTH = 32, LOUD_TOKEN = 77 };
     fixture *test = *state;
     tiny_model_write(test, "m.gguf", (tiny_model_options){.width = WIDTH, .untied = true});
-    for (int token = 0; token < 12; token++)
-        scale_weights(test, "m.gguf", "token_embd.weight", token * WIDTH, token * WIDTH + 1, 0);
+    for (int token = 0; token < TINY_VOCABULARY; token++)
+        scale_weights(test, "m.gguf", "token_embd.weight", token * WIDTH, token * WIDTH + 1, token == LOUD_TOKEN);
     scale_weights(test, "m.gguf", "blk.0.attn_output.weight", 0, WIDTH, 0);
     scale_weights(test, "m.gguf", "blk.0.ffn_down.weight", 0, 2 * WIDTH, 0);
     scale_weights(test, "m.gguf", "blk.1.attn_output.weight", 0, WIDTH, 0);
