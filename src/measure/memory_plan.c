@@ -52,7 +52,7 @@ static uint64_t scoring_bytes(const snug_context *context, const memory_needs *n
 /* Unless a cap is given, libllama may page. */
 static bool require_engine_fits(snug_context *context, uint64_t bytes) {
     return !context->settings.memory || bytes <= context->memory ||
-           host_refuse_cap(context, "with --engine libllama holds whole models, so this", bytes);
+           host_refuse_cap(context, "libllama holds whole models, so unless you leave out --engine this", bytes);
 }
 
 static uint64_t engine_scoring_bytes(const snug_context *context, const memory_needs *needs) {
