@@ -1,5 +1,6 @@
 #include "graph/fusion.h"
 
+#include "graph/known_ops.h"
 #include "graph/ops/attention.h"
 #include "os/host.h"
 
@@ -10,7 +11,8 @@ static bool is_float_matrices(const captured_node *node) {
 }
 
 static const captured_node *before_scales(const graph *built, const captured_node *node, float *scale) {
-    for (; node->tensor.op == GGML_OP_SCALE && node_parameter(node, 1) == 0; node = graph_source(built, node, 0))
+    for (; node->tensor.op == GGML_OP_SCALE && op_is_known(node) && node_parameter(node, 1) == 0;
+         node = graph_source(built, node, 0))
         *scale *= node_parameter(node, 0);
     return node;
 }
@@ -19,7 +21,8 @@ static const captured_node *before_scales(const graph *built, const captured_nod
 static const captured_node *before_cap(const graph *built, const captured_node *softmax, attention_settings *out) {
     *out = (attention_settings){.scale = node_parameter(softmax, 0), .max_bias = node_parameter(softmax, 1)};
     const captured_node *node = before_scales(built, graph_source(built, softmax, 0), &out->scale);
-    if (node->tensor.op != GGML_OP_UNARY || ggml_get_unary_op(&node->tensor) != GGML_UNARY_OP_TANH || out->scale == 0)
+    if (node->tensor.op != GGML_OP_UNARY || ggml_get_unary_op(&node->tensor) != GGML_UNARY_OP_TANH ||
+        !op_is_known(node) || out->scale == 0)
         return node;
     out->cap = out->scale;
     out->scale = 1;
@@ -28,11 +31,12 @@ static const captured_node *before_cap(const graph *built, const captured_node *
 
 static void fuse(const graph *built, captured_node *node) {
     const captured_node *softmax = node->tensor.op == GGML_OP_MUL_MAT ? graph_source(built, node, 1) : NULL;
-    if (!softmax || softmax->tensor.op != GGML_OP_SOFT_MAX)
+    if (!softmax || softmax->tensor.op != GGML_OP_SOFT_MAX || !op_is_known(node) || !op_is_known(softmax))
         return;
     attention_settings settings;
     const captured_node *scores = before_cap(built, softmax, &settings), *mask = graph_source(built, softmax, 1);
-    if (scores->tensor.op != GGML_OP_MUL_MAT || !is_float_matrices(mask) || mask->tensor.ne[2] != 1)
+    if (scores->tensor.op != GGML_OP_MUL_MAT || !op_is_known(scores) || !is_float_matrices(mask) ||
+        mask->tensor.ne[2] != 1)
         return;
     const captured_node *key = graph_source(built, scores, 0), *value = graph_source(built, node, 0);
     if (!is_float_matrices(key) || !is_float_matrices(graph_source(built, scores, 1)) || !is_float_matrices(value) ||

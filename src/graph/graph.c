@@ -3,6 +3,7 @@
 
 #include "base/size.h"
 #include "graph/fusion.h"
+#include "graph/known_ops.h"
 
 static bool only_views(enum ggml_op op) {
     return op == GGML_OP_NONE || op == GGML_OP_VIEW || op == GGML_OP_RESHAPE || op == GGML_OP_PERMUTE ||
@@ -49,33 +50,64 @@ static void resolve_views(graph *built) {
     }
 }
 
-/* Walks back from the logits over what may follow the head's product: a bias, a scale and a soft cap. */
+/* Takes in a step that may follow the head's product: a bias, a scale or a soft cap. The last step comes first. */
+static bool add_to_head(graph *built, const captured_node *node) {
+    const struct ggml_tensor *tensor = &node->tensor;
+    const captured_node *second = graph_source(built, node, 1);
+    const model_tensor *weight = second ? second->weight : NULL;
+    bool may_follow = op_is_known(node) && !built->head_bias;
+    if (op_is_known(node) && tensor->op == GGML_OP_MUL && weight && weight->type.id == GGML_TYPE_F32 &&
+        model_tensor_weights(weight) == 1 && graph_source(built, node, 0)->tensor.op == GGML_OP_MUL_MAT) {
+        built->head_weight_scale = weight;
+    } else if (may_follow && tensor->op == GGML_OP_SCALE && node_parameter(node, 1) == 0) {
+        built->head_scale *= node_parameter(node, 0);
+    } else if (may_follow && tensor->op == GGML_OP_UNARY && ggml_get_unary_op(tensor) == GGML_UNARY_OP_TANH &&
+               built->head_softcap == 0) {
+        built->head_softcap = built->head_scale;
+    } else if (may_follow && tensor->op == GGML_OP_ADD && weight) {
+        built->head_bias = weight;
+    } else {
+        return fail(built->memory.context, "this model's logits end in the op %s, which snug cannot replay there",
+                    ggml_op_desc(tensor));
+    }
+    return true;
+}
+
 static bool cut_head(graph *built) {
     const captured_node *node = &built->nodes[built->count - 1].is;
-    float scale = 1;
-    for (; node && node->tensor.op != GGML_OP_MUL_MAT; node = graph_source(built, node, 0)) {
-        const struct ggml_tensor *tensor = &node->tensor;
-        const captured_node *second = graph_source(built, node, 1);
-        if (tensor->op == GGML_OP_SCALE && node_parameter(node, 1) == 0 && !built->head_bias) {
-            scale *= node_parameter(node, 0);
-        } else if (tensor->op == GGML_OP_UNARY && ggml_get_unary_op(tensor) == GGML_UNARY_OP_TANH &&
-                   built->head_softcap == 0 && !built->head_bias) {
-            built->head_softcap = scale;
-        } else if (tensor->op == GGML_OP_ADD && second && second->weight && !built->head_bias) {
-            built->head_bias = second->weight;
-        } else {
-            return fail(built->memory.context, "this model's logits end in the op %s, which snug cannot replay there",
-                        ggml_op_desc(tensor));
-        }
-    }
+    built->head_scale = 1;
+    for (; node && node->tensor.op != GGML_OP_MUL_MAT; node = graph_source(built, node, 0))
+        if (!add_to_head(built, node))
+            return false;
     const captured_node *weight = node ? graph_source(built, node, 0) : NULL,
                         *hidden = node ? graph_source(built, node, 1) : NULL;
     if (!weight || !weight->weight || !hidden || hidden->tensor.type != GGML_TYPE_F32 ||
         !ggml_is_contiguous(&hidden->tensor) || ggml_nrows(&hidden->tensor) != built->row_length)
         return fail(built->memory.context, "this model has no head that turns each position into logits");
     built->head_weight = weight->weight;
-    built->head_scale = scale;
     built->hidden = node->sources[1];
+    return true;
+}
+
+/* s W h + bias = s (W h + bias / s), which is the one form that heads and stored references have. */
+static bool fold_weight_scale(graph *built) {
+    snug_context *context = built->memory.context;
+    float scale = 1;
+    if (built->head_weight_scale && !model_read_rows(context, built->head_weight_scale, 0, 1, &scale))
+        return false;
+    built->head_scale *= scale;
+    if (!built->head_bias || scale == 1)
+        return true;
+    model_tensor *bias = pool_copy(&built->memory, built->head_bias, sizeof *bias);
+    float *values = POOL_ARRAY(&built->memory, float, built->head_bias->shape[0]);
+    if (!bias || !values || !model_read_rows(context, bias, 0, 1, values))
+        return false;
+    for (int64_t i = 0; i < bias->shape[0]; i++)
+        values[i] /= scale;
+    bias->type = built->head_weight_scale->type;
+    bias->bytes = bias->shape[0] * sizeof *values;
+    bias->data = (const uint8_t *)values;
+    built->head_bias = bias;
     return true;
 }
 
@@ -88,7 +120,9 @@ static bool drop_dead_nodes(graph *built) {
     for (int i = built->count - 1; i >= 0; i--) {
         graph_node *node = &built->nodes[i];
         node->runs = read_later[node->root] && !only_views(node->is.tensor.op) && ggml_nelements(&node->is.tensor) > 0;
-        node->rule = op_rule_for(&node->is.tensor);
+        node->rule = op_rule_if_known(&node->is);
+        if (node->runs && node->is.tensor.op == GGML_OP_MUL_MAT && !op_is_known(&node->is))
+            return fail(built->memory.context, "this llama.cpp has a kind of matrix product that snug does not know");
         for (int slot = 0; node->runs && slot < GGML_MAX_SRC; slot++)
             if (graph_touched_root(built, i, slot) >= 0)
                 read_later[graph_touched_root(built, i, slot)] = true;
@@ -106,7 +140,8 @@ bool graph_build(snug_context *context, const model_file *model, int64_t row_len
         out->nodes[i].is = captured[i];
     resolve_views(out);
     graph_fuse_attention(out);
-    return cut_head(out) && drop_dead_nodes(out) && graph_analyse(out) && graph_write_masks(out);
+    return cut_head(out) && drop_dead_nodes(out) && graph_analyse(out) && fold_weight_scale(out) &&
+           graph_write_masks(out);
 }
 
 /* Steps of at most an eighth, so that few graphs serve all lengths and little is wasted. */

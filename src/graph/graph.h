@@ -46,7 +46,7 @@ typedef struct {
     graph_site *sites;
     int site_count;
     int *uses; /* for each of the model's tensors */
-    const model_tensor *head_weight, *head_bias;
+    const model_tensor *head_weight, *head_bias, *head_weight_scale;
     float head_scale, head_softcap;
     snug_strings ops_without_rules;
 } graph;

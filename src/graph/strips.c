@@ -1,5 +1,6 @@
 #include "graph/strips.h"
 
+#include "graph/known_ops.h"
 #include "graph/ops/ops.h"
 
 /* A row for each token, each within that token's share of the root. */
@@ -19,7 +20,8 @@ static bool treats_tokens_alone(const graph *built, int index) {
         [GGML_OP_SCALE] = true,   [GGML_OP_RMS_NORM] = true, [GGML_OP_NORM] = true};
     const graph_node *node = &built->nodes[index];
     bool multiplies = node->is.tensor.op == GGML_OP_MUL_MAT;
-    if (!ROW_BY_ROW[node->is.tensor.op] || !has_token_rows(built, index) || (multiplies && !node->use))
+    if (!ROW_BY_ROW[node->is.tensor.op] || !op_is_known(&node->is) || !has_token_rows(built, index) ||
+        (multiplies && !node->use))
         return false;
     for (int slot = multiplies; slot < GGML_MAX_SRC; slot++) {
         int source = node->is.sources[slot];
