@@ -160,7 +160,7 @@ static tile_sight look_by_rule(const band *self, const query_tile *tile) {
         float key = (float)(self->first_key + j), *bias = self->bias + j * TILE_QUERIES;
 #pragma omp simd
         for (int i = 0; i < TILE_QUERIES; i++)
-            bias[i] = slope * (key - queries[i]) + ((key < firsts[i]) | (key > queries[i]) ? -INFINITY : 0);
+            bias[i] = slope * (key - queries[i]) + (((key < firsts[i]) | (key > queries[i])) ? -INFINITY : 0);
     }
     return BIASED;
 }
