@@ -23,6 +23,7 @@ static const struct {
     [GGML_OP_L2_NORM] = {NULL, norm_reverse, READS_IN},
     [GGML_OP_SOFT_MAX] = {NULL, softmax_reverse, READS_OUT},
     [GGML_OP_ROPE] = {rope_forward, rope_reverse, 0},
+    [GGML_OP_ROPE_BACK] = {rope_forward, rope_reverse, 0},
     [OP_ATTENTION] = {attention_forward, attention_reverse, READS_IN | READS_OUT},
     [GGML_OP_MUL_MAT] = {product_forward, product_reverse, READS_IN},
     [GGML_OP_MUL_MAT_ID] = {expert_product_forward, expert_product_reverse, READS_IN},
@@ -40,6 +41,11 @@ static const struct {
     [GGML_OP_SSM_CONV] = {NULL, convolution_reverse, READS_IN},
     [GGML_OP_SSM_SCAN] = {NULL, state_space_reverse, READS_IN},
     [GGML_OP_GATED_DELTA_NET] = {NULL, delta_net_reverse, READS_IN},
+#ifdef GGML_HAS_DSV4
+    [GGML_OP_DSV4_HC_PRE] = {read_streams_forward, read_streams_reverse, READS_IN},
+    [GGML_OP_DSV4_HC_POST] = {write_streams_forward, write_streams_reverse, READS_IN},
+    [GGML_OP_DSV4_HC_COMB] = {NULL, stream_mixing_reverse, READS_IN},
+#endif
     [GGML_OP_FILL] = {NULL, NULL, CONSTANT},
 };
 

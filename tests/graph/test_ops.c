@@ -101,6 +101,27 @@ static tensor *make_rope(maker *m) {
                          m->variant ? GGML_ROPE_TYPE_NEOX : GGML_ROPE_TYPE_NORMAL, 64, 100, 0.5F, 1, 1.1F, 32, 1);
 }
 
+static tensor *make_rope_back(maker *m) {
+    tensor *out = make_rope(m);
+    out->op = GGML_OP_ROPE_BACK;
+    return out;
+}
+
+#ifdef GGML_HAS_DSV4
+static tensor *make_stream_sum(maker *m) {
+    tensor *streams = noise(m, 19, 4, 5), *weights = noise(m, 4, 5, 1);
+    return m->variant ? ggml_dsv4_hc_post(m->ggml, noise(m, 19, 5, 1), streams, weights, noise(m, 4, 4, 5))
+                      : ggml_dsv4_hc_pre(m->ggml, streams, weights);
+}
+
+/* Before the iteration settles, and after. An epsilon this large shows where it is left out. */
+static tensor *make_stream_mixing(maker *m) {
+    static const int iterations[] = {1, 2, 20};
+    return ggml_dsv4_hc_comb(m->ggml, noise(m, 24, 5, 1), shifted(m, 1.5F, 0.3F, 3, 1, 1, 1), noise(m, 24, 1, 1),
+                             m->variant == 1 ? 0.1F : 1e-6F, iterations[m->variant]);
+}
+#endif
+
 static tensor *make_product(maker *m) {
     return ggml_mul_mat(m->ggml, noise(m, 19, 7, m->variant + 1), noise(m, 19, 5, 4));
 }
@@ -215,6 +236,11 @@ static const struct {
     {make_delta_net, 2, 0x1f, 8 * 4 * 6},
     {make_attention, COUNT_OF(ATTENTIONS), 7, 0},
     {make_xielu, 1, 1, 0},
+    {make_rope_back, 3, 1, 0},
+#ifdef GGML_HAS_DSV4
+    {make_stream_sum, 2, 15, 0},
+    {make_stream_mixing, 3, 1, 0},
+#endif
 };
 
 static view view_of(const tensor *from, void *data) {

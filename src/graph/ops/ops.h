@@ -31,6 +31,9 @@ op_step get_rows_forward, get_rows_reverse;
 op_step set_rows_forward, set_rows_reverse;
 op_step concat_reverse, pad_reverse, spread_reverse, add_id_reverse;
 
+op_step read_streams_forward, read_streams_reverse, write_streams_forward, write_streams_reverse;
+op_step stream_mixing_reverse;
+
 op_step convolution_reverse, state_space_reverse, delta_net_reverse;
 
 /* The output vectors (i1, i2) of a product that come from one matrix of its weight. */
