@@ -1,7 +1,6 @@
 #include "engine/screening.h"
 
 #include "base/text.h"
-#include "format/model_file.h"
 
 #include <math.h>
 #include <stdio.h>
@@ -33,7 +32,7 @@ static bool screen_entry(snug_context *context, const model_entry *entry) {
 
 static bool screen_divisors(snug_context *context, const model_file *model) {
     static const char *const DIVISORS[] = {"full_attention_interval", "ssm.time_step_rank", "ssm.group_count",
-                                           "wkv.head_size"};
+                                           "wkv.head_size", "attention.output_group_count"};
     for (size_t i = 0; i < COUNT_OF(DIVISORS); i++) {
         const model_entry *entry = model_architecture_entry(model, DIVISORS[i]);
         /* PLaMo 2 has no groups, and says so with a zero. */
@@ -89,6 +88,22 @@ static bool screen_recurrent_block(snug_context *context, const model_file *mode
     }
     return number(model, "ssm.inner_size", 0) <= (double)output->shape[0] ||
            fail(context, "ssm.inner_size is more than tensor %s reads", output->name);
+}
+
+bool screen_expert_tables(snug_context *context, const model_file *model) {
+    double experts = number(model, "expert_count", 0);
+    for (const model_tensor *table = model->tensors; table < model->tensors + model->tensor_count; table++) {
+        if (!strstr(table->name, "tid2eid"))
+            continue;
+        if (table->type.id != GGML_TYPE_I32)
+            return fail(context, "the model is damaged: tensor %s is %s, not I32", table->name, table->type.name);
+        const int32_t *ids = (const int32_t *)table->data;
+        for (int64_t i = 0; ids && i < model_tensor_weights(table); i++)
+            if (ids[i] < 0 || ids[i] >= experts)
+                return fail(context, "the model is damaged: tensor %s names expert %d, and there are %.0f", table->name,
+                            ids[i], experts);
+    }
+    return true;
 }
 
 bool screen_model(snug_context *context, const char *path) {

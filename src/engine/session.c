@@ -2,17 +2,21 @@
 
 #include "base/size.h"
 #include "engine/lender.h"
+#include "engine/screening.h"
 #include "engine/serving_parameters.h"
 #include "format/model_layout.h"
 
 #include <stdlib.h>
+#include <string.h>
 
 struct session {
     snug_context *context;
     struct llama_model *model;
     struct llama_context *state;
     lender weights;
-    int64_t batch;
+    bool lends_weights;
+    int64_t batch, width;
+    float *overheard;   /* hidden states, where libllama cannot give them itself */
     const int32_t *row; /* whose first `decoded` tokens the state holds */
     int64_t decoded;
 };
@@ -47,11 +51,34 @@ static struct llama_model *load(snug_context *context, const model_file *model, 
         loading.devices = NULL;
         loading.n_gpu_layers = settings->gpu_layers;
     }
-    return engine_load_model(context, model->paths[0], loading);
+    return screen_expert_tables(context, model) ? engine_load_model(context, model->paths[0], loading) : NULL;
 }
 
 static bool is_cancelled(void *context) {
     return atomic_load(&((snug_context *)context)->cancelled);
+}
+
+static bool hear_hidden(struct ggml_tensor *node, bool asking, void *user) {
+    session *live = user;
+    bool is_hidden = strcmp(node->name, "result_norm") == 0;
+    if (is_hidden && !asking)
+        ggml_backend_tensor_get(node, live->overheard, 0,
+                                MIN(ggml_nbytes(node), live->batch * live->width * sizeof(float)));
+    bool answer = live->lends_weights ? lend_weights(node, asking, &live->weights) : !asking;
+    return answer || (asking && is_hidden);
+}
+
+/* DeepSeek V4 counts all its residual streams as its output, and libllama aborts as it copies that many. */
+static bool ask_for_hidden(session *live, const model_file *model, struct llama_context_params *parameters) {
+    parameters->pooling_type = LLAMA_POOLING_TYPE_NONE;
+    parameters->embeddings = !model_architecture_entry(model, "hyper_connection.count");
+    live->width = parameters->embeddings ? llama_model_n_embd_out(live->model) : llama_model_n_embd(live->model);
+    if (parameters->embeddings)
+        return true;
+    parameters->cb_eval = hear_hidden;
+    parameters->cb_eval_user_data = live;
+    live->overheard = calloc(live->batch * live->width, sizeof(float));
+    return live->overheard || fail_out_of_memory(live->context);
 }
 
 static bool start(session *live, const model_file *model, const session_settings *settings, int64_t longest_row) {
@@ -64,16 +91,14 @@ static bool start(session *live, const model_file *model, const session_settings
     parameters.n_ctx = (uint32_t)round_up(MAX(longest_row, live->batch), 256);
     parameters.n_batch = parameters.n_ubatch = (uint32_t)live->batch;
     parameters.flash_attn_type = serving_flash_type(settings->flash);
-    parameters.embeddings = true;
     parameters.abort_callback = is_cancelled;
     parameters.abort_callback_data = live->context;
-    parameters.pooling_type = LLAMA_POOLING_TYPE_NONE;
     if (settings->lends_weights) {
         parameters.op_offload = false;
         parameters.cb_eval = lend_weights;
         parameters.cb_eval_user_data = &live->weights;
     }
-    if (!(live->model = load(live->context, model, settings)))
+    if (!(live->model = load(live->context, model, settings)) || !ask_for_hidden(live, model, &parameters))
         return false;
     live->state = settings->blas ? engine_new_context(live->context, live->model, parameters)
                                  : engine_new_context_without_blas(live->context, live->model, parameters);
@@ -85,7 +110,10 @@ session *session_open(snug_context *context, const model_file *model, const sess
     session *live = malloc(sizeof *live);
     if (!live)
         return fail_null_out_of_memory(context);
-    *live = (session){.context = context, .weights = {context, model, false}, .batch = most_outputs};
+    *live = (session){.context = context,
+                      .weights = {context, model, false},
+                      .lends_weights = settings->lends_weights,
+                      .batch = most_outputs};
     if (start(live, model, settings, longest_row))
         return live;
     session_close(live);
@@ -97,6 +125,7 @@ void session_close(session *live) {
         return;
     llama_free(live->state);
     llama_model_free(live->model);
+    free(live->overheard);
     free(live);
 }
 
@@ -105,7 +134,7 @@ int64_t session_vocabulary(const session *live) {
 }
 
 int64_t session_width(const session *live) {
-    return llama_model_n_embd_out(live->model);
+    return live->width;
 }
 
 const float *session_logits(session *live, token_row row, int64_t first, int64_t count) {
@@ -129,5 +158,5 @@ const float *session_logits(session *live, token_row row, int64_t first, int64_t
 }
 
 const float *session_hidden(session *live) {
-    return llama_get_embeddings(live->state);
+    return live->overheard ? live->overheard : llama_get_embeddings(live->state);
 }

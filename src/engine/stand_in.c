@@ -1,6 +1,7 @@
 #include "engine/stand_in.h"
 
 #include "base/output.h"
+#include "engine/screening.h"
 
 #include <string.h>
 
@@ -70,8 +71,8 @@ struct llama_model *stand_in_load(snug_context *context, const model_file *model
     model_writer writer = {.memory = {.context = context}};
     elastic_file stand_in = {0};
     struct llama_model *loaded = NULL;
-    bool ok = output_open_scratch(context, NULL, &stand_in.file) && describe(&writer, model, vocabulary) &&
-              model_write_header(&writer, &stand_in.file);
+    bool ok = screen_expert_tables(context, model) && output_open_scratch(context, NULL, &stand_in.file) &&
+              describe(&writer, model, vocabulary) && model_write_header(&writer, &stand_in.file);
     stand_in.header_bytes = stand_in.file.size;
     stand_in.bytes = model_writer_file_bytes(&writer);
     if (ok && output_resize(&stand_in.file, stand_in.bytes)) {

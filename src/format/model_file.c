@@ -2,6 +2,7 @@
 #include "format/model_file.h"
 
 #include "base/size.h"
+#include "format/model_layout.h"
 #include "format/model_start.h"
 
 #include <inttypes.h>
@@ -299,6 +300,7 @@ bool model_open(snug_context *context, const char *path, model_extent extent, mo
     for (size_t part = 0; part < model->part_count; part++)
         if (!read_part(context, model, part, extent))
             return false;
+    model_part_grouped_tensors(model);
     return index_tensors(context, model);
 }
 

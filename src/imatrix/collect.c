@@ -1,5 +1,6 @@
 #include "imatrix/collect.h"
 
+#include "format/model_layout.h"
 #include "kernel/rows.h"
 #include "os/host.h"
 #include "replay/replay.h"
@@ -94,12 +95,17 @@ static imatrix_entry *entry_for(imatrix *matrix, const model_tensor *weight, int
     return imatrix_add(matrix, weight->name, weight->shape[0], matrices);
 }
 
+/* Matrices that the file stores as one get their average, since llama-quantize refuses an entry for each. */
 static bool record(imatrix *matrix, const model_tensor *weight, int64_t matrices, const site_sums *at) {
-    imatrix_entry *entry = entry_for(matrix, weight, matrices);
+    imatrix_entry *entry = entry_for(matrix, weight, model_tensor_as_stored(weight).shape[2]);
     for (int64_t index = 0; entry && index < matrices; index++) {
-        double before = entry->counts[index], tokens = entry->counts[index] += at->counts[index];
-        for (int64_t i = index * entry->columns; i < (index + 1) * entry->columns; i++)
-            entry->means[i] = tokens > 0 ? (float)((entry->means[i] * before + at->sums[i]) / tokens) : 1;
+        int64_t stored = index % entry->matrices;
+        float *means = entry->means + stored * entry->columns;
+        const double *sums = at->sums + index * entry->columns;
+        double share = (double)entry->matrices / (double)matrices;
+        double before = entry->counts[stored], tokens = entry->counts[stored] += share * at->counts[index];
+        for (int64_t i = 0; i < entry->columns; i++)
+            means[i] = tokens > 0 ? (float)((means[i] * before + share * sums[i]) / tokens) : 1;
     }
     return entry;
 }
