@@ -111,7 +111,7 @@ session *session_open(snug_context *context, const model_file *model, const sess
     if (!live)
         return fail_null_out_of_memory(context);
     *live = (session){.context = context,
-                      .weights = {context, model, false},
+                      .weights = {.context = context, .model = model},
                       .lends_weights = settings->lends_weights,
                       .batch = most_outputs};
     if (start(live, model, settings, longest_row))

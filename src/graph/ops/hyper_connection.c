@@ -4,39 +4,47 @@
  * where Sinkhorn's iteration has made each row and each column of the mixing matrix sum to about 1. */
 #include "graph/ops/ops.h"
 
-/* A token's vector or number `index`: in a gradient that is not wanted, NULL. */
-static float *vector_at(const view *v, int64_t index, int64_t token) {
-    return v->data ? view_row(v, index, token, 0) : NULL;
+static float *number_at(const view *v, int64_t i0, int64_t i1, int64_t i2) {
+    return view_element(v, view_row(v, i1, i2, 0), i0);
 }
 
-static float *number_at(const view *v, int64_t index, int64_t i1, int64_t i2) {
-    return v->data ? view_element(v, view_row(v, i1, i2, 0), index) : NULL;
-}
-
-/* One term of a weighted sum of vectors, or the gradients of its two factors. */
+/* In one of the op's inputs, and so in its gradient. */
 typedef struct {
-    float *vector, *weight;
+    int input;
+    int64_t i0, i1, i2;
+} place;
+
+static float *at(const view *inputs, place where) {
+    return number_at(&inputs[where.input], where.i0, where.i1, where.i2);
+}
+
+/* One term of a weighted sum of vectors. */
+typedef struct {
+    place vector, weight;
 } term;
 
-typedef term term_finder(const view *in, int64_t token, int64_t output, int64_t index);
+typedef term term_finder(int64_t token, int64_t output, int64_t index);
 
-static term read_term(const view *in, int64_t token, int64_t output, int64_t index) {
+static term read_term(int64_t token, int64_t output, int64_t index) {
+    enum { STREAM, PRE };
     (void)output;
-    return (term){vector_at(&in[0], index, token), number_at(&in[1], index, token, 0)};
+    return (term){{STREAM, 0, index, token}, {PRE, index, token, 0}};
 }
 
 /* The branch comes first, and then the streams. */
-static term write_term(const view *in, int64_t token, int64_t output, int64_t index) {
+static term write_term(int64_t token, int64_t output, int64_t index) {
+    enum { BRANCH, STREAM, POST, MIXING };
     if (index == 0)
-        return (term){vector_at(&in[0], token, 0), number_at(&in[2], output, token, 0)};
-    return (term){vector_at(&in[1], index - 1, token), number_at(&in[3], output, index - 1, token)};
+        return (term){{BRANCH, 0, token, 0}, {POST, output, token, 0}};
+    return (term){{STREAM, 0, index - 1, token}, {MIXING, output, index - 1, token}};
 }
 
-static void reverse_term(const op_call *call, term value, term gradient, const float *from) {
-    if (gradient.vector)
-        call->kernels->add_scaled(gradient.vector, from, *value.weight, call->out.ne[0]);
-    if (gradient.weight)
-        *gradient.weight += call->kernels->dot(from, value.vector, call->out.ne[0]);
+static void reverse_term(const op_call *call, term one, const float *from) {
+    const view *to = call->in_gradient;
+    if (to[one.vector.input].data)
+        call->kernels->add_scaled(at(to, one.vector), from, *at(call->in, one.weight), call->out.ne[0]);
+    if (to[one.weight.input].data)
+        *at(to, one.weight) += call->kernels->dot(from, at(call->in, one.vector), call->out.ne[0]);
 }
 
 static bool sum_terms(const op_call *call, term_finder *find, int64_t outputs, int64_t terms, bool forwards) {
@@ -46,11 +54,11 @@ static bool sum_terms(const op_call *call, term_finder *find, int64_t outputs, i
         if (forwards)
             memset(sum, 0, out->ne[0] * sizeof *sum);
         for (int64_t i = 0; i < terms; i++) {
-            term value = find(call->in, row / outputs, row % outputs, i);
+            term one = find(row / outputs, row % outputs, i);
             if (forwards)
-                call->kernels->add_scaled(sum, value.vector, *value.weight, out->ne[0]);
+                call->kernels->add_scaled(sum, at(call->in, one.vector), *at(call->in, one.weight), out->ne[0]);
             else
-                reverse_term(call, value, find(call->in_gradient, row / outputs, row % outputs, i), sum);
+                reverse_term(call, one, sum);
         }
     }
     return true;
