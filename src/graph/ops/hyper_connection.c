@@ -12,15 +12,15 @@ static float *number_at(const view *v, int64_t i0, int64_t i1, int64_t i2) {
 typedef struct {
     int input;
     int64_t i0, i1, i2;
-} place;
+} input_place;
 
-static float *at(const view *inputs, place where) {
+static float *at(const view *inputs, input_place where) {
     return number_at(&inputs[where.input], where.i0, where.i1, where.i2);
 }
 
 /* One term of a weighted sum of vectors. */
 typedef struct {
-    place vector, weight;
+    input_place vector, weight;
 } term;
 
 typedef term term_finder(int64_t token, int64_t output, int64_t index);
