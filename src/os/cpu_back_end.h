@@ -4,12 +4,14 @@
 
 #include <ggml-cpu.h>
 
+/* NOLINTBEGIN(readability-redundant-parentheses) */
 typedef struct {
     __typeof__(ggml_cpu_init) *start;
     __typeof__(ggml_get_type_traits_cpu) *traits;
     __typeof__(ggml_graph_plan) *plan;
     __typeof__(ggml_graph_compute) *compute;
 } cpu_back_end;
+/* NOLINTEND(readability-redundant-parentheses) */
 
 /* The first call loads all of such a llama.cpp's modules. NULL if none is for this processor: no command then starts.
  */

@@ -54,7 +54,7 @@ static void the_logits_are_libllamas(void **state) {
         assert_ok(test, run);
         int32_t tokens[LENGTH] = {5, 80, 200, 17};
         token_row row = {tokens, LENGTH};
-        float states[LENGTH * WIDTH], *hidden = states, logits[LOGITS], expected[LOGITS];
+        float states[LENGTH * WIDTH], *hidden = states, logits[LOGITS] = {0}, expected[LOGITS] = {0};
         model_head head = replay_head(run);
         assert_ok(test, replay_run(run, &(replay_job){.rows = &row, .count = 1, .hidden = &hidden}) &&
                             head_logits(test->context, &head, hidden, LENGTH, 0, TINY_VOCABULARY, logits) &&
