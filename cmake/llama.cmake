@@ -91,8 +91,13 @@ find_library(ggml_base_library ggml-base ${beside_llama} REQUIRED)
 find_library(LLAMA_COMMON llama-common ${beside_llama})
 target_include_directories(dependencies SYSTEM INTERFACE ${LLAMA_HEADERS})
 target_link_libraries(dependencies INTERFACE ${llama_library} ${ggml_library} ${ggml_base_library})
-# Its installed libraries may not know where their siblings lie, and only the older kind of run path is handed down to them.
+# libggml names the back ends that it links, but once installed it may not know where they lie. So libsnug names them too.
+# The older kind of run path comes before LD_LIBRARY_PATH, where another llama.cpp may be.
+file(STRINGS ${ggml_library} linked_back_ends REGEX "^libggml-[a-z0-9-]+\\.so[.0-9]*$")
 if(NOT llama_record)
+  foreach(name ${linked_back_ends})
+    target_link_options(dependencies INTERFACE -Wl,--push-state,--no-as-needed,${LLAMA_LIBRARIES}/${name},--pop-state)
+  endforeach()
   target_link_options(dependencies INTERFACE -Wl,--disable-new-dtags)
 endif()
 
@@ -111,9 +116,7 @@ endif()
 file(CREATE_LINK ${LLAMA_TOOLS} ${PROJECT_BINARY_DIR}/llama-tools SYMBOLIC)
 file(CREATE_LINK ${ggml_headers} ${PROJECT_BINARY_DIR}/ggml-headers SYMBOLIC)
 
-# libggml names the back ends that it links.
-file(STRINGS ${ggml_library} linked_back_end REGEX "^libggml-cpu\\.so")
-if(NOT linked_back_end)
+if(NOT linked_back_ends MATCHES "libggml-cpu")
   if(EXISTS ${LLAMA_LIBRARIES}/cmake/ggml/ggml-config.cmake)
     file(STRINGS ${LLAMA_LIBRARIES}/cmake/ggml/ggml-config.cmake named_folder REGEX "^set\\(GGML_BACKEND_DIR \"")
     string(REGEX REPLACE ".*\"(.*)\".*" "\\1" named_folder "${named_folder}")
