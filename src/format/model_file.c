@@ -329,10 +329,3 @@ bool model_has_magic(const char *path) {
     char start[4];
     return file_peek(path, start, sizeof start) == sizeof start && memcmp(start, GGUF_MAGIC, sizeof start) == 0;
 }
-
-const model_tensor *model_find_tensor(const model_file *model, const char *name) {
-    const model_tensor *wanted = &(model_tensor){.name = name};
-    const model_tensor **found =
-        bsearch(&wanted, model->by_name, model->tensor_count, sizeof(const model_tensor *), compare_tensors);
-    return found ? *found : NULL;
-}

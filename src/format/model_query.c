@@ -28,6 +28,16 @@ const model_entry *model_architecture_entry(const model_file *model, const char 
     return model_find_entry(model, key);
 }
 
+static int compare_to_name(const void *name, const void *tensor) {
+    return strcmp(name, (*(const model_tensor *const *)tensor)->name);
+}
+
+const model_tensor *model_find_tensor(const model_file *model, const char *name) {
+    const model_tensor **found =
+        bsearch(name, model->by_name, model->tensor_count, sizeof(const model_tensor *), compare_to_name);
+    return found ? *found : NULL;
+}
+
 double model_entry_number(const model_entry *entry, uint64_t index, double absent) {
     if (!entry || entry->type == GGUF_TYPE_STRING || index >= entry->count)
         return absent;
