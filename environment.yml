@@ -9,6 +9,7 @@ dependencies:
   - libcurl
   - openssl
   - pcre2
+  - zlib
   - mpich
   - cmocka
   - cmake

@@ -80,15 +80,27 @@ def serving(server: Path, model: Path) -> Iterator[str]:
             child.kill()
 
 
+def replies_are_right(chat: Chat, ours: Chat) -> bool:
+    """They hold all that the template prints of the assistant's words, and none of the others' words."""
+    scored = "".join(ours.get("replies", []))
+    for message in chat["messages"]:
+        words = message["content"].strip() if isinstance(message["content"], str) else ""
+        if words and words in ours["prompt"] and (words in scored) != (message["role"] == "assistant"):
+            return False
+    return True
+
+
 def outcome(url: str, chat: Chat, ours: Chat) -> str:
     theirs = ask(f"{url}/apply-template", chat)
     if not theirs or "error" in ours:
         return "refused by both" if not theirs and "error" in ours else "different"
     prompt = theirs["prompt"]
     for form in DATE_FORMS:
-        prompt = prompt.replace(date.today().strftime(form), FIXED_DAY.strftime(form))
+        prompt = prompt.replace(time.strftime(form), FIXED_DAY.strftime(form))
     tokens = ask(f"{url}/tokenize", {"content": prompt, "add_special": True})["tokens"]
-    return "equal" if (prompt, tokens) == (ours["prompt"], ours["tokens"]) else "different"
+    if (prompt, tokens) != (ours["prompt"], ours["tokens"]):
+        return "different"
+    return "equal" if chat["add_generation_prompt"] or replies_are_right(chat, ours) else "wrong replies"
 
 
 def main() -> None:
@@ -110,7 +122,7 @@ def main() -> None:
         total += found
     copy.unlink(missing_ok=True)
     print(f"{'all':56} {dict(total)}")
-    sys.exit(1 if total["different"] or not total["equal"] else 0)
+    sys.exit(1 if total["different"] or total["wrong replies"] or not total["equal"] else 0)
 
 
 main()

@@ -1,9 +1,24 @@
 /* For chat_templates.py. Usage: render_chats MODEL < CHATS. Each line in is a conversation, with
- * "add_generation_prompt". Each line out has its "prompt" and "tokens", or an "error". */
+ * "add_generation_prompt". Each line out has its "prompt", "tokens" and "replies", or an "error". */
 #include "engine/chat.h"
 #include "panel/panel.h"
 
 #include <stdio.h>
+
+/* NULL if they are not found. */
+static json_t *spell_replies(chat_renderer *chats, const tokenizer *words, const json_t *chat) {
+    token_list tokens = {0}, bounds = {0};
+    json_t *replies = chat_encode_with_replies(chats, chat, &tokens, &bounds) ? json_array() : NULL;
+    for (int64_t i = 0; replies && i < bounds.count; i += 2) {
+        text spelled = {0};
+        tokenizer_decode(words, tokens.ids + bounds.ids[i], bounds.ids[i + 1] - bounds.ids[i], &spelled);
+        json_array_append_new(replies, result_text(spelled.bytes));
+        text_free(&spelled);
+    }
+    token_list_free(&tokens);
+    token_list_free(&bounds);
+    return replies;
+}
 
 static json_t *render(snug_context *context, chat_renderer *chats, const json_t *chat) {
     chat_ending ending = json_is_true(json_object_get(chat, "add_generation_prompt")) ? CHAT_ASKS_REPLY : CHAT_AS_IT_IS;
@@ -31,6 +46,8 @@ int main(int count, char **words) {
         return fprintf(stderr, "%s\n", snug_error(context)), 2;
     for (json_t *chat; (chat = json_loadf(stdin, JSON_DISABLE_EOF_CHECK, NULL)); json_decref(chat)) {
         json_t *answer = render(context, chats, chat);
+        if (!json_object_get(answer, "error") && !json_is_true(json_object_get(chat, "add_generation_prompt")))
+            json_object_set_new(answer, "replies", spell_replies(chats, vocabulary, chat));
         json_dumpf(answer, stdout, JSON_COMPACT);
         putchar('\n');
         json_decref(answer);

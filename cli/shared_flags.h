@@ -27,7 +27,7 @@
 
 #define CALIBRATION_FLAGS(type, default_tokens) HEADING("Calibration"), \
     {"--calibration", "FILE", FLAG_STRINGS, offsetof(type, calibration.text), \
-     "text to calibrate on; may repeat (default: built in)"}, \
+     "text to calibrate on; may repeat, and may be built-in (the default)"}, \
     {"--tokens", "N", FLAG_COUNT, offsetof(type, calibration.tokens), "its tokens (default: " default_tokens ")"}, \
     {"--row-length", "N", FLAG_COUNT, offsetof(type, calibration.row_length), "tokens in a row (default: 512)"}, \
     {"--vocab-sweep", NULL, FLAG_SWITCH, offsetof(type, calibration.vocabulary_sweep), "also use every token once"}, \

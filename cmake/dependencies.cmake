@@ -23,6 +23,7 @@ depend_on(dependencies jansson.h jansson)
 depend_on(dependencies curl/curl.h curl)
 depend_on(dependencies openssl/evp.h crypto)
 depend_on(dependencies pcre2.h pcre2-8)
+depend_on(dependencies zlib.h z)
 
 get_filename_component(DEPS_PREFIX ${dnnl_INCLUDE} DIRECTORY)
 

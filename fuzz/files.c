@@ -10,6 +10,7 @@
 #include "measure/capture_file.h"
 #include "panel/fingerprint.h"
 #include "panel/sources.h"
+#include "panel/tokenizing.h"
 
 #include <stdio.h>
 #include <stdlib.h>
@@ -121,21 +122,22 @@ static const tokenizer *tiny_tokenizer(const input *in) {
 
 static void read_records(const input *in) {
     /* The input's size chooses the options. */
-    const panel_request request = {
-        .sources = {&in->path, 1}, .pack = in->size % 2, .fields = {(const char *[]){"tools"}, in->size % 3 == 0}};
+    const panel_request request = {.sources = {&in->path, 1},
+                                   .row_length = 8,
+                                   .pack = in->size % 2,
+                                   .fields = {(const char *[]){"tools"}, in->size % 3 == 0}};
     model_file model;
-    corpus texts = {.memory = {.context = in->context},
-                    .model = &model,
-                    .request = &request,
-                    .row_length = 8,
-                    .vocabulary = FEW,
-                    .names = json_object(),
-                    .fields_seen = json_object()};
-    if (model_open(in->context, "model.gguf", MODEL_HEADER_ONLY, &model) && sources_read(&texts) &&
-        corpus_tokenize(&texts, tiny_tokenizer(in)))
+    corpus texts = {0};
+    bool ok = model_open(in->context, "model.gguf", MODEL_HEADER_ONLY, &model) &&
+              corpus_open(in->context, &model, &request, FEW, &texts) && sources_read(&texts);
+    /* A chat would start a server, so its JSON goes on as text. */
+    for (size_t i = 0; ok && i < texts.read.count; i++)
+        texts.read.documents[i].form = MIN(texts.read.documents[i].form, AS_TEXT);
+    text_stream stream = text_stream_of(in->context, "a.ids", in->bytes);
+    if (ok && corpus_tokenize(&texts, tiny_tokenizer(in)))
         corpus_cut_blocks(&texts, texts.row_length - 1);
-    else
-        sources_add_content(&texts, &(source_file){.path = "a.ids", .name = "a"}, in->bytes);
+    else if (texts.request)
+        decimal_ids_read(&texts, &(source_file){.path = "a.ids", .name = "a"}, &stream);
     corpus_free(&texts);
     model_close(&model);
 }

@@ -11,7 +11,8 @@ static const flag FLAGS[] = {
     {"--equal --equal-domains", NULL, FLAG_SWITCH, AT(equal_domains), "give every domain the same number of tokens"},
     {"--field", "NAME", FLAG_STRINGS, AT(fields), "a field of JSON records that holds text; may repeat"},
     {"--pack", NULL, FLAG_SWITCH, AT(pack), "join documents so that every row is full"},
-    {"--built-in", "calibration|held-out", FLAG_STRING, AT(built_in), "use snug's own text in place of files"},
+    {"--whole-chats", NULL, FLAG_SWITCH, AT(whole_chats), "score all of a chat (only the assistant's replies)"},
+    {"--built-in", "calibration|held-out", FLAG_STRING, AT(built_in), "use snug's own text, alone or beside files"},
     {0},
 };
 

@@ -7,13 +7,14 @@
 typedef struct {
     const char *model;    /* only its tokenizer is read */
     snug_strings sources; /* [DOMAIN=]FILE */
-    const char *built_in; /* "calibration" or "held-out", in place of sources */
+    const char *built_in; /* "calibration" or "held-out", beside any sources */
     const char *output;
     int64_t row_length; /* 512 */
     int64_t tokens;     /* 0: all */
     bool equal_domains;
     bool pack;
     snug_strings fields; /* of JSON records */
+    bool whole_chats;    /* score all of a chat, and not the assistant's replies alone */
 } snug_panel_build_options;
 
 snug_result *snug_panel_build(snug_context *context, const snug_panel_build_options *options);

@@ -30,6 +30,7 @@ requirements:
     - libcurl
     - openssl
     - pcre2
+    - zlib
     - mpich
   run:
     # libllama's interface changes from build to build.

@@ -1,10 +1,8 @@
 #include "base/file.h"
 
 #include "base/input_watch.h"
-#include "base/noted_file.h"
 #include "base/poison.h"
 #include "base/size.h"
-#include "base/team.h"
 #include "base/text.h"
 
 #include <dirent.h>
@@ -53,77 +51,6 @@ void file_unmap(mapped_file *file) {
     *file = (mapped_file){0};
 }
 
-static bool require_within(snug_context *context, const char *path, bool too_large, uint64_t limit) {
-    return !too_large || fail(context, "%s is larger than the limit of %s", path, size_describe(limit).text);
-}
-
-static bool read_all(snug_context *context, const char *path, uint64_t limit, text *out) {
-    if (team_size(context) > 1 && file_exists(path) && !file_is_ordinary(path) && !file_is_folder(path))
-        return fail(context, "%s is a pipe or a device, and every rank must read it; save it to a file", path);
-    const noted_file *piped = file_noted(context, NOTED_PIPE, path);
-    if (piped) {
-        text_add(out, piped->bytes, piped->size);
-        return require_within(context, path, out->failed || out->length > limit, limit);
-    }
-    int descriptor = open(path, O_RDONLY | O_CLOEXEC);
-    if (descriptor < 0)
-        return fail(context, "cannot read %s: %s", path, strerror(errno));
-    if (!input_note_reading(context, path, descriptor)) {
-        close(descriptor);
-        return false;
-    }
-    struct stat status;
-    bool too_large = fstat(descriptor, &status) == 0 && (uint64_t)status.st_size > limit;
-    char chunk[1 << 16];
-    ssize_t got = 0;
-    while (!too_large && (got = read(descriptor, chunk, sizeof chunk)) > 0) {
-        text_add(out, chunk, got);
-        too_large = out->length > limit || out->failed;
-    }
-    bool ok = got >= 0 || fail(context, "cannot read %s: %s", path, strerror(errno));
-    close(descriptor);
-    return ok && require_within(context, path, too_large, limit) && input_release(context, path) &&
-           (file_is_ordinary(path) || file_note(context, NOTED_PIPE, path, out->bytes, out->length));
-}
-
-/* Beside other line ends a lone CR is content, as in a log of progress bars. */
-static void end_lines_with_lf(text *raw) {
-    if (!raw->length || memchr(raw->bytes, '\n', raw->length))
-        return;
-    for (char *at = raw->bytes; (at = strchr(at, '\r'));)
-        *at = '\n';
-}
-
-static char *clean_text(pool *memory, const char *path, text *raw, size_t *length) {
-    end_lines_with_lf(raw);
-    char *clean = pool_alloc(memory, raw->length + 1, 1);
-    if (!clean)
-        return NULL;
-    size_t kept = 0, line = 1;
-    for (size_t at = raw->length ? byte_order_mark_length(raw->bytes) : 0; at < raw->length;) {
-        const char *character = raw->bytes + at;
-        size_t size = *character ? utf8_character_length(character, raw->length - at) : 0;
-        if (!size)
-            return fail_null(memory->context, "%s is not UTF-8 text (line %zu); save it as UTF-8", path, line);
-        line += *character == '\n';
-        at += size;
-        if (character[0] != '\r' || character[1] != '\n') {
-            memcpy(clean + kept, character, size);
-            kept += size;
-        }
-    }
-    if (length)
-        *length = kept;
-    return clean;
-}
-
-char *file_read_text(pool *memory, const char *path, uint64_t limit, size_t *length) {
-    text raw = {0};
-    char *clean = read_all(memory->context, path, limit, &raw) ? clean_text(memory, path, &raw, length) : NULL;
-    text_free(&raw);
-    return clean;
-}
-
 size_t file_peek(const char *path, void *bytes, size_t capacity) {
     FILE *file = file_is_ordinary(path) ? fopen(path, "rbe") : NULL;
     if (!file)
@@ -136,8 +63,9 @@ size_t file_peek(const char *path, void *bytes, size_t capacity) {
 bool file_hides_kind(const char *path) {
     char mark[3] = "";
     file_peek(path, mark, 2);
-    return file_is_ordinary(path) ? strcmp(mark, "\xff\xfe") == 0 || strcmp(mark, "\xfe\xff") == 0
-                                  : file_exists(path) && !file_is_folder(path);
+    return file_is_ordinary(path)
+               ? strcmp(mark, "\xff\xfe") == 0 || strcmp(mark, "\xfe\xff") == 0 || strcmp(mark, "\x1f\x8b") == 0
+               : file_exists(path) && !file_is_folder(path);
 }
 
 bool file_is_ordinary(const char *path) {

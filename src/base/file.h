@@ -16,14 +16,14 @@ void file_unmap(mapped_file *file);
 /* Lets mapped bytes leave resident memory. They stay readable. Only for bytes from file_map. */
 void file_release_pages(const void *bytes, uint64_t size);
 
-/* A whole UTF-8 text file or pipe of at most `limit` bytes, ending in a zero, without a byte-order mark and with LF
- * as its line ends. Anything else is refused by name and line. `length` may be NULL. */
+/* All of a text of at most `limit` bytes, as text_stream.h reads it, ending in a zero. `length` may be NULL. */
 char *file_read_text(pool *memory, const char *path, uint64_t limit, size_t *length);
 
 /* For telling a file's kind: its first bytes, and how many. Zero for all but a readable ordinary file, so a pipe is
  * left unread. */
 size_t file_peek(const char *path, void *bytes, size_t capacity);
-/* A pipe, or text in UTF-16. A peek tells nothing of it, so hand it to file_read_text, which reads it or says why not.
+/* A pipe, gzip, or text in UTF-16. A peek tells nothing of it, so hand it to file_read_text, which reads it or says why
+ * not.
  */
 bool file_hides_kind(const char *path);
 

@@ -195,8 +195,8 @@ static bool read_calibration(comparison *open, snug_strings sources) {
     if (!open->vocabulary)
         return fail(open->memory.context,
                     "--calibration needs a model or a capture among the sides, for its tokenizer");
-    return panel_make(open->memory.context, open->vocabulary, &(panel_request){.sources = sources},
-                      &open->calibration) &&
+    return panel_make(open->memory.context, open->vocabulary,
+                      &(panel_request){sources, BUILT_IN_CALIBRATION, .whole_chats = true}, &open->calibration) &&
            fingerprint_make(&open->memory, &open->calibration, &open->calibration_print);
 }
 

@@ -68,7 +68,7 @@ static int64_t piece_end(const tokenizer *words, const int32_t *tokens, int64_t 
 /* Each token has the KLD of the position that predicts it. */
 static json_t *describe_passage(const tokenizer *words, const scores *scored, scored_place worst) {
     token_row row = scored->source->rows[worst.row->row];
-    int64_t next = scored->from + worst.index + 1;
+    int64_t next = scores_position(scored, worst.row, worst.index) + 1;
     json_t *pieces = json_array();
     for (int64_t first = MAX(0, next - TOKENS_BEFORE - 3), end; first < MIN(row.length, next + 1 + TOKENS_AFTER);
          first = end) {
@@ -77,8 +77,10 @@ static json_t *describe_passage(const tokenizer *words, const scores *scored, sc
         if (end <= next - TOKENS_BEFORE)
             continue;
         double kld = NAN;
-        for (int64_t token = MAX(first, scored->from + 1); token < end; token++)
-            kld = fmax(kld, worst.row->positions[token - 1 - scored->from].kld);
+        for (int64_t token = first; token < end; token++) {
+            const position_score *at = scores_at(scored, worst.row, token - 1);
+            kld = at ? fmax(kld, at->kld) : kld;
+        }
         json_t *piece = json_pack("{s:o, s:o, s:o*}", "text", spell(words, row.tokens + first, end - first), "kld",
                                   result_real(kld), "worst", first <= next && next < end ? json_true() : NULL);
         if (json_array_append_new(pieces, piece) != 0)
@@ -93,7 +95,8 @@ json_t *worst_positions(const tokenizer *words, const scores *scored) {
     for (int i = 0, count = find_worst(scored, worst); i < count; i++) {
         const position_score *at = &worst[i].row->positions[worst[i].index];
         const row_label *label = &scored->source->labels[worst[i].row->row];
-        int64_t position = scored->from + worst[i].index, shown = MIN(CONTEXT_TOKENS, position + 1);
+        int64_t position = scores_position(scored, worst[i].row, worst[i].index),
+                shown = MIN(CONTEXT_TOKENS, position + 1);
         const int32_t *next = scored->source->rows[worst[i].row->row].tokens + position + 1;
         json_t *item =
             json_pack("{s:s, s:s, s:I, s:o, s:o, s:o, s:o, s:o, s:f, s:o}", "row", label->id, "domain", label->domain,

@@ -24,5 +24,8 @@ bool chat_render(chat_renderer *chats, const json_t *record, chat_ending ending,
 /* Appends the tokens that the model reads, BOS included. A control token that is spelled out in a message stays text,
  * unless the assistant says it. */
 bool chat_encode(chat_renderer *chats, const json_t *record, chat_ending ending, token_list *list);
+/* The same for a chat as it is. `bounds` gets two indices of `list` for each of the assistant's replies: its first
+ * token, and the one after the token that ends it. */
+bool chat_encode_with_replies(chat_renderer *chats, const json_t *record, token_list *list, token_list *bounds);
 /* After a failure: whether the model's template is to blame, as when it knows no system role or is broken. */
 bool chat_template_failed(const chat_renderer *chats);

@@ -148,6 +148,10 @@ text_ends tokenizer_ends(const tokenizer *words) {
                        eos != NO_TOKEN && llama_vocab_get_add_eos(words->vocabulary)};
 }
 
+bool tokenizer_ends_generation(const tokenizer *words, int32_t token) {
+    return llama_vocab_is_eog(words->vocabulary, token);
+}
+
 control_token tokenizer_find_control(const tokenizer *words, const char *string, size_t length) {
     control_token found = {0};
     for (size_t at = 0; at < length && !found.start; at++) {

@@ -36,6 +36,7 @@ typedef struct {
 } text_ends;
 
 text_ends tokenizer_ends(const tokenizer *words);
+bool tokenizer_ends_generation(const tokenizer *words, int32_t token);
 
 typedef struct {
     const char *start; /* NULL if there is none */

@@ -172,9 +172,10 @@ static bool add_exposure(const gate_run *gate, const panel *calibration, exposur
 static bool mark_text(const gate_run *gate, snug_strings sources, const char *role, bool *seen, exposure *found) {
     if (!gate->request->vocabulary)
         return fail(gate->context, "reading %s needs a tokenizer, and neither side has one", sources.items[0]);
+    panel_request request = {sources, found ? BUILT_IN_CALIBRATION : BUILT_IN_HELD_OUT, .whole_chats = true};
     panel rows;
     fingerprint print;
-    bool ok = panel_make(gate->context, gate->request->vocabulary, &(panel_request){.sources = sources}, &rows) &&
+    bool ok = panel_make(gate->context, gate->request->vocabulary, &request, &rows) &&
               fingerprint_documents(gate->set->memory, &rows, &print) &&
               rows_mark_seen(gate->set->memory, gate->set->rows, &print, seen, &(exposure){0}) &&
               (!found || add_exposure(gate, &rows, found)) &&

@@ -31,8 +31,12 @@ bool excerpt_choose(pool *memory, const scores *scored, const row_peak *peaks, e
     const panel *whole = scored->source;
     size_t *selection = POOL_ARRAY(memory, size_t, MOST_ROWS);
     bool *taken = POOL_ARRAY(memory, bool, whole->count);
+    /* Replies may be few and late in a row, so every position confirms. */
+    row_label *labels = whole->labels ? pool_copy(memory, whole->labels, whole->count * sizeof *labels) : NULL;
+    for (size_t i = 0; labels && i < whole->count; i++)
+        labels[i].replies.length = 0;
     *out = (excerpt){{.rows = POOL_ARRAY(memory, token_row, whole->count),
-                      .labels = whole->labels,
+                      .labels = labels,
                       .count = whole->count,
                       .vocabulary = whole->vocabulary},
                      {&out->rows, selection, .from = scored->from, .phase = "confirming in libllama"},
@@ -109,6 +113,7 @@ bool confirm_scores(const scores *scored, const excerpt *part, side *reference, 
                     const model_arithmetic *how, confirmation *out) {
     snug_context *context = reference->memory.context;
     pool memory = {.context = context};
+    scored = scored->whole ? scored->whole : scored;
     shorten_to_fit(context, part, how);
     side *engine = side_to_confirm(context, candidate, &part->rows, how);
     scores live;

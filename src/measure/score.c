@@ -321,6 +321,53 @@ static position_score *lay_out(pool *memory, const score_request *request, score
     return all;
 }
 
+/* The runs of a row's positions that count: [first, end) for each `run` from 0, until this is false. */
+static bool counted_run(const scores *scored, size_t row, int64_t run, int64_t *first, int64_t *end) {
+    token_row replies = scored->source->labels[row].replies;
+    if (2 * run >= MAX(replies.length, 2))
+        return false;
+    *first = MAX(replies.length ? replies.tokens[2 * run] - 1 : 0, scored->from);
+    *end = MAX(replies.length ? replies.tokens[2 * run + 1] - 1 : MAX_ROW_LENGTH, *first);
+    return true;
+}
+
+int64_t scores_position(const scores *scored, const row_scores *row, int64_t index) {
+    int64_t first = 0, end = 0;
+    for (int64_t run = 0; counted_run(scored, row->row, run, &first, &end) && index >= end - first; run++)
+        index -= end - first;
+    return first + index;
+}
+
+const position_score *scores_at(const scores *scored, const row_scores *row, int64_t position) {
+    for (int64_t run = 0, index = 0, first, end; counted_run(scored, row->row, run, &first, &end); run++) {
+        if (position >= first && position < end && index + position - first < row->count)
+            return &row->positions[index + position - first];
+        index += end - first;
+    }
+    return NULL;
+}
+
+static bool keep_replies(pool *memory, scores *scored) {
+    const scores *whole = pool_copy(memory, scored, sizeof *scored);
+    position_score *next = POOL_ARRAY(memory, position_score, scored->positions);
+    *scored = (scores){scored->source, scored->from, POOL_ARRAY(memory, row_scores, scored->row_count), .whole = whole};
+    if (memory->failed)
+        return false;
+    for (const row_scores *row = whole->rows; row < whole->rows + whole->row_count; row++) {
+        row_scores kept = {row->row, 0, next};
+        for (int64_t run = 0, first, end; counted_run(scored, row->row, run, &first, &end); run++)
+            for (int64_t index = first - scored->from; index < MIN(end - scored->from, row->count); index++)
+                next[kept.count++] = row->positions[index];
+        if (kept.count)
+            scored->rows[scored->row_count++] = kept;
+        scored->positions += kept.count;
+        next += kept.count;
+    }
+    return scored->positions > 0 ||
+           fail(memory->context, "no reply of the assistant lies after position %" PRId64 "; lower --score-from",
+                scored->from);
+}
+
 bool score_sides(pool *memory, const score_request *request, side *reference, side *const *candidates, size_t count,
                  scores *out) {
     snug_context *context = memory->context;
@@ -349,6 +396,8 @@ bool score_sides(pool *memory, const score_request *request, side *reference, si
     ok = ok && walk_split(request, job.sides, count + 1,
                           &(tile_work){count * sizeof *job.made, score_tile, keep_scores, &job});
     pool_free(&work);
+    for (size_t s = 0; ok && s < count && panel_reply_tokens(request->rows); s++)
+        ok = keep_replies(memory, &out[s]);
     return ok;
 }
 

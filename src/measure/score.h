@@ -3,7 +3,8 @@
 
 #include "measure/side.h"
 
-/* Of a row of T tokens, positions `from` to T - 2 are scored: those with a next token. */
+/* Of a row of T tokens, positions `from` to T - 2 are scored: those with a next token. Where a row has replies, only
+ * the positions that predict them count. */
 typedef struct {
     const panel *rows;
     const size_t *selection; /* the rows to score, in this order; NULL: all */
@@ -26,15 +27,16 @@ typedef struct {
 typedef struct {
     size_t row; /* of the panel */
     int64_t count;
-    const position_score *positions; /* [count], the first at position `from` */
+    const position_score *positions; /* [count]: see scores_position */
 } row_scores;
 
-typedef struct {
+typedef struct scores {
     const panel *source;
     int64_t from;
     row_scores *rows; /* those with a scored position */
     size_t row_count;
     int64_t positions;
+    const struct scores *whole; /* where rows have replies: the same at every position */
 } scores;
 
 /* Fills out[count] in `memory`. A NaN is an ERROR_NOT_FINITE that lies in the side's name. */
@@ -43,6 +45,10 @@ bool score_sides(pool *memory, const score_request *request, side *reference, si
 
 /* The candidate's probability of the next token, minus the reference's. */
 double score_probability_change(const position_score *at);
+/* Where in its row a score lies. */
+int64_t scores_position(const scores *scored, const row_scores *row, int64_t index);
+/* The other way. NULL if that position does not count. */
+const position_score *scores_at(const scores *scored, const row_scores *row, int64_t position);
 /* By its index in the panel. NULL if it was not scored. */
 const row_scores *scores_find_row(const scores *scored, size_t row);
 /* The mean KLD. */

@@ -4,7 +4,7 @@
 
 static bool holds(const slice *part, const row_scores *row, int64_t index) {
     const slice_filter *filter = &part->filter;
-    int64_t position = part->scored->from + index;
+    int64_t position = filter->end ? scores_position(part->scored, row, index) : 0;
     double confidence = row->positions[index].confidence;
     return (filter->end == 0 || (position >= filter->first && position < filter->end)) &&
            (filter->up_to == 0 || (confidence > filter->above && confidence <= filter->up_to));

@@ -33,7 +33,7 @@ bool summary_make(pool *memory, const evidence *seen, const summary_request *req
     for (size_t i = 0; ok && i < scored->row_count; i++) {
         const char *domain = scored->source->labels[scored->rows[i].row].domain;
         ok = summary_find_domain(out, domain) || add_slice(memory, (slice_filter){.domain = domain}, near_tie, out);
-        end = MAX(end, scored->from + scored->rows[i].count);
+        end = MAX(end, scores_position(scored, &scored->rows[i], scored->rows[i].count - 1) + 1);
     }
     for (int64_t first = 0, stop = 16; ok && !seen->options && first < end; first = stop, stop *= stop < 256 ? 4 : 2)
         ok = add_slice(memory, (slice_filter){.first = MAX(first, scored->from), .end = MIN(stop, end)}, near_tie, out);

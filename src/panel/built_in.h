@@ -1,8 +1,6 @@
 /* The text under data/, compiled into the library. */
 #pragma once
 
-#include "panel/sources.h"
-
 typedef struct {
     const char *path; /* "calibration/prose/lake-baikal.txt" */
     const char *content;
@@ -11,6 +9,10 @@ typedef struct {
 /* Written by the build, sorted by path; ends with NULLs. */
 extern const built_in_file BUILT_IN_FILES[];
 
-bool built_in_read(corpus *texts, built_in_text which);
-/* The share of tokens that a domain of the built-in text should have, in per cent. */
-int built_in_share(const char *domain);
+typedef struct {
+    const char *name;
+    int share; /* of the tokens, in per cent */
+} built_in_domain;
+
+/* `name` reads "prose/lake-baikal.txt". */
+built_in_domain built_in_domain_of(const char *name);

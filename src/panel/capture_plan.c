@@ -72,7 +72,7 @@ static bool read_row(plan_reader *plan, size_t index, token_row *row, row_label 
     if (offset < 0 || count < 1 || offset > available || count > available - offset)
         return fail(context, "its tokens lie outside the file of %lld token ids", (long long)available);
     *row = (token_row){(const int32_t *)plan->ids.bytes + offset, count};
-    return check_number(context, stored, "index", (int64_t)index) &&
+    return check_number(context, stored, "index", (int64_t)index) && replies_from_json(&plan->memory, stored, label) &&
            panel_hash_tokens(context, *row, &label->token_hash) &&
            (strcasecmp(hash, label->token_hash.hex) == 0 ||
             fail(context, "its tokens do not match its token_ids_sha256"));
@@ -159,10 +159,11 @@ static json_t *describe_rows(const panel *rows) {
     json_int_t offset = 0;
     for (size_t i = 0; i < rows->count; offset += rows->rows[i++].length) {
         const row_label *label = &rows->labels[i];
-        json_t *row = json_pack("{s:i, s:I, s:s, s:s, s:I, s:s, s:I, s:s, s:I}", "bf16_rank", 0, "bf16_rank_offset",
-                                offset, "document", label->document, "domain", label->domain, "index", (json_int_t)i,
-                                "row_id", label->id, "token_count", (json_int_t)rows->rows[i].length,
-                                "token_ids_sha256", label->token_hash.hex, "token_offset", offset);
+        json_t *row =
+            json_pack("{s:i, s:I, s:s, s:s, s:I, s:o*, s:s, s:I, s:s, s:I}", "bf16_rank", 0, "bf16_rank_offset", offset,
+                      "document", label->document, "domain", label->domain, "index", (json_int_t)i, "replies",
+                      replies_to_json(label), "row_id", label->id, "token_count", (json_int_t)rows->rows[i].length,
+                      "token_ids_sha256", label->token_hash.hex, "token_offset", offset);
         if (json_array_append_new(list, row) != 0)
             return result_finish(list, false);
     }

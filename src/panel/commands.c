@@ -66,21 +66,32 @@ static bool choose_built_in(snug_context *context, const snug_panel_build_option
         return fail(context, "name the model whose tokenizer the panel is for");
     if (!options->built_in)
         return options->sources.count || fail(context, "give at least one [DOMAIN=]FILE, or --built-in held-out");
-    if (options->sources.count)
-        return fail(context, "give either files or --built-in, not both");
     *which = strcmp(options->built_in, "calibration") == 0 ? BUILT_IN_CALIBRATION : BUILT_IN_HELD_OUT;
     return *which == BUILT_IN_CALIBRATION || strcmp(options->built_in, "held-out") == 0 ||
            fail(context, "--built-in is calibration or held-out");
+}
+
+static bool add_built_in(job *work, const snug_panel_build_options *options, snug_strings *sources) {
+    if (!options->built_in || !sources->count)
+        return true;
+    const char **items = POOL_ARRAY(&work->memory, const char *, sources->count + 1);
+    if (!items)
+        return false;
+    items[0] = "built-in";
+    memcpy((void *)(items + 1), (const void *)sources->items, sources->count * sizeof *items);
+    *sources = (snug_strings){items, sources->count + 1};
+    return true;
 }
 
 static json_t *describe_settings(const snug_panel_build_options *options) {
     json_t *fields = json_array();
     for (size_t i = 0; i < options->fields.count; i++)
         json_array_append_new(fields, result_text(options->fields.items[i]));
-    return json_pack("{s:o, s:o, s:b, s:b, s:o, s:s?}", "row_length",
+    return json_pack("{s:o, s:o, s:b, s:b, s:b, s:o, s:s?}", "row_length",
                      options->row_length ? json_integer(options->row_length) : json_null(), "tokens",
                      options->tokens ? json_integer(options->tokens) : json_null(), "equal_domains",
-                     options->equal_domains, "pack", options->pack, "fields", fields, "built_in", options->built_in);
+                     options->equal_domains, "pack", options->pack, "whole_chats", options->whole_chats, "fields",
+                     fields, "built_in", options->built_in);
 }
 
 snug_result *snug_panel_build(snug_context *context, const snug_panel_build_options *options) {
@@ -91,10 +102,12 @@ snug_result *snug_panel_build(snug_context *context, const snug_panel_build_opti
                              .pack = options->pack,
                              .max_tokens = options->tokens,
                              .equal_domains = options->equal_domains,
-                             .fields = options->fields};
-    bool ok = start(&work, context, "snug.panel_build/1") && choose_built_in(context, options, &request.built_in) &&
-              check_output(&work, options->output) && open_model(&work, options->model) &&
-              panel_make(context, &work.model, &request, &work.rows) && save_panel(&work, options->output) &&
+                             .fields = options->fields,
+                             .whole_chats = options->whole_chats};
+    bool ok = start(&work, context, "snug.panel_build/1") && add_built_in(&work, options, &request.sources) &&
+              choose_built_in(context, options, &request.built_in) && check_output(&work, options->output) &&
+              open_model(&work, options->model) && panel_make(context, &work.model, &request, &work.rows) &&
+              save_panel(&work, options->output) &&
               result_set(context, work.result, "settings", describe_settings(options));
     int64_t remainder = options->pack ? PANEL_DEFAULT_ROW_LENGTH : PANEL_MAX_DOMAINS;
     if (ok && options->tokens - work.rows.tokens >= MAX(remainder, options->pack * options->row_length))

@@ -2,14 +2,16 @@
 
 #include "base/size.h"
 
+#include <stdio.h>
 #include <string.h>
 
 enum {
     MAX_DOCUMENTS = 1 << 21,
-    /* Of a domain far larger than the panel, only so much is tokenized. */
-    KEPT_BYTES_PER_TOKEN = 32,
-    KEPT_BYTES_AT_LEAST = 2 << 20,
     PASSAGE_BYTES = 1 << 14,
+    OPENING_BYTES = 96,
+    /* A record is parsed, and copied as it is read. Below this size that is not worth a look at the memory. */
+    LARGE_RECORD_BYTES = 1 << 20,
+    RECORD_COPIES = 6,
     /* A document is long if it fills this many rows and more than a part of the corpus. Blocks of one text are more
      * alike than documents, so where there are enough documents to resample, only one that dwarfs them is cut. */
     LONG_ROWS = 8,
@@ -17,6 +19,20 @@ enum {
     LONG_PART_AMONG_ENOUGH = 4,
     ENOUGH_DOCUMENTS = 10,
 };
+
+bool corpus_open(snug_context *context, const model_file *model, const panel_request *request, int64_t vocabulary,
+                 corpus *out) {
+    int64_t row_length = request->row_length ? request->row_length : PANEL_DEFAULT_ROW_LENGTH;
+    *out = (corpus){{.context = context},
+                    model,
+                    request,
+                    request->max_tokens ? MIN(row_length, request->max_tokens) : row_length,
+                    vocabulary,
+                    .read = {context, .wanted_tokens = request->max_tokens},
+                    .names = json_object(),
+                    .fields_seen = json_object()};
+    return (out->names && out->fields_seen) || fail_out_of_memory(context);
+}
 
 int corpus_domain(corpus *texts, const char *name) {
     for (int i = 0; i < texts->domain_count; i++)
@@ -35,19 +51,79 @@ bool corpus_add(corpus *texts, document item) {
     if (texts->count == MAX_DOCUMENTS)
         return fail(texts->memory.context, "%s: past the limit of %d documents", item.place, MAX_DOCUMENTS);
     document *grown = pool_grow(&texts->memory, texts->documents, texts->count, sizeof item);
-    if (!grown || texts->memory.failed || item.domain < 0)
+    if (!grown || texts->memory.failed)
         return false;
     texts->documents = grown;
     texts->documents[texts->count++] = item;
     return true;
 }
 
-document corpus_new_document(corpus *texts, const source_file *file) {
+bool corpus_new_document(corpus *texts, const source_file *file, document *out) {
     int domain = corpus_domain(texts, file->domain ? file->domain : "text");
-    return (document){.name = file->name, .place = file->path, .domain = domain};
+    *out = (document){.name = file->name, .place = file->path, .domain = domain};
+    return domain >= 0;
 }
 
-bool corpus_add_tokens(corpus *texts, document item, int64_t row_length) {
+bool corpus_draw(corpus *texts, document *item) {
+    return texts->built_in_shares[item->domain] || sample_draw(&texts->read, item);
+}
+
+/* Up to the end of a line, or failing that of a character. */
+static size_t passage_length(const char *string, size_t wanted) {
+    const char *line_end = memchr(string + wanted, '\n', wanted);
+    while (!line_end && (string[wanted] & 0xc0) == 0x80)
+        wanted++;
+    return line_end ? (size_t)(line_end + 1 - string) : wanted;
+}
+
+/* The text ends in one newline. */
+static bool add_end_of_file(corpus *texts, document item) {
+    size_t length = item.bytes;
+    while (length && strchr(" \t\r\n", item.text[length - 1]))
+        length--;
+    text ended = {0};
+    text_add(&ended, item.text, length + strcspn(item.text + length, "\r\n"));
+    text_add(&ended, "\n", 1);
+    item.text = ended.bytes;
+    item.bytes = ended.length;
+    bool ok = ended.failed ? fail_out_of_memory(texts->memory.context) : !length || sample_add(&texts->read, item);
+    text_free(&ended);
+    return ok;
+}
+
+/* A record that is one passage has drawn its lot already. */
+bool corpus_read_text(corpus *texts, document item, text_stream *stream) {
+    size_t wanted = MAX(PASSAGE_BYTES, 16 * texts->row_length);
+    char opening[OPENING_BYTES];
+    snprintf(opening, sizeof opening, "%.*s", OPENING_BYTES - 1, stream->bytes);
+    item.form = AS_TEXT;
+    for (size_t number = 1; text_stream_fill(stream, 2 * wanted + 1); number++) {
+        bool is_last = stream->length <= 2 * wanted;
+        item.text = stream->bytes;
+        item.bytes = is_last ? stream->length : passage_length(stream->bytes, wanted);
+        item.passage = is_last && number == 1 ? 0 : number;
+        item.opening = item.passage ? opening : NULL;
+        if (((item.is_record && !item.passage) || corpus_draw(texts, &item)) &&
+            !(is_last && !item.is_record ? add_end_of_file(texts, item) : sample_add(&texts->read, item)))
+            return false;
+        if (is_last)
+            return true;
+        text_stream_skip(stream, item.bytes);
+    }
+    return false;
+}
+
+bool corpus_widen(corpus *texts, text_stream *stream) {
+    snug_context *context = texts->memory.context;
+    if (stream->length > PANEL_MAX_FILE_BYTES)
+        return fail(context, "%s, line %zu: a record is larger than the limit of %s", stream->path, stream->line,
+                    size_describe(PANEL_MAX_FILE_BYTES).text);
+    size_t wanted = MIN(2 * stream->length, PANEL_MAX_FILE_BYTES) + 1;
+    return (wanted < LARGE_RECORD_BYTES || reading_require_memory(context, stream->path, RECORD_COPIES * wanted)) &&
+           text_stream_fill(stream, wanted);
+}
+
+bool corpus_read_tokens(corpus *texts, document item, int64_t row_length) {
     snug_context *context = texts->memory.context;
     token_row all = item.tokens;
     if (all.length < 2)
@@ -58,11 +134,12 @@ bool corpus_add_tokens(corpus *texts, document item, int64_t row_length) {
                         item.place, all.tokens[i], (long long)i, (long long)texts->vocabulary);
     item.bytes = all.length * sizeof *all.tokens;
     if (texts->request->pack)
-        return corpus_add(texts, item);
+        return sample_add(&texts->read, item);
     item.is_row = true;
     for (int64_t at = 0; at + 1 < all.length; at += row_length) {
         item.tokens = (token_row){all.tokens + at, MIN(row_length, all.length - at)};
-        if (!corpus_add(texts, item))
+        item.bytes = item.tokens.length * sizeof *all.tokens;
+        if (!sample_add(&texts->read, item))
             return false;
     }
     return true;
@@ -77,107 +154,8 @@ bool corpus_add_input(corpus *texts, panel_input input) {
     return true;
 }
 
-/* The built-in chats use tools and system prompts, which not every template takes, so such a chat is left out. */
-static bool encode_conversation(corpus *texts, const document *item, token_list *list) {
-    snug_context *context = texts->memory.context;
-    json_t *record = json_loads(item->conversation, JSON_ALLOW_NUL, NULL);
-    bool ok = record ? chat_encode(texts->chats, record, CHAT_AS_IT_IS, list) : fail_out_of_memory(context);
-    json_decref(record);
-    if (ok || texts->request->sources.count || !chat_template_failed(texts->chats))
-        return ok;
-    if (!texts->refused_chats++)
-        context_note(context, "Some built-in chats are left out, such as %s, since %s", item->name,
-                     context_error_cause(context));
-    context_forget_error(context);
-    return true;
-}
-
-static bool tokenize_and_add(corpus *texts, const tokenizer *words, document item, token_list *scratch) {
-    if (item.text || item.conversation) {
-        scratch->count = 0;
-        if (!(item.text ? tokenizer_encode(words, item.text, item.bytes, SPECIALS_AS_TEXT, scratch)
-                        : encode_conversation(texts, &item, scratch)))
-            return context_running(texts->memory.context) && fail_within(texts->memory.context, "%s", item.place);
-        item.tokens = (token_row){pool_copy(&texts->memory, scratch->ids, scratch->count * 4), scratch->count};
-    }
-    if (!item.text && item.tokens.length && item.tokens.tokens && item.tokens.tokens[0] == tokenizer_bos(words))
-        item.tokens = (token_row){item.tokens.tokens + 1, item.tokens.length - 1};
-    return corpus_add(texts, item);
-}
-
-/* Keeps `share` of a domain's bytes, evenly spaced. */
-typedef struct {
-    double share, credit;
-} thinning;
-
-static bool is_kept(thinning *domain, uint64_t bytes) {
-    bool kept = domain->share >= 1 || domain->credit >= 0;
-    domain->credit += (domain->share - kept) * (double)bytes;
-    return kept;
-}
-
-/* Up to the end of a line, or failing that of a character. */
-static uint64_t passage_length(const char *string, uint64_t available, uint64_t wanted) {
-    if (available <= 2 * wanted)
-        return available;
-    const char *line_end = memchr(string + wanted, '\n', wanted);
-    while (!line_end && (string[wanted] & 0xc0) == 0x80)
-        wanted++;
-    return line_end ? (uint64_t)(line_end + 1 - string) : wanted;
-}
-
-static bool add_thinned(corpus *texts, const tokenizer *words, document item, thinning *domain, token_list *scratch) {
-    uint64_t wanted = MAX(PASSAGE_BYTES, 16 * texts->row_length);
-    if (!item.text || domain->share >= 1 || item.bytes <= 2 * wanted)
-        return !is_kept(domain, item.bytes) || tokenize_and_add(texts, words, item, scratch);
-    document passage = item;
-    for (uint64_t at = 0, number = 1; at < item.bytes; at += passage.bytes, number++) {
-        passage.text = item.text + at;
-        passage.bytes = passage_length(passage.text, item.bytes - at, wanted);
-        if (!is_kept(domain, passage.bytes))
-            continue;
-        passage.name = pool_format(&texts->memory, "%s#%llu", item.name, (unsigned long long)number);
-        if (!tokenize_and_add(texts, words, passage, scratch))
-            return false;
-        texts->block_tokens = MAX(texts->block_tokens, scratch->count);
-    }
-    return true;
-}
-
-static bool plan_thinning(corpus *texts, thinning *domains) {
-    uint64_t bytes[PANEL_MAX_DOMAINS] = {0}, total = 0;
-    for (size_t i = 0; i < texts->count; i++)
-        bytes[texts->documents[i].domain] += texts->documents[i].is_row ? 0 : texts->documents[i].bytes;
-    for (int i = 0; i < texts->domain_count; i++)
-        total += bytes[i];
-    int64_t wanted = texts->request->max_tokens;
-    if (!wanted && total > UINT64_C(6) * PANEL_MAX_TOKENS)
-        return fail(texts->memory.context, "%s of text is more than a panel of %d tokens holds; choose with --tokens",
-                    size_describe(total).text, PANEL_MAX_TOKENS);
-    double kept = MAX((double)wanted * KEPT_BYTES_PER_TOKEN, KEPT_BYTES_AT_LEAST);
-    for (int i = 0; i < texts->domain_count; i++)
-        domains[i] = (thinning){.share = wanted ? kept / (double)MAX(bytes[i], 1) : 1};
-    return true;
-}
-
-bool corpus_tokenize(corpus *texts, const tokenizer *words) {
-    thinning domains[PANEL_MAX_DOMAINS];
-    bool ok = plan_thinning(texts, domains) && (texts->chats = chat_renderer_open(words));
-    const document *unread = texts->documents;
-    size_t count = texts->count;
-    texts->count = 0;
-    token_list scratch = {0};
-    for (size_t i = 0; ok && i < count; i++)
-        ok = context_progress(texts->memory.context, "tokenizing", (double)i / (double)count) &&
-             (unread[i].is_row ? corpus_add(texts, unread[i])
-                               : add_thinned(texts, words, unread[i], &domains[unread[i].domain], &scratch));
-    token_list_free(&scratch);
-    chat_renderer_close(texts->chats);
-    return ok && context_progress(texts->memory.context, "tokenizing", 1);
-}
-
 static bool is_long(const document *item, int64_t row_body, int64_t least) {
-    return !item->is_row && item->tokens.length >= LONG_ROWS * row_body && item->tokens.length > least;
+    return !item->is_row && item->lot && item->tokens.length >= LONG_ROWS * row_body && item->tokens.length > least;
 }
 
 static bool add_blocks(corpus *texts, document item, int64_t block) {
@@ -196,9 +174,12 @@ bool corpus_cut_blocks(corpus *texts, int64_t row_body) {
     const document *whole = texts->documents;
     size_t count = texts->count;
     int64_t total = 0, in_long = 0;
-    for (size_t i = 0; i < count; i++)
+    size_t filled = 0;
+    for (size_t i = 0; i < count; i++) {
         total += whole[i].tokens.length;
-    int64_t least = total / (count < ENOUGH_DOCUMENTS ? LONG_PART : LONG_PART_AMONG_ENOUGH);
+        filled += whole[i].tokens.length > 0;
+    }
+    int64_t least = total / (filled < ENOUGH_DOCUMENTS ? LONG_PART : LONG_PART_AMONG_ENOUGH);
     for (size_t i = 0; i < count; i++)
         in_long += is_long(&whole[i], row_body, least) ? whole[i].tokens.length : 0;
     int64_t rows = MIN(in_long / PANEL_BLOCKS_WANTED, PANEL_LARGEST_BLOCK_TOKENS) / row_body;
@@ -213,5 +194,6 @@ bool corpus_cut_blocks(corpus *texts, int64_t row_body) {
 void corpus_free(corpus *texts) {
     json_decref(texts->names);
     json_decref(texts->fields_seen);
+    sample_free(&texts->read);
     pool_free(&texts->memory);
 }

@@ -1,6 +1,8 @@
 /* From a request to a panel: read, tokenize, select, lay out, seal. */
-#include "panel/built_in.h"
+#include "panel/replies.h"
 #include "panel/selection.h"
+#include "panel/sources.h"
+#include "panel/tokenizing.h"
 
 #include <stdlib.h>
 #include <string.h>
@@ -22,20 +24,24 @@ static bool check_request(snug_context *context, const panel_request *request) {
     return request->sources.count || request->built_in != BUILT_IN_NONE || fail(context, "no text was given");
 }
 
-static bool read_texts(maker *state) {
-    corpus *texts = &state->texts;
-    texts->names = json_object();
-    texts->fields_seen = json_object();
-    if (!texts->names || !texts->fields_seen)
-        return fail_out_of_memory(texts->memory.context);
-    return texts->request->sources.count ? sources_read(texts) : built_in_read(texts, texts->request->built_in);
-}
-
-static bool only_finished_rows(const corpus *texts) {
-    for (size_t i = 0; i < texts->count; i++)
-        if (!texts->documents[i].is_row)
+static bool only_finished_rows(const sample *read) {
+    for (size_t i = 0; i < read->count; i++)
+        if (!read->documents[i].is_row)
             return false;
     return true;
+}
+
+/* Where both are given, the built-in text and the user's each get half. True if all of it is built in. */
+static bool weigh_domains(maker *state) {
+    const corpus *texts = &state->texts;
+    int users = 0, built_in = 0;
+    for (int i = 0; i < texts->domain_count; i++) {
+        users += !texts->built_in_shares[i];
+        built_in += texts->built_in_shares[i];
+    }
+    for (int i = 0; i < texts->domain_count; i++)
+        state->weights[i] = texts->built_in_shares[i] ? texts->built_in_shares[i] * MAX(users, 1) : MAX(built_in, 1);
+    return !users;
 }
 
 static int in_source_order(const void *left, const void *right) {
@@ -47,26 +53,25 @@ static int in_source_order(const void *left, const void *right) {
 static bool select_rows(maker *state) {
     corpus *texts = &state->texts;
     const panel_request *request = texts->request;
-    bool built_in = !request->sources.count;
+    bool built_in = weigh_domains(state);
     selection_rules rules = {.row_length = texts->row_length,
                              .max_tokens = request->max_tokens,
                              .equal_domains = request->equal_domains,
                              .weights = state->weights};
-    if (!only_finished_rows(texts)) {
-        state->words = tokenizer_open(texts->memory.context, texts->model);
-        if (!state->words || !corpus_tokenize(texts, state->words) ||
-            !tokenizer_encode(state->words, "\n\n", 2, SPECIALS_AS_TEXT, &state->separator))
-            return false;
+    if (!only_finished_rows(&texts->read) && !(state->words = tokenizer_open(texts->memory.context, texts->model)))
+        return false;
+    if (!corpus_tokenize(texts, state->words))
+        return false;
+    if (state->words) {
         rules.lead = tokenizer_bos(state->words) != NO_TOKEN;
-        rules.separator = state->separator.count;
         rules.pack = request->pack;
         /* Held-out rows are resampled by document, so packed ones should mix as few as they can. */
-        rules.shorten = built_in && (request->built_in == BUILT_IN_CALIBRATION || !request->pack);
-        if (!built_in && !corpus_cut_blocks(texts, rules.row_length - rules.lead))
+        rules.shorten = request->built_in == BUILT_IN_CALIBRATION || !request->pack;
+        if (!tokenizer_encode(state->words, "\n\n", 2, SPECIALS_AS_TEXT, &state->separator) ||
+            !corpus_cut_blocks(texts, rules.row_length - rules.lead))
             return false;
+        rules.separator = state->separator.count;
     }
-    for (int i = 0; i < texts->domain_count; i++)
-        state->weights[i] = built_in ? built_in_share(texts->domains[i]) : 1;
     if (!selection_make(&texts->memory, texts, &rules, &state->chosen))
         return false;
     if (!built_in && !rules.pack && state->chosen.count)
@@ -99,7 +104,12 @@ static bool lay_out_row(maker *state, const excerpt *parts, size_t count, token_
     bool keeps_id = texts->input_count == 1 && length == source->tokens.length;
     *label = (row_label){
         .id = keeps_id ? source->row_id : NULL, .domain = texts->domains[source->domain], .document = source->name};
-    return true;
+    /* Nothing predicts a row's first token. A row that has lost all its replies is left out. */
+    label->replies = replies_within(&texts->memory, source->replies, largest->first + (bos == NO_TOKEN),
+                                    largest->first + largest->count, 1);
+    if (source->replies.length && !label->replies.length)
+        row->length = 0;
+    return !texts->memory.failed;
 }
 
 static bool check_enough(const maker *state, int64_t tokens) {
@@ -129,17 +139,22 @@ static bool seal(maker *state, panel *out) {
     if (!rows || !labels)
         return false;
     int64_t tokens = 0;
-    for (size_t row = 0, first = 0, end = 0; row < chosen->rows; row++, first = end) {
+    size_t count = 0;
+    for (size_t first = 0, end = 0; first < chosen->count; first = end) {
         while (end < chosen->count && chosen->excerpts[end].row == chosen->excerpts[first].row)
             end++;
-        if (!lay_out_row(state, chosen->excerpts + first, end - first, &rows[row], &labels[row]))
+        if (!lay_out_row(state, chosen->excerpts + first, end - first, &rows[count], &labels[count]))
             return false;
-        tokens += rows[row].length;
+        tokens += rows[count].length;
+        count += rows[count].length > 0;
     }
-    if (!check_enough(state, tokens) || !panel_from_rows(texts->memory.context, rows, labels, chosen->rows,
-                                                         texts->vocabulary, &state->tokenizer_hash, out))
+    if (!check_enough(state, tokens) ||
+        !panel_from_rows(texts->memory.context, rows, labels, count, texts->vocabulary, &state->tokenizer_hash, out))
         return false;
     out->block_tokens = texts->block_tokens;
+    if (panel_reply_tokens(out))
+        context_note(texts->memory.context, "Of the chats, the assistant's %lld tokens are scored.",
+                     (long long)panel_reply_tokens(out));
     if (texts->request->sources.count)
         out->model_path = pool_format(&out->memory, "%s", texts->model->paths[0]);
     return panel_set_inputs(out, texts->inputs, texts->input_count);
@@ -147,12 +162,10 @@ static bool seal(maker *state, panel *out) {
 
 bool panel_make(snug_context *context, const model_file *model, const panel_request *request, panel *out) {
     *out = (panel){.memory = {.context = context}};
-    maker state = {.texts = {.memory = {.context = context}, .model = model, .request = request}};
-    state.texts.row_length = request->row_length ? request->row_length : PANEL_DEFAULT_ROW_LENGTH;
-    if (request->max_tokens)
-        state.texts.row_length = MIN(state.texts.row_length, request->max_tokens);
-    bool ok = check_request(context, request) &&
-              tokenizer_hash(context, model, &state.tokenizer_hash, &state.texts.vocabulary) && read_texts(&state) &&
+    maker state = {0};
+    int64_t vocabulary = 0;
+    bool ok = check_request(context, request) && tokenizer_hash(context, model, &state.tokenizer_hash, &vocabulary) &&
+              corpus_open(context, model, request, vocabulary, &state.texts) && sources_read(&state.texts) &&
               select_rows(&state) && seal(&state, out);
     token_list_free(&state.separator);
     tokenizer_close(state.words);

@@ -2,6 +2,7 @@
 #include "panel/panel.h"
 
 #include "engine/tokenizer.h"
+#include "panel/replies.h"
 
 #include <stdio.h>
 #include <string.h>
@@ -9,6 +10,17 @@
 _Static_assert(__BYTE_ORDER__ == __ORDER_LITTLE_ENDIAN__, "token ids are hashed and stored as they lie in memory");
 
 enum { LONGEST_ID = 128, LONGEST_LABEL = 4096 };
+
+bool panel_source_is_built_in(const char *source) {
+    return strcmp(source, "built-in") == 0 && !file_exists(source);
+}
+
+int64_t panel_reply_tokens(const panel *rows) {
+    int64_t count = 0;
+    for (size_t i = 0; rows->labels && i < rows->count; i++)
+        count += replies_token_count(rows->labels[i].replies);
+    return count;
+}
 
 bool panel_hash_tokens(snug_context *context, token_row row, digest *out) {
     return hash_bytes(context, row.tokens, row.length * sizeof *row.tokens, out);
@@ -45,6 +57,7 @@ static bool add_row(panel *out, token_row row, row_label given) {
     pool *memory = &out->memory;
     row_label *label = &out->labels[out->count];
     if (!check_tokens(memory->context, row, out->vocabulary) ||
+        !replies_check(memory->context, given.replies, row.length) ||
         !panel_hash_tokens(memory->context, row, &label->token_hash))
         return false;
     char seed[96], own_document[32];
@@ -56,6 +69,7 @@ static bool add_row(panel *out, token_row row, row_label given) {
     label->id = copy_label(memory, given.id ? given.id : id.hex, "id");
     label->domain = copy_label(memory, given.domain ? given.domain : "text", "domain");
     label->document = copy_label(memory, given.document ? given.document : own_document, "document");
+    label->replies = replies_within(memory, given.replies, 0, row.length, 0);
     out->rows[out->count] = (token_row){pool_copy(memory, row.tokens, row.length * sizeof *row.tokens), row.length};
     if (!label->id || !label->domain || !label->document || memory->failed || !check_id(memory->context, label->id))
         return false;
@@ -82,7 +96,10 @@ static bool seal(snug_context *context, panel *out) {
         const row_label *label = &out->labels[i];
         json_int_t document = number_name(documents, label->document), id = number_name(ids, label->id);
         json_int_t domain = number_name(domains, label->domain);
-        text_printf(&listing, "%s\t%s\t%lld\n", label->token_hash.hex, label->domain, (long long)document);
+        text_printf(&listing, "%s\t%s\t%lld", label->token_hash.hex, label->domain, (long long)document);
+        for (int64_t k = 0; k < label->replies.length; k++)
+            text_printf(&listing, "\t%d", label->replies.tokens[k]);
+        text_printf(&listing, "\n");
         if (document < 0 || id < 0 || domain < 0 || listing.failed)
             ok = fail_out_of_memory(context);
         else if (id != (json_int_t)i)
@@ -176,6 +193,9 @@ json_t *panel_summary(snug_context *context, const panel *rows) {
                             (json_int_t)rows->vocabulary, "rows", (json_int_t)rows->count, "tokens",
                             (json_int_t)rows->tokens, "documents", (json_int_t)json_object_size(documents),
                             "block_tokens", (json_int_t)rows->block_tokens, "domains", domains);
+    if (summary && panel_reply_tokens(rows))
+        summary = result_finish(summary,
+                                result_set(context, summary, "reply_tokens", json_integer(panel_reply_tokens(rows))));
     json_decref(domains);
     json_decref(numbers);
     json_decref(documents);

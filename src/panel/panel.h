@@ -15,6 +15,7 @@ typedef struct {
     const char *id, *domain;
     const char *document; /* rows of one document are resampled together */
     digest token_hash;    /* of the ids as little-endian int32 */
+    token_row replies;    /* of a chat, which alone are scored: see replies.h */
 } row_label;
 
 /* A file that was read to make a panel. */
@@ -43,15 +44,18 @@ typedef struct {
 typedef enum { BUILT_IN_NONE, BUILT_IN_CALIBRATION, BUILT_IN_HELD_OUT } built_in_text;
 
 typedef struct {
-    snug_strings sources;   /* [DOMAIN=]FILE: text, a folder, JSON Lines, token ids or a stored panel */
-    built_in_text built_in; /* used when there are no sources */
+    snug_strings sources;   /* [DOMAIN=]FILE: text, a folder, JSON Lines, token ids or a stored panel; or "built-in" */
+    built_in_text built_in; /* for no sources, and for "built-in", which is otherwise the held-out text */
     int64_t row_length;     /* the longest row; 0 means 512. A stored panel's rows stay as they are */
     bool pack;              /* join documents so that every row is full; a stored panel's rows stay as they are */
     int64_t max_tokens;     /* 0: all. The rows kept are spread over the domains and documents */
     int64_t min_tokens;     /* fewer is an error that says how much text is needed */
     bool equal_domains;     /* every domain gets the same number of tokens */
     snug_strings fields;    /* the fields of a JSON Lines record that hold its text */
+    bool whole_chats;       /* all of a chat is scored, as it is in packed rows, and not the replies alone */
 } panel_request;
+
+bool panel_source_is_built_in(const char *source);
 
 /* Rows hold at least two tokens. The model's header is enough. */
 bool panel_make(snug_context *context, const model_file *model, const panel_request *request, panel *out);
@@ -63,7 +67,7 @@ bool panel_from_rows(snug_context *context, const token_row *rows, const row_lab
 bool panel_copy(snug_context *context, const panel *rows, panel *out);
 void panel_free(panel *rows);
 
-/* The stored form, "snug.panel/1". Reading checks every hash. */
+/* The stored form, "snug.panel/1", or 2 with replies. Reading checks every hash. */
 json_t *panel_to_json(snug_context *context, const panel *rows);
 bool panel_from_json(snug_context *context, const json_t *stored, panel *out);
 bool panel_load(snug_context *context, const char *path, panel *out);
@@ -78,10 +82,16 @@ bool panel_has_magic(const char *path);
 json_t *tokens_to_json(token_row row);
 bool tokens_from_json(pool *memory, const json_t *list, token_row *row);
 bool panel_hash_tokens(snug_context *context, token_row row, digest *out);
+/* 0 where every row is scored whole. */
+int64_t panel_reply_tokens(const panel *rows);
+/* A row's "replies": NULL for none, and absent means none. */
+json_t *replies_to_json(const row_label *label);
+bool replies_from_json(pool *memory, const json_t *row, row_label *label);
 /* Refuses a model in which the panel's ids mean something else. */
 bool panel_check_model(snug_context *context, const panel *rows, const model_file *model);
 
-/* {sha256, tokenizer_sha256, vocabulary, rows, tokens, documents, block_tokens, domains: [{name, rows, tokens}]} */
+/* {sha256, tokenizer_sha256, vocabulary, rows, tokens, documents, block_tokens, reply_tokens?, domains: [{name, rows,
+ * tokens}]} */
 json_t *panel_summary(snug_context *context, const panel *rows);
 /* Hashes a file that has been read. */
 bool panel_describe_input(pool *memory, const char *path, panel_input *out);

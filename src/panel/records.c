@@ -1,13 +1,15 @@
 /* JSON sources. A record is one document: named fields, a conversation, a text or token ids. */
 #include "panel/sources.h"
 
-#include "base/limited_json.h"
 #include "base/text.h"
+#include "engine/chat/forms.h"
+#include "panel/json_stream.h"
 
 #include <stdlib.h>
 #include <string.h>
 
-enum { JSON_FLAGS = JSON_DISABLE_EOF_CHECK | JSON_ALLOW_NUL | LIMITED_JSON_TOKEN_IDS };
+/* A longer record may fall into passages, each with a lot of its own. */
+enum { SHORT_RECORD_BYTES = 1 << 15 };
 
 static const char *const CHAT_KEYS[] = {"messages", "conversations", NULL};
 static const char *const TEXT_KEYS[] = {"text", NULL};
@@ -38,31 +40,33 @@ static bool has_named_field(const corpus *texts, const json_t *record) {
     return false;
 }
 
-bool records_recognise(const corpus *texts, const char *content) {
-    json_t *first = limited_json_load_string(content, JSON_FLAGS, NULL);
-    const json_t *record = json_is_array(first) ? json_array_get(first, 0) : first;
+bool records_recognise(const corpus *texts, const source_file *file, const text_stream *stream) {
+    json_t *record = json_stream_peek(stream);
+    /* In a folder of source code, one object over several lines is a tool's settings, even with an input and an output.
+     */
+    bool may_be_chat = !file->in_folder || strncmp(string_skip_blanks(stream->bytes), "{\n", 2) != 0;
     bool known = has_named_field(texts, record) || find_typed(record, CHAT_KEYS, JSON_ARRAY) ||
                  find_typed(record, TEXT_KEYS, JSON_STRING) || find_typed(record, TOKEN_KEYS, JSON_ARRAY) ||
-                 is_stored_panel(record) || is_plan(record);
-    json_decref(first);
-    return known || panel_text_has_magic(content);
+                 (may_be_chat && chat_form_is_known(record)) || is_stored_panel(record) || is_plan(record);
+    json_decref(record);
+    return known || panel_text_has_magic(stream->bytes);
 }
 
-static bool add_stored_rows(corpus *texts, const source_file *file, const panel *stored) {
-    pool *memory = &texts->memory;
+static bool add_stored_rows(corpus *texts, const source_file *file, panel *stored) {
     /* Two sources may name different documents alike. */
     bool is_joined = file->in_folder || texts->request->sources.count > 1;
+    bool keeps_replies = !texts->request->whole_chats && !texts->request->pack;
     for (size_t i = 0; i < stored->count; i++) {
         const row_label *label = &stored->labels[i];
-        int64_t length = stored->rows[i].length;
-        document item = {
-            .name = pool_format(memory, "%s%s%s", is_joined ? file->name : "", is_joined ? "/" : "", label->document),
-            .place = file->path,
-            .domain = corpus_domain(texts, file->domain ? file->domain : label->domain),
-            .tokens = {pool_copy(memory, stored->rows[i].tokens, length * sizeof(int32_t)), length},
-            .is_row = true,
-            .row_id = pool_format(memory, "%s", label->id)};
-        if (!corpus_add(texts, item))
+        document item = {.name = is_joined ? pool_format(&stored->memory, "%s/%s", file->name, label->document)
+                                           : label->document,
+                         .place = file->path,
+                         .domain = corpus_domain(texts, file->domain ? file->domain : label->domain),
+                         .tokens = stored->rows[i],
+                         .replies = keeps_replies ? label->replies : (token_row){0},
+                         .is_row = true,
+                         .row_id = label->id};
+        if (!item.name || item.domain < 0 || !sample_add(&texts->read, item))
             return false;
     }
     texts->block_tokens = MAX(texts->block_tokens, stored->block_tokens);
@@ -80,9 +84,10 @@ static bool add_stored_panel(corpus *texts, const source_file *file, const json_
 }
 
 static bool add_string(corpus *texts, document item, const char *string, size_t length) {
-    item.text = pool_string(&texts->memory, string, length);
-    item.bytes = length;
-    return !length || corpus_add(texts, item);
+    text_stream stream = text_stream_of(texts->memory.context, item.place, length ? string : "");
+    stream.length = length;
+    item.is_record = true;
+    return !length || corpus_read_text(texts, item, &stream);
 }
 
 /* A string as it is, a list of strings as lines, and anything else as JSON. */
@@ -121,22 +126,39 @@ static bool add_named_fields(corpus *texts, document item, const json_t *record)
     return ok;
 }
 
-static bool add_token_ids(corpus *texts, document item, const json_t *list) {
-    if (!tokens_from_json(&texts->memory, list, &item.tokens))
-        return fail_within(texts->memory.context, "%s", item.place);
-    return corpus_add_tokens(texts, item, texts->request->row_length ? texts->row_length : MAX_ROW_LENGTH);
+/* Padding, on either side, is what the mask leaves out. */
+static bool drop_padding(pool *memory, const json_t *mask, token_row *row) {
+    if (json_array_size(mask) != (size_t)row->length)
+        return fail(memory->context, "it has %lld ids, and an attention_mask of %zu", (long long)row->length,
+                    json_array_size(mask));
+    int32_t *kept = POOL_ARRAY(memory, int32_t, row->length);
+    int64_t count = 0;
+    for (int64_t i = 0; kept && i < row->length; i++)
+        if (json_is_true(json_array_get(mask, i)) || json_number_value(json_array_get(mask, i)) != 0)
+            kept[count++] = row->tokens[i];
+    *row = (token_row){kept, count};
+    return kept;
 }
 
-/* Takes `conversation`. */
-static bool add_conversation(corpus *texts, document item, json_t *conversation) {
-    char *dumped = json_dumps(conversation, JSON_COMPACT);
-    json_decref(conversation);
-    if (!dumped)
-        return fail_out_of_memory(texts->memory.context);
-    item.bytes = strlen(dumped);
-    item.conversation = pool_string(&texts->memory, dumped, item.bytes);
+static bool add_token_ids(corpus *texts, pool *scratch, document item, const json_t *list, const json_t *mask) {
+    if (!tokens_from_json(scratch, list, &item.tokens) ||
+        (json_is_array(mask) && !drop_padding(scratch, mask, &item.tokens)))
+        return fail_within(texts->memory.context, "%s", item.place);
+    return corpus_read_tokens(texts, item, texts->request->row_length ? texts->row_length : MAX_ROW_LENGTH);
+}
+
+static bool add_chat(corpus *texts, document item, const json_t *record) {
+    json_t *chat = chat_form_read(texts->memory.context, record);
+    if (!chat)
+        return fail_within(texts->memory.context, "%s", item.place);
+    char *dumped = json_dumps(chat, JSON_COMPACT);
+    item.form = AS_CHAT;
+    item.text = dumped;
+    item.bytes = dumped ? strlen(dumped) : 0;
+    bool ok = dumped ? sample_add(&texts->read, item) : fail_out_of_memory(texts->memory.context);
+    json_decref(chat);
     free(dumped);
-    return corpus_add(texts, item);
+    return ok;
 }
 
 static bool refuse_record(corpus *texts, document item, json_t *record) {
@@ -148,72 +170,58 @@ static bool refuse_record(corpus *texts, document item, json_t *record) {
         text_printf(&keys, "%s", keys.length ? ", " : "; it has ");
         text_add_printable(&keys, json_object_iter_key(at), 0);
     }
-    context_record_error(
-        texts->memory.context,
-        "%s: the record has no \"text\", \"messages\" or \"token_ids\"%s. Name the fields to read with "
-        "snug panel build --field",
-        item.place, keys.bytes ? keys.bytes : "");
+    context_record_error(texts->memory.context,
+                         "%s: the record has no \"text\", \"messages\" or \"token_ids\"%s. Nor is it a prompt with its "
+                         "reply. Name the fields to read with "
+                         "snug panel build --field",
+                         item.place, keys.bytes ? keys.bytes : "");
     text_free(&keys);
     return false;
 }
 
-static bool is_message_list(const json_t *value) {
-    return json_object_get(json_array_get(value, 0), "role") != NULL;
-}
-
-static bool add_record(corpus *texts, document item, json_t *record) {
+static bool add_record(corpus *texts, pool *scratch, document item, json_t *record) {
     const json_t *string = json_is_string(record) ? record : find_typed(record, TEXT_KEYS, JSON_STRING);
     const json_t *ids = json_is_array(record) ? record : find_typed(record, TOKEN_KEYS, JSON_ARRAY);
     if (has_named_field(texts, record))
         return add_named_fields(texts, item, record);
-    if (is_message_list(record))
-        return add_conversation(texts, item, json_pack("{s:O}", "messages", record));
-    if (find_typed(record, CHAT_KEYS, JSON_ARRAY))
-        return add_conversation(texts, item, json_incref(record));
+    /* Beside a prompt and its reply, a text or ids are what was made of them. */
+    if (find_typed(record, CHAT_KEYS, JSON_ARRAY) || (!string && (!ids || ids == record) && chat_form_is_known(record)))
+        return add_chat(texts, item, record);
     if (string)
         return add_string(texts, item, json_string_value(string), json_string_length(string));
     if (ids)
-        return add_token_ids(texts, item, ids);
+        return add_token_ids(texts, scratch, item, ids, json_object_get(record, "attention_mask"));
     return json_is_null(json_object_get(record, "text")) || refuse_record(texts, item, record);
 }
 
-/* `number` counts the file's records, so that blank lines change no name. */
-static bool add_value(corpus *texts, const source_file *file, json_t *value, size_t line, size_t *number) {
-    if (is_stored_panel(value))
-        return add_stored_panel(texts, file, value);
-    bool is_list = json_is_array(value) && !json_is_number(json_array_get(value, 0)) && !is_message_list(value);
-    for (size_t i = 0; i < (is_list ? json_array_size(value) : 1); i++) {
-        document item = corpus_new_document(texts, file);
-        item.name = pool_format(&texts->memory, "%s:%zu", file->name, ++*number);
-        item.place = pool_format(&texts->memory, "%s, %s %zu", file->path, is_list ? "record" : "line",
-                                 is_list ? *number : line);
-        if (texts->memory.failed || !add_record(texts, item, is_list ? json_array_get(value, i) : value))
-            return false;
-    }
-    return true;
+/* Documents are named by their records' numbers, so that blank lines change no name. */
+static bool read_record(corpus *texts, const source_file *file, const json_stream *records) {
+    document item = {0};
+    bool is_panel = panel_text_has_magic(records->text->bytes);
+    if (!is_panel && !corpus_new_document(texts, file, &item))
+        return false;
+    if (!is_panel && !corpus_draw(texts, &item) && records->length < SHORT_RECORD_BYTES && !records->is_broken)
+        return true;
+    pool scratch = {.context = texts->memory.context};
+    json_t *record = json_stream_parse(records);
+    item.name = pool_format(&scratch, "%s:%zu", file->name, records->count);
+    item.place = pool_format(&scratch, "%s, %s %zu", file->path, records->is_in_list ? "record" : "line",
+                             records->is_in_list ? records->count : records->text->line);
+    bool ok = record && !scratch.failed &&
+              (is_panel || is_stored_panel(record) ? add_stored_panel(texts, file, record)
+                                                   : add_record(texts, &scratch, item, record));
+    json_decref(record);
+    pool_free(&scratch);
+    return ok;
 }
 
-bool records_read(corpus *texts, const source_file *file, const char *content) {
-    snug_context *context = texts->memory.context;
-    const char *counted = content, *end = content + strlen(content);
-    size_t line = 1, number = 0;
-    for (const char *at = string_skip_blanks(content); *at;) {
-        for (; counted < at; counted++)
-            line += *counted == '\n';
-        json_error_t error;
-        json_t *value = limited_json_load(at, end - at, JSON_FLAGS | JSON_DECODE_ANY, &error);
-        if (!value) {
-            /* An unfinished record shows only on the line after it. */
-            bool spans_lines = number == 0 && error.line > 2;
-            text_make_printable(error.text);
-            return fail(context, "%s, line %zu: broken JSON: %s", file->path, line + (spans_lines ? error.line - 1 : 0),
-                        error.text);
-        }
-        bool ok = context_running(context) && add_value(texts, file, value, line, &number);
-        json_decref(value);
-        if (!ok)
+bool records_read(corpus *texts, const source_file *file, text_stream *stream) {
+    json_stream records = {texts, .text = stream};
+    while (json_stream_next(&records) && context_running(texts->memory.context)) {
+        if (!records.length)
+            return true;
+        if (!read_record(texts, file, &records))
             return false;
-        at = string_skip_blanks(at + error.position);
     }
-    return true;
+    return false;
 }

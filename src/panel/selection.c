@@ -14,6 +14,7 @@ typedef struct {
     remainder_of_document *ring;
     size_t capacity, front, count;
     size_t untouched;
+    bool shortens;
     int64_t available, quota, used;
 } domain_queue;
 
@@ -62,6 +63,7 @@ static bool fill_queue(selector *state, int index, size_t *members) {
     domain_queue *domain = &state->domains[index];
     const document *documents = state->texts->documents;
     size_t limit = 1;
+    domain->shortens = state->rules->shorten && state->texts->built_in_shares[index];
     for (size_t i = 0; i < state->texts->count; i++)
         if (documents[i].domain == index && is_usable(state->rules, documents[i].tokens.length))
             members[domain->capacity++] = i;
@@ -74,8 +76,10 @@ static bool fill_queue(selector *state, int index, size_t *members) {
         if (rank >= domain->capacity)
             continue;
         const document *item = &documents[members[rank]];
-        /* The opening of a conversation is all prompt and tool schemas, so every second one gives its end. */
-        bool from_end = state->rules->shorten && state->rules->pack && item->conversation && rank % 2;
+        /* The opening of a conversation is all prompt and tool schemas, so every second one gives its end. So does one
+         * whose replies are scored. */
+        bool from_end =
+            item->replies.length || (domain->shortens && state->rules->pack && item->form == AS_CHAT && rank % 2);
         push(domain, (remainder_of_document){members[rank], 0, item->tokens.length, from_end});
         domain->available += tokens_as_rows(state->rules, item);
     }
@@ -139,7 +143,7 @@ static domain_queue *next_domain(selector *state) {
 
 /* How much of `room` the domain's next document should fill. */
 static int64_t excerpt_length(const selector *state, const domain_queue *domain, int64_t room) {
-    if (!state->rules->shorten || !domain->untouched || domain->quota >= domain->available)
+    if (!domain->shortens || !domain->untouched || domain->quota >= domain->available)
         return room;
     int64_t fair = MAX((domain->quota - domain->used) / (int64_t)domain->untouched, SHORTEST_EXCERPT);
     return state->rules->pack ? room / MAX((room + 3 * fair / 4) / fair, 1) : MIN(room, fair);
@@ -156,7 +160,8 @@ static bool take(selector *state, domain_queue *domain, int64_t count, int64_t g
         rest.end -= count;
     else
         rest.first += count;
-    if (!state->texts->documents[rest.document].is_row && is_usable(state->rules, rest.end - rest.first))
+    const document *item = &state->texts->documents[rest.document];
+    if (!item->is_row && !item->replies.length && is_usable(state->rules, rest.end - rest.first))
         push(domain, rest);
     return true;
 }

@@ -10,7 +10,7 @@ typedef struct {
     int64_t separator; /* tokens between two documents in a row */
     int64_t max_tokens;
     bool pack, equal_domains;
-    bool shorten;       /* take short excerpts if that reaches more documents */
+    bool shorten;       /* take short excerpts of the built-in text if that reaches more documents */
     const int *weights; /* of the domains */
 } selection_rules;
 

@@ -1,99 +1,71 @@
 #include "panel/sources.h"
 
+#include "panel/built_in.h"
+
 #include <errno.h>
 #include <fts.h>
 #include <stdlib.h>
 #include <string.h>
 
+enum { PEEKED_BYTES = 1 << 20, KEPT_PIPE_BYTES = 16 << 20 };
+
 static const char SPACE[] = " \t\r\n";
 
 static bool has_extension(const char *name, const char *extension) {
-    const char *dot = strrchr(name, '.');
-    return dot && strcasecmp(dot, extension) == 0;
+    size_t length = string_stem_length(name, ".gz"), size = strlen(extension);
+    return length >= size && strncasecmp(name + length - size, extension, size) == 0;
 }
 
-/* Blank lines at either end do not count, and the text ends in one newline. */
-static bool add_text(corpus *texts, const source_file *file, const char *content) {
-    const char *start = content + strspn(content, SPACE), *end = start + strlen(start);
-    while (strchr(SPACE, end[-1]))
-        end--;
-    end += strcspn(end, "\r\n");
-    while (start > content && start[-1] != '\n')
-        start--;
-    document item = corpus_new_document(texts, file);
-    item.bytes = end - start + 1;
-    item.text = *end == '\n' ? start : pool_format(&texts->memory, "%.*s\n", (int)(end - start), start);
-    return corpus_add(texts, item);
-}
-
-/* A row on each line, with spaces or commas between the ids, in brackets or not. */
-static bool add_decimal_ids(corpus *texts, const source_file *file, const char *at) {
-    static const char BETWEEN[] = " \t\r,[]";
-    int32_t *ids = POOL_ARRAY(&texts->memory, int32_t, strlen(at) / 2 + 1);
-    for (size_t line = 1, number = 1; ids && *at; line++, at += *at == '\n') {
-        int64_t count = 0;
-        while (*(at += strspn(at, BETWEEN)) && *at != '\n') {
-            size_t digits = strspn(at, "0123456789");
-            if (!digits || digits > 9)
-                return fail(texts->memory.context, "%s, line %zu: expected token ids", file->path, line);
-            ids[count++] = (int32_t)strtol(at, NULL, 10);
-            at += digits;
-        }
-        if (!count)
-            continue;
-        document item = corpus_new_document(texts, file);
-        item.name = pool_format(&texts->memory, "%s:%zu", file->name, number++);
-        item.place = pool_format(&texts->memory, "%s, line %zu", file->path, line);
-        item.tokens = (token_row){ids, count};
-        if (texts->memory.failed ||
-            !corpus_add_tokens(texts, item, texts->request->row_length ? texts->row_length : MAX_ROW_LENGTH))
+static bool skip_blank_lines(text_stream *stream) {
+    for (size_t skipped = 1; skipped;) {
+        if (!text_stream_fill(stream, PEEKED_BYTES))
             return false;
-        ids += count;
+        skipped = strspn(stream->bytes, SPACE);
+        while (skipped && skipped < stream->length && stream->bytes[skipped - 1] != '\n')
+            skipped--;
+        text_stream_skip(stream, skipped);
     }
-    return ids != NULL;
+    return true;
 }
 
-bool sources_add_content(corpus *texts, const source_file *file, const char *content) {
-    if (!content[strspn(content, SPACE)])
+static bool read_stream(corpus *texts, const source_file *file, text_stream *stream) {
+    if (!skip_blank_lines(stream))
+        return false;
+    if (!stream->length)
         return file->in_folder || fail(texts->memory.context, "%s holds no text", file->path);
     if (has_extension(file->path, ".ids"))
-        return add_decimal_ids(texts, file, content);
+        return decimal_ids_read(texts, file, stream);
     /* A folder of source code may hold JSON that is no list of records. */
-    bool is_json = has_extension(file->path, ".jsonl") || has_extension(file->path, ".ndjson") ||
-                   (has_extension(file->path, ".json") && !file->in_folder) || records_recognise(texts, content);
-    return is_json ? records_read(texts, file, content) : add_text(texts, file, content);
+    if (has_extension(file->path, ".jsonl") || has_extension(file->path, ".ndjson") ||
+        (has_extension(file->path, ".json") && !file->in_folder) || records_recognise(texts, file, stream))
+        return records_read(texts, file, stream);
+    document item;
+    return corpus_new_document(texts, file, &item) && corpus_read_text(texts, item, stream);
 }
 
-/* One stream without marks between its documents, so each row counts as one. */
-static bool add_binary_ids(corpus *texts, const source_file *file) {
-    snug_context *context = texts->memory.context;
-    mapped_file mapped;
-    if (!file_map(context, file->path, &mapped))
-        return false;
-    bool ok = (mapped.size % 4 == 0 && mapped.size >= 8 && mapped.size <= PANEL_MAX_FILE_BYTES) ||
-              fail(context, "%s has %llu bytes, which is not 2 to %d ids of 4 bytes", file->path,
-                   (unsigned long long)mapped.size, PANEL_MAX_FILE_BYTES / 4);
-    const int32_t *ids = ok ? pool_copy(&texts->memory, mapped.bytes, mapped.size) : NULL;
-    int64_t count = (int64_t)mapped.size / 4, length = texts->row_length;
-    file_unmap(&mapped);
-    ok = ids != NULL;
-    for (int64_t at = 0; ok && at + 1 < count; at += length) {
-        document item = corpus_new_document(texts, file);
-        item.name = pool_format(&texts->memory, "%s#%lld", file->name, (long long)(at / length) + 1);
-        item.place = pool_format(&texts->memory, "%s, row %lld", file->path, (long long)(at / length));
-        item.tokens = (token_row){ids + at, MIN(length, count - at)};
-        ok = !texts->memory.failed && corpus_add_tokens(texts, item, length);
+/* Beside the user's text, its domains get names of their own. */
+static bool read_built_in(corpus *texts, bool is_alone) {
+    bool calibrates = texts->request->built_in == BUILT_IN_CALIBRATION;
+    const char *folder = calibrates ? "calibration/" : "held-out/";
+    panel_input input = {.path = calibrates ? "built-in:calibration" : "built-in:held-out"};
+    hasher state = {0};
+    bool ok = true;
+    for (const built_in_file *stored = BUILT_IN_FILES; ok && stored->path; stored++) {
+        if (strncmp(stored->path, folder, strlen(folder)) != 0)
+            continue;
+        const char *name = stored->path + strlen(folder);
+        built_in_domain domain = built_in_domain_of(name);
+        source_file file = {name, pool_format(&texts->memory, "%s%s", is_alone ? "" : "built-in/", name),
+                            .domain = pool_format(&texts->memory, "%s%s", is_alone ? "" : "built-in-", domain.name)};
+        text_stream stream = text_stream_of(texts->memory.context, name, stored->content);
+        hasher_add(&state, stream.bytes, stream.length);
+        input.bytes += stream.length;
+        int index = texts->memory.failed ? -1 : corpus_domain(texts, file.domain);
+        if (index >= 0)
+            texts->built_in_shares[index] = domain.share;
+        ok = index >= 0 && read_stream(texts, &file, &stream);
     }
-    if (count > length)
-        texts->block_tokens = MAX(texts->block_tokens, length);
-    return ok;
-}
-
-static bool record_input(corpus *texts, const source_file *file) {
-    panel_input input;
-    bool ok = panel_describe_input(&texts->memory, file->path, &input);
-    input.in_folder = file->in_folder;
-    return ok && corpus_add_input(texts, input);
+    return hasher_finish(texts->memory.context, &state, &input.hash) && ok && corpus_add_input(texts, input);
 }
 
 /* Files of one name in different places are different documents. */
@@ -113,10 +85,22 @@ static bool read_file(corpus *texts, source_file file) {
     file.path = pool_string(&texts->memory, file.path, strlen(file.path));
     if (!file.name || !file.path || !context_running(texts->memory.context))
         return false;
-    if (has_extension(file.path, ".i32") || has_extension(file.path, ".u32"))
-        return add_binary_ids(texts, &file) && record_input(texts, &file);
-    const char *content = file_read_text(&texts->memory, file.path, PANEL_MAX_FILE_BYTES, NULL);
-    return content && sources_add_content(texts, &file, content) && record_input(texts, &file);
+    panel_input input = {.path = file.path};
+    text_stream stream = {0};
+    bool ok = false;
+    if (has_extension(file.path, ".i32") || has_extension(file.path, ".u32")) {
+        ok = (!string_ends_with(file.path, ".gz") ||
+              fail(texts->memory.context, "%s: binary ids cannot be gzipped; unpack them with gunzip", file.path)) &&
+             binary_ids_read(texts, &file) && panel_describe_input(&texts->memory, file.path, &input);
+    } else {
+        ok = text_stream_open(texts->memory.context, file.path, KEPT_PIPE_BYTES, &stream) &&
+             read_stream(texts, &file, &stream);
+        input.hash = stream.hash;
+        input.bytes = stream.size;
+    }
+    text_stream_close(&stream);
+    input.in_folder = file.in_folder;
+    return ok && corpus_add_input(texts, input);
 }
 
 static int by_name(const FTSENT **a, const FTSENT **b) {
@@ -148,7 +132,7 @@ static bool read_folder(corpus *texts, const char *path, const char *domain) {
     FTS *walk = fts_open(roots, FTS_LOGICAL | FTS_NOCHDIR, by_name);
     if (!walk)
         return fail(context, "cannot read %s: %s", path, strerror(errno));
-    size_t before = texts->count, root_length = strlen(path) - (path[strlen(path) - 1] == '/');
+    size_t before = texts->read.added, root_length = strlen(path) - (path[strlen(path) - 1] == '/');
     bool ok = true;
     for (FTSENT *entry; ok && (entry = fts_read(walk));) {
         if (entry->fts_level > 0 && entry->fts_name[0] == '.')
@@ -157,10 +141,12 @@ static bool read_folder(corpus *texts, const char *path, const char *domain) {
             ok = read_folder_entry(texts, entry, root_length, domain);
     }
     fts_close(walk);
-    return ok && (texts->count > before || fail(context, "the folder %s holds no text", path));
+    return ok && (texts->read.added > before || fail(context, "the folder %s holds no text", path));
 }
 
 static bool read_source(corpus *texts, const char *source) {
+    if (panel_source_is_built_in(source))
+        return read_built_in(texts, texts->request->sources.count == 1);
     const char *path = source;
     char *domain = NULL;
     size_t length = strcspn(source, "=/");
@@ -177,11 +163,13 @@ static bool read_source(corpus *texts, const char *source) {
 
 bool sources_read(corpus *texts) {
     const panel_request *request = texts->request;
+    if (!request->sources.count && !read_built_in(texts, true))
+        return false;
     for (size_t i = 0; i < request->sources.count; i++)
         if (!read_source(texts, request->sources.items[i]))
             return false;
     for (size_t i = 0; i < request->fields.count; i++)
         if (!json_object_get(texts->fields_seen, request->fields.items[i]))
             return fail(texts->memory.context, "no JSON record has the field '%s'", request->fields.items[i]);
-    return true;
+    return sample_finish(&texts->read);
 }

@@ -8,7 +8,8 @@
 #include <stdlib.h>
 #include <string.h>
 
-static const char SCHEMA[] = "snug.panel/1", SCHEMA_FAMILY[] = "snug.panel/";
+/* A panel without replies keeps the first version, which every release reads. */
+static const char FIRST_SCHEMA[] = "snug.panel/1", SCHEMA[] = "snug.panel/2", SCHEMA_FAMILY[] = "snug.panel/";
 
 /* All that the panel's own hash leaves out. */
 static bool hash_labels(snug_context *context, const panel *rows, digest *out) {
@@ -42,19 +43,29 @@ bool tokens_from_json(pool *memory, const json_t *list, token_row *row) {
     return ids;
 }
 
+json_t *replies_to_json(const row_label *label) {
+    return label->replies.length ? tokens_to_json(label->replies) : NULL;
+}
+
+bool replies_from_json(pool *memory, const json_t *row, row_label *label) {
+    const json_t *bounds = json_object_get(row, "replies");
+    return !bounds || tokens_from_json(memory, bounds, &label->replies);
+}
+
 static json_t *row_to_json(token_row row, const row_label *label) {
-    return json_pack("{s:s, s:s, s:s, s:I, s:s, s:o}", "row_id", label->id, "domain", label->domain, "document",
+    return json_pack("{s:s, s:s, s:s, s:I, s:s, s:o*, s:o}", "row_id", label->id, "domain", label->domain, "document",
                      label->document, "token_count", (json_int_t)row.length, "token_ids_sha256", label->token_hash.hex,
-                     "token_ids", tokens_to_json(row));
+                     "replies", replies_to_json(label), "token_ids", tokens_to_json(row));
 }
 
 static json_t *header_to_json(snug_context *context, const panel *rows) {
     digest labels;
     if (!hash_labels(context, rows, &labels))
         return NULL;
-    return json_pack("{s:s, s:s, s:s, s:s?, s:I, s:I}", "schema", SCHEMA, "sha256", rows->hash.hex, "labels_sha256",
-                     labels.hex, "tokenizer_sha256", rows->tokenizer_hash.hex[0] ? rows->tokenizer_hash.hex : NULL,
-                     "vocabulary", (json_int_t)rows->vocabulary, "block_tokens", (json_int_t)rows->block_tokens);
+    return json_pack("{s:s, s:s, s:s, s:s?, s:I, s:I}", "schema", panel_reply_tokens(rows) ? SCHEMA : FIRST_SCHEMA,
+                     "sha256", rows->hash.hex, "labels_sha256", labels.hex, "tokenizer_sha256",
+                     rows->tokenizer_hash.hex[0] ? rows->tokenizer_hash.hex : NULL, "vocabulary",
+                     (json_int_t)rows->vocabulary, "block_tokens", (json_int_t)rows->block_tokens);
 }
 
 json_t *panel_to_json(snug_context *context, const panel *rows) {
@@ -103,7 +114,8 @@ static bool row_from_json(pool *memory, json_t *stored, token_row *row, row_labe
     if (count != (json_int_t)json_array_size(list))
         return fail(memory->context, "its token_count is %lld, but it has %zu ids", (long long)count,
                     json_array_size(list));
-    return tokens_from_json(memory, list, row) && panel_hash_tokens(memory->context, *row, &label->token_hash) &&
+    return tokens_from_json(memory, list, row) && replies_from_json(memory, stored, label) &&
+           panel_hash_tokens(memory->context, *row, &label->token_hash) &&
            (strcmp(hash, label->token_hash.hex) == 0 ||
             fail(memory->context, "its tokens do not match its token_ids_sha256, so the panel has been changed"));
 }
@@ -124,7 +136,8 @@ static bool check_schema(snug_context *context, const json_t *stored) {
     const char *schema = json_string_value(json_object_get(stored, "schema"));
     if (!schema || strncmp(schema, SCHEMA_FAMILY, strlen(SCHEMA_FAMILY)) != 0)
         return fail(context, "not a panel; make one with snug panel build, or from a plan with snug panel import");
-    return strcmp(schema, SCHEMA) == 0 || fail(context, "the panel's format is newer than %s; upgrade snug", SCHEMA);
+    return strcmp(schema, FIRST_SCHEMA) == 0 || strcmp(schema, SCHEMA) == 0 ||
+           fail(context, "the panel's format is newer than %s; upgrade snug", SCHEMA);
 }
 
 bool panel_from_json(snug_context *context, const json_t *stored, panel *out) {

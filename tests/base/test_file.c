@@ -18,6 +18,22 @@ static void text_reads_the_same_however_it_was_saved(void **state) {
     }
 }
 
+/* Every place of a character and a CRLF around the end of the reader's first chunk. */
+static void long_and_gzipped_texts_read_whole(void **state) {
+    fixture *test = *state;
+    for (int start = (1 << 18) - 12; start <= 1 << 18; start++) {
+        write_string("a", pool_format(&test->memory, "\n%*s🙂\r\né", start, ""));
+        const char *read = file_read_text(&test->memory, "a", 1 << 20, NULL);
+        assert_ok(test, read);
+        assert_string_equal(read + 1 + start, "🙂\né");
+    }
+    run_ok(test, "seq 99999 > a; { seq 7 | gzip; seq 8 99999 | gzip; } > a.gz; head -c -9 a.gz > cut.gz");
+    assert_string_equal(file_read_text(&test->memory, "a.gz", 1 << 20, NULL),
+                        file_read_text(&test->memory, "a", 1 << 20, NULL));
+    assert_fails(test, file_read_text(&test->memory, "a.gz", 1 << 19, NULL), "larger than the limit");
+    assert_fails(test, file_read_text(&test->memory, "cut.gz", 1 << 20, NULL), "cut short");
+}
+
 static void other_encodings_are_refused_by_line(void **state) {
     fixture *test = *state;
     static const char *const cases[] = {"a\n\xe9t", "a\n\xc3", "a\n\xc0\xaf", "a\n\xed\xa0\x80", "a\n\xf4\x90\x80\x80"};
@@ -107,6 +123,7 @@ static void the_cache_follows_the_environment(void **state) {
 int main(void) {
     const struct CMUnitTest tests[] = {
         TEST(text_reads_the_same_however_it_was_saved),
+        TEST(long_and_gzipped_texts_read_whole),
         TEST(other_encodings_are_refused_by_line),
         TEST(the_limit_holds_for_files_and_pipes),
         TEST(only_ordinary_files_are_mapped),

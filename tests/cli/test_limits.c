@@ -61,7 +61,7 @@ static const struct {
     {"truncate -s $((4 * 16777218)) x.i32", PANEL "x.i32 -c 65536", "16777216 tokens"},
     {"truncate -s $((8 * 262145)) x.i32", PANEL "x.i32 -c 2", "262144 rows"},
     {"echo a > x", PANEL "$(seq -f %g=x 257)", "more than 256 domains"},
-    {"over 256 x", PANEL "x", "limit of 268.4 MB"},
+    {"yes $(seq 999) | head -c 97M > x", PANEL "x", "more text than a panel of 16777216 tokens"},
     {"over 256 x", "panel verify x", "limit of 268.4 MB"},
     {"deep > x.jsonl", PANEL "x.jsonl", JSON_LIMIT},
     {"wide > x", "panel verify x", JSON_LIMIT},

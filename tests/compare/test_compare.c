@@ -85,6 +85,29 @@ static void frugal_sides_give_the_same_bits(void **state) {
     model_close(&model);
 }
 
+static void chats_are_scored_on_the_assistants_tokens(void **state) {
+    fixture *test = *state;
+    measured_write_files(test, 1);
+    write_string("chat.jsonl",
+                 "{\"prompt\": \"Which number comes after 11, if you count by ones from the very start?\", "
+                 "\"completion\": \"12\"}");
+    json_t *result = measured_compare(test, "model.gguf small.gguf --text chat.jsonl");
+    assert_near(snug_result_number(result, "positions"), 3, 0);
+    int first = (int)snug_result_number(result, "panel.tokens") - 5; /* before 1, 2, the turn's end and a newline */
+    assert_near(snug_result_number(result, "candidates.0.worst.0.position"), first + 1, 1);
+    assert_true(json_is_true(result_get(result, "candidates.0.confirmed.agrees")));
+
+    /* The same tokens, with the newline cut off, scored from the reply on. */
+    run_ok(test, "snug panel build model.gguf chat.jsonl --whole-chats -c %d --tokens %d -o whole.panel", first + 4,
+           first + 4);
+    json_t *whole = measured_compare(
+        test, pool_format(&test->memory, "model.gguf small.gguf --panel whole.panel --score-from %d", first));
+    assert_near(snug_result_number(result, "candidates.0.kld.mean"), snug_result_number(whole, "candidates.0.kld.mean"),
+                1e-5);
+    run_ok(test, "snug capture model.gguf --text chat.jsonl -o model.ref");
+    assert_near(measured_kld(test, "model.ref small.gguf"), snug_result_number(result, "candidates.0.kld.mean"), 1e-9);
+}
+
 static void few_documents_and_one_long_text(void **state) {
     fixture *test = *state;
     measured_write_files(test, 3);
@@ -195,6 +218,7 @@ int main(void) {
     const struct CMUnitTest tests[] = {
         TEST(candidates_are_ranked_and_a_model_is_its_own_equal),
         TEST(frugal_sides_give_the_same_bits),
+        TEST(chats_are_scored_on_the_assistants_tokens),
         TEST(few_documents_and_one_long_text),
         TEST(the_worst_position_is_shown_in_whole_characters),
         TEST(exposure_follows_the_calibration_text),

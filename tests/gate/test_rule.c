@@ -161,7 +161,8 @@ static evidence made_up_scores(fixture *test, size_t count) {
     rows->labels = POOL_ARRAY(&test->memory, row_label, count);
     rows->count = count;
     position_score *positions = POOL_ARRAY(&test->memory, position_score, count);
-    evidence seen = {.scored = {rows, 0, POOL_ARRAY(&test->memory, row_scores, count), count, (int64_t)count}};
+    evidence seen = {
+        .scored = {rows, 0, POOL_ARRAY(&test->memory, row_scores, count), count, .positions = (int64_t)count}};
     uint64_t random = 1;
     for (size_t i = 0; i < count; i++) {
         const char *id = pool_format(&test->memory, "row-%zu", i);

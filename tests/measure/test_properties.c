@@ -37,7 +37,7 @@ static void random_rows(fixture *test, uint64_t *random, panel *out) {
 }
 
 static scores random_scores(fixture *test, uint64_t random, const panel *rows, float factor) {
-    scores made = {rows, 0, POOL_ARRAY(&test->memory, row_scores, rows->count), rows->count, 0};
+    scores made = {rows, 0, POOL_ARRAY(&test->memory, row_scores, rows->count), .row_count = rows->count};
     for (size_t i = 0; i < rows->count; i++) {
         position_score *positions = POOL_ARRAY(&test->memory, position_score, LONGEST_ROW);
         made.rows[i] = (row_scores){i, rows->rows[i].length - 1, positions};

@@ -3,8 +3,10 @@
 #include "engine/tokenizer.h"
 #include "panel/panel.h"
 #include "support/measured.h"
+#include "support/templated_model.h"
 #include "support/tiny_model.h"
 
+#include <stdlib.h>
 #include <string.h>
 
 typedef struct {
@@ -85,13 +87,16 @@ static void files_as_people_save_them_give_the_clean_rows(void **state) {
         assert_reads_as(&work, "a.txt", TEXTS[i], "<s>one é\n\ntwo\n");
 #define ONE "{\"text\": \"one\"}"
 #define TWO "{\"id\": 7, \"text\": \"tw\\u00f6\"}"
-    static const char *const RECORDS[] = {ONE "\n" TWO "\n",
-                                          BOM ONE "\r\n" TWO "\r\n",
-                                          ONE "\n" TWO,
-                                          "\n" ONE "\n \n\n" TWO "\n\n",
-                                          BOM ONE "\n" BOM TWO,
-                                          "[" ONE ",\n" TWO "]",
-                                          ONE "\n{\"text\": null}\n{\"text\": \"\"}\n" TWO};
+    static const char *const RECORDS[] = {
+        ONE "\n" TWO "\n",
+        BOM ONE "\r\n" TWO "\r\n",
+        ONE "\n" TWO,
+        "\n" ONE "\n \n\n" TWO "\n\n",
+        BOM ONE "\n" BOM TWO,
+        "[" ONE ",\n" TWO "]",
+        "[\n  " ONE "\n]\n[" TWO "]\n",
+        "{\"a\": [NaN, -Infinity, 1e999], \"b\": 17293822569102704640, \"c\": \"\\ud83d\", \"text\": \"one\"}\n" TWO,
+        ONE "\n{\"text\": null}\n{\"text\": \"\"}\n" TWO};
     digest clean = {0};
     for (size_t i = 0; i < 2 * COUNT_OF(RECORDS); i++) {
         assert_reads_as(&work, i % 2 ? "a.txt" : "a.jsonl", RECORDS[i / 2], "<s>one|<s>twö");
@@ -133,6 +138,117 @@ static void a_spelled_control_token_stays_text(void **state) {
     finish(&work);
 }
 
+static void templated_text_has_control_tokens(void **state) {
+    builder work = start(*state);
+    static const char *const CASES[][2] = {{"a.jsonl", "{\"text\": \"<s><|im_start|>a<|im_end|>\\n\"}"},
+                                           {"a.jsonl", "{\"text\": \"Q: a<|im_end|>\"}"},
+                                           {"a.txt", "<|im_start|>a<|im_end|>b"}};
+    for (size_t i = 0; i < COUNT_OF(CASES); i++) {
+        write_string(CASES[i][0], CASES[i][1]);
+        build(&work, CASES[i][0], (panel_request){0});
+        assert_int_equal(count_token(work.rows.rows[0], TINY_EOS), 1);
+        assert_int_equal(count_token(work.rows.rows[0], TINY_BOS), 1);
+    }
+    finish(&work);
+}
+
+/* Replies are divided by a bar. */
+static const char *spelled_replies(const builder *work) {
+    text out = {0};
+    for (size_t i = 0; i < work->rows.count; i++) {
+        token_row bounds = work->rows.labels[i].replies;
+        for (const int32_t *pair = bounds.tokens; pair < bounds.tokens + bounds.length; pair += 2) {
+            text_add(&out, "|", out.length > 0 && out.bytes[out.length - 1] == '>');
+            tokenizer_decode(work->words, work->rows.rows[i].tokens + pair[0], pair[1] - pair[0], &out);
+        }
+    }
+    const char *copy = pool_string(&work->test->memory, out.bytes, out.length);
+    text_free(&out);
+    return copy;
+}
+
+static void each_reply_is_scored_once_however_rows_are_cut(void **state) {
+    builder work = start(*state);
+    write_string("a.jsonl",
+                 "{\"system\": \"Answer every question in a very few words.\", \"history\": [[\"yes<|im_end|>\", "
+                 "\"yes\"]], \"prompt\": \" and then? \", \"completion\": \"no, not at any time of the year\"}");
+    static const int64_t LENGTHS[] = {2, 9, 512};
+    for (size_t i = 0; i < COUNT_OF(LENGTHS); i++) {
+        build(&work, "a.jsonl", (panel_request){.row_length = LENGTHS[i]});
+        assert_string_equal(spelled_replies(&work), "yes<|im_end|>|no, not at any time of the year<|im_end|>");
+        assert_true(longest_of_rows(work.rows.rows, work.rows.count) <= LENGTHS[i] && documents_in(&work) == 1);
+    }
+    digest of_replies = work.rows.hash;
+    run_ok(work.test, "snug panel build model.gguf a.jsonl -o a.panel && snug panel export a.panel -o plan.json && "
+                      "snug panel import plan.json -o b.panel && grep -q snug.panel/2 b.panel");
+    build(&work, "b.panel", (panel_request){0});
+    assert_string_equal(work.rows.hash.hex, of_replies.hex);
+    assert_refused(run(work.test, "sed -i -E 's/(\"replies\":.)[0-9]+/\\11/' b.panel; snug panel verify b.panel"),
+                   "sha256");
+    build(&work, "a.panel", (panel_request){.whole_chats = true});
+    assert_int_equal(panel_reply_tokens(&work.rows), 0);
+    assert_string_not_equal(work.rows.hash.hex, of_replies.hex);
+    finish(&work);
+}
+
+static void the_built_in_text_mixes_with_the_users(void **state) {
+    builder work = start(*state);
+    measured_write_text(work.test, "mine.jsonl", 60, 1);
+    panel_request request = {.built_in = BUILT_IN_CALIBRATION, .row_length = 64, .pack = true, .max_tokens = 4096};
+    build(&work, "", request);
+    digest alone = work.rows.hash;
+    build(&work, "built-in", request);
+    assert_string_equal(work.rows.hash.hex, alone.hex);
+    build(&work, "built-in prose=mine.jsonl", request);
+    assert_near((double)tokens_in(&work.rows, "prose"), 2048, 64);
+    assert_near((double)tokens_in(&work.rows, "built-in-prose"), 0.42 * 2048, 64);
+    finish(&work);
+}
+
+static void chats_that_the_template_refuses_stop_only_the_users_text(void **state) {
+    templated_model_write(*state, "strict.gguf",
+                          "{% for m in messages %}{% if m.role == 'tool' %}{{ raise_exception('No tools') }}"
+                          "{% endif %}{{ m.content }}{% endfor %}");
+    assert_contains(run_ok(*state, "snug panel build strict.gguf --built-in held-out -o a.panel").err,
+                    "chats are left out");
+    run_ok(*state, "grep -q '\"chat\"' a.panel && ! grep -q '\"tools\"' a.panel");
+    write_string("a.jsonl", "[{\"role\": \"tool\", \"content\": \"x\"}]");
+    assert_refused(run(*state, "snug panel build strict.gguf a.jsonl -o b.panel"),
+                   "a.jsonl, line 1: the model's chat template refuses");
+}
+
+/* Past the room of a sample, in each kind of file. */
+static void a_large_source_is_sampled_from_end_to_end(void **state) {
+    builder work = start(*state);
+    run_ok(work.test,
+           "seq -f \"%%06g $(seq -s ' ' 100 190)\" 12000 > a.txt; sed 's/.*/{\"text\":\"&\"}/' a.txt > a.jsonl; "
+           "{ echo [; sed '$!s/$/,/' a.jsonl; echo ]; } | tr -d '\\n' | gzip -1 > a.json.gz");
+    static const char *const PATHS[] = {"a.txt", "a.jsonl", "a.json.gz"};
+    digest hashes[COUNT_OF(PATHS)];
+    for (size_t i = 0; i < COUNT_OF(PATHS); i++) {
+        build(&work, PATHS[i], (panel_request){.row_length = 8, .max_tokens = 512});
+        int thirds[3] = {0};
+        for (const char *row = spelled(&work); (row = strstr(row, "<s>")); row++)
+            thirds[(strtol(row + 3, NULL, 10) - 1) / 4000]++;
+        assert_int_equal(work.rows.tokens, 512);
+        assert_true(thirds[0] >= 16 && thirds[1] >= 16 && thirds[2] >= 16);
+        hashes[i] = work.rows.hash;
+    }
+    assert_string_equal(hashes[1].hex, hashes[2].hex);
+    finish(&work);
+}
+
+static void a_source_larger_than_the_memory_is_read(void **state) {
+    skip_under_sanitizer();
+    tiny_model_write(*state, "model.gguf", (tiny_model_options){.width = 32, .header_only = true});
+#define FLOOD                                                                                                          \
+    "yes \"$(seq -s ' ' 200)\" | head -c 270M | snug panel build model.gguf /dev/stdin -o a.panel --force --memory "   \
+    "130MB"
+    run_ok(*state, FLOOD " --tokens 1k");
+    assert_refused(run(*state, FLOOD), "needs --memory");
+    assert_true(children_peak_bytes() < 130e6);
+}
+
 static void named_fields_token_ids_and_folders(void **state) {
     builder work = start(*state);
     write_string("qa.jsonl", "{\"a\": \"yes\", \"q\": [\"why\", \"how\"], \"text\": \"no\"}");
@@ -145,6 +261,7 @@ static void named_fields_token_ids_and_folders(void **state) {
 
     assert_reads_as(&work, "a.ids", "101 102 103\r\n\r\n[104, 105]", "abc|de");
     assert_reads_as(&work, "a.jsonl", "{\"token_ids\": [101, 102, 103]}\n[104, 105]", "abc|de");
+    assert_reads_as(&work, "a.jsonl", "{\"input_ids\": [1, 101, 102, 1], \"attention_mask\": [0, 1, 1, 0]}", "ab");
     write_bytes("a.i32", (int32_t[]){101, 102, 103, 104, 105}, 20);
     build(&work, "a.i32", (panel_request){.row_length = 3});
     assert_string_equal(spelled(&work), "abc|de");
@@ -157,6 +274,13 @@ static void named_fields_token_ids_and_folders(void **state) {
     assert_string_equal(work.rows.labels[1].document, "code/a.c");
     build(&work, "all=f", (panel_request){0});
     assert_int_equal(tokens_in(&work.rows, "all"), work.rows.tokens);
+
+    run_ok(work.test, "mkdir g");
+    write_string("g/a.json", "[\n {\n  \"instruction\": \"a\",\n  \"output\": \"b\"\n }\n]");
+    write_string("g/settings.json", "{\n\"input\": \"a\", \"output\": \"b\"}");
+    build(&work, "g", (panel_request){0});
+    assert_string_equal(spelled(&work), "<s><|im_start|>user\na<|im_end|>\n<|im_start|>assistant\nb<|im_end|>\n|"
+                                        "<s>{\n\"input\": \"a\", \"output\": \"b\"}\n");
     finish(&work);
 }
 
@@ -220,6 +344,11 @@ static void bad_sources_are_refused_by_name_and_line(void **state) {
         {"latin.txt", "one\ncaf\xe9\n", "UTF-8"},
         {"a.txt", " \n", "a.txt holds no text"},
         {"a.jsonl", ONE "\n\n{\"text\": \"cut\n" ONE, "a.jsonl, line 3: broken JSON"},
+        {"a.jsonl", ONE "\n{\"text\": \"a\"\n" ONE, "a.jsonl, line 2: broken JSON"},
+        {"a.json", "[" ONE ",\n" ONE, "line 2: broken JSON: the list does not end"},
+        {"a.json", "[" ONE "\n" ONE "]", "line 2: broken JSON: a comma"},
+        {"a.jsonl", "{\"input_ids\": [1, 2], \"attention_mask\": [1]}", "an attention_mask of 1"},
+        {"a.parquet", "PAR1\x15\xff", "but Parquet; save it as JSON Lines: python3 "},
         {"a.jsonl", ONE "\n{\"body\": \"x\"}",
          "line 2: the record has no \"text\", \"messages\" or \"token_ids\"; it has body"},
         {"a.jsonl", "{\"messages\": [{\"role\": \"robot\", \"content\": \"x\"}]}", "line 1: message 1: its role"},
@@ -234,7 +363,8 @@ static void bad_sources_are_refused_by_name_and_line(void **state) {
         assert_fails(work.test, make(&work, CASES[i][0], (panel_request){0}), CASES[i][2]);
     }
     write_bytes("wide.txt", "\xff\xfeh\0i\0", 6);
-    assert_fails(work.test, make(&work, "wide.txt", (panel_request){0}), "wide.txt is not UTF-8");
+    assert_fails(work.test, make(&work, "wide.txt", (panel_request){0}),
+                 "but UTF-16; save it as UTF-8: iconv -f UTF-16 -t UTF-8 wide.txt");
     assert_fails(work.test, make(&work, "x=absent.txt", (panel_request){0}), "absent.txt");
     finish(&work);
 }
@@ -244,6 +374,12 @@ int main(void) {
         TEST(files_as_people_save_them_give_the_clean_rows),
         TEST(chats_go_through_the_template),
         TEST(a_spelled_control_token_stays_text),
+        TEST(templated_text_has_control_tokens),
+        TEST(each_reply_is_scored_once_however_rows_are_cut),
+        TEST(the_built_in_text_mixes_with_the_users),
+        TEST(chats_that_the_template_refuses_stop_only_the_users_text),
+        TEST(a_large_source_is_sampled_from_end_to_end),
+        TEST(a_source_larger_than_the_memory_is_read),
         TEST(named_fields_token_ids_and_folders),
         TEST(budgets_are_met_exactly),
         TEST(only_a_text_that_dwarfs_the_rest_falls_into_blocks),

@@ -146,6 +146,8 @@ static bool add_message(transcript *chat, const json_t *given) {
     if (!content && !calls && !thought && !json_object_get(given, "content"))
         return fail(chat->context, "it has no content");
     bool is_call = strcmp(role, "call") == 0, is_result = strcmp(role, "tool") == 0;
+    bool answers_unnamed = is_result && !id && chat->answered < chat->named;
+    chat->answered += answers_unnamed;
     if (is_call) {
         calls = calls ? calls : content;
         content = NULL;
@@ -158,8 +160,7 @@ static bool add_message(transcript *chat, const json_t *given) {
            copy_string(chat, message, "reasoning_content", thought) &&
            copy_string(chat, message, "name", ANY_OF(given, "name")) &&
            copy_string(chat, message, "tool_call_id", id) &&
-           (!is_result || id || chat->answered == chat->named ||
-            set(chat, message, "tool_call_id", call_id(++chat->answered))) &&
+           (!answers_unnamed || set(chat, message, "tool_call_id", call_id(chat->answered))) &&
            (!calls || is_string(calls, "") || add_calls(chat, message, calls));
 }
 

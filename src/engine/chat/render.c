@@ -1,32 +1,24 @@
-#include "engine/chat.h"
-
 #include "base/result.h"
 #include "engine/chat/forms.h"
-#include "engine/chat/server.h"
+#include "engine/chat/renderer.h"
 
 #include <stdlib.h>
 #include <string.h>
-
-/* Two of Unicode's noncharacters. Within a control token's spelling they keep it from being one. */
-static const char BREAK[] = "\xef\xb7\x90\xef\xb7\xaf";
-
-struct chat_renderer {
-    template_server server;
-    const tokenizer *words;
-    snug_context *context;
-};
 
 chat_renderer *chat_renderer_open(const tokenizer *words) {
     chat_renderer *chats = malloc(sizeof *chats);
     if (!chats)
         return fail_null_out_of_memory(tokenizer_context(words));
-    *chats = (chat_renderer){{.words = words}, words, tokenizer_context(words)};
+    *chats = (chat_renderer){{.words = words}, words, .context = tokenizer_context(words)};
     return chats;
 }
 
 void chat_renderer_close(chat_renderer *chats) {
-    if (chats)
-        template_server_stop(&chats->server);
+    if (!chats)
+        return;
+    template_server_stop(&chats->server);
+    text_free(&chats->cues[0]);
+    text_free(&chats->cues[1]);
     free(chats);
 }
 
@@ -68,7 +60,7 @@ static json_t *with_breaks(const tokenizer *words, json_t *value) {
     for (control_token found; (found = tokenizer_find_control(words, rest, end - rest)).start;) {
         const char *second = found.start + MAX(utf8_character_length(found.start, found.length), 1);
         text_add(&broken, rest, second - rest);
-        text_add(&broken, BREAK, strlen(BREAK));
+        text_add(&broken, CHAT_BREAK, strlen(CHAT_BREAK));
         rest = second;
     }
     text_add(&broken, rest, end - rest);
@@ -77,15 +69,16 @@ static json_t *with_breaks(const tokenizer *words, json_t *value) {
     return copy;
 }
 
-static bool is_assistant(const json_t *message) {
-    return strcmp(json_string_value(json_object_get(message, "role")), "assistant") == 0;
+bool message_has_role(const json_t *message, const char *role) {
+    return message && strcmp(json_string_value(json_object_get(message, "role")), role) == 0;
 }
 
 static bool break_look_alikes(chat_renderer *chats, json_t *request) {
     const json_t *messages = json_object_get(request, "messages");
     for (size_t i = 0; i < json_array_size(messages); i++) {
         json_t *message = json_array_get(messages, i), *content = json_object_get(message, "content");
-        if (!is_assistant(message) && json_object_set_new(message, "content", with_breaks(chats->words, content)) != 0)
+        if (!message_has_role(message, "assistant") &&
+            json_object_set_new(message, "content", with_breaks(chats->words, content)) != 0)
             return fail_out_of_memory(chats->context);
     }
     return true;
@@ -93,7 +86,8 @@ static bool break_look_alikes(chat_renderer *chats, json_t *request) {
 
 static bool encode_without_breaks(chat_renderer *chats, const char *rest, const char *end, token_list *list) {
     text plain = {0};
-    for (const char *found; (found = memmem(rest, end - rest, BREAK, strlen(BREAK))); rest = found + strlen(BREAK))
+    for (const char *found; (found = memmem(rest, end - rest, CHAT_BREAK, strlen(CHAT_BREAK)));
+         rest = found + strlen(CHAT_BREAK))
         text_add(&plain, rest, found - rest);
     text_add(&plain, rest, end - rest);
     bool ok = (!plain.failed || fail_out_of_memory(chats->context)) &&
@@ -104,7 +98,7 @@ static bool encode_without_breaks(chat_renderer *chats, const char *rest, const 
 
 static bool encode_rendered(chat_renderer *chats, const text *rendered, token_list *list) {
     const char *rest = rendered->bytes, *end = rest + rendered->length;
-    if (!memmem(rest, end - rest, BREAK, strlen(BREAK)))
+    if (!memmem(rest, end - rest, CHAT_BREAK, strlen(CHAT_BREAK)))
         return tokenizer_encode(chats->words, rest, end - rest, SPECIALS_AS_TOKENS, list);
     for (control_token found; (found = tokenizer_find_control(chats->words, rest, end - rest)).start;) {
         if (!encode_without_breaks(chats, rest, found.start, list) ||
@@ -115,14 +109,21 @@ static bool encode_rendered(chat_renderer *chats, const text *rendered, token_li
     return encode_without_breaks(chats, rest, end, list);
 }
 
-bool chat_encode(chat_renderer *chats, const json_t *record, chat_ending ending, token_list *list) {
+json_t *chat_encode_request(chat_renderer *chats, const json_t *record, chat_ending ending, text *rendered,
+                            token_list *list) {
     text_ends ends = tokenizer_ends(chats->words);
     json_t *request = make_request(chats, record, ending);
-    text rendered = {0};
     bool ok =
-        request && break_look_alikes(chats, request) && template_server_apply(&chats->server, request, &rendered) &&
-        token_list_add(chats->context, list, &ends.bos, ends.adds_bos) && encode_rendered(chats, &rendered, list) &&
+        request && break_look_alikes(chats, request) && template_server_apply(&chats->server, request, rendered) &&
+        token_list_add(chats->context, list, &ends.bos, ends.adds_bos) && encode_rendered(chats, rendered, list) &&
         token_list_add(chats->context, list, &ends.eos, ends.adds_eos && ending == CHAT_AS_IT_IS);
+    return result_finish(request, ok);
+}
+
+bool chat_encode(chat_renderer *chats, const json_t *record, chat_ending ending, token_list *list) {
+    text rendered = {0};
+    json_t *request = chat_encode_request(chats, record, ending, &rendered, list);
+    bool ok = request != NULL;
     text_free(&rendered);
     json_decref(request);
     return ok;

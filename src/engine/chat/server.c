@@ -92,27 +92,29 @@ static bool fail_broken(template_server *server) {
     return fail(context_of(server), "llama-server cannot use the model's chat template: %s", server->breakdown);
 }
 
-/* No answer came: the server has ended, or is still at work. */
-static bool explain_silence(template_server *server, bool has_answered) {
-    snug_context *context = context_of(server);
+/* No answer came: the server has ended, or is still at work. Notes why, unless the user has cancelled. */
+static bool note_breakdown(template_server *server) {
     char log[LOG_BYTES];
-    context_forget_error(context);
-    if (!context_running(context))
+    context_forget_error(context_of(server));
+    if (!context_running(context_of(server)))
         return false;
     int status = process_stop(server->process);
     server->process = 0;
     read_log(server, log, sizeof log);
-    const char *cause = strstr(log, "chat template parsing error: ");
-    if (status == PROCESS_CANNOT_RUN)
-        return fail(context, "chats are laid out by llama-server, which cannot be run; install it beside libllama");
-    if (!has_answered && !cause && status != PROCESS_KILLED)
-        return fail(context, "chats are laid out by llama-server, which did not start: %s", log);
-    if (cause)
-        snprintf(server->breakdown, sizeof server->breakdown, "%s", strchr(cause, ':') + 2);
-    else
+    /* The first error gives the reason. The log may be lost as the server ends. */
+    const char *cause = strstr(log, "error: "), *next = cause ? strstr(cause, "common_chat") : NULL;
+    if (status == PROCESS_KILLED)
         snprintf(server->breakdown, sizeof server->breakdown, "it crashes, or takes over %d seconds or 1 GiB",
                  TEMPLATE_SECONDS);
-    return fail_broken(server);
+    else if (status == PROCESS_CANNOT_RUN && !*log)
+        snprintf(server->breakdown, sizeof server->breakdown, "install it beside libllama");
+    else
+        snprintf(server->breakdown, sizeof server->breakdown, "%.*s",
+                 next ? (int)(next - cause) : (int)sizeof server->breakdown - 1,
+                 cause  ? cause
+                 : *log ? log
+                        : "it ends as it starts");
+    return true;
 }
 
 static bool await_health(template_server *server) {
@@ -130,20 +132,39 @@ static bool await_health(template_server *server) {
             deadline = host_seconds() + TEMPLATE_SECONDS;
         listens |= answers;
         if (process_has_ended(server->process) || host_seconds() > deadline)
-            return explain_silence(server, false);
+            break;
     }
+    note_breakdown(server);
     return false;
 }
 
-static bool start(template_server *server) {
+/* False with a breakdown, or else with an error. */
+static bool boot(template_server *server, bool with_templates) {
     pool memory = {.context = context_of(server)};
     output_file model;
     template_server_stop(server);
-    bool ok = output_open_scratch(memory.context, NULL, &model) && template_model_write(server->words, &model) &&
-              spawn(server, &memory, &model) && await_health(server);
+    bool ok = output_open_scratch(memory.context, NULL, &model) &&
+              template_model_write(server->words, with_templates, &model) && spawn(server, &memory, &model) &&
+              await_health(server);
     output_close(&model);
     pool_free(&memory);
     return ok;
+}
+
+/* If the server does not start, the template is to blame only if it starts without it. */
+static bool start(template_server *server) {
+    if (boot(server, true))
+        return true;
+    template_server plain = {.words = server->words};
+    if (server->breakdown[0] && boot(&plain, false)) {
+        fail_broken(server);
+    } else {
+        context_record_error(context_of(server), "chats are laid out by llama-server, which does not start: %s",
+                             plain.breakdown);
+        server->breakdown[0] = '\0';
+    }
+    template_server_stop(&plain);
+    return false;
 }
 
 /* The server quotes the template's source before the reason. */
@@ -172,7 +193,8 @@ bool template_server_apply(template_server *server, const json_t *request, text 
                               &(http_request){"/apply-template", request, .total_seconds = TEMPLATE_SECONDS}, &reply);
     json_t *answer = answered ? limited_json_load(reply.body.bytes, reply.body.length, JSON_ALLOW_NUL, NULL) : NULL;
     const json_t *prompt = json_object_get(answer, "prompt");
-    bool ok = answered ? json_is_string(prompt) || fail_refused(server, answer) : explain_silence(server, true);
+    bool ok = answered ? json_is_string(prompt) || fail_refused(server, answer)
+                       : note_breakdown(server) && fail_broken(server);
     if (ok)
         text_add(out, json_string_value(prompt), json_string_length(prompt));
     json_decref(answer);

@@ -71,12 +71,14 @@ static void describe_one_block(model_writer *writer) {
                          (int64_t[]){WIDTH, TENSORS[i].rows});
 }
 
-bool template_model_write(const tokenizer *words, output_file *file) {
+bool template_model_write(const tokenizer *words, bool with_templates, output_file *file) {
     model_writer writer = {.memory = {.context = tokenizer_context(words)}};
     describe_one_block(&writer);
     set_vocabulary(&writer, words);
-    set_template(&writer, "tokenizer.chat_template", tokenizer_chat_template(words, NULL));
-    set_template(&writer, "tokenizer.chat_template.tool_use", tokenizer_chat_template(words, "tool_use"));
+    if (with_templates) {
+        set_template(&writer, "tokenizer.chat_template", tokenizer_chat_template(words, NULL));
+        set_template(&writer, "tokenizer.chat_template.tool_use", tokenizer_chat_template(words, "tool_use"));
+    }
     bool ok = model_write_header(&writer, file) && output_resize(file, model_writer_file_bytes(&writer));
     model_writer_free(&writer);
     return ok;

@@ -5,4 +5,4 @@
 #include "engine/tokenizer.h"
 
 /* A model of about 16 kB, all zeros, with the templates and the BOS and EOS of `words`. */
-bool template_model_write(const tokenizer *words, output_file *file);
+bool template_model_write(const tokenizer *words, bool with_templates, output_file *file);
