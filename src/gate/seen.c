@@ -168,6 +168,19 @@ static bool add_exposure(const gate_run *gate, const panel *calibration, exposur
     return true;
 }
 
+/* Rows from the very same files are seen, even where they are too short for a fingerprint. */
+static void mark_same_files(const panel *rows, const panel *used, bool *seen) {
+    size_t same = 0;
+    for (size_t i = 0; i < rows->input_count; i++) {
+        size_t k = 0;
+        while (k < used->input_count && strcmp(rows->inputs[i].hash.hex, used->inputs[k].hash.hex) != 0)
+            k++;
+        same += k < used->input_count;
+    }
+    for (size_t i = 0; same && same == rows->input_count && i < rows->count; i++)
+        seen[i] = true;
+}
+
 /* `found` may be NULL. */
 static bool mark_text(const gate_run *gate, snug_strings sources, const char *role, bool *seen, exposure *found) {
     if (!gate->request->vocabulary)
@@ -180,6 +193,7 @@ static bool mark_text(const gate_run *gate, snug_strings sources, const char *ro
               rows_mark_seen(gate->set->memory, gate->set->rows, &print, seen, &(exposure){0}) &&
               (!found || add_exposure(gate, &rows, found)) &&
               (!gate->inputs_of || panel_add_inputs(gate->context, &rows, role, gate->inputs_of));
+    mark_same_files(gate->set->rows, &rows, seen);
     panel_free(&rows);
     return ok;
 }

@@ -31,7 +31,8 @@ static void fidelity_in_the_real_kernels_stays_within_five_percent(void **state)
     fixture *test = *state;
     const char *model = real_model_path(test);
     run_ok(test, "snug fit '%s' --size 90MB --tokens 8k --held-out-tokens 128 -o small.gguf", model);
-    run_ok(test, "snug capture '%s' --text '" SOURCE_FOLDER "/data/held-out' --tokens 2k -o reference", model);
+    run_ok(test, "snug panel build '%s' '" SOURCE_FOLDER "/data/held-out' --whole-chats --tokens 2k -o rows", model);
+    run_ok(test, "snug capture '%s' --panel rows -o reference", model);
     json_t *result = printed_json(test, run_ok(test, "snug compare reference small.gguf --engine --json"));
     assert_contains(snug_result_string(result, "candidates.0.arithmetic"), "without BLAS");
     print_message("mean KLD %.5f\n", snug_result_number(result, "candidates.0.kld.mean"));
