@@ -143,9 +143,15 @@ struct llama_context *engine_new_context(snug_context *context, struct llama_mod
     return work.state;
 }
 
+bool engine_decode_batch(snug_context *context, struct llama_context *state, struct llama_batch batch) {
+    static const char WHAT[] = "llama.cpp could not decode a row";
+    call work = {.state = state, .batch = batch};
+    return engine_try(context, WHAT, decode, &work) && (work.status == 0 || engine_fail(context, WHAT)) &&
+           context_running(context);
+}
+
 bool engine_decode(snug_context *context, struct llama_context *state, const int32_t *tokens, int64_t first,
                    int64_t count, bool all_outputs) {
-    static const char WHAT[] = "llama.cpp could not decode a row";
     struct llama_batch batch = llama_batch_init((int32_t)count, 0, 1);
     batch.n_tokens = (int32_t)count;
     for (int64_t i = 0; i < count; i++) {
@@ -155,8 +161,7 @@ bool engine_decode(snug_context *context, struct llama_context *state, const int
         batch.seq_id[i][0] = 0;
         batch.logits[i] = (int8_t)(all_outputs || i == count - 1);
     }
-    call work = {.state = state, .batch = batch};
-    bool ok = engine_try(context, WHAT, decode, &work) && (work.status == 0 || engine_fail(context, WHAT));
+    bool ok = engine_decode_batch(context, state, batch);
     llama_batch_free(batch);
-    return ok && context_running(context);
+    return ok;
 }

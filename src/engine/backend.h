@@ -22,6 +22,7 @@ struct llama_context *engine_new_context(snug_context *context, struct llama_mod
                                          struct llama_context_params parameters);
 struct llama_context *engine_new_context_without_blas(snug_context *context, struct llama_model *model,
                                                       struct llama_context_params parameters);
+bool engine_decode_batch(snug_context *context, struct llama_context *state, struct llama_batch batch);
 /* Decodes tokens [first, first + count) of sequence 0, with outputs at all of them or only at the last. */
 bool engine_decode(snug_context *context, struct llama_context *state, const int32_t *tokens, int64_t first,
                    int64_t count, bool all_outputs);

@@ -1,4 +1,4 @@
-#include "engine/session.h"
+#include "engine/session_sequences.h"
 
 #include "base/size.h"
 #include "engine/lender.h"
@@ -16,6 +16,7 @@ struct session {
     lender weights;
     bool lends_weights;
     int64_t batch, width;
+    int64_t sequences;  /* 0 where it scores rows */
     float *overheard;   /* hidden states, where libllama cannot give them itself */
     const int32_t *row; /* whose first `decoded` tokens the state holds */
     int64_t decoded;
@@ -90,6 +91,11 @@ static bool start(session *live, const model_file *model, const session_settings
     parameters.type_v = v;
     parameters.n_ctx = (uint32_t)round_up(MAX(longest_row, live->batch), 256);
     parameters.n_batch = parameters.n_ubatch = (uint32_t)live->batch;
+    parameters.n_seq_max = (uint32_t)MAX(live->sequences, 1);
+    parameters.kv_unified = live->sequences > 0;
+#ifdef LLAMA_HAS_OUTPUT_LIMIT
+    parameters.n_outputs_max = (uint32_t)live->sequences;
+#endif
     parameters.flash_attn_type = serving_flash_type(settings->flash);
     parameters.abort_callback = is_cancelled;
     parameters.abort_callback_data = live->context;
@@ -98,26 +104,41 @@ static bool start(session *live, const model_file *model, const session_settings
         parameters.cb_eval = lend_weights;
         parameters.cb_eval_user_data = &live->weights;
     }
-    if (!(live->model = load(live->context, model, settings)) || !ask_for_hidden(live, model, &parameters))
+    if (!(live->model = load(live->context, model, settings)) ||
+        (!live->sequences && !ask_for_hidden(live, model, &parameters)))
         return false;
     live->state = settings->blas ? engine_new_context(live->context, live->model, parameters)
                                  : engine_new_context_without_blas(live->context, live->model, parameters);
     return live->state != NULL;
 }
 
-session *session_open(snug_context *context, const model_file *model, const session_settings *settings,
-                      int64_t longest_row, int64_t most_outputs) {
+session *session_open_sequences(snug_context *context, const model_file *model, const session_settings *settings,
+                                session_shape shape) {
     session *live = malloc(sizeof *live);
     if (!live)
         return fail_null_out_of_memory(context);
     *live = (session){.context = context,
                       .weights = {.context = context, .model = model},
                       .lends_weights = settings->lends_weights,
-                      .batch = most_outputs};
-    if (start(live, model, settings, longest_row))
+                      .batch = shape.batch,
+                      .sequences = shape.sequences};
+    if (start(live, model, settings, shape.cached_tokens))
         return live;
     session_close(live);
     return NULL;
+}
+
+session *session_open(snug_context *context, const model_file *model, const session_settings *settings,
+                      int64_t longest_row, int64_t most_outputs) {
+    return session_open_sequences(context, model, settings, (session_shape){0, longest_row, most_outputs});
+}
+
+struct llama_context *session_state(session *live) {
+    return live->state;
+}
+
+bool session_decode(session *live, struct llama_batch batch) {
+    return engine_decode_batch(live->context, live->state, batch) && !live->weights.failed;
 }
 
 void session_close(session *live) {
