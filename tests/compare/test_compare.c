@@ -167,14 +167,21 @@ static void libllama_agrees_with_replay_and_prices_a_cache(void **state) {
     run_ok(test, "snug capture small.gguf --text text.jsonl --activations float -o float.ref");
     double rounding = measured_kld(test, "float.ref small.gguf");
     assert_near(measured_kld(test, "float.ref small.gguf --engine"), rounding, 0.3 * rounding);
-    assert_true(measured_kld(test, "float.ref small.gguf --engine --activations float --score-from 5") < rounding / 10);
+    if (engine_uses_blas())
+        assert_true(measured_kld(test, "float.ref small.gguf --engine --activations float --score-from 5") <
+                    rounding / 10);
+    else
+        assert_refused(run(test, "snug compare float.ref small.gguf --engine --activations float"), "has no BLAS");
 }
 
 static void the_registry_of_back_ends_is_left_as_found(void **state) {
     fixture *test = *state;
     tiny_model_write(test, "model.gguf", (tiny_model_options){.width = 64});
     ggml_backend_dev_t devices[64];
-    assert_true(engine_uses_blas());
+    if (!engine_uses_blas()) {
+        print_message("skipped: this llama.cpp has no BLAS\n");
+        skip();
+    }
     size_t count = MIN(ggml_backend_dev_count(), COUNT_OF(devices));
     for (size_t i = 0; i < count; i++)
         devices[i] = ggml_backend_dev_get(i);
