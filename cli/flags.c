@@ -21,6 +21,8 @@ const flag COMMON_FLAGS[] = {
      "where to multiply, as in CUDA0 or cpu (default: a GPU if there is one)"},
     {"--device-memory", "SIZE", FLAG_SIZE, offsetof(common_options, settings.device_memory),
      "GPU memory for snug's own work (default: most of what is free)"},
+    {"--converter", "PATH", FLAG_STRING, offsetof(common_options, settings.converter),
+     "llama.cpp's source, to convert the families that snug does not"},
     {"-q --quiet", NULL, FLAG_SWITCH, offsetof(common_options, quiet), "show no progress"},
     {"-h --help", NULL, FLAG_SWITCH, offsetof(common_options, help), "show this help"},
     {0},

@@ -2,6 +2,7 @@
 #include "harness.h"
 
 #include "convert/conversion.h"
+#include "convert/tokenizer/sentencepiece.h"
 #include "curvature/checkpoint.h"
 #include "work/journal.h"
 
@@ -25,6 +26,10 @@ static void read_checkpoint(const input *in) {
         return;
     for (int i = 0; i < CHECKPOINT_FILE_COUNT; i++)
         write_value(in->memory, CHECKPOINT_FILE_NAMES[i], json_object_get(files, CHECKPOINT_FILE_NAMES[i]));
+    const json_t *adapter = json_object_get(files, CHECKPOINT_FILE_NAMES[CHECKPOINT_ADAPTER_CONFIG]);
+    conversion_input where = {.folder = adapter ? "adapter.d" : "checkpoint.d",
+                              .base = adapter ? "checkpoint.d" : NULL};
+    write_value(in->memory, "../adapter.d/adapter_config.json", adapter);
     write_value(in->memory, CHECKPOINT_INDEX, json_object_get(files, CHECKPOINT_INDEX));
     /* Filling a vocabulary of millions takes a second, and finds nothing new. */
     double vocabulary = snug_result_number(json_object_get(files, "config.json"), "vocab_size");
@@ -32,9 +37,13 @@ static void read_checkpoint(const input *in) {
     if (vocabulary > 4096 && vocabulary < 1e7)
         return;
     conversion job;
-    if (conversion_open(in->context, "checkpoint.d", "name", &job))
+    if (conversion_open(in->context, where, "name", &job) && !job.foreign_cause)
         conversion_write(&job, "converted.gguf");
     conversion_close(&job);
+}
+
+static void read_sentencepiece(const input *in) {
+    sentencepiece_parse(in->memory, (const uint8_t *)in->bytes, in->size, &(sentencepiece_model){0});
 }
 
 /* The input is a list of results. */
@@ -94,6 +103,7 @@ static void read_work_folder(const input *in) {
 
 const harness FOLDER_HARNESSES[] = {
     {"checkpoint", read_checkpoint, "input.json"},
+    {"sentencepiece", read_sentencepiece, "tokenizer.model"},
     {"results", read_results, "input.json"},
     {"work_folder", read_work_folder, "work.d/site-00000.gguf"},
     {0},

@@ -47,15 +47,24 @@ static json_t *describe_checkpoint(fixture *test, const char *name) {
 }
 
 void write_checkpoint_seeds(fixture *test) {
-    static const char *const CASES[] = {"llama3-rope",    "qwen3-yarn-5",    "qwen3-experts", "granite-shared-5",
-                                        "granite4-dense", "granite-experts", "llama-bf16"};
+    static const char *const CASES[] = {"llama3-rope",    "qwen3-yarn-5",    "qwen3-experts",  "granite-shared-5",
+                                        "granite4-dense", "granite-experts", "llama-bf16",     "qwen3.5-experts",
+                                        "gemma3-vision",  "gemma4-small",    "gemma4-experts", "ministral3",
+                                        "gpt-oss",        "lfm2-experts"};
     run_ok(test, "mkdir -p checkpoint.d/additional_chat_templates");
     for (size_t i = 0; i < COUNT_OF(CASES); i++) {
         json_t *files = describe_checkpoint(test, CASES[i]);
         if (i % 3 == 0)
             json_object_update(files, parse(test, SMALL_FILES));
+        if (strstr(CASES[i], "gemma"))
+            json_object_set(files, "tokenizer.json", expected_json(test, "pieces.json"));
         save(test, "checkpoint", CASES[i], files);
     }
+    json_t *adapted = tiny_checkpoint_case(test, "dora"), *files = describe_checkpoint(test, "dora");
+    tiny_adapter_write(test, adapted, "adapter.d");
+    json_object_set(files, "adapter_config.json", json_object_get(json_object_get(adapted, "adapter"), "config"));
+    save(test, "checkpoint", "dora", files);
+    run_ok(test, "mkdir sentencepiece; cp " SOURCE_FOLDER "/tests/convert/expected/pieces.model sentencepiece");
 }
 
 static void write_hub_seed(fixture *test) {

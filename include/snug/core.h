@@ -37,6 +37,9 @@ typedef struct {
     const struct snug_team *team; /* see team.h; NULL: this process alone */
     /* Whatever is made to be published may name the user's texts and quote them. */
     bool passages;
+    /* For the checkpoints that snug does not convert itself: llama.cpp's source, its convert_hf_to_gguf.py, a program
+     * that takes the same arguments, or "none". NULL: that of the llama.cpp checkout which snug was built against. */
+    const char *converter;
 } snug_settings;
 
 typedef enum { SNUG_PASS = 0, SNUG_FAIL = 1, SNUG_ERROR = 2, SNUG_INCONCLUSIVE = 3 } snug_status;

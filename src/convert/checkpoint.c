@@ -169,8 +169,10 @@ static bool name_shards(pool *memory, const char *folder, snug_strings *names) {
     if (find_file(memory, folder, CHECKPOINT_WEIGHTS))
         return true;
     const char *index = find_file(memory, folder, CHECKPOINT_INDEX);
-    return index ? checkpoint_read_index(memory, index, names)
-                 : fail(memory->context, "%s has neither " CHECKPOINT_WEIGHTS " nor " CHECKPOINT_INDEX, folder);
+    return index
+               ? checkpoint_read_index(memory, index, names)
+               : fail(memory->context,
+                      "%s has neither " CHECKPOINT_WEIGHTS " nor " CHECKPOINT_INDEX "; save it as safetensors", folder);
 }
 
 /* `items` has room for them. */
@@ -268,9 +270,6 @@ static bool open_shard(checkpoint *source, const char *folder, const char *name,
 bool checkpoint_open_weights(checkpoint *source) {
     pool *memory = &source->memory;
     snug_strings names;
-    source->is_foreign =
-        !has_weights(memory, source->folder) && (find_file(memory, source->folder, "pytorch_model.bin") ||
-                                                 find_file(memory, source->folder, "pytorch_model.bin.index.json"));
     if (!name_shards(memory, source->folder, &names) ||
         !(source->shards = POOL_ARRAY(memory, safetensors_file, names.count + 1)))
         return false;

@@ -1,6 +1,8 @@
 #include "convert/conversion.h"
 
 #include "base/text.h"
+#include "convert/runnable.h"
+#include "convert/stock_converter.h"
 #include "convert/tokenizer/vocabulary.h"
 
 #include <stdio.h>
@@ -9,11 +11,16 @@
 /* The values of general.file_type. */
 enum { FILE_F32 = 0, FILE_F16 = 1, FILE_BF16 = 32, FILE_MXFP4 = 38 };
 
-static bool describe(snug_context *context, const char *folder, const char *base, conversion *job) {
+static bool describe(snug_context *context, conversion_input input, conversion *job) {
     *job = (conversion){.writer = {.memory = {.context = context}}};
-    return checkpoint_open(context, folder, base, &job->source) &&
-           (!job->source.adapter || adapter_check(&job->source)) &&
-           architecture_read(&job->source, &job->writer, &job->model);
+    checkpoint *source = &job->source;
+    return checkpoint_open(context, input.folder, input.base, source) && (!source->adapter || adapter_check(source)) &&
+           require_runnable(source) && architecture_read(source, &job->writer, &job->model);
+}
+
+/* After a failure. */
+static bool hand_over(conversion *job, conversion_input input) {
+    return job->source.is_foreign && (job->foreign_cause = stock_converter_take_over(&job->source, input.hub_name));
 }
 
 /* The parsed tokenizer is the largest thing in memory, and the next largest are the shards' headers. */
@@ -24,9 +31,21 @@ static bool convert_tokenizer(conversion *job) {
     return ok;
 }
 
-bool conversion_is_possible(snug_context *context, const char *folder) {
+bool conversion_is_possible(snug_context *context, conversion_input input, bool *is_foreign) {
     conversion job;
-    bool ok = describe(context, folder, NULL, &job) && convert_tokenizer(&job);
+    /* The size of an adapter's vocabulary waits for the weights. */
+    bool ok =
+        (describe(context, input, &job) && (job.source.adapter || convert_tokenizer(&job))) || hand_over(&job, input);
+    *is_foreign = job.foreign_cause;
+    conversion_close(&job);
+    return ok;
+}
+
+bool conversion_check_converter(snug_context *context, conversion_input input) {
+    conversion job;
+    bool ok = (describe(context, input, &job) && convert_tokenizer(&job)) ||
+              (hand_over(&job, input) &&
+               (stock_converter_check(&job.source) || fail_within(context, "%s", job.foreign_cause)));
     conversion_close(&job);
     return ok;
 }
@@ -87,15 +106,11 @@ static void set_sampling(model_writer *writer, const json_t *generation) {
     }
 }
 
-static bool set_general_keys(conversion *job, const char *name) {
+static void set_general_keys(conversion *job) {
     model_writer *writer = &job->writer;
-    char *printable = pool_format(&writer->memory, "%s", name);
-    if (!printable)
-        return false;
-    text_make_printable(printable);
-    int type = commonest_type(writer->tensors, writer->tensor_count).id;
+    int type = job->type.id;
     model_set_string(writer, "general.type", "model");
-    model_set_string(writer, "general.name", printable);
+    model_set_string(writer, "general.name", job->name);
     model_set_u32(writer, "general.file_type",
                   type == GGML_TYPE_MXFP4  ? FILE_MXFP4
                   : type == GGML_TYPE_BF16 ? FILE_BF16
@@ -105,29 +120,60 @@ static bool set_general_keys(conversion *job, const char *name) {
     set_size_label(writer);
     set_licence(writer, job->source.texts[CHECKPOINT_CARD]);
     set_sampling(writer, job->source.json[CHECKPOINT_GENERATION_CONFIG]);
-    return true;
 }
 
-bool conversion_open_on(snug_context *context, const char *folder, const char *base, const char *name,
-                        conversion *job) {
-    if (!describe(context, folder, base, job) ||
-        !(job->source.adapter ? open_with_adapter(job)
+static bool plan(conversion *job) {
+    if (!(job->source.adapter ? open_with_adapter(job)
                               : convert_tokenizer(job) && checkpoint_open_weights(&job->source)) ||
         !weights_plan(&job->source, &job->model, &job->writer, &job->origins))
         return false;
     if (job->model.remark)
-        context_note(context, "%s", job->model.remark);
-    return set_general_keys(job, name);
+        context_note(job->source.memory.context, "%s", job->model.remark);
+    job->type = commonest_type(job->writer.tensors, job->writer.tensor_count);
+    set_general_keys(job);
+    job->bytes = model_writer_file_bytes(&job->writer);
+    return !job->writer.memory.failed;
 }
 
-bool conversion_open(snug_context *context, const char *folder, const char *name, conversion *job) {
-    return conversion_open_on(context, folder, NULL, name, job);
+/* The converter would make F16 of F32, which loses bits and may overflow. What is quantized becomes BF16. */
+static bool plan_foreign(conversion *job) {
+    uint64_t weights[SAFETENSORS_BF16 + 1] = {0}, total = 0;
+    if (!checkpoint_open_weights(&job->source))
+        return false;
+    for (size_t i = 0; i < job->source.tensor_count; i++) {
+        const safetensors_tensor *tensor = job->source.tensors[i].tensor;
+        weights[MIN(tensor->type, SAFETENSORS_BF16)] += tensor->elements;
+        total += tensor->elements;
+    }
+    job->type = tensor_type_of(weights[SAFETENSORS_F32] > total / 2   ? GGML_TYPE_F32
+                               : weights[SAFETENSORS_F16] > total / 2 ? GGML_TYPE_F16
+                                                                      : GGML_TYPE_BF16);
+    job->bytes = total * job->type.block_bytes;
+    return true;
+}
+
+bool conversion_open(snug_context *context, conversion_input input, const char *name, conversion *job) {
+    bool described = describe(context, input, job);
+    char *printable = pool_format(&job->writer.memory, "%s", name);
+    if (!(job->name = printable))
+        return false;
+    text_make_printable(printable);
+    return (described && plan(job)) || (hand_over(job, input) && plan_foreign(job));
+}
+
+bool conversion_fill(const conversion *job, output_file *file) {
+    snug_context *context = job->writer.memory.context;
+    if (!job->foreign_cause)
+        return model_write_header(&job->writer, file) && weights_write(&job->writer, job->origins, file);
+    context_note(context, "running llama.cpp's converter, since %s", job->foreign_cause);
+    return stock_converter_run(&job->source, job->name, job->type.id, job->bytes, file->partial_path) ||
+           fail_within(context, "%s", job->foreign_cause);
 }
 
 bool conversion_write(const conversion *job, const char *path) {
     output_file file;
-    bool ok = output_open(job->writer.memory.context, path, &file) && model_write_header(&job->writer, &file) &&
-              weights_write(&job->writer, job->origins, &file) && output_commit(&file);
+    bool ok =
+        output_open(job->writer.memory.context, path, &file) && conversion_fill(job, &file) && output_commit(&file);
     output_close(&file);
     return ok;
 }

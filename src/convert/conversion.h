@@ -7,18 +7,32 @@
 enum { CONVERSION_VERSION = 2 };
 
 typedef struct {
+    const char *folder;
+    const char *base;     /* for an adapter, its base's folder; NULL stands for the one that it names */
+    const char *hub_name; /* where the folder came from, or NULL */
+} conversion_input;
+
+typedef struct {
     checkpoint source;
     architecture model;
     model_writer writer;
     tensor_origin *origins;
+    const char *name;
+    const char *foreign_cause; /* why llama.cpp's converter will do the work; the writer is then of no use */
+    tensor_type type;          /* of most weights */
+    uint64_t bytes;            /* of the GGUF; for that converter, a guess */
 } conversion;
 
-/* Whether the small files describe a model that snug converts. The weights need not be there yet. */
-bool conversion_is_possible(snug_context *context, const char *folder);
+/* Whether the small files describe a model that can be converted and run. The weights need not be there yet.
+ * `is_foreign` says whether it takes llama.cpp's converter. */
+bool conversion_is_possible(snug_context *context, conversion_input input, bool *is_foreign);
+/* For such a model, before a long download. */
+bool conversion_check_converter(snug_context *context, conversion_input input);
 
 /* `name` becomes general.name. Call conversion_close whatever the outcome. */
-bool conversion_open(snug_context *context, const char *folder, const char *name, conversion *job);
-/* The same for an adapter whose base lies in the folder `base`, wherever it says that it lies. */
-bool conversion_open_on(snug_context *context, const char *folder, const char *base, const char *name, conversion *job);
+bool conversion_open(snug_context *context, conversion_input input, const char *name, conversion *job);
+/* Unless the conversion is foreign, the file only grows meanwhile. */
+bool conversion_fill(const conversion *job, output_file *file);
+/* Open, fill, commit and close in one. */
 bool conversion_write(const conversion *job, const char *path);
 void conversion_close(conversion *job);

@@ -84,11 +84,14 @@ static bool write_header(const model_writer *writer, const char *path) {
 }
 
 const char *conversion_slot_fill(conversion_slot *slot, const conversion *job) {
+    if (job->foreign_cause && slot->extent == MODEL_HEADER_ONLY)
+        return fail_null(slot->memory->context,
+                         "%s. So its GGUF cannot be told from its headers: run snug import, and name that file",
+                         job->foreign_cause);
     const char *path = clear_place(slot);
     if (path && slot->extent == MODEL_HEADER_ONLY)
         return write_header(&job->writer, path) ? path : NULL;
-    bool ok = path &&
-              cache_folder_require_room(slot->memory->context, &slot->cache, model_writer_file_bytes(&job->writer)) &&
+    bool ok = path && cache_folder_require_room(slot->memory->context, &slot->cache, job->bytes) &&
               conversion_write(job, path);
     return ok ? path : NULL;
 }

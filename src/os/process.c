@@ -28,6 +28,10 @@ void file_release_pages(const void *bytes, uint64_t size) {
     madvise((char *)bytes - into_page, size + into_page, MADV_DONTNEED);
 }
 
+void file_start_flushing(int descriptor) {
+    sync_file_range(descriptor, 0, 0, SYNC_FILE_RANGE_WRITE);
+}
+
 static uint64_t status_bytes(int process, const char *label) {
     char path[32];
     snprintf(path, sizeof path, "/proc/%d/status", process);

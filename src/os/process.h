@@ -12,6 +12,8 @@ typedef struct {
 descriptor_name descriptor_path(int descriptor);
 /* A descriptor of a new file that no disk holds, or -1 with errno set. */
 int memory_file_open(const char *label);
+/* Has the disk begin on what was written, so that a later sync need not wait for all of it. */
+void file_start_flushing(int descriptor);
 /* What a process holds now and has held at most, mapped files included. 0 once it has ended. */
 uint64_t process_resident_memory(int process);
 uint64_t process_peak_memory(int process);

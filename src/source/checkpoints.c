@@ -2,6 +2,7 @@
 
 #include "base/input_watch.h"
 #include "base/noted_file.h"
+#include "convert/stock_converter.h"
 #include "source/name.h"
 #include "source/outline.h"
 #include "source/source.h"
@@ -152,15 +153,25 @@ bool named_checkpoint_open(pool *memory, const char *source, hub_repository *hub
     return !memory->failed && (!hub || fetch_description(self)) && open_base(self) && hash_state(self);
 }
 
-bool named_checkpoint_convert(const named_checkpoint *self, conversion *job) {
-    return conversion_open_on(self->memory->context, self->folder, self->base ? self->base->folder : NULL,
-                              self->key.name, job);
+static conversion_input input_of(const named_checkpoint *self) {
+    return (conversion_input){self->folder, self->base ? self->base->folder : NULL, self->hub ? self->key.place : NULL};
 }
 
-/* From the small files alone. An adapter cannot be judged without its tensors. */
-static bool check_family(const named_checkpoint *self) {
-    const named_checkpoint *model = self->base ? self->base : self;
-    return !model->hub || conversion_is_possible(self->memory->context, model->folder);
+bool named_checkpoint_convert(const named_checkpoint *self, conversion *job) {
+    return conversion_open(self->memory->context, input_of(self), self->key.name, job);
+}
+
+/* From the small files alone. */
+static bool check_family(const named_checkpoint *self, bool *is_foreign) {
+    return !(self->base ? self->base : self)->hub ||
+           conversion_is_possible(self->memory->context, input_of(self), is_foreign);
+}
+
+static bool prepare_stock_converter(named_checkpoint *self) {
+    bool ok = conversion_check_converter(self->memory->context, input_of(self));
+    for (size_t i = 0; ok && i < STOCK_CONVERTER_FILES.count; i++)
+        ok = fetch_if_listed(self, STOCK_CONVERTER_FILES.items[i]);
+    return ok;
 }
 
 static const char *outline_of(const named_checkpoint *one, const char *parent, const char *name) {
@@ -173,12 +184,13 @@ static const char *outline_of(const named_checkpoint *one, const char *parent, c
 /* Its header is right, but it must not be written out. The slot is locked. */
 static bool convert_outline(const named_checkpoint *self, conversion *job) {
     const char *parent = pool_format(self->memory, "%s/outline", self->slot.place), *folder = NULL, *base = NULL;
-    if (!parent || !check_family(self))
+    if (!parent || !check_family(self, &(bool){false}))
         return false;
     folder_remove(parent);
     bool ok = (folder = outline_of(self, parent, "model")) &&
               (!self->base || (base = outline_of(self->base, parent, "base"))) &&
-              conversion_open_on(self->memory->context, folder, base, self->key.name, job);
+              conversion_open(self->memory->context, (conversion_input){folder, base, input_of(self).hub_name},
+                              self->key.name, job);
     folder_remove(parent);
     return ok;
 }
@@ -208,7 +220,9 @@ static bool is_from_hub(const named_checkpoint *self) {
 
 static bool fetch_weights(named_checkpoint *self, const char *destination) {
     conversion trial = {0};
-    bool ok = self->base ? convert_outline(self, &trial) : check_family(self);
+    bool is_foreign = false;
+    bool ok = self->base ? convert_outline(self, &trial)
+                         : check_family(self, &is_foreign) && (!is_foreign || prepare_stock_converter(self));
     conversion_close(&trial);
     for (named_checkpoint *one = self; ok && one; one = one->base)
         ok = !one->hub || hub_fetch_weights(one->hub, one->shards, destination);

@@ -3,6 +3,7 @@
 #include "convert/conversion.h"
 #include "source/overview.h"
 #include "source/place.h"
+#include "source/side_hashes.h"
 
 #include <stdlib.h>
 #include <string.h>
@@ -12,26 +13,42 @@ typedef struct {
     const char *source, *name, *output;
     source_place place;
     json_t *result;
+    const digest *output_hash; /* if it was taken while the file was written */
 } import_job;
 
 /* The default name waits for the type. */
-static bool name_output(import_job *job, const model_writer *writer) {
-    tensor_type type = commonest_type(writer->tensors, writer->tensor_count);
+static bool name_output(import_job *job, tensor_type type) {
     if (!job->output)
         job->output = pool_format(&job->memory, "%s-%s.gguf", job->name, type.name);
     return job->output;
 }
 
+static bool fill_and_hash(import_job *job, const conversion *converted, snug_strings inputs, output_file *file) {
+    side_hashes read = {0}, written = {0};
+    snug_strings followed = {&file->partial_path, !converted->foreign_cause};
+    bool ok = side_hashes_start(&job->memory, inputs, false, &read) &&
+              side_hashes_start(&job->memory, followed, true, &written) && conversion_fill(converted, file);
+    ok = side_hashes_finish(&read, side_hashes_finish(&written, ok));
+    for (size_t i = 0; ok && i < inputs.count; i++)
+        ok = result_add_input(job->memory.context, job->result, "checkpoint", inputs.items[i], &read.hashes[i],
+                              read.sizes[i]);
+    job->output_hash = followed.count ? written.hashes : NULL;
+    return ok;
+}
+
 static bool convert_checkpoint(import_job *job) {
     snug_context *context = job->memory.context;
     conversion converted;
+    output_file file = {0};
     snug_strings inputs = {0};
     bool ok = named_checkpoint_convert(&job->place.checkpoint, &converted) &&
-              named_checkpoint_list_files(&job->place.checkpoint, &inputs) && name_output(job, &converted.writer) &&
-              output_check(context, job->output, inputs, model_writer_file_bytes(&converted.writer));
+              named_checkpoint_list_files(&job->place.checkpoint, &inputs) && name_output(job, converted.type) &&
+              output_check(context, job->output, inputs, converted.bytes);
     for (size_t i = 0; ok && i < inputs.count; i++)
-        ok = result_add_input(context, job->result, "checkpoint", inputs.items[i], NULL, 0);
-    ok = ok && conversion_write(&converted, job->output);
+        ok = input_watch(context, inputs.items[i]);
+    ok = ok && output_open(context, job->output, &file) && fill_and_hash(job, &converted, inputs, &file) &&
+         output_commit(&file);
+    output_close(&file);
     conversion_close(&converted);
     return ok && named_checkpoint_replace_with(&job->place.checkpoint, job->output);
 }
@@ -83,7 +100,7 @@ static bool join_parts(import_job *job) {
         const model_tensor *tensor = &model.tensors[i];
         model_add_tensor(&writer, tensor->name, tensor->type.id, tensor->dimensions, tensor->shape);
     }
-    ok = ok && name_output(job, &writer) &&
+    ok = ok && name_output(job, commonest_type(model.tensors, model.tensor_count)) &&
          (is_written_already(job, &model) ? model_add_inputs(context, &model, "model", job->result)
                                           : write_joined(job, &model, &writer)) &&
          (!job->place.downloaded.count || discard_download(job, &model));
@@ -95,9 +112,9 @@ static bool join_parts(import_job *job) {
 static bool describe_output(import_job *job) {
     snug_context *context = job->memory.context;
     model_file model;
-    digest hash;
+    digest hash = job->output_hash ? *job->output_hash : (digest){0};
     bool ok = model_open(context, job->output, MODEL_WITH_DATA, &model) && overview_add(context, &model, job->result) &&
-              hash_file(context, job->output, &hash, NULL) &&
+              (job->output_hash || hash_file(context, job->output, &hash, NULL)) &&
               result_set(context, job->result, "output",
                          json_pack("{s:o, s:I, s:s}", "path", result_text(job->output), "bytes",
                                    (json_int_t)model.bytes, "sha256", hash.hex));

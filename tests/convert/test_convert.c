@@ -173,6 +173,26 @@ static void the_licence_and_sampling_defaults_are_kept(void **state) {
     model_close(&model);
 }
 
+static void the_hashes_are_those_of_the_files_on_any_number_of_threads(void **state) {
+    fixture *test = *state;
+    tiny_checkpoint_write(test, tiny_checkpoint_case(test, "llama"), "model", 1);
+    for (int threads = 1; threads <= 2; threads++) {
+        json_t *result = printed_json(test, run_ok(test, "snug import model -o a.gguf --force --json -t %d", threads));
+        assert_contains(run_ok(test, "sha256sum a.gguf").out, snug_result_string(result, "output.sha256"));
+        assert_contains(run_ok(test, "sha256sum model/*.safetensors").out,
+                        snug_result_string(result, "inputs.2.sha256"));
+    }
+}
+
+static void a_users_jinja_file_is_the_template(void **state) {
+    fixture *test = *state;
+    const char *path = shared_path(test, "cases/user-files/chat_template.jinja");
+    tiny_checkpoint_write(test, tiny_checkpoint_case(test, "qwen3.5"), "model", 1);
+    change_json(test, "model/tokenizer_config.json", "{'chat_template': 'stale'}");
+    run_ok(test, "cp '%s' model", path);
+    assert_key(test, "tokenizer.chat_template", run_ok(test, "cat '%s'", path).out);
+}
+
 static void a_split_gguf_is_joined(void **state) {
     fixture *test = *state;
     tiny_checkpoint_write(test, tiny_checkpoint_case(test, "llama-bf16"), "tiny", 1);
@@ -194,6 +214,8 @@ int main(void) {
         TEST(tokens_are_typed_padded_and_given_their_roles),
         TEST(chat_templates_are_kept_from_every_place),
         TEST(the_licence_and_sampling_defaults_are_kept),
+        TEST(the_hashes_are_those_of_the_files_on_any_number_of_threads),
+        TEST(a_users_jinja_file_is_the_template),
         TEST(a_split_gguf_is_joined),
     };
     return cmocka_run_group_tests(tests, NULL, NULL);

@@ -8,6 +8,7 @@ typedef struct {
 } refusal;
 
 static void assert_not_imported(fixture *test, const char *cause) {
+    test->context->settings.converter = "none";
     assert_fails(test, snug_import(test->context, &(snug_import_options){"model", "out.gguf"}), cause);
     assert_false(file_exists("out.gguf") || file_exists(".out.gguf.snug-partial"));
 }

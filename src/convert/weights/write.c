@@ -1,10 +1,12 @@
 /* Rows stream through one small buffer, and the pages that they came from are released behind them. */
 #include "convert/weights/weights.h"
 
+#include "os/process.h"
+
 #include <string.h>
 
 /* A step fits the processor's cache. The buffers also hold the longest row that config.json may ask for. */
-enum { STEP_BYTES = 512 << 10, BUFFER_BYTES = 4 << 20 };
+enum { STEP_BYTES = 512 << 10, BUFFER_BYTES = 4 << 20, FLUSH_BYTES = 32 << 20 };
 
 typedef struct {
     snug_context *context;
@@ -60,6 +62,8 @@ static bool copy_rows(copier *copy, const tensor_origin *origin, row_reader *rea
             return fail_as(copy->context, ERROR_NOT_FINITE,
                            "tensor %s%s holds a NaN or an infinity; the model is damaged", reader->stored->values->name,
                            reader->stored->update.left ? ", with the adapter," : "");
+        if (copy->file->size / FLUSH_BYTES != (copy->file->size + bytes) / FLUSH_BYTES)
+            file_start_flushing(copy->file->descriptor);
         if (!output_write(copy->file, copy->buffer, bytes) ||
             !context_progress(copy->context, "converting", (double)copy->file->size / copy->file_bytes))
             return false;
