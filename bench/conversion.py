@@ -153,14 +153,13 @@ def compare(ours: Path, theirs: Path) -> dict[str, Any]:
     return {"tensors": len(our_tensors), "keys": len(their_keys), "differences": differences, "only_snug": spelled_out}
 
 
-def fit(options: argparse.Namespace, model: Path) -> float:
-    """The mean KLD of a file with at most 6 bits in its matrices."""
+def fit(options: argparse.Namespace, model: Path) -> dict[str, Any]:
+    """A failed fit ends the benchmark."""
     text = common.ROOT / "docs"
     flags = ["--calibration", text / "architecture.md", "--held-out", text / "contributing.md", "--row-length", 64]
-    flags += ["--tokens", 256, "--held-out-tokens", 256, "--types", "q4_0,q5_0,q8_0", "-t", options.threads]
-    smallest = model.stat().st_size * 3 // 4
-    ran = common.run(options.snug, "fit", model, "--size", smallest, *flags, "-o", model.with_suffix(".fit.gguf"), "--force", "--json", allowed=(0, 2))
-    return ran.err[-300:] if not ran.out or "error" in ran.json() else ran.json()
+    flags += ["--tokens", 256, "--held-out-tokens", 256, "--bpw", 11, "-t", options.threads, "--force", "--json"]
+    result = common.run(options.snug, "fit", model, *flags, "-o", model.with_suffix(".fit.gguf")).json()
+    return {"fitted_kld": result["held_out"]["kld"]["mean"], "ops_without_gradients": result["ops_without_gradients"]}
 
 
 def main() -> None:
@@ -181,7 +180,7 @@ def main() -> None:
         convert_with_stock(stock_source, theirs, not options.checkpoints)
         found = {"model": source.name} | compare(ours, theirs)
         if not options.checkpoints and not options.no_fit:
-            found["fitted_kld"] = fit(options, ours)
+            found |= fit(options, ours)
         differ = differ or bool(found["differences"])
         print(json.dumps(found), flush=True)
     sys.exit(differ)

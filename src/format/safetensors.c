@@ -112,7 +112,7 @@ static bool parse(snug_context *context, safetensors_file *file) {
         return false;
     mapped_file data = {whole->bytes + LENGTH_BYTES + length, whole->size - LENGTH_BYTES - length};
     const char *name;
-    const json_t *entry;
+    json_t *entry;
     json_object_foreach(file->header, name, entry) {
         if (strcmp(name, "__metadata__") == 0)
             continue;
@@ -120,6 +120,8 @@ static bool parse(snug_context *context, safetensors_file *file) {
         tensor->name = name;
         if (!parse_tensor(context, entry, data, tensor))
             return false;
+        /* A large model has 200,000 of these, and the tensor needs only the type's name. */
+        json_object_set(file->header, name, json_object_get(entry, "dtype"));
     }
     return sort_tensors(context, file);
 }

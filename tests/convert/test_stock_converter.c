@@ -34,8 +34,7 @@ static void the_converter_gets_the_checkpoint_without_its_code(void **state) {
     assert_string_equal(run_ok(test, "cat seen; find . -name 'checkpoint-*'").out,
                         "1 --outtype f32 --model-name=model chat_template.jinja config.json merges.txt "
                         "model.safetensors tokenizer.json tokenizer_config.json\n");
-    assert_string_equal(snug_result_string(printed_json(test, run_ok(test, "cat seen.json")), "chat_template"),
-                        "\"fresh\"\n");
+    assert_contains(run_ok(test, "cat seen.json").out, "\"stale\", \"chat_template\": \"\\\"fresh\\\"\\n\"}");
     run_ok(test, "snug inspect model --hash --converter converter && cmp snug/converted/*/*/model.gguf wanted.gguf");
 }
 

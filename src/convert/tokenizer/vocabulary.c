@@ -205,7 +205,7 @@ static bool read_merge(snug_context *context, const json_t *merges, size_t index
 }
 
 /* Straight into the form that the file holds, since Gemma has half a million. */
-static bool list_merges(const json_t *merges, model_writer *writer) {
+static bool list_merges(const json_t *merges, model_writer *writer, model_entry *entry) {
     snug_context *context = writer->memory.context;
     text pair = {0}, list = {0};
     bool ok = true;
@@ -213,11 +213,9 @@ static bool list_merges(const json_t *merges, model_writer *writer) {
         text_add(&list, &(uint64_t){pair.length}, sizeof(uint64_t));
         text_add(&list, pair.bytes, pair.length);
     }
-    model_entry entry = {"tokenizer.ggml.merges", true, GGUF_TYPE_STRING, json_array_size(merges), NULL, list.length};
+    *entry = (model_entry){"tokenizer.ggml.merges", true, GGUF_TYPE_STRING, json_array_size(merges), NULL, list.length};
     ok = ok && (!list.failed || fail_out_of_memory(context)) &&
-         (entry.elements = pool_copy(&writer->memory, list.bytes, list.length));
-    if (ok)
-        model_set_entry(writer, &entry);
+         (entry->elements = pool_copy(&writer->memory, list.bytes, list.length));
     text_free(&pair);
     text_free(&list);
     return ok;
@@ -259,7 +257,7 @@ static bool gather(vocabulary *tokens, const json_t *merges) {
                      : gather_from_json(tokens, learned) &&
                            (json_array_size(merges) || fail(tokens->memory.context, "tokenizer.json has no merges")) &&
                            (tokens->kind != SENTENCEPIECE || score_by_merges(tokens, merges, learned));
-    return ok && gather_added_tokens(tokens) && pad_and_index(tokens);
+    return ok && gather_added_tokens(tokens);
 }
 
 static void set_tokens(const vocabulary *tokens, model_writer *writer) {
@@ -292,20 +290,26 @@ static void set_suppressed(vocabulary *tokens, model_writer *writer) {
 }
 
 bool vocabulary_convert(checkpoint *source, const architecture *model, model_writer *writer) {
-    const json_t *merges = json_object_get(json_object_get(source->json[CHECKPOINT_TOKENIZER], "model"), "merges");
+    json_t *merges = json_object_get(json_object_get(source->json[CHECKPOINT_TOKENIZER], "model"), "merges");
     int64_t size = model->sizes[N_VOCABULARY];
     vocabulary tokens = {
         .memory = {.context = source->memory.context}, .source = source, .size = size, .ids = json_object()};
     tokens.texts = POOL_ARRAY(&tokens.memory, const char *, size);
     tokens.types = POOL_ARRAY(&tokens.memory, int32_t, size);
     tokens.scores = POOL_ARRAY(&tokens.memory, float, size);
-    bool ok = !tokens.memory.failed && choose_kind(&tokens, model->family) && gather(&tokens, merges);
+    model_entry merge_list = {0};
+    bool ok = !tokens.memory.failed && choose_kind(&tokens, model->family) && gather(&tokens, merges) &&
+              (tokens.kind == SENTENCEPIECE || list_merges(merges, writer, &merge_list));
+    /* Parsed, Gemma's take 150 MB. */
+    json_array_clear(merges);
+    ok = ok && pad_and_index(&tokens);
     if (ok) {
         set_tokens(&tokens, writer);
         set_suppressed(&tokens, writer);
     }
-    ok = ok && (tokens.kind == SENTENCEPIECE || list_merges(merges, writer)) &&
-         special_tokens_convert(source, tokens.ids, tokens.kind != BYTE_LEVEL, writer) &&
+    if (ok && merge_list.key)
+        model_set_entry(writer, &merge_list);
+    ok = ok && special_tokens_convert(source, tokens.ids, tokens.kind != BYTE_LEVEL, writer) &&
          chat_templates_convert(source, writer);
     /* The model fails without it, though some of its tokenizers leave it to the chat template. */
     if (tokens.kind == GEMMA4)
