@@ -1,6 +1,7 @@
-"""Times `snug import` beside copying a file of the GGUF's size, both until the disk has it, and gives peak memory.
+"""Times conversion beside copying the GGUF that it gives, both until the disk has it, and gives peak memory.
 
-It takes a checkpoint's folder with one BF16 file, and also times an FP8 form of it. That needs torch and safetensors.
+It takes a checkpoint's folder with one BF16 file, and also times an FP8 form of it. `snug import` takes the SHA-256 of
+both sides too, so it has a line of its own. Needs torch, safetensors, GNU time and the CMake target `benchmarks`.
 """
 
 import json
@@ -28,24 +29,30 @@ def write_fp8(source: Path, folder: Path) -> None:
     (folder / "config.json").write_text(json.dumps(json.loads((source / "config.json").read_text()) | scheme))
 
 
+def compare(label: str, command: list[object], output: Path, rounds: int) -> None:
+    runs, copies, copy = [], [], output.with_suffix(".copy")
+    for _ in range(rounds):
+        runs.append(common.run("time", "-f", "peak %M", *command))
+        copies.append(common.run("sh", "-c", 'cp --reflink=never "$0" "$1" && sync "$1"', output, copy).seconds)
+        output.unlink()
+        copy.unlink()
+    seconds, copying = statistics.median(ran.seconds for ran in runs), statistics.median(copies)
+    peak = max(ran.number("peak") for ran in runs) * 1024 / 1e6
+    print(f"{label}: {seconds:.2f} s against {copying:.2f} s, {copying / seconds:.0%} of the speed, in {peak:.0f} MB")
+
+
 def main() -> None:
     flags = common.parser(__doc__)
     flags.add_argument("checkpoint", type=Path)
     flags.add_argument("--rounds", type=int, default=5)
     options = flags.parse_args()
-    fp8, output, copy = options.work / "fp8", options.work / "converted.gguf", options.work / "copy"
+    fp8, output = options.work / "fp8", options.work / "converted.gguf"
     write_fp8(options.checkpoint, fp8)
     common.run("sync", fp8 / "model.safetensors")
     for form, folder in (("BF16", options.checkpoint), ("FP8", fp8)):
-        imports, copies = [], []
-        for _ in range(options.rounds):
-            imports.append(common.run("time", "-f", "peak %M", options.snug, "import", folder, "-o", output, "-t", options.threads))
-            copies.append(common.run("sh", "-c", 'cp --reflink=never "$0" "$1" && sync "$1"', output, copy).seconds)
-            output.unlink()
-            copy.unlink()
-        seconds, copying = statistics.median(ran.seconds for ran in imports), statistics.median(copies)
-        peak = max(ran.number("peak") for ran in imports) * 1024 / 1e6
-        print(f"{form}: {seconds:.2f} s against {copying:.2f} s, {copying / seconds:.0%} of the speed, in {peak:.0f} MB")
+        alone = [options.snug.parent / "bench/convert_only", folder, output]
+        compare(f"{form}, conversion", alone, output, options.rounds)
+        compare(f"{form}, import", [options.snug, "import", folder, "-o", output, "-t", options.threads], output, options.rounds)
     shutil.rmtree(fp8)
     print(common.machine())
 
