@@ -11,6 +11,7 @@ import logging
 import shutil
 import sys
 from collections.abc import Iterator
+from functools import partial
 from pathlib import Path
 from typing import Any
 
@@ -48,7 +49,9 @@ def write_tokenizer(name: str, folder: Path) -> None:
             shutil.copy(expected / "pieces.model", folder / "tokenizer.model")
     else:
         steps = next((steps for start, steps in PRE_TOKENIZERS.items() if start in name), None)
-        words = families.changed(json.loads((expected / "tokenizer.json").read_text()), families.BYTE_LEVEL_STEPS.get(steps, {}))
+        words = families.changed(
+            json.loads((expected / "tokenizer.json").read_text()), families.BYTE_LEVEL_STEPS.get(steps, {})
+        )
         config |= {"eos_token": "<|stop|>"}
     config["added_tokens_decoder"] = {t["id"]: {k: v for k, v in t.items() if k != "id"} for t in words["added_tokens"]}
     (folder / "tokenizer.json").write_text(json.dumps(words))
@@ -76,11 +79,11 @@ def as_mxfp4(name: str, weights: Any) -> dict[str, Any]:
 
 BY_ROWS = {"weights": {"type": "float", "num_bits": 8, "strategy": "channel"}}
 FORMS: list[tuple[str, str, Any, dict[str, Any]]] = [
-    ("qwen3.5-experts", "fp8", lambda *t: as_fp8(*t, False), {"quant_method": "fp8", "weight_block_size": [BLOCK] * 2}),
+    ("qwen3.5-experts", "fp8", partial(as_fp8, by_rows=False), {"quant_method": "fp8", "weight_block_size": [BLOCK] * 2}),
     (
         "mistral",
         "fp8-rows",
-        lambda *t: as_fp8(*t, True),
+        partial(as_fp8, by_rows=True),
         {"quant_method": "compressed-tensors", "format": "float-quantized", "config_groups": {"all": BY_ROWS}},
     ),
     ("gpt-oss", "mxfp4", as_mxfp4, {"quant_method": "mxfp4"}),
@@ -95,7 +98,9 @@ def tiny_checkpoints(work: Path) -> Iterator[tuple[Path, Path]]:
         config, _ = families.write_checkpoint(case, folder, torch.bfloat16)
         if "gemma4" in case[0]:
             # The converter reads only the keys that Gemma 4 was published with.
-            config.get("text_config", config).update({"num_kv_shared_layers": 0, "moe_intermediate_size": None} | case[2])
+            config.get("text_config", config).update(
+                {"num_kv_shared_layers": 0, "moe_intermediate_size": None} | case[2]
+            )
             (folder / "config.json").write_text(json.dumps(config))
         write_tokenizer(case[0], folder)
         if case[0] == "lora":
@@ -138,7 +143,11 @@ def same_tensor(name: str, ours: Any, theirs: Any) -> bool:
     if ours.tensor_type != theirs.tensor_type or list(ours.shape) != list(theirs.shape):
         return False
     # Both take an exponential there, each with its own library.
-    return bool(np.allclose(ours.data, theirs.data, 2e-7, 0) if name.endswith("ssm_a") else np.array_equal(ours.data, theirs.data))
+    return bool(
+        np.allclose(ours.data, theirs.data, 2e-7, 0)
+        if name.endswith("ssm_a")
+        else np.array_equal(ours.data, theirs.data)
+    )
 
 
 def compare(ours: Path, theirs: Path) -> dict[str, Any]:

@@ -52,7 +52,12 @@ def main() -> None:
     for form, folder in (("BF16", options.checkpoint), ("FP8", fp8)):
         alone = [options.snug.parent / "bench/convert_only", folder, output]
         compare(f"{form}, conversion", alone, output, options.rounds)
-        compare(f"{form}, import", [options.snug, "import", folder, "-o", output, "-t", options.threads], output, options.rounds)
+        compare(
+            f"{form}, import",
+            [options.snug, "import", folder, "-o", output, "-t", options.threads],
+            output,
+            options.rounds,
+        )
     shutil.rmtree(fp8)
     print(common.machine())
 

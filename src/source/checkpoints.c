@@ -91,7 +91,7 @@ static bool hash_licence(const named_checkpoint *self, hasher *state) {
     if (!path || !file_map(self->memory->context, path, &card))
         return false;
     const uint8_t *line = card.size ? memmem(card.bytes, card.size, KEY, strlen(KEY)) : NULL;
-    for (const uint8_t *at = line; at && ++at < card.bytes + card.size && *at != '\n';)
+    for (const uint8_t *at = line ? line + 1 : NULL; at && at < card.bytes + card.size && *at != '\n'; at++)
         hasher_add(state, at, 1);
     file_unmap(&card);
     return true;

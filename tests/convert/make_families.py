@@ -66,7 +66,12 @@ LORA = {"r": 4, "lora_alpha": 1, "target_modules": "all-linear"}
 # config in the words given here, and "adapter" is a LoraConfig.
 CASES = [
     ("qwen3.5", "Qwen3_5ForConditionalGeneration", QWEN35, {"whole": {"vision_config": QWEN_VISION}}),
-    ("qwen3.5-experts", "Qwen3_5MoeForCausalLM", QWEN35 | EXPERTS | UNTIED | {"shared_expert_intermediate_size": 64}, {}),
+    (
+        "qwen3.5-experts",
+        "Qwen3_5MoeForCausalLM",
+        QWEN35 | EXPERTS | UNTIED | {"shared_expert_intermediate_size": 64},
+        {},
+    ),
     ("gemma3", "Gemma3ForCausalLM", GEMMA3 | THETA, {}),
     (
         "gemma3-vision",
@@ -90,12 +95,28 @@ CASES = [
     ("olmo2", "Olmo2ForCausalLM", THETA | UNTIED, {}),
     ("gpt-oss", "GptOssForCausalLM", GPT_OSS | {"rope_parameters": YARN}, {}),
     ("lfm2", "Lfm2ForCausalLM", LFM2 | {"intermediate_size": 80, "block_multiple_of": 32}, {}),
+    (
+        "lfm2-vision",
+        "Lfm2VlForConditionalGeneration",
+        LFM2 | {"model_type": "lfm2", "block_auto_adjust_ff_dim": False},
+        {"whole": {"vision_config": VISION}},
+    ),
     ("lfm2-experts", "Lfm2MoeForCausalLM", LFM2 | EXPERTS | {"num_dense_layers": 1}, {}),
-    ("lora", "LlamaForCausalLM", THETA, {"adapter": LORA | {"alpha_pattern": {"q_proj": 3}, "rank_pattern": {"up_proj": 2}}}),
+    (
+        "lora",
+        "LlamaForCausalLM",
+        THETA,
+        {"adapter": LORA | {"alpha_pattern": {"q_proj": 3}, "rank_pattern": {"up_proj": 2}}},
+    ),
     ("rslora-qwen3.5", "Qwen3_5ForCausalLM", QWEN35, {"adapter": LORA | {"use_rslora": True}}),
     ("dora", "Qwen3ForCausalLM", THETA | {"head_dim": 16}, {"adapter": LORA | {"use_dora": True}}),
     ("lora-embedding", "LlamaForCausalLM", THETA, {"adapter": LORA | {"target_modules": ["embed_tokens"]}}),
-    ("lora-saved-embedding", "LlamaForCausalLM", THETA, {"adapter": LORA | {"modules_to_save": ["embed_tokens", "norm"]}}),
+    (
+        "lora-saved-embedding",
+        "LlamaForCausalLM",
+        THETA,
+        {"adapter": LORA | {"modules_to_save": ["embed_tokens", "norm"]}},
+    ),
 ]
 
 
@@ -110,7 +131,9 @@ def reseed(path, dtype, more=None):
 def prediction_layer(shapes):
     """Qwen3.5 is published with one, of which transformers knows nothing."""
     width = BASE["hidden_size"]
-    layer = {"mtp.layers.0." + key.split(".layers.3.")[1]: shape for key, shape in shapes.items() if ".layers.3." in key}
+    layer = {
+        "mtp.layers.0." + key.split(".layers.3.")[1]: shape for key, shape in shapes.items() if ".layers.3." in key
+    }
     norms = {f"mtp.{name}.weight": [width] for name in ("norm", "pre_fc_norm_embedding", "pre_fc_norm_hidden")}
     return layer | norms | {"mtp.fc.weight": [width, 2 * width]}
 

@@ -227,7 +227,8 @@ static bool score_by_merges(vocabulary *tokens, const json_t *merges, const json
     bool ok = true;
     for (int64_t id = 0; id < tokens->size; id++)
         tokens->scores[id] = SCORE_OF_UNMERGED;
-    for (size_t i = json_array_size(merges); i-- && (ok = read_merge(tokens->memory.context, merges, i, &pair));) {
+    for (int64_t i = (int64_t)json_array_size(merges) - 1;
+         i >= 0 && (ok = read_merge(tokens->memory.context, merges, i, &pair)); i--) {
         char *space = strchr(pair.bytes, ' ');
         memmove(space, space + 1, strlen(space));
         const json_t *id = json_object_get(learned, pair.bytes);

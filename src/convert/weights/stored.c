@@ -37,8 +37,11 @@ static bool has_shape(const safetensors_tensor *tensor, const int64_t *shape, in
     for (int i = 0; i <= count; i++) {
         while (axis < tensor->dimensions && tensor->shape[axis] == 1)
             axis++;
-        if (i < count && shape[i] != 1 && (axis == tensor->dimensions || tensor->shape[axis++] != shape[i]))
+        if (i == count || shape[i] == 1)
+            continue;
+        if (axis == tensor->dimensions || tensor->shape[axis] != shape[i])
             return false;
+        axis++;
     }
     return axis == tensor->dimensions;
 }
