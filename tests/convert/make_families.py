@@ -98,7 +98,7 @@ CASES = [
     (
         "lfm2-vision",
         "Lfm2VlForConditionalGeneration",
-        LFM2 | {"model_type": "lfm2", "block_auto_adjust_ff_dim": False},
+        LFM2 | {"model_type": "lfm2", "architectures": ["Lfm2ForCausalLM"], "block_auto_adjust_ff_dim": False},
         {"whole": {"vision_config": VISION}},
     ),
     ("lfm2-experts", "Lfm2MoeForCausalLM", LFM2 | EXPERTS | {"num_dense_layers": 1}, {}),
