@@ -125,21 +125,22 @@ static const char *end_of_reply(const tokenizer *words, const char *start, const
     return end;
 }
 
-static const char *start_of_reply(const char *gap, const char *gap_end, const char *cue) {
+static const char *start_of_reply(const char *gap, const char *gap_end, const char *cue, bool follows_tool) {
     /* White space here may be the message's own. */
     const char *start = gap + strspn(gap, SPACE);
     for (cue += strspn(cue, SPACE); start < gap_end && *cue && *start == *cue; cue++)
         start++;
-    /* A cue may hold a call's id, which differs from that in the chat that taught it. */
+    /* After a tool it may hold a call's id, which differs from that in the chat that taught it. */
     size_t left = strlen(cue), near = MIN(left + MARKUP_BYTES, (size_t)(gap_end - start));
-    const char *ending = left < CUE_BYTES ? NULL : memmem(start, near, cue + left - CUE_BYTES, CUE_BYTES);
+    const char *ending =
+        !follows_tool || left < CUE_BYTES ? NULL : memmem(start, near, cue + left - CUE_BYTES, CUE_BYTES);
     return ending ? ending + CUE_BYTES : start;
 }
 
 /* The marks may have changed the markup around a tool's result, so the reply is sought in the text without them. */
-static bool add_reply(chat_renderer *chats, const char *gap, const char *gap_end, const char *cue, token_cursor *cursor,
-                      token_list *bounds) {
-    const char *start = start_of_reply(gap, gap_end, cue), *end = end_of_reply(chats->words, start, gap_end);
+static bool add_reply(chat_renderer *chats, const char *gap, const char *start, const char *gap_end,
+                      token_cursor *cursor, token_list *bounds) {
+    const char *end = end_of_reply(chats->words, start, gap_end);
     const char *sought = start - MIN(CUE_BYTES, start - gap), *least = end - MIN(MARKUP_BYTES, (end - start) / 2),
                *found;
     if (start == end)
@@ -168,7 +169,9 @@ static bool find_replies(chat_renderer *chats, const text *marked, const text *c
         int kind = (unsigned char)gap[-1];
         mark = memmem(gap, end - gap, MARK, strlen(MARK));
         const char *cue = kind == ENDS_USERS || kind == ENDS_TOOLS ? cues[kind - ENDS_USERS].bytes : NULL;
-        if (cue && !add_reply(chats, gap, mark ? mark : end, cue, cursor, bounds))
+        const char *gap_end = mark ? mark : end;
+        if (cue &&
+            !add_reply(chats, gap, start_of_reply(gap, gap_end, cue, kind == ENDS_TOOLS), gap_end, cursor, bounds))
             return false;
     }
     return true;
