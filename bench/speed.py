@@ -3,7 +3,8 @@
 The rows: `whole` is fit against llama-imatrix, llama-quantize and two runs of llama-perplexity; `calibration` is its
 rate against this machine's peak matrix product; `rounding` is fit to the preset's own types against llama-quantize;
 `threads` is fit on two threads against one, and `ranks` on two ranks of one thread; `experts` is compare against
-llama-perplexity on a mixture of experts.
+llama-perplexity on a mixture of experts. `release` is one fit of six files with their baselines and a card, against
+llama-imatrix, six runs of llama-quantize and seven of llama-perplexity.
 """
 
 import argparse
@@ -18,7 +19,7 @@ import compare
 
 ROW_LENGTH = 512
 SHORTEST_PROOF = 128
-ROWS = ("whole", "calibration", "rounding", "threads", "ranks", "experts")
+ROWS = ("whole", "release", "calibration", "rounding", "threads", "ranks", "experts")
 
 
 def show(*cells: object) -> None:
@@ -64,21 +65,23 @@ class Bench:
         words = ("--imatrix", self.matrix, self.model, self.preset_file(preset), preset, self.options.threads)
         return common.run(self.options.tools / "llama-quantize", *words).seconds
 
-    def stock_job(self) -> dict[str, float]:
+    def stock_job(self, presets: list[str]) -> dict[str, float]:
         base = ("--kl-divergence-base", self.folder / "base.kld")
         rows = ("-f", self.held_out, "--chunks", self.options.held_out_tokens // ROW_LENGTH)
         return {
             "imatrix": self.imatrix(self.options.tokens),
-            "quantize": self.quantize(self.presets[0]),
+            "quantize": sum(map(self.quantize, presets)),
             "reference": self.stock("llama-perplexity", self.model, *rows, *base),
-            "scoring": self.stock("llama-perplexity", self.preset_file(self.presets[0]), *base, "--kl-divergence"),
+            "scoring": sum(
+                self.stock("llama-perplexity", self.preset_file(preset), *base, "--kl-divergence") for preset in presets
+            ),
         }
 
-    def fit(self, threads: int, proof: int, *target: object, ranks: int = 1) -> common.Ran:
+    def fit(self, threads: int, proof: int, *target: object, ranks: int = 1, name: str = "fitted.gguf") -> common.Ran:
         calibration = ("--calibration", self.text, "--tokens", self.options.tokens, "--work", self.curvature)
         held_out = ("--held-out", self.held_out, "--held-out-tokens", proof)
         kernels = ("--cpu", self.options.cpu) if self.options.cpu else ()
-        output = ("-o", self.folder / "fitted.gguf", "--force", "--json", "-q")
+        output = ("-o", self.folder / name, "--force", "--json", "-q")
         words = (*target, *calibration, *held_out, "-t", threads, *kernels, "--device", self.options.device, *output)
         launcher = (*shlex.split(self.options.mpiexec), "-n", ranks) if ranks > 1 else ()
         return common.run(*launcher, self.options.snug, "fit", self.model, *words)
@@ -103,14 +106,25 @@ class Bench:
     def whole(self) -> None:
         jobs = []
         for _ in range(self.options.repeats):
-            jobs.append(self.stock_job())
+            jobs.append(self.stock_job(self.presets[:1]))
             self.fresh_fit(self.options.threads)
-        ours, theirs = self.best_fit(), min(jobs, key=lambda job: sum(job.values()))
+        self.show_job(f"whole fit, {self.presets[0]}'s size", self.best_fit(), jobs)
+
+    def show_job(self, work: str, ours: common.Ran, jobs: list[dict[str, float]]) -> None:
+        theirs = min(jobs, key=lambda job: sum(job.values()))
         total = sum(theirs.values())
         figures = (f"{ours.seconds:.1f} s {parts(ours.json()['seconds'])}", f"{total:.1f} s {parts(theirs)}")
-        show(
-            self.model.stem, f"whole fit, {self.presets[0]}'s size", *figures, f"{ours.seconds / total:.2f} of the time"
-        )
+        show(self.model.stem, work, *figures, f"{ours.seconds / total:.2f} of the time")
+
+    def release(self) -> None:
+        presets = self.options.release.split(",")
+        target = ("--like", self.options.release, "--baseline", "--card")
+        jobs, fits = [], []
+        for _ in range(self.options.repeats):
+            jobs.append(self.stock_job(presets))
+            shutil.rmtree(self.curvature, ignore_errors=True)
+            fits.append(self.fit(self.options.threads, self.options.held_out_tokens, *target, name="release"))
+        self.show_job(f"{len(presets)} files with baselines", min(fits, key=lambda ran: ran.seconds), jobs)
 
     def calibration(self) -> None:
         result = self.best_fit().json()
@@ -179,6 +193,7 @@ def main() -> None:
     flags.add_argument("--rows", default=",".join(ROWS), help="default: %(default)s")
     flags.add_argument("--experts-model", default="ibm-granite/granite-3.1-1b-a400m-instruct")
     flags.add_argument("--presets", default="Q4_K_M,IQ4_XS", help="all are rounded; the first is the whole job's")
+    flags.add_argument("--release", default="IQ3_XXS,IQ4_XS,Q4_K_M,Q5_K_M,Q6_K,Q8_0", help="its presets")
     flags.add_argument("--tokens", type=int, default=32768, help="for calibration")
     flags.add_argument("--held-out-tokens", type=int, default=8192)
     flags.add_argument("--cpu", help="snug's kernels in fit, such as avx2")

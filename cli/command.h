@@ -38,7 +38,8 @@ typedef struct {
     /* A table shared with other commands, for a struct that lies within the options. May be NULL. */
     const flag *more_flags;
     size_t more_offset;
-    bool splits; /* across ranks */
+    bool splits;         /* across ranks */
+    size_t words_offset; /* of the snug_strings in the options that get the command's own words; 0 for none */
 } command;
 
 /* Defines a command that hands the options of its file's FLAGS to `call`. The rest are its other fields. */

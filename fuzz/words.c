@@ -58,10 +58,12 @@ static void read_flags(const input *in) {
         read_command(in, count, words);
 }
 
-/* In bytes, and in bits per weight. */
+/* Alone, and in lists of bytes and of bits per weight. */
 static void read_size(const input *in) {
     snug_parse_size(in->bytes, &(uint64_t){0});
-    target_read_bits_per_weight(in->memory, in->bytes, UINT64_C(1) << 30, &(fit_target){0});
+    target_read_sizes(in->memory, &(snug_fit_options){.sizes = in->bytes}, UINT64_C(1) << 30, &(fit_target){0});
+    target_read_sizes(in->memory, &(snug_fit_options){.bits_per_weight = in->bytes}, UINT64_C(1) << 30,
+                      &(fit_target){0});
 }
 
 const harness WORD_HARNESSES[] = {

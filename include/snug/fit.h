@@ -22,8 +22,9 @@ typedef struct {
 
     /* One target at most. With none, and no recipe, the target is this machine. */
     uint64_t size;
+    const char *sizes;           /* "4GB", or "3GB,4GB" for two files */
     const char *bits_per_weight; /* "4.25", or "3,4,5" for three files */
-    const char *like;            /* a GGUF whose size to match */
+    const char *like;            /* GGUFs or presets of llama-quantize whose sizes to match, joined by commas */
     double max_kld;              /* the smallest file that meets this bound, ... */
     const char *rule;            /* ... or this rule */
     snug_serving serving;        /* a machine */
@@ -37,6 +38,11 @@ typedef struct {
     snug_strings held_out;   /* text for the proof; none: the built-in held-out text */
     int64_t held_out_tokens; /* 8192; twice that with a bound or a rule */
     bool dry_run;            /* stop once the types are chosen */
+
+    bool baseline;          /* also make and score the presets that `like` names, or else those nearest in size */
+    bool card;              /* `output` is a folder, which also gets the result, a model card, a plot and a page */
+    const char *repository; /* OWNER/NAME on the hub, for the card's links and commands */
+    snug_strings arguments; /* for the card: see snug_result_add_arguments */
 } snug_fit_options;
 
 /* Writes the most faithful file that meets the target, and measures it on held-out text. */

@@ -103,6 +103,17 @@ bool delivery_add(delivery *self, const model_writer *header, rounded_tensors ro
            result_set(self->memory.context, into, "output.bytes", json_integer((json_int_t)kept->size));
 }
 
+bool delivery_add_companion(delivery *self, output_file *file, const digest *hash) {
+    size_t before = self->count;
+    output_file *kept = add_file(self);
+    if (!kept)
+        return false;
+    *kept = *file;
+    *file = (output_file){0};
+    return drop_if_present(self, kept->path, hash) &&
+           (self->count == before || output_check(self->memory.context, kept->path, self->inputs->paths, 0));
+}
+
 bool delivery_commit(delivery *self) {
     snug_context *context = self->memory.context;
     for (size_t i = 0; i < self->count; i++)

@@ -1,9 +1,17 @@
 #include "fit/file.h"
 
-enum { QUANTIZATION_VERSION = 2 };
+#include <string.h>
+
+enum { QUANTIZATION_VERSION = 2, UNNAMED_PRESET = 1024 };
+static const char FILE_TYPE[] = "general.file_type";
 
 const preset *fit_preset(const model_file *model, uint64_t tensor_bytes) {
     return preset_nearest(8.0 * (double)tensor_bytes / (double)model_parameters(model));
+}
+
+bool fit_name_preset(model_writer *header, const preset *like) {
+    model_set_u32(header, FILE_TYPE, like ? like->file_type : UNNAMED_PRESET);
+    return !header->memory.failed;
 }
 
 /* A hash that is not known yet is as long as one that is. */
@@ -34,7 +42,7 @@ bool fit_make_header(const fit_inputs *inputs, const curvature_provider *provide
     model_remove_keys(out, "quantize.");
     model_remove_keys(out, "snug.");
     model_set_u32(out, "general.quantization_version", QUANTIZATION_VERSION);
-    model_set_u32(out, "general.file_type", 0);
+    fit_name_preset(out, NULL);
     model_set_string(out, "snug.version", snug_version());
     model_set_string(out, "snug.method", method);
     fit_record_source(&inputs->model, NULL, out);
@@ -47,11 +55,11 @@ bool fit_make_header(const fit_inputs *inputs, const curvature_provider *provide
 
 static model_writer header_of(const model_writer *all, const plan *choices, file_part part) {
     model_writer header = {.memory = {.context = all->memory.context}};
-    for (size_t i = 0; part.index == 0 && i < all->entry_count; i++)
-        model_set_entry(&header, &all->entries[i]);
-    if (part.index == 0)
-        model_set_u32(&header, "general.file_type",
-                      fit_preset(choices->model, plan_measure(choices).chosen)->file_type);
+    for (const model_entry *entry = all->entries; part.index == 0 && entry < all->entries + all->entry_count; entry++) {
+        model_set_entry(&header, entry);
+        if (strcmp(entry->key, FILE_TYPE) == 0 && model_entry_number(entry, 0, 0) == UNNAMED_PRESET)
+            fit_name_preset(&header, fit_preset(choices->model, plan_measure(choices).chosen));
+    }
     uint16_t numbers[] = {(uint16_t)part.index, (uint16_t)part.count};
     int32_t tensors = (int32_t)all->tensor_count;
     const model_entry entries[] = {

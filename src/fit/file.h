@@ -9,6 +9,8 @@
 const preset *fit_preset(const model_file *model, uint64_t tensor_bytes);
 /* Everything in the header but the types and the source's hashes, at its final size. `out` starts empty. */
 bool fit_make_header(const fit_inputs *inputs, const curvature_provider *provider, model_writer *out);
+/* What general.file_type will say. With NULL it names the preset nearest in size. */
+bool fit_name_preset(model_writer *header, const preset *like);
 /* `hashes` is NULL while they are not known. */
 bool fit_record_source(const model_file *model, const digest *hashes, model_writer *header);
 

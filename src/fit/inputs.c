@@ -1,6 +1,8 @@
 #include "fit/inputs.h"
 
+#include "base/text.h"
 #include "format/model_layout.h"
+#include "release/importance.h"
 #include "source/source.h"
 
 #include <string.h>
@@ -58,18 +60,44 @@ static bool note_idle_rules(fit_inputs *self) {
 
 static bool list_paths(fit_inputs *self, const panel *calibration) {
     const snug_fit_options *options = self->options;
-    const char *named[] = {
-        options->like,         options->recipe, options->imatrix, options->rule, options->serving.projector,
-        options->serving.draft};
-    const char **paths = POOL_ARRAY(&self->memory, const char *, COUNT_OF(named) + self->model.part_count);
+    const char *named[] = {options->recipe, options->imatrix, options->rule, options->serving.projector,
+                           options->serving.draft};
+    size_t fixed = COUNT_OF(named) + FIT_MAX_FILES;
+    const char **paths = POOL_ARRAY(&self->memory, const char *, fixed + self->model.part_count);
     if (!paths)
         return false;
     memcpy(paths, named, sizeof named);
-    memcpy(paths + COUNT_OF(named), self->model.paths, self->model.part_count * sizeof *paths);
-    self->paths = (snug_strings){paths, COUNT_OF(named) + self->model.part_count};
+    memcpy(paths + COUNT_OF(named), self->target.like_paths, sizeof self->target.like_paths);
+    memcpy(paths + fixed, self->model.paths, self->model.part_count * sizeof *paths);
+    self->paths = (snug_strings){paths, fixed + self->model.part_count};
     self->paths = panel_input_paths(&self->memory, calibration, self->paths);
     self->paths = panel_input_paths(&self->memory, &self->held_out, self->paths);
     return !self->memory.failed;
+}
+
+/* A folder that is not there yet is known by its final slash, or by --card. */
+static bool choose_folder(fit_inputs *self, bool leads) {
+    const char *output = self->options->output;
+    bool has_slash = output && *output && output[strlen(output) - 1] == '/';
+    if (output && !has_slash && !self->options->card && !file_is_folder(output))
+        return true;
+    self->folder = pool_format(&self->memory, "%s%s", output ? output : "", output && *output && !has_slash ? "/" : "");
+    return self->folder && (!*self->folder || !leads || self->options->dry_run || folder_create(self->context, output));
+}
+
+const char *fit_imatrix_path(pool *memory, const fit_inputs *self) {
+    const char *output = self->options->output;
+    return self->folder ? pool_format(memory, "%s%s-imatrix.gguf", self->folder, self->short_name)
+                        : pool_format(memory, "%.*s-imatrix.gguf", (int)string_stem_length(output, ".gguf"), output);
+}
+
+static bool size_presets(fit_inputs *self, const curvature_provider *provider) {
+    const char *own = self->options->imatrix, *path = own ? own : fit_imatrix_path(&self->memory, self);
+    if (!path)
+        return false;
+    self->target.matrix_record = own ? imatrix_record_of(&provider->importance, file_base_name(path))
+                                     : (imatrix_record){file_base_name(path), importance_dataset(provider), 1, 1};
+    return target_size_presets(&self->memory, &self->model, self->options->baseline, &self->target);
 }
 
 bool fit_read_inputs(snug_context *context, const snug_fit_options *given, bool leads, fit_inputs *out,
@@ -89,8 +117,8 @@ bool fit_read_inputs(snug_context *context, const snug_fit_options *given, bool 
            (!options->recipe || note_idle_rules(out)) &&
            ((out->target.kind == TARGET_MACHINE && !leads) ||
             target_read(&out->memory, options, &out->model, &out->target)) &&
-           choose_provider(out, provider) && (options->dry_run || read_held_out(out)) &&
-           list_paths(out, &provider->text);
+           choose_provider(out, provider) && (options->dry_run || read_held_out(out)) && choose_folder(out, leads) &&
+           size_presets(out, provider) && list_paths(out, &provider->text);
 }
 
 void fit_close_inputs(fit_inputs *self) {

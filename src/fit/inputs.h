@@ -17,6 +17,7 @@ typedef struct {
     pool memory;
     const fit_effort *effort;
     const char *short_name;
+    const char *folder; /* of the outputs, if they take default names: empty, or with a final slash. Else NULL */
     model_file model;
     recipe rules;
     fit_target target;
@@ -27,4 +28,6 @@ typedef struct {
 /* Only the rank that `leads` looks at the machine. Call fit_close_inputs and provider_close whatever the outcome. */
 bool fit_read_inputs(snug_context *context, const snug_fit_options *options, bool leads, fit_inputs *out,
                      curvature_provider *provider);
+/* Where the importance matrix of the baselines goes. */
+const char *fit_imatrix_path(pool *memory, const fit_inputs *self);
 void fit_close_inputs(fit_inputs *self);

@@ -21,22 +21,19 @@ bool fit_header_bytes(const fit_inputs *inputs, const model_writer *header, uint
                 size_describe(limit).text, FIT_MOST_PARTS);
 }
 
-static bool names_the_file(const fit_inputs *inputs) {
-    return inputs->options->output && !file_is_folder(inputs->options->output);
-}
-
-static const char *path_for(pool *memory, const fit_inputs *inputs, size_t index, const preset *label) {
+/* `nearest` names a file that is not made for a preset's size. */
+static const char *path_for(pool *memory, const fit_inputs *inputs, size_t index, const preset *nearest) {
     const char *output = inputs->options->output;
-    const char *bits =
-        inputs->target.file_count > 1 ? pool_format(memory, "-%sbpw", inputs->target.size_labels[index]) : "";
-    if (!bits)
+    const preset *like = inputs->target.likes[index];
+    bool has_label = inputs->target.file_count > 1 && !(like && inputs->folder);
+    const char *label = has_label ? pool_format(memory, "-%s", inputs->target.size_labels[index]) : "";
+    if (!label)
         return NULL;
-    if (!names_the_file(inputs))
-        return pool_format(memory, "%s%s%s-snug%s-%s.gguf", output ? output : "",
-                           output && output[strlen(output) - 1] != '/' ? "/" : "", inputs->short_name, bits,
-                           label->name);
+    if (inputs->folder)
+        return pool_format(memory, "%s%s-snug%s-%s.gguf", inputs->folder, inputs->short_name, label,
+                           (like ? like : nearest)->name);
     size_t stem = string_stem_length(output, ".gguf");
-    return pool_format(memory, "%.*s%s%s", (int)stem, output, bits, output + stem);
+    return pool_format(memory, "%.*s%s%s", (int)stem, output, label, output + stem);
 }
 
 const char *fit_output_path(pool *memory, const fit_inputs *inputs, const plan *choices, size_t index) {
@@ -88,7 +85,14 @@ static bool check_path(pool *memory, const fit_inputs *inputs, const char *path,
            (!inputs->options->split_max_size || check_parts(memory, inputs, path, parts));
 }
 
-/* A default name depends on the size reached, so every name that this file might get must be free. */
+bool fit_check_own_name(const fit_inputs *inputs, const plan *choices, size_t index) {
+    pool memory = {.context = inputs->context};
+    bool ok = check_path(&memory, inputs, fit_output_path(&memory, inputs, choices, index), 0, &(snug_strings){0});
+    pool_free(&memory);
+    return ok;
+}
+
+/* A default name depends on the size reached. It is refused now only if none that the file might get will do. */
 static bool check_output(pool *memory, const fit_inputs *inputs, const plan *choices, size_t index,
                          uint64_t *bytes_so_far, snug_strings *parts) {
     const fit_target *target = &inputs->target;
@@ -101,12 +105,27 @@ static bool check_output(pool *memory, const fit_inputs *inputs, const plan *cho
     }
     *bytes_so_far += choices->header_bytes + range.most;
     const preset *last = fit_preset(&inputs->model, range.most);
-    const preset *label = names_the_file(inputs) ? last : fit_preset(&inputs->model, MIN(range.least, range.most));
-    bool ok = true;
-    for (; ok && label <= last; label++)
-        ok = check_path(memory, inputs, path_for(memory, inputs, index, label), *bytes_so_far, parts);
-    return ok || (!names_the_file(inputs) &&
-                  fail_within(inputs->context, "without -o FILE, each name that it might get must do"));
+    bool is_fixed = !inputs->folder || target->likes[index];
+    const preset *label = is_fixed ? last : fit_preset(&inputs->model, MIN(range.least, range.most));
+    const char *taken = NULL;
+    for (bool has_free = false; label <= last; label++) {
+        const char *path = path_for(memory, inputs, index, label);
+        snug_strings own = {0};
+        if (check_path(memory, inputs, path, *bytes_so_far, &own)) {
+            has_free = true;
+            for (size_t i = 0; i < own.count; i++)
+                add_path(memory, parts, own.items[i]);
+        } else if (context_error_kind(inputs->context) != ERROR_ORDINARY || (label == last && !has_free)) {
+            return false;
+        } else {
+            context_forget_error(inputs->context);
+            taken = path;
+        }
+    }
+    if (taken)
+        context_note(inputs->context,
+                     "%s is taken. If this file comes to that size, the fit stops there and keeps its work.", taken);
+    return !memory->failed;
 }
 
 bool fit_check_outputs(pool *memory, const fit_inputs *inputs, const plan *choices, snug_strings *parts) {

@@ -12,6 +12,9 @@ bool fit_header_bytes(const fit_inputs *inputs, const model_writer *header, uint
 /* Refuses, before the long work, outputs that could not be written. `parts` receives what is there of split ones. */
 bool fit_check_outputs(pool *memory, const fit_inputs *inputs, const plan *choices, snug_strings *parts);
 
+/* The same once the types are chosen, and with them a default name. */
+bool fit_check_own_name(const fit_inputs *inputs, const plan *choices, size_t index);
+
 /* Files and parts that wait to appear together, so that a killed run leaves nothing in the next one's way. */
 typedef struct {
     pool memory;
@@ -27,5 +30,7 @@ typedef struct {
 /* Takes over the whole `file`, or writes it again in parts if it is too large. Completes `output` in `into`. */
 bool delivery_add(delivery *self, const model_writer *header, rounded_tensors rounded, output_file *file,
                   const digest *hash, json_t *into);
+/* Takes over a file that goes with the models. Other fits may share it, so the same bytes are no obstacle. */
+bool delivery_add_companion(delivery *self, output_file *file, const digest *hash);
 bool delivery_commit(delivery *self);
 void delivery_close(delivery *self);

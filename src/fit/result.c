@@ -5,6 +5,7 @@
 #include "curvature/sharing.h"
 #include "os/host.h"
 #include "recipe/export.h"
+#include "release/usual_memory.h"
 #include "source/source.h"
 
 #include <math.h>
@@ -35,6 +36,8 @@ const digest *fit_describe_inputs(pool *memory, const fit_inputs *inputs, const 
     const digest *hashes = NULL;
     ok = result_set(context, result, "model", model) && ok &&
          result_set(context, result, "settings.effort", json_string(inputs->effort->name)) &&
+         (!options->repository ||
+          result_set(context, result, "settings.repository", result_text(options->repository))) &&
          result_set(context, result, "model.license", result_text(license)) &&
          result_set(context, result, "model.hub_name", result_text(hub_name)) &&
          (hashes = model_hash_inputs(memory, &inputs->model, "model", result)) &&
@@ -74,6 +77,20 @@ static bool describe_overflows(snug_context *context, const plan *choices, json_
     return result_set(context, into, "overflows", all);
 }
 
+static bool describe_serving(snug_context *context, const plan *choices, json_t *into) {
+    pool memory = {.context = context};
+    tensor_type *types = POOL_ARRAY(&memory, tensor_type, choices->model->tensor_count);
+    for (size_t i = 0; types && i < choices->model->tensor_count; i++)
+        types[i] = tensor_type_of(plan_type(choices, i));
+    usual_memory needed;
+    bool ok = types && usual_memory_project(context, choices->model, types, &needed) &&
+              result_set(context, into, "serving",
+                         json_pack("{s:I, s:I}", "context", (json_int_t)needed.context_length, "memory_bytes",
+                                   (json_int_t)needed.bytes));
+    pool_free(&memory);
+    return ok;
+}
+
 static double predicted_kld(const fit_crew *crew, const plan *choices) {
     return crew->provider->curvature.has_scale ? plan_cost(choices) : NAN;
 }
@@ -82,13 +99,16 @@ bool fit_describe_file(const fit_crew *crew, const plan *choices, size_t index, 
     const fit_inputs *inputs = crew->inputs;
     snug_context *context = inputs->context;
     uint64_t tensor_bytes = plan_measure(choices).chosen, bytes = choices->header_bytes + tensor_bytes;
-    const preset *label = fit_preset(&inputs->model, tensor_bytes);
+    const preset *label = fit_preset(&inputs->model, tensor_bytes), *like = inputs->target.likes[index];
     json_t *output = json_pack("{s:o, s:I, s:o, s:f, s:s, s:o}", "path", result_text(path), "bytes", (json_int_t)bytes,
                                "target_bytes", integer_or_null(inputs->target.sizes[index]), "bits_per_weight",
-                               8.0 * (double)bytes / (double)model_parameters(&inputs->model), "preset", label->name,
-                               "sha256", json_null());
+                               8.0 * (double)bytes / (double)model_parameters(&inputs->model), "preset",
+                               (like ? like : label)->name, "sha256", json_null());
     speed_trade trade = choices->trade;
     return result_set(context, into, "output", output) &&
+           (!like || result_set(context, into, "output.like", json_string(like->name))) &&
+           (!inputs->options->card || inputs->target.kind == TARGET_MACHINE ||
+            describe_serving(context, choices, into)) &&
            result_set(context, into, "predicted_kld", result_real(predicted_kld(crew, choices))) &&
            result_set(context, into, "tensors", plan_describe_tensors(choices, true)) &&
            result_set(context, into, "kinds", plan_describe_kinds(context, choices)) &&
@@ -98,7 +118,7 @@ bool fit_describe_file(const fit_crew *crew, const plan *choices, size_t index, 
                        json_pack("{s:f, s:f}", "cpu_work_ratio", trade.work_ratio, "kld_ratio", trade.kld_ratio)));
 }
 
-bool fit_describe_proof(const fit_crew *crew, const fit_draft *draft, const fit_proof *proof, json_t *into) {
+bool fit_describe_held_out(const fit_crew *crew, const fit_proof *proof, json_t *into) {
     snug_context *context = crew->inputs->context;
     pool memory = {.context = context};
     double changed = proof->figures.routing_changed;
@@ -109,10 +129,15 @@ bool fit_describe_proof(const fit_crew *crew, const fit_draft *draft, const fit_
               result_set(context, into, "held_out.exposure", exposure_to_json(&seen)) &&
               result_set(context, into, "held_out.panel", panel_summary(context, &crew->inputs->held_out));
     pool_free(&memory);
-    return ok && (!draft->checked_tokens ||
-                  result_set(context, into, "self_check",
-                             json_pack("{s:I, s:o, s:o}", "tokens", (json_int_t)draft->checked_tokens, "kld",
-                                       result_real(draft->kld), "first_kld", result_real(draft->first_kld))));
+    return ok;
+}
+
+bool fit_describe_proof(const fit_crew *crew, const fit_draft *draft, const fit_proof *proof, json_t *into) {
+    return fit_describe_held_out(crew, proof, into) &&
+           (!draft->checked_tokens ||
+            result_set(crew->inputs->context, into, "self_check",
+                       json_pack("{s:I, s:o, s:o}", "tokens", (json_int_t)draft->checked_tokens, "kld",
+                                 result_real(draft->kld), "first_kld", result_real(draft->first_kld))));
 }
 
 /* It changes `trial`. */

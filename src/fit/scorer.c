@@ -85,6 +85,38 @@ bool scorer_score(scorer *self, pool *memory, const char *path, const score_requ
     return ok && measure_routing(self, &own);
 }
 
+bool scorer_count_room(scorer *self, size_t *count) {
+    model_arithmetic how;
+    if (!remember_reference(self, NULL) || !scorer_arithmetic(self, &how))
+        return false;
+    /* Each keeps its head mapped. A quarter of what a replay may take leaves it nearly as quick. */
+    *count = how.memory / 4 / (scorer_hidden_state_bytes(self) + self->reference->head->weight.bytes);
+    return true;
+}
+
+bool scorer_run(scorer *self, const char *path, finished_run *out) {
+    const panel *rows = &self->inputs->held_out;
+    model_arithmetic how;
+    *out = (finished_run){0};
+    route_log_clear(&self->routes);
+    if (!scorer_arithmetic(self, &how) || !model_open(self->memory.context, path, MODEL_WITH_DATA, &out->written))
+        return false;
+    how.phase = "running held-out text";
+    out->states = side_remember_some(self->memory.context, &out->written, rows, NULL, rows->count, &how);
+    out->routing_changed = route_log_changed(&self->reference_routes, &self->routes);
+    return out->states;
+}
+
+bool scorer_turn_to(scorer *self, const finished_run *run) {
+    self->routing_changed = run->routing_changed;
+    return gather_peaks(self, run->states);
+}
+
+void finished_run_close(finished_run *run) {
+    side_close(run->states);
+    model_close(&run->written);
+}
+
 bool scorer_confirm(scorer *self, const char *path, const scores *scored, confirmation *out) {
     pool memory = {.context = self->memory.context};
     double started = host_seconds();

@@ -1,18 +1,30 @@
 #include "fit/target.h"
 
 #include "base/size.h"
+#include "base/text.h"
 #include "format/provenance.h"
 #include "ledger/settings.h"
-#include "source/source.h"
+#include "report/collection.h"
 
 #include <inttypes.h>
-#include <stdlib.h>
 #include <string.h>
 
 enum { MAX_TIGHTENINGS = 8 };
 
+static bool check_release(snug_context *context, const snug_fit_options *options, bool has_sizes) {
+    if (options->dry_run && (options->baseline || options->card))
+        return fail(context, "--baseline and --card describe real files, so they cannot be a --dry-run");
+    if (options->baseline && !has_sizes)
+        return fail(context, "--baseline needs sizes to choose presets by, as in --like IQ4_XS,Q4_K_M,Q6_K");
+    if (options->card && options->output && !file_is_folder(options->output) &&
+        (string_ends_with(options->output, ".gguf") || file_exists(options->output)))
+        return fail(context, "--card fills a folder, so -o must name one, not %s", options->output);
+    return !options->repository || repository_is_valid(options->repository) ||
+           fail(context, "--repo needs a name on the hub, as in owner/model-GGUF, not '%s'", options->repository);
+}
+
 bool target_choose(snug_context *context, const snug_fit_options *options, fit_target *out) {
-    int sizes = (options->size > 0) + !!options->bits_per_weight + !!options->like;
+    int sizes = (options->size > 0) + !!options->sizes + !!options->bits_per_weight + !!options->like;
     int rules = (options->max_kld > 0) + !!options->rule, machines = serving_is_given(&options->serving);
     if (!(options->max_kld >= 0))
         return fail(context, "--max-kld must be a number above 0");
@@ -21,8 +33,8 @@ bool target_choose(snug_context *context, const snug_fit_options *options, fit_t
                              "--vram, -c and llama-server's other flags)");
     if (rules && options->dry_run)
         return fail(context, "--max-kld and --rule measure real files, so they cannot be a --dry-run");
-    if (options->dry_run && options->bits_per_weight && strchr(options->bits_per_weight, ','))
-        return fail(context, "a --dry-run prints one recipe; give one --bpw, and --work to share the calibration");
+    if (!check_release(context, options, sizes))
+        return false;
     if (options->imatrix &&
         (options->calibration.text.count || options->calibration.vocabulary_sweep || options->calibration.tokens))
         return fail(context,
@@ -38,36 +50,6 @@ bool target_choose(snug_context *context, const snug_fit_options *options, fit_t
                                                : TARGET_MACHINE;
     out->file_count = 1;
     return true;
-}
-
-bool target_read_bits_per_weight(pool *memory, const char *list, uint64_t parameters, fit_target *self) {
-    snug_context *context = memory->context;
-    self->file_count = 0;
-    for (const char *at = list; *(at += strspn(at, ", ")); at += strcspn(at, ", ")) {
-        char *label = pool_string(memory, at, strcspn(at, ", ")), *end = NULL;
-        double bits = label ? strtod(label, &end) : 0;
-        if (!label || *end || !(bits > 0 && bits <= 64) || self->file_count == FIT_MAX_FILES)
-            return fail(context, "--bpw needs up to %d numbers such as 4.25 or 3,4,5, not '%s'", FIT_MAX_FILES, list);
-        self->size_labels[self->file_count] = label;
-        self->sizes[self->file_count] = (uint64_t)(bits * (double)parameters / 8);
-        for (size_t i = 0; i < self->file_count; i++)
-            if (self->sizes[i] == self->sizes[self->file_count])
-                return fail(context, "--bpw lists %s twice", label);
-        self->file_count++;
-    }
-    return self->file_count > 0 || fail(context, "--bpw needs a number such as 4.25");
-}
-
-static bool read_like(snug_context *context, const char *path, uint64_t *bytes) {
-    model_file other;
-    bool ok = source_open_or_capture(context, path, MODEL_HEADER_ONLY, &other);
-    uint64_t stored = 0;
-    for (size_t i = 0; ok && i < other.part_count; i++)
-        stored += other.parts[i].size;
-    /* Some writers leave out the last padding; a header fetched alone still says how large its file is. */
-    *bytes = other.bytes - stored <= other.alignment * other.part_count ? stored : other.bytes;
-    model_close(&other);
-    return ok;
 }
 
 /* In a line pasted from llama-server, --device is meant for the server too. `cpu` is no word of its. */
@@ -110,10 +92,9 @@ bool target_read(pool *memory, const snug_fit_options *options, const model_file
         return false;
     switch (self->kind) {
     case TARGET_SIZES:
-        self->sizes[0] = options->size;
-        return options->size || (options->like ? read_like(context, options->like, &self->sizes[0])
-                                               : target_read_bits_per_weight(memory, options->bits_per_weight,
-                                                                             model_parameters(model), self));
+        return target_read_sizes(memory, options, model_parameters(model), self) &&
+               (!options->dry_run || self->file_count == 1 ||
+                fail(context, "a --dry-run prints one recipe; give one size, and --work to share the calibration"));
     case TARGET_RULE:
         return options->rule ? rule_load(memory, options->rule, &self->rule)
                              : rule_from_kld(memory, options->max_kld, &self->rule);

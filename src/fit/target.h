@@ -3,18 +3,24 @@
 
 #include "allocate/plan.h"
 #include "gate/rules/rule.h"
+#include "release/preset_file.h"
 
 typedef enum { TARGET_SIZES, TARGET_MACHINE, TARGET_RULE, TARGET_RECIPE } target_kind;
 
-enum { FIT_MAX_FILES = 16, FIT_MOST_TRIALS = 8 };
+enum { FIT_MAX_FILES = 32, FIT_MOST_TRIALS = 8 };
 
 typedef struct {
     snug_context *context;
     target_kind kind;
     activation_mode activations;
     uint64_t sizes[FIT_MAX_FILES];
-    const char *size_labels[FIT_MAX_FILES]; /* as the user wrote them, where there are several */
+    const char *size_labels[FIT_MAX_FILES]; /* "4GB", "4bpw", "Q4_K_M": they tell several files' names apart */
+    const preset *likes[FIT_MAX_FILES];     /* whose size each file takes, or NULL */
+    const char *like_paths[FIT_MAX_FILES];  /* the same for a GGUF */
     size_t file_count;
+    imatrix_record matrix_record; /* in the presets' headers, and so in their sizes */
+    preset_file baselines[FIT_MAX_FILES];
+    size_t baseline_count;
     machine_budget machine;
     gate_rule rule;
 } fit_target;
@@ -23,7 +29,10 @@ typedef struct {
 bool target_choose(snug_context *context, const snug_fit_options *options, fit_target *out);
 /* The rest of it. Call budget_free on `machine` whatever the outcome. */
 bool target_read(pool *memory, const snug_fit_options *options, const model_file *model, fit_target *self);
-bool target_read_bits_per_weight(pool *memory, const char *list, uint64_t parameters, fit_target *self);
+/* Its part for a target of sizes. Those of presets are left at 0, ... */
+bool target_read_sizes(pool *memory, const snug_fit_options *options, uint64_t parameters, fit_target *self);
+/* ... until `matrix_record` is set. */
+bool target_size_presets(pool *memory, const model_file *model, bool with_baselines, fit_target *self);
 
 uint64_t target_bytes(const fit_target *self, size_t file);
 /* Chooses types for a file of this many bytes in all; or for the machine, if that is the target. */

@@ -1,6 +1,7 @@
 #include "format/preset.h"
 
 #include <math.h>
+#include <strings.h>
 
 /* Bits for Llama 3.1 8B, from llama.cpp's own table. */
 static const preset PRESETS[] = {
@@ -10,6 +11,41 @@ static const preset PRESETS[] = {
     {"Q4_K_M", 15, 4.89}, {"Q5_K_S", 16, 5.57}, {"Q5_K_M", 17, 5.70},  {"Q6_K", 18, 6.56},   {"Q8_0", 7, 8.50},
     {"BF16", 32, 16},     {"F32", 0, 32},
 };
+
+/* A file takes one of these names only on request, since a name above says as much about its size. */
+static const preset OTHER_PRESETS[] = {
+    {"Q1_0", 40, 0},   {"Q2_0", 41, 0},      {"TQ1_0", 36, 0}, {"TQ2_0", 37, 0}, {"Q2_K_S", 21, 0},
+    {"Q3_K_S", 11, 0}, {"IQ4_NL", 25, 0},    {"Q4_0", 2, 0},   {"Q4_1", 3, 0},   {"Q5_0", 8, 0},
+    {"Q5_1", 9, 0},    {"MXFP4_MOE", 38, 0}, {"F16", 1, 0},
+};
+
+enum { PRESET_COUNT = COUNT_OF(PRESETS) + COUNT_OF(OTHER_PRESETS) };
+
+static const preset *preset_at(size_t index) {
+    return index < COUNT_OF(PRESETS) ? &PRESETS[index] : &OTHER_PRESETS[index - COUNT_OF(PRESETS)];
+}
+
+const preset *preset_named(const char *name) {
+    static const char *const ALIASES[][2] = {{"Q3_K", "Q3_K_M"}, {"Q4_K", "Q4_K_M"}, {"Q5_K", "Q5_K_M"}};
+    for (size_t i = 0; i < COUNT_OF(ALIASES); i++)
+        name = strcasecmp(name, ALIASES[i][0]) == 0 ? ALIASES[i][1] : name;
+    for (size_t i = 0; i < PRESET_COUNT; i++)
+        if (strcasecmp(name, preset_at(i)->name) == 0)
+            return preset_at(i);
+    return NULL;
+}
+
+const char *preset_suggest(const char *name) {
+    const char *names[PRESET_COUNT];
+    for (size_t i = 0; i < PRESET_COUNT; i++)
+        names[i] = preset_at(i)->name;
+    return snug_nearest_word(name, (snug_strings){names, PRESET_COUNT});
+}
+
+const preset *preset_labels(size_t *count) {
+    *count = COUNT_OF(PRESETS);
+    return PRESETS;
+}
 
 const preset *preset_nearest(double bits_per_weight) {
     const preset *nearest = PRESETS;

@@ -9,5 +9,10 @@ typedef struct {
     double bits_per_weight;
 } preset;
 
-/* Presets lie in one array, in order of size. */
+/* The presets that label files lie in one array, in order of size. */
 const preset *preset_nearest(double bits_per_weight);
+const preset *preset_labels(size_t *count);
+/* Any that llama-quantize takes, in either case; or NULL. */
+const preset *preset_named(const char *name);
+/* The name that a mistyped one may stand for, or NULL. */
+const char *preset_suggest(const char *name);

@@ -69,6 +69,7 @@ typedef struct {
     bool confirms;            /* with `engine`: in small batches, and each row's last tokens one at a time */
     session_settings session; /* its `blas` follows from `activations` */
     route_log *routes;        /* for a replay; may be NULL */
+    const char *phase;        /* of side_remember_some; NULL: that of a reference */
 } model_arithmetic;
 
 static inline bool runs_in_quantized_kernels(const model_arithmetic *how) {

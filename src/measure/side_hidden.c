@@ -167,7 +167,7 @@ side *side_remember_some(snug_context *context, const model_file *model, const p
                          size_t count, const model_arithmetic *how) {
     side *base = open_replay(context, model, rows, how);
     memory_side *self = (memory_side *)base;
-    if (!self || !replay_rows(self, selection, count, "running the reference"))
+    if (!self || !replay_rows(self, selection, count, how->phase ? how->phase : "running the reference"))
         return side_finish(base, false);
     replay_close(self->run);
     self->model = NULL;

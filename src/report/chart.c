@@ -4,7 +4,7 @@
 
 #include <math.h>
 
-enum { COLOURS = 4, MARGIN_LEFT = 64, MARGIN_TOP = 68 };
+enum { COLOURS = 8, MARGIN_LEFT = 64, MARGIN_TOP = 68 };
 
 bool axis_takes(const axis *scale, double value) {
     return fabs(value) < 1e30 && (!scale->logarithmic || value > 1e-30);

@@ -2,10 +2,18 @@
 
 #include "base/file.h"
 #include "base/limited_json.h"
+#include "report/labels.h"
 #include "report/privacy.h"
 
 #include <math.h>
 #include <string.h>
+
+bool repository_is_valid(const char *name) {
+    static const char ALLOWED[] = "abcdefghijklmnopqrstuvwxyzABCDEFGHIJKLMNOPQRSTUVWXYZ0123456789-_.";
+    size_t owner = strspn(name, ALLOWED);
+    const char *rest = name + owner + (name[owner] == '/');
+    return owner && !strchr("-.", *name) && name[owner] == '/' && *rest && *rest != '.' && !rest[strspn(rest, ALLOWED)];
+}
 
 const json_t *collection_next(const collection *all, result_kind kind, size_t *cursor) {
     while (*cursor < json_array_size(all->results)) {
@@ -17,7 +25,7 @@ const json_t *collection_next(const collection *all, result_kind kind, size_t *c
 }
 
 static const char *name_in(const json_t *described) {
-    const char *path = word_at(described, "path"), *name = file_last_name(path);
+    const char *path = word_at(described, "path"), *name = file_last_name(*path ? path : word_at(described, "name"));
     return *name ? name : "unnamed";
 }
 
@@ -64,9 +72,10 @@ static collected_file *add_file(collection *all, const json_t *described) {
     if (index == COLLECTION_MAX_FILES)
         return fail_null(all->memory.context, "the results hold more than %d models", COLLECTION_MAX_FILES);
     if (index == all->file_count)
-        all->files[all->file_count++] = (collected_file){
-            result_model_hash(described), name_in(described), .bytes = snug_result_number(described, "bytes"),
-            .bits_per_weight = snug_result_number(described, "bits_per_weight")};
+        all->files[all->file_count++] =
+            (collected_file){result_model_hash(described), name_in(described), .preset = "",
+                             .bytes = snug_result_number(described, "bytes"),
+                             .bits_per_weight = snug_result_number(described, "bits_per_weight")};
     return &all->files[index];
 }
 
@@ -127,22 +136,38 @@ static bool add_measurement(collection *all, const char *key, const json_t *resu
     return true;
 }
 
+static bool add_proof(collection *all, const json_t *result, const collected_file *file, const json_t *proof) {
+    return !proof || add_measurement(all, proof_key(all, result, proof), result,
+                                     (measurement){file, proof, word_at(proof, "exposure.label")});
+}
+
+static bool gather_baselines(collection *all, const json_t *result) {
+    const json_t *baselines = json_object_get(result, "baselines");
+    for (size_t i = 0; i < json_array_size(baselines); i++) {
+        const json_t *account = json_array_get(baselines, i), *proof = json_object_get(account, "held_out");
+        if (!proof)
+            continue;
+        collected_file *file = add_file(all, account);
+        if (!file || !add_proof(all, result, file, proof))
+            return false;
+        file->preset = word_at(account, "preset");
+    }
+    return true;
+}
+
 static bool gather_fit(collection *all, const json_t *result) {
     const json_t *others = json_object_get(result, "other_files");
     for (size_t i = 0; i <= json_array_size(others); i++) {
-        const json_t *account = i ? json_array_get(others, i - 1) : result,
-                     *proof = json_object_get(account, "held_out");
+        const json_t *account = i ? json_array_get(others, i - 1) : result;
         collected_file *file = add_file(all, json_object_get(account, "output"));
-        if (!file)
+        if (!file || !add_proof(all, result, file, json_object_get(account, "held_out")))
             return false;
         file->ours = true;
         file->fit = account;
+        file->fit_result = result;
         file->tensors = json_object_get(account, "tensors");
-        if (proof && !add_measurement(all, proof_key(all, result, proof), result,
-                                      (measurement){file, proof, word_at(proof, "exposure.label")}))
-            return false;
     }
-    return true;
+    return gather_baselines(all, result);
 }
 
 static bool gather_gate(collection *all, const json_t *result) {
@@ -219,35 +244,19 @@ static void order_trials(collection *all) {
     }
 }
 
-/* Up to a hyphen or a dot, so that "model-Q4_0" and "model-Q4_K_M" keep their "Q4". */
-static size_t shared_prefix(const collection *all) {
-    size_t shared = 0;
-    const char *first = all->files[0].name;
-    for (size_t at = 0; all->file_count > 1 && first[at]; at++) {
-        for (size_t i = 0; i < all->file_count; i++)
-            if (all->files[i].name[at] != first[at] || !all->files[i].name[at + 1] ||
-                strcmp(all->files[i].name + at, ".gguf") == 0)
-                return shared;
-        shared =
-            first[at] == '-' || (first[at] == '.' && (first[at + 1] < '0' || first[at + 1] > '9')) ? at + 1 : shared;
-    }
-    return shared;
-}
-
 static void name_files(collection *all) {
     bool has_twin[COLLECTION_MAX_FILES] = {0};
     for (size_t i = 0; i < all->file_count; i++)
         for (size_t k = 0; k < all->file_count; k++)
             has_twin[i] |= k != i && strcmp(all->files[i].name, all->files[k].name) == 0;
-    size_t shared = all->file_count ? shared_prefix(all) : 0;
+    label_files(all);
     int colours[2] = {0};
-    for (size_t i = 0; i < all->file_count; i++) {
+    for (size_t i = 0; i < all->file_count && !all->memory.failed; i++) {
         collected_file *file = &all->files[i];
-        const char *label = file->name + shared, *ending = strstr(label, ".gguf");
-        const char *mark = has_twin[i] ? pool_format(&all->memory, " (%.8s)", file->sha256) : "";
-        int length = (int)(ending && ending > label && !ending[5] ? (size_t)(ending - label) : strlen(label));
-        file->label = pool_format(&all->memory, "%.*s%s", length, label, mark ? mark : "");
-        file->name = pool_format(&all->memory, "%s%s", file->name, mark ? mark : "");
+        if (has_twin[i]) {
+            file->label = pool_format(&all->memory, "%s (%.8s)", file->label, file->sha256);
+            file->name = pool_format(&all->memory, "%s (%.8s)", file->name, file->sha256);
+        }
         file->colour = colours[file->ours]++;
     }
 }
@@ -266,9 +275,9 @@ static const char *find_title(const collection *all) {
     return "Results";
 }
 
-static bool read_result(collection *all, const char *path) {
+/* Takes `result`. */
+static bool add_result(collection *all, json_t *result, const char *path) {
     snug_context *context = all->memory.context;
-    json_t *result = stored_result_read(context, path);
     if (!result || json_array_append_new(all->results, result) != 0 ||
         !(context->settings.passages || privacy_remove(result)))
         return fail_out_of_memory(context);
@@ -278,22 +287,31 @@ static bool read_result(collection *all, const char *path) {
                 word_at(result, "schema"));
 }
 
+static bool arrange(collection *all, const char *title) {
+    if (!gather(all))
+        return false;
+    order_trials(all);
+    name_files(all);
+    all->title = title ? title : find_title(all);
+    return !all->memory.failed;
+}
+
 bool collection_open(snug_context *context, snug_strings paths, const char *title, collection *out) {
     *out = (collection){.memory = {.context = context}, .results = json_array(), .paths = paths};
     if (paths.count == 0 || paths.count > STORED_MAX_RESULTS)
         return fail(context, "a report takes from 1 to %d results", STORED_MAX_RESULTS);
     for (size_t i = 0, values = 0; i < paths.count; i++) {
-        if (!read_result(out, paths.items[i]))
+        if (!add_result(out, stored_result_read(context, paths.items[i]), paths.items[i]))
             return false;
         if ((values += limited_json_count(json_array_get(out->results, i))) > LIMITED_JSON_MAX_VALUES)
             return fail(context, "the results are past the limit of %d values in all", LIMITED_JSON_MAX_VALUES);
     }
-    if (!gather(out))
-        return false;
-    order_trials(out);
-    name_files(out);
-    out->title = title ? title : find_title(out);
-    return !out->memory.failed;
+    return arrange(out, title);
+}
+
+bool collection_of_result(snug_context *context, json_t *result, const char *const *path, collection *out) {
+    *out = (collection){.memory = {.context = context}, .results = json_array(), .paths = {path, 1}};
+    return add_result(out, result, *path) && arrange(out, NULL);
 }
 
 void collection_close(collection *all) {

@@ -9,12 +9,14 @@ enum { COLLECTION_MAX_FILES = 128, COLLECTION_MAX_TRIALS = 64 };
 typedef struct {
     const char *sha256; /* may be empty */
     const char *name;   /* without folders; no two files share one */
-    const char *label;  /* the name without what all the names share */
+    const char *label;  /* see labels.h */
+    const char *preset; /* that llama-quantize made it by, if it is a baseline of a fit; else empty */
     double bytes, bits_per_weight;
-    bool ours;             /* made by fit or bisect */
-    int colour;            /* among the files that are ours, or among the others */
-    const json_t *fit;     /* fit's account of it, or NULL */
-    const json_t *tensors; /* with their types, or NULL */
+    bool ours;                /* made by fit or bisect */
+    int colour;               /* among the files that are ours, or among the others */
+    const json_t *fit;        /* fit's account of it, or NULL */
+    const json_t *fit_result; /* that holds this account */
+    const json_t *tensors;    /* with their types, or NULL */
 } collected_file;
 
 typedef struct {
@@ -44,8 +46,12 @@ typedef struct {
 
 /* Call collection_close whatever the outcome. `title` may be NULL. */
 bool collection_open(snug_context *context, snug_strings paths, const char *title, collection *out);
+/* The same for one result that is not saved yet, but will be as `path[0]`. It takes the result. */
+bool collection_of_result(snug_context *context, json_t *result, const char *const *path, collection *out);
 void collection_close(collection *all);
 
+/* Whether it reads OWNER/NAME, as a repository on the hub does. */
+bool repository_is_valid(const char *name);
 /* The next result of a kind, or NULL. Start `cursor` at 0. */
 const json_t *collection_next(const collection *all, result_kind kind, size_t *cursor);
 /* The file behind an object with `path`, `sha256` and `bytes`, or NULL. */

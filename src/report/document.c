@@ -1,6 +1,7 @@
 #include "report/document.h"
 
 #include <ctype.h>
+#include <curl/curl.h>
 #include <stdarg.h>
 #include <stdio.h>
 #include <stdlib.h>
@@ -95,16 +96,37 @@ void doc_heading(document *doc, int level, const char *format, ...) {
     add_either(doc, "\n", "\n\n");
 }
 
+void doc_end_paragraph(document *doc) {
+    add_either(doc, "</p>\n", "\n\n");
+}
+
 void doc_paragraph(document *doc, const char *format, ...) {
     doc_markup(doc, "<p>");
     ADD_FORMATTED(doc, true, format);
-    add_either(doc, "</p>\n", "\n\n");
+    doc_end_paragraph(doc);
+}
+
+void doc_strong(document *doc, const char *format, ...) {
+    add_either(doc, "<strong>", "**");
+    ADD_FORMATTED(doc, true, format);
+    add_either(doc, "</strong>", "**");
+}
+
+void doc_link(document *doc, const char *folder, const char *file, const char *words) {
+    add_either(doc, "", "[");
+    add_escaped(doc, words);
+    if (!doc->markdown)
+        return;
+    char *escaped = curl_easy_escape(NULL, file, 0);
+    doc->out.failed |= !escaped;
+    text_printf(&doc->out, "](%s%s)", folder, escaped ? escaped : "");
+    curl_free(escaped);
 }
 
 void doc_note(document *doc, const char *format, ...) {
     doc_markup(doc, "<p class=\"note\">");
     ADD_FORMATTED(doc, true, format);
-    add_either(doc, "</p>\n", "\n\n");
+    doc_end_paragraph(doc);
 }
 
 /* Longer than any run of backticks in the code. */

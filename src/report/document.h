@@ -23,6 +23,11 @@ void doc_within(document *doc, const char *opening, const char *closing, const c
 
 void doc_heading(document *doc, int level, const char *format, ...) PRINTF_LIKE(3);
 void doc_paragraph(document *doc, const char *format, ...) PRINTF_LIKE(2);
+/* For a paragraph of several pieces, which began with doc_markup. */
+void doc_end_paragraph(document *doc);
+void doc_strong(document *doc, const char *format, ...) PRINTF_LIKE(2);
+/* Only Markdown gets the link, since a page stands alone. `folder` must be fit for an address. */
+void doc_link(document *doc, const char *folder, const char *file, const char *words);
 /* A paragraph in small print. */
 void doc_note(document *doc, const char *format, ...) PRINTF_LIKE(2);
 /* Takes `code`, which keeps its lines. */

@@ -1,18 +1,16 @@
 /* `snug report`: results as a page, a model card or a plot. */
 #include "base/file.h"
-#include "base/output.h"
+#include "report/publish.h"
 #include "report/sections/sections.h"
 
 #include <curl/curl.h>
 #include <stdlib.h>
 #include <string.h>
 
-enum { MAX_OUTPUTS = 8 };
-
 static bool write_page(report_page *page) {
     static void (*const SECTIONS[])(report_page *) = {
-        section_headline, section_files,  section_verdicts, section_tails,   section_passages,
-        section_maps,     section_memory, section_speed,    section_recipes, section_provenance};
+        section_headline, section_choice, section_files, section_verdicts, section_tails,     section_passages,
+        section_maps,     section_memory, section_speed, section_recipes,  section_provenance};
     document *doc = &page->doc;
     doc_markup(
         doc, "<!doctype html>\n<html lang=\"en\"><head><meta charset=\"utf-8\">\n"
@@ -42,9 +40,9 @@ static void add_front_key(text *out, const char *key, const char *value) {
 }
 
 static bool write_card(report_page *page) {
-    static void (*const SECTIONS[])(report_page *) = {section_headline, section_files,     section_memory,
-                                                      section_verdicts, section_tails,     section_speed,
-                                                      section_recipes,  section_provenance};
+    static void (*const SECTIONS[])(report_page *) = {section_headline, section_choice,   section_memory,
+                                                      section_files,    section_verdicts, section_tails,
+                                                      section_speed,    section_recipes,  section_provenance};
     text *out = &page->doc.out;
     size_t cursor = 0;
     const json_t *fit = collection_next(page->all, RESULT_FIT, &cursor);
@@ -100,9 +98,9 @@ static const output_format *format_of(const char *path) {
 }
 
 static bool check_outputs(snug_context *context, const snug_report_options *options) {
-    if (options->outputs.count == 0 || options->outputs.count > MAX_OUTPUTS)
+    if (options->outputs.count == 0 || options->outputs.count > REPORT_MAX_OUTPUTS)
         return fail(context, "name what to write, up to %d times: -o report.html, -o README.md or -o plot.svg",
-                    MAX_OUTPUTS);
+                    REPORT_MAX_OUTPUTS);
     for (size_t i = 0; i < options->outputs.count; i++) {
         const char *path = options->outputs.items[i];
         if (!format_of(path))
@@ -138,23 +136,25 @@ static bool save(snug_context *context, const char *path, const text *content, o
                                    "bytes", (json_int_t)content->length, "sha256", hash.hex));
 }
 
-/* All are made before any is saved, so that a refusal leaves nothing behind. */
-static bool write_outputs(collection *all, snug_strings outputs, json_t *result) {
+bool report_write(collection *all, snug_strings paths, output_file *files, json_t *written) {
     snug_context *context = all->memory.context;
-    report_page pages[MAX_OUTPUTS] = {0};
-    output_file files[MAX_OUTPUTS] = {0};
-    bool ok = result_set(context, result, "outputs", json_array());
-    for (size_t i = 0; ok && i < outputs.count; i++) {
-        pages[i].all = all;
-        pages[i].plot_link = plot_link(&all->memory, outputs, outputs.items[i]);
-        ok = format_of(outputs.items[i])->write(&pages[i]) &&
-             ((!pages[i].doc.out.failed && !all->memory.failed) || fail_out_of_memory(context));
+    bool ok = true;
+    for (size_t i = 0; ok && i < paths.count; i++) {
+        report_page page = {.all = all, .plot_link = plot_link(&all->memory, paths, paths.items[i])};
+        ok = format_of(paths.items[i])->write(&page) &&
+             ((!page.doc.out.failed && !all->memory.failed) || fail_out_of_memory(context)) &&
+             save(context, paths.items[i], &page.doc.out, &files[i], written);
+        text_free(&page.doc.out);
     }
-    for (size_t i = 0; i < outputs.count; i++) {
-        ok = ok && save(context, outputs.items[i], &pages[i].doc.out, &files[i], json_object_get(result, "outputs"));
-        text_free(&pages[i].doc.out);
-    }
-    ok = ok && output_commit_all(files, outputs.count);
+    return ok;
+}
+
+/* None appears before all are made, so that a refusal leaves nothing behind. */
+static bool write_outputs(collection *all, snug_strings outputs, json_t *result) {
+    output_file files[REPORT_MAX_OUTPUTS] = {0};
+    bool ok = result_set(all->memory.context, result, "outputs", json_array()) &&
+              report_write(all, outputs, files, json_object_get(result, "outputs")) &&
+              output_commit_all(files, outputs.count);
     for (size_t i = 0; i < outputs.count; i++)
         output_close(&files[i]);
     return ok;

@@ -182,6 +182,7 @@ static bool list_records(snug_context *context, subject *read) {
         add_record(read, json_array_get(outputs, i), "output", &ok);
     for (size_t i = 0; ok && i < json_array_size(inputs); i++)
         add_record(read, json_array_get(inputs, i), word_at(json_array_get(inputs, i), "role"), &ok);
+    add_record(read, json_object_get(read->result, "baseline_imatrix"), "imatrix", &ok);
     json_decref(outputs);
     return ok || fail_out_of_memory(context);
 }

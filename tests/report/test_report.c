@@ -53,6 +53,7 @@ static void a_browser_shows_it_in_light_and_dark_wide_and_narrow(void **state) {
     for (size_t i = 0; i < json_array_size(views); i++) {
         const json_t *view = json_array_get(views, i);
         assert_true(snug_result_number(view, "overflow") <= 0);
+        assert_near(snug_result_number(view, "clipped") + snug_result_number(view, "recoloured"), 0, 0);
         assert_string_equal(snug_result_string(view, "faint"), "");
         assert_near(snug_result_number(view, "paper"), strcmp(snug_result_string(view, "scheme"), "light") == 0, 0.05);
         assert_near(snug_result_number(view, "foreign") + snug_result_number(view, "fetched"), 0, 0);
@@ -103,9 +104,9 @@ static void the_card_stays_text(void **state) {
     assert_contains(shown, "<td>b|c</td>");
     assert_contains(shown, "<img src=\"plot.svg\"");
     assert_int_equal(occurrences(shown, "<img"), 1);
-    assert_int_equal(occurrences(shown, "<a ") + occurrences(shown, "<b>") + occurrences(shown, "<i>") +
-                         occurrences(shown, "<em>"),
-                     0);
+    assert_contains(shown, "<a href=\"./m-%3Cimg%20src%3Dx");
+    assert_int_equal(occurrences(shown, "<a "), 1);
+    assert_int_equal(occurrences(shown, "<b>") + occurrences(shown, "<i>") + occurrences(shown, "<em>"), 0);
 }
 
 static void the_cards_commands_run_elsewhere(void **state) {
@@ -125,7 +126,7 @@ static void figures_of_different_text_never_share_a_plot(void **state) {
     assert_int_equal(occurrences(write_all(test, "fit.json other.json", "plot.svg"), "class=\"mark"), 2);
     assert_int_equal(
         occurrences(write_all(test, "fit.json other.json", "README.md"), "| Mean KLD | 95% interval | Same"), 2);
-    assert_null(strstr(write_all(test, "fit.json other.json", "README.md"), "times that of"));
+    assert_null(strstr(write_all(test, "fit.json other.json", "README.md"), "of the same size"));
     run_ok(test, "snug compare original.gguf original.gguf --panel text.panel --json > larger.json");
     assert_null(strstr(write_all(test, "fit.json larger.json", "README.md"), "Arithmetic: ."));
 }

@@ -36,6 +36,18 @@ static void add_name(document *doc, const collected_file *file) {
     doc_within(doc, "", "</span>", "%s", doc->markdown ? "" : file->label);
 }
 
+static void add_baseline_notes(document *doc, const trial *scored) {
+    bool has_baselines = false;
+    for (const measurement *item = scored->items; item < scored->items + scored->count; item++) {
+        has_baselines |= *item->file->preset != 0;
+        if (*item->file->preset && json_is_false(result_get(item->statistics, "confirmed.agrees")))
+            doc_note(doc, "libllama does not bear out the figures of %s.", item->file->name);
+    }
+    if (has_baselines)
+        doc_note(doc, "The plain presets are what llama-quantize writes with an importance matrix from the same "
+                      "calibration as snug's files. They are here only for comparison.");
+}
+
 static void add_table(document *doc, const trial *scored, bool numbered) {
     doc_table(doc, "File|>Size|>Mean KLD|>95% interval|>Same top token|>Bits per weight|Text");
     for (const measurement *item = scored->items; item < scored->items + scored->count; item++) {
@@ -43,7 +55,7 @@ static void add_table(document *doc, const trial *scored, bool numbered) {
         doc_open_cell(doc);
         if (numbered)
             doc_markup(doc, "<span class=\"narrow\">%d </span>", (int)(item - scored->items) + 1);
-        doc_swatch(doc, (chart_style){item->file->ours, 0});
+        doc_swatch(doc, file_style(item->file));
         add_name(doc, item->file);
         doc_cell(doc, "%s", figure_size(item->file->bytes).text);
 
@@ -132,10 +144,9 @@ static void add_trial(report_page *page, size_t index) {
                     result_kind_of(scored->result) == RESULT_FIT ? "As measured by fit" : "On other text or settings");
     if (drawn && !page->doc.markdown)
         size_plot(&page->doc, scored, false);
-    if (index == 0 && page->doc.markdown && page->plot_link)
-        text_printf(&page->doc.out, "![File size against mean KLD](%s)\n\n", page->plot_link);
     add_table(&page->doc, scored, drawn);
     add_method(page, scored);
+    add_baseline_notes(&page->doc, scored);
     if (drawn && has_frontier(scored) && (!page->doc.markdown || (index == 0 && page->plot_link)))
         doc_note(&page->doc,
                  "The dashed line is not measured: it is fit's prediction for the best file of each size, scaled by "

@@ -158,6 +158,6 @@ void section_maps(report_page *page) {
         add_map(page, sensitivity, write_sensitivity, "Sensitivity", "");
     for (size_t i = 0; i < all->file_count; i++)
         if (all->files[i].tensors)
-            add_map(page, all->files[i].tensors, write_type, "Types of", all->files[i].name);
+            add_map(page, all->files[i].tensors, write_type, "Types of", all->files[i].label);
     doc_markup(doc, "</div>\n");
 }

@@ -121,23 +121,6 @@ static void add_ledger(document *doc, const json_t *ledger, const char *model_pa
     doc_notes(doc, json_object_get(ledger, "notes"));
 }
 
-/* Any file can be served, with or without a ledger. */
-static void add_plain_commands(report_page *page) {
-    text code = {0};
-    for (const collected_file *file = page->all->files; file < page->all->files + page->all->file_count; file++) {
-        if (!file->fit || !*file->sha256)
-            continue;
-        const char *name = file_base_name(word_at(file->fit, "output.path"));
-        text_printf(&code, "llama-server -m ");
-        text_add_shell_word(&code, name);
-        text_printf(&code, "\n");
-    }
-    if (code.length || code.failed) {
-        doc_heading(&page->doc, 2, "Serving");
-        doc_code(&page->doc, "sh", &code);
-    }
-}
-
 void section_memory(report_page *page) {
     bool begun = false;
     for (size_t i = 0; i < json_array_size(page->all->results); i++) {
@@ -151,6 +134,5 @@ void section_memory(report_page *page) {
         add_ledger(&page->doc, is_fit ? json_object_get(result, "ledger") : result,
                    word_at(result, is_fit ? "output.path" : "inputs.0.path"));
     }
-    if (!begun)
-        add_plain_commands(page);
+    add_running_commands(page, !begun);
 }

@@ -14,6 +14,30 @@ static const char *const GIVES[RESULT_OTHER] = {
     [RESULT_BENCH] = "Speed",
 };
 
+/* The presets are not published, so a reader needs the means to make them. */
+static void add_baseline_commands(document *doc, const json_t *result) {
+    enum { MOST = 64 };
+    const json_t *baselines = json_object_get(result, "baselines");
+    const json_t *made = json_object_get(result, "baseline_imatrix"),
+                 *matrix = made ? made : stored_input(result, "imatrix", NULL);
+    text code = {0};
+    for (size_t i = 0; i < MIN(json_array_size(baselines), MOST); i++) {
+        const char *words[] = {file_base_name(word_at(matrix, "path")), "SOURCE.gguf",
+                               word_at(json_array_get(baselines, i), "name"),
+                               word_at(json_array_get(baselines, i), "preset")};
+        text_printf(&code, "\nllama-quantize%s --imatrix", baseline_is_quantized(result) ? " --allow-requantize" : "");
+        for (size_t k = 0; k < COUNT_OF(words); k++) {
+            text_add(&code, " ", 1);
+            text_add_shell_word(&code, words[k]);
+        }
+    }
+    if (!json_array_size(baselines))
+        return;
+    doc_fold(doc, "The presets, which that llama.cpp writes to the byte");
+    doc_code(doc, "sh", &code);
+    doc_fold_end(doc);
+}
+
 static void add_commands(report_page *page) {
     const collection *all = page->all;
     for (size_t i = 0; i < json_array_size(all->results); i++) {
@@ -29,13 +53,15 @@ static void add_commands(report_page *page) {
                       has_command ? ":" : ": made through the library, with the settings that it records.");
         if (has_command)
             doc_code(&page->doc, "sh", &code);
+        add_baseline_commands(&page->doc, result);
     }
 }
 
 /* A file is listed under each name by which the commands know it. */
 static void add_hash(report_page *page, json_t *listed, const json_t *described, const char *role) {
     document *doc = &page->doc;
-    const char *hash = word_at(described, "sha256"), *name = file_last_name(word_at(described, "path"));
+    const char *hash = word_at(described, "sha256"), *path = word_at(described, "path");
+    const char *name = file_last_name(*path ? path : word_at(described, "name"));
     const char *key = pool_format(&page->all->memory, "%s %s", hash, name);
     if (!*hash || !key || json_object_get(listed, key))
         return;
@@ -59,7 +85,11 @@ static void add_hashes(report_page *page) {
         json_decref(outputs);
     }
     for (size_t i = 0; i < json_array_size(page->all->results); i++) {
-        const json_t *inputs = json_object_get(json_array_get(page->all->results, i), "inputs");
+        const json_t *result = json_array_get(page->all->results, i), *inputs = json_object_get(result, "inputs");
+        const json_t *baselines = json_object_get(result, "baselines");
+        for (size_t k = 0; k < json_array_size(baselines); k++)
+            add_hash(page, listed, json_array_get(baselines, k), "baseline");
+        add_hash(page, listed, json_object_get(result, "baseline_imatrix"), "imatrix");
         for (size_t k = 0; k < json_array_size(inputs); k++)
             add_hash(page, listed, json_array_get(inputs, k), word_at(json_array_get(inputs, k), "role"));
     }
@@ -80,5 +110,9 @@ void section_provenance(report_page *page) {
         text_add_shell_word(&code, name);
     }
     doc_code(doc, "sh", &code);
+    if (doc->markdown)
+        doc_fold(doc, "Hashes");
     add_hashes(page);
+    if (doc->markdown)
+        doc_fold_end(doc);
 }

@@ -31,9 +31,9 @@ void section_recipes(report_page *page) {
             doc_paragraph(doc, "With these rules llama-quantize chooses the same types. It rounds "
                                "differently, so the figures above hold only for the files that snug wrote.");
         }
-        doc_heading(doc, 3, "%s", file->name);
+        doc_fold(doc, "%s", file->name);
         add_kinds(doc, file->fit);
-        doc_fold(doc, "The rules, for recipe.txt");
+        doc_paragraph(doc, "The rules, for recipe.txt:");
         text code = {0};
         text_printf(&code, "%s", word_at(file->fit, "recipe.recipe"));
         doc_code(doc, "", &code);

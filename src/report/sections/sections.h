@@ -13,6 +13,7 @@ typedef struct {
 } report_page;
 
 void section_headline(report_page *page);
+void section_choice(report_page *page);
 void section_files(report_page *page);
 void section_verdicts(report_page *page);
 void section_tails(report_page *page);
@@ -22,6 +23,9 @@ void section_memory(report_page *page);
 void section_speed(report_page *page);
 void section_recipes(report_page *page);
 void section_provenance(report_page *page);
+
+/* For one of fit's files. With llama-server's command comes the heading, which a ledger would otherwise bring. */
+void add_running_commands(report_page *page, bool with_llama_server);
 
 enum { SIZE_PLOT_HEIGHT = 340 };
 

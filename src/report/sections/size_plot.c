@@ -1,10 +1,12 @@
 /* Size against mean KLD, with intervals and the predicted frontier. */
 #include "report/sections/sections.h"
 
+#include "report/labels.h"
+
 #include <math.h>
 #include <string.h>
 
-enum { LETTER_WIDTH = 7, LINE_HEIGHT = 14, LONGEST_LABEL = 36, MAX_FRONTIER_POINTS = 256 };
+enum { LETTER_WIDTH = 7, LINE_HEIGHT = 14, MAX_FRONTIER_POINTS = 256 };
 
 typedef struct {
     double left, top, right, bottom;
@@ -75,7 +77,7 @@ static void find_extent(drawing *self, const trial *scored) {
 
 static void draw_point(drawing *self, const measurement *item) {
     chart *plot = &self->plot;
-    chart_style style = {item->file->ours, 0};
+    chart_style style = file_style(item->file);
     double size = item->file->bytes / self->unit, x = CHART_WIDTH * axis_place(&plot->x, size);
     double y = chart_y(plot, kld_of(item, "mean"));
     chart_line(plot, style, "interval", (double[]){size, kld_of(item, "ci95.0")},
@@ -93,12 +95,12 @@ static double overlap(box a, box b) {
 static void draw_label(drawing *self, const measurement *item, size_t number) {
     chart *plot = &self->plot;
     const char *label = item->file->label;
-    size_t length = MIN(strlen(label), LONGEST_LABEL);
+    size_t length = MIN(strlen(label), LONGEST_LABEL + strlen("… (12345678)"));
     while (length && (label[length] & 0xc0) == 0x80)
         length--;
     double size = item->file->bytes / self->unit, kld = kld_of(item, "mean"), width = LETTER_WIDTH * (double)length;
     double x = CHART_WIDTH * axis_place(&plot->x, size), y = chart_y(plot, kld), least = INFINITY;
-    static const double SHIFTS[] = {0, -9, 9, -18, 18};
+    static const double SHIFTS[] = {0, -9, 9, -18, 18, -27, 27};
     box best = {0};
     for (size_t choice = 0; choice < 2 * COUNT_OF(SHIFTS); choice++) {
         /* The frontier falls to the right, so its own files are labelled above it or on its left. */
@@ -130,12 +132,11 @@ static void draw_legend(drawing *self, const trial *scored) {
         present[scored->items[i].file->ours] = true;
     if (!present[true])
         return;
-    doc_markup(doc, "<text class=\"end\" x=\"100%%\" y=\"%d\"><tspan class=\"key ours0\">●</tspan> snug",
-               self->plot.alone ? -14 : -32);
+    doc_markup(doc, "<text class=\"end\" x=\"100%%\" y=\"%d\"><tspan>●</tspan> snug", self->plot.alone ? -14 : -32);
     if (self->frontier_count > 1)
         doc_markup(doc, "<tspan class=\"key ours0\" dx=\"14\">- - -</tspan> predicted");
     if (present[false])
-        doc_markup(doc, "<tspan class=\"key other0\" dx=\"14\">■</tspan> others");
+        doc_markup(doc, "<tspan dx=\"14\">■</tspan> others");
     doc_markup(doc, "</text>\n");
 }
 

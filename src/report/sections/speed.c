@@ -13,11 +13,18 @@ static const char *load_remark(const json_t *measured) {
                                                 : "unknown";
 }
 
-static chart_style side_style(size_t side) {
-    return (chart_style){side == 0, 0};
+/* The second side of one file with other settings needs a colour of its own. */
+static chart_style side_style(const collection *all, const json_t *result, size_t side) {
+    const collected_file *file = collection_find(all, collection_side(result, side));
+    bool repeats = side > 0 && file == collection_find(all, collection_side(result, 0));
+    return !file     ? (chart_style){side == 0, 0}
+           : repeats ? (chart_style){!file->ours, (int)all->file_count}
+                     : file_style(file);
 }
 
-static void draw_rates(document *doc, const json_t *sides, const char *key, const char *title) {
+static void draw_rates(report_page *page, const json_t *result, const char *key, const char *title) {
+    document *doc = &page->doc;
+    const json_t *sides = json_object_get(result, "sides");
     chart plot = {doc, {.title = "tokens already in the context"}, {.title = title}, .height = 170};
     axis_include(&plot.x, 0);
     axis_include(&plot.y, 0);
@@ -35,9 +42,9 @@ static void draw_rates(document *doc, const json_t *sides, const char *key, cons
                     axis_include(&plot.y, point[1]);
                     continue;
                 }
-                chart_line(&plot, side_style(side), "curve", before, point);
+                chart_line(&plot, side_style(page->all, result, side), "curve", before, point);
                 if (json_array_size(rows) <= 32)
-                    chart_mark(&plot, side_style(side), point[0], point[1], "tokens/s");
+                    chart_mark(&plot, side_style(page->all, result, side), point[0], point[1], "tokens/s");
                 before[0] = point[0];
                 before[1] = point[1];
             }
@@ -50,7 +57,7 @@ static void add_side_name(report_page *page, const json_t *result, size_t index)
     document *doc = &page->doc;
     const json_t *side = json_array_get(json_object_get(result, "sides"), index),
                  *differences = json_object_get(result, "differences");
-    doc_swatch(doc, side_style(index));
+    doc_swatch(doc, side_style(page->all, result, index));
     doc_words(doc, "%s", collection_name(page->all, collection_side(result, index)));
     for (size_t i = 0; i < json_array_size(differences); i++) {
         const char *key = word_at(json_array_get(differences, i), "");
@@ -96,8 +103,8 @@ static void add_models(report_page *page, const json_t *result) {
     doc_heading(doc, 3, "Over depth");
     if (!doc->markdown) {
         doc_markup(doc, "<div class=\"pair\">");
-        draw_rates(doc, sides, "prefill_rate", "prefill, tokens/s");
-        draw_rates(doc, sides, "decode_rate", "decode, tokens/s");
+        draw_rates(page, result, "prefill_rate", "prefill, tokens/s");
+        draw_rates(page, result, "decode_rate", "decode, tokens/s");
         doc_markup(doc, "</div>\n");
     }
     doc_table(doc, "File|>Prefill, tokens/s|>Decode, tokens/s|>Threads|GPUs|Machine");

@@ -3,7 +3,7 @@
 
 #include <math.h>
 
-enum { MAX_DRAWN_DOMAINS = 16, DOMAIN_TITLE_HEIGHT = 24, DOMAIN_LINE_HEIGHT = 10 };
+enum { FILES_IN_A_TABLE = 6, MAX_DRAWN_DOMAINS = 16, DOMAIN_TITLE_HEIGHT = 24, DOMAIN_LINE_HEIGHT = 10 };
 
 /* `nines` is -log10(1 - quantile). */
 static const struct {
@@ -91,26 +91,36 @@ static void draw_domains(document *doc, const trial *scored, json_t *domains) {
     chart_end(&plot);
 }
 
+/* True if some domain has no interval. */
+static bool add_domain_table(document *doc, json_t *domains, const measurement *items, size_t count) {
+    doc_table(doc, "Domain|>Positions");
+    for (size_t i = 0; i < count; i++)
+        doc_number_column(doc, items[i].file->label);
+    const char *name = NULL;
+    json_t *domain = NULL;
+    bool lacks_interval = false;
+    json_object_foreach(domains, name, domain) {
+        doc_cell(doc, "%s", name);
+        doc_cell(doc, "%s", whole_at(domain, "positions").text);
+        for (size_t i = 0; i < count; i++)
+            doc_cell(doc, "%s", figure_at(domain_of(&items[i], name), "kld.mean").text);
+        lacks_interval |= !json_is_array(result_get(domain, "kld.ci95"));
+    }
+    doc_table_end(doc);
+    return lacks_interval;
+}
+
 static void add_domains(document *doc, const trial *scored) {
-    json_t *domains = json_object_get(scored->items[0].statistics, "by_domain"), *domain = NULL;
+    json_t *domains = json_object_get(scored->items[0].statistics, "by_domain");
     if (json_object_size(domains) < 2)
         return;
     doc_heading(doc, 3, "Mean KLD by domain");
     if (!doc->markdown && json_object_size(domains) <= MAX_DRAWN_DOMAINS)
         draw_domains(doc, scored, domains);
-    doc_table(doc, "Domain|>Positions");
-    for (size_t i = 0; i < scored->count; i++)
-        doc_number_column(doc, scored->items[i].file->label);
-    const char *name = NULL;
     bool lacks_interval = false;
-    json_object_foreach(domains, name, domain) {
-        doc_cell(doc, "%s", name);
-        doc_cell(doc, "%s", whole_at(domain, "positions").text);
-        for (size_t i = 0; i < scored->count; i++)
-            doc_cell(doc, "%s", figure_at(domain_of(&scored->items[i], name), "kld.mean").text);
-        lacks_interval |= !json_is_array(result_get(domain, "kld.ci95"));
-    }
-    doc_table_end(doc);
+    for (size_t first = 0; first < scored->count; first += FILES_IN_A_TABLE)
+        lacks_interval |=
+            add_domain_table(doc, domains, scored->items + first, MIN(FILES_IN_A_TABLE, scored->count - first));
     if (lacks_interval && !doc->markdown)
         doc_note(doc, "Bars are 95%% intervals; a domain with too few documents has none.");
 }
@@ -124,9 +134,13 @@ void section_tails(report_page *page) {
         doc_heading(doc, 2, "The tail%s", i ? ", on other text or settings" : "");
         doc_paragraph(doc, "Most positions barely move, and a few move far. Measured %s.",
                       trial_conditions(page->all, scored));
-        if (!doc->markdown)
+        if (doc->markdown)
+            doc_fold(doc, "Quantiles and domains");
+        else
             draw_tail(doc, scored);
         add_tail_table(doc, scored);
         add_domains(doc, scored);
+        if (doc->markdown)
+            doc_fold_end(doc);
     }
 }

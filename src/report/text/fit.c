@@ -1,5 +1,6 @@
 #include "base/size.h"
 #include "report/baseline.h"
+#include "report/file_table.h"
 #include "report/render.h"
 #include "report/tensor_names.h"
 #include "report/verdict.h"
@@ -161,6 +162,13 @@ static void render(text *out, const json_t *result) {
         text_printf(out, "\n");
         ledger_text(out, result_get(result, "ledger"));
     }
+    if (result_get(result, "baseline_imatrix"))
+        text_add_field(out, "\nWrote ", result, "baseline_imatrix.path", ", the importance matrix of the presets.\n");
+    const json_t *card = result_get(result, "card");
+    for (size_t i = 0; i < json_array_size(card); i++)
+        text_add_field(out, i ? ", " : "\nWrote ", json_array_get(card, i), "path",
+                       i + 1 < json_array_size(card) ? "" : ".\n");
+    text_add_file_table(out, result);
 }
 
 const text_renderer fit_text = render;
