@@ -171,5 +171,7 @@ bool fit_make_files(const fit_crew *crew, model_writer *header, const plan *choi
     baselines_close(&self.baselines);
     delivery_close(&self.outputs);
     prober_close(&self.tool.probe);
+    if (ok && !crew->inputs->options->dry_run)
+        fit_remove_leftovers(crew->inputs);
     return ok;
 }

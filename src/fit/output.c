@@ -135,3 +135,32 @@ bool fit_check_outputs(pool *memory, const fit_inputs *inputs, const plan *choic
             return false;
     return true;
 }
+
+/* As path_for puts it after the stem of -o FILE. */
+static bool is_size_label(const char *label) {
+    return string_ends_with(label, "bpw") || preset_named(label) || snug_parse_size(label, &(uint64_t){0});
+}
+
+void fit_remove_leftovers(const fit_inputs *inputs) {
+    static const char ENDING[] = ".gguf.snug-partial";
+    pool memory = {.context = inputs->context};
+    const char *output = inputs->options->output;
+    const char *stem = inputs->folder ? pool_format(&memory, "%s%s-snug-", inputs->folder, inputs->short_name)
+                                      : pool_format(&memory, "%.*s-", (int)string_stem_length(output, ".gguf"), output);
+    const char *folder = stem ? file_parent(&memory, stem) : NULL;
+    const char *prefix = folder ? pool_format(&memory, ".%s", file_base_name(stem)) : NULL;
+    snug_strings found = prefix ? list_entries(&memory, folder, prefix) : (snug_strings){0};
+    for (size_t i = 0; i < found.count; i++) {
+        const char *rest = file_base_name(found.items[i]) + strlen(prefix);
+        const char *label = pool_string(&memory, rest, string_stem_length(rest, ENDING));
+        const char *path = label ? pool_format(&memory, "%s%s.gguf", stem, label) : NULL;
+        if (!path || !string_ends_with(rest, ENDING) || !(inputs->folder || is_size_label(label)))
+            continue;
+        /* Opening fails while another run is writing it. Closing removes it. */
+        output_file leftover;
+        output_open(inputs->context, path, &leftover);
+        output_close(&leftover);
+    }
+    context_forget_error(inputs->context);
+    pool_free(&memory);
+}

@@ -15,6 +15,9 @@ bool fit_check_outputs(pool *memory, const fit_inputs *inputs, const plan *choic
 /* The same once the types are chosen, and with them a default name. */
 bool fit_check_own_name(const fit_inputs *inputs, const plan *choices, size_t index);
 
+/* After a success: removes the hidden, unfinished files that a killed fit of other sizes left beside the outputs. */
+void fit_remove_leftovers(const fit_inputs *inputs);
+
 /* Files and parts that wait to appear together, so that a killed run leaves nothing in the next one's way. */
 typedef struct {
     pool memory;

@@ -25,6 +25,7 @@ static void assert_baseline(fixture *test, const json_t *own, const json_t *base
 static void one_command_fills_a_folder_that_a_stranger_can_check(void **state) {
     fixture *test = *state;
     write_model(test);
+    run_ok(test, "mkdir -p new/out && touch new/out/.m-snug-Q6_K.gguf.snug-partial");
     const char *shown = run_ok(test, "snug fit $PWD/m.gguf --like q5_0,Q8_0 --baseline --card --repo me/m-GGUF "
                                      "-o $PWD/new/out " SHORT " " FEW_TYPES)
                             .out;
@@ -80,11 +81,11 @@ static void a_list_of_sizes_gets_the_nearest_presets(void **state) {
     run_ok(test, "llama-quantize m.gguf q8.gguf Q8_0 1");
     long bytes = strtol(run_ok(test, "wc -c < q8.gguf").out, NULL, 10);
     json_t *fit = printed_json(
-        test, run_ok(test, "snug fit m.gguf --size '%ld, %ld kB' --baseline -o s.gguf --json " SHORT " " FEW_TYPES,
-                     bytes, bytes * 7 / 10000));
+        test, run_ok(test, "snug fit m.gguf --size '%ld, %ld kB' --baseline -o set/ --json " SHORT " " FEW_TYPES, bytes,
+                     bytes * 7 / 10000));
     assert_string_equal(snug_result_string(fit, "baselines.0.preset"), "Q8_0");
     assert_int_equal(json_array_size(result_get(fit, "baselines")), 2);
-    run_ok(test, "test -f s-%ld.gguf -a -f s-%ldkB.gguf -a -f s-imatrix.gguf", bytes, bytes * 7 / 10000);
+    run_ok(test, "ls set/m-snug-%ld-*.gguf set/m-snug-%ldkB-*.gguf set/m-imatrix.gguf", bytes, bytes * 7 / 10000);
 }
 
 static void a_second_fit_is_refused_only_for_its_own_name(void **state) {
