@@ -69,7 +69,7 @@ static void add_table(report_page *page, const offer *files) {
     doc_table(doc, files->has_memory ? "File|>Size|>Memory|>Mean KLD|>Same top token"
                                      : "File|>Size|>Mean KLD|>Same top token");
     if (files->has_rivals)
-        doc_number_column(doc, "KLD at the same size");
+        doc_number_column(doc, "Rival of that size");
     for (size_t i = 0; i < files->count; i++) {
         const measurement *item = files->items[i], *rival = rival_of_same_size(files->scored, item);
         add_links(page, item->file);
@@ -125,8 +125,7 @@ void section_choice(report_page *page) {
     add_table(page, &files);
     if (files.has_memory)
         doc_note(&page->doc,
-                 "Memory is what llama-server is projected to take on a CPU, with the flags below and a context of %s "
-                 "tokens. With a GPU, about as much is divided between RAM and VRAM.",
+                 "Memory is what llama-server is projected to take on a CPU, with a context of %s tokens and the flags under Serving. With a GPU, about as much is divided between RAM and VRAM.",
                  whole_at(files.items[0]->file->fit, "serving.context").text);
     else if (!result_get(files.items[0]->file->fit, "ledger"))
         doc_note(&page->doc,

@@ -30,12 +30,6 @@ bool trial_deserves_charts(const collection *all, size_t index) {
     return true;
 }
 
-/* A narrow page has room only for the label. */
-static void add_name(document *doc, const collected_file *file) {
-    doc_within(doc, "<span class=\"wide\">", "</span><span class=\"narrow\">", "%s", file->name);
-    doc_within(doc, "", "</span>", "%s", doc->markdown ? "" : file->label);
-}
-
 static void add_baseline_notes(document *doc, const trial *scored) {
     bool has_baselines = false;
     for (const measurement *item = scored->items; item < scored->items + scored->count; item++) {
@@ -56,7 +50,7 @@ static void add_table(document *doc, const trial *scored, bool numbered) {
         if (numbered)
             doc_markup(doc, "<span class=\"narrow\">%d </span>", (int)(item - scored->items) + 1);
         doc_swatch(doc, file_style(item->file));
-        add_name(doc, item->file);
+        doc_words(doc, "%s", doc->markdown ? item->file->name : item->file->label);
         doc_cell(doc, "%s", figure_size(item->file->bytes).text);
 
         doc_cell(doc, "%s",
