@@ -2,7 +2,8 @@
 #include "base/result.h"
 #include "format/model_file.h"
 #include "support/importance.h"
-#include "support/tiny_model.h"
+#include "support/loud_model.h"
+#include "support/ranks.h"
 
 #include <stdlib.h>
 #include <string.h>
@@ -88,6 +89,26 @@ static void a_list_of_sizes_gets_the_nearest_presets(void **state) {
     run_ok(test, "ls set/m-snug-%ld-*.gguf set/m-snug-%ldkB-*.gguf set/m-imatrix.gguf", bytes, bytes * 7 / 10000);
 }
 
+static void a_preset_that_overflows_gets_no_figures_and_stops_nothing(void **state) {
+    fixture *test = *state;
+    loud_model_write(test, "m.gguf", (tiny_model_options){.width = 64}, LOUD_SUMS);
+    const char *shown = run_ok(test, "snug fit m.gguf --like Q5_1,Q8_0 --baseline --card " SHORT " " FEW_TYPES).out;
+    assert_contains(shown, "no figures: it overflows");
+    json_t *fit = printed_json(test, run_ok(test, "cat fit.json"));
+    assert_null(result_get(fit, "baselines.0.held_out"));
+    assert_true(snug_result_number(fit, "baselines.1.held_out.kld.mean") > 0);
+}
+
+static void ranks_make_a_release_too(void **state) {
+    fixture *test = *state;
+    require_mpi(test);
+    write_model(test);
+    run_ok(test, MPIEXEC "2 snug fit m.gguf --like Q8_0 --baseline --card -t 1 " SHORT " " FEW_TYPES);
+    run_ok(test, "llama-quantize --imatrix m-imatrix.gguf m.gguf stock.gguf Q8_0 1 && "
+                 "grep $(sha256sum < stock.gguf | cut -c-64) README.md && "
+                 "snug imatrix make m.gguf --tokens 256 --row-length 64 -o apart.gguf");
+}
+
 static void a_second_fit_is_refused_only_for_its_own_name(void **state) {
     static const char FIT[] = "snug fit m.gguf --ram 1GB -c 256 --types q4_0,q8_0 " SHORT;
     fixture *test = *state;
@@ -129,6 +150,8 @@ int main(void) {
     const struct CMUnitTest tests[] = {
         TEST(one_command_fills_a_folder_that_a_stranger_can_check),
         TEST(a_list_of_sizes_gets_the_nearest_presets),
+        TEST(a_preset_that_overflows_gets_no_figures_and_stops_nothing),
+        TEST(ranks_make_a_release_too),
         TEST(a_second_fit_is_refused_only_for_its_own_name),
         TEST(refuses_before_the_long_work),
     };

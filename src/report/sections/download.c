@@ -125,7 +125,8 @@ void section_choice(report_page *page) {
     add_table(page, &files);
     if (files.has_memory)
         doc_note(&page->doc,
-                 "Memory is what llama-server is projected to take on a CPU, with a context of %s tokens and the flags under Serving. With a GPU, about as much is divided between RAM and VRAM.",
+                 "Memory is what llama-server is projected to take on a CPU, with a context of %s tokens and the flags "
+                 "under Serving. With a GPU, about as much is divided between RAM and VRAM.",
                  whole_at(files.items[0]->file->fit, "serving.context").text);
     else if (!result_get(files.items[0]->file->fit, "ledger"))
         doc_note(&page->doc,
