@@ -130,13 +130,18 @@ bool sample_add(sample *self, document item) {
     return true;
 }
 
+/* A text whose first passage lost its lot starts with a later one. */
+static bool continues(const document *before, const document *item) {
+    return item->domain == before->domain && item->passage > 1;
+}
+
 bool sample_finish(sample *self) {
     size_t kept = 0;
     bool ok = true;
     for (size_t first = 0, end; first < self->count; first = end) {
         document item = self->documents[first];
         bool is_whole = !self->domains[item.domain].halvings;
-        for (end = first + 1; ok && is_whole && end < self->count && self->documents[end].passage > 1;)
+        for (end = first + 1; ok && is_whole && end < self->count && continues(&item, &self->documents[end]);)
             end++;
         if (ok && item.passage) {
             text made = {0};
