@@ -59,8 +59,8 @@ static const char *fetch_parts(const source_request *request, hub_files parts, s
         return NULL;
     const char *folder = hub_snapshot_with(hub, parts);
     for (size_t i = 0; i < parts.count; i++)
-        if (!hub_has(hub, &parts.items[i]) && !hub_files_add(hub->memory, &parts.items[i], &place->downloaded))
-            return NULL;
+        if (!hub_has(hub, &parts.items[i]))
+            place->downloaded = parts;
     place->gguf.is_header = request->extent == MODEL_HEADER_ONLY && place->downloaded.count;
     if (place->gguf.is_header)
         return fetch_headers(hub, parts);

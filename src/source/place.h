@@ -18,7 +18,7 @@ typedef struct {
     source_gguf gguf; /* without a path where the caller is to convert `checkpoint` */
     named_checkpoint checkpoint;
     hub_repository hub;
-    hub_files downloaded; /* of a GGUF's parts, those that no store had before */
+    hub_files downloaded; /* a GGUF's parts, unless the stores had them all before */
     cache_lock lock;
 } source_place;
 

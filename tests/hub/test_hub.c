@@ -132,6 +132,9 @@ static void ggufs_are_named_by_tag_by_file_or_not_at_all(void **state) {
                  "snug import owner/model:q8_0; cmp model-Q8_0.gguf wanted-q8.gguf\n"
                  "snug import owner/model/F32/M-F32-00002-of-00002.gguf@" COMMIT "; cmp M-F32.gguf wanted-f32.gguf");
     assert_string_equal(run_ok(test, "ls snug/hub/owner/model/blobs").out, "");
+    /* Nor does a part stay that an earlier, broken run fetched. */
+    mock_hub_misbehave(&hub, (mock_faults){.path_has = "00002-of", .times = 1, .status = 404});
+    assert_string_equal(run_ok(test, "! " IMPORT " && " IMPORT " > log && ls snug/hub/owner/model/blobs").out, "");
     outcome ran = run_ok(test, "snug compare owner/model owner/model:Q8_0 --tokens 64 -t 1 --json");
     assert_contains(ran.err, "taking F32/M-F32-00001-of-00002.gguf");
     assert_null(strstr(ran.out, test->folder));
