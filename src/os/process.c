@@ -47,10 +47,13 @@ uint64_t process_peak_memory(int process) {
 }
 
 int process_start(const child_process *child) {
-    pid_t process = fork();
+    pid_t parent = getpid(), process = fork();
     if (process != 0)
         return process;
     prctl(PR_SET_PDEATHSIG, SIGKILL);
+    /* A parent that was killed before that call sends no signal. */
+    if (getppid() != parent)
+        _exit(PROCESS_CANNOT_RUN);
     /* Ctrl-C is for the parent, which then stops this one. */
     setpgid(0, 0);
     dup2(child->log, STDOUT_FILENO);
