@@ -128,6 +128,8 @@ static void every_form_reads_as_openais(void **state) {
          "{'messages': [{'role': 'user', 'content': 'a\\n\\nb'}," HO "]}"},
         {"{'system': 'be', 'conversations': [{'from': 'human', 'value': 'hi'}]}", "{'messages': [" SYSTEM "," HI "]}"},
         {"{'system': 'be', 'messages': [" SYSTEM "," HI "]}", "{'messages': [" SYSTEM "," HI "]}"},
+        {"{'system': [{'type': 'text', 'text': 'be'}], 'messages': [" HI "]}",
+         "{'messages': [{'role': 'system', 'content': [{'type': 'text', 'text': 'be'}]}," HI "]}"},
         {"[{'role': 'assistant', 'reasoning': 'hm', 'content': 'ho', 'tool_calls': null, 'name': null}]",
          "{'messages': [{'role': 'assistant', 'reasoning_content': 'hm', 'content': 'ho'}]}"},
         {"{'functions': [{'name': 'w'}], 'messages': [{'role': 'assistant', 'content': null, 'function_call': "

@@ -128,6 +128,10 @@ static bool add_content(transcript *chat, json_t *message, json_t *content, bool
     return true;
 }
 
+static bool ensure_content(transcript *chat, json_t *message) {
+    return ANY_OF(message, "content") || set(chat, message, "content", json_string(""));
+}
+
 static json_t *start_message(transcript *chat, const char *role) {
     json_t *message = json_pack("{s:s}", "role", role);
     return json_array_append_new(chat->messages, message) == 0 ? message : fail_null_out_of_memory(chat->context);
@@ -155,8 +159,7 @@ static bool add_message(transcript *chat, const json_t *given) {
     json_t *message = is_call && is_string(ANY_OF(last_message(chat), "role"), "assistant")
                           ? last_message(chat)
                           : start_message(chat, is_call ? "assistant" : role);
-    return message && add_content(chat, message, content, is_result) &&
-           (ANY_OF(message, "content") || set(chat, message, "content", json_string(""))) &&
+    return message && add_content(chat, message, content, is_result) && ensure_content(chat, message) &&
            copy_string(chat, message, "reasoning_content", thought) &&
            copy_string(chat, message, "name", ANY_OF(given, "name")) &&
            copy_string(chat, message, "tool_call_id", id) &&
@@ -172,7 +175,7 @@ static bool is_message_list(const json_t *value) {
 static bool add_turns(transcript *chat, json_t *turns, const char *role) {
     if (!is_message_list(turns)) {
         json_t *message = turns ? start_message(chat, role) : NULL;
-        return !turns || (message && add_content(chat, message, turns, false));
+        return !turns || (message && add_content(chat, message, turns, false) && ensure_content(chat, message));
     }
     for (size_t i = 0; i < json_array_size(turns); i++)
         if (!add_message(chat, json_array_get(turns, i)))
@@ -218,11 +221,12 @@ static bool add_exchange(transcript *chat, const json_t *record) {
 
 static bool add_system(transcript *chat, json_t *prompt) {
     const json_t *first_role = ANY_OF(json_array_get(chat->messages, 0), "role");
-    if (!json_string_length(prompt) || is_string(first_role, "system") || is_string(first_role, "developer"))
+    if (!(json_string_length(prompt) || json_array_size(prompt)) || is_string(first_role, "system") ||
+        is_string(first_role, "developer"))
         return true;
-    return json_array_insert_new(chat->messages, 0, json_pack("{s:s, s:O}", "role", "system", "content", prompt)) ==
-               0 ||
-           fail_out_of_memory(chat->context);
+    json_t *message = json_pack("{s:s}", "role", "system");
+    return (json_array_insert_new(chat->messages, 0, message) == 0 || fail_out_of_memory(chat->context)) &&
+           add_content(chat, message, prompt, false) && ensure_content(chat, message);
 }
 
 static bool add_tool(transcript *chat, json_t *out, json_t *given) {
