@@ -1,6 +1,6 @@
 #include "panel/built_in.h"
 
-#include "base/context.h"
+#include "panel/panel.h"
 
 #include <string.h>
 
@@ -11,4 +11,8 @@ built_in_domain built_in_domain_of(const char *name) {
         if (strncmp(name, DOMAINS[i].name, strlen(DOMAINS[i].name)) == 0)
             return DOMAINS[i];
     return DOMAINS[0]; /* the sampled text is prose too */
+}
+
+bool built_in_is_all_of(snug_strings sources) {
+    return !sources.count || (sources.count == 1 && panel_source_is_built_in(sources.items[0]));
 }

@@ -1,6 +1,8 @@
 /* The text under data/, compiled into the library. */
 #pragma once
 
+#include "base/context.h"
+
 typedef struct {
     const char *path; /* "calibration/prose/lake-baikal.txt" */
     const char *content;
@@ -16,3 +18,6 @@ typedef struct {
 
 /* `name` reads "prose/lake-baikal.txt". */
 built_in_domain built_in_domain_of(const char *name);
+
+/* Whether a request with these sources reads nothing else. */
+bool built_in_is_all_of(snug_strings sources);

@@ -1,4 +1,5 @@
 /* From a request to a panel: read, tokenize, select, lay out, seal. */
+#include "panel/built_in.h"
 #include "panel/replies.h"
 #include "panel/selection.h"
 #include "panel/sources.h"
@@ -152,10 +153,11 @@ static bool seal(maker *state, panel *out) {
         !panel_from_rows(texts->memory.context, rows, labels, count, texts->vocabulary, &state->tokenizer_hash, out))
         return false;
     out->block_tokens = texts->block_tokens;
-    if (panel_reply_tokens(out))
+    bool has_users_text = !built_in_is_all_of(texts->request->sources);
+    if (has_users_text && panel_reply_tokens(out))
         context_note(texts->memory.context, "Of the chats, the assistant's %lld tokens are scored.",
                      (long long)panel_reply_tokens(out));
-    if (texts->request->sources.count)
+    if (has_users_text)
         out->model_path = pool_format(&out->memory, "%s", texts->model->paths[0]);
     return panel_set_inputs(out, texts->inputs, texts->input_count);
 }

@@ -1,5 +1,7 @@
 #include "panel/selection.h"
 
+#include "panel/replies.h"
+
 enum { SHORTEST_EXCERPT = 128 };
 
 /* What is left of a document. */
@@ -76,10 +78,8 @@ static bool fill_queue(selector *state, int index, size_t *members) {
         if (rank >= domain->capacity)
             continue;
         const document *item = &documents[members[rank]];
-        /* The opening of a conversation is all prompt and tool schemas, so every second one gives its end. So does one
-         * whose replies are scored. */
-        bool from_end =
-            item->replies.length || (domain->shortens && state->rules->pack && item->form == AS_CHAT && rank % 2);
+        /* The opening of a conversation is all prompt and tool schemas, so every second one gives its end. */
+        bool from_end = domain->shortens && state->rules->pack && item->form == AS_CHAT && rank % 2;
         push(domain, (remainder_of_document){members[rank], 0, item->tokens.length, from_end});
         domain->available += tokens_as_rows(state->rules, item);
     }
@@ -149,19 +149,27 @@ static int64_t excerpt_length(const selector *state, const domain_queue *domain,
     return state->rules->pack ? room / MAX((room + 3 * fair / 4) / fair, 1) : MIN(room, fair);
 }
 
+/* Where replies are scored, up to half of an excerpt is what led to the first. */
+static int64_t excerpt_start(const document *item, remainder_of_document rest, int64_t count) {
+    if (!item->replies.length)
+        return rest.from_end ? rest.end - count : rest.first;
+    return MAX(MIN(replies_next(item->replies, rest.first) - count / 2, rest.end - count), rest.first);
+}
+
 static bool take(selector *state, domain_queue *domain, int64_t count, int64_t gap) {
     selection *out = state->out;
     remainder_of_document rest = pop(domain);
     if (!(out->excerpts = pool_grow(state->memory, out->excerpts, out->count, sizeof *out->excerpts)))
         return false;
-    int64_t first = rest.from_end ? rest.end - count : rest.first;
+    const document *item = &state->texts->documents[rest.document];
+    int64_t first = excerpt_start(item, rest, count);
     out->excerpts[out->count++] = (excerpt){out->rows, rest.document, first, count, gap};
     if (rest.from_end)
         rest.end -= count;
     else
-        rest.first += count;
-    const document *item = &state->texts->documents[rest.document];
-    if (!item->is_row && !item->replies.length && is_usable(state->rules, rest.end - rest.first))
+        rest.first = first + count;
+    bool has_more_to_score = !item->replies.length || replies_next(item->replies, rest.first + 1) < rest.end;
+    if (!item->is_row && has_more_to_score && is_usable(state->rules, rest.end - rest.first))
         push(domain, rest);
     return true;
 }

@@ -55,16 +55,27 @@ static void tell_of_surprises(tokenizing *self, const document *item, const json
     text_free(&spelled);
 }
 
+/* A template that hides where the replies lie must not stop a user who brought no chat. */
+static bool encode_as_requested(tokenizing *self, const json_t *chat, bool is_built_in) {
+    snug_context *context = self->texts->memory.context;
+    const panel_request *request = self->texts->request;
+    if (!request->pack && !request->whole_chats && !(is_built_in && request->built_in == BUILT_IN_CALIBRATION)) {
+        if (chat_encode_with_replies(self->chats, chat, &self->tokens, &self->replies))
+            return true;
+        if (!is_built_in || !context_running(context))
+            return false;
+        context_forget_error(context);
+        self->tokens.count = self->replies.count = 0;
+    }
+    return chat_encode(self->chats, chat, CHAT_AS_IT_IS, &self->tokens);
+}
+
 /* The built-in chats use tools and system prompts, which not every template takes, so such a chat is left out. */
 static bool encode_chat(tokenizing *self, const document *item) {
     snug_context *context = self->texts->memory.context;
-    const panel_request *request = self->texts->request;
     bool is_built_in = self->texts->built_in_shares[item->domain];
     json_t *chat = json_loads(item->text, JSON_ALLOW_NUL, NULL);
-    bool ok = (chat || fail_out_of_memory(context)) &&
-              (is_built_in || request->pack || request->whole_chats
-                   ? chat_encode(self->chats, chat, CHAT_AS_IT_IS, &self->tokens)
-                   : chat_encode_with_replies(self->chats, chat, &self->tokens, &self->replies));
+    bool ok = (chat || fail_out_of_memory(context)) && encode_as_requested(self, chat, is_built_in);
     if (ok && !is_built_in)
         tell_of_surprises(self, item, chat);
     json_decref(chat);

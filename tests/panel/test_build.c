@@ -205,6 +205,30 @@ static void the_built_in_text_mixes_with_the_users(void **state) {
     finish(&work);
 }
 
+static void built_in_chats_are_scored_on_their_replies(void **state) {
+    builder work = start(*state);
+    build(&work, "", (panel_request){.built_in = BUILT_IN_HELD_OUT, .max_tokens = 8192});
+    for (size_t i = 0; i < work.rows.count; i++) {
+        const row_label *label = &work.rows.labels[i];
+        assert_int_equal(label->replies.length > 0, strstr(label->document, ".jsonl") != NULL);
+        /* An excerpt holds what led to its reply. */
+        if (label->replies.length && work.rows.rows[i].length >= 128)
+            assert_true(label->replies.tokens[0] >= 32);
+    }
+    build(&work, "", (panel_request){.built_in = BUILT_IN_CALIBRATION, .max_tokens = 512});
+    assert_int_equal(panel_reply_tokens(&work.rows), 0);
+    finish(&work);
+}
+
+static void a_template_that_hides_the_replies_stops_only_the_users_text(void **state) {
+    templated_model_write(*state, "odd.gguf",
+                          "{% for m in messages %}{% if m.role == 'assistant' %}"
+                          "{{ messages[loop.index0 - 1].content | length }}{% endif %}{{ m.content }}{% endfor %}");
+    run_ok(*state, "snug panel build odd.gguf --built-in held-out -o a.panel && grep -q '\"chat\"' a.panel");
+    write_string("a.jsonl", "{\"prompt\": \"a\", \"completion\": \"b\"}");
+    assert_refused(run(*state, "snug panel build odd.gguf a.jsonl -o b.panel"), "--whole-chats");
+}
+
 static void chats_that_the_template_refuses_stop_only_the_users_text(void **state) {
     templated_model_write(*state, "strict.gguf",
                           "{% for m in messages %}{% if m.role == 'tool' %}{{ raise_exception('No tools') }}"
@@ -235,6 +259,13 @@ static void a_large_source_is_sampled_from_end_to_end(void **state) {
         hashes[i] = work.rows.hash;
     }
     assert_string_equal(hashes[1].hex, hashes[2].hex);
+    /* The sample lacks the first passage of the second source, which must not pass for the rest of the first. */
+    run_ok(work.test, "seq -f %%gx 9000 > some.txt; echo x > little.txt");
+    static const char *const BESIDE[] = {"small=little.txt large=a.txt", "small=some.txt large=a.txt"};
+    for (size_t i = 0; i < COUNT_OF(BESIDE); i++) {
+        build(&work, BESIDE[i], (panel_request){.row_length = 8, .max_tokens = 512});
+        assert_true(tokens_in(&work.rows, "large") >= 256);
+    }
     finish(&work);
 }
 
@@ -377,6 +408,8 @@ int main(void) {
         TEST(templated_text_has_control_tokens),
         TEST(each_reply_is_scored_once_however_rows_are_cut),
         TEST(the_built_in_text_mixes_with_the_users),
+        TEST(built_in_chats_are_scored_on_their_replies),
+        TEST(a_template_that_hides_the_replies_stops_only_the_users_text),
         TEST(chats_that_the_template_refuses_stop_only_the_users_text),
         TEST(a_large_source_is_sampled_from_end_to_end),
         TEST(a_source_larger_than_the_memory_is_read),
