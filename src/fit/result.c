@@ -4,6 +4,7 @@
 #include "base/quantile.h"
 #include "curvature/sharing.h"
 #include "os/host.h"
+#include "panel/built_in.h"
 #include "recipe/export.h"
 #include "release/usual_memory.h"
 #include "source/source.h"
@@ -24,7 +25,7 @@ const digest *fit_describe_inputs(pool *memory, const fit_inputs *inputs, const 
     json_t *settings =
         json_pack("{s:s, s:o, s:o, s:o, s:b, s:b, s:s}", "target", targets[inputs->target.kind], "bits_per_weight",
                   result_text(options->bits_per_weight), "like", result_text(options->like), "types",
-                  result_text(options->types), "built_in_held_out", options->held_out.count == 0, "dry_run",
+                  result_text(options->types), "built_in_held_out", built_in_is_all_of(options->held_out), "dry_run",
                   options->dry_run, "kernels", cpu_level_name(context->cpu));
     json_t *model = json_pack("{s:o, s:o, s:o, s:I, s:I}", "source", result_text(options->model), "name",
                               result_text(inputs->short_name), "architecture",

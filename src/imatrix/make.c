@@ -6,6 +6,7 @@
 #include "device/device.h"
 #include "imatrix/collect.h"
 #include "imatrix/output.h"
+#include "panel/built_in.h"
 #include "panel/panel.h"
 #include "panel/vocabulary_sweep.h"
 #include "source/source.h"
@@ -27,6 +28,7 @@ static bool name_datasets(imatrix *matrix, const snug_imatrix_make_options *opti
     for (size_t i = 0; ok && i < options->calibration.count; i++) {
         char *path = pool_format(&matrix->memory, "%s", options->calibration.items[i]);
         const char *name = !matrix->memory.context->settings.passages ? "PRIVATE" : path ? basename(path) : NULL;
+        name = panel_source_is_built_in(options->calibration.items[i]) ? built_in : name;
         ok = name && imatrix_add_dataset(matrix, name, strlen(name));
     }
     return ok && (!options->vocabulary_sweep || imatrix_add_dataset(matrix, sweep, strlen(sweep)));
@@ -83,12 +85,12 @@ snug_result *snug_imatrix_make(snug_context *context, const snug_imatrix_make_op
     BEGIN_COMMAND(context);
     if (!options->model)
         return fail_null(context, "imatrix make needs a model");
-    panel_request request = {.sources = options->calibration,
-                             .built_in = BUILT_IN_CALIBRATION,
-                             .row_length = options->row_length,
-                             .pack = true,
-                             .max_tokens =
-                                 options->tokens || options->calibration.count ? options->tokens : BUILT_IN_TOKENS};
+    panel_request request = {
+        .sources = options->calibration,
+        .built_in = BUILT_IN_CALIBRATION,
+        .row_length = options->row_length,
+        .pack = true,
+        .max_tokens = options->tokens || !built_in_is_all_of(options->calibration) ? options->tokens : BUILT_IN_TOKENS};
     json_t *result = result_new(context, "snug.imatrix_make/1");
     imatrix matrix = {.memory = {.context = context}, .path = options->model};
     imatrix_format format = IMATRIX_GGUF;

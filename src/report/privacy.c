@@ -7,7 +7,9 @@ static const char SCORED_ROLES[] = " text held_out decisions panel plan ";
 static const char OTHER_PRIVATE_ROLES[] = " calibration chosen_on red observed ";
 static const char LABELLED_FLAGS[] = " --text --calibration --held-out --chosen-on --red ";
 static const char OTHER_PRIVATE_FLAGS[] = " --panel --decisions --observed --rows --work ";
-static const char OWN_DOMAINS[] = " * text prose code chat languages maths reasoning tools ";
+static const char OWN_DOMAINS[] =
+    " * text prose code chat languages maths reasoning tools built-in-prose built-in-code "
+    "built-in-chat built-in-languages built-in-maths built-in-reasoning built-in-tools ";
 static const char OWN_ARMS[] = " swapped_context damaged_tensor ";
 static const char OWN_DATASETS[] = "|snug's calibration text|vocabulary sweep|";
 
@@ -72,6 +74,8 @@ static json_t *list_false_labels(censor *self, const json_t *inputs) {
 /* The flag's value starts at `start` within the word. */
 static void hide_value(censor *self, json_t *word, size_t start, bool takes_label, const json_t *false_labels) {
     const char *value = word_at(word, "") + start;
+    if (takes_label && strcmp(value, "built-in") == 0)
+        return;
     size_t label = strcspn(value, "=/");
     if (takes_label && label && value[label] == '=' && !json_object_getn(false_labels, value, label)) {
         self->failed |= json_object_setn_new(self->typed, value, label, json_true()) != 0;

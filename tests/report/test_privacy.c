@@ -100,6 +100,18 @@ static void the_terminal_and_built_in_text_lose_nothing(void **state) {
                     "The worst passages");
 }
 
+static void the_built_in_text_is_named_as_such(void **state) {
+    fixture *test = *state;
+    json_t *mixed = printed_json(test, run_ok(test, "snug compare hidden-models/[mq].gguf --text built-in --text "
+                                                    "secret-note.txt --tokens 256 -c 64 -t 1 --json"));
+    assert_string_equal(snug_result_string(mixed, "arguments.3"), "built-in");
+    assert_string_equal(snug_result_string(mixed, "arguments.5"), "PRIVATE");
+    assert_non_null(result_get(mixed, "candidates.0.by_domain.built-in-prose"));
+    assert_null(result_get(mixed, "candidates.0.worst.0.context"));
+    run_ok(test, "set -e; make='snug imatrix make hidden-models/m.gguf --tokens 128 -c 64 -t 1'; $make -o usual.gguf; "
+                 "$make -f built-in -o named.gguf; cmp usual.gguf named.gguf");
+}
+
 static void an_unnamed_text_is_verified_by_its_hash(void **state) {
     fixture *test = *state;
     const char *shown = run_ok(test, "snug report --verify compare.json hidden-models secret-texts/secret-client").out;
@@ -204,6 +216,7 @@ int main(void) {
         cmocka_unit_test(reports_hold_no_folders_either),
         cmocka_unit_test(passages_are_there_when_asked_for),
         cmocka_unit_test(the_terminal_and_built_in_text_lose_nothing),
+        cmocka_unit_test(the_built_in_text_is_named_as_such),
         cmocka_unit_test(an_unnamed_text_is_verified_by_its_hash),
         cmocka_unit_test(results_of_the_first_release_are_reported_safely),
         cmocka_unit_test(the_library_has_the_same_switch),
