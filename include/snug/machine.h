@@ -4,6 +4,8 @@
 
 #include "core.h"
 
+enum { SNUG_MAX_GPUS = 16 };
+
 /* A machine, and how llama-server is to run on it. Zero means llama-server's default. */
 typedef struct {
     uint64_t ram;    /* 0: this machine's, or its container's limit */
@@ -31,9 +33,17 @@ typedef struct {
     bool no_projector_offload;
     const char *draft, *draft_gpu_layers;
     const char *draft_devices; /* -devd: the same as `devices` */
-    const char *draft_kind;    /* --spec-type: draft-simple with a draft, and none without */
+    const char *draft_kind;    /* --spec-type: draft-simple with a draft; draft-mtp or none without */
     int64_t draft_tokens;      /* --spec-draft-n-max */
     const char *load_mode; /* later servers' word for no_mmap: none, mlock or dio; or else mmap, mmap+mlock or auto */
+
+    uint64_t vram_by_gpu[SNUG_MAX_GPUS]; /* in place of `vram`: that of each GPU in turn, up to the first 0 */
+    const char *tensor_split;            /* -ts: each GPU's share of the layers; NULL: by their memory */
+    const char *split_mode;              /* -sm: layer, or none for `main_gpu` alone */
+    snug_optional main_gpu;
+    const char *draft_cache_type_k, *draft_cache_type_v;
+    bool locks_memory;         /* --mlock */
+    snug_strings passed_flags; /* words that change no buffer. They end the printed command, and are never run */
 } snug_serving;
 
 typedef struct {

@@ -16,17 +16,13 @@ typedef struct {
     size_t item_count;
 } problem;
 
-static bool is_on_gpu(const machine_budget *machine, size_t tensor, int type) {
-    return machine && budget_tensor_bytes(machine, tensor, type, BUDGET_GPU) > 0;
-}
-
 /* CUDA fuses a gate with its up projection only when they have one type. A pair on two devices cannot fuse. It would
- * also draw on both budgets, and the knapsack enumerates such items. */
+ * also draw on two budgets, and the knapsack enumerates such items. */
 static size_t leader_of(const plan *choices, const machine_budget *machine, size_t tensor) {
     const model_tensor *gate = model_gate_of(choices->model, &choices->model->tensors[tensor]);
     size_t leader = gate ? (size_t)(gate - choices->model->tensors) : tensor;
     const tensor_menu *own = &choices->menus[tensor], *other = &choices->menus[leader];
-    if (is_on_gpu(machine, tensor, own->types[0]) != is_on_gpu(machine, leader, other->types[0]))
+    if (machine && machine->homes[tensor].gpu != machine->homes[leader].gpu)
         return tensor;
     return own->count == other->count && memcmp(own->types, other->types, own->count * sizeof *own->types) == 0
                ? leader
@@ -101,7 +97,7 @@ bool plan_allocate(snug_context *context, plan *choices, uint64_t bytes, const m
     for (size_t i = 0; !memory.failed && i < count; i++)
         self.item_of[i] = self.item_of[leader_of(choices, machine, i)];
     choices->trade = (speed_trade){1, 1};
-    bool ok = !memory.failed && solve(context, &self, machine ? machine->bytes : (uint64_t[]){bytes, 0}, fits) &&
+    bool ok = !memory.failed && solve(context, &self, machine ? machine->bytes : (uint64_t[KNAPSACK_BUDGETS]){bytes}, fits) &&
               (!machine || !*fits || spare_the_cpu(context, &self, &choices->trade));
     pool_free(&memory);
     return ok;

@@ -1,5 +1,5 @@
 /* Dynamic programming over buckets of bytes. Each state keeps its exact bytes, so the buckets cost a little optimality
- * and no safety. Items that draw on both budgets, in practice a tied embedding, are enumerated. */
+ * and no safety. Items that draw on several budgets, in practice a tied embedding, are enumerated. */
 #include "allocate/knapsack.h"
 
 #include "base/pool.h"
@@ -7,7 +7,7 @@
 #include <math.h>
 #include <string.h>
 
-enum { MOST_BUCKETS = 8192, MOST_STEPS = 1 << 24, BOTH = KNAPSACK_BUDGETS };
+enum { MOST_BUCKETS = 8192, MOST_STEPS = 1 << 24, SEVERAL = KNAPSACK_BUDGETS };
 
 typedef struct {
     uint64_t bytes;
@@ -23,12 +23,13 @@ typedef struct {
     snug_context *context;
     knapsack_item *items;
     size_t count;
-    int *budget_of; /* for each item: 0, 1 or BOTH */
+    int *budget_of; /* for each item: one, or SEVERAL */
     int *best;
     double best_cost;
     int64_t buckets;
     state *states, *next;
     step *steps;
+    int budgets_in_use;
 } solver;
 
 static uint64_t least_bytes(const knapsack_item *item, int budget) {
@@ -94,10 +95,13 @@ static double solve_one_budget(solver *self, int budget, uint64_t slack) {
 }
 
 static bool enumerate_shared(solver *self, size_t from, const uint64_t left[KNAPSACK_BUDGETS], double cost) {
-    while (from < self->count && self->budget_of[from] != BOTH)
+    while (from < self->count && self->budget_of[from] != SEVERAL)
         from++;
     if (from == self->count) {
-        cost += solve_one_budget(self, 0, left[0]) + solve_one_budget(self, 1, left[1]);
+        double rest = 0;
+        for (int budget = 0; budget < self->budgets_in_use; budget++)
+            rest += solve_one_budget(self, budget, left[budget]);
+        cost += rest;
         for (size_t i = 0; cost < self->best_cost && i < self->count; i++)
             self->best[i] = self->items[i].chosen;
         self->best_cost = fmin(self->best_cost, cost);
@@ -106,19 +110,31 @@ static bool enumerate_shared(solver *self, size_t from, const uint64_t left[KNAP
     knapsack_item *item = &self->items[from];
     for (item->chosen = 0; item->chosen < item->count; item->chosen++) {
         const knapsack_option *option = &item->options[item->chosen];
-        uint64_t rest[] = {left[0] - option->bytes[0], left[1] - option->bytes[1]};
-        if (option->bytes[0] <= left[0] && option->bytes[1] <= left[1] && cost + option->cost < self->best_cost &&
+        uint64_t rest[KNAPSACK_BUDGETS];
+        bool fits = true;
+        for (int budget = 0; budget < KNAPSACK_BUDGETS; budget++)
+            fits &= !__builtin_sub_overflow(left[budget], option->bytes[budget], &rest[budget]);
+        if (fits && cost + option->cost < self->best_cost &&
             !enumerate_shared(self, from + 1, rest, cost + option->cost))
             return false;
     }
     return true;
 }
 
+static bool change_fits(const solver *self, const knapsack_option *now, const knapsack_option *other, const uint64_t *left) {
+    for (int budget = 0; budget < self->budgets_in_use; budget++)
+        if (other->bytes[budget] > now->bytes[budget] + left[budget])
+            return false;
+    return true;
+}
+
 /* Makes the one change that gains most and still fits. False if there is none. */
 static bool spend_leftover(solver *self, const uint64_t budgets[KNAPSACK_BUDGETS]) {
-    uint64_t left[] = {budgets[0], budgets[1]};
-    for (size_t i = 0; i < self->count * KNAPSACK_BUDGETS; i++)
-        left[i % 2] -= self->items[i / 2].options[self->items[i / 2].chosen].bytes[i % 2];
+    uint64_t left[KNAPSACK_BUDGETS];
+    memcpy(left, budgets, sizeof left);
+    for (const knapsack_item *item = self->items; item < self->items + self->count; item++)
+        for (int budget = 0; budget < self->budgets_in_use; budget++)
+            left[budget] -= item->options[item->chosen].bytes[budget];
     knapsack_item *best = NULL;
     int best_option = 0;
     double best_gain = 0;
@@ -126,8 +142,7 @@ static bool spend_leftover(solver *self, const uint64_t budgets[KNAPSACK_BUDGETS
         const knapsack_option *now = &item->options[item->chosen];
         for (int i = 0; i < item->count; i++) {
             const knapsack_option *other = &item->options[i];
-            if (now->cost - other->cost > best_gain && other->bytes[0] <= now->bytes[0] + left[0] &&
-                other->bytes[1] <= now->bytes[1] + left[1]) {
+            if (now->cost - other->cost > best_gain && change_fits(self, now, other, left)) {
                 best = item;
                 best_option = i;
                 best_gain = now->cost - other->cost;
@@ -139,11 +154,18 @@ static bool spend_leftover(solver *self, const uint64_t budgets[KNAPSACK_BUDGETS
     return best;
 }
 
-static int budget_of(const knapsack_item *item) {
-    bool uses[KNAPSACK_BUDGETS] = {false};
-    for (int i = 0; i < item->count * KNAPSACK_BUDGETS; i++)
-        uses[i % 2] |= item->options[i / 2].bytes[i % 2] > 0;
-    return uses[0] && uses[1] ? BOTH : uses[1];
+/* Gives the item's own budget, or SEVERAL. */
+static int note_budgets(solver *self, const knapsack_item *item) {
+    int found = 0, count = 0;
+    for (int budget = 0; budget < KNAPSACK_BUDGETS; budget++) {
+        bool uses = false;
+        for (int i = 0; i < item->count; i++)
+            uses |= item->options[i].bytes[budget] > 0;
+        found = uses ? budget : found;
+        count += uses;
+    }
+    self->budgets_in_use = MAX(self->budgets_in_use, found + 1);
+    return count > 1 ? SEVERAL : found;
 }
 
 bool knapsack_solve(snug_context *context, knapsack_item *items, size_t count, const uint64_t budgets[KNAPSACK_BUDGETS],
@@ -159,9 +181,9 @@ bool knapsack_solve(snug_context *context, knapsack_item *items, size_t count, c
                    buckets,
                    POOL_ARRAY(&memory, state, buckets),
                    POOL_ARRAY(&memory, state, buckets),
-                   POOL_ARRAY(&memory, step, buckets * count)};
+                   POOL_ARRAY(&memory, step, buckets * count), .budgets_in_use = 1};
     for (size_t i = 0; !memory.failed && i < count; i++)
-        self.budget_of[i] = budget_of(&items[i]);
+        self.budget_of[i] = note_budgets(&self, &items[i]);
     bool ok = !memory.failed && enumerate_shared(&self, 0, budgets, 0), fits = ok && isfinite(self.best_cost);
     for (size_t i = 0; fits && i < count; i++)
         items[i].chosen = self.best[i];

@@ -3,9 +3,9 @@
 
 #include "base/context.h"
 
-enum { KNAPSACK_BUDGETS = 2 };
+enum { KNAPSACK_BUDGETS = 17 };
 
-/* An item may take bytes from either budget, or from both. An infinite cost rules an option out. */
+/* An item may take bytes from one budget, or from several. An infinite cost rules an option out. */
 typedef struct {
     uint64_t bytes[KNAPSACK_BUDGETS];
     double cost;

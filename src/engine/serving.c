@@ -82,6 +82,22 @@ bool engine_gpu_is_absent(const engine_serving *serving) {
     return serving->gpu_count && !serving->gpus[0].handle;
 }
 
+/* In floats, as there, so that a layer on a border falls on the same side. */
+int engine_layer_device(const engine_serving *serving, int64_t layers, int64_t layer) {
+    int64_t first = layers + 1 - serving->gpu_layers;
+    if (layer < first)
+        return DEVICE_CPU;
+    float total = 0, reached = 0, place = (float)(layer - first) / (float)serving->gpu_layers;
+    for (int gpu = 0; gpu < serving->gpu_count; gpu++)
+        total += serving->split[gpu];
+    for (int gpu = 0; gpu + 1 < serving->gpu_count; gpu++) {
+        reached += serving->split[gpu];
+        if (place < reached / total)
+            return 1 + gpu;
+    }
+    return serving->gpu_count;
+}
+
 const char *engine_device_name(const engine_serving *serving, int device) {
     return device == DEVICE_CPU ? "CPU" : serving->gpus[device - 1].name;
 }
@@ -148,6 +164,9 @@ struct llama_model_params serving_model_parameters(pool *memory, const engine_se
     struct llama_model_params parameters = engine_cpu_model_parameters();
     engine_set_mapping(&parameters, !serving->no_mmap);
     parameters.use_extra_bufts = !serving->no_repack;
+#ifdef LLAMA_HAS_LOAD_MTP
+    parameters.load_mtp = serving->mtp != MTP_OFF;
+#endif
     if (!serving->gpu_count || engine_gpu_is_absent(serving))
         return parameters;
 
@@ -166,6 +185,7 @@ struct llama_model_params serving_model_parameters(pool *memory, const engine_se
                             : ggml_backend_dev_buffer_type(devices[overrides[i].device - 1]);
     }
     parameters.devices = devices;
+    parameters.tensor_split = serving->split;
     parameters.n_gpu_layers = (int32_t)serving->gpu_layers;
     parameters.tensor_buft_overrides = count ? rules : NULL;
     return parameters;
@@ -187,6 +207,10 @@ struct llama_context_params serving_context_parameters(const engine_serving *ser
 #ifdef LLAMA_HAS_OUTPUT_LIMIT
     parameters.n_outputs_max = (uint32_t)MIN(serving->batch, serving->slots * (1 + serving->draft_tokens));
 #endif
+    if (serving->mtp == MTP_TARGET)
+        parameters.n_rs_seq = (uint32_t)serving->draft_tokens;
+    if (serving->mtp == MTP_DRAFT)
+        parameters.ctx_type = LLAMA_CONTEXT_TYPE_MTP;
     parameters.type_k = serving->cache_type_k;
     parameters.type_v = serving->cache_type_v;
     parameters.flash_attn_type = serving_flash_type(serving->flash_attention);

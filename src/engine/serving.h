@@ -2,8 +2,9 @@
 #pragma once
 
 #include "base/pool.h"
+#include "snug/machine.h"
 
-enum { MAX_GPUS = 16, MAX_DEVICES = MAX_GPUS + 1, DEVICE_CPU = 0, DEVICE_NAME_SIZE = 40 };
+enum { MAX_GPUS = SNUG_MAX_GPUS, MAX_DEVICES = MAX_GPUS + 1, DEVICE_CPU = 0, DEVICE_NAME_SIZE = 40 };
 
 typedef struct {
     char name[DEVICE_NAME_SIZE];
@@ -21,14 +22,19 @@ typedef struct {
 
 typedef enum { FLASH_AUTO, FLASH_ON, FLASH_OFF } flash_mode;
 
+/* With --spec-type draft-mtp, the model has a second context, in which its multi-token prediction layers draft. */
+typedef enum { MTP_OFF, MTP_TARGET, MTP_DRAFT } mtp_role;
+
 typedef struct {
     int64_t context_length, slots, batch, micro_batch;
     int64_t draft_tokens; /* that a slot checks in one step, beside its own next token */
+    mtp_role mtp;
     int cache_type_k, cache_type_v;
     flash_mode flash_attention;
     bool kv_unified, swa_full, no_kv_offload, no_mmap, no_repack;
     engine_gpu gpus[MAX_GPUS];
     int gpu_count;
+    float split[MAX_GPUS]; /* of the layers, as -ts gives it; with several GPUs, not all 0 */
     int64_t gpu_layers; /* counted from the head, which is one of them */
     int64_t cpu_expert_layers;
     const engine_override *overrides; /* the first that matches decides, before cpu_expert_layers */
@@ -42,6 +48,8 @@ bool engine_parse_flash(snug_context *context, const char *word, flash_mode *mod
 /* This machine's GPUs, and how many. With `all` false, those that llama.cpp takes by default. */
 int engine_find_gpus(engine_gpu gpus[MAX_GPUS], bool all);
 bool engine_gpu_is_absent(const engine_serving *serving);
+/* Where llama.cpp puts a layer of a model with so many. The head is the one after the last. */
+int engine_layer_device(const engine_serving *serving, int64_t layers, int64_t layer);
 const char *engine_device_name(const engine_serving *serving, int device);
 /* The folder that holds the linked libllama, or NULL. */
 char *engine_library_folder(pool *memory);

@@ -35,8 +35,8 @@ static struct llama_model *load_layout(const engine_sizer *sizer, const engine_s
         read_model_line(sizer, serving, reader.line, layout);
     text_free(&log);
     if (engine_gpu_is_absent(serving))
-        for (int64_t layer = MAX(sizer->layers + 1 - serving->gpu_layers, 0); layer <= sizer->layers; layer++)
-            layout->layer_devices[layer] = 1;
+        for (int64_t layer = 0; layer <= sizer->layers; layer++)
+            layout->layer_devices[layer] = engine_layer_device(serving, sizer->layers, layer);
     return model;
 }
 
@@ -49,6 +49,7 @@ static bool start_context(pool *memory, struct llama_model *model, const engine_
     text_free(&log);
     out->context_length = ok ? llama_n_ctx(state) : 0;
     out->slot_length = ok ? llama_n_ctx_seq(state) : 0;
+    out->state_snapshots = ok ? llama_n_rs_seq(state) : 0;
     llama_free(state);
     return ok;
 }
@@ -62,24 +63,42 @@ static uint64_t largest_streamed_bytes(const engine_sizer *sizer, const engine_s
     return largest;
 }
 
-/* The graph is the one that was sized on the CPU. The host keeps its inputs, or all of it if layers run there. */
-static void estimate_absent_gpu(const engine_sizer *sizer, const engine_serving *serving, engine_sizes *sizes) {
-    engine_buffer *host = buffer_named(&sizes->buffers, BUFFER_COMPUTE, "CPU");
-    engine_buffer *gpu = buffer_named(&sizes->buffers, BUFFER_COMPUTE, serving->gpus[0].name);
+/* The graph is the one that was sized on the CPU, for each GPU that runs a part of it. The first also runs what streams
+ * from RAM. The host keeps the graph's inputs, or all of it if layers run there. */
+static void estimate_absent_gpus(const engine_sizer *sizer, const engine_serving *serving, const weight_layout *layout,
+                                 engine_sizes *sizes) {
+    enum { PIPELINE_COPIES = 4 }; /* of the inputs, where GPUs work on several micro-batches at once */
+    bool is_all_on_gpus = serving->gpu_layers > sizer->layers && !serving->no_kv_offload;
+    bool is_pipeline = serving->gpu_count > 1 && is_all_on_gpus && !serving->override_count && !serving->cpu_expert_layers;
     uint64_t tokens = MIN(MIN(serving->micro_batch, serving->batch), sizes->context_length);
-    uint64_t inputs = sizeof(float) * tokens * (sizes->slot_length + sizes->window_length + 4 * sizer->width);
-    gpu->bytes = host->bytes + largest_streamed_bytes(sizer, sizes);
-    if (serving->gpu_layers > sizer->layers && !serving->no_kv_offload)
-        host->bytes = inputs;
-    gpu->estimated = host->estimated = true;
+    uint64_t mask = sizeof(float) * tokens * (sizes->slot_length + sizes->window_length);
+    uint64_t hidden = sizeof(float) * tokens * sizer->width;
+    uint64_t copies = is_pipeline ? (PIPELINE_COPIES - 1) * (mask + hidden) : 0;
+    bool runs[MAX_DEVICES] = {[1] = serving->mtp != MTP_DRAFT};
+    for (int64_t layer = serving->mtp == MTP_DRAFT ? sizer->layers - 1 : 0; layer <= sizer->layers; layer++)
+        runs[layout->layer_devices[layer]] = true;
+    for (size_t i = 0; i < sizes->weight_count; i++)
+        runs[sizes->weights[i].device] = true;
+    engine_buffer *host = buffer_named(&sizes->buffers, BUFFER_COMPUTE, "CPU");
+    for (int device = 1; device <= serving->gpu_count; device++) {
+        if (!runs[device])
+            continue;
+        engine_buffer *gpu = buffer_named(&sizes->buffers, BUFFER_COMPUTE, engine_device_name(serving, device));
+        gpu->bytes = host->bytes + copies + (device == 1 ? largest_streamed_bytes(sizer, sizes) : 0);
+        gpu->estimated = true;
+    }
+    if (is_all_on_gpus)
+        host->bytes = mask + 4 * hidden + copies;
+    host->estimated = true;
 }
 
 static bool add_buffers(const engine_sizer *sizer, const engine_serving *serving, const weight_layout *layout,
                         const context_log *real, const context_log *probe, engine_sizes *sizes) {
-    if (!sizes->weight_count)
+    if (serving->mtp != MTP_DRAFT && !sizes->weight_count)
         return sizes_refuse_log(sizes->memory.context);
     sizes->context_length = real->context_length;
     sizes->slot_length = real->slot_length;
+    sizes->state_snapshots = real->state_snapshots;
     if (!sizes_add_caches(sizer, serving, layout, real, probe, sizes))
         return false;
     for (const engine_buffer *logged = real->buffers.items; logged < real->buffers.items + real->buffers.count;
@@ -91,7 +110,7 @@ static bool add_buffers(const engine_sizer *sizer, const engine_serving *serving
         buffer->estimated = sizer->has_foreign_types && logged->kind == BUFFER_COMPUTE;
     }
     if (engine_gpu_is_absent(serving))
-        estimate_absent_gpu(sizer, serving, sizes);
+        estimate_absent_gpus(sizer, serving, layout, sizes);
     return !sizes->buffers.is_overfull || sizes_refuse_log(sizes->memory.context);
 }
 
@@ -129,6 +148,6 @@ bool engine_size(const engine_sizer *sizer, const engine_serving *serving, engin
     if (ok && !probed && (probed = context_log_needs_probe(&logs[0])))
         ok = start_probe(&sizes->memory, model, *serving, &logs[1]);
     llama_model_free(model);
-    return ok && sizes_place_weights(sizer, serving, &layout, sizes) &&
+    return ok && (serving->mtp == MTP_DRAFT || sizes_place_weights(sizer, serving, &layout, sizes)) &&
            add_buffers(sizer, serving, &layout, &logs[0], &logs[probed], sizes);
 }

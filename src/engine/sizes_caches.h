@@ -16,7 +16,7 @@ typedef struct {
     buffer_list buffers;
     logged_cache *caches;
     size_t cache_count;
-    int64_t context_length, slot_length;
+    int64_t context_length, slot_length, state_snapshots;
 } context_log;
 
 /* Sizes are logged to 0.01 MiB, which over this many cells gives the bytes of one exactly. */

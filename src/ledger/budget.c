@@ -19,6 +19,13 @@ void budget_free(machine_budget *budget) {
     pool_free(&budget->memory);
 }
 
+uint64_t budget_total_bytes(const machine_budget *budget, budget_device first) {
+    uint64_t bytes = 0;
+    for (int device = first; device < BUDGET_DEVICES; device++)
+        bytes += MIN(budget->bytes[device], UINT64_MAX / 4 / BUDGET_DEVICES);
+    return bytes;
+}
+
 static uint64_t bytes_as(const machine_budget *budget, size_t tensor, int type) {
     tensor_type layout = tensor_type_of(type);
     return model_tensor_bytes_as(&budget->model->tensors[tensor], &layout);
@@ -26,10 +33,10 @@ static uint64_t bytes_as(const machine_budget *budget, size_t tensor, int type) 
 
 uint64_t budget_tensor_bytes(const machine_budget *budget, size_t tensor, int type, budget_device device) {
     const budget_home *home = &budget->homes[tensor];
-    uint64_t bytes = round_up((int64_t)bytes_as(budget, tensor, type), TENSOR_PADDING);
     if (!home->on[device])
         return 0;
-    if (device == BUDGET_GPU)
+    uint64_t bytes = round_up((int64_t)bytes_as(budget, tensor, type), TENSOR_PADDING);
+    if (device != BUDGET_CPU)
         return bytes + GPU_ROW_PADDING;
     engine_serving engine = {.gpu_count = has_gpu(budget), .no_mmap = true, .no_repack = budget->serving.no_repack};
     return home->is_cpu_head && ledger_head_may_double(&engine, type) ? 2 * bytes : bytes;
@@ -37,7 +44,7 @@ uint64_t budget_tensor_bytes(const machine_budget *budget, size_t tensor, int ty
 
 bool budget_allows(const machine_budget *budget, size_t tensor, int type) {
     const budget_home *home = &budget->homes[tensor];
-    if (home->on[BUDGET_GPU] && !type_kernels_of(type).runs_on_gpus)
+    if (home->gpu && !type_kernels_of(type).runs_on_gpus)
         return false;
     return !has_gpu(budget) || home->cpu_share == 0 || bytes_as(budget, tensor, type) <= budget->largest_streamed_bytes;
 }
@@ -62,4 +69,16 @@ bool budget_shortfalls(const machine_budget *budget, const tensor_type *types, u
     ledger_subject_close(&subject);
     pool_free(&memory);
     return ok;
+}
+
+bool budget_holds(const machine_budget *budget, const tensor_type *types) {
+    uint64_t missing[BUDGET_DEVICES];
+    for (int device = 0; device < BUDGET_DEVICES; device++) {
+        uint64_t used = 0;
+        for (size_t i = 0; i < budget->model->tensor_count; i++)
+            used += budget_tensor_bytes(budget, i, types[i].id, device);
+        if (used > budget->bytes[device])
+            return false;
+    }
+    return budget_shortfalls(budget, types, missing) && memcmp(missing, (uint64_t[BUDGET_DEVICES]){0}, sizeof missing) == 0;
 }

@@ -3,15 +3,17 @@
 #pragma once
 
 #include "format/model_file.h"
+#include "snug/machine.h"
 
 #include <jansson.h>
 
-/* Of several GPUs, the first is used. */
-typedef enum { BUDGET_CPU, BUDGET_GPU, BUDGET_DEVICES } budget_device;
+/* BUDGET_GPU is the first GPU, and the others follow it. */
+typedef enum { BUDGET_CPU, BUDGET_GPU, BUDGET_DEVICES = BUDGET_GPU + SNUG_MAX_GPUS } budget_device;
 
 /* Where a tensor lives. */
 typedef struct {
     bool on[BUDGET_DEVICES];
+    budget_device gpu; /* the one that it is on, or BUDGET_CPU */
     bool is_cpu_head; /* an embedding that is also the head, both on the CPU */
     double cpu_share; /* of its weights, which the CPU multiplies for one token */
 } budget_home;
@@ -31,6 +33,9 @@ typedef struct {
 bool budget_plan(snug_context *context, const model_file *model, const snug_serving *wanted, machine_budget *budget);
 void budget_free(machine_budget *budget);
 
+/* Of all devices together, from `first` on. */
+uint64_t budget_total_bytes(const machine_budget *budget, budget_device first);
+
 /* In all three, `tensor` indexes model->tensors. */
 
 /* What it takes of bytes[device] when stored as `type`. A tied embedding takes room on both devices, or twice on the
@@ -44,6 +49,8 @@ double budget_decode_work(const machine_budget *budget, size_t tensor, int type)
 
 /* The bytes that each device would lack with one of `types` for each tensor, by a full ledger. */
 bool budget_shortfalls(const machine_budget *budget, const tensor_type *types, uint64_t missing[BUDGET_DEVICES]);
+/* Whether a file of these types fits. False too after a failure. */
+bool budget_holds(const machine_budget *budget, const tensor_type *types);
 
 /* The result of `snug ledger` for the written file, with the llama-server line in "command" and the sentences above in
  * "assumptions". ledger_text (report/text/ledger.c) prints it. */

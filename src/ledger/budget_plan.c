@@ -4,12 +4,15 @@
 #include "base/size.h"
 #include "format/model_layout.h"
 #include "format/protected_tensor.h"
+#include "ledger/gpus.h"
+
+#include <stdio.h>
 
 enum {
     DEFAULT_CONTEXT = 8192,
     SMALLEST_MICRO_BATCH = 128,
     FEWEST_CHECKPOINTS = 2, /* the server makes two near the end of each prompt */
-    MAX_ASSUMPTIONS = 8,
+    MAX_ASSUMPTIONS = 8 + MAX_GPUS,
 };
 /* The log gives sizes to 0.01 MiB, and a graph may be split otherwise once the types are chosen. */
 #define SLACK_BYTES ((int64_t)MEBIBYTE / 4)
@@ -29,13 +32,11 @@ static bool choose_machine(planner *plan, const snug_serving *wanted) {
     engine_gpu gpus[MAX_GPUS];
     /* A mapped file stays resident beside the copies that llama.cpp makes of it for a GPU or a repacked layout. */
     given.no_mmap = true;
-    if (!given.devices && !given.vram) {
-        /* An integrated GPU adds no memory. */
-        bool uses_own = !given.ram && engine_find_gpus(gpus, false) && !gpus[0].integrated;
-        given.devices = uses_own ? pool_format(memory, "%s", gpus[0].name) : "none";
-    } else if (!given.devices && engine_find_gpus(gpus, false)) {
-        given.devices = gpus[0].integrated ? ABSENT_GPU_NAME : pool_format(memory, "%s", gpus[0].name);
-    }
+    int sizes = serving_vram_count(wanted), present = given.devices || (given.ram && !sizes) ? 0 : engine_find_gpus(gpus, false);
+    if (present && gpus[0].integrated) /* It adds no memory. */
+        present = 0;
+    if (!given.devices && present >= sizes)
+        given.devices = gpus_names(memory, gpus, sizes ? sizes : present);
     double trained = model_entry_number(model_architecture_entry(model, "context_length"), 0, 0);
     double layers = model_entry_number(model_architecture_entry(model, "block_count"), 0, 0);
     if (!(trained >= 1 && trained <= INT32_MAX && layers >= 1 && layers <= MAX_LAYERS))
@@ -45,18 +46,19 @@ static bool choose_machine(planner *plan, const snug_serving *wanted) {
     if (memory->failed || !settings_resolve(memory, &given, (int64_t)trained, (int64_t)layers, &plan->settings))
         return false;
     const engine_serving *engine = &plan->settings.engine;
-    return (engine->gpu_count <= 1 && !engine->gpus[0].integrated) ||
-           fail(memory->context,
-                "fit plans for one GPU with memory of its own; for an integrated one, give --ram alone");
+    for (int gpu = 0; gpu < engine->gpu_count; gpu++)
+        if (engine->gpus[gpu].integrated)
+            return fail(memory->context, "fit plans for GPUs with memory of their own; for an integrated one, give --ram alone");
+    return true;
 }
 
 /* Only the room for streaming CPU weights to a GPU depends on their types. It is planned at half as many bits again as
  * the whole machine affords. */
 static tensor_type *planning_types(planner *plan) {
     const model_file *model = plan->budget->model;
-    double capacity = (double)settings_capacity(&plan->settings, DEVICE_CPU);
-    if (plan->settings.engine.gpu_count)
-        capacity += (double)settings_capacity(&plan->settings, 1);
+    double capacity = 0;
+    for (int device = 0; device <= plan->settings.engine.gpu_count; device++)
+        capacity += (double)settings_capacity(&plan->settings, device);
     double bits = 1.5 * 8 * capacity / (double)MAX(model_parameters(model), 1);
     tensor_type planned = tensor_type_of(bits <= 4.5 ? GGML_TYPE_Q4_0 : bits <= 6 ? GGML_TYPE_Q5_1 : GGML_TYPE_Q8_0);
     tensor_type *types = POOL_ARRAY(&plan->budget->memory, tensor_type, model->tensor_count);
@@ -119,6 +121,14 @@ static void choose_saved_states(planner *plan) {
     }
 }
 
+/* In the units of --ram and --vram. */
+static size_label memory_describe(uint64_t bytes) {
+    size_label label;
+    double mebibytes = (double)bytes / (double)MEBIBYTE;
+    snprintf(label.text, sizeof label.text, "%.1f %s", mebibytes < 1024 ? mebibytes : mebibytes / 1024, mebibytes < 1024 ? "MiB" : "GiB");
+    return label;
+}
+
 static bool check_room(const planner *plan, int device) {
     const device_ledger *entry = &plan->book.devices[device];
     if (plan->rooms[device].bytes > SLACK_BYTES && plan->rooms[device].bits > 0)
@@ -127,11 +137,11 @@ static bool check_room(const planner *plan, int device) {
                 "%s of %s leaves no room for weights at -c %lld: caches take %s, compute buffers %s, the margin %s and "
                 "the rest %s; "
                 "shorten the context or give more memory",
-                size_describe(entry->capacity).text, device == DEVICE_CPU ? "RAM" : "VRAM",
+                memory_describe(entry->capacity).text, device == DEVICE_CPU ? "RAM" : "VRAM",
                 (long long)plan->settings.engine.context_length,
-                size_describe(entry->items[BUFFER_KV] + entry->items[BUFFER_RECURRENT]).text,
-                size_describe(entry->items[BUFFER_COMPUTE]).text, size_describe(entry->items[ITEM_MARGIN]).text,
-                size_describe(entry->capacity - plan->rooms[device].bytes - entry->items[BUFFER_KV] -
+                memory_describe(entry->items[BUFFER_KV] + entry->items[BUFFER_RECURRENT]).text,
+                memory_describe(entry->items[BUFFER_COMPUTE]).text, memory_describe(entry->items[ITEM_MARGIN]).text,
+                memory_describe(entry->capacity - plan->rooms[device].bytes - entry->items[BUFFER_KV] -
                               entry->items[BUFFER_RECURRENT] - entry->items[BUFFER_COMPUTE] - entry->items[ITEM_MARGIN])
                     .text);
 }
@@ -147,6 +157,7 @@ static bool record_homes(planner *plan) {
         budget_home *home = &budget->homes[weight->tensor];
         home->is_cpu_head = weight->is_tied_head && weight->device == DEVICE_CPU && home->on[BUDGET_CPU];
         home->on[weight->device] = true;
+        home->gpu = MAX((int)home->gpu, weight->device);
         if (weight->device != DEVICE_CPU || weight->is_lookup)
             continue;
         bool is_routed = model_tensor_is_expert_stack(tensor) && sizer->experts;
@@ -161,7 +172,11 @@ static bool pin_settings(planner *plan) {
     snug_serving *pinned = &plan->budget->serving;
     *pinned = plan->settings.given;
     pinned->ram = settings_capacity(&plan->settings, DEVICE_CPU);
-    pinned->vram = engine->gpu_count ? settings_capacity(&plan->settings, 1) : 0;
+    if (!serving_vram_count(pinned))
+        for (int gpu = 0; gpu < engine->gpu_count; gpu++)
+            pinned->vram_by_gpu[gpu] = MAX(settings_capacity(&plan->settings, 1 + gpu), 1);
+    if (engine->gpu_count > 1)
+        pinned->tensor_split = gpus_split_word(&plan->budget->memory, engine);
     pinned->context_length = (snug_optional){true, engine->context_length};
     pinned->micro_batch = engine->micro_batch;
     pinned->gpu_layers = pool_format(&plan->budget->memory, "%lld", (long long)engine->gpu_layers);
@@ -187,17 +202,16 @@ static bool state_assumptions(planner *plan, const snug_serving *wanted) {
         return false;
     if (!wanted->ram)
         lines[count++] = pool_format(memory, "RAM is this machine's, or its container's limit: %s.",
-                                     size_describe(pinned->ram).text);
+                                     memory_describe(pinned->ram).text);
     if (!engine->gpu_count)
         lines[count++] = "No GPU is used; give --vram to plan for one.";
-    else if (!wanted->vram)
-        lines[count++] =
-            pool_format(memory, "The GPU is %s, with %s free.", engine->gpus[0].name, size_describe(pinned->vram).text);
+    for (int gpu = 0; gpu < engine->gpu_count && !serving_vram_count(wanted); gpu++)
+        lines[count++] = pool_format(memory, "%s GPU is %s, with %s free.", engine->gpu_count > 1 ? "One" : "The", engine->gpus[gpu].name, memory_describe(engine->gpus[gpu].free_bytes).text);
     if (!wanted->context_length.given)
         lines[count++] =
             pool_format(memory, "The context is %lld tokens; set it with -c.", (long long)engine->context_length);
     if (engine->gpu_count)
-        lines[count++] = pool_format(memory, "The GPU holds %lld of %lld layers, the head included.",
+        lines[count++] = pool_format(memory, "The %s %lld of %lld layers, the head included.", engine->gpu_count > 1 ? "GPUs hold" : "GPU holds",
                                      (long long)engine->gpu_layers, (long long)plan->subject.model.layers + 1);
     if (engine->gpu_count && engine->cpu_expert_layers)
         lines[count++] = pool_format(memory, "The experts of the first %lld layers stay on the CPU.",

@@ -21,16 +21,9 @@ static tensor_type small_type(const model_tensor *tensor) {
 static bool small_file_fits(pool *memory, const machine_budget *budget) {
     const model_file *model = budget->model;
     tensor_type *types = POOL_ARRAY(memory, tensor_type, model->tensor_count);
-    uint64_t used[BUDGET_DEVICES] = {0}, missing[BUDGET_DEVICES];
-    if (!types)
-        return false;
-    for (size_t i = 0; i < model->tensor_count; i++) {
+    for (size_t i = 0; types && i < model->tensor_count; i++)
         types[i] = small_type(&model->tensors[i]);
-        for (int device = 0; device < BUDGET_DEVICES; device++)
-            used[device] += budget_tensor_bytes(budget, i, types[i].id, device);
-    }
-    return used[BUDGET_CPU] <= budget->bytes[BUDGET_CPU] && used[BUDGET_GPU] <= budget->bytes[BUDGET_GPU] &&
-           budget_shortfalls(budget, types, missing) && !missing[BUDGET_CPU] && !missing[BUDGET_GPU];
+    return types && budget_holds(budget, types);
 }
 
 static bool has_standard_types(const model_file *model) {

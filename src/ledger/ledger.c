@@ -33,6 +33,8 @@ bool ledger_subject_open(snug_context *context, const model_file *model, const t
     *subject = (ledger_subject){.has_draft = given->draft, .has_projector = given->projector};
     if (!engine_sizer_open(context, model, types, &subject->model))
         return false;
+    if (serving_drafts_with_mtp(given) && !(model_entry_number(model_architecture_entry(model, "nextn_predict_layers"), 0, 0) > 0))
+        return fail(context, "%s has no multi-token prediction layer, which --spec-type " MTP_KIND " needs", model->paths[0]);
     if (given->draft && !(model_open(context, given->draft, MODEL_HEADER_ONLY, &subject->draft_file) &&
                           check_draft_stands_alone(context, &subject->draft_file) &&
                           engine_sizer_open(context, &subject->draft_file, NULL, &subject->draft)))
@@ -89,7 +91,7 @@ static uint64_t kind_bytes(const engine_sizes *sizes, buffer_kind kind) {
 
 /* What cannot be rolled back to an earlier token: recurrent state, and a sliding window. */
 static uint64_t partial_state_bytes(const engine_sizes *sizes, const engine_serving *serving) {
-    return kind_bytes(sizes, BUFFER_RECURRENT) / serving->slots + sizes->window_bytes_per_token * sizes->window_length;
+    return kind_bytes(sizes, BUFFER_RECURRENT) / serving->slots / (1 + sizes->state_snapshots) + sizes->window_bytes_per_token * sizes->window_length;
 }
 
 static uint64_t slot_state_bytes(const engine_sizes *sizes, const engine_serving *serving) {
@@ -143,10 +145,12 @@ static uint64_t model_program_bytes(const engine_sizer *sizer, const engine_size
 static void add_program(const ledger_subject *subject, const engine_serving *serving, ledger *book) {
     uint64_t bytes = PROGRAM_BASE_BYTES +
                      (serving->gpu_count || engine_has_more_than_cpu() ? OTHER_BACK_ENDS_BYTES : 0) +
-                     (engine_uses_blas() ? BLAS_LIBRARY_BYTES : 0) + (serving->gpu_count ? GPU_DRIVER_BYTES : 0) +
+                     (engine_uses_blas() ? BLAS_LIBRARY_BYTES : 0) + serving->gpu_count * GPU_DRIVER_BYTES +
                      model_program_bytes(&subject->model, &book->sizes);
     if (subject->has_draft)
         bytes += model_program_bytes(&subject->draft, &book->draft_sizes);
+    if (serving->mtp) /* A batch's hidden states, as the model puts them out and as the draft takes them in. */
+        bytes += 2 * sizeof(float) * serving->batch * subject->model.width + BYTES_PER_CELL * book->sizes.context_length;
     add_item(&book->devices[DEVICE_CPU], ITEM_PROGRAM, bytes, true);
 }
 
@@ -163,6 +167,8 @@ void ledger_total(const ledger_subject *subject, const server_settings *settings
     book->device_count = 1 + serving->gpu_count;
     add_buffers(&book->sizes, serving, false, book);
     add_buffers(&book->draft_sizes, serving, true, book);
+    if (settings->given.locks_memory)
+        book->devices[DEVICE_CPU].idle_mapped_bytes = 0;
     add_second_head(&subject->model, &book->sizes, serving, book);
     add_second_head(&subject->draft, &book->draft_sizes, serving, book);
     add_saved_states(settings, book);
@@ -187,13 +193,20 @@ void ledger_total(const ledger_subject *subject, const server_settings *settings
     }
 }
 
-/* The server gives a draft the model's context, with its own layers, f16 caches and no overrides. */
+/* The server gives a draft the model's context, with caches of its own types. A draft model also has its own layers,
+ * and no overrides. */
 static bool size_draft(const ledger_subject *subject, const server_settings *settings, ledger *out) {
     engine_serving serving = settings->engine;
+    serving.cache_type_k = settings->draft_cache_type_k;
+    serving.cache_type_v = settings->draft_cache_type_v;
+    serving.draft_tokens = 0;
+    if (serving.mtp) {
+        serving.mtp = MTP_DRAFT;
+        return engine_size(&subject->model, &serving, &out->draft_sizes);
+    }
     serving.gpu_layers = serving.gpu_count ? MIN(settings->draft_gpu_layers, subject->draft.layers + 1) : 0;
-    serving.cache_type_k = serving.cache_type_v = GGML_TYPE_F16;
     serving.override_count = 0;
-    serving.cpu_expert_layers = serving.draft_tokens = 0;
+    serving.cpu_expert_layers = 0;
     return engine_size(&subject->draft, &serving, &out->draft_sizes);
 }
 
@@ -208,7 +221,7 @@ static bool require_devices(const engine_sizer *sizer, const engine_sizes *sizes
 bool ledger_compute(const ledger_subject *subject, const server_settings *settings, ledger *out) {
     *out = (ledger){0};
     if (!engine_size(&subject->model, &settings->engine, &out->sizes) ||
-        (subject->has_draft && !size_draft(subject, settings, out)) ||
+        ((subject->has_draft || settings->engine.mtp) && !size_draft(subject, settings, out)) ||
         !require_devices(&subject->model, &out->sizes, &settings->engine) ||
         !require_devices(&subject->draft, &out->draft_sizes, &settings->engine))
         return false;

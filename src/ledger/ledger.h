@@ -51,6 +51,9 @@ json_t *ledger_result(const ledger_subject *subject, const server_settings *sett
                       const char *model_path);
 /* Changes of flags, each of which has been sized and fits. NULL after a failure. */
 json_t *ledger_remedies(const ledger_subject *subject, const server_settings *settings, const ledger *book);
+/* No log states -ts, and with --fit on the server chooses its own. This finds the split from the weights that each GPU
+ * took, and sizes `book` again with it. */
+bool ledger_follow_split(const ledger_subject *subject, const server_log *log, server_settings *settings, ledger *book);
 /* A ledger beside what llama-server took. Both add "measured" to the result, and fail its verdict if they differ. */
 bool verify_against_log(const ledger_subject *subject, const server_settings *settings, const ledger *book,
                         const server_log *log, json_t *result);

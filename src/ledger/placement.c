@@ -1,10 +1,12 @@
 /* Placements are tried from the fastest down: all on the GPU, experts on the CPU, then whole layers there. The first
- * that affords enough bits on both devices wins; failing that, the one that affords the most. */
+ * that affords enough bits on all devices wins; failing that, the one that affords the most. */
 #include "ledger/placement.h"
 
 #include "format/protected_tensor.h"
+#include "ledger/gpus.h"
 
 #include <math.h>
+#include <string.h>
 
 /* Fidelity falls steeply below about Q4_K's size. Experts on the CPU cost little speed, so once they must go there,
  * enough of them go to reach Q6_K's. */
@@ -13,13 +15,20 @@
 
 typedef struct {
     int64_t gpu_layers, cpu_expert_layers;
-    double cpu_bits, gpu_bits;
+    float split[MAX_GPUS];
+    double cpu_bits, gpu_bits; /* of the tightest GPU */
 } placement;
+
+static void apply(const placement *choice, engine_serving *engine) {
+    engine->gpu_layers = choice->gpu_layers;
+    engine->cpu_expert_layers = choice->cpu_expert_layers;
+    memcpy(engine->split, choice->split, sizeof engine->split);
+}
 
 void placement_rooms(const ledger_subject *subject, const server_settings *settings, const ledger *book,
                      device_room rooms[BUDGET_DEVICES]) {
     const engine_sizes *sizes = &book->sizes;
-    for (int device = 0; device < BUDGET_DEVICES; device++) {
+    for (int device = 0; device < book->device_count; device++) {
         const device_ledger *entry = &book->devices[device];
         device_room *room = &rooms[device];
         *room = (device_room){entry->left + (int64_t)(entry->items[BUFFER_MODEL] + entry->items[ITEM_SECOND_HEAD]), 0,
@@ -40,17 +49,77 @@ void placement_rooms(const ledger_subject *subject, const server_settings *setti
     }
 }
 
-static bool evaluate(const ledger_subject *subject, const server_settings *base, placement *choice) {
+/* Sizes it. Call ledger_free whatever the outcome. */
+static bool measure(const ledger_subject *subject, const server_settings *base, placement *choice, ledger *book) {
     server_settings settings = *base;
-    settings.engine.gpu_layers = choice->gpu_layers;
-    settings.engine.cpu_expert_layers = choice->cpu_expert_layers;
-    ledger book;
+    apply(choice, &settings.engine);
     device_room rooms[BUDGET_DEVICES];
-    bool ok = ledger_compute(subject, &settings, &book);
-    if (ok) {
-        placement_rooms(subject, &settings, &book, rooms);
-        choice->cpu_bits = rooms[BUDGET_CPU].bits;
-        choice->gpu_bits = rooms[BUDGET_GPU].bits;
+    if (!ledger_compute(subject, &settings, book))
+        return false;
+    placement_rooms(subject, &settings, book, rooms);
+    choice->cpu_bits = rooms[BUDGET_CPU].bits;
+    choice->gpu_bits = INFINITY;
+    for (int device = BUDGET_GPU; device < book->device_count; device++)
+        choice->gpu_bits = fmin(choice->gpu_bits, rooms[device].bits);
+    return true;
+}
+
+typedef struct {
+    int64_t first, end;               /* the layers on GPUs */
+    double weights[MAX_LAYERS + 1];   /* of each, on its GPU */
+    double cache_bytes;               /* of a block, on average */
+    double rooms[MAX_GPUS];           /* for weights and caches */
+    int gpu_count;
+} layer_load;
+
+/* Fills one GPU after another with layers of so many bits. False if some are left over. */
+static bool fill_gpus(const layer_load *load, double bits, float *split) {
+    int64_t layer = load->first;
+    for (int gpu = 0; gpu < load->gpu_count; gpu++) {
+        int64_t first = layer;
+        for (double left = load->rooms[gpu]; layer < load->end; layer++) {
+            left -= load->weights[layer] * bits / 8 + (layer + 1 < load->end ? load->cache_bytes : 0);
+            if (left < 0)
+                break;
+        }
+        split[gpu] = (float)(layer - first);
+    }
+    return layer == load->end;
+}
+
+/* The numbers of layers that leave the tightest GPU the most bits. False if none leave it any. */
+static bool balance(const engine_sizer *sizer, const ledger *book, placement *choice) {
+    enum { HALVINGS = 40 };
+    layer_load load = {sizer->layers + 1 - choice->gpu_layers, sizer->layers + 1, .gpu_count = book->device_count - 1};
+    for (const placed_weight *weight = book->sizes.weights; weight < book->sizes.weights + book->sizes.weight_count; weight++)
+        if (weight->device != DEVICE_CPU)
+            load.weights[gpus_layer_of(sizer, weight)] += (double)model_tensor_weights(&sizer->tensors[weight->tensor]);
+    for (int gpu = 0; gpu < load.gpu_count; gpu++) {
+        const device_ledger *device = &book->devices[1 + gpu];
+        double caches = (double)(device->items[BUFFER_KV] + device->items[BUFFER_RECURRENT]);
+        load.rooms[gpu] = (double)device->left + (double)device->items[BUFFER_MODEL] + caches;
+        load.cache_bytes += caches / (double)MAX(choice->gpu_layers - 1, 1);
+    }
+    double enough = 0, too_many = 1 << 20;
+    for (int i = 0; i < HALVINGS; i++) {
+        double bits = (enough + too_many) / 2;
+        *(fill_gpus(&load, bits, choice->split) ? &enough : &too_many) = bits;
+    }
+    return fill_gpus(&load, enough, choice->split);
+}
+
+/* llama.cpp divides layers by memory alone, though the head is larger than a block, and buffers take their part. */
+static bool evaluate(const ledger_subject *subject, const server_settings *base, placement *choice) {
+    ledger book;
+    memcpy(choice->split, base->engine.split, sizeof choice->split);
+    bool ok = measure(subject, base, choice, &book);
+    placement balanced = *choice;
+    if (ok && base->engine.gpu_count > 1 && choice->gpu_layers && !base->given.tensor_split &&
+        balance(&subject->model, &book, &balanced)) {
+        ledger_free(&book);
+        ok = measure(subject, base, &balanced, &book);
+        if (balanced.gpu_bits > choice->gpu_bits)
+            *choice = balanced;
     }
     ledger_free(&book);
     return ok;
@@ -102,7 +171,6 @@ bool placement_choose(const ledger_subject *subject, server_settings *settings) 
     if (bits_of(&best) < ENOUGH_BITS && !given->gpu_layers &&
         !search(subject, settings, start, false, ENOUGH_BITS, &best))
         return false;
-    engine->gpu_layers = best.gpu_layers;
-    engine->cpu_expert_layers = best.cpu_expert_layers;
+    apply(&best, engine);
     return true;
 }

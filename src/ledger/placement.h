@@ -1,4 +1,4 @@
-/* How to divide a model that is yet to be quantized between a GPU and the CPU. */
+/* How to divide a model that is yet to be quantized between GPUs and the CPU. */
 #pragma once
 
 #include "ledger/budget.h"
@@ -12,5 +12,5 @@ typedef struct {
 
 void placement_rooms(const ledger_subject *subject, const server_settings *settings, const ledger *book,
                      device_room rooms[BUDGET_DEVICES]);
-/* Sets gpu_layers and cpu_expert_layers, except where the user gave them. */
+/* Sets gpu_layers, split and cpu_expert_layers, except where the user gave them. */
 bool placement_choose(const ledger_subject *subject, server_settings *settings);

@@ -1,5 +1,7 @@
 #include "ledger/server_log.h"
 
+#include "ledger/settings.h"
+
 #include <stdio.h>
 #include <string.h>
 
@@ -21,15 +23,27 @@ static void read_switch(const char *line, const char *label, const char *word_fo
         *on = strcmp(word, word_for_on) == 0;
 }
 
+static bool lists_device(const server_log *log, const char *name) {
+    for (const char *at = log->devices; *at; at += *at == ',') {
+        size_t length = strcspn(at, ",");
+        if (length == strlen(name) && strncmp(at, name, length) == 0)
+            return true;
+        at += length;
+    }
+    return false;
+}
+
 static void read_device(const char *line, server_log *log) {
     char name[DEVICE_NAME_SIZE];
     double mebibytes = 0;
-    if (!log_word(line, ": using device ", name, sizeof name) || strstr(log->devices, name))
+    if (!log_word(line, ": using device ", name, sizeof name) || lists_device(log, name) || log->gpu_count == MAX_GPUS)
         return;
     size_t length = strlen(log->devices);
     snprintf(log->devices + length, sizeof log->devices - length, "%s%s", length ? "," : "", name);
-    if (!length && log_number(line, ") - ", &mebibytes) && mebibytes > 0 && mebibytes < 1e9)
-        log->vram = (uint64_t)mebibytes * MEBIBYTE;
+    /* A full GPU is still one, and 0 would end the list. */
+    if (log_number(line, ") - ", &mebibytes) && mebibytes >= 0 && mebibytes < 1e9)
+        log->serving.vram_by_gpu[log->gpu_count] = MAX((uint64_t)mebibytes * MEBIBYTE, 1);
+    log->gpu_count++;
 }
 
 static void read_model_setting(const char *line, server_log *log) {
@@ -39,6 +53,7 @@ static void read_model_setting(const char *line, server_log *log) {
     read_optional(line, ": n_seq_max ", &serving->parallel);
     read_count(line, ": n_batch ", &serving->batch);
     read_count(line, ": n_ubatch ", &serving->micro_batch);
+    read_count(line, ": n_rs_seq ", &serving->draft_tokens);
     read_switch(line, ": kv_unified ", "true", &serving->kv_unified);
     read_switch(line, "(mmap ", "false", &serving->no_mmap);
     if (log_word(line, "(load_mode ", log->load_mode, sizeof log->load_mode))
@@ -64,6 +79,9 @@ static void read_line(const char *line, server_log *log, log_role *role) {
         *role = ROLE_MODEL;
     } else if (strstr(line, ": loading draft model '")) {
         *role = ROLE_DRAFT;
+    } else if (strstr(line, ": creating MTP draft context")) {
+        *role = ROLE_DRAFT;
+        log->serving.draft_kind = MTP_KIND;
     } else if (strstr(line, "clip_model_loader:")) {
         *role = ROLE_PROJECTOR;
     }
@@ -111,11 +129,17 @@ void server_log_fill(const server_log *log, snug_serving *given) {
     given->swa_full |= shown->swa_full;
     given->no_mmap |= shown->no_mmap && !given->load_mode;
     given->load_mode = given->load_mode ? given->load_mode : shown->load_mode;
+    given->draft_kind = given->draft_kind ? given->draft_kind : shown->draft_kind;
+    given->draft_tokens = given->draft_tokens ? given->draft_tokens : shown->draft_tokens;
     if (!log->devices[0]) {
-        given->devices = given->devices || given->vram ? given->devices : "none";
+        given->devices = given->devices || serving_vram_count(given) ? given->devices : "none";
         return;
     }
+    /* The log names only the GPU that -sm none has left. */
+    if (!given->devices && log->gpu_count == 1)
+        given->main_gpu = (snug_optional){0};
     given->devices = given->devices ? given->devices : log->devices;
     given->gpu_layers = given->gpu_layers ? given->gpu_layers : shown->gpu_layers;
-    given->vram = given->vram ? given->vram : log->vram;
+    if (!serving_vram_count(given))
+        memcpy(given->vram_by_gpu, shown->vram_by_gpu, sizeof given->vram_by_gpu);
 }

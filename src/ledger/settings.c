@@ -1,9 +1,9 @@
 #include "ledger/settings.h"
 
 #include "base/text.h"
+#include "ledger/gpus.h"
 #include "os/host.h"
 
-#include <stdio.h>
 #include <stdlib.h>
 #include <string.h>
 #include <strings.h>
@@ -16,6 +16,7 @@ enum {
     MAX_OVERRIDES = 4096,
     MAX_CACHE_RAM = 1 << 30,
     MAX_CHECKPOINTS = 1 << 16,
+    MAX_MTP_TOKENS = 64, /* each takes a copy of recurrent state, which sizing allocates */
     AUTOMATIC_SLOTS = 4,
     DRAFT_TOKENS = 3,
 };
@@ -60,49 +61,18 @@ static bool parse_load_mode(snug_context *context, const char *word, bool *no_mm
 /* The other kinds change the model's own buffers, each in its own way. */
 static bool check_draft_kind(snug_context *context, const snug_serving *given) {
     return !given->draft_kind || strcmp(given->draft_kind, given->draft ? DRAFT_KIND : "none") == 0 ||
+           serving_drafts_with_mtp(given) ||
            fail(context,
-                "snug cannot size --spec-type %s %s -md; it knows " DRAFT_KIND " with a draft, and none without",
+                "snug cannot size --spec-type %s %s -md; it knows " DRAFT_KIND " with a draft, and " MTP_KIND " or none without",
                 given->draft_kind, given->draft ? "with" : "without");
 }
 
-static int find_gpu(const engine_gpu *gpus, int count, const char *name, size_t length) {
-    for (int i = 0; i < count; i++)
-        if (strlen(gpus[i].name) == length && strncasecmp(gpus[i].name, name, length) == 0)
-            return i;
-    return -1;
-}
-
-static bool choose_gpus(snug_context *context, const snug_serving *given, engine_serving *engine) {
-    if (given->devices && strcasecmp(given->devices, "none") == 0)
-        return !given->vram || fail(context, "--vram describes a GPU, but --device none forbids one");
-    engine_gpu present[MAX_GPUS];
-    int count = engine_find_gpus(present, given->devices != NULL);
-    if (!given->devices) {
-        memcpy(engine->gpus, present, count * sizeof *present);
-        engine->gpu_count = count;
-    }
-    bool is_one_absent =
-        given->vram && (given->devices ? !strchr(given->devices, ',') &&
-                                             find_gpu(present, count, given->devices, strlen(given->devices)) < 0
-                                       : !count || present[0].integrated);
-    if (is_one_absent) {
-        engine->gpus[0] = (engine_gpu){.description = "not in this machine"};
-        snprintf(engine->gpus[0].name, DEVICE_NAME_SIZE, "%s", given->devices ? given->devices : ABSENT_GPU_NAME);
-        engine->gpu_count = 1;
-        return strcasecmp(engine->gpus[0].name, "CPU") != 0 || fail(context, "--device takes GPUs, or none");
-    }
-    for (const char *name = given->devices; name && *name;) {
-        size_t length = strcspn(name, ",");
-        int index = find_gpu(present, count, name, length);
-        if (index < 0)
-            return fail(context, "this machine has no GPU called '%.*s'; %s", (int)length, name,
-                        strchr(given->devices, ',') ? "several GPUs can be sized only on the machine that has them"
-                                                    : "for one GPU that is elsewhere, give its --vram");
-        if (find_gpu(engine->gpus, engine->gpu_count, name, length) < 0)
-            engine->gpus[engine->gpu_count++] = present[index];
-        name += length + (name[length] == ',');
-    }
-    return true;
+/* Early servers give an MTP context the model's cache types, whatever the draft's flags say. */
+static bool parse_draft_caches(snug_context *context, server_settings *settings) {
+    const snug_serving *given = &settings->given;
+    bool follows_model = settings->engine.mtp && !engine_limits_outputs();
+    return engine_parse_cache_type(context, "-ctkd", follows_model ? given->cache_type_k : given->draft_cache_type_k, &settings->draft_cache_type_k) &&
+           engine_parse_cache_type(context, "-ctvd", follows_model ? given->cache_type_v : given->draft_cache_type_v, &settings->draft_cache_type_v);
 }
 
 static bool parse_override(pool *memory, const engine_serving *engine, const char *rule, engine_override *out) {
@@ -116,8 +86,8 @@ static bool parse_override(pool *memory, const engine_serving *engine, const cha
     if (strncasecmp(device, "CPU", strlen("CPU")) == 0 || string_ends_with(device, "_Host"))
         return fail(memory->context, "-ot '%s': llama.cpp spells RAM as CPU", rule);
     /* The rule goes into the printed command as it is, and there case counts. */
-    out->device = 1 + find_gpu(engine->gpus, engine->gpu_count, device, strlen(device));
-    if (!out->device || strcmp(device, engine->gpus[out->device - 1].name) != 0 || strcmp(device, ABSENT_GPU_NAME) == 0)
+    out->device = 1 + gpus_find(engine->gpus, engine->gpu_count, device, strlen(device));
+    if (!out->device || strcmp(device, engine->gpus[out->device - 1].name) != 0 || gpus_are_unnamed(engine))
         return fail(memory->context, "-ot '%s': the device is neither CPU nor a GPU in use%s", rule,
                     engine_gpu_is_absent(engine) ? "; name the GPU, as in --device CUDA0" : "");
     return out->pattern;
@@ -152,7 +122,7 @@ static bool check_ranges(snug_context *context, const server_settings *settings)
         !settings_within(context, "--parallel", engine->slots, 1, MAX_SLOTS) ||
         !settings_within(context, "-b", engine->batch, 1, MAX_BATCH) ||
         !settings_within(context, "-ub", engine->micro_batch, 1, MAX_MICRO_BATCH) ||
-        !settings_within(context, "--spec-draft-n-max", engine->draft_tokens, 0, MAX_BATCH) ||
+        !settings_within(context, "--spec-draft-n-max", engine->draft_tokens, 0, engine->mtp ? MAX_MTP_TOKENS : MAX_BATCH) ||
         !settings_within(context, "--n-cpu-moe", engine->cpu_expert_layers, 0, MAX_LAYERS) ||
         !settings_within(context, "--cache-ram", settings->cache_ram, -1, MAX_CACHE_RAM) ||
         !settings_within(context, "--ctx-checkpoints", settings->checkpoints, 0, MAX_CHECKPOINTS))
@@ -166,13 +136,15 @@ bool settings_resolve(pool *memory, const snug_serving *given, int64_t training_
                       server_settings *settings) {
     snug_context *context = memory->context;
     int64_t slots = given_or(given->parallel, -1), length = given_or(given->context_length, 0);
+    bool has_mtp = serving_drafts_with_mtp(given);
     *settings = (server_settings){
         .engine = {.context_length = length ? length : training_context,
                    .slots = slots < 0 ? AUTOMATIC_SLOTS : slots,
                    .kv_unified = slots < 0 || given->kv_unified,
                    .batch = given->batch ? given->batch : 2048,
                    .micro_batch = given->micro_batch ? given->micro_batch : 512,
-                   .draft_tokens = given->draft ? (given->draft_tokens ? given->draft_tokens : DRAFT_TOKENS) : 0,
+                   .draft_tokens = given->draft || has_mtp ? (given->draft_tokens ? given->draft_tokens : DRAFT_TOKENS) : 0,
+.mtp = has_mtp ? MTP_TARGET : MTP_OFF,
                    .swa_full = given->swa_full,
                    .no_kv_offload = given->no_kv_offload,
                    .no_mmap = given->no_mmap,
@@ -191,7 +163,7 @@ bool settings_resolve(pool *memory, const snug_serving *given, int64_t training_
               engine_parse_flash(context, given->flash_attention, &engine->flash_attention) &&
               parse_layers(context, "-ngl", given->gpu_layers, &engine->gpu_layers) &&
               parse_layers(context, "-ngld", given->draft_gpu_layers, &settings->draft_gpu_layers) &&
-              choose_gpus(context, given, engine) && parse_overrides(memory, given->tensor_overrides, engine) &&
+              parse_draft_caches(context, settings) && gpus_choose(context, given, engine) && parse_overrides(memory, given->tensor_overrides, engine) &&
               check_draft_devices(memory, settings);
     engine->gpu_layers = engine->gpu_count ? MIN(engine->gpu_layers, layers + 1) : 0;
     return ok;
@@ -201,7 +173,7 @@ uint64_t settings_capacity(const server_settings *settings, int device) {
     const uint64_t limit = UINT64_C(1) << 60; /* so that what is left may be negative */
     if (device == DEVICE_CPU)
         return settings->given.ram ? MIN(settings->given.ram, limit) : host_total_memory();
-    return settings->given.vram ? MIN(settings->given.vram, limit) : settings->engine.gpus[device - 1].free_bytes;
+    return MIN(settings->engine.gpus[device - 1].free_bytes, limit);
 }
 
 uint64_t settings_margin(const server_settings *settings, int device) {
@@ -211,12 +183,27 @@ uint64_t settings_margin(const server_settings *settings, int device) {
     return device == DEVICE_CPU ? MIN(capacity / 10, 4096 * MEBIBYTE) : MIN(capacity / 4, 1024 * MEBIBYTE);
 }
 
+bool serving_drafts_with_mtp(const snug_serving *flags) {
+    return !flags->draft && flags->draft_kind && strcmp(flags->draft_kind, MTP_KIND) == 0;
+}
+
+int serving_vram_count(const snug_serving *flags) {
+    int count = 0;
+    while (count < MAX_GPUS && flags->vram_by_gpu[count])
+        count++;
+    return count ? count : flags->vram != 0;
+}
+
+uint64_t serving_vram(const snug_serving *flags, int gpu) {
+    return flags->vram_by_gpu[0] ? flags->vram_by_gpu[flags->vram_by_gpu[1] ? gpu : 0] : flags->vram;
+}
+
 bool serving_is_given(const snug_serving *flags) {
-    return flags->ram || flags->vram || flags->margin || flags->context_length.given || flags->parallel.given ||
+    return flags->ram || serving_vram_count(flags) || flags->margin || flags->context_length.given || flags->parallel.given ||
            flags->batch || flags->micro_batch || flags->cache_type_k || flags->cache_type_v || flags->flash_attention ||
            flags->kv_unified || flags->swa_full || flags->no_kv_offload || flags->devices || flags->gpu_layers ||
            flags->cpu_expert_layers.given || flags->cpu_experts || flags->tensor_overrides.count || flags->no_mmap ||
            flags->no_repack || flags->cache_ram.given || flags->checkpoints.given || flags->projector ||
            flags->no_projector_offload || flags->draft || flags->draft_gpu_layers || flags->draft_devices ||
-           flags->draft_kind || flags->draft_tokens || flags->load_mode;
+           flags->draft_kind || flags->draft_tokens || flags->load_mode || flags->tensor_split || flags->split_mode || flags->main_gpu.given || flags->draft_cache_type_k || flags->draft_cache_type_v || flags->locks_memory || flags->passed_flags.count;
 }

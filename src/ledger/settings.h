@@ -6,9 +6,8 @@
 #include <jansson.h>
 
 enum { DEFAULT_CACHE_RAM = 8192, DEFAULT_CHECKPOINTS = 32, ALL_LAYERS = 999, CONTEXT_STEP = 256 };
-/* Where the user names none. */
-#define ABSENT_GPU_NAME "GPU"
 #define DRAFT_KIND "draft-simple"
+#define MTP_KIND "draft-mtp"
 
 typedef struct {
     engine_serving engine;
@@ -16,24 +15,31 @@ typedef struct {
     int64_t cache_ram;  /* MiB; -1 is without limit */
     int64_t checkpoints;
     int64_t draft_gpu_layers;
+    int draft_cache_type_k, draft_cache_type_v;
     const char *repository; /* if given, the server fetches the model from the hub, and its path is one within this */
 } server_settings;
 
-/* `vram` names a GPU that is absent if this machine has none. What `settings` points to is in `memory` or `given`. */
+/* What `settings` points to is in `memory` or `given`. */
 bool settings_resolve(pool *memory, const snug_serving *given, int64_t training_context, int64_t layers,
                       server_settings *settings);
 uint64_t settings_capacity(const server_settings *settings, int device);
 uint64_t settings_margin(const server_settings *settings, int device);
+bool serving_drafts_with_mtp(const snug_serving *flags);
+/* How many sizes of VRAM were given, and that of a GPU. A single one holds for each. */
+int serving_vram_count(const snug_serving *flags);
+uint64_t serving_vram(const snug_serving *flags, int gpu);
 /* Whether any of it is set. */
 bool serving_is_given(const snug_serving *flags);
 /* Fails with the flag's name if its value is out of range. */
 bool settings_within(snug_context *context, const char *flag, int64_t value, int64_t least, int64_t most);
 
-/* As --device takes them. NULL for an absent GPU whose name is not known. */
+/* As --device takes them. NULL for absent GPUs whose names are not known. */
 const char *settings_device_names(pool *memory, const server_settings *settings);
 /* llama-server's arguments, with nothing left for it to choose. Check memory->failed. */
 snug_strings settings_arguments(pool *memory, const server_settings *settings, const char *model);
-/* The same as a line for a shell. */
+/* The flags that were passed through, for a shell, each word after a space. */
+json_t *settings_passed_flags(pool *memory, const snug_serving *given);
+/* Both as a line for a shell. */
 json_t *settings_command(pool *memory, const server_settings *settings, const char *model);
 /* The `snug fit` line that has the flags which were given, and no others. */
 json_t *settings_fit_command(pool *memory, const snug_serving *given, const char *model);

@@ -2,6 +2,7 @@
 
 #include "base/result.h"
 #include "base/text.h"
+#include "ledger/gpus.h"
 
 #include <string.h>
 
@@ -30,6 +31,12 @@ static void add_number(word_list *list, const char *flag, int64_t value) {
     add_value(list, flag, pool_format(list->memory, "%lld", (long long)value));
 }
 
+static void add_memory(word_list *list, const char *flag, uint64_t bytes) {
+    int shift = bytes % (1024 * MEBIBYTE) == 0 ? 30 : bytes % MEBIBYTE == 0 ? 20 : 0;
+    const char *unit = shift == 30 ? "GiB" : shift == 20 ? "MiB" : "B";
+    add_value(list, flag, pool_format(list->memory, "%llu%s", (unsigned long long)(bytes >> shift), unit));
+}
+
 static void add_switch(word_list *list, const char *flag, bool on) {
     if (on)
         add_word(list, flag);
@@ -37,12 +44,7 @@ static void add_switch(word_list *list, const char *flag, bool on) {
 
 const char *settings_device_names(pool *memory, const server_settings *settings) {
     const engine_serving *engine = &settings->engine;
-    if (engine_gpu_is_absent(engine) && strcmp(engine->gpus[0].name, ABSENT_GPU_NAME) == 0)
-        return NULL;
-    const char *names = engine->gpu_count ? engine->gpus[0].name : "none";
-    for (int i = 1; names && i < engine->gpu_count; i++)
-        names = pool_format(memory, "%s,%s", names, engine->gpus[i].name);
-    return names;
+    return gpus_are_unnamed(engine) ? NULL : gpus_names(memory, engine->gpus, engine->gpu_count);
 }
 
 static void add_placement(word_list *list, const server_settings *settings) {
@@ -52,6 +54,10 @@ static void add_placement(word_list *list, const server_settings *settings) {
     if (devices)
         add_value(list, "--device", devices);
     add_number(list, "-ngl", engine->gpu_layers);
+    if (engine->gpu_count > 1)
+        add_value(list, "-ts", gpus_split_word(list->memory, engine));
+    else if (!devices && given->split_mode)
+        add_value(list, "-sm", given->split_mode);
     for (size_t i = 0; i < given->tensor_overrides.count; i++)
         add_value(list, "-ot", given->tensor_overrides.items[i]);
     if (engine->cpu_expert_layers)
@@ -69,6 +75,14 @@ static void add_placement(word_list *list, const server_settings *settings) {
         add_number(list, "-ngld", engine->gpu_count ? settings->draft_gpu_layers : 0);
         if (devices)
             add_value(list, "-devd", devices);
+    }
+    if (engine->mtp) {
+        add_value(list, "--spec-type", MTP_KIND);
+        add_number(list, "--spec-draft-n-max", engine->draft_tokens);
+    }
+    if (engine->mtp || (given->draft && (given->draft_cache_type_k || given->draft_cache_type_v))) {
+        add_value(list, "-ctkd", ggml_type_name(settings->draft_cache_type_k));
+        add_value(list, "-ctvd", ggml_type_name(settings->draft_cache_type_v));
     }
 }
 
@@ -90,10 +104,13 @@ snug_strings settings_arguments(pool *memory, const server_settings *settings, c
     add_value(&list, "-fa", FLASH_WORDS[engine->flash_attention]);
     add_switch(&list, "--swa-full", engine->swa_full);
     add_placement(&list, settings);
-    if (engine_has_load_mode())
-        add_value(&list, "--load-mode", engine->no_mmap ? "none" : "mmap");
-    else
+    if (engine_has_load_mode()) {
+        static const char *const MODES[2][2] = {{"mmap", "mmap+mlock"}, {"none", "mlock"}};
+        add_value(&list, "--load-mode", MODES[engine->no_mmap][settings->given.locks_memory]);
+    } else {
         add_switch(&list, "--no-mmap", engine->no_mmap);
+        add_switch(&list, "--mlock", settings->given.locks_memory);
+    }
     add_switch(&list, "--no-repack", engine->no_repack);
     add_number(&list, "--cache-ram", settings->cache_ram);
     add_number(&list, "--ctx-checkpoints", settings->checkpoints);
@@ -101,20 +118,36 @@ snug_strings settings_arguments(pool *memory, const server_settings *settings, c
     return (snug_strings){list.words, list.count};
 }
 
-static json_t *shell_line(const pool *memory, const char *program, snug_strings words) {
+/* Results get published, so they name a variable in place of a key. The shell stops if that is not set. */
+static void add_passed_flags(text *line, snug_strings words) {
+    for (size_t i = 0; i < words.count; i++) {
+        text_add(line, " ", 1);
+        if (i && strcmp(words.items[i - 1], "--api-key") == 0)
+            text_printf(line, "\"${LLAMA_API_KEY:?}\"");
+        else
+            text_add_shell_word(line, words.items[i]);
+    }
+}
+
+static json_t *shell_line(const pool *memory, const char *program, snug_strings words, snug_strings passed) {
     text line = {0};
     text_printf(&line, "%s", program);
     for (size_t i = 0; i < words.count; i++) {
         text_add(&line, " ", 1);
         text_add_shell_word(&line, words.items[i]);
     }
-    json_t *command = line.failed || memory->failed ? NULL : result_text(line.bytes);
+    add_passed_flags(&line, passed);
+    json_t *command = line.failed || memory->failed ? NULL : result_text(line.length ? line.bytes : "");
     text_free(&line);
     return command;
 }
 
+json_t *settings_passed_flags(pool *memory, const snug_serving *given) {
+    return shell_line(memory, "", (snug_strings){0}, given->passed_flags);
+}
+
 json_t *settings_command(pool *memory, const server_settings *settings, const char *model) {
-    return shell_line(memory, "llama-server", settings_arguments(memory, settings, model));
+    return shell_line(memory, "llama-server", settings_arguments(memory, settings, model), settings->given.passed_flags);
 }
 
 json_t *settings_fit_command(pool *memory, const snug_serving *given, const char *model) {
@@ -122,8 +155,6 @@ json_t *settings_fit_command(pool *memory, const snug_serving *given, const char
         const char *flag;
         snug_optional number;
     } numbers[] = {
-        {"--ram", {given->ram != 0, (int64_t)MIN(given->ram, INT64_MAX)}},
-        {"--vram", {given->vram != 0, (int64_t)MIN(given->vram, INT64_MAX)}},
         {"--margin", {given->margin != 0, (int64_t)MIN(given->margin, INT64_MAX)}},
         {"-c", given->context_length},
         {"--parallel", given->parallel},
@@ -133,14 +164,19 @@ json_t *settings_fit_command(pool *memory, const snug_serving *given, const char
         {"--spec-draft-n-max", {given->draft_tokens != 0, given->draft_tokens}},
         {"--cache-ram", given->cache_ram},
         {"--ctx-checkpoints", given->checkpoints},
+{"-mg", given->main_gpu},
     };
     const char *const values[][2] = {
         {"-ctk", given->cache_type_k}, {"-ctv", given->cache_type_v},      {"-fa", given->flash_attention},
         {"-dev", given->devices},      {"-ngl", given->gpu_layers},        {"--mmproj", given->projector},
-        {"-md", given->draft},         {"-ngld", given->draft_gpu_layers},
+        {"-md", given->draft},         {"-ngld", given->draft_gpu_layers}, {"-ts", given->tensor_split}, {"-sm", given->split_mode}, {"--spec-type", given->draft_kind}, {"-ctkd", given->draft_cache_type_k}, {"-ctvd", given->draft_cache_type_v},
     };
     word_list list = {.memory = memory};
     add_word(&list, model[0] == '-' ? pool_format(memory, "./%s", model) : model);
+    if (given->ram)
+        add_memory(&list, "--ram", given->ram);
+    for (int gpu = 0; gpu < serving_vram_count(given); gpu++)
+        add_memory(&list, "--vram", serving_vram(given, gpu));
     for (size_t i = 0; i < COUNT_OF(numbers); i++)
         if (numbers[i].number.given)
             add_number(&list, numbers[i].flag, numbers[i].number.value);
@@ -155,7 +191,8 @@ json_t *settings_fit_command(pool *memory, const snug_serving *given, const char
     add_switch(&list, "--cpu-moe", given->cpu_experts);
     add_switch(&list, "--no-repack", given->no_repack);
     add_switch(&list, "--no-mmproj-offload", given->no_projector_offload);
-    return shell_line(memory, "snug fit", (snug_strings){list.words, list.count});
+    add_switch(&list, "--mlock", given->locks_memory);
+    return shell_line(memory, "snug fit", (snug_strings){list.words, list.count}, given->passed_flags);
 }
 
 json_t *settings_json(const engine_serving *serving) {

@@ -3,6 +3,7 @@
 #include "base/result.h"
 #include "base/size.h"
 #include "ledger/boot.h"
+#include "ledger/gpus.h"
 #include "os/host.h"
 
 #include <stdio.h>
@@ -86,6 +87,27 @@ static void compare_projector(comparison *out, const engine_serving *serving, co
             items[ITEM_PROJECTOR_WORK];
     }
     compare_lists(out, ROLE_PROJECTOR, &projected, &log->buffers[ROLE_PROJECTOR]);
+}
+
+bool ledger_follow_split(const ledger_subject *subject, const server_log *log, server_settings *settings, ledger *book) {
+    engine_serving *serving = &settings->engine;
+    const engine_sizer *sizer = &subject->model;
+    if (serving->gpu_count < 2 || !serving->gpu_layers || settings->given.tensor_split)
+        return true;
+    int64_t layer_bytes[MAX_LAYERS + 1] = {0}, layer = sizer->layers + 1 - serving->gpu_layers;
+    for (const placed_weight *weight = book->sizes.weights; weight < book->sizes.weights + book->sizes.weight_count; weight++)
+        if (weight->device != DEVICE_CPU)
+            layer_bytes[gpus_layer_of(sizer, weight)] += (int64_t)sizer->tensors[weight->tensor].bytes;
+    buffer_list logged = merge_by_device(&log->buffers[ROLE_MODEL], serving);
+    for (int gpu = 0; gpu < serving->gpu_count; gpu++) {
+        const engine_buffer *weights = buffer_find(&logged, BUFFER_MODEL, serving->gpus[gpu].name);
+        int64_t left = weights ? (int64_t)weights->bytes : 0, first = layer;
+        while (layer <= sizer->layers && (gpu == serving->gpu_count - 1 || left > layer_bytes[layer] / 2))
+            left -= layer_bytes[layer++];
+        serving->split[gpu] = (float)(layer - first);
+    }
+    ledger_free(book);
+    return ledger_compute(subject, settings, book);
 }
 
 bool verify_against_log(const ledger_subject *subject, const server_settings *settings, const ledger *book,

@@ -83,9 +83,10 @@ enum { PROBLEMS = 20, MOST_ITEMS = 200 };
 
 static void random_items(pool *memory, uint64_t *random, knapsack_item *items, size_t count, uint64_t *budgets) {
     double share = random_uniform(random);
+    uint64_t in_use = 1 + random_below(random, KNAPSACK_BUDGETS);
     for (knapsack_item *item = items; item < items + count; item++) {
         uint64_t unit = 1 + random_below(random, UINT64_C(1) << (10 + random_below(random, 16)));
-        int budget = (int)random_below(random, KNAPSACK_BUDGETS);
+        int budget = (int)random_below(random, in_use);
         *item = (knapsack_item){POOL_ARRAY(memory, knapsack_option, 12), .count = 1 + (int)random_below(random, 12)};
         for (int i = 0; i < item->count; i++) {
             item->options[i].bytes[budget] = unit * (2 + i);
@@ -97,9 +98,12 @@ static void random_items(pool *memory, uint64_t *random, knapsack_item *items, s
 
 static void assert_no_single_change_helps(const knapsack_item *item, const uint64_t *spare) {
     const knapsack_option *chosen = &item->options[item->chosen];
-    for (const knapsack_option *other = item->options; other < item->options + item->count; other++)
-        assert_false(other->cost < chosen->cost && other->bytes[0] <= chosen->bytes[0] + spare[0] &&
-                     other->bytes[1] <= chosen->bytes[1] + spare[1]);
+    for (const knapsack_option *other = item->options; other < item->options + item->count; other++) {
+        bool fits = true;
+        for (int budget = 0; budget < KNAPSACK_BUDGETS; budget++)
+            fits &= other->bytes[budget] <= chosen->bytes[budget] + spare[budget];
+        assert_false(other->cost < chosen->cost && fits);
+    }
 }
 
 /* Too large to try every combination, with sizes over eight powers of ten. The smallest options always fit. */
