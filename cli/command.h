@@ -13,6 +13,8 @@ typedef enum {
     FLAG_OPTIONAL, /* snug_optional: any whole number */
     FLAG_REAL,     /* double, above 0 */
     FLAG_SIZE,     /* uint64_t, above 0: 4GB, 3.5GiB */
+    FLAG_MEMORY,   /* the same, but as memory is sold: 16GB is 16 GiB */
+    FLAG_MEMORIES, /* SNUG_MAX_GPUS of those: the flag may repeat */
 } flag_kind;
 
 /* `names` reads "-o --output", or "MODEL" for an argument by position, which is required unless it reads "[MODEL]".
@@ -38,8 +40,9 @@ typedef struct {
     /* A table shared with other commands, for a struct that lies within the options. May be NULL. */
     const flag *more_flags;
     size_t more_offset;
-    bool splits;         /* across ranks */
-    size_t words_offset; /* of the snug_strings in the options that get the command's own words; 0 for none */
+    bool takes_pasted_flags; /* the rest of llama-server's, into the snug_serving at `more_offset` */
+    bool splits;             /* across ranks */
+    size_t words_offset;     /* of the snug_strings in the options that get the command's own words; 0 for none */
 } command;
 
 /* Defines a command that hands the options of its file's FLAGS to `call`. The rest are its other fields. */

@@ -1,5 +1,5 @@
 /* Command-line words to a struct of options. llama.cpp's flags such as -ngl are beyond getopt. */
-#include "command.h"
+#include "serving_flags.h"
 
 #include <ctype.h>
 #include <errno.h>
@@ -82,6 +82,30 @@ static bool append(snug_strings *list, const char *word) {
     return true;
 }
 
+static bool parse_memory(const char *word, uint64_t *bytes) {
+    char binary[64];
+    int prefix_end = (int)strcspn(word, "kKmMgGtT");
+    if (!word[prefix_end++] || tolower((unsigned char)word[prefix_end]) == 'i')
+        return snug_parse_size(word, bytes);
+    return snprintf(binary, sizeof binary, "%.*si%s", prefix_end, word, word + prefix_end) < (int)sizeof binary &&
+           snug_parse_size(binary, bytes);
+}
+
+/* Nobody means 16 bytes by "16", but some mean gigabytes and others mebibytes. */
+static bool set_memory(uint64_t *places, size_t count, const char *name, const char *word) {
+    enum { LEAST_BARE_BYTES = 1000000 };
+    size_t index = 0;
+    while (count > 1 && index < count && places[index])
+        index++;
+    if (index == count)
+        return complain("%s may be given %zu times at most", name, count);
+    if (!parse_memory(word, &places[index]) || !places[index])
+        return complain("%s needs a size such as 16GB, not '%s'%s", name, word,
+                        count > 1 && strchr(word, ',') ? "; repeat the flag for each GPU" : "");
+    return places[index] >= LEAST_BARE_BYTES || word[strspn(word, "0123456789. ")] ||
+           complain("%s %s has no unit; did you mean %s%s?", name, word, word, places[index] <= 2048 ? "GB" : "MB");
+}
+
 static bool store(flag_kind kind, void *place, const char *word) {
     char *end = NULL;
     switch (kind) {
@@ -102,8 +126,9 @@ static bool store(flag_kind kind, void *place, const char *word) {
         return *end == '\0' && isfinite(*(double *)place) && *(double *)place > 0;
     case FLAG_SIZE:
         return snug_parse_size(word, place) && *(uint64_t *)place > 0;
+    default:
+        return false;
     }
-    return false;
 }
 
 static bool set_value(const flag *item, void *place, const char *name, const char *word) {
@@ -115,6 +140,8 @@ static bool set_value(const flag *item, void *place, const char *name, const cha
         [FLAG_REAL] = "a number above 0",
         [FLAG_SIZE] = "a size such as 4GB or 3.5GiB",
     };
+    if (item->kind == FLAG_MEMORY || item->kind == FLAG_MEMORIES)
+        return set_memory(place, item->kind == FLAG_MEMORY ? 1 : SNUG_MAX_GPUS, name, word);
     return store(item->kind, place, word) ||
            (*word ? complain("%s needs %s, not '%s'", name, expected[item->kind], word)
                   : complain("%s needs %s", name, expected[item->kind]));
@@ -154,6 +181,29 @@ static bool drops_earlier_value(const parser *state, size_t index) {
            *(const char **)(state->options + state->all.offsets[index]);
 }
 
+static snug_strings *passed_flags(const command *chosen, void *options) {
+    return &((snug_serving *)((char *)options + chosen->more_offset))->passed_flags;
+}
+
+/* These stay out of the result's arguments: they change no figure, and may hold a key or an address. */
+static bool parse_pasted_flag(parser *state, const char *name, const char *word) {
+    bool takes_value = false;
+    server_flag_fate fate =
+        state->chosen->takes_pasted_flags ? server_flag_find(name, &takes_value) : SERVER_FLAG_UNKNOWN;
+    if (fate == SERVER_FLAG_UNKNOWN)
+        return refuse_flag(state, name);
+    if (fate == SERVER_FLAG_UNSIZED)
+        return complain("snug cannot size what %s does to memory; leave it out, and allow for it with --margin", name);
+    if (strchr(word, '='))
+        return complain("llama-server takes no '=' after %s%s", name, takes_value ? "; put a space there" : "");
+    if (takes_value && (state->next == state->end || spellings_find(&state->all, *state->next) < state->all.count))
+        return complain("%s needs a value", name);
+    const char *value = takes_value ? *state->next++ : NULL;
+    snug_strings *list = passed_flags(state->chosen, state->options);
+    return fate == SERVER_FLAG_DROPPED || (append(list, word) && (!value || append(list, value))) ||
+           complain("out of memory");
+}
+
 static bool parse_flag(parser *state, const char *word) {
     const spellings *all = &state->all;
     const char *equals = strchr(word, '=');
@@ -164,7 +214,7 @@ static bool parse_flag(parser *state, const char *word) {
         *at = '-';
     size_t index = spellings_find(all, name);
     if (index == all->count)
-        return refuse_flag(state, name);
+        return parse_pasted_flag(state, name, word);
     const flag *item = all->flags[index];
     if (item->kind == FLAG_SWITCH && equals)
         return complain("%s takes no value", name);
@@ -195,6 +245,11 @@ static const char *without_address(const char *word) {
     return (strchr(word, ':') || strchr(word, '?')) && access(word, F_OK) != 0 ? "URL" : word;
 }
 
+static bool names_the_server(const command *chosen, const char *word) {
+    const char *slash = strrchr(word, '/');
+    return chosen->takes_pasted_flags && strcmp(slash ? slash + 1 : word, "llama-server") == 0;
+}
+
 bool flags_parse(const command *chosen, int count, char **arguments, common_options *common, void *options) {
     parser state = {chosen, .common = common, .options = options, .next = arguments, .end = arguments + count};
     spellings_list(chosen, &state.all);
@@ -207,6 +262,8 @@ bool flags_parse(const command *chosen, int count, char **arguments, common_opti
             keep_word(common, word);
         } else if (!flags_ended && word[0] == '-' && word[1]) {
             ok = parse_flag(&state, word);
+        } else if (!flags_ended && names_the_server(chosen, word)) {
+            continue;
         } else if (!open->names) {
             ok = complain("unexpected argument '%s'; see snug %s --help", word, chosen->name);
         } else {
@@ -216,6 +273,8 @@ bool flags_parse(const command *chosen, int count, char **arguments, common_opti
                 open = next_positional(open + 1);
         }
     }
+    /* A flag may stand for it, as -m does for MODEL. */
+    open_has_value |= open->names && open->kind == FLAG_STRING && *(const char **)(state.options + open->offset);
     return ok && (common->help || !open->names || open_has_value || open->names[0] == '[' ||
                   complain("%s needs %s; for example: %s", chosen->name, open->names, chosen->example));
 }
@@ -227,6 +286,8 @@ static void release_lists(const flag *table, void *options) {
 }
 
 void flags_release(const command *chosen, void *options) {
+    if (chosen->takes_pasted_flags)
+        free((void *)passed_flags(chosen, options)->items);
     release_lists(chosen->flags, options);
     release_lists(chosen->more_flags, (char *)options + chosen->more_offset);
 }

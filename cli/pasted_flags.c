@@ -49,8 +49,7 @@ static const struct {
      "--cpu-range-batch --cpu-strict-batch --prio-batch --poll-batch --numa -td --threads-draft "
      "--spec-draft-threads -tbd --threads-batch-draft --spec-draft-threads-batch "},
     /* The ledger is always that of --fit off. */
-    {SERVER_FLAG_DROPPED, true,
-     " -fit --fit -fitt --fit-target -fitc --fit-ctx "},
+    {SERVER_FLAG_DROPPED, true, " -fit --fit -fitt --fit-target -fitc --fit-ctx "},
     /* What is assumed in any case. */
     {SERVER_FLAG_DROPPED, false,
      " --mmap -kvo --kv-offload --repack --op-offload --mmproj-offload --no-mmproj --no-mmproj-auto -no-kvu "

@@ -5,8 +5,10 @@
 
 const flag SERVING_FLAGS[] = {
     {"--device", "NAMES", FLAG_STRING, AT(devices), "GPUs to serve on, the same as -dev"},
-    {"--ram", "SIZE", FLAG_MEMORY, AT(ram), "RAM of the machine that will serve it; 16GB is 16 GiB (default: this one's)"},
-    {"--vram", "SIZE", FLAG_MEMORIES, AT(vram_by_gpu), "memory of a GPU, which need not be in this machine; repeat it for each"},
+    {"--ram", "SIZE", FLAG_MEMORY, AT(ram),
+     "RAM of the machine that will serve it; 16GB is 16 GiB (default: this one's)"},
+    {"--vram", "SIZE", FLAG_MEMORIES, AT(vram_by_gpu),
+     "memory of a GPU, which need not be in this machine; repeat it for each"},
     {"-c --ctx-size", "N", FLAG_OPTIONAL, AT(context_length), "context length, of all slots together"},
     {"--margin", "SIZE", FLAG_SIZE, AT(margin),
      "to leave free on each device (default: 10% of RAM, to 4GiB; 25% of VRAM, to 1GiB)"},
@@ -42,9 +44,12 @@ const flag SERVING_FLAGS[] = {
     {"-md --model-draft --spec-draft-model", "FILE", FLAG_STRING, AT(draft), "a draft model"},
     {"-ngld --gpu-layers-draft --spec-draft-ngl", "N", FLAG_STRING, AT(draft_gpu_layers), "its layers on the GPU"},
     {"-devd --device-draft --spec-draft-device", "NAMES", FLAG_STRING, AT(draft_devices), "its GPUs: the model's"},
-    {"-ctkd --cache-type-k-draft --spec-draft-type-k", "TYPE", FLAG_STRING, AT(draft_cache_type_k), "type of its K cache"},
-    {"-ctvd --cache-type-v-draft --spec-draft-type-v", "TYPE", FLAG_STRING, AT(draft_cache_type_v), "type of its V cache"},
-    {"--spec-type", "KIND", FLAG_STRING, AT(draft_kind), "draft-simple, or draft-mtp for the model's own prediction layer"},
+    {"-ctkd --cache-type-k-draft --spec-draft-type-k", "TYPE", FLAG_STRING, AT(draft_cache_type_k),
+     "type of its K cache"},
+    {"-ctvd --cache-type-v-draft --spec-draft-type-v", "TYPE", FLAG_STRING, AT(draft_cache_type_v),
+     "type of its V cache"},
+    {"--spec-type", "KIND", FLAG_STRING, AT(draft_kind),
+     "draft-simple, or draft-mtp for the model's own prediction layer"},
     {"--spec-draft-n-max", "N", FLAG_COUNT, AT(draft_tokens), "tokens that it drafts at a time"},
     {0},
 };

@@ -14,12 +14,12 @@ if(SNUG_FUZZ)
   file(GLOB parser_sources CONFIGURE_DEPENDS
     src/base/*.c src/format/*.c src/convert/*.c src/convert/*/*.c src/hub/*.c src/source/*.c src/os/*.c src/types/*.c src/panel/*.c src/report/*.c src/report/sections/*.c
     src/report/text/bench.c src/report/text/verify.c src/engine/buffer_log.c src/engine/chat.c src/engine/tokenizer.c
-    src/speed/server_*.c src/ledger/server_log.c src/ledger/settings*.c src/speed/chat_stream.c src/speed/bench_server.c
+    src/speed/server_*.c src/ledger/server_log.c src/ledger/settings*.c src/ledger/gpus.c src/speed/chat_stream.c src/speed/bench_server.c
     src/measure/capture_file.c src/gate/decisions/*.c src/gate/rules/rule.c src/gate/seen.c
     src/bisect/journal.c src/bisect/selection.c src/fit/target.c
     src/work/journal.c src/curvature/file.c src/curvature/checkpoint.c src/allocate/plan.c
     src/curvature/kept_activations.c src/curvature/work_check.c
-    cli/flags.c cli/find.c)
+    cli/flags.c cli/pasted_flags.c cli/find.c)
   set_property(SOURCE ${parser_sources} APPEND PROPERTY COMPILE_OPTIONS
     -O2 -g1 -DSNUG_POISON_SLACK ${fuzz_flags} -fsanitize=fuzzer-no-link)
   # Tracing every comparison of a loop over text takes most of the time, and guides nothing.

@@ -112,8 +112,8 @@ static void write_seeds(void **state) {
         {"decisions/labels", "{\"id\":1,\"source\":\"a\",\"prompt\":\"b\",\"labels\":[\"c\",5]}"},
         {"decisions/options", "{\"id\":\"a\",\"document\":2,\"prompt\":[4,5],\"options\":[\"yes\",[6,7]]}"},
         {"decisions/marks", "{\"id\":2,\"prompt\":\"a<s>b<s>c\",\"marks\":{\"options\":\"<s>\",\"decide\":[4]}}"},
-        {"flags/ledger",
-         "ledger\nm.gguf\n-c\n32k\n--vram=8GB\n-ot\nexps=CPU,a=GPU\n-ngl\nall\n--cache-type-k\nq8_0\n-fa\non"},
+        {"flags/ledger", "ledger\nm.gguf\n-c\n32k\n--vram=8GB\n--vram\n6G\n-ts\n3,1\n--temp\n1\n"
+                         "-ot\nexps=CPU,a=GPU\n-ngl\nall\n--cache-type-k\nq8_0\n-fa\non"},
         {"flags/fit", "fit\n--bpw\n3,4\n--max-kld\n0.1\n--parallel\n2\n--device\nnone\n--json\n--\nm.gguf"},
         {"flags/panel", "panel\nbuild\nm.gguf\na=b\n--field\nx\n--tokens\n9"},
         {"flags/types", "q4_k, IQ2_XS,iq4_ks"},

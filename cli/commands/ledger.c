@@ -28,7 +28,8 @@ static snug_result *ledger(snug_context *context, const ledger_flags *options) {
     if (!options->repository)
         return snug_ledger(context, &options->ledger);
     char *name = NULL;
-    if (options->ledger.model || asprintf(&name, "%s%s", options->repository, strchr(options->repository, ':') ? "" : ":Q4_K_M") < 0) {
+    if (options->ledger.model ||
+        asprintf(&name, "%s%s", options->repository, strchr(options->repository, ':') ? "" : ":Q4_K_M") < 0) {
         complain(options->ledger.model ? "give a model or -hf, not both" : "out of memory");
         return NULL;
     }

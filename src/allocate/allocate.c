@@ -97,7 +97,8 @@ bool plan_allocate(snug_context *context, plan *choices, uint64_t bytes, const m
     for (size_t i = 0; !memory.failed && i < count; i++)
         self.item_of[i] = self.item_of[leader_of(choices, machine, i)];
     choices->trade = (speed_trade){1, 1};
-    bool ok = !memory.failed && solve(context, &self, machine ? machine->bytes : (uint64_t[KNAPSACK_BUDGETS]){bytes}, fits) &&
+    bool ok = !memory.failed &&
+              solve(context, &self, machine ? machine->bytes : (uint64_t[KNAPSACK_BUDGETS]){bytes}, fits) &&
               (!machine || !*fits || spare_the_cpu(context, &self, &choices->trade));
     pool_free(&memory);
     return ok;

@@ -121,7 +121,8 @@ static bool enumerate_shared(solver *self, size_t from, const uint64_t left[KNAP
     return true;
 }
 
-static bool change_fits(const solver *self, const knapsack_option *now, const knapsack_option *other, const uint64_t *left) {
+static bool change_fits(const solver *self, const knapsack_option *now, const knapsack_option *other,
+                        const uint64_t *left) {
     for (int budget = 0; budget < self->budgets_in_use; budget++)
         if (other->bytes[budget] > now->bytes[budget] + left[budget])
             return false;
@@ -181,7 +182,8 @@ bool knapsack_solve(snug_context *context, knapsack_item *items, size_t count, c
                    buckets,
                    POOL_ARRAY(&memory, state, buckets),
                    POOL_ARRAY(&memory, state, buckets),
-                   POOL_ARRAY(&memory, step, buckets * count), .budgets_in_use = 1};
+                   POOL_ARRAY(&memory, step, buckets * count),
+                   .budgets_in_use = 1};
     for (size_t i = 0; !memory.failed && i < count; i++)
         self.budget_of[i] = note_budgets(&self, &items[i]);
     bool ok = !memory.failed && enumerate_shared(&self, 0, budgets, 0), fits = ok && isfinite(self.best_cost);

@@ -86,10 +86,10 @@ static bool rows_of_sides(comparison *open, const snug_rows_options *options) {
     bool ok = captured ? panel_copy(context, &captured->captured.rows, &open->rows)
               : base   ? rows_of_base_file(open, &base->base)
                        : panel_load_plan(context, dump->path, NULL, &open->rows);
-    if (ok && (options->tokens || (options->row_length && options->row_length != longest_row(&open->rows))))
-        return fail(context, "%s brings its own rows, of up to %" PRId64 " tokens; leave out %s", owner->path,
-                    longest_row(&open->rows), options->tokens ? "--tokens" : "-c");
-    return ok;
+    if (ok && options->row_length && options->row_length != longest_row(&open->rows))
+        return fail(context, "%s brings its own rows, of up to %" PRId64 " tokens; leave out -c", owner->path,
+                    longest_row(&open->rows));
+    return ok && rows_thin(&open->rows, options->tokens);
 }
 
 /* Against the rows, and against each other: rows that came without a tokenizer's hash would let any two pass. */
@@ -212,6 +212,9 @@ bool comparison_open(snug_context *context, const snug_compare_options *options,
         one->path = i == 0 ? options->reference : options->candidates.items[i - 1];
         if (!open_stored(context, one))
             return false;
+        if (one->kind == STORED_DUMP && options->rows.panel && options->rows.tokens && file_is_folder(one->path))
+            return fail(context, "the files of %s follow the whole panel, which --tokens would cut; leave it out",
+                        one->path);
         if (!out->vocabulary && (one->kind == STORED_MODEL || one->kind == STORED_CAPTURE))
             out->vocabulary = &one->file;
     }

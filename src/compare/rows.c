@@ -13,17 +13,47 @@ bool rows_are_given(const snug_rows_options *options) {
     return options->panel || options->text.count > 0;
 }
 
+static int64_t spaced_tokens(const panel *rows, size_t count) {
+    int64_t tokens = 0;
+    for (size_t i = 0; i < count; i++)
+        tokens += rows->rows[i * rows->count / count].length;
+    return tokens;
+}
+
+bool rows_thin(panel *rows, int64_t tokens) {
+    snug_context *context = rows->memory.context;
+    if (tokens <= 0 || tokens >= rows->tokens)
+        return true;
+    size_t count = MAX(rows->count * tokens / rows->tokens, 1);
+    while (count && spaced_tokens(rows, count) > tokens)
+        count--;
+    if (!count)
+        return fail(context, "stored rows stay whole, and the first has %" PRId64 " tokens; raise --tokens",
+                    rows->rows[0].length);
+    panel whole = *rows;
+    for (size_t i = 0; i < count; i++) {
+        whole.rows[i] = whole.rows[i * whole.count / count];
+        whole.labels[i] = whole.labels[i * whole.count / count];
+    }
+    *rows = (panel){.memory = {.context = context}};
+    bool ok =
+        panel_from_rows(context, whole.rows, whole.labels, count, whole.vocabulary, &whole.tokenizer_hash, rows) &&
+        panel_set_inputs(rows, whole.inputs, whole.input_count);
+    rows->block_tokens = whole.block_tokens;
+    panel_free(&whole);
+    return ok;
+}
+
 static bool load_panel(snug_context *context, const snug_rows_options *options, const model_file *model, panel *out) {
     const char *path = options->panel;
     bool may_be_panel = panel_has_magic(path) || file_hides_kind(path);
     if (file_exists(path) && !may_be_panel && !dump_is_plan(path))
         return fail(context, "%s is not a panel; make one with snug panel build, or use --text", path);
-    if (options->tokens && !(model && may_be_panel))
-        return fail(context, "--tokens cannot cut the rows of a plan or of dumps; leave it out");
     bool ok =
-        options->tokens
+        options->tokens && model && may_be_panel
             ? panel_make(context, model, &(panel_request){.sources = {&path, 1}, .max_tokens = options->tokens}, out)
-            : panel_load_either(context, path, out) && (!model || panel_check_model(context, out, model));
+            : panel_load_either(context, path, out) && (!model || panel_check_model(context, out, model)) &&
+                  rows_thin(out, options->tokens);
     /* Models with one tokenizer may pad their vocabularies differently. */
     ok = ok && (!model || tokenizer_hash(context, model, &(digest){0}, &out->vocabulary));
     return ok && (!options->row_length || options->row_length == longest_row(out) ||

@@ -8,3 +8,5 @@ bool rows_are_given(const snug_rows_options *options);
 bool rows_make(snug_context *context, const snug_rows_options *options, const model_file *model, bool pack, panel *out);
 /* Where models come without text: the rows on which `fit` proves its files. */
 bool rows_built_in(snug_context *context, const snug_rows_options *options, const model_file *model, panel *out);
+/* Keeps whole rows, evenly spaced, that have at most so many tokens together. 0 keeps them all. */
+bool rows_thin(panel *rows, int64_t tokens);

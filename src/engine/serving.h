@@ -35,7 +35,7 @@ typedef struct {
     engine_gpu gpus[MAX_GPUS];
     int gpu_count;
     float split[MAX_GPUS]; /* of the layers, as -ts gives it; with several GPUs, not all 0 */
-    int64_t gpu_layers; /* counted from the head, which is one of them */
+    int64_t gpu_layers;    /* counted from the head, which is one of them */
     int64_t cpu_expert_layers;
     const engine_override *overrides; /* the first that matches decides, before cpu_expert_layers */
     size_t override_count;

@@ -69,7 +69,8 @@ static void estimate_absent_gpus(const engine_sizer *sizer, const engine_serving
                                  engine_sizes *sizes) {
     enum { PIPELINE_COPIES = 4 }; /* of the inputs, where GPUs work on several micro-batches at once */
     bool is_all_on_gpus = serving->gpu_layers > sizer->layers && !serving->no_kv_offload;
-    bool is_pipeline = serving->gpu_count > 1 && is_all_on_gpus && !serving->override_count && !serving->cpu_expert_layers;
+    bool is_pipeline =
+        serving->gpu_count > 1 && is_all_on_gpus && !serving->override_count && !serving->cpu_expert_layers;
     uint64_t tokens = MIN(MIN(serving->micro_batch, serving->batch), sizes->context_length);
     uint64_t mask = sizeof(float) * tokens * (sizes->slot_length + sizes->window_length);
     uint64_t hidden = sizeof(float) * tokens * sizer->width;

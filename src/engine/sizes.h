@@ -34,7 +34,7 @@ typedef struct {
     size_t weight_count;
     uint64_t idle_mapped_bytes;                     /* within CPU_Mapped, but copied elsewhere and never read again */
     int64_t context_length, slot_length;            /* as libllama rounds them */
-    int64_t state_snapshots; /* further copies of recurrent state, to take back a draft */
+    int64_t state_snapshots;                        /* further copies of recurrent state, to take back a draft */
     uint64_t kv_bytes_per_token;                    /* in layers that see the whole context */
     uint64_t window_bytes_per_token, window_length; /* in sliding-window layers, and the cells that they keep */
 } engine_sizes;

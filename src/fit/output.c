@@ -101,7 +101,7 @@ static bool check_output(pool *memory, const fit_inputs *inputs, const plan *cho
         range.most = MIN(range.most, target->sizes[index] - choices->header_bytes);
         range.least = MAX(range.least, range.most / 100 * 97);
     } else if (target->kind == TARGET_MACHINE) {
-        range.most = MIN(range.most, target->machine.bytes[BUDGET_CPU] + target->machine.bytes[BUDGET_GPU]);
+        range.most = MIN(range.most, budget_total_bytes(&target->machine, BUDGET_CPU));
     }
     *bytes_so_far += choices->header_bytes + range.most;
     const preset *last = fit_preset(&inputs->model, range.most);

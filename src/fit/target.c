@@ -2,6 +2,7 @@
 
 #include "base/size.h"
 #include "base/text.h"
+#include "format/protected_tensor.h"
 #include "format/provenance.h"
 #include "ledger/settings.h"
 #include "report/collection.h"
@@ -71,6 +72,30 @@ static bool plan_machine(snug_context *context, const snug_fit_options *options,
     return true;
 }
 
+/* Where the original fits, the most faithful file would be a copy of it, which nobody needs made. */
+static bool settle_for_q8(pool *memory, const machine_budget *budget, snug_fit_options *options) {
+    snug_context *context = memory->context;
+    const model_file *model = budget->model;
+    tensor_type q8 = tensor_type_of(GGML_TYPE_Q8_0), *types = POOL_ARRAY(memory, tensor_type, model->tensor_count);
+    for (size_t i = 0; types && i < model->tensor_count; i++)
+        types[i] = model->tensors[i].type;
+    if (!types || !budget_holds(budget, types))
+        return context_running(context);
+    bool is_free = !options->types && !options->recipe && !model_is_quantized(model);
+    for (size_t i = 0; i < model->tensor_count; i++)
+        if (!tensor_protection(&model->tensors[i]) && tensor_type_fits(&q8, model->tensors[i].shape))
+            types[i] = q8;
+    if (is_free && budget_holds(budget, types)) {
+        options->types = "q8_0";
+        context_note(context,
+                     "The original already fits this machine. snug makes Q8_0, which is smaller and hardly differs; "
+                     "for another file, give --types or a size.");
+    } else {
+        context_note(context, "The original already fits this machine.");
+    }
+    return context_running(context);
+}
+
 /* A copy of a quantized source would meet any bound, however far both are from the original. */
 static bool check_source(snug_context *context, const snug_fit_options *options, const model_file *model,
                          target_kind kind) {
@@ -86,7 +111,7 @@ static bool check_source(snug_context *context, const snug_fit_options *options,
     return true;
 }
 
-bool target_read(pool *memory, const snug_fit_options *options, const model_file *model, fit_target *self) {
+bool target_read(pool *memory, snug_fit_options *options, const model_file *model, fit_target *self) {
     snug_context *context = memory->context;
     if (!check_source(context, options, model, self->kind))
         return false;
@@ -99,7 +124,7 @@ bool target_read(pool *memory, const snug_fit_options *options, const model_file
         return options->rule ? rule_load(memory, options->rule, &self->rule)
                              : rule_from_kld(memory, options->max_kld, &self->rule);
     case TARGET_MACHINE:
-        return plan_machine(context, options, model, self);
+        return plan_machine(context, options, model, self) && settle_for_q8(memory, &self->machine, options);
     default:
         return true;
     }
@@ -119,10 +144,10 @@ static bool allocate_for_size(snug_context *context, uint64_t bytes, plan *choic
 }
 
 static bool refuse_machine(pool *memory, const plan *choices, const machine_budget *budget) {
+    uint64_t vram = budget_total_bytes(budget, BUDGET_GPU);
     const char *room = pool_format(memory, "the %s of RAM%s%s%s that this machine and context leave for weights",
-                                   size_describe(budget->bytes[BUDGET_CPU]).text, budget->serving.vram ? " and " : "",
-                                   budget->serving.vram ? size_describe(budget->bytes[BUDGET_GPU]).text : "",
-                                   budget->serving.vram ? " of VRAM" : "");
+                                   size_describe(budget->bytes[BUDGET_CPU]).text, vram ? " and " : "",
+                                   vram ? size_describe(vram).text : "", vram ? " of VRAM" : "");
     return room && refuse_size(memory->context, choices, room);
 }
 
@@ -141,7 +166,7 @@ static bool allocate_for_machine(pool *memory, machine_budget budget, plan *choi
             types[i] = tensor_type_of(plan_type(choices, i));
         if (!budget_shortfalls(&budget, types, missing))
             return false;
-        if (!missing[BUDGET_CPU] && !missing[BUDGET_GPU])
+        if (memcmp(missing, (uint64_t[BUDGET_DEVICES]){0}, sizeof missing) == 0)
             return true;
         for (int device = 0; device < BUDGET_DEVICES; device++) {
             uint64_t used = 0;

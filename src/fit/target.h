@@ -27,8 +27,9 @@ typedef struct {
 
 /* Before the model is opened: at most one target. */
 bool target_choose(snug_context *context, const snug_fit_options *options, fit_target *out);
-/* The rest of it. Call budget_free on `machine` whatever the outcome. */
-bool target_read(pool *memory, const snug_fit_options *options, const model_file *model, fit_target *self);
+/* The rest of it. For a machine that holds the original, it may set `types`. Call budget_free on `machine` whatever the
+ * outcome. */
+bool target_read(pool *memory, snug_fit_options *options, const model_file *model, fit_target *self);
 /* Its part for a target of sizes. Those of presets are left at 0, ... */
 bool target_read_sizes(pool *memory, const snug_fit_options *options, uint64_t parameters, fit_target *self);
 /* ... until `matrix_record` is set. */

@@ -12,11 +12,11 @@ typedef struct {
     const char *id;
     const digest *token_hash;
     token_row tokens;
-    /* Found: the vectors of positions 0 to length - 2 lie one after another from `offset` on. */
+    /* Found: the vectors of positions `first` to length - 2 lie one after another from `offset` on. */
     const char *path;
     uint64_t offset;
     int type; /* F32, F16 or BF16, as an enum ggml_type */
-    int64_t positions;
+    int64_t first, positions;
 } dump_row;
 
 typedef struct {

@@ -34,6 +34,7 @@ typedef struct {
     const char *folder;
     numbered_file *files;
     size_t count;
+    const json_t *ranges; /* [first, end) of the positions in each file, or NULL */
 } listing;
 
 static bool add_if_matching(pool *memory, const char *name, listing *found) {
@@ -60,7 +61,7 @@ static int by_number(const void *a, const void *b) {
 /* The files of the first layout that has any, in order. */
 static bool list_files(pool *memory, const char *path, listing *found) {
     for (const layout *kind = LAYOUTS; kind < LAYOUTS + COUNT_OF(LAYOUTS); kind++) {
-        *found = (listing){kind, pool_format(memory, "%s%s", path, kind->subfolder), NULL, 0};
+        *found = (listing){kind, pool_format(memory, "%s%s", path, kind->subfolder), NULL, 0, NULL};
         snug_strings paths = found->folder ? list_entries(memory, found->folder, kind->prefix) : (snug_strings){0};
         for (size_t i = 0; i < paths.count; i++)
             if (!add_if_matching(memory, file_base_name(paths.items[i]), found))
@@ -153,17 +154,31 @@ static bool read_tensor(logit_dump *dump, const layout *kind, const safetensors_
     const safetensors_tensor *tensor = safetensors_find(file, kind->keys[0]);
     if (!tensor && !(tensor = safetensors_find(file, kind->keys[1])))
         return fail(context, "%s has no tensor '%s'", row->path, kind->keys[0]);
-    int64_t columns = 0, length = row->tokens.length;
+    int64_t columns = 0;
     if (!read_matrix_shape(file, tensor, &row->type, &row->positions, &columns))
         return false;
     row->offset = tensor->data - file->mapped.bytes;
-    if (columns != dump->columns)
-        return fail(context, "%s has %" PRId64 " values a position, and %s %" PRId64 "%s", row->path, columns,
-                    kind->hidden ? "its head takes" : "the rows a vocabulary of", dump->columns,
-                    kind->hidden ? "" : ": the tokenizers differ");
-    return row->positions == length || row->positions == length - 1 ||
-           fail(context, "%s has %" PRId64 " positions, and row %s %" PRId64 " tokens: %sthe panels differ", row->path,
-                row->positions, row->id, length, row->positions < length ? "the dump is short, or " : "");
+    return columns == dump->columns ||
+           fail(context, "%s has %" PRId64 " values a position, and %s %" PRId64 "%s", row->path, columns,
+                kind->hidden ? "its head takes" : "the rows a vocabulary of", dump->columns,
+                kind->hidden ? "" : ": the tokenizers differ");
+}
+
+static bool place_positions(const logit_dump *dump, const listing *found, dump_row *row) {
+    snug_context *context = dump->memory.context;
+    const json_t *range = json_array_get(found->ranges, row - dump->rows);
+    const json_t *first = json_array_get(range, 0), *end = json_array_get(range, 1);
+    int64_t length = row->tokens.length;
+    row->first = json_integer_value(first);
+    if (found->ranges && (!json_is_integer(first) || row->first < 0 || row->first > MAX_ROW_LENGTH ||
+                          json_integer_value(end) != row->first + row->positions))
+        return fail(context, "%s has %" PRId64 " positions, which is not its range in meta.json", row->path,
+                    row->positions);
+    int64_t reached = row->first + row->positions;
+    return reached == length || reached == length - 1 ||
+           fail(context, "%s %s %" PRId64 " positions, and row %s has %" PRId64 " tokens: %sthe panels differ",
+                row->path, row->first ? "ends after" : "has", reached, row->id, length,
+                reached < length ? "the dump is short, or " : "");
 }
 
 /* The fidelity suite keeps each row's tokens as a JSON array. */
@@ -186,8 +201,8 @@ static bool read_row(logit_dump *dump, const listing *found, const numbered_file
     if (file->row_id)
         return read_headerless(dump, file, row);
     safetensors_file opened;
-    bool ok =
-        safetensors_open(dump->memory.context, row->path, &opened) && read_tensor(dump, found->kind, &opened, row);
+    bool ok = safetensors_open(dump->memory.context, row->path, &opened) &&
+              read_tensor(dump, found->kind, &opened, row) && place_positions(dump, found, row);
     safetensors_close(&opened);
     return ok && check_listed_tokens(dump, found, file->number, row) && dump_add_file(dump, row->path, NULL);
 }
@@ -239,25 +254,43 @@ static const numbered_file *file_of(const logit_dump *dump, const listing *found
                      dump->rows[index].id);
 }
 
-bool dump_read_folder(logit_dump *dump) {
+static bool read_rows(logit_dump *dump, const listing *found) {
     snug_context *context = dump->memory.context;
-    listing found;
-    if (!list_files(&dump->memory, dump->path, &found))
-        return fail(context, "%s holds no dump of logits", dump->path);
-    if (found.kind->hidden && !read_head(dump, found.folder))
-        return false;
     for (size_t i = 0; i < dump->row_count; i++) {
         const dump_row *first = dump->rows;
         dump_row *row = &dump->rows[i];
-        const numbered_file *file = file_of(dump, &found, i);
-        if (!file || !read_row(dump, &found, file, row) ||
+        const numbered_file *file = file_of(dump, found, i);
+        if (!file || !read_row(dump, found, file, row) ||
             !context_progress(context, "reading a dump", (double)(i + 1) / (double)dump->row_count))
             return false;
-        if (row->tokens.length - row->positions != first->tokens.length - first->positions)
+        if (!found->ranges && row->tokens.length - row->positions != first->tokens.length - first->positions)
             return fail(context,
                         "of %s and %s, one has T positions and one T-1: a short file cannot be told apart from "
                         "a shifted one",
                         first->path, row->path);
     }
     return true;
+}
+
+/* exllamav3's qbench keeps only the scored range of each row. A dump of whole rows has the same hash without the list.
+ */
+static bool read_ranged_rows(logit_dump *dump, listing *found) {
+    const char *path = pool_format(&dump->memory, "%s/meta.json", found->folder);
+    json_t *meta = NULL;
+    if (!path ||
+        (strcmp(found->kind->prefix, "row_") == 0 && file_exists(path) && !(meta = dump_load_json(dump, path))))
+        return false;
+    found->ranges = json_object_get(meta, "ranges");
+    bool ok = read_rows(dump, found), holds_tails = false;
+    for (size_t i = 0; ok && i < dump->row_count; i++)
+        holds_tails |= dump->rows[i].first > 0;
+    json_decref(meta);
+    return ok && (!holds_tails || dump_add_file(dump, path, NULL));
+}
+
+bool dump_read_folder(logit_dump *dump) {
+    listing found;
+    if (!list_files(&dump->memory, dump->path, &found))
+        return fail(dump->memory.context, "%s holds no dump of logits", dump->path);
+    return (!found.kind->hidden || read_head(dump, found.folder)) && read_ranged_rows(dump, &found);
 }

@@ -80,5 +80,6 @@ bool budget_holds(const machine_budget *budget, const tensor_type *types) {
         if (used > budget->bytes[device])
             return false;
     }
-    return budget_shortfalls(budget, types, missing) && memcmp(missing, (uint64_t[BUDGET_DEVICES]){0}, sizeof missing) == 0;
+    return budget_shortfalls(budget, types, missing) &&
+           memcmp(missing, (uint64_t[BUDGET_DEVICES]){0}, sizeof missing) == 0;
 }

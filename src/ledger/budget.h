@@ -14,8 +14,8 @@ typedef enum { BUDGET_CPU, BUDGET_GPU, BUDGET_DEVICES = BUDGET_GPU + SNUG_MAX_GP
 typedef struct {
     bool on[BUDGET_DEVICES];
     budget_device gpu; /* the one that it is on, or BUDGET_CPU */
-    bool is_cpu_head; /* an embedding that is also the head, both on the CPU */
-    double cpu_share; /* of its weights, which the CPU multiplies for one token */
+    bool is_cpu_head;  /* an embedding that is also the head, both on the CPU */
+    double cpu_share;  /* of its weights, which the CPU multiplies for one token */
 } budget_home;
 
 typedef struct {

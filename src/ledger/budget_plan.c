@@ -32,7 +32,8 @@ static bool choose_machine(planner *plan, const snug_serving *wanted) {
     engine_gpu gpus[MAX_GPUS];
     /* A mapped file stays resident beside the copies that llama.cpp makes of it for a GPU or a repacked layout. */
     given.no_mmap = true;
-    int sizes = serving_vram_count(wanted), present = given.devices || (given.ram && !sizes) ? 0 : engine_find_gpus(gpus, false);
+    int sizes = serving_vram_count(wanted),
+        present = given.devices || (given.ram && !sizes) ? 0 : engine_find_gpus(gpus, false);
     if (present && gpus[0].integrated) /* It adds no memory. */
         present = 0;
     if (!given.devices && present >= sizes)
@@ -48,7 +49,8 @@ static bool choose_machine(planner *plan, const snug_serving *wanted) {
     const engine_serving *engine = &plan->settings.engine;
     for (int gpu = 0; gpu < engine->gpu_count; gpu++)
         if (engine->gpus[gpu].integrated)
-            return fail(memory->context, "fit plans for GPUs with memory of their own; for an integrated one, give --ram alone");
+            return fail(memory->context,
+                        "fit plans for GPUs with memory of their own; for an integrated one, give --ram alone");
     return true;
 }
 
@@ -125,7 +127,8 @@ static void choose_saved_states(planner *plan) {
 static size_label memory_describe(uint64_t bytes) {
     size_label label;
     double mebibytes = (double)bytes / (double)MEBIBYTE;
-    snprintf(label.text, sizeof label.text, "%.1f %s", mebibytes < 1024 ? mebibytes : mebibytes / 1024, mebibytes < 1024 ? "MiB" : "GiB");
+    snprintf(label.text, sizeof label.text, "%.1f %s", mebibytes < 1024 ? mebibytes : mebibytes / 1024,
+             mebibytes < 1024 ? "MiB" : "GiB");
     return label;
 }
 
@@ -142,7 +145,8 @@ static bool check_room(const planner *plan, int device) {
                 memory_describe(entry->items[BUFFER_KV] + entry->items[BUFFER_RECURRENT]).text,
                 memory_describe(entry->items[BUFFER_COMPUTE]).text, memory_describe(entry->items[ITEM_MARGIN]).text,
                 memory_describe(entry->capacity - plan->rooms[device].bytes - entry->items[BUFFER_KV] -
-                              entry->items[BUFFER_RECURRENT] - entry->items[BUFFER_COMPUTE] - entry->items[ITEM_MARGIN])
+                                entry->items[BUFFER_RECURRENT] - entry->items[BUFFER_COMPUTE] -
+                                entry->items[ITEM_MARGIN])
                     .text);
 }
 
@@ -206,13 +210,15 @@ static bool state_assumptions(planner *plan, const snug_serving *wanted) {
     if (!engine->gpu_count)
         lines[count++] = "No GPU is used; give --vram to plan for one.";
     for (int gpu = 0; gpu < engine->gpu_count && !serving_vram_count(wanted); gpu++)
-        lines[count++] = pool_format(memory, "%s GPU is %s, with %s free.", engine->gpu_count > 1 ? "One" : "The", engine->gpus[gpu].name, memory_describe(engine->gpus[gpu].free_bytes).text);
+        lines[count++] = pool_format(memory, "%s GPU is %s, with %s free.", engine->gpu_count > 1 ? "One" : "The",
+                                     engine->gpus[gpu].name, memory_describe(engine->gpus[gpu].free_bytes).text);
     if (!wanted->context_length.given)
         lines[count++] =
             pool_format(memory, "The context is %lld tokens; set it with -c.", (long long)engine->context_length);
     if (engine->gpu_count)
-        lines[count++] = pool_format(memory, "The %s %lld of %lld layers, the head included.", engine->gpu_count > 1 ? "GPUs hold" : "GPU holds",
-                                     (long long)engine->gpu_layers, (long long)plan->subject.model.layers + 1);
+        lines[count++] = pool_format(memory, "The %s %lld of %lld layers, the head included.",
+                                     engine->gpu_count > 1 ? "GPUs hold" : "GPU holds", (long long)engine->gpu_layers,
+                                     (long long)plan->subject.model.layers + 1);
     if (engine->gpu_count && engine->cpu_expert_layers)
         lines[count++] = pool_format(memory, "The experts of the first %lld layers stay on the CPU.",
                                      (long long)engine->cpu_expert_layers);

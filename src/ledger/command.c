@@ -93,7 +93,7 @@ static bool compute(ledger_run *run, const snug_ledger_options *options) {
            settings_resolve(&run->memory, &given, run->subject.model.training_context, run->subject.model.layers,
                             &run->settings) &&
            ledger_compute(&run->subject, &run->settings, &run->book) &&
-(!run->log || ledger_follow_split(&run->subject, run->log, &run->settings, &run->book));
+           (!run->log || ledger_follow_split(&run->subject, run->log, &run->settings, &run->book));
 }
 
 static bool add_recipe(ledger_run *run, json_t *result) {

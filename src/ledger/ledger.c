@@ -33,8 +33,10 @@ bool ledger_subject_open(snug_context *context, const model_file *model, const t
     *subject = (ledger_subject){.has_draft = given->draft, .has_projector = given->projector};
     if (!engine_sizer_open(context, model, types, &subject->model))
         return false;
-    if (serving_drafts_with_mtp(given) && !(model_entry_number(model_architecture_entry(model, "nextn_predict_layers"), 0, 0) > 0))
-        return fail(context, "%s has no multi-token prediction layer, which --spec-type " MTP_KIND " needs", model->paths[0]);
+    if (serving_drafts_with_mtp(given) &&
+        !(model_entry_number(model_architecture_entry(model, "nextn_predict_layers"), 0, 0) > 0))
+        return fail(context, "%s has no multi-token prediction layer, which --spec-type " MTP_KIND " needs",
+                    model->paths[0]);
     if (given->draft && !(model_open(context, given->draft, MODEL_HEADER_ONLY, &subject->draft_file) &&
                           check_draft_stands_alone(context, &subject->draft_file) &&
                           engine_sizer_open(context, &subject->draft_file, NULL, &subject->draft)))
@@ -91,7 +93,8 @@ static uint64_t kind_bytes(const engine_sizes *sizes, buffer_kind kind) {
 
 /* What cannot be rolled back to an earlier token: recurrent state, and a sliding window. */
 static uint64_t partial_state_bytes(const engine_sizes *sizes, const engine_serving *serving) {
-    return kind_bytes(sizes, BUFFER_RECURRENT) / serving->slots / (1 + sizes->state_snapshots) + sizes->window_bytes_per_token * sizes->window_length;
+    return kind_bytes(sizes, BUFFER_RECURRENT) / serving->slots / (1 + sizes->state_snapshots) +
+           sizes->window_bytes_per_token * sizes->window_length;
 }
 
 static uint64_t slot_state_bytes(const engine_sizes *sizes, const engine_serving *serving) {
@@ -150,7 +153,8 @@ static void add_program(const ledger_subject *subject, const engine_serving *ser
     if (subject->has_draft)
         bytes += model_program_bytes(&subject->draft, &book->draft_sizes);
     if (serving->mtp) /* A batch's hidden states, as the model puts them out and as the draft takes them in. */
-        bytes += 2 * sizeof(float) * serving->batch * subject->model.width + BYTES_PER_CELL * book->sizes.context_length;
+        bytes +=
+            2 * sizeof(float) * serving->batch * subject->model.width + BYTES_PER_CELL * book->sizes.context_length;
     add_item(&book->devices[DEVICE_CPU], ITEM_PROGRAM, bytes, true);
 }
 

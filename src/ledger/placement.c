@@ -65,10 +65,10 @@ static bool measure(const ledger_subject *subject, const server_settings *base, 
 }
 
 typedef struct {
-    int64_t first, end;               /* the layers on GPUs */
-    double weights[MAX_LAYERS + 1];   /* of each, on its GPU */
-    double cache_bytes;               /* of a block, on average */
-    double rooms[MAX_GPUS];           /* for weights and caches */
+    int64_t first, end;             /* the layers on GPUs */
+    double weights[MAX_LAYERS + 1]; /* of each, on its GPU */
+    double cache_bytes;             /* of a block, on average */
+    double rooms[MAX_GPUS];         /* for weights and caches */
     int gpu_count;
 } layer_load;
 
@@ -91,7 +91,8 @@ static bool fill_gpus(const layer_load *load, double bits, float *split) {
 static bool balance(const engine_sizer *sizer, const ledger *book, placement *choice) {
     enum { HALVINGS = 40 };
     layer_load load = {sizer->layers + 1 - choice->gpu_layers, sizer->layers + 1, .gpu_count = book->device_count - 1};
-    for (const placed_weight *weight = book->sizes.weights; weight < book->sizes.weights + book->sizes.weight_count; weight++)
+    for (const placed_weight *weight = book->sizes.weights; weight < book->sizes.weights + book->sizes.weight_count;
+         weight++)
         if (weight->device != DEVICE_CPU)
             load.weights[gpus_layer_of(sizer, weight)] += (double)model_tensor_weights(&sizer->tensors[weight->tensor]);
     for (int gpu = 0; gpu < load.gpu_count; gpu++) {

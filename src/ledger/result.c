@@ -42,8 +42,8 @@ static json_t *devices_json(const ledger_subject *subject, const server_settings
             json_pack("{s:o, s:o, s:b, s:I, s:b, s:I, s:o}", "name", result_text(engine_device_name(serving, index)),
                       "description", result_text(gpu ? gpu->description : "RAM"), "present", !gpu || gpu->handle,
                       "capacity_bytes", (json_int_t)device->capacity, "capacity_given",
-                      gpu ? serving_vram_count(&settings->given) > 0 : settings->given.ram != 0, "left_bytes", (json_int_t)device->left,
-                      "buffers", buffers_on(book, serving, index));
+                      gpu ? serving_vram_count(&settings->given) > 0 : settings->given.ram != 0, "left_bytes",
+                      (json_int_t)device->left, "buffers", buffers_on(book, serving, index));
         int64_t layers = 0;
         for (int64_t layer = 0; layer <= subject->model.layers; layer++)
             layers += engine_layer_device(serving, subject->model.layers, layer) == index;
@@ -75,8 +75,9 @@ static json_t *notes_json(const ledger_subject *subject, const server_settings *
         const char *sentence;
     } notes[] = {
         {engine_gpu_is_absent(serving),
-         serving->gpu_count > 1 ? "The GPUs are not in this machine: their compute buffers are estimated from the CPU's." :
-         "The GPU is not in this machine: its compute buffer is estimated from the CPU's."},
+         serving->gpu_count > 1
+             ? "The GPUs are not in this machine: their compute buffers are estimated from the CPU's."
+             : "The GPU is not in this machine: its compute buffer is estimated from the CPU's."},
         {!serving->gpu_count && !given->devices &&
              (given->gpu_layers || serving->cpu_expert_layers || serving->override_count),
          "This machine has no GPU, so everything is on the CPU. Give --vram to plan for one."},
@@ -118,7 +119,8 @@ json_t *ledger_result(const ledger_subject *subject, const server_settings *sett
         result_set(context, result, "notes", notes_json(subject, settings, book)) &&
         result_set(context, result, "remedies", book->fits ? json_array() : ledger_remedies(subject, settings, book)) &&
         result_set(context, result, "command", settings_command(&memory, settings, model_path)) &&
-        (!settings->given.passed_flags.count || result_set(context, result, "passed_flags", settings_passed_flags(&memory, &settings->given))) &&
+        (!settings->given.passed_flags.count ||
+         result_set(context, result, "passed_flags", settings_passed_flags(&memory, &settings->given))) &&
         result_set(context, result, "fits", json_boolean(book->fits)) &&
         result_set(context, result, "verdict", json_string(book->fits ? "PASS" : "FAIL"));
     pool_free(&memory);

@@ -63,7 +63,8 @@ static bool check_draft_kind(snug_context *context, const snug_serving *given) {
     return !given->draft_kind || strcmp(given->draft_kind, given->draft ? DRAFT_KIND : "none") == 0 ||
            serving_drafts_with_mtp(given) ||
            fail(context,
-                "snug cannot size --spec-type %s %s -md; it knows " DRAFT_KIND " with a draft, and " MTP_KIND " or none without",
+                "snug cannot size --spec-type %s %s -md; it knows " DRAFT_KIND " with a draft, and " MTP_KIND
+                " or none without",
                 given->draft_kind, given->draft ? "with" : "without");
 }
 
@@ -71,8 +72,10 @@ static bool check_draft_kind(snug_context *context, const snug_serving *given) {
 static bool parse_draft_caches(snug_context *context, server_settings *settings) {
     const snug_serving *given = &settings->given;
     bool follows_model = settings->engine.mtp && !engine_limits_outputs();
-    return engine_parse_cache_type(context, "-ctkd", follows_model ? given->cache_type_k : given->draft_cache_type_k, &settings->draft_cache_type_k) &&
-           engine_parse_cache_type(context, "-ctvd", follows_model ? given->cache_type_v : given->draft_cache_type_v, &settings->draft_cache_type_v);
+    return engine_parse_cache_type(context, "-ctkd", follows_model ? given->cache_type_k : given->draft_cache_type_k,
+                                   &settings->draft_cache_type_k) &&
+           engine_parse_cache_type(context, "-ctvd", follows_model ? given->cache_type_v : given->draft_cache_type_v,
+                                   &settings->draft_cache_type_v);
 }
 
 static bool parse_override(pool *memory, const engine_serving *engine, const char *rule, engine_override *out) {
@@ -122,7 +125,8 @@ static bool check_ranges(snug_context *context, const server_settings *settings)
         !settings_within(context, "--parallel", engine->slots, 1, MAX_SLOTS) ||
         !settings_within(context, "-b", engine->batch, 1, MAX_BATCH) ||
         !settings_within(context, "-ub", engine->micro_batch, 1, MAX_MICRO_BATCH) ||
-        !settings_within(context, "--spec-draft-n-max", engine->draft_tokens, 0, engine->mtp ? MAX_MTP_TOKENS : MAX_BATCH) ||
+        !settings_within(context, "--spec-draft-n-max", engine->draft_tokens, 0,
+                         engine->mtp ? MAX_MTP_TOKENS : MAX_BATCH) ||
         !settings_within(context, "--n-cpu-moe", engine->cpu_expert_layers, 0, MAX_LAYERS) ||
         !settings_within(context, "--cache-ram", settings->cache_ram, -1, MAX_CACHE_RAM) ||
         !settings_within(context, "--ctx-checkpoints", settings->checkpoints, 0, MAX_CHECKPOINTS))
@@ -143,8 +147,9 @@ bool settings_resolve(pool *memory, const snug_serving *given, int64_t training_
                    .kv_unified = slots < 0 || given->kv_unified,
                    .batch = given->batch ? given->batch : 2048,
                    .micro_batch = given->micro_batch ? given->micro_batch : 512,
-                   .draft_tokens = given->draft || has_mtp ? (given->draft_tokens ? given->draft_tokens : DRAFT_TOKENS) : 0,
-.mtp = has_mtp ? MTP_TARGET : MTP_OFF,
+                   .draft_tokens =
+                       given->draft || has_mtp ? (given->draft_tokens ? given->draft_tokens : DRAFT_TOKENS) : 0,
+                   .mtp = has_mtp ? MTP_TARGET : MTP_OFF,
                    .swa_full = given->swa_full,
                    .no_kv_offload = given->no_kv_offload,
                    .no_mmap = given->no_mmap,
@@ -163,8 +168,8 @@ bool settings_resolve(pool *memory, const snug_serving *given, int64_t training_
               engine_parse_flash(context, given->flash_attention, &engine->flash_attention) &&
               parse_layers(context, "-ngl", given->gpu_layers, &engine->gpu_layers) &&
               parse_layers(context, "-ngld", given->draft_gpu_layers, &settings->draft_gpu_layers) &&
-              parse_draft_caches(context, settings) && gpus_choose(context, given, engine) && parse_overrides(memory, given->tensor_overrides, engine) &&
-              check_draft_devices(memory, settings);
+              parse_draft_caches(context, settings) && gpus_choose(context, given, engine) &&
+              parse_overrides(memory, given->tensor_overrides, engine) && check_draft_devices(memory, settings);
     engine->gpu_layers = engine->gpu_count ? MIN(engine->gpu_layers, layers + 1) : 0;
     return ok;
 }
@@ -199,11 +204,13 @@ uint64_t serving_vram(const snug_serving *flags, int gpu) {
 }
 
 bool serving_is_given(const snug_serving *flags) {
-    return flags->ram || serving_vram_count(flags) || flags->margin || flags->context_length.given || flags->parallel.given ||
-           flags->batch || flags->micro_batch || flags->cache_type_k || flags->cache_type_v || flags->flash_attention ||
-           flags->kv_unified || flags->swa_full || flags->no_kv_offload || flags->devices || flags->gpu_layers ||
-           flags->cpu_expert_layers.given || flags->cpu_experts || flags->tensor_overrides.count || flags->no_mmap ||
-           flags->no_repack || flags->cache_ram.given || flags->checkpoints.given || flags->projector ||
-           flags->no_projector_offload || flags->draft || flags->draft_gpu_layers || flags->draft_devices ||
-           flags->draft_kind || flags->draft_tokens || flags->load_mode || flags->tensor_split || flags->split_mode || flags->main_gpu.given || flags->draft_cache_type_k || flags->draft_cache_type_v || flags->locks_memory || flags->passed_flags.count;
+    return flags->ram || serving_vram_count(flags) || flags->margin || flags->context_length.given ||
+           flags->parallel.given || flags->batch || flags->micro_batch || flags->cache_type_k || flags->cache_type_v ||
+           flags->flash_attention || flags->kv_unified || flags->swa_full || flags->no_kv_offload || flags->devices ||
+           flags->gpu_layers || flags->cpu_expert_layers.given || flags->cpu_experts || flags->tensor_overrides.count ||
+           flags->no_mmap || flags->no_repack || flags->cache_ram.given || flags->checkpoints.given ||
+           flags->projector || flags->no_projector_offload || flags->draft || flags->draft_gpu_layers ||
+           flags->draft_devices || flags->draft_kind || flags->draft_tokens || flags->load_mode ||
+           flags->tensor_split || flags->split_mode || flags->main_gpu.given || flags->draft_cache_type_k ||
+           flags->draft_cache_type_v || flags->locks_memory || flags->passed_flags.count;
 }

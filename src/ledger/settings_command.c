@@ -122,7 +122,7 @@ snug_strings settings_arguments(pool *memory, const server_settings *settings, c
 static void add_passed_flags(text *line, snug_strings words) {
     for (size_t i = 0; i < words.count; i++) {
         text_add(line, " ", 1);
-        if (i && strcmp(words.items[i - 1], "--api-key") == 0)
+        if (i && (strcmp(words.items[i - 1], "--api-key") == 0 || strcmp(words.items[i - 1], "--api_key") == 0))
             text_printf(line, "\"${LLAMA_API_KEY:?}\"");
         else
             text_add_shell_word(line, words.items[i]);
@@ -147,7 +147,8 @@ json_t *settings_passed_flags(pool *memory, const snug_serving *given) {
 }
 
 json_t *settings_command(pool *memory, const server_settings *settings, const char *model) {
-    return shell_line(memory, "llama-server", settings_arguments(memory, settings, model), settings->given.passed_flags);
+    return shell_line(memory, "llama-server", settings_arguments(memory, settings, model),
+                      settings->given.passed_flags);
 }
 
 json_t *settings_fit_command(pool *memory, const snug_serving *given, const char *model) {
@@ -164,12 +165,22 @@ json_t *settings_fit_command(pool *memory, const snug_serving *given, const char
         {"--spec-draft-n-max", {given->draft_tokens != 0, given->draft_tokens}},
         {"--cache-ram", given->cache_ram},
         {"--ctx-checkpoints", given->checkpoints},
-{"-mg", given->main_gpu},
+        {"-mg", given->main_gpu},
     };
     const char *const values[][2] = {
-        {"-ctk", given->cache_type_k}, {"-ctv", given->cache_type_v},      {"-fa", given->flash_attention},
-        {"-dev", given->devices},      {"-ngl", given->gpu_layers},        {"--mmproj", given->projector},
-        {"-md", given->draft},         {"-ngld", given->draft_gpu_layers}, {"-ts", given->tensor_split}, {"-sm", given->split_mode}, {"--spec-type", given->draft_kind}, {"-ctkd", given->draft_cache_type_k}, {"-ctvd", given->draft_cache_type_v},
+        {"-ctk", given->cache_type_k},
+        {"-ctv", given->cache_type_v},
+        {"-fa", given->flash_attention},
+        {"-dev", given->devices},
+        {"-ngl", given->gpu_layers},
+        {"--mmproj", given->projector},
+        {"-md", given->draft},
+        {"-ngld", given->draft_gpu_layers},
+        {"-ts", given->tensor_split},
+        {"-sm", given->split_mode},
+        {"--spec-type", given->draft_kind},
+        {"-ctkd", given->draft_cache_type_k},
+        {"-ctvd", given->draft_cache_type_v},
     };
     word_list list = {.memory = memory};
     add_word(&list, model[0] == '-' ? pool_format(memory, "./%s", model) : model);

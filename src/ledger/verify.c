@@ -89,13 +89,15 @@ static void compare_projector(comparison *out, const engine_serving *serving, co
     compare_lists(out, ROLE_PROJECTOR, &projected, &log->buffers[ROLE_PROJECTOR]);
 }
 
-bool ledger_follow_split(const ledger_subject *subject, const server_log *log, server_settings *settings, ledger *book) {
+bool ledger_follow_split(const ledger_subject *subject, const server_log *log, server_settings *settings,
+                         ledger *book) {
     engine_serving *serving = &settings->engine;
     const engine_sizer *sizer = &subject->model;
     if (serving->gpu_count < 2 || !serving->gpu_layers || settings->given.tensor_split)
         return true;
     int64_t layer_bytes[MAX_LAYERS + 1] = {0}, layer = sizer->layers + 1 - serving->gpu_layers;
-    for (const placed_weight *weight = book->sizes.weights; weight < book->sizes.weights + book->sizes.weight_count; weight++)
+    for (const placed_weight *weight = book->sizes.weights; weight < book->sizes.weights + book->sizes.weight_count;
+         weight++)
         if (weight->device != DEVICE_CPU)
             layer_bytes[gpus_layer_of(sizer, weight)] += (int64_t)sizer->tensors[weight->tensor].bytes;
     buffer_list logged = merge_by_device(&log->buffers[ROLE_MODEL], serving);

@@ -147,7 +147,10 @@ static char *with_short_path(char *command, const char *path) {
 
 void text_add_serving_command(text *out, const json_t *ledger, const char *model_path) {
     static const char *const ROLES[] = {"model header", "draft header", "projector header"};
-    char *command = with_short_path(strdup(word_at(ledger, "command")), model_path);
+    /* The flags that were passed through are about the author's own server. */
+    const char *whole = word_at(ledger, "command"), *passed = word_at(ledger, "passed_flags");
+    size_t length = strlen(whole) - (string_ends_with(whole, passed) ? strlen(passed) : 0);
+    char *command = with_short_path(strndup(whole, length), model_path);
     for (size_t i = 0; i < COUNT_OF(ROLES); i++)
         command = with_short_path(command, word_at(stored_input(ledger, ROLES[i], NULL), "path"));
     out->failed |= !command;

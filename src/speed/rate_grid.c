@@ -13,8 +13,8 @@ enum { DEFAULT_CONTEXT = 4096, WARMING_TOKENS = 64, MAX_THREADS = 1024 };
 static bool check_flags(snug_context *context, const snug_serving *given, int threads) {
     if (given->ram || serving_vram_count(given) || given->margin)
         return fail(context, "bench measures this machine; --ram, --vram and --margin are for ledger and fit");
-    if ((given->parallel.given && given->parallel.value != 1) || given->draft || serving_drafts_with_mtp(given) || given->projector ||
-        given->cache_ram.given || given->checkpoints.given)
+    if ((given->parallel.given && given->parallel.value != 1) || given->draft || serving_drafts_with_mtp(given) ||
+        given->projector || given->cache_ram.given || given->checkpoints.given)
         return fail(context, "slots, saved states, a draft and a projector are the server's: start llama-server with "
                              "them, and give bench its address");
     return settings_within(context, "-t", threads, 1, MAX_THREADS);

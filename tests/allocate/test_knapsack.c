@@ -33,7 +33,7 @@ static void finds_the_best_choice_within_both_budgets(void **state) {
     int solvable = 0;
     for (uint64_t seed = 1, round = 0; round < 200; round++) {
         uint64_t unit = round % 2 ? 1 : UINT64_C(3) << 32, used[2] = {0};
-        uint64_t budgets[] = {random_below(&seed, 400) * unit, random_below(&seed, 250) * unit};
+        uint64_t budgets[KNAPSACK_BUDGETS] = {random_below(&seed, 400) * unit, random_below(&seed, 250) * unit};
         knapsack_item items[ITEMS];
         for (int i = 0; i < ITEMS; i++)
             items[i] = random_item(&test->memory, &seed, unit);
@@ -63,7 +63,7 @@ static void an_item_may_have_hundreds_of_options(void **state) {
     for (int i = 0; i < COUNT; i++)
         item.options[i] = (knapsack_option){{i, 0}, COUNT - i};
     double cost = 0;
-    assert_ok(test, knapsack_solve(test->context, &item, 1, (uint64_t[]){FITTING, 0}, &cost));
+    assert_ok(test, knapsack_solve(test->context, &item, 1, (uint64_t[KNAPSACK_BUDGETS]){FITTING}, &cost));
     assert_int_equal(item.chosen, FITTING);
 }
 
@@ -71,7 +71,7 @@ static void many_items_leave_less_than_one_step_unspent(void **state) {
     enum { COUNT = 400, LARGEST = 1 << 20 };
     fixture *test = *state;
     knapsack_item *items = POOL_ARRAY(&test->memory, knapsack_item, COUNT);
-    uint64_t seed = 7, budgets[] = {0, 0}, used = 0;
+    uint64_t seed = 7, budgets[KNAPSACK_BUDGETS] = {0}, used = 0;
     for (int i = 0; i < COUNT; i++) {
         uint64_t step = 1 + random_below(&seed, LARGEST);
         double weight = random_uniform(&seed);

@@ -136,6 +136,8 @@ static void add_all_keys(tiny_model *model) {
         add_hybrid_keys(model);
     if (model->layout->add_layer_keys)
         model->layout->add_layer_keys(&model->writer, model->options.layers);
+    if (model->options.predicts_ahead)
+        model_set_u32(&model->writer, key_name(model, "nextn_predict_layers"), 1);
     tiny_tokenizer_add(&model->writer);
 }
 
@@ -160,6 +162,10 @@ static void add_tensors(tiny_model *model, const char *prefix, const tiny_tensor
 }
 
 static void add_all_tensors(tiny_model *model) {
+    static const tiny_tensor PREDICTION[] = {{"nextn.eh_proj.weight", FILL_MATRIX, {N_DOUBLE_WIDTH, N_WIDTH}},
+                                             {"nextn.enorm.weight", FILL_NORM, {N_WIDTH}},
+                                             {"nextn.hnorm.weight", FILL_NORM, {N_WIDTH}},
+                                             {0}};
     const tiny_layout *layout = model->layout;
     add_tensor(model, "", (tiny_tensor){"token_embd.weight", FILL_EMBEDDING, {N_WIDTH, N_VOCABULARY}});
     add_tensors(model, "", &layout->outside, 1);
@@ -178,6 +184,8 @@ static void add_all_tensors(tiny_model *model) {
         for (size_t i = 0; i < COUNT_OF(layout->in_some_layers) && layout->in_some_layers[i].tensors; i++)
             if (layout->in_some_layers[i].is_in(layer, model->options.layers))
                 add_tensors(model, prefix, &layout->in_some_layers[i].tensors, 1);
+        if (model->options.predicts_ahead && layer == model->options.layers - 1)
+            add_tensors(model, prefix, (const tiny_tensor *[]){PREDICTION}, 1);
     }
     add_tensor(model, "", (tiny_tensor){"output_norm.weight", FILL_FINAL_NORM, {N_WIDTH}});
     if (model->options.untied || layout->always_untied)

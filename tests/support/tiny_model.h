@@ -34,6 +34,7 @@ typedef struct {
     int heads, rank, expert_width;      /* of deepseek4 */
     int indexed_keys;                   /* that its indexer chooses; 24 */
     int vocabulary;                     /* for a header, since the tokenizer stays as it is */
+    bool predicts_ahead; /* of qwen35: the last layer, which must have attention, is for multi-token prediction */
 } tiny_model_options;
 
 /* llama, qwen3, granitemoe, qwen3moe, qwen35, deepseek2, glm-dsa, gemma3, gpt-oss, granitehybrid, then NULL. */
