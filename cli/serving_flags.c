@@ -34,6 +34,7 @@ const flag SERVING_FLAGS[] = {
     {"-cmoe --cpu-moe", NULL, FLAG_SWITCH, AT(cpu_experts), "keep all experts on the CPU"},
     {"-ot --override-tensor", "REGEX=DEVICE", FLAG_STRINGS, AT(tensor_overrides), "place tensors by name"},
     {"-nkvo --no-kv-offload", NULL, FLAG_SWITCH, AT(no_kv_offload), "keep the caches on the CPU"},
+    HEADING("llama-server's loading of weights"),
     {"--no-mmap", NULL, FLAG_SWITCH, AT(no_mmap), "read the weights instead of mapping them"},
     {"-lm --load-mode", "MODE", FLAG_STRING, AT(load_mode), "mmap (default), or none for the same as --no-mmap"},
     {"--mlock", NULL, FLAG_SWITCH, AT(locks_memory), "keep all of a mapped file resident"},

@@ -165,6 +165,20 @@ static void base_files_go_both_ways(void **state) {
     assert_refused(run(test, "head -c 12 stock.kld > cut.kld; snug compare cut.kld small.gguf"), "inside its header");
 }
 
+static void tokens_scores_a_part_of_stored_rows(void **state) {
+    fixture *test = *state;
+    measured_write_files(test, 4);
+    run_ok(test, "snug panel build model.gguf text.jsonl -c 32 --pack -o panel.json");
+    static const char *const FORMATS[] = {"snug", "llama-perplexity"};
+    for (size_t i = 0; i < COUNT_OF(FORMATS); i++) {
+        run_ok(test, "snug capture model.gguf --panel panel.json --format %s -o stored --force", FORMATS[i]);
+        json_t *part = measured_compare(test, "stored model.gguf --tokens 100");
+        assert_near(snug_result_number(part, "positions"), i ? 3 * 15 : 3 * 31, 0);
+        assert_near(snug_result_number(part, "candidates.0.kld.mean"), 0, 5e-5);
+    }
+    assert_refused(run(test, "snug compare stored model.gguf --tokens 31"), "raise --tokens");
+}
+
 static void a_panel_serves_a_model_that_pads_its_vocabulary_otherwise(void **state) {
     fixture *test = *state;
     measured_write_files(test, 3);
@@ -191,6 +205,7 @@ int main(void) {
         TEST(any_changed_byte_is_found),
         TEST(an_interrupted_capture_resumes_but_not_for_another_model),
         TEST(base_files_go_both_ways),
+        TEST(tokens_scores_a_part_of_stored_rows),
         TEST(a_panel_serves_a_model_that_pads_its_vocabulary_otherwise),
     };
     return cmocka_run_group_tests(tests, NULL, NULL);

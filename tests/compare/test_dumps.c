@@ -88,6 +88,46 @@ static void assert_dump_refused(fixture *test, const char *cause) {
     assert_refused(run(test, "snug compare model.gguf dump --panel panel.json"), cause);
 }
 
+static void write_tails(const outputs *made, const int first[ROWS]) {
+    text meta = {0};
+    for (int row = 0; row < ROWS; row++) {
+        write_logits(made, "row_00000", "logits", GGML_TYPE_F32, row, first[row], 0);
+        text_printf(&meta, "%s[%d, %d]", row ? ", " : "{\"ranges\": [", first[row], (int)made->rows.rows[row].length);
+    }
+    text_printf(&meta, "]}");
+    save("dump/meta.json", &meta);
+}
+
+static void only_the_scored_tail_of_each_row(void **state) {
+    fixture *test = *state;
+    outputs made = run_model(test);
+    write_tails(&made, (int[]){4, 9, 6});
+    json_t *result = measured_compare(test, "model.gguf dump --panel panel.json");
+    assert_near(snug_result_number(result, "candidates.0.kld.mean"), 0, 1e-10);
+    assert_near(snug_result_number(result, "positions"), (double)(made.rows.tokens - ROWS * 10), 0);
+    assert_refused(run(test, "snug compare model.gguf dump --panel panel.json --score-from 8"), "no position before 9");
+    assert_refused(run(test, "snug compare model.gguf dump --panel panel.json --tokens 99"), "follow the whole panel");
+
+    /* As chats, each row counts from its own reply on. */
+    int32_t bounds[ROWS][2] = {{5}, {10}, {7}};
+    for (int row = 0; row < ROWS; row++) {
+        bounds[row][1] = (int32_t)made.rows.rows[row].length;
+        made.rows.labels[row].replies = (token_row){bounds[row], 2};
+    }
+    panel chats;
+    assert_ok(test, panel_from_rows(test->context, made.rows.rows, made.rows.labels, ROWS, made.rows.vocabulary,
+                                    &made.rows.tokenizer_hash, &chats) &&
+                        panel_save(test->context, &chats, "chats.json"));
+    result = measured_compare(test, "dump model.gguf --panel chats.json");
+    assert_near(snug_result_number(result, "candidates.0.kld.mean"), 0, 1e-10);
+    assert_near(snug_result_number(result, "positions"), (double)(made.rows.tokens - 5 - 10 - 7), 0);
+
+    write_logits(&made, "row_00000", "logits", GGML_TYPE_F32, 1, 8, 0);
+    assert_dump_refused(test, "not its range in meta.json");
+    panel_free(&chats);
+    panel_free(&made.rows);
+}
+
 static void safetensors_of_logits(void **state) {
     fixture *test = *state;
     outputs made = run_model(test);
@@ -232,6 +272,7 @@ static void a_plan_with_a_file_for_each_rank(void **state) {
 int main(void) {
     const struct CMUnitTest tests[] = {
         TEST(safetensors_of_logits),
+        TEST(only_the_scored_tail_of_each_row),
         TEST(hidden_states_with_their_head),
         TEST(hidden_states_take_the_scale_of_their_model),
         TEST(the_capture_hook),

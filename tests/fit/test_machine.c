@@ -28,7 +28,7 @@ static void the_file_fills_the_ram_and_its_command_serves(void **state) {
     fixture *test = *state;
     tiny_model_write(test, "m.gguf", (tiny_model_options){.type = GGML_TYPE_BF16});
     static const char FLAGS[] = "-c 1024 -ub 64 --margin 20MB --cache-ram 0";
-    json_t *roomy = fit(test, pool_format(&test->memory, "%s --ram 1GB", FLAGS));
+    json_t *roomy = fit(test, pool_format(&test->memory, "%s --ram 1GB --types bf16", FLAGS));
     double whole = snug_result_number(roomy, "ledger.total.model_bytes");
     assert_true(snug_result_number(roomy, "output.bits_per_weight") >= 16);
     double ram = 0;
@@ -56,7 +56,7 @@ static void experts_go_to_the_cpu_and_the_gpu_agrees(void **state) {
     tiny_model_write(test, "m.gguf",
                      (tiny_model_options){.architecture = "qwen3moe", .experts = 8, .type = GGML_TYPE_BF16});
     static const char FLAGS[] = "-c 512 -ub 32 --ram 2GB --margin 1MB --json";
-    json_t *roomy = printed_json(test, run_ok(test, WITH_VULKAN FIT "%s --vram 1GB", FLAGS));
+    json_t *roomy = printed_json(test, run_ok(test, WITH_VULKAN FIT "%s --vram 1GB --types bf16", FLAGS));
     assert_near(snug_result_number(roomy, "ledger.settings.cpu_expert_layers"), 0, 0);
     double vram = overhead(roomy, 1) + 0.25 * snug_result_number(roomy, "ledger.devices.1.model_bytes");
     json_t *result = printed_json(test, run_ok(test, WITH_VULKAN FIT "%s --vram %.0f", FLAGS, vram));
@@ -83,10 +83,31 @@ static void a_gate_and_its_up_projection_may_live_apart(void **state) {
     assert_true(snug_result_number(result, "kinds.ffn_gate.bytes") < snug_result_number(result, "kinds.ffn_up.bytes"));
 }
 
+static void each_of_several_gpus_is_filled(void **state) {
+    fixture *test = *state;
+    tiny_model_write(test, "m.gguf", (tiny_model_options){.layers = 8, .width = 128, .type = GGML_TYPE_BF16});
+    static const char FLAGS[] = "-c 256 -ub 32 -dev CUDA6,CUDA7 --ram 2GB --margin 1MB --cache-ram 0";
+    json_t *roomy = printed_json(test, run_ok(test, "snug ledger m.gguf %s --vram 1GB --json", FLAGS));
+    double rest = snug_result_number(roomy, "devices.2.compute_bytes") + 1e6 + (1 << 18);
+    double layers = 0.45 * (snug_result_number(roomy, "devices.1.model_bytes") +
+                            snug_result_number(roomy, "devices.2.model_bytes")) +
+                    snug_result_number(roomy, "total.kv_bytes");
+    json_t *result = fit(test, pool_format(&test->memory, "%s --vram %.0f --vram %.0f", FLAGS, rest + 0.25 * layers,
+                                           rest + 0.75 * layers));
+    assert_contains(snug_result_string(result, "ledger.command"), "--device CUDA6,CUDA7 -ngl 9 -ts 2,7 ");
+    assert_true(snug_result_number(result, "ledger.devices.1.left_bytes") < (1 << 18) + 0.05 * layers);
+    assert_true(snug_result_number(result, "ledger.devices.2.left_bytes") < (1 << 18) + 0.05 * layers);
+}
+
 static void no_target_means_this_machine(void **state) {
     fixture *test = *state;
     tiny_model_write(test, "m.gguf", (tiny_model_options){.width = 64, .type = GGML_TYPE_BF16});
-    const char *shown = run_ok(test, FIT).out;
+    outcome ran = run_ok(test, FIT);
+    const char *shown = ran.out;
+    assert_contains(ran.err, "The original already fits this machine. snug makes Q8_0");
+    assert_true(strstr(ran.err, "already fits") < strstr(ran.err, "Estimate"));
+    assert_contains(run_ok(test, "snug recipe show out.gguf").out, "=q8_0");
+    assert_near(snug_result_number(fit(test, ""), "output.bits_per_weight"), 8.5, 1);
     assert_contains(shown, "RAM is this machine's, or its container's limit");
     assert_contains(shown, "The context is 4096 tokens");
     assert_contains(shown, "Start it with:\n  llama-server -m out.gguf -c 4096 ");
@@ -120,6 +141,7 @@ int main(void) {
         TEST(the_file_fills_the_ram_and_its_command_serves),
         TEST(experts_go_to_the_cpu_and_the_gpu_agrees),
         TEST(a_gate_and_its_up_projection_may_live_apart),
+        TEST(each_of_several_gpus_is_filled),
         TEST(no_target_means_this_machine),
         TEST(a_machine_without_room_is_refused_before_calibration),
         TEST(a_tensor_pays_for_the_activations_of_its_device),

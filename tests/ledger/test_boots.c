@@ -33,16 +33,19 @@ static outcome verify(fixture *test, const char *flags) {
 }
 
 /* The software GPU takes minutes to compile its kernels, so the server is stopped once it has all its buffers. */
-static outcome allocate_on_gpu(fixture *test, const char *flags) {
+static void log_a_boot(fixture *test, const char *flags) {
     int port = 0;
     close(loopback_listen(&port));
-    return run(
-        test,
-        "export " WITH_VULKAN
-        "; : >boot.log; llama-server -m m.gguf --host 127.0.0.1 --port %d -t 1 -lv 4 --fit off %s >boot.log 2>&1 &\n"
-        "while kill -0 $! && ! grep -q 'reserve took' boot.log; do sleep 0.05; done; kill -9 $!; wait\n"
-        "snug ledger m.gguf --log boot.log --json --cache-ram 64 %s",
-        port, flags, flags);
+    run(test,
+        ": >boot.log; GGML_VK_VISIBLE_DEVICES=%s llama-server -m m.gguf --host 127.0.0.1 --port %d -t 1 -lv 4 --fit "
+        "off %s >boot.log 2>&1 &\n"
+        "while kill -0 $! && ! grep -q 'reserve took' boot.log; do sleep 0.05; done; kill -9 $!; wait",
+        strstr(flags, "Vulkan1") ? "0,0" : "0", port, flags);
+}
+
+static outcome allocate_on_gpu(fixture *test, const char *flags) {
+    log_a_boot(test, flags);
+    return run(test, WITH_VULKAN "snug ledger m.gguf --log boot.log --json --cache-ram 64 %s", flags);
 }
 
 static json_t *check_boot(fixture *test, booter *boot, const char *flags) {
@@ -229,10 +232,49 @@ static void an_absent_gpu_is_estimated_close_to_a_real_one(void **state) {
                 1, 0.25);
 }
 
+static outcome read_log_alone(fixture *test, const char *flags) {
+    return run(test, "%s snug ledger m.gguf --log boot.log --json --cache-ram 64", flags);
+}
+
+/* The one software device serves as two. */
+static void layers_fall_on_two_gpus_as_in_the_server(void **state) {
+    fixture *test = *state;
+    require_vulkan(test);
+    write_model(test, "qwen35");
+    log_a_boot(test, "-c 8192 -ub 64 -dev Vulkan0,Vulkan1 -ts 1,3");
+    json_t *present = check_boot(test, read_log_alone, "GGML_VK_VISIBLE_DEVICES=0,0");
+    assert_int_equal(json_array_size(result_get(present, "total.estimated")), 1);
+    assert_contains(snug_result_string(present, "command"), "-ts 2,3 ");
+    check_boot(test, read_log_alone, "");
+    json_t *absent =
+        printed_json(test, run_ok(test, "snug ledger m.gguf -c 8192 -ub 64 --ram 32GB --vram 1GB --vram 3GB --json"));
+    static const char *const EXACT[] = {"devices.1.model_bytes",     "devices.2.model_bytes",
+                                        "devices.1.kv_bytes",        "devices.2.kv_bytes",
+                                        "devices.1.recurrent_bytes", "devices.2.recurrent_bytes"};
+    for (size_t i = 0; i < COUNT_OF(EXACT); i++)
+        assert_near(snug_result_number(absent, EXACT[i]), snug_result_number(present, EXACT[i]), 0.01 * MIB);
+}
+
+static void drafting_with_the_models_own_layer_is_counted(void **state) {
+    fixture *test = *state;
+    tiny_model_write(test, "m.gguf",
+                     (tiny_model_options){"qwen35", .layers = 4, .context_length = 65536, .state_size = 128,
+                                          .inner_size = 512, .predicts_ahead = true});
+    static const char FLAGS[] = "-c 16384 -ub 64 -ctk q8_0";
+    json_t *plain = printed_json(test, run_ok(test, "snug ledger m.gguf -dev none --ram 32GB --json %s", FLAGS));
+    json_t *result =
+        check_boot(test, verify, pool_format(&test->memory, "%s --spec-type draft-mtp --spec-draft-n-max 2", FLAGS));
+    assert_true(snug_result_number(result, "total.draft_bytes") > 4 * MIB);
+    assert_near(snug_result_number(result, "total.recurrent_bytes"),
+                3 * snug_result_number(plain, "total.recurrent_bytes"), 0.05 * MIB);
+}
+
 int main(void) {
     const struct CMUnitTest tests[] = {
         TEST(buffers_match_on_the_cpu),
         TEST(buffers_match_when_split_with_a_gpu),
+        TEST(layers_fall_on_two_gpus_as_in_the_server),
+        TEST(drafting_with_the_models_own_layer_is_counted),
         TEST(a_draft_and_a_projector_are_counted),
         TEST(resident_memory_is_sampled_and_stays_under_the_projection),
         TEST(a_log_gives_the_settings_and_shows_a_mismatch),

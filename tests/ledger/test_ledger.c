@@ -47,7 +47,7 @@ static void a_header_gives_a_published_boot(void **state) {
     assert_near(snug_result_number(result, "total.prompt_cache_bytes") / MIB, 8192, 0);
     assert_near(snug_result_number(result, "total.checkpoint_bytes") / MIB, 32 * 100.5, 0);
     assert_near(snug_result_number(result, "total.needed_bytes") + snug_result_number(result, "devices.0.left_bytes"),
-                64e9, 0);
+                65536 * MIB, 0);
     assert_refused(run(test, "snug ledger m.gguf -c 8192 -np 256 -dev none --memory 4GB"),
                    "13.49 GB of recurrent state");
 }
@@ -66,7 +66,7 @@ static const char *remedy_of_kind(const json_t *result, const char *kind) {
 static void each_remedy_fits_and_goes_no_further_than_it_must(void **state) {
     fixture *test = *state;
     write_large_experts(test);
-    static const char FLAGS[] = "m.gguf -c 65536 --ram 32GB --vram 7GB -dev CUDA7";
+    static const char FLAGS[] = "m.gguf -c 65536 --ram 32GB --vram 6.5GB -dev CUDA7";
     outcome ran = run(test, "snug ledger %s --json", FLAGS);
     assert_int_equal(ran.status, SNUG_FAIL);
     json_t *result = printed_json(test, ran);
@@ -144,6 +144,35 @@ static void a_servers_command_line_can_be_pasted(void **state) {
     json_t *again = printed_json(test, run_ok(test, "%s %s", MACHINE, strchr(command, ' ')));
     assert_true(json_equal(result_get(again, "total"), result_get(pasted, "total")));
     assert_refused(run(test, "%s", MACHINE), "needs a model");
+
+    outcome ran = run_ok(
+        test,
+        "%s bin/llama-server -m m.gguf -c 512 --api-key hunter2 -n -1 --no-webui -fit on -a 'my own' --mmap >l.json; "
+        "cat l.json",
+        MACHINE);
+    assert_contains(snug_result_string(printed_json(test, ran), "command"),
+                    " --fit off --api-key \"${LLAMA_API_KEY:?}\" -n -1 --no-webui -a 'my own'");
+    assert_null(strstr(ran.out, "hunter2"));
+    const char *card = run_ok(test, "snug report l.json -o card.md; cat card.md").out;
+    assert_contains(card, "--fit off");
+    assert_null(strstr(card, "my own"));
+}
+
+static void memory_is_counted_as_it_is_sold(void **state) {
+    fixture *test = *state;
+    tiny_model_write(test, "m.gguf", (tiny_model_options){.width = 64, .header_only = true});
+    json_t *result = printed_json(
+        test, run_ok(test, "snug ledger m.gguf --ram 32GB --vram 12g --vram 1.5GiB --vram 3000000000 --json"));
+    static const double EXPECTED[] = {32768 * MIB, 12288 * MIB, 1536 * MIB, 3e9};
+    for (size_t i = 0; i < COUNT_OF(EXPECTED); i++)
+        assert_near(snug_result_number(json_array_get(result_get(result, "devices"), i), "capacity_bytes"), EXPECTED[i],
+                    0);
+    assert_contains(snug_result_string(result, "command"), "-ts 12288,1536,2861 ");
+    result = printed_json(
+        test,
+        run_ok(test, "snug ledger m.gguf --ram 32GB --vram 8GB --vram 6GB -dev CUDA6,CUDA7 -sm none -mg 1 --json"));
+    assert_near(snug_result_number(result, "devices.1.capacity_bytes"), 6144 * MIB, 0);
+    assert_contains(snug_result_string(result, "command"), "--device CUDA7 -ngl 3 --");
 }
 
 static void bad_settings_are_refused(void **state) {
@@ -172,6 +201,16 @@ static void bad_settings_are_refused(void **state) {
         {"--recipe ffn_up=q4_k", "rows divisible by 256"},
         {"--verify --log x", "cannot go with --log"},
         {"--verify", "m.gguf"},
+        {"--ram 16", "did you mean 16GB?"},
+        {"--vram 24576", "did you mean 24576MB?"},
+        {"--vram 8GB,8GB", "repeat the flag"},
+        {"--vram 8GB --vram 8GB -dev CUDA7", "one for each GPU"},
+        {"--vram 8GB -dev CUDA7 -ts 1,1", "more shares"},
+        {"--vram 8GB -ts half", "-ts takes"},
+        {"--vram 8GB -sm row", "-sm layer"},
+        {"--spec-type draft-mtp", "no multi-token prediction layer"},
+        {"--lora a.gguf", "cannot size what --lora"},
+        {"--port", "needs a value"},
     };
     for (size_t i = 0; i < COUNT_OF(CASES); i++)
         assert_refused(run(test, "snug ledger m.gguf %s", CASES[i][0]), CASES[i][1]);
@@ -276,7 +315,6 @@ static void a_logs_buffers_count_on_their_devices_or_are_named(void **state) {
         assert_near(measured_weights(result, UNPLACED[i]), snug_result_number(planned, "devices.1.model_bytes"),
                     0.01 * MIB);
     }
-    assert_refused(run(test, "snug ledger m.gguf --vram 8GB -dev CUDA6,CUDA7"), "only on the machine that has them");
 }
 
 static void fit_is_advised_only_where_it_succeeds(void **state) {
@@ -312,6 +350,7 @@ int main(void) {
         TEST(a_recipe_gives_the_ledger_of_the_file_that_it_makes),
         TEST(the_command_pins_everything_and_quotes_its_words),
         TEST(a_servers_command_line_can_be_pasted),
+        TEST(memory_is_counted_as_it_is_sold),
         TEST(bad_settings_are_refused),
         TEST(settings_that_crash_llama_cpp_are_an_error_and_no_remedy),
         TEST(weights_that_leave_the_gpu_take_the_prompt_caches_room),

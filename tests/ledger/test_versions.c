@@ -48,7 +48,7 @@ static void what_snug_cannot_size_is_refused(void **state) {
     tiny_model_write(test, "m.gguf", (tiny_model_options){.architecture = "gemma3", .header_only = true});
     assert_refused(run(test, LEDGER "-md m.gguf -devd CUDA0"), "the model's own devices");
     assert_refused(run(test, LEDGER "-lm fast"), "--load-mode takes");
-    assert_refused(run(test, LEDGER "--spec-type draft-mtp"), "cannot size --spec-type draft-mtp");
+    assert_refused(run(test, LEDGER "--spec-type draft-mtp"), "no multi-token prediction layer");
     assert_refused(run(test, LEDGER "-md m.gguf --spec-type none"), "cannot size --spec-type none with -md");
     assert_refused(run(test, LEDGER "-md m.gguf --spec-draft-n-max 99999999"), "--spec-draft-n-max must lie");
     assert_refused(run(test, "sed s/gemma3/eagle3/g m.gguf >draft.gguf; " LEDGER "-md draft.gguf"),
