@@ -35,11 +35,13 @@
 
 #define DECISION_FLAGS(type) HEADING("Decision rows"), \
     {"--decisions", "FILE", FLAG_STRING, offsetof(type, decisions.path), \
-     "JSON Lines of prompts with options, in place of running text"}, \
+     "JSON Lines of prompts with options or answers, in place of running text"}, \
     {"--pointer-head", "FILE", FLAG_STRING, offsetof(type, decisions.pointer_head), \
      "safetensors that score the rows with marks"}, \
     {"--temperature", "T", FLAG_REAL, offsetof(type, decisions.temperature), \
-     "of the pointer head (default: its own, or 2.40605)"}, \
+     "of the pointer head (default: its own, or 2.40605)"}
+
+#define RED_FLAG(type) \
     {"--red", "[NAME=]FILE", FLAG_STRINGS, offsetof(type, decisions.red), \
      "perturbed decision rows, which must break the rule"}
 

@@ -23,6 +23,7 @@ static const flag FLAGS[] = {
     {"--base-type", "TYPE", FLAG_STRINGS, AT(base_types), "a type to try under the whole model (default: the next up)"},
     {"--restore-type", "TYPE", FLAG_STRING, AT(restore_type), "of restored tensors (default: the reference's)"},
     DECISION_FLAGS(snug_bisect_options),
+    RED_FLAG(snug_bisect_options),
     {"--observed", "FILE", FLAG_STRING, AT(observed), "the candidate's {id, source, probs} from its own runtime"},
     {0},
 };

@@ -1,5 +1,10 @@
 #include "shared_flags.h"
 
+typedef struct {
+    snug_compare_options sides; /* first, so that its own offsets hold */
+    snug_decision_options decisions;
+} options_of_both;
+
 static const flag FLAGS[] = {
     {"REFERENCE", NULL, FLAG_STRING, offsetof(snug_compare_options, reference),
      "a model, a capture, a llama-perplexity base file or a dump"},
@@ -11,9 +16,16 @@ static const flag FLAGS[] = {
     {"--seed", "N", FLAG_OPTIONAL, offsetof(snug_compare_options, seed), "of the resampling (default: 1)"},
     ROWS_FLAGS(snug_compare_options),
     ARITHMETIC_FLAGS(snug_compare_options),
+    DECISION_FLAGS(options_of_both),
     {0},
 };
 
-COMMAND(compare_command, snug_compare, snug_compare_options, .name = "compare",
+static snug_result *compare(snug_context *context, const options_of_both *options) {
+    return options->decisions.path || options->decisions.pointer_head || options->decisions.temperature
+               ? snug_compare_decisions(context, &options->sides, &options->decisions)
+               : snug_compare(context, &options->sides);
+}
+
+COMMAND(compare_command, compare, options_of_both, .name = "compare",
         .summary = "measure how far candidates diverge from a reference",
         .example = "snug compare model.gguf small.gguf --text wiki.txt", .splits = true);

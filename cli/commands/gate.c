@@ -11,6 +11,7 @@ static const flag FLAGS[] = {
     ROWS_FLAGS(snug_gate_options),
     ARITHMETIC_FLAGS(snug_gate_options),
     DECISION_FLAGS(snug_gate_options),
+    RED_FLAG(snug_gate_options),
     {0},
 };
 

@@ -4,7 +4,7 @@
 
 #include "measure.h"
 
-/* Prompts with options, in place of running text. */
+/* Prompts with options or with expected replies, in place of running text. */
 typedef struct {
     const char *path;         /* JSON Lines */
     const char *pointer_head; /* safetensors, for rows with `marks` */
@@ -24,6 +24,10 @@ typedef struct {
 
 /* snug_result_status gives the verdict. */
 snug_result *snug_gate(snug_context *context, const snug_gate_options *options);
+
+/* As snug_compare, on decision rows. It takes neither `rows`, `seed` nor `red`. */
+snug_result *snug_compare_decisions(snug_context *context, const snug_compare_options *options,
+                                    const snug_decision_options *decisions);
 
 typedef struct {
     const char *reference;

@@ -92,6 +92,11 @@ static bool read_text(bisection *state) {
 
 static bool load_decisions(bisection *state, const char *path, const char *role, decision_list *out) {
     return decisions_load(&state->memory, path, state->words, out) &&
+           (!decisions_expect_replies(*out) ||
+            fail(
+                state->context,
+                "bisect does not generate replies, so the rows of %s need options; `fit --rule` takes them as they are",
+                path)) &&
            result_add_input(state->context, state->result, role, path, NULL, 0);
 }
 
@@ -144,7 +149,7 @@ static bool read_decisions(bisection *state) {
 static bool check_rows(const bisection *state, const eval_set *set, const char *key) {
     snug_context *context = state->context;
     return (!set->of_text || request_check(context, &(score_request){.rows = set->rows, .from = set->from})) &&
-           (rule_check_rows(context, &state->rule, set->rows, !set->of_text) ||
+           (eval_set_check_rule(set, &state->rule) ||
             fail_within(context, "among the %s rows", set == &state->held_out ? "held-out" : "choosing")) &&
            result_set(
                context, state->result, key,
@@ -162,7 +167,7 @@ bool bisect_read_rows(bisection *state) {
     return (set.of_text ? read_text(state) : read_decisions(state)) &&
            check_rows(state, &state->choosing, "rows.choosing") &&
            check_rows(state, &state->held_out, "rows.held_out") &&
-           rule_check_rows(state->context, &state->target, state->choosing.rows, !set.of_text);
+           eval_set_check_rule(&state->choosing, &state->target);
 }
 
 bool bisect_run_reference(bisection *state, eval_set *set) {

@@ -24,7 +24,8 @@ static double observed_worst(const gate_run *gate, const size_t *selected, size_
 
 static bool breaks_target_alone(const bisection *state, const evidence *all, const row_scores *row, bool *breaks) {
     row_scores only = *row;
-    evidence alone = {{all->scored.source, all->scored.from, &only, 1, .positions = row->count}, all->options};
+    evidence alone = {{all->scored.source, all->scored.from, &only, 1, .positions = row->count},
+                      .options = all->options};
     judgement judged;
     bool ok = rule_judge(state->context, &state->target, &alone, JUDGE_POINTS, &judged);
     *breaks = judged.verdict == SNUG_FAIL;

@@ -16,16 +16,34 @@ bool eval_set_label_rows(eval_set *set, const answer_file *stored) {
     return count || fail(set->memory->context, "the reference %s holds no rows", stored->path);
 }
 
+bool eval_set_check_rule(const eval_set *set, const gate_rule *rule) {
+    return rule_check_rows(set->memory->context, rule, set->rows, !set->of_text) &&
+           (set->of_text || decisions_check_rule(set->memory->context, set->decisions, rule));
+}
+
+const answer *eval_set_run(pool *memory, const eval_set *set, const model_file *model, const model_arithmetic *how,
+                           const char *phase) {
+    if (decisions_expect_replies(set->decisions))
+        return decisions_generate(memory, set->decisions, model, set->words, how, phase);
+    eval_subset all;
+    if (!eval_subset_make(memory, set, NULL, set->rows->count, &all))
+        return NULL;
+    side *opened = side_from_model(memory->context, model, all.inputs, how);
+    const answer *answers = opened ? eval_subset_answer(memory, set, &all, opened, phase) : NULL;
+    side_close(opened);
+    return answers;
+}
+
+bool eval_set_compare(pool *memory, const eval_set *set, const answer *reference, const answer *candidate,
+                      evidence *out) {
+    return answers_compare(memory, set->rows, reference, candidate, out) &&
+           answers_mark(memory, set->decisions, reference, candidate, out);
+}
+
 static const answer *run_reference(const eval_set *set) {
     model_arithmetic how = set->how;
     how.session.cache_type_k = how.session.cache_type_v = NULL;
-    eval_subset all;
-    if (!eval_subset_make(set->memory, set, NULL, set->rows->count, &all))
-        return NULL;
-    side *model = side_from_model(set->memory->context, set->model, all.inputs, &how);
-    const answer *answers = model ? eval_subset_answer(set->memory, set, &all, model, "running the reference") : NULL;
-    side_close(model);
-    return answers;
+    return eval_set_run(set->memory, set, set->model, &how, "running the reference");
 }
 
 bool eval_set_find_answers(eval_set *set, const answer_file *stored) {
@@ -114,6 +132,5 @@ bool eval_subset_score(pool *memory, const eval_set *set, const eval_subset *par
     if (!expected || (reference && !require_finite(set, part, expected, reference)))
         return false;
     const answer *given = eval_subset_answer(memory, set, part, candidate, phase);
-    return given && require_finite(set, part, given, candidate) &&
-           answers_compare(memory, set->rows, expected, given, out);
+    return given && require_finite(set, part, given, candidate) && eval_set_compare(memory, set, expected, given, out);
 }

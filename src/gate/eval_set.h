@@ -24,6 +24,14 @@ typedef struct {
 bool eval_set_label_rows(eval_set *set, const answer_file *stored);
 /* Sets `answers` from the stored reference or, if that is NULL, by running `model`. */
 bool eval_set_find_answers(eval_set *set, const answer_file *stored);
+/* Before the long work: refuses a rule that these rows cannot decide. */
+bool eval_set_check_rule(const eval_set *set, const gate_rule *rule);
+/* The model's answer to each decision. */
+const answer *eval_set_run(pool *memory, const eval_set *set, const model_file *model, const model_arithmetic *how,
+                           const char *phase);
+/* Of two sides' answers, each for every row. */
+bool eval_set_compare(pool *memory, const eval_set *set, const answer *reference, const answer *candidate,
+                      evidence *out);
 /* Loads the pointer head, if there is one, and refuses rows that need a missing one. */
 bool eval_set_load_head(eval_set *set, const snug_decision_options *options, json_t *result);
 

@@ -5,29 +5,6 @@
 #include "device/device.h"
 #include "gate/run.h"
 #include "panel/capture_plan.h"
-#include "source/source.h"
-
-static bool write_rows(const gate_run *gate, const char *path) {
-    output_file file = {0};
-    bool ok = output_open(gate->context, path, &file);
-    for (size_t i = 0; ok && i < gate->found.scored.row_count; i++) {
-        json_t *line = json_pack("{s:s}", "schema", GATE_ROW_SCHEMA);
-        bool whole = json_object_update_new(line, gate_describe_row(gate, &gate->found.scored.rows[i])) == 0;
-        ok = output_write_json_line(&file, result_finish(line, whole));
-    }
-    ok = ok && output_commit(&file);
-    output_close(&file);
-    return ok;
-}
-
-/* `open` is NULL for decisions. */
-static bool evaluate(const eval_set *set, const gate_candidate *candidate, const gate_request *request,
-                     const comparison *open, const snug_gate_options *options, json_t *result) {
-    gate_run gate;
-    return gate_evaluate(set, candidate, request, result, &gate) &&
-           (!open || comparison_check_alignment(open, 1, &gate.found.scored)) &&
-           (!options->rows_output || write_rows(&gate, options->rows_output));
-}
 
 /* Unless the user chose the rows, those of one stored side must not leave any of the other's unjudged. */
 static bool check_candidates_own_rows(const comparison *open, const snug_gate_options *options) {
@@ -92,85 +69,14 @@ static bool gate_running_text(pool *memory, const snug_gate_options *options, ga
         }
         candidate.logits = other->logits;
         request->vocabulary = open.vocabulary;
+        gate_run gate;
         ok = candidate.name && gate_check_request(&set, &candidate, request, result) &&
              (!options->rows_output ||
               output_check(memory->context, options->rows_output, comparison_input_paths(&open), 0)) &&
-             evaluate(&set, &candidate, request, &open, options, result);
+             gate_evaluate(&set, &candidate, request, result, &gate) &&
+             comparison_check_alignment(&open, 1, &gate.found.scored) && gate_save_rows(&gate, options->rows_output);
     }
     comparison_close(&open);
-    return ok;
-}
-
-typedef struct {
-    model_file file;
-    answer_file answers;
-    const model_file *model;   /* &file, or ... */
-    const answer_file *stored; /* ... &answers */
-} decision_side;
-
-static bool open_decision_side(pool *memory, const char *path, const char *role, decision_side *out, json_t *result) {
-    snug_context *context = memory->context;
-    if (file_exists(path) && !file_is_folder(path) && !model_has_magic(path)) {
-        out->stored = &out->answers;
-        return answers_load(memory, path, &out->answers) && result_add_input(context, result, role, path, NULL, 0);
-    }
-    if (!source_open(context, path, MODEL_WITH_DATA, &out->file))
-        return false;
-    out->model = &out->file;
-    return model_add_inputs(context, out->model, role, result);
-}
-
-static bool check_decision_options(snug_context *context, const snug_gate_options *options,
-                                   const decision_side *sides) {
-    bool runs = sides[0].model || sides[1].model;
-    for (int i = 0; i < 2; i++)
-        if (runs && !options->decisions.path && sides[i].stored && !sides[i].stored->count)
-            return fail(context, "%s is empty", sides[i].stored->path);
-    if (!decisions_check_options(context, &options->rows))
-        return false;
-    if (runs != (options->decisions.path != NULL))
-        return fail(context, runs ? "a model needs the prompts behind these probabilities: add --decisions FILE"
-                                  : "both sides are probabilities, so --decisions has nothing to run");
-    return !sides[0].model || !sides[1].model || tokenizers_require_same(context, sides[0].model, sides[1].model);
-}
-
-static bool check_stored_rows(pool *memory, const decision_side *sides, const panel *rows,
-                              const snug_gate_options *options) {
-    const char *owner = options->decisions.path ? options->decisions.path : options->reference;
-    for (int i = 0; i < 2; i++)
-        if (sides[i].stored && !answers_check_rows(memory, sides[i].stored, rows->labels, rows->count, owner))
-            return false;
-    return true;
-}
-
-static bool gate_decisions(pool *memory, const snug_gate_options *options, gate_request *request, json_t *result) {
-    snug_context *context = memory->context;
-    decision_side sides[2] = {0};
-    eval_set set = {.memory = memory};
-    tokenizer *words = NULL;
-    bool ok = arithmetic_parse(context, &options->arithmetic, &set.how) &&
-              open_decision_side(memory, options->reference, "reference", &sides[0], result) &&
-              open_decision_side(memory, options->candidate, "candidate", &sides[1], result) &&
-              check_decision_options(context, options, sides);
-    set.model = sides[0].model;
-    request->vocabulary = sides[0].model ? sides[0].model : sides[1].model;
-    if (ok && request->vocabulary)
-        ok = (set.words = words = tokenizer_open(context, request->vocabulary)) &&
-             decisions_load(memory, options->decisions.path, words, &set.decisions) &&
-             result_add_input(context, result, "decisions", options->decisions.path, NULL, 0);
-    gate_candidate candidate = {sides[1].model ? sides[1].file.paths[0] : options->candidate, sides[1].model,
-                                .stored = sides[1].stored, .keys = sides[1].model};
-    ok = ok && eval_set_load_head(&set, &options->decisions, result) && eval_set_label_rows(&set, sides[0].stored) &&
-         check_stored_rows(memory, sides, set.rows, options) &&
-         rule_check_rows(context, request->rule, set.rows, true) &&
-         result_set(context, result, "settings.activations", json_string(activation_mode_name(set.how.activations))) &&
-         result_set(context, result, "settings.engine", json_boolean(set.how.engine)) &&
-         gate_check_request(&set, &candidate, request, result) &&
-         (!options->rows_output || output_check(context, options->rows_output, (snug_strings){0}, 0)) &&
-         eval_set_find_answers(&set, sides[0].stored) && evaluate(&set, &candidate, request, NULL, options, result);
-    tokenizer_close(words);
-    model_close(&sides[0].file);
-    model_close(&sides[1].file);
     return ok;
 }
 

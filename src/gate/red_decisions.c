@@ -27,6 +27,8 @@ static bool load_perturbed(const gate_run *gate, const char *given, perturbed_ro
                     stored ? "rows' probabilities" : "decision rows to run");
     if (stored ? !answers_load(memory, path, &out->stored) : !decisions_load(memory, path, set->words, &out->decisions))
         return false;
+    if (!stored && decisions_expect_replies(out->decisions) != decisions_expect_replies(set->decisions))
+        return fail(gate->context, "of %s and the gated rows, one has options and the other replies to generate", path);
     size_t count = stored ? out->stored.count : out->decisions.count;
     row_label *labels = stored ? out->stored.labels : POOL_ARRAY(memory, row_label, count);
     for (size_t i = 0; labels && i < out->decisions.count; i++)
@@ -58,10 +60,13 @@ static bool compare_to_given(const gate_run *gate, const answer *answers, const 
     answer *by_row = answers ? POOL_ARRAY(set->memory, answer, set->rows->count) : NULL;
     for (size_t i = 0; by_row && i < count; i++)
         by_row[rows[i]] = answers[i];
-    return by_row && answers_compare(set->memory, set->rows, gate->given, by_row, changed);
+    return by_row && eval_set_compare(set->memory, set, gate->given, by_row, changed);
 }
 
 static const answer *run_decisions(gate_run *gate, decision_list list) {
+    const eval_set *set = gate->set;
+    if (decisions_expect_replies(list))
+        return decisions_generate(set->memory, list, gate->candidate->model, set->words, &set->how, "trying a red arm");
     panel inputs;
     side *model = decisions_as_panel(gate->set->memory, list, &inputs) ? gate_open_side(gate, &inputs) : NULL;
     const answer *answers = model ? decisions_answer(gate->set->memory, list, model, gate->set->head, NULL) : NULL;
@@ -70,6 +75,8 @@ static const answer *run_decisions(gate_run *gate, decision_list list) {
 }
 
 static bool repeat_row(gate_run *gate, const eval_subset *sample) {
+    if (gate->found.of_replies)
+        return gate_add_check(gate, "repeat", CHECK_SKIPPED, "each reply is generated once");
     const decision *first = sample->decisions.rows, *other = first + sample->count - 1;
     const answer *answers = run_decisions(gate, (decision_list){(decision[]){*first, *other, *first}, 3});
     bool equal = answers && memcmp((const uint8_t *)answers[0].probs, (const uint8_t *)answers[2].probs,
@@ -98,6 +105,15 @@ static bool probe_damage(gate_run *gate, side *damaged, const void *user, eviden
     return compare_to_given(gate, answers, sample->rows, sample->count, changed);
 }
 
+static bool counts_for_rule(const gate_run *gate, size_t row) {
+    const gate_rule *rule = gate->request->rule;
+    for (const rule_bound *bound = rule->bounds; bound < rule->bounds + rule->count; bound++)
+        if (rule_bound_covers(bound, gate->set->rows->labels[row].domain) &&
+            (decision_marks(&gate->set->decisions.rows[row]) & bound->statistic->mark) == bound->statistic->mark)
+            return true;
+    return !rule->count;
+}
+
 static bool probe_model(gate_run *gate) {
     const eval_set *set = gate->set;
     bool *taken = POOL_ARRAY(set->memory, bool, set->rows->count);
@@ -105,13 +121,15 @@ static bool probe_model(gate_run *gate) {
     eval_subset sample;
     evidence changed;
     for (size_t row = 0; taken && row < set->rows->count; row++)
-        taken[row] = !rule_covers_domain(gate->request->rule, set->rows->labels[row].domain);
+        taken[row] = !counts_for_rule(gate, row);
     if (!taken || !rows_stratify(set->memory, set->rows, taken, RED_ARM_ROWS, rows, &count) ||
         !eval_subset_make(set->memory, set, rows, count, &sample) || !repeat_row(gate, &sample))
         return false;
     return !gate->request->red_arms ||
            (swap_prompts(gate, &sample, &changed) && gate_add_red_arm(gate, "swapped_context", &changed, NULL) &&
-            gate_damage_tensor(gate, sample.inputs, probe_damage, &sample));
+            (gate->found.of_replies
+                 ? gate_add_red_arm(gate, "damaged_tensor", NULL, "replies are generated from the file as it is")
+                 : gate_damage_tensor(gate, sample.inputs, probe_damage, &sample)));
 }
 
 /* In a shuffled order, each row takes the answer of the last one with as many options. The first turns its own. */
@@ -135,7 +153,7 @@ static bool swap_answers(gate_run *gate, evidence *changed) {
         for (int64_t option = 0; turned && option < own.count; option++)
             turned[option] = own.probs[(option + 1) % own.count];
         if (turned)
-            swapped[i] = (answer){turned, own.count};
+            swapped[i] = (answer){turned, .count = own.count};
     }
     return !memory->failed && compare_to_given(gate, swapped, rows, count, changed);
 }

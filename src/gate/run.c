@@ -25,8 +25,16 @@ static bool keep_peaks(gate_run *gate, const side *ran) {
     return true;
 }
 
+static const char PHASE[] = "running the candidate";
+
+static bool generate_all_replies(gate_run *gate) {
+    const eval_set *set = gate->set;
+    return result_set(gate->context, gate->report, "arithmetic", json_string("libllama, generating greedily")) &&
+           (gate->given = eval_set_run(set->memory, set, gate->candidate->model, &set->how, PHASE)) &&
+           eval_set_compare(set->memory, set, set->answers, gate->given, &gate->found);
+}
+
 static bool answer_all_rows(gate_run *gate) {
-    static const char PHASE[] = "running the candidate";
     const eval_set *set = gate->set;
     const gate_candidate *candidate = gate->candidate;
     eval_subset all;
@@ -41,7 +49,7 @@ static bool answer_all_rows(gate_run *gate) {
     } else {
         gate->given = opened ? eval_subset_answer(set->memory, set, &all, opened, PHASE)
                              : answers_for_rows(set->memory, candidate->stored, set->rows);
-        ok = ok && gate->given && answers_compare(set->memory, set->rows, set->answers, gate->given, &gate->found);
+        ok = ok && gate->given && eval_set_compare(set->memory, set, set->answers, gate->given, &gate->found);
     }
     ok = ok && (!opened || !opened->peaks || keep_peaks(gate, opened));
     side_close(opened);
@@ -95,11 +103,11 @@ static bool list_near_ties(const gate_run *gate) {
 static bool run_checks(gate_run *gate) {
     const bool *seen = gate_find_seen_rows(gate);
     const perturbed_rows *perturbed = seen ? gate_load_perturbed_rows(gate) : NULL;
-    if (!perturbed || !answer_all_rows(gate))
+    if (!perturbed || !(decisions_expect_replies(gate->set->decisions) ? generate_all_replies : answer_all_rows)(gate))
         return false;
     if (!gate->found.scored.row_count)
         return check_rows(gate);
-    return check_bounds(gate) && check_rows(gate) && list_near_ties(gate) &&
+    return check_bounds(gate) && check_rows(gate) && list_near_ties(gate) && gate_list_wrong_rows(gate) &&
            result_set(gate->context, gate->report, "red_arms", json_array()) &&
            (gate->given ? gate_probe_decisions(gate, perturbed) : gate_probe_text(gate)) &&
            (!gate->request->red_arms || gate_check_red_arms(gate)) && gate_confirm_worst_rows(gate) &&

@@ -60,6 +60,9 @@ const char *gate_take_error(pool *memory, const char *candidate);
 /* {id, source, document, kld, max_abs_dp, mean_abs_dp, argmax_moved}, and for a decision both sides' probabilities. */
 json_t *gate_describe_row(const gate_run *gate, const row_scores *row);
 
+/* As JSON Lines. `candidate` names it in each line, and may be NULL. */
+bool gate_write_rows(const gate_run *gate, const char *candidate, output_file *file);
+
 /* Adds these rows to those that the model's keys name as having chosen it. */
 bool gate_record_choosing_rows(pool *memory, const panel *rows, bool of_text, const model_file *earlier,
                                model_writer *writer);
@@ -77,9 +80,16 @@ bool gate_add_check(gate_run *gate, const char *name, snug_status status, const 
 side *gate_open_side(gate_run *gate, const panel *inputs);
 replay *gate_replay(gate_run *gate);
 
+/* `snug gate`, where the rows are decisions. */
+bool gate_decisions(pool *memory, const snug_gate_options *options, gate_request *request, json_t *result);
+/* Takes NULL for `path`, and then does nothing. */
+bool gate_save_rows(const gate_run *gate, const char *path);
+
 /* For each row of the evaluation set: did it calibrate or choose the candidate? */
 const bool *gate_find_seen_rows(gate_run *gate);
 bool gate_check_unseen_rows(gate_run *gate, const bool *seen);
+/* The first that the candidate gets wrong: those that the reference gets right, then the others. */
+bool gate_list_wrong_rows(const gate_run *gate);
 /* Lists the worst rows, and runs them again in libllama. */
 bool gate_confirm_worst_rows(gate_run *gate);
 

@@ -199,6 +199,67 @@ static bool count_of(pooling *from, const statistic *item, interval *out) {
     return true;
 }
 
+/* Shares of rows come with intervals in closed form, since resampling ten right answers would promise no errors. The
+ * rows of one document may all fall alike, so n is Kish's effective size: (Σ rows)² / Σ rows², over the documents. */
+typedef struct {
+    double n, reference, candidate, lost, gained, net; /* shares, but for n */
+} mark_tally;
+static const double Z_95 = 1.959964;
+
+static mark_tally tally_marks(pooling *from, unsigned mark) {
+    slice *part = &from->part;
+    mark_tally sums = {0};
+    double rows = 0, squares = 0;
+    slice_clear_sums(part);
+    for (size_t i = 0; from->seen->options && i < part->scored->row_count; i++) {
+        option_change row = from->seen->options[part->scored->rows[i].row];
+        if (!part->cluster_of[i] || !(row.marks & mark))
+            continue;
+        bool reference = row.reference_marks & mark, candidate = row.candidate_marks & mark;
+        rows++;
+        squares += 2 * part->cluster_of[i]->sum++ + 1;
+        sums.reference += reference;
+        sums.candidate += candidate;
+        sums.lost += reference && !candidate;
+        sums.gained += candidate && !reference;
+    }
+    return rows == 0 ? sums
+                     : (mark_tally){rows * rows / squares, sums.reference / rows, sums.candidate / rows,
+                                    sums.lost / rows,      sums.gained / rows,    (sums.lost - sums.gained) / rows};
+}
+
+/* Wilson's score interval (1927). */
+static bool set_share(double share, double n, interval *out) {
+    double pull = Z_95 * Z_95 / n, middle = (share + pull / 2) / (1 + pull);
+    double reach = sqrt(share * (1 - share) * pull + pull * pull / 4) / (1 + pull);
+    *out = (interval){share, share == 0 ? 0 : middle - reach, share == 1 ? 1 : middle + reach};
+    return true;
+}
+
+static bool candidate_share(pooling *from, const statistic *item, interval *out) {
+    mark_tally found = tally_marks(from, item->mark);
+    return set_share(found.candidate, found.n, out);
+}
+
+static bool reference_share(pooling *from, const statistic *item, interval *out) {
+    mark_tally found = tally_marks(from, item->mark);
+    return set_share(found.reference, found.n, out);
+}
+
+/* The adjusted Wald interval for paired shares (Bonett and Price, 2012). */
+static bool dropped_share(pooling *from, const statistic *item, interval *out) {
+    mark_tally found = tally_marks(from, item->mark);
+    double n = found.n + 2, lost = (found.lost * found.n + 1) / n, gained = (found.gained * found.n + 1) / n;
+    double middle = lost - gained, reach = Z_95 * sqrt((lost + gained - middle * middle) / n);
+    *out = (interval){found.net, MAX(middle - reach, -1), MIN(middle + reach, 1)};
+    return true;
+}
+
+#define SHARE(key, direction, ideal, compute, of)                                                                      \
+    {key, direction, ideal, OF_DECISIONS | OF_REPLIES, compute, .interval_key = key "_ci95", .mark = (of)}
+#define SHARES(key, of)                                                                                                \
+    SHARE(key, AT_LEAST, 1, candidate_share, of), SHARE(key "_reference", AT_LEAST, 1, reference_share, of),           \
+        SHARE(key "_drop", AT_MOST, 0, dropped_share, of)
 #define QUANTILE(key, part, ...) {key, __VA_ARGS__, .fraction = (part)}
 #define QUANTILES(of, ...)                                                                                             \
     QUANTILE(of ".max", 1, __VA_ARGS__), QUANTILE(of ".p99_9", 0.999, __VA_ARGS__),                                    \
@@ -212,7 +273,8 @@ static bool count_of(pooling *from, const statistic *item, interval *out) {
 const statistic STATISTICS[] = {
     [STATISTIC_KLD_MEAN] = {"kld.mean", AT_MOST, 0, OF_DECISIONS | OF_BANDS, mean_of, kld_of, "kld.ci95",
                             .most = INFINITY},
-    {"top1", AT_LEAST, 1, OF_DECISIONS | OF_BANDS, mean_of, same_top, "top1_ci95", .most = 1},
+    [STATISTIC_TOP1] = {"top1", AT_LEAST, 1, OF_DECISIONS | OF_REPLIES | OF_BANDS, mean_of, same_top, "top1_ci95",
+                        .most = 1},
     {"top5", AT_LEAST, 1, 0, mean_of, top5_of, "top5_ci95", .most = 1},
     [STATISTIC_COSINE] = {"cosine", AT_LEAST, 1, 0, mean_of, cosine_of, "cosine_ci95", -1, .most = 1},
     [STATISTIC_ROW_MEAN] = {"dp.row_mean", AT_MOST, 0, OF_DECISIONS | ONLY_FOR_RULES, mean_row_change,
@@ -230,10 +292,15 @@ const statistic STATISTICS[] = {
     {"ppl.ratio", AT_MOST, 1, 0, mean_of, nll_difference, "ppl.ratio_ci95", -INFINITY, .most = INFINITY, exp},
     {"ppl.difference", AT_MOST, 0, 0, perplexity_difference, candidate_nll, .interval_key = "ppl.difference_ci95"},
     {"ppl.correlation", AT_LEAST, 1, 0, correlation_of, .value = candidate_nll},
-    {"flips", AT_MOST, 0, OF_DECISIONS | ONLY_FOR_RULES | IS_COUNT | BUT_NEAR_TIES, count_of, .value = moved_top},
+    {"flips", AT_MOST, 0, OF_DECISIONS | OF_REPLIES | ONLY_FOR_RULES | IS_COUNT | BUT_NEAR_TIES, count_of,
+     .value = moved_top},
     {"near_ties", NOT_BOUNDED, 0, OF_DECISIONS | ONLY_FOR_RULES | IS_COUNT | ONLY_NEAR_TIES, .compute = count_of},
     {"near_tie_flips", NOT_BOUNDED, 0, OF_DECISIONS | ONLY_FOR_RULES | IS_COUNT | ONLY_NEAR_TIES, count_of,
      .value = moved_top},
+    SHARES("accuracy", MARK_RIGHT),
+    SHARES("exact_match", MARK_EXACT_TEXT),
+    SHARES("valid_calls", MARK_VALID_CALLS),
+    SHARES("same_calls", MARK_SAME_CALLS),
 };
 const size_t STATISTIC_COUNT = COUNT_OF(STATISTICS);
 _Static_assert(COUNT_OF(STATISTICS) <= MOST_STATISTICS, "raise MOST_STATISTICS");
@@ -244,13 +311,15 @@ bool statistics_compute(snug_context *context, const evidence *seen, slice_filte
     bool ok = slice_open(context, &seen->scored, filter, &from.part) &&
               (from.values = POOL_ARRAY(&from.part.memory, double, 2 * from.part.positions));
     *out = (slice_statistics){filter, from.part.positions, from.part.rows, .documents = from.part.documents};
-    unsigned needed = (seen->options ? OF_DECISIONS : 0) | (filter.end || filter.up_to ? OF_BANDS : 0);
+    unsigned needed = (seen->options ? OF_DECISIONS : 0) | (seen->of_replies ? OF_REPLIES : 0) |
+                      (filter.end || filter.up_to ? OF_BANDS : 0);
     for (size_t i = 0; ok && i < COUNT_OF(STATISTICS); i++) {
         const statistic *item = &STATISTICS[i];
         interval *found = &out->values[i];
         *found = (interval){0, NAN, NAN};
-        out->has[i] =
-            out->positions && (item->traits & needed) == needed && !(item->traits & ONLY_FOR_RULES && isnan(near_tie));
+        out->has[i] = out->positions && (item->traits & needed) == needed &&
+                      !(item->traits & ONLY_FOR_RULES && isnan(near_tie)) &&
+                      (!item->mark || tally_marks(&from, item->mark).n > 0);
         ok = !out->has[i] || item->compute(&from, item, found);
         if (!out->has[i] || !isfinite(found->mean))
             found->mean = NAN;

@@ -4,15 +4,20 @@
 
 #include "measure/slice.h"
 
-/* How a decision's probabilities moved, over all of its options. */
+/* The ways in which a side can be right about a row that has an answer. */
+enum { MARK_RIGHT = 1, MARK_EXACT_TEXT = 2, MARK_VALID_CALLS = 4, MARK_SAME_CALLS = 8 };
+
+/* How a decision's probabilities moved, over all of its options, and which side is right. */
 typedef struct {
     double abs_max, abs_mean;
+    uint8_t marks, reference_marks, candidate_marks; /* that the row can give, and that each side got */
 } option_change;
 
 /* A decision counts as a row with one scored position. */
 typedef struct {
     scores scored;
     const option_change *options; /* for each row of the panel; NULL for running text */
+    bool of_replies;              /* generated ones, which have no probabilities */
 } evidence;
 
 /* A row's |dp|: over a decision's options, or over the next tokens of running text. */
@@ -27,6 +32,7 @@ enum {
     IS_COUNT = 8,
     ONLY_NEAR_TIES = 16, /* which positions a count takes */
     BUT_NEAR_TIES = 32,
+    OF_REPLIES = 64,
 };
 
 typedef struct pooling pooling;
@@ -42,10 +48,18 @@ struct statistic {
     double least, most;          /* that a mean of `value` can be */
     double (*transform)(double); /* of that mean; may be NULL */
     double fraction;             /* of a quantile */
+    unsigned mark;               /* if not 0, it is a share of the rows that can give this mark */
 };
 
 /* Only the entries that code asks for need a name. */
-enum { STATISTIC_KLD_MEAN, STATISTIC_COSINE = 3, STATISTIC_ROW_MEAN, STATISTIC_KLD_MAX, MOST_STATISTICS = 64 };
+enum {
+    STATISTIC_KLD_MEAN,
+    STATISTIC_TOP1,
+    STATISTIC_COSINE = 3,
+    STATISTIC_ROW_MEAN,
+    STATISTIC_KLD_MAX,
+    MOST_STATISTICS = 64
+};
 extern const statistic STATISTICS[];
 extern const size_t STATISTIC_COUNT;
 

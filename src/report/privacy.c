@@ -213,12 +213,13 @@ static void hide_passages(censor *self, json_t *worst) {
 }
 
 static void hide_rows(censor *self, json_t *rows) {
+    static const char *const QUOTES[] = {"document", "expected", "reply", "reference_reply"};
     for (size_t i = 0; i < json_array_size(rows); i++) {
         json_t *row = json_array_get(rows, i);
         hide_id(self, json_object_get(row, "id"));
         hide_domain(self, json_object_get(row, "source"));
-        if (!self->may_quote)
-            json_object_del(row, "document");
+        for (size_t k = 0; !self->may_quote && k < COUNT_OF(QUOTES); k++)
+            json_object_del(row, QUOTES[k]);
     }
 }
 
@@ -278,7 +279,7 @@ static const struct {
     {"by_source", hide_domains},   {"worst", hide_passages},      {"worst_rows", hide_rows},
     {"near_ties", hide_rows},      {"red_arms", hide_arms},       {"row", hide_id},
     {"selection", hide_ids},       {"non_finite_rows", hide_ids}, {"missing_rows", hide_ids},
-    {"checks", hide_ids_in_notes},
+    {"checks", hide_ids_in_notes}, {"wrong_rows", hide_rows},
 };
 
 /* NOLINTNEXTLINE(misc-no-recursion): as deep as the JSON, which its parser bounds. */

@@ -11,3 +11,8 @@ void verdict_add_finding(text *out, const json_t *check);
 void verdict_add_checks(text *out, const json_t *checks);
 /* A line on what libllama made of a replay's figure, after `lead`; nothing if there was no replay to confirm. */
 void verdict_add_confirmation(text *out, const char *lead, const json_t *confirmed);
+/* From a report on decision rows: each side's accuracy and its kinds, then some rows that the candidate gets wrong.
+ * Nothing if no row has an answer. */
+void verdict_add_answers(text *out, const json_t *report);
+/* A report's table of sources. */
+void verdict_add_sources(text *out, const json_t *report);

@@ -1,7 +1,7 @@
 #include "engine/chat/server.h"
 
 #include "base/limited_json.h"
-#include "engine/chat/template_model.h"
+#include "base/result.h"
 #include "engine/server_program.h"
 #include "os/host.h"
 #include "os/process.h"
@@ -48,7 +48,11 @@ static bool spawn(template_server *server, pool *memory, const output_file *mode
                            "-fit",
                            "off",
                            "-c",
-                           "256",
+                           pool_format(memory, "%d", server->sayings.texts.count ? TEMPLATE_MODEL_CONTEXT : 256),
+                           "-ub",
+                           "32",
+                           "--cache-ram",
+                           "0",
                            "-np",
                            "1",
                            "-t",
@@ -144,8 +148,8 @@ static bool boot(template_server *server, bool with_templates) {
     output_file model;
     template_server_stop(server);
     bool ok = output_open_scratch(memory.context, NULL, &model) &&
-              template_model_write(server->words, with_templates, &model) && spawn(server, &memory, &model) &&
-              await_health(server);
+              template_model_write(server->words, with_templates, server->sayings, &model) &&
+              spawn(server, &memory, &model) && await_health(server);
     output_close(&model);
     pool_free(&memory);
     return ok;
@@ -202,11 +206,35 @@ bool template_server_apply(template_server *server, const json_t *request, text 
     return ok && (!out->failed || fail_out_of_memory(context_of(server)));
 }
 
+json_t *template_server_say(template_server *server, json_t *request, size_t saying) {
+    snug_context *context = context_of(server);
+    if (server->process <= 0 && !start(server))
+        return NULL;
+    json_t *forcing = json_pack("{s:i, s:i, s:[[i, i]]}", "max_tokens", 1, "temperature", 0, "logit_bias",
+                                server->sayings.tokens[saying], 100);
+    if (json_object_update_new(request, forcing) != 0)
+        return fail_null_out_of_memory(context);
+    http_reply reply;
+    bool answered = http_send(server->client,
+                              &(http_request){"/v1/chat/completions", request, .total_seconds = BOOT_SECONDS}, &reply);
+    json_t *answer = answered ? limited_json_load(reply.body.bytes, reply.body.length, 0, NULL) : NULL;
+    json_t *message = json_incref(result_get(answer, "choices.0.message"));
+    /* A call that breaks its grammar ends some versions of the server. Others say so, with the status 500. */
+    bool ok = message || !answered || reply.status != 400 || fail_refused(server, answer);
+    if (!answered) {
+        context_forget_error(context);
+        template_server_stop(server);
+    }
+    json_decref(answer);
+    text_free(&reply.body);
+    return result_finish(message ? message : json_null(), ok && context_running(context));
+}
+
 void template_server_stop(template_server *server) {
     if (server->process > 0)
         process_stop(server->process);
     if (server->log > 0)
         close(server->log);
     http_close(server->client);
-    *server = (template_server){.words = server->words};
+    *server = (template_server){.words = server->words, .sayings = server->sayings};
 }

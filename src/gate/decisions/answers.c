@@ -39,7 +39,7 @@ static bool read_probs(pool *memory, const json_t *listed, answer *out) {
             return fail(memory->context, "%g is no probability; `probs` takes neither logits nor percentages",
                         probs[i]);
     }
-    *out = (answer){probs, (int64_t)count};
+    *out = (answer){probs, .count = (int64_t)count};
     return probs;
 }
 
@@ -86,7 +86,7 @@ static bool read_answer(void *user, const json_t *record, row_label label) {
 bool answers_load(pool *memory, const char *path, answer_file *out) {
     *out = (answer_file){.path = path};
     answer_reader reader = {memory, out, json_object()};
-    bool ok = decision_records_read(memory, path, read_answer, &reader);
+    bool ok = decision_records_read(memory, path, true, read_answer, &reader);
     json_decref(reader.by_id);
     return ok;
 }
@@ -127,7 +127,7 @@ static double total_of(answer given) {
 
 /* All zeros, as a dead accelerator gives, normalise to NaN. */
 bool answer_is_finite(answer given) {
-    return given.probs && total_of(given) > 0;
+    return given.said || (given.probs && total_of(given) > 0);
 }
 
 static int32_t likeliest(answer given) {
@@ -157,10 +157,16 @@ static void compare_answers(answer p, answer q, position_score *score, option_ch
                               .candidate_top = likeliest(q)};
 }
 
+/* The two replies count as options, of which each side is sure. */
+static position_score compare_replies(const reply *first, const reply *second) {
+    bool same = first->stopped == second->stopped && strcmp(reply_meaning(first), reply_meaning(second)) == 0;
+    return (position_score){.margin = 1, .cosine = NAN, .candidate_top = !same};
+}
+
 bool answers_compare(pool *memory, const panel *rows, const answer *reference, const answer *candidate, evidence *out) {
     position_score *positions = POOL_ARRAY(memory, position_score, rows->count);
     option_change *changes = POOL_ARRAY(memory, option_change, rows->count);
-    *out = (evidence){{.source = rows, .rows = POOL_ARRAY(memory, row_scores, rows->count)}, changes};
+    *out = (evidence){{.source = rows, .rows = POOL_ARRAY(memory, row_scores, rows->count)}, .options = changes};
     if (!positions || !changes || !out->scored.rows)
         return false;
     for (size_t i = 0; i < rows->count; i++) {
@@ -169,7 +175,10 @@ bool answers_compare(pool *memory, const panel *rows, const answer *reference, c
         if (reference[i].count != candidate[i].count)
             return fail(memory->context, "row '%s' has %lld options on one side and %lld on the other",
                         rows->labels[i].id, (long long)reference[i].count, (long long)candidate[i].count);
-        compare_answers(reference[i], candidate[i], &positions[i], &changes[i]);
+        if (reference[i].said && candidate[i].said)
+            positions[i] = compare_replies(reference[i].said, candidate[i].said);
+        else
+            compare_answers(reference[i], candidate[i], &positions[i], &changes[i]);
         out->scored.rows[out->scored.row_count++] = (row_scores){i, 1, &positions[i]};
         out->scored.positions++;
     }

@@ -1,11 +1,15 @@
 /* Reading decision rows into tokens. */
 #include "gate/decisions/decision.h"
 
+#include "engine/chat.h"
+#include "gate/decisions/expected.h"
+
 #include <string.h>
 
 typedef struct {
     pool *memory;
     const tokenizer *words;
+    chat_renderer *chats;
     decision_list *list;
     json_t *ids;
     token_list scratch;
@@ -42,7 +46,8 @@ static bool encode(row_reader *reader, const json_t *value) {
 /* `written` is the prompt without the BOS that text gains. */
 static bool read_prompt(row_reader *reader, const json_t *prompt, decision *row, token_row *written) {
     if (!prompt)
-        return fail(reader->memory->context, "a decision row needs a `prompt`: text, or an array of token ids");
+        return fail(reader->memory->context,
+                    "a decision row needs `messages`, or a `prompt`: text, or an array of token ids");
     if (!encode(reader, prompt) || !keep_scratch(reader, 0, written))
         return false;
     row->prompt = *written;
@@ -74,14 +79,16 @@ static bool read_option(row_reader *reader, const json_t *prompt, token_row writ
 
 static bool check_option_count(snug_context *context, int64_t count) {
     return (count >= 2 && count <= DECISION_MAX_OPTIONS) ||
-           fail(context, "a decision has 2 to %d options, and this one has %lld; give `labels`, `options` or `marks`",
+           fail(context,
+                "a decision has 2 to %d options, and this one has %lld; give `labels`, `options`, `marks` or an "
+                "`answer`",
                 DECISION_MAX_OPTIONS, (long long)count);
 }
 
-static bool read_options(row_reader *reader, const json_t *record, token_row written, decision *row) {
+/* `written` has the tokens of `prompt`. */
+static bool read_options(row_reader *reader, const json_t *listed, bool labels, const json_t *prompt, token_row written,
+                         decision *row) {
     snug_context *context = reader->memory->context;
-    const json_t *labels = json_object_get(record, "labels");
-    const json_t *listed = labels ? labels : json_object_get(record, "options");
     row->option_count = (int64_t)json_array_size(listed);
     token_row *options = NULL;
     if (!check_option_count(context, row->option_count) ||
@@ -89,7 +96,7 @@ static bool read_options(row_reader *reader, const json_t *record, token_row wri
         return false;
     int64_t longest = 0;
     for (int64_t i = 0; i < row->option_count; i++) {
-        if (!read_option(reader, json_object_get(record, "prompt"), written, json_array_get(listed, i), &options[i]))
+        if (!read_option(reader, prompt, written, json_array_get(listed, i), &options[i]))
             return false;
         if (labels && options[i].length != 1)
             return fail(context, "label %lld is %lld tokens, not one; list it under `options` to score its likelihood",
@@ -145,6 +152,61 @@ static bool read_marks(row_reader *reader, const json_t *given, token_row writte
            fail(context, "`marks.decide` must name one position, not %lld", (long long)(count - row->option_count));
 }
 
+/* `ending` gets the text of the prompt's last tokens, for read_option, or NULL; `written` gets that text's own. */
+static bool read_chat(row_reader *reader, const json_t *request, decision *row, json_t **ending, token_row *written) {
+    enum { ENDING_TOKENS = 4 };
+    reader->scratch.count = 0;
+    if (!chat_encode(reader->chats, request, CHAT_ASKS_REPLY, &reader->scratch) ||
+        !keep_scratch(reader, 0, &row->prompt))
+        return false;
+    int64_t count = MIN(ENDING_TOKENS, row->prompt.length);
+    text spelled = {0};
+    tokenizer_decode(reader->words, row->prompt.tokens + row->prompt.length - count, count, &spelled);
+    *ending = spelled.length ? json_string(spelled.bytes) : NULL;
+    text_free(&spelled);
+    return !*ending || (encode(reader, *ending) && keep_scratch(reader, 0, written));
+}
+
+/* A template that speaks of reasoning belongs to a model that may do much of it first. */
+static bool limit_reply(row_reader *reader, const json_t *given, decision *row) {
+    enum { SPARE_TOKENS = 64, REASONING_TOKENS = 2048 };
+    snug_context *context = reader->memory->context;
+    const char *expected = reply_meaning(&row->expected), *template = tokenizer_chat_template(reader->words, NULL);
+    bool reasons = row->chat && template && (strstr(template, "think") || strstr(template, "reasoning"));
+    reader->scratch.count = 0;
+    if (!tokenizer_encode(reader->words, expected, strlen(expected), SPECIALS_AS_TOKENS, &reader->scratch))
+        return false;
+    row->most_tokens =
+        given ? json_integer_value(given) : 2 * reader->scratch.count + SPARE_TOKENS + (reasons ? REASONING_TOKENS : 0);
+    if (row->most_tokens < 1)
+        return fail(context, "`max_tokens` must be a whole number above 0");
+    reader->tokens += row->prompt.length;
+    return row->most_tokens <= MAX_ROW_LENGTH - row->prompt.length ||
+           fail(context, "with its reply it is over %d tokens long", MAX_ROW_LENGTH);
+}
+
+static bool read_task(row_reader *reader, const json_t *record, decision *row) {
+    const json_t *marks = record_field(record, "marks"), *labels = record_field(record, "labels");
+    const json_t *listed = labels ? labels : record_field(record, "options"), *prompt = record_field(record, "prompt");
+    json_t *ending = NULL;
+    token_row written = {0};
+    row_question asked;
+    bool ok = question_read(reader->memory->context, record, marks || listed, &asked) &&
+              (asked.chat ? read_chat(reader, asked.chat, row, &ending, &written)
+                          : read_prompt(reader, prompt, row, &written));
+    if (ok && marks)
+        ok = read_marks(reader, marks, asked.chat ? row->prompt : written, row);
+    else if (ok && (listed || !asked.answer))
+        ok = read_options(reader, listed, labels, asked.chat ? ending : prompt, written, row);
+    else if (ok)
+        ok = question_expect_reply(reader->memory, &asked, row) &&
+             limit_reply(reader, record_field(record, "max_tokens"), row);
+    row->right_option = ok && row->option_count ? question_find_option(&asked, listed, row->option_count) : NO_ANSWER;
+    json_decref(ending);
+    question_free(&asked);
+    return ok;
+}
+
 static bool read_decision(void *user, const json_t *record, row_label label) {
     row_reader *reader = user;
     snug_context *context = reader->memory->context;
@@ -152,15 +214,13 @@ static bool read_decision(void *user, const json_t *record, row_label label) {
     if (json_object_get(reader->ids, label.id))
         return fail(context, "the id '%s' is used twice", label.id);
     decision row = {.label = label};
-    token_row written = {0};
-    const json_t *marks = json_object_get(record, "marks");
     if ((json_object_set_new(reader->ids, label.id, json_true()) != 0 && !fail_out_of_memory(context)) ||
-        !read_prompt(reader, json_object_get(record, "prompt"), &row, &written) ||
-        !(marks ? read_marks(reader, marks, written, &row) : read_options(reader, record, written, &row)) ||
-        !panel_hash_tokens(context, row.prompt, &row.label.token_hash) ||
+        !read_task(reader, record, &row) || !panel_hash_tokens(context, row.prompt, &row.label.token_hash) ||
         !(list->rows = pool_grow(reader->memory, list->rows, list->count, sizeof row)))
         return false;
     list->rows[list->count++] = row;
+    if (decisions_expect_replies(*list) != (row.scoring == BY_REPLY))
+        return fail(context, "some rows have options and others a reply to generate; give each kind a file of its own");
     return reader->tokens <= PANEL_MAX_TOKENS || fail(context, "the limit is %d tokens in all", PANEL_MAX_TOKENS);
 }
 
@@ -171,9 +231,17 @@ bool decisions_check_options(snug_context *context, const snug_rows_options *row
 
 bool decisions_load(pool *memory, const char *path, const tokenizer *words, decision_list *out) {
     *out = (decision_list){0};
-    row_reader reader = {.memory = memory, .words = words, .list = out, .ids = json_object()};
-    bool ok = decision_records_read(memory, path, read_decision, &reader) &&
+    row_reader reader = {
+        .memory = memory, .words = words, .chats = chat_renderer_open(words), .list = out, .ids = json_object()};
+    bool ok = reader.chats && decision_records_read(memory, path, false, read_decision, &reader) &&
               (out->count || fail(memory->context, "%s holds no decision rows", path));
+    size_t strays = 0;
+    for (size_t i = 0; ok && i < out->count; i++)
+        strays += out->rows[i].right_option == ANSWER_IS_NO_OPTION;
+    if (strays)
+        context_note(memory->context,
+                     "%zu rows of %s have an answer that is none of their options, and so no accuracy.", strays, path);
+    chat_renderer_close(reader.chats);
     json_decref(reader.ids);
     token_list_free(&reader.scratch);
     return ok;

@@ -132,7 +132,7 @@ static bool answer_row(pool *memory, reading *state, const decision *row, size_t
     if (!probs || !SCORERS[row->scoring](state, row, input, probs))
         return false;
     softmax(probs, row->option_count);
-    *out = (answer){probs, row->option_count};
+    *out = (answer){probs, .count = row->option_count};
     return context_running(state->context);
 }
 

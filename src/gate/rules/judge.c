@@ -91,7 +91,15 @@ static snug_status status_of(const check *item) {
     return low || high || around_zero ? SNUG_INCONCLUSIVE : SNUG_FAIL;
 }
 
-/* An interval shrinks with the square root of the rows, so this many would just clear the bound. */
+/* No row is wrong or, for a drop, answered otherwise. */
+static bool is_spotless_share(const check *item) {
+    const statistic *share = item->bound->statistic;
+    return share->mark && item->value == share->ideal &&
+           (share->direction == AT_LEAST || item->statistics->values[STATISTIC_TOP1].mean == 1);
+}
+
+/* An interval shrinks with the square root of the rows, so this many would just clear the bound. That of a spotless
+ * share shrinks with the rows themselves, and a few more that its formula adds. */
 static json_t *rows_needed(const check *item) {
     double rows = (double)item->statistics->rows,
            needed = rows * BOOTSTRAP_MIN_CLUSTERS / (double)item->statistics->documents;
@@ -99,15 +107,22 @@ static json_t *rows_needed(const check *item) {
         double edge = item->bound->limit;
         edge = item->bound->statistic->direction == WITHIN ? copysign(edge, item->value) : edge;
         double reach = edge > item->value ? item->high - item->value : item->value - item->low;
-        needed = rows * pow(reach / (edge - item->value), 2);
+        double times = reach / fabs(edge - item->value);
+        needed = is_spotless_share(item) ? (rows + 4) * times : rows * times * times;
     }
     return needed < 1e15 ? json_integer((json_int_t)MAX(rows + 1, ceil(needed))) : json_null();
+}
+
+/* Some rows may have no answer, or none of the kind that a bound is about. */
+static bool lacks_answers(const rule_bound *bound, const slice_statistics *part) {
+    return part && bound->statistic->mark && !part->has[bound->statistic - STATISTICS];
 }
 
 static bool add_check(const judge *state, const rule_bound *bound, const char *domain,
                       const slice_statistics *statistics) {
     static const char *const DIRECTIONS[] = {[AT_MOST] = "at most", [AT_LEAST] = "at least", [WITHIN] = "within"};
     static const char *const SPREADS[] = {[SPREAD_CI95] = "ci95", [SPREAD_DOCUMENTS] = "documents"};
+    statistics = lacks_answers(bound, statistics) ? NULL : statistics;
     check item = {bound, domain, .statistics = statistics};
     if (!find_spread(state, &item))
         return false;
@@ -138,7 +153,8 @@ bool rule_judge_summary(snug_context *context, const gate_rule *rule, const scor
             ok = add_check(&state, bound, domain, domain ? summary_find_domain(pooled, domain) : pooled->slices);
         else
             for (const slice_statistics *part = pooled->slices; ok && part < pooled->slices + pooled->count; part++)
-                ok = !part->filter.domain || add_check(&state, bound, part->filter.domain, part);
+                ok = !part->filter.domain || lacks_answers(bound, part) ||
+                     add_check(&state, bound, part->filter.domain, part);
     }
     return ok;
 }
@@ -147,7 +163,7 @@ bool rule_judge(snug_context *context, const gate_rule *rule, const evidence *se
     *out = (judgement){0};
     if (!seen->scored.positions)
         return fail(context, "no position was scored, so rule %s has nothing to judge", rule->name);
-    bool fully = depth == JUDGE_FULLY, by_domain = rule->bounds[rule->count - 1].domain;
+    bool fully = depth == JUDGE_FULLY, by_domain = rule->count && rule->bounds[rule->count - 1].domain;
     summary_request request = {BOOTSTRAP_DEFAULT_SEED, .intervals = fully, .breakdowns = fully || by_domain};
     pool memory = {.context = context};
     score_summary pooled;

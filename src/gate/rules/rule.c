@@ -40,7 +40,7 @@ static bool add_bound(pool *memory, gate_rule *rule, const char *domain, const c
         return fail(context, "the bound on %s must be a number", key);
     bound_direction direction = bound.statistic->direction;
     bound.limit = direction == WITHIN ? fabs(bound.limit) : bound.limit + 0.0; /* no negative zero in the hash */
-    bool is_fraction = direction == AT_LEAST || strncmp(key, "dp.", 3) == 0;
+    bool is_fraction = direction == AT_LEAST || bound.statistic->mark || strncmp(key, "dp.", 3) == 0;
     if (is_fraction && bound.limit > 1)
         return fail(context, "%s is a fraction, so its bound cannot be %g; write 95%% as 0.95", key, bound.limit);
     if (direction == AT_MOST && bound.limit < bound.statistic->ideal)
@@ -150,6 +150,10 @@ bool rule_load(pool *memory, const char *source, gate_rule *rule) {
     return ok || fail_within(context, "rule %s", source);
 }
 
+gate_rule rule_without_bounds(void) {
+    return (gate_rule){.name = "none", .near_tie = DEFAULT_NEAR_TIE};
+}
+
 bool rule_from_kld(pool *memory, double most, gate_rule *rule) {
     *rule = (gate_rule){.name = "max-kld"};
     json_t *stored = json_pack("{s:{s:o}}", "bounds", "kld.mean", result_real(most));
@@ -190,8 +194,11 @@ bool rule_check_rows(snug_context *context, const gate_rule *rule, const panel *
     for (const rule_bound *bound = rule->bounds; bound < rule->bounds + rule->count; bound++) {
         if (decisions && !(bound->statistic->traits & OF_DECISIONS))
             return fail(context,
-                        "rule %s bounds %s, which decision rows lack; they have flips, top1, kld.*, dp.abs_max and "
-                        "dp.row_mean",
+                        "rule %s bounds %s, which decision rows lack; they have accuracy, flips, top1, kld.*, "
+                        "dp.abs_max and dp.row_mean",
+                        rule->name, bound->statistic->key);
+        if (!decisions && bound->statistic->mark)
+            return fail(context, "rule %s bounds %s, which needs rows with an answer: give them with --decisions",
                         rule->name, bound->statistic->key);
         if (bound->domain && !has_domain(rows, bound->domain))
             return fail(context, "rule %s bounds the domain '%s', which no row belongs to (the first is in '%s')",

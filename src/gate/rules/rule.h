@@ -22,6 +22,8 @@ typedef struct {
 
 /* `source` is "kev" or a file. */
 bool rule_load(pool *memory, const char *source, gate_rule *rule);
+/* For measuring alone. */
+gate_rule rule_without_bounds(void);
 bool rule_from_kld(pool *memory, double most, gate_rule *rule);
 /* Sets `key` of the result to the rule with its `sha256`, adds its file to the inputs, and tells the user the hash. */
 bool rule_record(snug_context *context, const gate_rule *rule, const char *key, json_t *result);

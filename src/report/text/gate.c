@@ -33,15 +33,21 @@ static void add_line(text *out, const char *name, const json_t *object, const co
         add_number(out, object, columns->path);
 }
 
-static void add_sources(text *out, json_t *sources) {
-    static const column COLUMNS[] = {{"rows", "rows"},           {"mean KLD", "kld.mean"},     {"top-1", "top1"},
-                                     {"max |dp|", "dp.abs_max"}, {"mean |dp|", "dp.row_mean"}, {0}};
+void verdict_add_sources(text *out, const json_t *report) {
+    static const column KNOWN[] = {
+        {"rows", "rows"},  {"accuracy", "accuracy"},   {"reference's", "accuracy_reference"}, {"mean KLD", "kld.mean"},
+        {"top-1", "top1"}, {"max |dp|", "dp.abs_max"}, {"mean |dp|", "dp.row_mean"}};
+    column columns[COUNT_OF(KNOWN) + 1] = {0};
+    for (size_t i = 0, count = 0; i < COUNT_OF(KNOWN); i++)
+        if (result_get(json_object_get(report, "statistics"), KNOWN[i].path))
+            columns[count++] = KNOWN[i];
+    json_t *sources = json_object_get(report, "by_source");
     const char *name = NULL;
     json_t *source = NULL;
     if (sources)
-        add_heading(out, "by source", COLUMNS);
+        add_heading(out, "by source", columns);
     json_object_foreach(sources, name, source) {
-        add_line(out, name, source, COLUMNS);
+        add_line(out, name, source, columns);
         text_printf(out, "\n");
     }
 }
@@ -96,7 +102,8 @@ static void render(text *out, const json_t *result) {
     add_ids(out, "\nmissing: ", json_object_get(result, "missing_rows"));
     add_ids(out, "\nnot finite: ", json_object_get(result, "non_finite_rows"));
     add_red_arms(out, json_object_get(result, "red_arms"));
-    add_sources(out, json_object_get(result, "by_source"));
+    verdict_add_answers(out, result);
+    verdict_add_sources(out, result);
     add_rows(out, "worst rows", json_object_get(result, "worst_rows"), SHOWN_ROWS, WORST);
     add_rows(out, "near-ties", json_object_get(result, "near_ties"), SHOWN_NEAR_TIES, TIES);
     text_add_field(out, "\n", result, "verdict", "\n");
