@@ -111,6 +111,9 @@ static void write_seeds(void **state) {
         {"records/ids", "[1, 2, 3]\n4,5 6\n"},
         {"decisions/labels", "{\"id\":1,\"source\":\"a\",\"prompt\":\"b\",\"labels\":[\"c\",5]}"},
         {"decisions/options", "{\"id\":\"a\",\"document\":2,\"prompt\":[4,5],\"options\":[\"yes\",[6,7]]}"},
+        {"decisions/answer", "{\"prompt\":\"a\",\"labels\":[\"b\",\"1\"],\"answer\":1}"},
+        {"decisions/reply",
+         "{\"prompt\":\"a\",\"max_tokens\":3,\"answer\":{\"name\":\"f\",\"arguments\":{\"b\":2.0}}}"},
         {"decisions/marks", "{\"id\":2,\"prompt\":\"a<s>b<s>c\",\"marks\":{\"options\":\"<s>\",\"decide\":[4]}}"},
         {"flags/ledger", "ledger\nm.gguf\n-c\n32k\n--vram=8GB\n--vram\n6G\n-ts\n3,1\n--temp\n1\n"
                          "-ot\nexps=CPU,a=GPU\n-ngl\nall\n--cache-type-k\nq8_0\n-fa\non"},
