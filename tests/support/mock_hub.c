@@ -117,15 +117,16 @@ const char *mock_hub_requests(fixture *test, mock_hub *hub) {
 void mock_hub_publish(fixture *test, const char *folder, const char *revision, const char *commit) {
     static const char script[] =
         "set -e; api=$PWD/site/api/models/owner/model; files=site/owner/model/resolve\n"
-        "mkdir -p $api/revision $files; cp -r $folder $files/$commit; cd $folder\n"
+        "mkdir -p $api/revision $api/tree/$commit $files; cp -r $folder $files/$commit; cd $folder\n"
         "echo '{\"sha\": \"'$commit'\"}' | tee $api/revision/$commit > $api/revision/$revision\n"
         "entry() {\n"
-        "  size=$(stat -c %s $1); printf '{\"path\": \"%s\", \"size\": %d' ${1#./} $size\n"
-        "  [ -d $1 ] && printf ', \"type\": \"directory\"' ||\n"
-        "  printf ', \"oid\": \"%.40s\"' \"$({ printf 'blob %d\\0' $size; cat $1; } | sha1sum)\"\n"
-        "  [[ $1 != *.safetensors && $1 != *.gguf ]] || printf ', \"lfs\": {\"oid\": \"%.64s\"}' \"$(sha256sum $1)\"\n"
+        "  printf '{\"path\": \"%s\", \"size\": %d' $1 $2\n"
+        "  if [ -d $1 ]; then printf ', \"type\": \"directory\"'\n"
+        "  elif [[ $1 = *.safetensors || $1 = *.gguf ]]; then\n"
+        "    printf ', \"oid\": \"%040d\", \"lfs\": {\"oid\": \"%.64s\"}' 0 \"$(sha256sum $1)\"\n"
+        "  else printf ', \"oid\": \"%.40s\"' \"$({ printf 'blob %d\\0' $2; exec cat $1; } | sha1sum)\"; fi\n"
         "  echo },; }\n"
-        "mkdir -p $api/tree/$commit\n"
-        "{ echo [; for f in $(find . -mindepth 1 | sort); do entry $f; done; echo '{}]'; } > $api/tree/$commit/.list";
+        "find . -mindepth 1 -printf '%P %s\\n' | sort |\n"
+        "  { echo [; while read -r f size; do entry $f $size; done; echo '{}]'; } > $api/tree/$commit/.list";
     run_ok(test, "folder=%s revision=%s commit=%s\n%s", folder, revision, commit, script);
 }
