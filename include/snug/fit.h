@@ -13,6 +13,9 @@ typedef struct {
     bool vocabulary_sweep; /* add rows that hold every token */
     const char *work; /* a folder that keeps the curvature for later runs; NULL: the cache, until this run is done */
     double checkpoint_seconds; /* 45, or as much more as keeps checkpoints to a twentieth of the time */
+    /* all: keep the whole curvature on disk. little: make most of it again when it is needed, which is slower and gives
+     * the same file. NULL: little for a large model. */
+    const char *keep;
 } snug_calibration;
 
 typedef struct {
@@ -43,6 +46,7 @@ typedef struct {
     bool card;              /* `output` is a folder, which also gets the result, a model card, a plot and a page */
     const char *repository; /* OWNER/NAME on the hub, for the card's links and commands */
     snug_strings arguments; /* for the card: see snug_result_add_arguments */
+    bool estimate;          /* only say what the fit would take, from the model's header */
 } snug_fit_options;
 
 /* Writes the most faithful file that meets the target, and measures it on held-out text. */

@@ -77,6 +77,8 @@ bool plan_allocate(snug_context *context, plan *choices, uint64_t bytes, const m
 
 /* Strikes out the types that would overflow, and fills in the costs and sensitivities. */
 bool plan_price(const matrix_rounder *rounder, plan *choices);
+/* While lean curvature is measured: prices the blocks that are at hand into the journal, for plan_price to find. */
+bool plan_price_ahead(const matrix_rounder *rounder, const plan *choices);
 /* Gives the costs of tensors that no gradient reaches their scale: it rounds each alone, and measures the KLD on a
  * few of the rows. */
 bool plan_probe(const matrix_rounder *rounder, replay *run, const panel *rows, plan *choices);

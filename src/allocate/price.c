@@ -15,9 +15,10 @@ static const double TABLE_SHARE = 0.65;
 
 typedef struct {
     snug_context *context;
-    plan *choices;
+    const plan *choices; /* as offered, before any type is struck out */
     double **rows; /* by tensor: a row for each matrix, so that threads share nothing and the sums have one order */
     journal *journal;
+    bool *must_wait; /* by tensor */
 } pricing;
 
 /* The cost of each type on the menu, and then the sensitivity. */
@@ -31,8 +32,9 @@ static double *row_of(const pricing *self, size_t index, int64_t matrix) {
 
 static bool wants_price(void *user, const model_tensor *tensor) {
     const pricing *self = user;
-    const tensor_menu *menu = &self->choices->menus[tensor - self->choices->model->tensors];
-    return !menu->is_unmeasured && menu->reason != NEVER_QUANTIZED;
+    size_t index = tensor - self->choices->model->tensors;
+    const tensor_menu *menu = &self->choices->menus[index];
+    return !self->must_wait[index] && !menu->is_unmeasured && menu->reason != NEVER_QUANTIZED;
 }
 
 static journal_key price_key(const pricing *self, size_t index, int64_t matrix) {
@@ -92,34 +94,62 @@ static bool price_piece(void *user, const matrix_piece *piece) {
            journal_add(self->journal, price_key(self, index, piece->matrix), sums, row_bytes(self, index));
 }
 
-static bool gather(const pricing *self, size_t index) {
+/* `menu` holds some of the types that were offered. */
+static bool gather(const pricing *self, size_t index, tensor_menu *menu) {
     const model_tensor *tensor = &self->choices->model->tensors[index];
-    tensor_menu *menu = &self->choices->menus[index];
+    const tensor_menu *offered = &self->choices->menus[index];
     bool possible = false;
     menu->sensitivity = 0;
     for (int64_t matrix = 0; matrix < tensor->shape[2] * tensor->shape[3]; matrix++) {
-        menu->sensitivity += row_of(self, index, matrix)[menu->count];
-        for (int i = 0; i < menu->count; i++)
-            menu->costs[i] += row_of(self, index, matrix)[i];
+        menu->sensitivity += row_of(self, index, matrix)[offered->count];
+        for (int i = 0, place = 0; i < menu->count; i++) {
+            while (offered->types[place] != menu->types[i])
+                place++;
+            menu->costs[i] += row_of(self, index, matrix)[place];
+        }
     }
     for (int i = 0; i < menu->count; i++)
         possible = possible || isfinite(menu->costs[i]);
     return possible || fail(self->context, "tensor %s has weights too large for every type allowed it", tensor->name);
 }
 
+static bool pricing_start(pool *memory, const matrix_rounder *rounder, const plan *offered, pricing *out) {
+    const model_file *model = offered->model;
+    *out = (pricing){rounder->context, offered, POOL_ARRAY(memory, double *, model->tensor_count), rounder->journal,
+                     POOL_ARRAY(memory, bool, model->tensor_count)};
+    for (size_t i = 0; out->rows && i < model->tensor_count; i++)
+        out->rows[i] = pool_alloc(memory, model->tensors[i].shape[2] * model->tensors[i].shape[3], row_bytes(out, i));
+    return !memory->failed;
+}
+
+bool plan_price_ahead(const matrix_rounder *rounder, const plan *choices) {
+    pool memory = {.context = rounder->context};
+    const model_curvature *curvature = rounder->curvature;
+    pricing self;
+    bool ok = pricing_start(&memory, rounder, choices, &self);
+    for (const curvature_group *group = curvature->groups; ok && group < curvature->groups + curvature->group_count;
+         group++)
+        for (int k = 0; k < group->weight_count; k++)
+            self.must_wait[group->weights[k] - choices->model->tensors] =
+                !group->may_be_remade || !curvature_is_at_hand(curvature, group);
+    ok = ok && matrix_pass(rounder, &(matrix_visitor){wants_price, price_piece, &self, .is_done = recall_price,
+                                                      .needs_no_remaking = true});
+    pool_free(&memory);
+    return ok;
+}
+
+/* The menus are priced as they were offered, so that prices made ahead hold whichever types overflow. */
 bool plan_price(const matrix_rounder *rounder, plan *choices) {
-    snug_context *context = rounder->context;
-    pool memory = {.context = context};
+    pool memory = {.context = rounder->context};
     const model_file *model = choices->model;
-    pricing self = {context, choices, POOL_ARRAY(&memory, double *, model->tensor_count), rounder->journal};
-    for (size_t i = 0; self.rows && i < model->tensor_count; i++)
-        self.rows[i] =
-            pool_alloc(&memory, model->tensors[i].shape[2] * model->tensors[i].shape[3], row_bytes(&self, i));
-    bool ok = !memory.failed && plan_avoid_overflow(context, choices, rounder->curvature) &&
+    plan offered = {model, .menus = pool_copy(&memory, choices->menus, model->tensor_count * sizeof *choices->menus)};
+    pricing self;
+    bool ok = offered.menus && pricing_start(&memory, rounder, &offered, &self) &&
+              plan_avoid_overflow(memory.context, choices, rounder->curvature) &&
               matrix_pass(rounder,
                           &(matrix_visitor){wants_price, price_piece, &self, "pricing types", .is_done = recall_price});
     for (size_t i = 0; ok && i < model->tensor_count; i++)
-        ok = !wants_price(&self, &model->tensors[i]) || gather(&self, i);
+        ok = !wants_price(&self, &model->tensors[i]) || gather(&self, i, &choices->menus[i]);
     pool_free(&memory);
     return ok;
 }

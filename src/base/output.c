@@ -47,7 +47,8 @@ bool output_check(snug_context *context, const char *path, snug_strings inputs, 
     const char *folder = file_parent(&memory, path);
     bool ok = folder && may_replace(context, path, inputs) &&
               (access(folder, W_OK) == 0 || fail(context, "cannot write in %s: %s", folder, strerror(errno))) &&
-              folder_require_space(context, folder, bytes) && file_note(context, NOTED_OUTPUT, path, NULL, 0);
+              folder_require_space(context, folder, bytes - MIN(output_unfinished_bytes(context, path), bytes)) &&
+              file_note(context, NOTED_OUTPUT, path, NULL, 0);
     pool_free(&memory);
     return ok;
 }
@@ -88,6 +89,25 @@ bool output_open(snug_context *context, const char *path, output_file *file) {
     bool ok = output_resume(context, path, file);
     file->resumable = false;
     return ok && output_resize(file, 0);
+}
+
+bool output_share(const output_file *file, output_file *copy) {
+    *copy = (output_file){.memory = {.context = file->memory.context}, .size = file->size, .is_scratch = true};
+    copy->path = pool_format(&copy->memory, "%s", file->path);
+    copy->partial_path = pool_format(&copy->memory, "%s", file->partial_path);
+    if (copy->memory.failed)
+        return false;
+    copy->descriptor = fcntl(file->descriptor, F_DUPFD_CLOEXEC, 0);
+    return (copy->is_open = copy->descriptor >= 0) || fail_writing(copy);
+}
+
+uint64_t output_unfinished_bytes(snug_context *context, const char *path) {
+    pool memory = {.context = context};
+    const char *partial = output_partial_path(&memory, path);
+    struct stat status;
+    uint64_t bytes = partial && lstat(partial, &status) == 0 ? (uint64_t)status.st_blocks * 512 : 0;
+    pool_free(&memory);
+    return bytes;
 }
 
 bool output_open_scratch(snug_context *context, const char *folder, output_file *file) {
@@ -199,7 +219,9 @@ bool output_commit(output_file *file) {
 
 void output_close(output_file *file) {
     if (file->is_open) {
-        if (!file->is_scratch && (!file->resumable || file->size == 0))
+        /* Once a shared file is committed, the name may be another run's. */
+        if (!file->is_scratch && (!file->resumable || file->size == 0) &&
+            file_is_open_as(file->partial_path, file->descriptor))
             unlink(file->partial_path);
         close(file->descriptor);
     }

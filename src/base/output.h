@@ -19,6 +19,10 @@ bool output_check(snug_context *context, const char *path, snug_strings inputs, 
 bool output_open(snug_context *context, const char *path, output_file *file);
 /* Keeps what an unfinished run wrote: `size` tells how much. Closing without a commit keeps it again. */
 bool output_resume(snug_context *context, const char *path, output_file *file);
+/* A second handle on such a file, which either may commit. Closing it leaves the file. */
+bool output_share(const output_file *file, output_file *copy);
+/* The disk that an unfinished run's file towards this path takes already. */
+uint64_t output_unfinished_bytes(snug_context *context, const char *path);
 /* A file with no name, in `folder` or else in snug's cache, so that not even a kill leaves it behind. It is never
  * committed; `partial_path` opens it within this process. */
 bool output_open_scratch(snug_context *context, const char *folder, output_file *file);

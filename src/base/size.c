@@ -55,3 +55,17 @@ size_label size_describe(uint64_t bytes) {
         snprintf(label.text, sizeof label.text, "%.*f %cB", power < 2 ? 1 : 2, value, PREFIXES[power]);
     return label;
 }
+
+size_label duration_describe(double seconds) {
+    static const struct {
+        const char *name;
+        double seconds;
+    } units[] = {{"days", 86400}, {"hours", 3600}, {"minutes", 60}, {"seconds", 1}};
+    int unit = 0;
+    while (units[unit].seconds > 1 && !(seconds >= 3 * units[unit].seconds))
+        unit++;
+    size_label label;
+    snprintf(label.text, sizeof label.text, "%.0f %s", seconds > 2 ? seconds / units[unit].seconds : 2,
+             units[unit].name);
+    return label;
+}

@@ -22,3 +22,5 @@ typedef struct {
 
 /* "90.4 MB". Use it as size_describe(bytes).text within one expression. */
 size_label size_describe(uint64_t bytes);
+/* "40 minutes", from a count that is only an estimate. */
+size_label duration_describe(double seconds);

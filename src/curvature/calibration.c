@@ -1,5 +1,6 @@
 /* The provider that measures curvature on text, in a work folder that belongs to just those inputs. */
 #include "base/size.h"
+#include "base/team_files.h"
 #include "curvature/checkpoint.h"
 #include "curvature/provider.h"
 #include "curvature/sharing.h"
@@ -10,31 +11,53 @@
 #include "panel/vocabulary_sweep.h"
 
 #include <inttypes.h>
+#include <string.h>
 
-enum { LEAST_TOKENS = 2048, SHORTEST_ROW = 16, LIBRARY_BYTES = 32 << 20 };
+enum { LEAST_TOKENS = 2048, SHORTEST_ROW = 16 };
+/* Where the blocks' H would take more of each rank's disk, they are made again when needed. */
+static const uint64_t MOST_KEPT_BYTES = UINT64_C(8) << 30;
 
 /* Beside it lie the mapped pages of one tensor. */
 static uint64_t replay_memory(const snug_context *context, const model_file *model) {
     uint64_t left = host_memory_left(context), largest = model_largest_tensor_bytes(model);
-    return MAX(left - MIN(largest + LIBRARY_BYTES, left), 1);
+    return MAX(left - MIN(largest + CURVATURE_LIBRARY_BYTES, left), 1);
+}
+
+static void choose_what_to_keep(curvature_provider *self) {
+    snug_context *context = self->memory.context;
+    model_curvature *curvature = &self->curvature;
+    uint64_t bytes = 0;
+    for (size_t i = 0; i < curvature->group_count; i++) {
+        if (!curvature->groups[i].may_be_remade)
+            continue;
+        input_sums shape = provider_input_shape(self, replay_site(self->run, curvature->groups[i].site));
+        bytes += input_file_bytes(&shape);
+    }
+    curvature->provider = self;
+    const char *keep = self->settings.keep;
+    curvature->is_lean = keep ? strcmp(keep, "little") == 0 : bytes > MOST_KEPT_BYTES * team_size(context);
+}
+
+static bool sketch(curvature_provider *self) {
+    snug_context *context = self->memory.context;
+    if (self->run)
+        return true;
+    replay_settings settings = {ACTIVATIONS_FLOAT, replay_memory(context, self->model), self->settings.work, NULL};
+    bool ok =
+        (self->run = replay_sketch(context, self->model, &settings)) &&
+        (self->row_slots = replay_row_slots(&self->memory, self->run, longest_of_rows(self->rows, self->row_count))) &&
+        curvature_from_replay(context, self->model, self->run, &self->curvature);
+    if (ok)
+        choose_what_to_keep(self);
+    return ok;
 }
 
 static bool start(curvature_provider *self) {
-    snug_context *context = self->memory.context;
-    if (self->settings.work && !folder_create(context, self->settings.work))
-        return false;
-    replay_settings settings = {ACTIVATIONS_FLOAT, replay_memory(context, self->model), self->settings.work, NULL};
-    self->run = replay_open(context, self->model, &settings);
-    /* Only once libllama has run is it known what the process holds. */
-    if (settings.memory == 1 && context_running(context)) {
-        context_forget_error(context);
-        return host_refuse_memory(context,
-                                  host_peak_memory() + model_largest_tensor_bytes(self->model) + LIBRARY_BYTES);
-    }
-    if (!self->run)
+    if ((self->settings.work && !folder_create(self->memory.context, self->settings.work)) || !sketch(self) ||
+        !replay_check(self->run))
         return false;
     replay_unload(self->run);
-    return curvature_from_replay(context, self->model, self->run, &self->curvature);
+    return true;
 }
 
 static bool record_settings(curvature_provider *self, json_t *result) {
@@ -47,9 +70,10 @@ static bool record_settings(curvature_provider *self, json_t *result) {
            panel_add_inputs(context, &self->text, "calibration", result) &&
            result_set(context, result, "calibration", panel_summary(context, &self->text)) &&
            result_set(context, result, "settings.calibration",
-                      json_pack("{s:b, s:I, s:I, s:b, s:s}", "built_in", self->settings.text.count == 0, "tokens",
-                                (json_int_t)self->settings.tokens, "row_length", (json_int_t)self->settings.row_length,
-                                "vocabulary_sweep", self->settings.vocabulary_sweep, "products",
+                      json_pack("{s:s, s:b, s:I, s:I, s:b, s:s}", "keep", self->curvature.is_lean ? "little" : "all",
+                                "built_in", self->settings.text.count == 0, "tokens", (json_int_t)self->settings.tokens,
+                                "row_length", (json_int_t)self->settings.row_length, "vocabulary_sweep",
+                                self->settings.vocabulary_sweep, "products",
                                 device_calibrates(context) ? "f16"
                                 : dense_has_bf16(context)  ? "bf16"
                                                            : "f32"));
@@ -57,7 +81,8 @@ static bool record_settings(curvature_provider *self, json_t *result) {
 
 static bool plan(curvature_provider *self, const digest *model_hashes, json_t *result) {
     work_identity identity = {model_hashes, self->model->part_count, NULL, self->rows, self->row_count};
-    if (!work_folder_open(&self->memory, self->settings.work, &identity, &self->work) ||
+    if (!team_require_same(self->memory.context, "--keep", self->curvature.is_lean ? "little" : "all") ||
+        !work_folder_open(&self->memory, self->settings.work, &identity, &self->work) ||
         !work_remove_damaged(self->memory.context, &self->work, replay_site_count(self->run),
                              (int64_t)self->own_count) ||
         !record_settings(self, result))
@@ -77,9 +102,9 @@ static bool announce(const curvature_provider *self) {
     context_note(context,
                  "Calibrating on %zu rows%s. In %s the curvature takes %s, activations %s and checkpoints up to %s.",
                  self->row_count, needs->has_checkpoint ? ", from a checkpoint" : "", folder,
-                 size_describe(needs->curvature_bytes).text, size_describe(needs->spilled_bytes).text,
-                 size_describe(needs->checkpoint_bytes).text);
-    return folder_require_space(context, folder, provider_disk_bytes(self));
+                 size_describe(needs->curvature_bytes + needs->passing_bytes).text,
+                 size_describe(needs->spilled_bytes).text, size_describe(needs->checkpoint_bytes).text);
+    return folder_require_space(context, folder, curvature_disk_bytes(needs));
 }
 
 static bool finish(curvature_provider *self) {
@@ -89,11 +114,13 @@ static bool finish(curvature_provider *self) {
     return work_folder_clear_other_jobs(&self->work, self->memory.context);
 }
 
-bool provider_from_text(snug_context *context, const model_file *model, const snug_calibration *settings,
-                        int64_t usual_tokens, curvature_provider *out) {
+static bool settle(snug_context *context, const model_file *model, const snug_calibration *settings,
+                   int64_t usual_tokens, curvature_provider *out) {
     *out = (curvature_provider){
-        start, plan, finish, .memory = {.context = context}, .model = model, .settings = *settings};
+        sketch, start, plan, finish, .memory = {.context = context}, .model = model, .settings = *settings};
     snug_calibration *own = &out->settings;
+    if (own->keep && strcmp(own->keep, "all") != 0 && strcmp(own->keep, "little") != 0)
+        return fail(context, "--keep is all or little, not '%s'", own->keep);
     own->tokens = own->tokens ? own->tokens : usual_tokens;
     own->row_length = own->row_length ? own->row_length : MIN(PANEL_DEFAULT_ROW_LENGTH, own->tokens);
     if (own->row_length < SHORTEST_ROW || own->row_length > MIN(own->tokens, MAX_ROW_LENGTH))
@@ -105,6 +132,26 @@ bool provider_from_text(snug_context *context, const model_file *model, const sn
         return fail(context,
                     "this model makes one key of %" PRId64 " tokens, so --row-length must be %" PRId64 " or more",
                     compression, 2 * compression);
+    return true;
+}
+
+bool provider_from_lengths(snug_context *context, const model_file *model, const snug_calibration *settings,
+                           int64_t usual_tokens, curvature_provider *out) {
+    if (!settle(context, model, settings, usual_tokens, out))
+        return false;
+    const snug_calibration *own = &out->settings;
+    out->origin = "calibration";
+    out->row_count = own->tokens / own->row_length +
+                     (own->vocabulary_sweep ? divide_up(model_vocabulary_rows(model), own->row_length) : 0);
+    return (out->rows = rows_of_length(&out->memory, out->row_count, own->row_length)) &&
+           (out->own_rows = rows_share_out(&out->memory, out->rows, out->row_count, &out->own_count));
+}
+
+bool provider_from_text(snug_context *context, const model_file *model, const snug_calibration *settings,
+                        int64_t usual_tokens, curvature_provider *out) {
+    if (!settle(context, model, settings, usual_tokens, out))
+        return false;
+    const snug_calibration *own = &out->settings;
     /* Asked for by number, the tokens must all be there. By default, a shorter text is used whole. */
     int64_t needed =
         settings->tokens ? own->tokens / own->row_length * own->row_length : MAX(LEAST_TOKENS, own->row_length);

@@ -9,13 +9,7 @@
 
 /* Any other word is the offset of the site's sums. */
 enum { SITE_FINISHED, SITE_NOT_BEGUN };
-enum { MOST_PARTS = 6 + SITE_MAX_WEIGHTS, CHUNK_BYTES = 4 << 20 };
-
-typedef struct {
-    void *bytes;
-    uint64_t size;
-    team_number kind;
-} part;
+enum { MOST_PARTS = INPUT_PARTS + FIXED_MOMENTS + 4 + SITE_MAX_WEIGHTS, CHUNK_BYTES = 4 << 20 };
 
 typedef struct {
     replay_place place;
@@ -23,18 +17,20 @@ typedef struct {
 } checkpoint_head;
 
 /* All that site_sums_add changes. Each is a plain sum over the rows. */
-static int list_parts(const site_sums *sums, part *parts) {
+static int list_parts(const site_sums *sums, summed_part *parts) {
     const tap_site *site = sums->site;
     const site_moments *all = &sums->moments;
-    int count = 0;
+    input_list_parts(&sums->input, parts);
+    int count = INPUT_PARTS;
+    parts[count++] = (summed_part){sums->input.scales, sums->input.slots * sizeof(float), TEAM_FLOAT};
     for (int i = 0; i < FIXED_MOMENTS + site->weight_count; i++) {
         const moment *sum = site_moment(all, i);
-        parts[count++] = (part){sum->values, moment_floats(sum) * site->matrices * sizeof(float), TEAM_FLOAT};
+        parts[count++] = (summed_part){sum->values, moment_floats(sum) * site->matrices * sizeof(float), TEAM_FLOAT};
     }
-    parts[count++] = (part){sums->weight_sums, site->matrices * sizeof(double), TEAM_DOUBLE};
-    parts[count++] = (part){sums->weight_squares, site->matrices * sizeof(double), TEAM_DOUBLE};
-    parts[count++] =
-        (part){sums->lookups, site->use == USE_LOOKUP ? site->weights[0]->shape[1] * sizeof(int32_t) : 0, TEAM_INT32};
+    parts[count++] = (summed_part){sums->weight_sums, site->matrices * sizeof(double), TEAM_DOUBLE};
+    parts[count++] = (summed_part){sums->weight_squares, site->matrices * sizeof(double), TEAM_DOUBLE};
+    parts[count++] = (summed_part){
+        sums->lookups, site->use == USE_LOOKUP ? site->weights[0]->shape[1] * sizeof(int32_t) : 0, TEAM_INT32};
     return count;
 }
 
@@ -44,9 +40,8 @@ bool site_sums_join(site_sums *sums, int owner) {
     uint32_t peaks[TOTAL_COUNT - PEAK_INPUT];
     memcpy(peaks, sums->moments.tokens.values + PEAK_INPUT, sizeof peaks);
     bool ok = team_sum(context, TEAM_PEAK, peaks, sizeof peaks, owner);
-    part parts[MOST_PARTS];
-    for (int i = 0, count = list_parts(sums, parts); ok && i < count; i++)
-        ok = !parts[i].size || team_sum(context, parts[i].kind, parts[i].bytes, parts[i].size, owner);
+    summed_part parts[MOST_PARTS];
+    ok = ok && parts_join(context, parts, list_parts(sums, parts), owner);
     memcpy(sums->moments.tokens.values + PEAK_INPUT, peaks, sizeof peaks);
     return ok;
 }
@@ -88,7 +83,7 @@ bool curvature_checkpoint_open(snug_context *context, curvature_checkpoint *self
 
 bool curvature_checkpoint_restore(snug_context *context, curvature_checkpoint *self, int site) {
     uint64_t offset = self->saved.bytes ? saved_word(self, site) : SITE_NOT_BEGUN;
-    part parts[MOST_PARTS];
+    summed_part parts[MOST_PARTS];
     int count = offset == SITE_NOT_BEGUN ? 0 : list_parts(&self->sums[site], parts);
     for (int i = 0; i < count; offset += parts[i++].size) {
         if (offset > self->saved.size || parts[i].size > self->saved.size - offset)
@@ -105,7 +100,7 @@ bool curvature_checkpoint_restore(snug_context *context, curvature_checkpoint *s
 static bool write_site(const curvature_checkpoint *self, int site, output_file *file) {
     const site_sums *sums = &self->sums[site];
     uint64_t word = !self->wanted[site] ? SITE_FINISHED : sums->site ? file->size : SITE_NOT_BEGUN;
-    part parts[MOST_PARTS];
+    summed_part parts[MOST_PARTS];
     int count = word > SITE_NOT_BEGUN ? list_parts(sums, parts) : 0;
     bool ok = output_write_at(file, word_offset(site), &word, sizeof word);
     for (int i = 0; ok && i < count; i++)

@@ -1,8 +1,8 @@
 /* Groups of weights, and their curvature as rounding takes it. */
 #include "curvature/curvature.h"
 
-#include "curvature/file.h"
 #include "curvature/guess.h"
+#include "curvature/input.h"
 #include "format/protected_tensor.h"
 
 #include <stdio.h>
@@ -37,6 +37,9 @@ static void group_site(model_curvature *out, const replay *run, const tap_site *
         group.has_full_output[group.weight_count] = shape.outputs[i].is_full && !site->is_cut_off;
         group.weights[group.weight_count++] = weight;
     }
+    /* One rank alone rounds what is cut off, to probe it; and all ranks share what lies outside the blocks. */
+    group.may_be_remade = group.weight_count && site->use == USE_PRODUCT && !site->is_cut_off &&
+                          model_tensor_role(group.weights[0]->name).layer >= 0;
     if (group.weight_count)
         out->groups[out->group_count++] = group;
 }
@@ -44,7 +47,7 @@ static void group_site(model_curvature *out, const replay *run, const tap_site *
 bool curvature_from_replay(snug_context *context, const model_file *model, const replay *run, model_curvature *out) {
     curvature_group **homes =
         start(context, model, out) ? POOL_ARRAY(&out->memory, curvature_group *, model->tensor_count) : NULL;
-    if (!homes)
+    if (!homes || !(out->lacks_input = POOL_ARRAY(&out->memory, bool, replay_site_count(run))))
         return false;
     out->has_scale = true;
     for (int i = replay_site_count(run) - 1; i >= 0; i--)
@@ -110,11 +113,16 @@ static bool add_lookup_input(pool *memory, const model_curvature *curvature, con
     tied_rows tied;
     curvature_side lookup;
     if (!read_tied_rows(memory, curvature, group, &tied) ||
-        !curvature_file_read(memory, curvature->folder, group->lookup_site, "input", 0, side->size, &lookup))
+        !input_read(memory, curvature_input_path(memory, curvature->folder, group->lookup_site), 0, side->size,
+                    &lookup))
         return false;
     side->diagonal = blend(memory, 1, side->diagonal, tied.ratio, lookup.diagonal, side->size);
     side->matrix = blend(memory, 1, side->matrix, tied.ratio, lookup.matrix, side->size * side->size);
     return !memory->failed;
+}
+
+static const float *totals_of(pool *memory, const model_curvature *curvature, const curvature_group *group) {
+    return curvature_totals(memory, curvature->folder, group->site, group->weights[0]->shape[2]);
 }
 
 bool curvature_input(pool *memory, const model_curvature *curvature, const curvature_group *group, int64_t matrix,
@@ -125,12 +133,14 @@ bool curvature_input(pool *memory, const model_curvature *curvature, const curva
         out->side.diagonal = guess_input(curvature->importance, group->weights[0], matrix);
     if (group->site < 0)
         return true;
-    curvature_side noise, totals;
-    if (!curvature_file_read(memory, curvature->folder, group->site, "input", matrix, columns, &out->side) ||
-        !curvature_file_read(memory, curvature->folder, group->site, "noise", matrix, 2 * columns, &noise) ||
-        !curvature_file_read(memory, curvature->folder, group->site, "tokens", matrix, TOTAL_COUNT, &totals))
+    curvature_side noise;
+    const float *totals = totals_of(memory, curvature, group);
+    if (!totals ||
+        !input_read(memory, curvature_input_path(memory, curvature->folder, group->site), matrix, columns,
+                    &out->side) ||
+        !curvature_file_read(memory, curvature->folder, group->site, "noise", matrix, 2 * columns, &noise))
         return false;
-    out->side.damping = totals.diagonal[TOTAL_DAMPING];
+    out->side.damping = totals[matrix * TOTAL_COUNT + TOTAL_DAMPING];
     out->noise = noise.diagonal;
     return group->lookup_site < 0 || add_lookup_input(memory, curvature, group, &out->side);
 }
@@ -161,21 +171,17 @@ bool curvature_peaks(pool *memory, const model_curvature *curvature, const curva
     *out = curvature->importance ? guess_peaks(curvature->importance, group->weights[weight]) : (product_peaks){0};
     if (group->site < 0)
         return true;
-    curvature_side stored;
-    if (!curvature_file_read(memory, curvature->folder, group->site, "tokens", 0, TOTAL_COUNT, &stored))
+    const float *totals = totals_of(memory, curvature, group);
+    if (!totals)
         return false;
-    const float *totals = stored.diagonal;
     *out = (product_peaks){{totals[PEAK_INPUT], totals[PEAK_BLOCK_SUM]}, totals[PEAK_OUTPUTS + group->slots[weight]]};
     return true;
 }
 
 const float *curvature_tokens(pool *memory, const model_curvature *curvature, const curvature_group *group) {
     float *tokens = POOL_ARRAY(memory, float, group->weights[0]->shape[2]);
-    for (int64_t matrix = 0; tokens && matrix < group->weights[0]->shape[2]; matrix++) {
-        curvature_side one;
-        if (!curvature_file_read(memory, curvature->folder, group->site, "tokens", matrix, TOTAL_COUNT, &one))
-            return NULL;
-        tokens[matrix] = one.diagonal[TOTAL_TOKENS];
-    }
-    return tokens;
+    const float *totals = tokens ? totals_of(memory, curvature, group) : NULL;
+    for (int64_t matrix = 0; totals && matrix < group->weights[0]->shape[2]; matrix++)
+        tokens[matrix] = totals[matrix * TOTAL_COUNT + TOTAL_TOKENS];
+    return totals ? tokens : NULL;
 }

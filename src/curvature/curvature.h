@@ -15,6 +15,7 @@ typedef struct {
     int lookup_site;             /* of a head that is also the embedding; otherwise -1 */
     bool is_cut_off;             /* from the gradients: H is unweighted, and G is even and has no scale */
     bool has_full_output[SITE_MAX_WEIGHTS];
+    bool may_be_remade; /* see curvature_remake */
 } curvature_group;
 
 typedef struct {
@@ -25,7 +26,28 @@ typedef struct {
     curvature_group *groups;   /* every tensor that may be quantized is in exactly one */
     size_t group_count;
     bool has_scale; /* its costs predict the KLD; without a scale they only rank the choices */
+
+    /* Only of measured curvature. */
+    const struct curvature_provider *provider;
+    bool is_lean;      /* the folder holds only the H of the blocks under way */
+    bool *lacks_input; /* by site, and the same on all ranks: whether the owner's folder lacks its H */
 } model_curvature;
+
+/* Whether curvature_input can read the group's H now. The functions after it need only the calibration. */
+static inline bool curvature_is_at_hand(const model_curvature *curvature, const curvature_group *group) {
+    return !group->may_be_remade || !curvature->lacks_input[group->site];
+}
+
+/* Called on all ranks together, each time that more groups are at hand. Lean curvature drops them afterwards. */
+typedef struct {
+    bool (*visit)(void *user);
+    void *user;
+} input_visitor;
+
+/* Runs the model forwards as far as is needed to make, block by block, the H of the groups that are marked and not at
+ * hand. Lean curvature first drops what is at hand. All ranks call these two, with the same marks. */
+bool curvature_remake(const model_curvature *curvature, const bool *groups, const input_visitor *visitor);
+bool curvature_drop_inputs(const model_curvature *curvature);
 
 /* Free `memory` whatever the outcome. These two only form the groups. */
 bool curvature_from_replay(snug_context *context, const model_file *model, const replay *run, model_curvature *out);

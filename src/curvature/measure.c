@@ -11,8 +11,6 @@
 #include <unistd.h>
 
 enum {
-    LIBRARY_BYTES = 32 << 20, /* oneDNN's code and buffers, which are touched later */
-    CHECKPOINT_SECONDS = 45,
     WORK_PER_CHECKPOINT = 20, /* the time between two, over the time that one takes */
 };
 /* Until a checkpoint has been timed. */
@@ -24,7 +22,9 @@ typedef struct {
     int64_t tokens, longest;
     model_head head;
     uint64_t head_allowance;
+    pool of_head;            /* what the seed needs, which only the last stage calls */
     bool *wanted;            /* by site */
+    bool *may_be_remade;     /* by site */
     int *owners;             /* by site */
     site_sums *sums;         /* by site */
     int open_sites;          /* begun and not ended */
@@ -39,50 +39,73 @@ typedef struct {
     curvature_needs needs;
 } collector;
 
-/* A site is wanted if an owner lacks it. */
-static bool find_missing_sites(collector *self, const model_curvature *curvature, const replay *run) {
+enum { LACKS_SITE, LACKS_INPUT, LACKS };
+
+/* What the owners' folders lack, by site; everything while there is no folder. */
+static const int32_t *find_lacks(collector *self, const model_curvature *curvature, int count) {
     snug_context *context = self->memory.context;
-    int count = replay_site_count(run);
+    const char *folder = curvature->folder;
     const int *owners = group_owners(&self->memory, curvature);
-    int32_t *lacking = POOL_ARRAY(&self->memory, int32_t, count);
-    for (size_t i = 0; owners && lacking && i < curvature->group_count; i++) {
+    int32_t *lacks = POOL_ARRAY(&self->memory, int32_t, LACKS *count);
+    for (size_t i = 0; owners && lacks && i < curvature->group_count; i++) {
         int sites[] = {curvature->groups[i].site, curvature->groups[i].lookup_site};
         for (int k = 0; k < 2 && sites[k] >= 0; k++) {
-            const char *path = curvature_file_path(&self->memory, curvature->folder, sites[k]);
             self->owners[sites[k]] = owners[i];
-            lacking[sites[k]] = team_takes(context, owners[i]) && !(path && file_exists(path));
+            self->may_be_remade[sites[k]] = curvature->groups[i].may_be_remade;
+            for (int kind = 0; kind < LACKS && (!folder || team_takes(context, owners[i])); kind++) {
+                const char *path = !folder ? NULL
+                                           : (kind == LACKS_SITE ? curvature_file_path : curvature_input_path)(
+                                                 &self->memory, folder, sites[k]);
+                lacks[LACKS * sites[k] + kind] = !(path && file_exists(path));
+            }
         }
     }
-    if (self->memory.failed || !lacking ||
-        !team_sum(context, TEAM_INT32, lacking, count * sizeof *lacking, TEAM_EVERYONE))
-        return false;
+    bool ok = !self->memory.failed &&
+              (!folder || team_sum(context, TEAM_INT32, lacks, LACKS * count * sizeof *lacks, TEAM_EVERYONE));
+    return ok ? lacks : NULL;
+}
+
+static int sharers(const collector *self) {
+    return MAX(self->provider->work.sharers, 1);
+}
+
+/* A site is wanted if an owner lacks what no pass forwards could make. */
+static bool find_missing_sites(collector *self, const model_curvature *curvature, const replay *run) {
+    const int32_t *lacks = find_lacks(self, curvature, replay_site_count(run));
     int64_t bytes = 0;
-    for (int i = 0; i < count; i++) {
-        const tap_site *site = replay_site(run, i);
-        site_moments shape = site_moments_shape(site, self->head.weight.shape[0]);
-        self->wanted[i] = lacking[i] > 0;
-        bytes += self->wanted[i] ? (int64_t)curvature_file_bytes(&shape, site->matrices) : 0;
+    for (int i = 0; lacks && i < replay_site_count(run); i++) {
+        curvature->lacks_input[i] = lacks[LACKS * i + LACKS_SITE] || lacks[LACKS * i + LACKS_INPUT];
+        self->wanted[i] = self->may_be_remade[i] ? lacks[LACKS * i + LACKS_SITE] : curvature->lacks_input[i];
+        if (!self->wanted[i])
+            continue;
+        input_sums shape = provider_input_shape(self->provider, replay_site(run, i));
+        bytes += (int64_t)site_file_bytes(&shape, self->head.weight.shape[0]);
+        bytes += curvature->is_lean && self->may_be_remade[i] ? 0 : (int64_t)input_file_bytes(&shape);
     }
-    self->needs.curvature_bytes = team_even_share(context, bytes * self->provider->work.sharers);
-    return true;
+    self->needs.curvature_bytes = team_even_share(self->memory.context, bytes * sharers(self));
+    return lacks;
 }
 
 static uint64_t site_bytes(void *user, const tap_site *site) {
     const collector *self = user;
-    site_moments shape = site_moments_shape(site, self->head.weight.shape[0]);
-    uint64_t floats = moment_floats(&shape.input) + moment_floats(&shape.noise);
-    for (int i = 0; i < site->weight_count; i++)
-        floats += moment_floats(&shape.outputs[i]);
-    return self->wanted[site->index] ? floats * (site->matrices + (site->matrices > 1)) * sizeof(float) : 0;
+    input_sums shape = provider_input_shape(self->provider, site);
+    return self->wanted[site->index] ? site_sums_bytes(&shape, self->head.weight.shape[0]) : 0;
+}
+
+static uint64_t passing_bytes(void *user, const tap_site *site) {
+    const collector *self = user;
+    input_sums shape = provider_input_shape(self->provider, site);
+    bool passes = self->provider->curvature.is_lean && self->wanted[site->index] && self->may_be_remade[site->index];
+    return passes ? input_file_bytes(&shape) : 0;
 }
 
 static bool begin_site(void *user, const tap_site *site) {
     collector *self = user;
     snug_context *context = self->memory.context;
     self->open_sites += self->wanted[site->index];
-    return !self->wanted[site->index] ||
-           (site_sums_start(context, site, self->head.weight.shape[0], &self->sums[site->index]) &&
-            curvature_checkpoint_restore(context, &self->kept, site->index));
+    return !self->wanted[site->index] || (site_sums_start(context, provider_input_shape(self->provider, site),
+                                                          self->head.weight.shape[0], &self->sums[site->index]) &&
+                                          curvature_checkpoint_restore(context, &self->kept, site->index));
 }
 
 /* Random signs stand in for the gradients. Every token then has one weight, and G's diagonal is even. */
@@ -110,11 +133,7 @@ static bool observe(void *user, const tap *seen) {
 }
 
 static bool store_site(collector *self, int index) {
-    site_sums *sums = &self->sums[index];
-    const char *path = curvature_file_path(&sums->memory, self->provider->work.path, index);
-    return path && (file_exists(path) ||
-                    (site_sums_finish(sums, self->tokens) &&
-                     curvature_file_write(self->memory.context, path, &sums->moments, sums->site->matrices)));
+    return site_sums_store(&self->sums[index], self->tokens, self->provider->work.path);
 }
 
 static bool store_shared_sites(void *user) {
@@ -133,10 +152,16 @@ static bool store_ended_sites(collector *self) {
     for (const int *site = self->ended; ok && site < self->ended + self->ended_count; site++) {
         ok = !team_takes(context, self->owners[*site]) || store_site(self, *site);
         pool_free(&self->sums[*site].memory);
-        self->wanted[*site] = false;
+        self->wanted[*site] = self->provider->curvature.lacks_input[*site] = false;
     }
     self->ended_count = 0;
     return ok && team_meet(context);
+}
+
+static bool use_and_drop_inputs(const curvature_provider *provider) {
+    const input_visitor *ahead = &provider->ahead;
+    return !provider->curvature.is_lean ||
+           ((!ahead->visit || ahead->visit(ahead->user)) && curvature_drop_inputs(&provider->curvature));
 }
 
 /* All ranks end the sites in one order, though their stages may differ. They store side by side, whenever a stage of
@@ -144,12 +169,16 @@ static bool store_ended_sites(collector *self) {
 static bool end_site(void *user, const tap_site *site) {
     collector *self = user;
     snug_context *context = self->memory.context;
+    if (site->use == USE_HEAD) {
+        pool_free(&self->of_head);
+        file_release_pages(self->head.weight.data, self->head.weight.bytes);
+    }
     if (!self->wanted[site->index])
         return true;
     self->ended[self->ended_count++] = site->index;
     uint64_t stores_now = --self->open_sites == 0;
     return site_sums_join(&self->sums[site->index], self->owners[site->index]) && team_most(context, &stores_now) &&
-           (!stores_now || store_ended_sites(self));
+           (!stores_now || (store_ended_sites(self) && use_and_drop_inputs(self->provider)));
 }
 
 static bool seed(void *user, size_t row, int lane, const float *hidden, float *gradient) {
@@ -183,94 +212,104 @@ static bool save(void *user, const replay_place *place) {
     return ok;
 }
 
-/* Tables are read from the file throughout, and any other weight while it is being decoded. */
-static uint64_t mapped_bytes(const model_file *model, const replay *run) {
-    uint64_t tables = 0, largest = 0;
-    for (const model_tensor *tensor = model->tensors; tensor < model->tensors + model->tensor_count; tensor++) {
-        if (replay_tensor_uses(run, tensor) & (USE_LOOKUP | USE_HEAD))
-            tables += tensor->bytes;
-        else
-            largest = MAX(largest, tensor->bytes);
-    }
-    return tables + largest;
-}
-
-/* A tile of logits, a stretch of a head that is not expanded, and a few copies of the widest tap. */
-static uint64_t lane_bytes(const collector *self, const replay *run) {
-    const model_tensor *head = &self->head.weight;
-    int64_t widest = 0;
-    for (int i = 0; i < replay_site_count(run); i++)
-        widest = MAX(widest, replay_site(run, i)->weights[0]->shape[0]);
-    int64_t floats = MIN(self->longest, 256) * head->shape[1] + 4 * self->longest * widest +
-                     (self->head_allowance ? 0 : MIN(4096, head->shape[1]) * head->shape[0]);
-    return floats * sizeof(float) + HOST_HEAP_SLACK;
-}
-
-/* The head is expanded if that takes no more than a quarter of what is left. */
-static bool plan_memory(collector *self, const model_file *model, replay *run) {
+/* The head is expanded if that, with its mapped pages, takes no more than a quarter of the memory and leaves the blocks
+ * enough. Otherwise it comes in strips. With `is_binding`, too little memory is refused. */
+static bool plan_memory(collector *self, uint64_t left, bool is_binding) {
     snug_context *context = self->memory.context;
+    replay *run = self->provider->run;
     const model_tensor *head = &self->head.weight;
-    /* Builds the graph, so that its masks count as held. */
-    if (!replay_forecast(run, &(replay_job){self->job.rows, self->job.count, .memory = INT64_MAX}, &(replay_needs){0}))
-        return false;
-    uint64_t fixed = LIBRARY_BYTES + mapped_bytes(model, run), left = host_memory_left(context);
     uint64_t expanded = head->shape[0] * head->shape[1] * (dense_has_bf16(context) ? sizeof(uint16_t) : sizeof(float));
-    /* Ranks with the same memory cut the same stages, and so need not wait for each other. */
-    uint64_t lacking = UINT64_MAX - left;
-    if (!team_most(context, &lacking))
-        return false;
-    left = UINT64_MAX - lacking;
-    if (left <= fixed)
-        return host_refuse_memory(context, host_resident_memory() + fixed);
-    left -= fixed;
-    self->head_allowance = expanded <= left / 4 ? expanded : 0;
-    self->job.memory = left - self->head_allowance;
-    self->job.lane_bytes = lane_bytes(self, run);
+    uint64_t fixed = CURVATURE_LIBRARY_BYTES, strip = head_strip_bytes(&self->head);
+    self->job.lane_bytes += seed_room_bytes(&self->head, self->longest) + strip;
+    self->job.memory = 1;
     replay_needs needs;
-    if (!replay_forecast(run, &self->job, &needs))
+    if (!replay_foresee(run, &self->job, &needs))
         return false;
-    self->needs.memory = fixed + self->head_allowance + needs.memory;
-    self->needs.spilled_bytes = needs.spilled_bytes * self->provider->work.sharers;
-    self->needs.checkpoint_bytes = 2 * needs.observer_bytes * self->provider->work.sharers;
+    uint64_t least = self->needs.least_memory = fixed + needs.least_memory;
+    if (is_binding && left < least)
+        return host_refuse_cap(context, "calibrating", host_resident_memory() + least);
+    left = MAX(left, least);
+    self->head.comes_in_strips = expanded + head->bytes > MIN(left / 4, left - least);
+    if (!self->head.comes_in_strips) {
+        self->head_allowance = expanded;
+        fixed += expanded + head->bytes;
+        self->job.lane_bytes -= strip;
+    }
+    self->job.memory = left - fixed;
+    if (!replay_foresee(run, &self->job, &needs))
+        return false;
+    self->needs.memory = fixed + needs.memory;
+    self->needs.spilled_bytes = needs.spilled_bytes * sharers(self);
+    self->needs.checkpoint_bytes = 2 * needs.observer_bytes * sharers(self);
+    self->needs.passing_bytes = needs.stored_bytes;
     self->needs.repeated = needs.repeated;
+    self->needs.streams_experts = needs.streams_experts;
     self->seconds_to_save = (double)needs.observer_bytes / DISK_BYTES_PER_SECOND;
     return true;
 }
 
+/* Ranks with the same memory cut the same stages, and so need not wait for each other. */
+static bool plan_with_other_ranks(collector *self) {
+    snug_context *context = self->memory.context;
+    /* Builds the graph, so that it counts as held. */
+    if (!replay_foresee(self->provider->run, &self->job, &(replay_needs){0}))
+        return false;
+    uint64_t lacking = UINT64_MAX - host_memory_left(context);
+    return team_most(context, &lacking) && plan_memory(self, UINT64_MAX - lacking, true);
+}
+
 /* Call collector_free whatever the outcome. */
-static bool collector_plan(const curvature_provider *provider, collector *self) {
+static bool collector_start(const curvature_provider *provider, collector *self) {
     const model_curvature *curvature = &provider->curvature;
     replay *run = provider->run;
     snug_context *context = curvature->memory.context;
     int sites = replay_site_count(run);
-    *self = (collector){{.context = context}, provider, .head = replay_head(run)};
+    *self = (collector){{.context = context}, provider, .head = replay_head(run), .of_head = {.context = context}};
     self->head.approximate = true;
     self->wanted = POOL_ARRAY(&self->memory, bool, sites);
+    self->may_be_remade = POOL_ARRAY(&self->memory, bool, sites);
     self->owners = POOL_ARRAY(&self->memory, int, sites);
     self->ended = POOL_ARRAY(&self->memory, int, sites);
     self->sums = POOL_ARRAY(&self->memory, site_sums, sites);
     self->rooms = POOL_ARRAY(&self->memory, seed_room, context->threads);
-    self->kept = (curvature_checkpoint){pool_format(&self->memory, "%s/checkpoint", provider->work.own), sites,
-                                        self->wanted, self->sums, .rows = (int64_t)provider->own_count};
+    self->kept = (curvature_checkpoint){NULL, sites, self->wanted, self->sums, .rows = (int64_t)provider->own_count};
     self->watch = (observer){site_bytes, begin_site, observe, end_site, self};
-    self->keeper =
-        (replay_keeper){pool_format(&self->memory, "%s/activations", provider->work.own), {0}, forget, is_due, save};
+    self->keeper = (replay_keeper){NULL, {0}, forget, is_due, save};
     for (size_t row = 0; row < provider->row_count; row++)
         self->tokens += provider->rows[row].length;
     self->longest = longest_of_rows(provider->rows, provider->row_count);
-    self->job = (replay_job){provider->own_rows,  provider->own_count,    .watch = &self->watch,  .seed = seed,
-                             .approximate = true, .phase = "calibrating", .keeper = &self->keeper};
-    if (self->memory.failed || !find_missing_sites(self, curvature, run))
-        return false;
-    return !self->needs.curvature_bytes || (curvature_checkpoint_open(context, &self->kept, &self->keeper.from) &&
-                                            plan_memory(self, curvature->model, run));
+    self->job = provider_job(provider, &self->watch);
+    self->job.seed = seed;
+    self->job.stored_bytes = passing_bytes;
+    self->job.phase = "calibrating";
+    self->job.keeper = &self->keeper;
+    self->job.makes_room = curvature->is_lean;
+    return !self->memory.failed && find_missing_sites(self, curvature, run);
+}
+
+static bool collector_plan(const curvature_provider *provider, collector *self) {
+    return collector_start(provider, self) &&
+           (self->kept.path = pool_format(&self->memory, "%s/checkpoint", provider->work.own)) &&
+           (self->keeper.activations = pool_format(&self->memory, "%s/activations", provider->work.own)) &&
+           (!self->needs.curvature_bytes ||
+            (curvature_checkpoint_open(self->memory.context, &self->kept, &self->keeper.from) &&
+             plan_with_other_ranks(self)));
 }
 
 static void collector_free(collector *self) {
     curvature_checkpoint_close(&self->kept);
     for (int i = 0; self->sums && i < self->kept.site_count; i++)
         pool_free(&self->sums[i].memory);
+    pool_free(&self->of_head);
     pool_free(&self->memory);
+}
+
+bool curvature_foresee(const curvature_provider *provider, uint64_t memory, curvature_needs *out) {
+    collector self;
+    bool ok = collector_start(provider, &self) && plan_memory(&self, memory, false);
+    *out = self.needs;
+    collector_free(&self);
+    return ok;
 }
 
 bool curvature_forecast(curvature_provider *provider) {
@@ -283,9 +322,9 @@ bool curvature_forecast(curvature_provider *provider) {
 }
 
 static bool collect(collector *self, replay *run) {
-    bool ok = head_expand(&self->head, &self->memory, self->head_allowance);
+    bool ok = head_expand(&self->head, &self->of_head, self->head_allowance);
     for (int lane = 0; ok && lane < self->memory.context->threads; lane++)
-        ok = seed_room_make(&self->memory, &self->head, self->longest, &self->rooms[lane]);
+        ok = seed_room_make(&self->of_head, &self->head, self->longest, &self->rooms[lane]);
     self->saved_at = host_seconds();
     return ok && replay_run(run, &self->job);
 }

@@ -2,24 +2,30 @@
  * says which. Each step may be the last; call provider_close whatever the outcome. */
 #pragma once
 
-#include "curvature/curvature.h"
+#include "curvature/input.h"
 #include "panel/fingerprint.h"
 #include "work/folder.h"
 
-enum { CALIBRATION_TOKENS = 32768 };
+enum { CALIBRATION_TOKENS = 32768, CHECKPOINT_SECONDS = 45 };
+/* oneDNN's code and buffers, which are touched only once the work has begun. */
+enum { CURVATURE_LIBRARY_BYTES = 32 << 20 };
 
 /* All zero if nothing is left to measure. */
 typedef struct {
-    uint64_t memory;
-    uint64_t curvature_bytes, spilled_bytes, checkpoint_bytes; /* on disk */
-    double repeated;                                           /* see replay.h */
+    uint64_t memory, least_memory;
+    /* On disk. Lean curvature keeps only the first. Beside it, one stage's H come and go. */
+    uint64_t curvature_bytes, passing_bytes, spilled_bytes, checkpoint_bytes;
+    double repeated; /* see replay.h */
+    bool streams_experts;
     bool has_checkpoint;
 } curvature_needs;
 
 typedef struct curvature_provider curvature_provider;
 
 struct curvature_provider {
-    /* Quick: forms the curvature's groups. */
+    /* From the model's header alone: forms the curvature's groups. */
+    bool (*sketch)(curvature_provider *self);
+    /* Sketches, unless that is done, and checks that snug runs the model as libllama does. */
     bool (*start)(curvature_provider *self);
     /* Locks the work folder and fills in `needs`. `result` gains the text and the settings. */
     bool (*plan)(curvature_provider *self, const digest *model_hashes, json_t *result);
@@ -41,7 +47,9 @@ struct curvature_provider {
     token_row *own_rows; /* this rank's share of them */
     size_t row_count, own_count;
     replay *run;
+    int64_t *row_slots; /* by site */
     curvature_needs needs;
+    input_visitor ahead; /* may be set before `finish`, to use lean curvature before it is dropped */
 
     work_folder work;
     model_curvature curvature;
@@ -50,11 +58,14 @@ struct curvature_provider {
 /* `usual_tokens` applies where the settings name no number. */
 bool provider_from_text(snug_context *context, const model_file *model, const snug_calibration *settings,
                         int64_t usual_tokens, curvature_provider *out);
+/* For an estimate: its rows have lengths and no tokens, so it goes no further than `sketch`. */
+bool provider_from_lengths(snug_context *context, const model_file *model, const snug_calibration *settings,
+                           int64_t usual_tokens, curvature_provider *out);
 /* `work` is as in snug_calibration. */
 bool provider_from_imatrix(snug_context *context, const model_file *model, const char *path, const char *work,
                            curvature_provider *out);
 /* The free space that `finish` needs. */
-uint64_t provider_disk_bytes(const curvature_provider *self);
+uint64_t curvature_disk_bytes(const curvature_needs *needs);
 /* Once the work is `done`, a work folder in the cache is removed, unless an unfinished fit needs it. */
 void provider_close(curvature_provider *self, bool done);
 
@@ -63,5 +74,13 @@ void provider_close(curvature_provider *self, bool done);
 
 /* Fills in `needs`. Refuses a memory cap that curvature_measure could not keep. */
 bool curvature_forecast(curvature_provider *provider);
+/* The same before there is a work folder, and on this rank alone. Where `memory` is too little, it takes the least. */
+bool curvature_foresee(const curvature_provider *provider, uint64_t memory, curvature_needs *out);
+/* Likewise, of curvature_remake. */
+bool curvature_remake_needs(const curvature_provider *provider, uint64_t memory, replay_needs *out);
 /* One pass forwards and one backwards, from the last checkpoint on. */
 bool curvature_measure(const curvature_provider *provider);
+
+/* What all passes over the calibration rows share, so that they see the same inputs. */
+replay_job provider_job(const curvature_provider *provider, const observer *watch);
+input_sums provider_input_shape(const curvature_provider *provider, const tap_site *site);

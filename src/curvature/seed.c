@@ -25,6 +25,10 @@ static int64_t tile_positions(const model_head *head) {
     return head->weight.shape[1] > 1 << 17 ? 128 : 256;
 }
 
+uint64_t seed_room_bytes(const model_head *head, int64_t longest_row) {
+    return (MIN(longest_row, tile_positions(head)) + 1) * head->weight.shape[1] * sizeof(float);
+}
+
 bool seed_room_make(pool *memory, const model_head *head, int64_t longest_row, seed_room *room) {
     int64_t vocabulary = head->weight.shape[1];
     *room =
@@ -120,6 +124,7 @@ bool seed_gradients(snug_context *context, const model_head *head, const float *
             return false;
         if (!seed_position(context, head, logits, &seed, room, gradient + position * width))
             return false;
+        head_release(head);
         room->token_weights[position] = fmaxf(1 - kernels->dot(logits, logits, vocabulary), 0);
     }
     return true;

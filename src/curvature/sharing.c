@@ -1,5 +1,12 @@
 #include "curvature/sharing.h"
 
+token_row *rows_of_length(pool *memory, size_t count, int64_t length) {
+    token_row *rows = POOL_ARRAY(memory, token_row, count);
+    for (size_t i = 0; rows && i < count; i++)
+        rows[i].length = length;
+    return rows;
+}
+
 token_row *rows_share_out(pool *memory, const token_row *rows, size_t count, size_t *own_count) {
     snug_context *context = memory->context;
     if (count < (size_t)team_size(context))

@@ -6,6 +6,8 @@
 #include "base/team.h"
 #include "curvature/curvature.h"
 
+/* Without tokens, for an estimate. */
+token_row *rows_of_length(pool *memory, size_t count, int64_t length);
 /* This rank's. Refuses too few rows for each rank to have one. */
 token_row *rows_share_out(pool *memory, const token_row *rows, size_t count, size_t *own_count);
 /* A rank for each group; TEAM_EVERYONE for an embedding or a head, which may outweigh a rank's whole share. */

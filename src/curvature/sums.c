@@ -9,22 +9,36 @@
  */
 #include "curvature/sums.h"
 
+#include "base/file.h"
 #include "device/device.h"
-#include "kernel/dense.h"
 #include "kernel/rows.h"
 
 #include <math.h>
 #include <stdlib.h>
 
-enum {
-    PRIOR_TOKENS = 16, /* of the layer's average, which every expert counts as having seen: none is free to ruin */
-    NOISE_THINNING = 8,
-};
-/* An H from n tokens is trusted as n is to this many times its columns. */
-static const double DOUBT = 3.5, LEAST_DAMPING = 0.005, MOST_DAMPING = 10;
+enum { NOISE_THINNING = 8 };
+static const double LEAST_DAMPING = 0.005, MOST_DAMPING = 10;
 
-bool site_sums_start(snug_context *context, const tap_site *site, int64_t model_width, site_sums *out) {
-    *out = (site_sums){.memory = {.context = context}, .site = site, .moments = site_moments_shape(site, model_width)};
+static uint64_t moments_bytes(const tap_site *site, int64_t model_width, int64_t (*floats)(const moment *)) {
+    site_moments shape = site_moments_shape(site, model_width);
+    uint64_t bytes = 0;
+    for (int i = 0; i < FIXED_MOMENTS + site->weight_count; i++)
+        bytes += floats(site_moment(&shape, i)) * site->matrices * sizeof(float);
+    return bytes;
+}
+
+uint64_t site_sums_bytes(const input_sums *shape, int64_t model_width) {
+    return input_memory_bytes(shape) + moments_bytes(shape->site, model_width, moment_floats);
+}
+
+uint64_t site_file_bytes(const input_sums *shape, int64_t model_width) {
+    return CURVATURE_HEADER_BYTES + shape->slots * sizeof(float) +
+           moments_bytes(shape->site, model_width, moment_stored_floats);
+}
+
+bool site_sums_start(snug_context *context, input_sums shape, int64_t model_width, site_sums *out) {
+    const tap_site *site = shape.site;
+    *out = (site_sums){{.context = context}, site, shape, .moments = site_moments_shape(site, model_width)};
     site_moments *all = &out->moments;
     for (int i = 0; i < FIXED_MOMENTS + site->weight_count; i++) {
         moment *sum = (moment *)site_moment(all, i);
@@ -33,11 +47,7 @@ bool site_sums_start(snug_context *context, const tap_site *site, int64_t model_
     out->weight_sums = POOL_ARRAY(&out->memory, double, site->matrices);
     out->weight_squares = POOL_ARRAY(&out->memory, double, site->matrices);
     out->lookups = POOL_ARRAY(&out->memory, int32_t, site->use == USE_LOOKUP ? site->weights[0]->shape[1] : 0);
-    return !out->memory.failed;
-}
-
-static float *part_of(const moment *sum, int64_t matrix) {
-    return sum->values + matrix * moment_floats(sum);
+    return input_start(&out->memory, &out->input);
 }
 
 /* One tap on its way into the sums. */
@@ -48,35 +58,32 @@ typedef struct {
     float *totals;
     int64_t sinks;  /* 1 if the first token is a row's first */
     float *weights; /* each token's w */
-    float *scaled;  /* room for any of the tap's arrays */
+    float *scaled;  /* room for one input, or for all gradients under a full G */
 } addition;
 
-/* Of the scaled vectors. An expert's few tokens are not worth a trip to the device. */
-static bool add_gram(const addition *job, int64_t size, float *gram) {
-    snug_context *context = job->sums->memory.context;
-    return job->sums->site->matrices == 1 ? device_add_gram(context, job->scaled, job->seen->count, size, gram)
-                                          : dense_add_gram(context, job->scaled, job->seen->count, size, gram, true);
+static void set_scale(const addition *job, int64_t index, float scale) {
+    *input_scale(job->sums->memory.context, &job->sums->input, job->seen, index) = scale;
 }
 
 static bool add_lookup(const addition *job) {
     site_sums *sums = job->sums;
     const tap *seen = job->seen;
-    int64_t width = sums->moments.input.size;
+    int64_t width = sums->input.columns;
     for (int64_t t = 0; t < seen->count; t++) {
         const float *gradient = seen->gradients[0] + t * width;
         float weight = job->kernels->dot(gradient, gradient, width) / (float)width;
         sums->moments.outputs[0].values[seen->looked_up[t]] += weight;
         sums->lookups[seen->looked_up[t]]++;
         sums->weight_sums[0] += sqrtf(weight);
-        job->kernels->scale(job->scaled + t * width, gradient, weight > 0 ? powf(weight, -0.25F) : 0, 0, width);
+        set_scale(job, t, weight > 0 ? powf(weight, -0.25F) : 0);
     }
-    return add_gram(job, width, sums->moments.input.values);
+    return input_add(sums->memory.context, &sums->input, seen, seen->gradients[0]);
 }
 
 /* Also adds each token's |g|² to the weights. */
 static bool add_output(const addition *job, int index) {
     const moment *output = &job->sums->moments.outputs[index];
-    float *sum = part_of(output, job->seen->matrix);
+    float *sum = moment_part(output, job->seen->matrix);
     for (int64_t t = 0; t < job->seen->count; t++) {
         const float *gradient = job->seen->gradients[index] + t * output->size;
         float square = job->kernels->dot(gradient, gradient, output->size), counts = t >= job->sinks;
@@ -88,14 +95,15 @@ static bool add_output(const addition *job, int index) {
         else
             job->kernels->add_product(sum, gradient, gradient, counts, output->size);
     }
-    return !output->is_full || add_gram(job, output->size, sum);
+    return !output->is_full ||
+           device_add_gram(job->sums->memory.context, job->scaled, job->seen->count, output->size, sum);
 }
 
 /* From a systematic sample of the tokens, drawn by their weights: only sums over many columns are ever used. */
 static void add_noise(const addition *job) {
     static const int blocks[] = {32, 256};
     const tap *seen = job->seen;
-    int64_t columns = job->sums->moments.input.size;
+    int64_t columns = job->sums->input.columns;
     float step = 0, *lost = job->scaled;
     for (int64_t t = job->sinks; t < seen->count; t++)
         step += job->weights[t];
@@ -110,7 +118,7 @@ static void add_noise(const addition *job) {
         for (int i = 0; i < 2 && columns % blocks[i] == 0; i++) {
             job->kernels->round_to_8_bits(lost, x, blocks[i], columns);
             job->kernels->add_scaled(lost, x, -1, columns);
-            job->kernels->add_product(part_of(&job->sums->moments.noise, seen->matrix) + i * columns, lost, lost,
+            job->kernels->add_product(moment_part(&job->sums->moments.noise, seen->matrix) + i * columns, lost, lost,
                                       fmaxf(weight, step), columns);
         }
     }
@@ -118,7 +126,7 @@ static void add_noise(const addition *job) {
 
 static void raise_peaks(const addition *job) {
     const tap *seen = job->seen;
-    int64_t columns = job->sums->moments.input.size;
+    int64_t columns = job->sums->input.columns;
     float *totals = job->sums->moments.tokens.values;
     activation_peaks peaks = {totals[PEAK_INPUT], totals[PEAK_BLOCK_SUM]};
     for (int64_t t = 0; t < seen->count; t++)
@@ -132,13 +140,12 @@ static void raise_peaks(const addition *job) {
 static bool add_inputs(const addition *job) {
     site_sums *sums = job->sums;
     const tap *seen = job->seen;
-    int64_t columns = sums->moments.input.size;
     raise_peaks(job);
     add_noise(job);
     double tempered = 0, plain_sum = 0;
     for (int64_t t = job->sinks; t < seen->count; t++) {
         float weight = sqrtf(job->weights[t]);
-        job->kernels->scale(job->scaled + t * columns, seen->inputs + t * columns, sqrtf(weight), 0, columns);
+        set_scale(job, t, sqrtf(weight));
         tempered += weight;
         plain_sum += job->weights[t];
     }
@@ -147,10 +154,10 @@ static bool add_inputs(const addition *job) {
     if (job->sinks) {
         float weight =
             fmaxf(sqrtf(job->weights[0]), plain_sum > 0 ? (float)(job->weights[0] * tempered / plain_sum) : 0);
-        job->kernels->scale(job->scaled, seen->inputs, sqrtf(weight), 0, columns);
+        set_scale(job, 0, sqrtf(weight));
         job->totals[TOTAL_SINKS] += weight;
     }
-    return add_gram(job, columns, part_of(&sums->moments.input, seen->matrix));
+    return input_add(sums->memory.context, &sums->input, seen, seen->inputs);
 }
 
 static bool add_tap(const addition *job, const seed_room *head) {
@@ -172,17 +179,17 @@ static bool add_tap(const addition *job, const seed_room *head) {
 }
 
 bool site_sums_add(site_sums *sums, const tap *seen, const seed_room *head) {
-    int64_t widest = sums->moments.input.size;
+    int64_t room = sums->input.columns;
     for (int i = 0; i < seen->site->weight_count; i++)
-        widest = MAX(widest, sums->moments.outputs[i].is_full ? sums->moments.outputs[i].size : 0);
+        room = MAX(room, sums->moments.outputs[i].is_full ? seen->count * sums->moments.outputs[i].size : 0);
     /* Not from a pool, which would zero it at every tap. */
     addition job = {sums,
                     KERNELS(row_kernels, sums->memory.context->cpu),
                     seen,
-                    part_of(&sums->moments.tokens, seen->matrix),
+                    moment_part(&sums->moments.tokens, seen->matrix),
                     seen->site->use == USE_PRODUCT && seen->site->matrices == 1 && seen->count > 1,
                     calloc(seen->count, sizeof(float)),
-                    malloc(seen->count * widest * sizeof(float))};
+                    malloc(room * sizeof(float))};
     bool ok = job.weights && job.scaled ? add_tap(&job, head) : fail_out_of_memory(sums->memory.context);
     free(job.weights);
     free(job.scaled);
@@ -202,57 +209,13 @@ static void spread_over_unseen_rows(site_sums *sums) {
             rows->values[row] = (float)(seen_once / unseen);
 }
 
-static double total_of(const site_sums *sums, int which) {
-    double total = 0;
-    for (int64_t matrix = 0; matrix < sums->site->matrices; matrix++)
-        total += part_of(&sums->moments.tokens, matrix)[which];
-    return total;
-}
-
-static double trace_of(const moment *sum, const float *values) {
-    double trace = 0;
-    for (int64_t i = 0; i < sum->size; i++)
-        trace += values[sum->is_full ? i * (sum->size + 1) : i];
-    return trace;
-}
-
-/* The share of a matrix's own sums in its mean. The rest is the layer's: all of it where the experts are sent vectors
- * of one space, and only its mean size where each has inputs of its own, as after its gated unit. */
-static double own_share(const site_sums *sums, int64_t matrix) {
-    double tokens = part_of(&sums->moments.tokens, matrix)[TOTAL_TOKENS], columns = (double)sums->moments.input.size;
-    return sums->site->matrices == 1 ? 1
-                                     : tokens / (tokens + (sums->site->shares_inputs ? DOUBT * columns : PRIOR_TOKENS));
-}
-
-static bool average_inputs(site_sums *sums, const row_kernels *kernels, const moment *sum, const double *weights) {
-    int64_t matrices = sums->site->matrices, floats = moment_floats(sum);
-    float *layer = matrices > 1 ? POOL_ARRAY(&sums->memory, float, floats) : NULL;
-    double layer_weight = 0;
-    for (int64_t matrix = 0; matrix < matrices; matrix++) {
-        layer_weight += weights[matrix];
-        if (layer)
-            kernels->add(layer, layer, part_of(sum, matrix), floats);
-    }
-    double mean_size = layer ? trace_of(sum, layer) / (double)sum->size : 0;
-    for (int64_t matrix = 0; matrix < matrices && layer_weight > 0; matrix++) {
-        double share = own_share(sums, matrix), rest = (1 - share) / layer_weight;
-        float *own = part_of(sum, matrix);
-        kernels->scale(own, own, weights[matrix] > 0 ? (float)(share / weights[matrix]) : 0, 0, floats);
-        if (layer && sums->site->shares_inputs)
-            kernels->add_scaled(own, layer, (float)rest, floats);
-        for (int64_t i = 0; layer && !sums->site->shares_inputs && i < sum->size; i++)
-            own[sum->is_full ? i * (sum->size + 1) : i] += (float)(rest * mean_size);
-    }
-    return !sums->memory.failed;
-}
-
 /* Damping grows with the diagonal, of which the sinks' part needs none. */
 static void choose_damping(site_sums *sums, int64_t tokens) {
     for (int64_t matrix = 0; matrix < sums->site->matrices; matrix++) {
-        float *totals = part_of(&sums->moments.tokens, matrix);
+        float *totals = moment_part(&sums->moments.tokens, matrix);
         double behind = sums->site->shares_inputs ? (double)tokens : totals[TOTAL_TOKENS] + PRIOR_TOKENS;
         double body = totals[TOTAL_SINKS] > 0 ? 1 / (1 + totals[TOTAL_SINKS] / sums->weight_sums[matrix]) : 1;
-        double damping = body * DOUBT * (double)sums->moments.input.size / behind;
+        double damping = body * DOUBT * (double)sums->input.columns / behind;
         totals[TOTAL_DAMPING] = (float)fmin(fmax(damping, LEAST_DAMPING), MOST_DAMPING);
     }
 }
@@ -260,16 +223,18 @@ static void choose_damping(site_sums *sums, int64_t tokens) {
 static bool average_output(site_sums *sums, const row_kernels *kernels, int index, int64_t tokens) {
     const moment *sum = &sums->moments.outputs[index];
     int64_t matrices = sums->site->matrices;
-    double total = total_of(sums, TOTAL_GRADIENTS + index), trace = trace_of(sum, sum->values);
+    const float *totals = sums->moments.tokens.values;
+    double total = total_of(totals, matrices, TOTAL_GRADIENTS + index), trace = moment_trace(sum, sum->values);
     double scale = sum->is_full && trace > 0 ? total / trace : 1;
-    double prior =
-        matrices > 1 && total > 0 ? PRIOR_TOKENS * total / total_of(sums, TOTAL_TOKENS) / (double)sum->size : 0;
+    double prior = matrices > 1 && total > 0
+                       ? PRIOR_TOKENS * total / total_of(totals, matrices, TOTAL_TOKENS) / (double)sum->size
+                       : 0;
     kernels->scale(sum->values, sum->values, (float)(scale / (double)tokens), (float)(prior / (double)tokens),
                    moment_floats(sum) * matrices);
     return isfinite(total + trace + sums->weight_sums[0]);
 }
 
-bool site_sums_finish(site_sums *sums, int64_t tokens) {
+static bool finish(site_sums *sums, int64_t tokens) {
     const row_kernels *kernels = KERNELS(row_kernels, sums->memory.context->cpu);
     const tap_site *site = sums->site;
     if (site->use == USE_LOOKUP)
@@ -279,6 +244,31 @@ bool site_sums_finish(site_sums *sums, int64_t tokens) {
             return fail_as(sums->memory.context, ERROR_NOT_FINITE, "the gradients at tensor %s are not finite",
                            site->weights[i]->name);
     choose_damping(sums, tokens);
-    return average_inputs(sums, kernels, &sums->moments.input, sums->weight_sums) &&
-           average_inputs(sums, kernels, &sums->moments.noise, sums->weight_squares);
+    for (int64_t matrix = 0; matrix < site->matrices; matrix++) {
+        moment_part(&sums->moments.tokens, matrix)[TOTAL_WEIGHT] = (float)sums->weight_sums[matrix];
+        moment_part(&sums->moments.tokens, matrix)[TOTAL_SQUARES] = (float)sums->weight_squares[matrix];
+    }
+    return average_over_inputs(&sums->memory, site, &sums->moments.noise, sums->moments.tokens.values, TOTAL_SQUARES);
+}
+
+static bool write_own_file(site_sums *sums, const char *path) {
+    enum { FIXED_ARRAYS = 3 };
+    const site_moments *all = &sums->moments;
+    int64_t matrices = sums->site->matrices;
+    stored_array arrays[FIXED_ARRAYS + SITE_MAX_WEIGHTS] = {
+        moment_pack("noise", &all->noise, matrices),
+        {"tokens", GGML_TYPE_F32, matrices * TOTAL_COUNT, 1, all->tokens.values},
+        {"scales", GGML_TYPE_F32, sums->input.slots, 1, sums->input.scales}};
+    for (int i = 0; i < sums->site->weight_count; i++)
+        arrays[FIXED_ARRAYS + i] = moment_pack(pool_format(&sums->memory, "output.%d", i), &all->outputs[i], matrices);
+    return !sums->memory.failed && curvature_file_write(sums->memory.context, path, arrays, COUNT_OF(arrays));
+}
+
+/* The site's own file goes last, since it marks the site as measured. */
+bool site_sums_store(site_sums *sums, int64_t tokens, const char *folder) {
+    const char *own = curvature_file_path(&sums->memory, folder, sums->site->index);
+    const char *input = curvature_input_path(&sums->memory, folder, sums->site->index);
+    return own && input && finish(sums, tokens) &&
+           (file_exists(input) || input_store(&sums->memory, &sums->input, sums->moments.tokens.values, input)) &&
+           (file_exists(own) || write_own_file(sums, own));
 }

@@ -14,8 +14,8 @@ static bool remove_damaged(snug_context *context, const char *path) {
 }
 
 static bool check_sites(pool *memory, const char *folder, int site_count) {
-    for (int site = 0; site < site_count; site++) {
-        const char *path = curvature_file_path(memory, folder, site);
+    for (int i = 0; i < 2 * site_count; i++) {
+        const char *path = (i % 2 ? curvature_input_path : curvature_file_path)(memory, folder, i / 2);
         bool is_whole = true;
         if (!path || (file_exists(path) && !seal_check(memory->context, path, &is_whole)) ||
             (!is_whole && !remove_damaged(memory->context, path)))

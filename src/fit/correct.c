@@ -16,7 +16,7 @@ static void mark_group(corrector *self, size_t index, plan *choices) {
     choices->menus[tensor].is_corrected = true;
     self->groups[tensor] = (int)index;
     uint64_t rows = weight->shape[1], columns = weight->shape[0];
-    uint64_t rounding = matrix_pass_bytes(group) + rows * columns * sizeof(float);
+    uint64_t rounding = matrix_pass_bytes(group, self->rounder->effort) + rows * columns * sizeof(float);
     self->own_bytes = MAX(self->own_bytes, MAX(correction_bytes(weight), rounding));
     self->operations += (double)(columns * (columns + 2 * rows));
 }
@@ -33,10 +33,8 @@ bool corrector_open(pool *memory, const matrix_rounder *rounder, const curvature
     for (size_t i = 0; i < curvature->group_count; i++)
         mark_group(out, i, choices);
     out->needs.memory += out->own_bytes;
-    if (out->own_bytes == 0) {
-        context_note(context, "No matrix of this model feeds the residual stream directly, so none is corrected.");
+    if (out->own_bytes == 0)
         corrector_close(out);
-    }
     return true;
 }
 
@@ -52,6 +50,8 @@ typedef struct {
     journal *kept;     /* NULL on all ranks but the leader */
     const int *owners; /* by group */
     pool of_block;     /* the rounded weights that the copy reads */
+    bool *missing;     /* by tensor: due, and not in the journal */
+    int block;         /* the next */
 } correction_run;
 
 static bool is_changed(const plan *choices, size_t tensor) {
@@ -127,7 +127,7 @@ static bool is_due(const plan *choices, size_t tensor) {
     return menu_is_corrected(&choices->menus[tensor]) && is_changed(choices, tensor);
 }
 
-static bool correct_block(correction_run *run, const bool *missing) {
+static bool correct_block(correction_run *run) {
     const plan *choices = run->choices;
     drift *streams = run->tool->streams;
     const model_tensor *tensors = choices->model->tensors;
@@ -137,33 +137,64 @@ static bool correct_block(correction_run *run, const bool *missing) {
             ok = take_from_journal(run, i);
     for (const model_tensor *join; ok && (join = drift_next_join(streams));) {
         size_t index = join - tensors;
-        ok = !is_due(choices, index) || (missing[index] ? correct_and_round : take_from_journal)(run, index);
+        ok = !is_due(choices, index) || (run->missing[index] ? correct_and_round : take_from_journal)(run, index);
     }
     return ok && drift_leave_block(streams);
+}
+
+static bool has_curvature_for_block(const correction_run *run) {
+    const model_curvature *curvature = run->tool->rounder->curvature;
+    for (size_t i = 0; i < curvature->model->tensor_count; i++)
+        if (run->missing[i] && !curvature_is_at_hand(curvature, &curvature->groups[run->tool->groups[i]]) &&
+            drift_reads(run->tool->streams, &curvature->model->tensors[i]))
+            return false;
+    return true;
+}
+
+/* Lean curvature comes block by block, from a pass that runs just ahead of this one. */
+static bool correct_blocks_at_hand(void *user) {
+    correction_run *run = user;
+    int blocks = run->tool->needs.blocks;
+    bool ok = true;
+    for (; ok && run->block < blocks && has_curvature_for_block(run); run->block++) {
+        ok = correct_block(run) && context_progress(run->context, "correcting", (run->block + 1.0) / blocks);
+        pool_free(&run->of_block);
+        if (run->context->settings.memory)
+            host_trim_memory();
+    }
+    return ok;
+}
+
+static bool correct_all(pool *memory, correction_run *run, const char *folder) {
+    const corrector *self = run->tool;
+    const model_curvature *curvature = self->rounder->curvature;
+    bool *groups = POOL_ARRAY(memory, bool, curvature->group_count);
+    for (size_t i = 0; groups && i < curvature->model->tensor_count; i++)
+        groups[self->groups[i]] |= run->missing[i];
+    uint64_t left = host_memory_left(run->context);
+    bool ok = groups && drift_start(self->streams, left - MIN(self->own_bytes, left), curvature->is_lean, folder) &&
+              correct_blocks_at_hand(run) &&
+              (run->block == self->needs.blocks ||
+               curvature_remake(curvature, groups, &(input_visitor){correct_blocks_at_hand, run}));
+    drift_stop(self->streams);
+    return ok;
 }
 
 bool corrector_round(const corrector *self, const plan *choices, journal *kept, const char *folder) {
     snug_context *context = self->rounder->context;
     pool memory = {.context = context};
     size_t count = choices->model->tensor_count;
-    correction_run run = {
-        context, self, choices, kept, group_owners(&memory, self->rounder->curvature), {.context = context}};
-    bool *missing = POOL_ARRAY(&memory, bool, count);
-    for (size_t i = 0; missing && i < count; i++)
-        missing[i] = is_due(choices, i) && !journal_size_of(kept, corrected_key(choices, i));
-    bool ok = run.owners && missing && team_tell(context, missing, count * sizeof *missing);
-    if (ok && memchr(missing, true, count)) {
-        uint64_t left = host_memory_left(context);
-        int blocks = self->needs.blocks;
-        ok = drift_start(self->streams, left - MIN(self->own_bytes, left), folder);
-        for (int block = 0; ok && block < blocks; block++) {
-            ok = correct_block(&run, missing) && context_progress(context, "correcting", (block + 1.0) / blocks);
-            pool_free(&run.of_block);
-            if (context->settings.memory)
-                host_trim_memory();
-        }
-        drift_stop(self->streams);
-    }
+    correction_run run = {context,
+                          self,
+                          choices,
+                          kept,
+                          group_owners(&memory, self->rounder->curvature),
+                          {.context = context},
+                          .missing = POOL_ARRAY(&memory, bool, count)};
+    for (size_t i = 0; run.missing && i < count; i++)
+        run.missing[i] = is_due(choices, i) && !journal_size_of(kept, corrected_key(choices, i));
+    bool ok = run.owners && run.missing && team_tell(context, run.missing, count * sizeof *run.missing) &&
+              (!memchr(run.missing, true, count) || correct_all(&memory, &run, folder));
     pool_free(&memory);
     return ok;
 }

@@ -1,106 +1,121 @@
-/* What a fit will take. Time is a count of operations over the speed of one small product, timed now. */
-#include "fit/result.h"
+/* Memory and disk. Each phase takes what it can use of the memory that is left, and has a least that it needs. */
+#include "fit/estimate.h"
 
 #include "base/size.h"
+#include "base/team.h"
 #include "fit/output.h"
 #include "format/model_layout.h"
-#include "kernel/dense.h"
+#include "measure/memory_plan.h"
 #include "os/host.h"
 
 #include <math.h>
 
-/* Shares of the probe's speed that whole phases reach, and what the searches for scales cost a weight in f32
- * operations. bench/scaling.py sets the estimate beside the measured time. */
-static const double CALIBRATION_SHARE = 0.35, FACTORING_SHARE = 0.35, PROOF_SHARE = 0.6;
-static const double ROUNDING_OPERATIONS = 4500, PRICING_OPERATIONS = 6000;
-enum { PRICED_ROWS = 64, PRICED_ROWS_OF_AN_EXPERT = 32, TYPES_IN_A_SEARCH = 3, TRIAL_BITS = 9 };
-
+enum { TRIAL_BITS = 9 };
 /* What the process will have gained by the time of the proof: libraries' pages, and oneDNN's kernels. */
-enum { GROWTH_BYTES = 24 << 20 };
+enum { GROWTH_BYTES = 48 << 20, GROWTH_BYTES_PER_THREAD = 4 << 20 };
+/* What the texts will hold, where only the header has been read. */
+enum { TEXT_BYTES = 16 << 20, TEXT_BYTES_PER_TOKEN = 32 };
+/* Scoring holds back this part of a cap; see scorer_arithmetic. The self-check's replay gets three quarters. */
+enum { RESERVED_PART = 20 };
 
-/* In floating-point operations. */
 typedef struct {
-    double forward, sums; /* for each token */
-    double head;          /* the same */
-    double factoring, pricing, rounding;
-    uint64_t largest_unit; /* bytes */
-    const model_tensor *largest;
-} workload;
+    uint64_t least, most;
+} memory_range;
 
-/* On all threads, each as quick as this one. */
-static bool probe_speed(snug_context *context, bool approximate, double *per_second) {
-    enum { SIDE = 384, TRIES = 4 };
-    pool memory = {.context = context};
-    float *values = POOL_ARRAY(&memory, float, 2 * SIDE * SIDE);
-    bool ok = values;
-    double least = INFINITY;
-    for (int i = 0; ok && i < TRIES; i++) {
-        double started = host_seconds();
-        ok = dense_product(context, (matrix_product){SIDE, SIDE, SIDE, plain(values, SIDE), transposed(values, SIDE),
-                                                     values + SIDE * SIDE, SIDE, .approximate = approximate});
-        least = fmin(least, host_seconds() - started);
+static void include(memory_range *all, uint64_t least, uint64_t most) {
+    *all = (memory_range){MAX(all->least, least), MAX(all->most, MAX(least, most))};
+}
+
+static uint64_t hidden_state_bytes(const fit_inputs *inputs) {
+    return inputs->held_out.tokens * model_width(&inputs->model) * sizeof(float);
+}
+
+/* From the second file or trial on, the original's hidden states are held beside everything. */
+static uint64_t remembered_bytes(const fit_inputs *inputs) {
+    return estimate_roundings(inputs) > 1 ? hidden_state_bytes(inputs) : 0;
+}
+
+static bool count_calibration(fit_forecast *self, uint64_t left, memory_range *range) {
+    const curvature_provider *provider = self->provider;
+    if (!provider->run)
+        return true;
+    /* In the check against libllama. */
+    replay_needs check;
+    uint64_t lent = CURVATURE_LIBRARY_BYTES + model_largest_tensor_bytes(provider->model);
+    replay_job one_row = {&(token_row){.length = AGREEMENT_TOKENS}, 1, .memory = MAX(left - MIN(lent, left), 1)};
+    if (!curvature_foresee(provider, left, &self->calibration) || !replay_foresee(provider->run, &one_row, &check) ||
+        (provider->curvature.is_lean && !curvature_remake_needs(provider, left, &self->remaking)))
+        return false;
+    include(range, lent + check.least_memory, check.memory);
+    include(range, self->calibration.least_memory, self->calibration.memory);
+    include(range, CURVATURE_LIBRARY_BYTES + self->remaking.least_memory + remembered_bytes(self->inputs),
+            self->remaking.memory);
+    return true;
+}
+
+static bool count_rounding(fit_forecast *self, pool *memory, plan *choices, uint64_t left, memory_range *range) {
+    const fit_inputs *inputs = self->inputs;
+    const model_curvature *curvature = &self->provider->curvature;
+    uint64_t threads = inputs->context->threads, remembered = remembered_bytes(inputs);
+    for (size_t i = 0; i < curvature->group_count; i++) {
+        const curvature_group *group = &curvature->groups[i];
+        uint64_t bytes = matrix_pass_bytes(group, inputs->effort->rounding);
+        /* A block's dense matrices come one at a time where only that block's are at hand. */
+        bool is_alone = bytes * threads > left || (curvature->is_lean && group->weights[0]->shape[2] == 1);
+        include(range, bytes + remembered, is_alone ? 0 : bytes * threads);
     }
-    *per_second = 2.0 * SIDE * SIDE * SIDE / fmax(least, 1e-6) * MIN(context->threads, host_cores());
-    pool_free(&memory);
+    if (!inputs->effort->corrects || !self->provider->row_count || inputs->options->dry_run)
+        return true;
+    matrix_rounder rounder = {inputs->context, curvature, .effort = inputs->effort->rounding};
+    corrector opened;
+    bool ok = corrector_open(memory, &rounder, self->provider, choices, &opened);
+    self->correction = (corrector){.needs = opened.needs, .operations = opened.operations};
+    corrector_close(&opened);
+    include(range, self->correction.needs.memory + remembered, 0);
     return ok;
 }
 
-/* How many of a tensor's matrices a token meets. */
-static double matrices_met(const model_file *model, const model_tensor *tensor) {
-    const model_entry *used = model_architecture_entry(model, "expert_used_count");
-    return model_entry_number(model_tensor_is_expert_stack(tensor) ? used : NULL, 0, (double)tensor->shape[2]);
+static bool count_proof(fit_forecast *self, uint64_t left, memory_range *range) {
+    const fit_inputs *inputs = self->inputs;
+    snug_context *context = inputs->context;
+    const model_file *model = &inputs->model;
+    if (inputs->options->dry_run)
+        return true;
+    memory_needs needs = {&(score_request){.rows = &inputs->held_out}, &model, 1, .candidates = 1,
+                          .other_bytes = hidden_state_bytes(inputs)};
+    uint64_t beside = memory_of_scoring(context, &needs, 0);
+    replay_job job = {inputs->held_out.rows, inputs->held_out.count, .memory = MAX(left - MIN(beside, left), 1)};
+    replay *run = self->provider->run ? self->provider->run : replay_sketch(context, model, &(replay_settings){0});
+    bool ok = run && replay_foresee(run, &job, &self->proof);
+    if (run != self->provider->run)
+        replay_close(run);
+    uint64_t least = self->proof.least_memory;
+    include(range, memory_of_scoring(context, &needs, least + least / 16), beside + self->proof.memory);
+    include(range, hidden_state_bytes(inputs) + least / 3 * 4, 0);
+    return ok;
 }
 
-static void count_group(const plan *choices, const curvature_group *group, workload *work) {
-    const model_tensor *first = group->weights[0];
-    double columns = (double)first->shape[0], matrices = (double)first->shape[2],
-           met = matrices_met(choices->model, first);
-    bool has_matrices = group->site >= 0;
-    work->sums += met * columns * columns;
-    work->factoring += has_matrices ? matrices * columns * columns * columns / 3 : 0;
-    for (int i = 0; i < group->weight_count; i++) {
-        const model_tensor *tensor = group->weights[i];
-        double rows = (double)tensor->shape[1], fed = has_matrices ? columns : 0;
-        int types = choices->menus[tensor - choices->model->tensors].count;
-        if (model_tensor_role(tensor->name).layer >= 0)
-            work->forward += 2 * met * rows * columns;
-        else
-            work->head = fmax(work->head, 2 * rows * columns);
-        work->pricing += matrices * fmin(rows, matrices > 1 ? PRICED_ROWS_OF_AN_EXPERT : PRICED_ROWS) * columns *
-                         types * (PRICING_OPERATIONS + fed);
-        work->rounding += matrices * rows * columns * (ROUNDING_OPERATIONS + fed);
-    }
-    uint64_t bytes = matrix_pass_bytes(group);
-    if (bytes > work->largest_unit) {
-        work->largest_unit = bytes;
-        work->largest = first;
-    }
+static uint64_t unread_text_bytes(const fit_forecast *self) {
+    const fit_inputs *inputs = self->inputs;
+    uint64_t tokens = self->provider->settings.tokens + inputs->held_out.tokens;
+    return inputs->model.tensors[0].data ? 0 : TEXT_BYTES + tokens * TEXT_BYTES_PER_TOKEN;
 }
 
-static int files_rounded(const fit_inputs *inputs) {
-    return inputs->options->dry_run             ? 0
-           : inputs->target.kind == TARGET_RULE ? TYPES_IN_A_SEARCH
-                                                : (int)inputs->target.file_count;
-}
-
-static bool estimate_seconds(const fit_crew *crew, const workload *work, double *seconds) {
-    const fit_inputs *inputs = crew->inputs;
-    const curvature_provider *provider = crew->provider;
-    double quick = 0, exact = 0, tokens = 0, files = files_rounded(inputs);
-    if (!probe_speed(inputs->context, true, &quick) || !probe_speed(inputs->context, false, &exact))
+static bool count_memory(fit_forecast *self, pool *memory, plan *choices) {
+    snug_context *context = self->inputs->context;
+    uint64_t left = host_memory_left(context);
+    memory_range range = {0};
+    if (!count_calibration(self, left, &range) || !count_rounding(self, memory, choices, left, &range) ||
+        !count_proof(self, left, &range))
         return false;
-    for (size_t i = 0; i < provider->row_count; i++)
-        tokens += (double)provider->rows[i].length;
-    double calibrating = 0;
-    if (provider->needs.curvature_bytes)
-        calibrating += tokens * ((2 + provider->needs.repeated) * work->forward + work->sums + work->head);
-    if (crew->corrector->streams)
-        calibrating += tokens * files * (3 * work->forward + crew->corrector->operations);
-    double proving = (double)inputs->held_out.tokens * (work->forward * (files + 1) + work->head * 2 * files);
-    *seconds =
-        calibrating / (CALIBRATION_SHARE * quick) + proving / (PROOF_SHARE * exact) +
-        (work->factoring * (files > 0 ? 2 : 1) / FACTORING_SHARE + work->pricing + files * work->rounding) / exact;
-    *seconds /= crew->size;
+    host_trim_memory();
+    uint64_t held = host_resident_memory() + unread_text_bytes(self),
+             grown = held + GROWTH_BYTES + (uint64_t)context->threads * GROWTH_BYTES_PER_THREAD;
+    uint64_t least = grown + range.least;
+    self->least_beside = range.least;
+    self->least_memory = least + least / (RESERVED_PART - 1);
+    self->memory =
+        MAX(MIN(grown + range.most, context->memory + (context->settings.memory ? 0 : held)), self->least_memory);
     return true;
 }
 
@@ -115,79 +130,101 @@ static uint64_t output_bytes(const fit_inputs *inputs, const plan *choices) {
     return bytes;
 }
 
-/* Each phase takes what it can use of what is left. */
-static bool estimate_memory(const fit_crew *crew, const workload *work, uint64_t *bytes) {
-    const fit_inputs *inputs = crew->inputs;
-    snug_context *context = inputs->context;
-    uint64_t left = host_memory_left(context),
-             whole = model_parameters(&inputs->model) * sizeof(float) + inputs->model.bytes;
-    if (work->largest_unit > left)
-        return fail_as(context, ERROR_OUT_OF_MEMORY,
-                       "rounding %s needs %s, but only %s may be used for it; raise --memory", work->largest->name,
-                       size_describe(work->largest_unit).text, size_describe(left).text);
-    uint64_t correcting = crew->corrector->needs.memory;
-    /* From the second file or trial on, the original's hidden states are held too. */
-    if (correcting && files_rounded(inputs) > 1)
-        correcting += scorer_hidden_state_bytes(crew->scorer) + GROWTH_BYTES;
-    if (correcting > left)
-        return fail_as(context, ERROR_OUT_OF_MEMORY,
-                       "correcting a block needs %s, but only %s may be used for it; raise --memory, or lower --effort",
-                       size_describe(correcting).text, size_describe(left).text);
-    uint64_t most = MAX(MAX(crew->provider->needs.memory, correcting), work->largest_unit * context->threads);
-    *bytes = host_resident_memory() + MIN(left, MAX(most, inputs->options->dry_run ? 0 : whole));
-    if (inputs->options->dry_run)
-        return true;
-    model_arithmetic how;
-    if (!scorer_arithmetic(crew->scorer, &how))
-        return false;
-    if (!crew->provider->run)
-        return true;
-    if (how.memory <= GROWTH_BYTES)
-        return host_refuse_memory(context, context->memory - how.memory + GROWTH_BYTES);
-    replay_job proof = {inputs->held_out.rows, inputs->held_out.count, .memory = how.memory - GROWTH_BYTES};
-    return replay_forecast(crew->provider->run, &proof, &(replay_needs){0});
-}
-
 /* Both streams of the rows; and in a search, each further trial's own corrected tensors. */
-static uint64_t correction_disk_bytes(const fit_crew *crew, const plan *choices) {
-    uint64_t bytes = crew->corrector->needs.carried_bytes * crew->provider->work.sharers;
-    for (size_t i = 0; crew->inputs->target.kind == TARGET_RULE && i < choices->model->tensor_count; i++)
+static uint64_t correction_disk_bytes(const fit_forecast *self) {
+    const plan *choices = self->choices;
+    uint64_t bytes = self->correction.needs.carried_bytes * MAX(self->provider->work.sharers, 1);
+    for (size_t i = 0; self->inputs->target.kind == TARGET_RULE && i < choices->model->tensor_count; i++)
         if (choices->menus[i].is_corrected)
             bytes += (FIT_MOST_TRIALS - 1) * model_tensor_weights(&choices->model->tensors[i]) * TRIAL_BITS / 8;
     return bytes;
 }
 
-static void announce(snug_context *context, double seconds, uint64_t memory, uint64_t work, uint64_t outputs) {
-    const char *unit = seconds < 120 ? "seconds" : seconds < 7200 ? "minutes" : "hours";
-    double count = seconds / (seconds < 120 ? 1 : seconds < 7200 ? 60 : 3600);
-    context_note(context, "Estimate: about %.0f %s, up to %s of memory, and on disk %s of work and %s of output.",
-                 fmax(count, 2), unit, size_describe(memory).text, size_describe(work).text,
-                 size_describe(outputs).text);
+/* All of them, or where they go straight into the output, those that are corrected. */
+static uint64_t journalled_bytes(const fit_forecast *self) {
+    const plan *choices = self->choices;
+    if (!fit_rounds_in_place(self->inputs, self->provider))
+        return self->outputs;
+    double weights = 0;
+    for (size_t i = 0; i < choices->model->tensor_count; i++)
+        weights += choices->menus[i].is_corrected ? (double)model_tensor_weights(&choices->model->tensors[i]) : 0;
+    return (uint64_t)((double)self->outputs * weights / (double)model_parameters(choices->model));
 }
 
-bool fit_estimate(pool *memory, const fit_crew *crew, const plan *choices, json_t *result) {
-    snug_context *context = memory->context;
-    workload work = {0};
-    for (size_t i = 0; i < crew->provider->curvature.group_count; i++)
-        count_group(choices, &crew->provider->curvature.groups[i], &work);
+/* Rounded tensors wait in the journal, by which time the checkpoints and activations are gone. */
+static uint64_t rounding_disk_bytes(const fit_forecast *self, const curvature_needs *needs, uint64_t journalled) {
+    return needs->curvature_bytes + self->remaking.stored_bytes + self->remaking.spilled_bytes +
+           correction_disk_bytes(self) + journalled_bytes(self) - MIN(journalled, journalled_bytes(self));
+}
+
+/* A short calibration saves one checkpoint, or none. */
+static uint64_t calibration_disk_bytes(const fit_forecast *self) {
+    curvature_needs needs = self->calibration;
+    double asked = self->provider->settings.checkpoint_seconds;
+    double saves = self->measuring_seconds / (asked > 0 ? asked : CHECKPOINT_SECONDS);
+    needs.checkpoint_bytes = saves < 1 ? 0 : saves < 2 ? needs.checkpoint_bytes / 2 : needs.checkpoint_bytes;
+    return curvature_disk_bytes(&needs);
+}
+
+bool estimate_make(pool *memory, const fit_inputs *inputs, const curvature_provider *provider, plan *choices,
+                   fit_forecast *out) {
+    *out = (fit_forecast){inputs, provider, choices, .outputs = output_bytes(inputs, choices)};
+    if (!count_memory(out, memory, choices) || !estimate_time(out))
+        return false;
+    uint64_t rounding = rounding_disk_bytes(out, &out->calibration, 0);
+    for (size_t i = 0; i < inputs->target.baseline_count; i++)
+        rounding += inputs->target.baselines[i].bytes;
+    out->work = MAX(calibration_disk_bytes(out), rounding);
+    return true;
+}
+
+static double total_seconds(const fit_forecast *self) {
     double seconds = 0;
-    uint64_t peak = 0, outputs = output_bytes(crew->inputs, choices);
-    if (!estimate_seconds(crew, &work, &seconds) || !estimate_memory(crew, &work, &peak))
-        return false;
-    /* Rounded weights wait in the journal, by which time the checkpoints and activations are gone. */
-    uint64_t journalled = outputs - MIN(crew->rounder->journal->file.size, outputs);
-    uint64_t rounding = crew->provider->needs.curvature_bytes + journalled + correction_disk_bytes(crew, choices);
-    uint64_t disk = MAX(provider_disk_bytes(crew->provider), rounding);
-    announce(context, seconds, peak, disk, outputs);
-    const char *folder = file_parent(memory, crew->rounder->journal->file.path),
-               *output = fit_output_path(memory, crew->inputs, choices, 0);
-    const char *output_folder = output ? file_parent(memory, output) : NULL;
-    if (!folder || !output_folder)
-        return false;
-    uint64_t with_outputs = rounding + outputs;
-    return folder_require_space(context, folder,
-                                file_shares_disk(folder, output_folder) ? MAX(disk, with_outputs) : disk) &&
-           result_set(context, result, "estimate",
-                      json_pack("{s:f, s:I, s:I, s:I}", "seconds", seconds, "memory_bytes", (json_int_t)peak,
-                                "work_bytes", (json_int_t)disk, "output_bytes", (json_int_t)outputs));
+    for (int phase = 0; phase < PHASE_COUNT; phase++)
+        seconds += self->seconds[phase];
+    return seconds;
+}
+
+void estimate_announce(const fit_forecast *self) {
+    context_note(self->inputs->context,
+                 "Estimate: about %s, up to %s of memory, and on disk %s of work and %s of output.",
+                 duration_describe(total_seconds(self)).text, size_describe(self->memory).text,
+                 size_describe(self->work).text, size_describe(self->outputs).text);
+}
+
+bool estimate_describe(const fit_forecast *self, json_t *result) {
+    const double *seconds = self->seconds;
+    const char *keep = !self->provider->run ? NULL : self->provider->curvature.is_lean ? "little" : "all";
+    return result_set(self->inputs->context, result, "estimate",
+                      json_pack("{s:f, s:{s:f, s:f, s:f, s:f}, s:i, s:I, s:I, s:I, s:I, s:s?}", "seconds",
+                                total_seconds(self), "phases", "preparing", seconds[PHASE_PREPARING], "calibrating",
+                                seconds[PHASE_CALIBRATING], "pricing", seconds[PHASE_PRICING], "rounding_and_proof",
+                                seconds[PHASE_ROUNDING_AND_PROOF], "threads", self->inputs->context->threads,
+                                "memory_bytes", (json_int_t)self->memory, "least_memory_bytes",
+                                (json_int_t)self->least_memory, "work_bytes", (json_int_t)self->work, "output_bytes",
+                                (json_int_t)self->outputs, "keep", keep));
+}
+
+/* What the process holds varies a little from run to run, and the stated least has room for that. */
+bool estimate_require_memory(const fit_forecast *self) {
+    snug_context *context = self->inputs->context;
+    bool fits = context->settings.memory ? self->least_memory <= context->memory + GROWTH_BYTES / 8
+                                         : self->least_beside <= context->memory;
+    return fits || host_refuse_cap(context, "this fit", self->least_memory);
+}
+
+bool estimate_require_disk(const fit_forecast *self, const journal *kept) {
+    pool memory = {.context = self->inputs->context};
+    const curvature_needs *needs = &self->provider->needs;
+    const char *folder = file_parent(&memory, kept->file.path);
+    const char *output = fit_output_path(&memory, self->inputs, self->choices, 0);
+    const char *output_folder = output ? file_parent(&memory, output) : NULL;
+    bool ok = folder && output_folder;
+    uint64_t rounding = rounding_disk_bytes(self, needs, kept->file.size) +
+                        (ok && file_shares_disk(folder, output_folder)
+                             ? self->outputs - MIN(output_unfinished_bytes(memory.context, output), self->outputs)
+                             : 0);
+    ok = ok && folder_require_space(memory.context, folder, MAX(curvature_disk_bytes(needs), rounding));
+    pool_free(&memory);
+    return ok;
 }

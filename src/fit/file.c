@@ -1,5 +1,7 @@
 #include "fit/file.h"
 
+#include "base/team.h"
+
 #include <string.h>
 
 enum { QUANTIZATION_VERSION = 2, UNNAMED_PRESET = 1024 };
@@ -110,9 +112,43 @@ bool fit_rewrite_header(const model_writer *header, const plan *choices, file_pa
     return ok;
 }
 
+bool fit_rounds_in_place(const fit_inputs *inputs, const curvature_provider *provider) {
+    return provider->curvature.is_lean && inputs->target.file_count + inputs->target.baseline_count == 1 &&
+           inputs->target.kind != TARGET_RULE && !inputs->options->split_max_size && team_size(inputs->context) == 1;
+}
+
+bool fit_open_draft(const model_writer *header, rounded_tensors rounded, const char *path, bool in_place,
+                    output_file *file) {
+    if (!in_place)
+        return output_open(header->memory.context, path, file);
+    model_writer own = header_of(header, rounded.choices, (file_part){.end = header->tensor_count});
+    bool ok =
+        !own.memory.failed &&
+        journal_open_annex(rounded.journal, path, plan_identity(rounded.choices), model_writer_file_bytes(&own)) &&
+        output_share(&rounded.journal->annex, file);
+    model_writer_free(&own);
+    return ok;
+}
+
+/* The annex holds its own plan's tensors already. A mended plan reads them from there, and so needs another file. */
+static bool start_over(rounded_tensors rounded, output_file *file) {
+    if (!rounded_is_annex(rounded.journal, file))
+        return output_resize(file, 0);
+    file->size = 0;
+    if (rounded_lie_in_their_file(rounded))
+        return true;
+    pool memory = {.context = file->memory.context};
+    const char *path = rounded.journal->annex.path, *other = pool_format(&memory, "%s.mended", path);
+    output_close(file);
+    bool ok = other && output_open(memory.context, other, file);
+    file->path = path;
+    pool_free(&memory);
+    return ok;
+}
+
 bool fit_write(const model_writer *header, rounded_tensors rounded, const file_part *part, output_file *file) {
     file_part range = part ? *part : (file_part){.end = header->tensor_count};
-    bool ok = output_resize(file, 0) && fit_rewrite_header(header, rounded.choices, range, file);
+    bool ok = start_over(rounded, file) && fit_rewrite_header(header, rounded.choices, range, file);
     for (size_t i = range.first; ok && i < range.end; i++) {
         const model_tensor *tensor = &rounded.choices->model->tensors[i];
         ok = (plan_type(rounded.choices, i) == tensor->type.id ? output_write_mapped(file, tensor->data, tensor->bytes)

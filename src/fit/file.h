@@ -25,6 +25,12 @@ enum { FIT_SEAL_LENGTH = 32 };
 
 /* The parts of at most `limit` bytes each, as far as whole tensors allow. */
 const file_part *fit_split(pool *memory, const model_writer *header, const plan *choices, uint64_t limit);
+/* Whether tensors are rounded straight into the unfinished output, so that they take no room in the work folder. That
+ * needs one whole file, whose types are known before any is rounded. */
+bool fit_rounds_in_place(const fit_inputs *inputs, const curvature_provider *provider);
+/* Opens the file that fit_write takes. If it is `in_place`, it is the journal's annex, laid out for this plan. */
+bool fit_open_draft(const model_writer *header, rounded_tensors rounded, const char *path, bool in_place,
+                    output_file *file);
 /* Short of the commit. `part` may be NULL. */
 bool fit_write(const model_writer *header, rounded_tensors rounded, const file_part *part, output_file *file);
 /* Over the header of a part that is written. */

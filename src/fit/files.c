@@ -52,7 +52,9 @@ static const char *path_of(workshop *self, const pending_file *file) {
 static bool turn_to(workshop *self, pending_file *file) {
     const char *path = path_of(self, file);
     return path && fit_name_preset(self->header, self->inputs->target.likes[file->index]) &&
-           (file->draft.file.is_open || output_open(self->inputs->context, path, &file->draft.file));
+           (file->draft.file.is_open ||
+            fit_open_draft(self->header, (rounded_tensors){&file->choices, self->crew->rounder->journal}, path,
+                           fit_rounds_in_place(self->inputs, self->crew->provider), &file->draft.file));
 }
 
 static bool hash_draft(const workshop *self, pending_file *file) {

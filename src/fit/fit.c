@@ -6,6 +6,7 @@
 #include "base/team.h"
 #include "device/device.h"
 #include "fit/baselines.h"
+#include "fit/estimate.h"
 #include "fit/files.h"
 #include "fit/result.h"
 #include "os/host.h"
@@ -30,21 +31,81 @@ static bool make_plan(pool *memory, const fit_inputs *inputs, const model_writer
 static bool prepare(pool *memory, const fit_inputs *inputs, curvature_provider *provider, model_writer *header,
                     plan *out, snug_strings *earlier_parts) {
     if (!team_leads(inputs->context))
-        return provider->start(provider);
+        return provider->sketch(provider);
     return (!inputs->options->card || card_check(inputs->context, inputs->folder, inputs->paths)) &&
            fit_make_header(inputs, provider, header) &&
            (inputs->target.kind != TARGET_RULE || fit_prepare_search(memory, inputs, &provider->fingerprint, header)) &&
            make_plan(memory, inputs, header, NULL, out) && fit_check_outputs(memory, inputs, out, earlier_parts) &&
-           provider->start(provider) && make_plan(memory, inputs, header, &provider->curvature, out);
+           provider->sketch(provider) && make_plan(memory, inputs, header, &provider->curvature, out);
+}
+
+/* An estimate that reads no text and no weights. It goes into `result`; or without one, it is told and must fit. */
+static bool estimate_from_header(snug_context *context, const snug_fit_options *options, json_t *result) {
+    pool memory = {.context = context};
+    fit_inputs inputs = {0};
+    curvature_provider provider = {0};
+    model_writer header = {.memory = {.context = context}};
+    plan choices;
+    fit_forecast estimate;
+    /* The fit that follows will make the same remarks. */
+    snug_settings settings = context->settings;
+    context->settings.note = result ? settings.note : NULL;
+    bool ok = fit_read_header(context, options, &inputs, &provider) && fit_make_header(&inputs, &provider, &header) &&
+              provider.sketch(&provider) && make_plan(&memory, &inputs, &header, &provider.curvature, &choices) &&
+              estimate_make(&memory, &inputs, &provider, &choices, &estimate);
+    context->settings.note = settings.note;
+    if (ok && !result)
+        estimate_announce(&estimate);
+    ok = ok && (result ? estimate_describe(&estimate, result) : estimate_require_memory(&estimate));
+    model_writer_free(&header);
+    provider_close(&provider, false);
+    fit_close_inputs(&inputs);
+    pool_free(&memory);
+    return ok;
+}
+
+static snug_result *estimate_only(snug_context *context, const snug_fit_options *options) {
+    json_t *result = result_new(context, "snug.estimate/1");
+    team ranks;
+    bool ok = team_begin(context, &ranks) && result &&
+              (!team_leads(context) || estimate_from_header(context, options, result));
+    return team_end(context, result, ok);
+}
+
+static bool estimate_and_check(pool *memory, const fit_inputs *inputs, const curvature_provider *provider,
+                               plan *choices, bool announces, fit_forecast *out) {
+    if (!estimate_make(memory, inputs, provider, choices, out))
+        return false;
+    if (announces)
+        estimate_announce(out);
+    return estimate_require_memory(out);
+}
+
+typedef struct {
+    const matrix_rounder *rounder;
+    const plan *choices;
+} early_pricing;
+
+static bool price_ahead(void *user) {
+    const early_pricing *self = user;
+    return plan_price_ahead(self->rounder, self->choices);
 }
 
 static bool open_corrector(pool *memory, const fit_crew *crew, plan *choices, corrector *out) {
     if (!crew->inputs->effort->corrects)
         return true;
-    if (crew->provider->row_count)
-        return crew->inputs->options->dry_run || corrector_open(memory, crew->rounder, crew->provider, choices, out);
-    context_note(memory->context, "Correcting for earlier errors needs calibration, so with --imatrix it is left out.");
-    return true;
+    if (!crew->provider->row_count) {
+        context_note(memory->context,
+                     "Correcting for earlier errors needs calibration, so with --imatrix it is left out.");
+        return true;
+    }
+    if (crew->inputs->options->dry_run)
+        return true;
+    bool ok = corrector_open(memory, crew->rounder, crew->provider, choices, out);
+    if (ok && !out->streams)
+        context_note(memory->context,
+                     "No matrix of this model feeds the residual stream directly, so none is corrected.");
+    return ok;
 }
 
 static bool timed(snug_context *context, json_t *result, const char *key, double *since) {
@@ -55,6 +116,8 @@ static bool timed(snug_context *context, json_t *result, const char *key, double
 
 snug_result *snug_fit(snug_context *context, const snug_fit_options *options) {
     BEGIN_COMMAND(context);
+    if (options->estimate)
+        return estimate_only(context, options);
     json_t *result = result_new(context, "snug.fit/1");
     pool memory = {.context = context};
     double clock = host_seconds();
@@ -67,13 +130,20 @@ snug_result *snug_fit(snug_context *context, const snug_fit_options *options) {
     plan choices = {0};
     const digest *hashes = NULL;
     snug_strings earlier_parts = {0};
-    bool ok = team_begin(context, &ranks) && result &&
-              fit_read_inputs(context, options, team_leads(context), &inputs, &provider) &&
-              (inputs.target.kind != TARGET_RULE || rule_record(context, &inputs.target.rule, "rule", result)) &&
-              prepare(&memory, &inputs, &provider, &header, &choices, &earlier_parts) &&
-              (hashes = fit_describe_inputs(&memory, &inputs, &provider, result)) &&
-              fit_record_source(&inputs.model, hashes, &header) &&
-              fit_join_ranks(&memory, &provider, &inputs, &choices, result);
+    fit_forecast estimate;
+    /* A download or a conversion is long work too. */
+    bool must_be_made = options->model && !file_is_ordinary(options->model);
+    bool ok =
+        team_begin(context, &ranks) && result &&
+        (!must_be_made || !team_leads(context) || estimate_from_header(context, options, NULL)) &&
+        fit_read_inputs(context, options, team_leads(context), &inputs, &provider) &&
+        (inputs.target.kind != TARGET_RULE || rule_record(context, &inputs.target.rule, "rule", result)) &&
+        prepare(&memory, &inputs, &provider, &header, &choices, &earlier_parts) &&
+        (!team_leads(context) || estimate_and_check(&memory, &inputs, &provider, &choices, !must_be_made, &estimate)) &&
+        provider.start(&provider) && (hashes = fit_describe_inputs(&memory, &inputs, &provider, result)) &&
+        fit_record_source(&inputs.model, hashes, &header) &&
+        fit_join_ranks(&memory, &provider, &inputs, &choices, result) &&
+        (team_leads(context) || estimate_and_check(&memory, &inputs, &provider, &choices, false, &estimate));
 
     /* A fit reserves its work until it is done. A dry run reserves nothing, and spares what a fit has reserved. */
     int ranks_in_all = team_size(context);
@@ -86,13 +156,14 @@ snug_result *snug_fit(snug_context *context, const snug_fit_options *options) {
          work_folder_open_journal(&provider.work, inputs.effort->name, &kept) &&
          open_corrector(&memory, &crew, &choices, &correcting) &&
          salvage_parts(&provider.work, earlier_parts, (rounded_tensors){&choices, &kept}) &&
-         fit_estimate(&memory, &crew, &choices, result) &&
+         estimate_require_disk(&estimate, &kept) && estimate_describe(&estimate, result) &&
          (!team_leads(context) || baselines_check_space(&inputs, &provider)) &&
          (options->dry_run || work_folder_reserve(&provider.work)) &&
          timed(context, result, "seconds.preparing", &clock);
     bool spares_journal = ok && options->dry_run && work_folder_is_reserved(&provider.work);
 
     /* Curvature. */
+    provider.ahead = (input_visitor){price_ahead, &(early_pricing){&rounder, &choices}};
     ok = ok && provider.finish(&provider) && (!options->baseline || importance_find(&provider)) &&
          timed(context, result, "seconds.calibrating", &clock);
 

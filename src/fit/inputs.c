@@ -1,6 +1,8 @@
 #include "fit/inputs.h"
 
+#include "base/size.h"
 #include "base/text.h"
+#include "curvature/sharing.h"
 #include "format/model_layout.h"
 #include "release/importance.h"
 #include "source/source.h"
@@ -20,21 +22,37 @@ static bool choose_effort(fit_inputs *self) {
     return fail(self->context, "--effort is fast, default or max, not '%s'", name);
 }
 
+static int64_t held_out_tokens(const fit_inputs *self) {
+    int64_t usual = self->target.kind == TARGET_RULE ? 2 * HELD_OUT_TOKENS : HELD_OUT_TOKENS;
+    return self->options->held_out_tokens ? self->options->held_out_tokens : usual;
+}
+
+static bool sketch_held_out(fit_inputs *self) {
+    int64_t asked = self->options->calibration.row_length, tokens = MIN(held_out_tokens(self), PANEL_MAX_TOKENS);
+    int64_t length = MAX(MIN(asked > 0 ? MIN(asked, MAX_ROW_LENGTH) : PANEL_DEFAULT_ROW_LENGTH, tokens), 2);
+    panel *rows = &self->held_out;
+    *rows = (panel){{.context = self->context},
+                    .count = MAX(divide_up(tokens, length), 1),
+                    .tokens = tokens,
+                    .vocabulary = model_vocabulary_rows(&self->model)};
+    return (rows->rows = rows_of_length(&rows->memory, rows->count, length));
+}
+
 static bool read_held_out(fit_inputs *self) {
     const snug_fit_options *options = self->options;
-    int64_t usual = self->target.kind == TARGET_RULE ? 2 * HELD_OUT_TOKENS : HELD_OUT_TOKENS;
     panel_request request = {options->held_out, BUILT_IN_HELD_OUT, options->calibration.row_length,
-                             .max_tokens = options->held_out_tokens ? options->held_out_tokens : usual};
+                             .max_tokens = held_out_tokens(self)};
     request.min_tokens = MIN(LEAST_HELD_OUT_TOKENS, request.max_tokens);
     return panel_make(self->context, &self->model, &request, &self->held_out) ||
            fail_within(self->context, "held-out text");
 }
 
-static bool choose_provider(const fit_inputs *self, curvature_provider *out) {
+static bool choose_provider(const fit_inputs *self, model_extent extent, curvature_provider *out) {
     const snug_fit_options *options = self->options;
     return options->imatrix
                ? provider_from_imatrix(self->context, &self->model, options->imatrix, options->calibration.work, out)
-               : provider_from_text(self->context, &self->model, &options->calibration, self->effort->tokens, out);
+               : (extent == MODEL_WITH_DATA ? provider_from_text : provider_from_lengths)(
+                     self->context, &self->model, &options->calibration, self->effort->tokens, out);
 }
 
 /* A misspelt rule would otherwise leave its tensors to the allocation, or to a broader rule, unnoticed. */
@@ -100,8 +118,16 @@ static bool size_presets(fit_inputs *self, const curvature_provider *provider) {
     return target_size_presets(&self->memory, &self->model, self->options->baseline, &self->target);
 }
 
-bool fit_read_inputs(snug_context *context, const snug_fit_options *given, bool leads, fit_inputs *out,
-                     curvature_provider *provider) {
+static bool open_model(fit_inputs *self, model_extent extent) {
+    const char *source = self->options->model;
+    source_gguf found;
+    return source_find(&self->memory, source, extent, self->options->calibration.work, &found) &&
+           source_open_found(self->context, &found, extent, &self->model) &&
+           source_refuse_capture(self->context, source, &self->model);
+}
+
+static bool read_inputs(snug_context *context, const snug_fit_options *given, bool leads, model_extent extent,
+                        fit_inputs *out, curvature_provider *provider) {
     *out = (fit_inputs){context, given, .memory = {.context = context}};
     if (!given->model)
         return fail(context, "fit needs a model");
@@ -113,12 +139,23 @@ bool fit_read_inputs(snug_context *context, const snug_fit_options *given, bool 
     return choose_effort(out) && target_choose(context, options, &out->target) &&
            (!options->recipe || recipe_load(context, options->recipe, &out->rules)) &&
            source_fetch_companions(&out->memory, options->model, options->calibration.work, &options->serving) &&
-           source_open_with_work(context, options->model, options->calibration.work, &out->model) &&
-           (!options->recipe || note_idle_rules(out)) &&
+           open_model(out, extent) && (!options->recipe || note_idle_rules(out)) &&
            ((out->target.kind == TARGET_MACHINE && !leads) ||
             target_read(&out->memory, options, &out->model, &out->target)) &&
-           choose_provider(out, provider) && (options->dry_run || read_held_out(out)) && choose_folder(out, leads) &&
-           size_presets(out, provider) && list_paths(out, &provider->text);
+           choose_provider(out, extent, provider) &&
+           (options->dry_run || (extent == MODEL_WITH_DATA ? read_held_out : sketch_held_out)(out)) &&
+           choose_folder(out, leads && extent == MODEL_WITH_DATA) && size_presets(out, provider) &&
+           list_paths(out, &provider->text);
+}
+
+bool fit_read_inputs(snug_context *context, const snug_fit_options *options, bool leads, fit_inputs *out,
+                     curvature_provider *provider) {
+    return read_inputs(context, options, leads, MODEL_WITH_DATA, out, provider);
+}
+
+bool fit_read_header(snug_context *context, const snug_fit_options *options, fit_inputs *out,
+                     curvature_provider *provider) {
+    return read_inputs(context, options, true, MODEL_HEADER_ONLY, out, provider);
 }
 
 void fit_close_inputs(fit_inputs *self) {

@@ -30,4 +30,7 @@ bool fit_read_inputs(snug_context *context, const snug_fit_options *options, boo
                      curvature_provider *provider);
 /* Where the importance matrix of the baselines goes. */
 const char *fit_imatrix_path(pool *memory, const fit_inputs *self);
+/* The same for an estimate: the model is only a header, and the rows have only their lengths. */
+bool fit_read_header(snug_context *context, const snug_fit_options *options, fit_inputs *out,
+                     curvature_provider *provider);
 void fit_close_inputs(fit_inputs *self);

@@ -49,8 +49,10 @@ static bool correct(const fit_crew *self, const plan *choices) {
 bool crew_round(const fit_crew *self, const plan *choices, rounded_tensors *out) {
     pool memory = {.context = self->inputs->context};
     rounding_order *orders = POOL_ARRAY(&memory, rounding_order, choices->model->tensor_count);
-    if (orders)
+    if (orders) {
         rounding_orders(choices, orders);
+        rounding_orders_place((rounded_tensors){choices, self->rounder->journal}, orders);
+    }
     bool ok = orders && crew_round_ahead(self, orders, choices->model->tensor_count) &&
               (!self->corrector->streams || correct(self, choices));
     *out = (rounded_tensors){choices, self->rounder->journal};

@@ -15,6 +15,3 @@ bool fit_describe_held_out(const fit_crew *crew, const fit_proof *proof, json_t 
 bool fit_describe_proof(const fit_crew *crew, const fit_draft *draft, const fit_proof *proof, json_t *into);
 /* `frontier`, through the point at which this plan was proved; and the experts' routing. */
 bool fit_describe_model(const fit_crew *crew, const plan *choices, proof_figures proved, json_t *result);
-
-/* Tells the user, sets `estimate`, and refuses what memory or the disk cannot hold. */
-bool fit_estimate(pool *memory, const fit_crew *crew, const plan *choices, json_t *result);

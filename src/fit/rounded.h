@@ -7,6 +7,7 @@
 typedef struct {
     int type;
     bool is_cautious;
+    uint64_t offset; /* of the tensor in the journal's annex; 0 where it has no place there */
 } rounding_order;
 
 /* Every tensor of a plan, in its chosen type. */
@@ -17,6 +18,11 @@ typedef struct {
 
 /* An order for each tensor. One that is corrected gets its own type, since it is rounded later. */
 void rounding_orders(const plan *choices, rounding_order *out);
+/* Whether the journal's annex is this plan's file; see fit_open_draft. */
+bool rounded_lie_in_their_file(rounded_tensors rounded);
+bool rounded_is_annex(const journal *kept, const output_file *file);
+/* If it is, gives the orders their places in it. */
+void rounding_orders_place(rounded_tensors rounded, rounding_order *orders);
 /* Rounds what the journal lacks. The orders for several files lie end to end, and share each factor of the curvature.
  */
 bool round_tensors(const matrix_rounder *rounder, const rounding_order *orders, size_t count);

@@ -15,6 +15,11 @@ int64_t model_width(const model_file *model) {
     return embedding ? embedding->shape[0] : 0;
 }
 
+int64_t model_vocabulary_rows(const model_file *model) {
+    const model_tensor *embedding = model_embedding(model);
+    return embedding ? embedding->shape[1] : 0;
+}
+
 bool model_is_tied(const model_file *model) {
     return model_embedding(model) && !model_find_tensor(model, "output.weight");
 }

@@ -7,6 +7,8 @@
 const model_tensor *model_embedding(const model_file *model);
 /* Of its hidden states; 0 without an embedding. */
 int64_t model_width(const model_file *model);
+/* The tokens that its embedding has rows for; 0 without one. */
+int64_t model_vocabulary_rows(const model_file *model);
 /* Whether the embedding is also the head. */
 bool model_is_tied(const model_file *model);
 /* One matrix for each expert. */

@@ -165,7 +165,8 @@ static void add_to_sites(graph *built, int index, int block) {
                          weight->shape[2],
                          shares_inputs,
                          node->has_gradient,
-                         node->matters && !node->has_gradient},
+                         node->matters && !node->has_gradient,
+                         node->is.tensor.op == GGML_OP_MUL_MAT_ID ? node->is.tensor.ne[1] : 0},
                         {index},
                         block};
     for (int i = built->site_count - 1; i >= 0 && built->sites[i].block == block; i--) {
@@ -184,7 +185,7 @@ static void find_sites(graph *built) {
         for (int i = built->blocks[block].first_node; i < built->blocks[block + 1].first_node; i++)
             if (built->nodes[i].use)
                 add_to_sites(built, i, block);
-    tap_site head = {USE_HEAD, built->site_count, {built->head_weight}, 1, 1, true, true, false};
+    tap_site head = {USE_HEAD, built->site_count, {built->head_weight}, 1, 1, true, true, false, 0};
     built->sites[built->site_count++] = (graph_site){head, {built->hidden}, built->block_count - 1};
 }
 

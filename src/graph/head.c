@@ -36,9 +36,20 @@ bool head_expand(model_head *head, pool *memory, uint64_t allowance) {
     bool as_bf16 = head->approximate && dense_has_bf16(memory->context);
     if (head->expanded || count * (as_bf16 ? sizeof(uint16_t) : sizeof(float)) > allowance)
         return true;
-    head->expanded = expand_tensor(memory, &head->weight, as_bf16);
+    head->expanded = expand_tensor(memory, &head->weight, as_bf16, head->comes_in_strips);
     head->is_expanded_to_bf16 = as_bf16;
     return head->expanded;
+}
+
+uint64_t head_strip_bytes(const model_head *head) {
+    const model_tensor *weight = &head->weight;
+    return MIN(TOKENS_PER_STEP, weight->shape[1]) *
+           (weight->shape[0] * sizeof(float) + weight->bytes / weight->shape[1]);
+}
+
+void head_release(const model_head *head) {
+    if (head->comes_in_strips)
+        file_release_pages(head->weight.data, head->weight.bytes);
 }
 
 static operand expanded_rows(const model_head *head, int64_t first) {
@@ -60,6 +71,7 @@ static bool multiply(pool *memory, const model_head *head, const float *hidden, 
         if (!head->expanded &&
             !(decoded && model_read_rows(memory->context, &head->weight, first + done, step, decoded)))
             return false;
+        head_release(head);
         operand rows = head->expanded ? expanded_rows(head, first + done) : transposed(decoded, width);
         if (!dense_product(memory->context, (matrix_product){positions, step, width, plain(hidden, width), rows,
                                                              logits + done, count, .approximate = head->approximate}))

@@ -25,11 +25,16 @@ typedef struct {
     bool approximate;     /* see dense.h */
     const void *expanded; /* by head_expand; NULL: the weight is decoded at each call */
     bool is_expanded_to_bf16;
-    uint64_t device_key; /* see device.h */
+    uint64_t device_key;  /* see device.h */
+    bool comes_in_strips; /* it lies in a mapped file, whose pages are let go once they are read */
 } model_head;
 
 /* Makes head_logits quicker, if that takes no more than `allowance` bytes. */
 bool head_expand(model_head *head, pool *memory, uint64_t allowance);
+/* What head_logits holds of a head that is not expanded. */
+uint64_t head_strip_bytes(const model_head *head);
+/* For whoever else reads the weight. */
+void head_release(const model_head *head);
 /* logits[positions × count] for the tokens from `first` on, from hidden[positions × width]. Any thread may call it. */
 bool head_logits(snug_context *context, const model_head *head, const float *hidden, int64_t positions, int64_t first,
                  int64_t count, float *logits);

@@ -26,7 +26,7 @@ typedef struct {
 } scratch;
 
 typedef struct {
-    scratch general, rope;
+    scratch general, rope, expert;
     struct {
         int32_t parameters[GGML_MAX_OP_PARAMS / sizeof(int32_t)];
         const void *positions, *factors;
@@ -40,7 +40,8 @@ typedef struct {
     const struct ggml_tensor *tensor; /* for the op and its parameters */
     view out, in[GGML_MAX_SRC];
     view out_gradient, in_gradient[GGML_MAX_SRC];
-    const model_tensor *table; /* of a look-up that reads its rows straight from the file */
+    const model_tensor *table; /* a weight that is read as it is stored: a look-up's, or streamed experts */
+    bool table_is_mapped;      /* so its pages may be let go */
     int activation_block;      /* see tensor_type.h */
     bool approximate;
     device_weight on_device; /* if it has a tensor, that stands in for the first input's data */

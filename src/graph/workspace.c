@@ -12,6 +12,7 @@ float *scratch_floats(snug_context *context, scratch *space, int64_t count) {
 
 void workspace_free(workspace *space) {
     pool_free(&space->general.memory);
+    pool_free(&space->expert.memory);
     pool_free(&space->rope.memory);
     *space = (workspace){0};
 }

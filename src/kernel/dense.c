@@ -123,3 +123,14 @@ bool dense_has_bf16(const snug_context *context) {
     int native = dnnl_cpu_isa_avx512_core_bf16;
     return context->cpu == CPU_AVX512 && ((int)dnnl_get_effective_cpu_isa() & native) == native;
 }
+
+void widen_bf16(float *out, const uint16_t *values, int64_t count) {
+#pragma omp simd
+    for (int64_t i = 0; i < count; i++) {
+        union {
+            uint32_t bits;
+            float value;
+        } wide = {(uint32_t)values[i] << 16};
+        out[i] = wide.value;
+    }
+}

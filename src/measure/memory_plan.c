@@ -128,6 +128,17 @@ static uint64_t cap_with_batch(const snug_context *context, const memory_needs *
     return cap;
 }
 
+uint64_t memory_of_scoring(const snug_context *context, const memory_needs *needs, uint64_t replay_bytes) {
+    uint64_t mapped_tensor = 0, token_bytes = 0;
+    for (size_t i = 0; i < needs->model_count; i++) {
+        mapped_tensor = MAX(mapped_tensor, model_largest_tensor_bytes(needs->models[i]));
+        token_bytes += model_width(needs->models[i]) * sizeof(float);
+    }
+    uint64_t confirming = confirming_bytes(needs, &(model_arithmetic){0}, longest_row(needs->request->rows));
+    return cap_with_batch(context, needs, token_bytes,
+                          scoring_bytes(context, needs) + mapped_tensor + confirming + replay_bytes);
+}
+
 bool memory_plan(snug_context *context, const memory_needs *needs, model_arithmetic *how) {
     uint64_t least = 0, heads = 0, largest_model = 0, mapped_tensor = 0, token_bytes = 0;
     /* First, so that its driver counts as held. */

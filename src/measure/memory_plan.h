@@ -15,5 +15,7 @@ typedef struct {
 
 /* Sets what concerns memory in `how`, and `frugal` in the stored sides. Refuses a cap that cannot be kept. */
 bool memory_plan(snug_context *context, const memory_needs *needs, model_arithmetic *how);
+/* What scoring takes beside what the process holds, if a replay takes `replay_bytes`. */
+uint64_t memory_of_scoring(const snug_context *context, const memory_needs *needs, uint64_t replay_bytes);
 /* libllama's buffers are known only once it has made them. */
 bool memory_check_engine(snug_context *context, const memory_needs *needs);

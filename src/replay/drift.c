@@ -2,7 +2,7 @@
 
 #include "base/parallel.h"
 #include "graph/graph.h"
-#include "replay/lane.h"
+#include "replay/carry.h"
 
 #include <math.h>
 #include <stdlib.h>
@@ -23,8 +23,9 @@ struct drift {
     int join_count;
     uint64_t slot_bytes; /* of what one side of a row carries between blocks */
     weight_cache weights[SIDES];
-    /* The most in any block: both sides' weights, stored and expanded; and a pair of lanes. */
+    /* The most in any block: both sides' weights expanded, and the copy's as stored; and a pair of lanes. */
     uint64_t weight_bytes, lane_bytes;
+    uint64_t expert_bytes; /* what holding both sides' experts whole would add */
 
     /* From drift_start on. */
     spill carries;
@@ -44,12 +45,15 @@ static bool count_block(drift *self, int block) {
     stage alone;
     bool ok = stage_lay_out(&memory, built, block, block + 1, STAGE_TAPPED, &alone);
     if (ok) {
-        uint64_t weights = weights_bytes(built, alone.first_node, alone.end_node, dense_has_bf16(memory.context));
+        bool narrows = dense_has_bf16(memory.context);
+        streaming_bytes streaming = weights_streaming_bytes(built, alone.first_node, alone.end_node, narrows);
+        uint64_t weights = SIDES * (weights_bytes(built, alone.first_node, alone.end_node, narrows) - streaming.saved);
         for (const graph_node *node = built->nodes; node < built->nodes + alone.end_node; node++)
             weights += node_is_weight_of(node, alone.first_node, alone.end_node) ? node->is.weight->bytes : 0;
-        self->weight_bytes = MAX(self->weight_bytes, SIDES * weights);
+        self->weight_bytes = MAX(self->weight_bytes, weights);
+        self->expert_bytes = MAX(self->expert_bytes, SIDES * streaming.saved);
         /* One more for the lack, and for what the ops borrow. */
-        self->lane_bytes = MAX(self->lane_bytes, (SIDES + 1) * alone.arena_bytes);
+        self->lane_bytes = MAX(self->lane_bytes, (SIDES + 1) * alone.arena_bytes + SIDES * streaming.of_lane);
         self->slot_bytes = MAX(self->slot_bytes, graph_carry_bytes(built, alone.first_node));
     }
     pool_free(&memory);
@@ -97,14 +101,18 @@ drift_needs drift_forecast(const drift *self) {
     return (drift_needs){self->weight_bytes + self->lane_bytes, carried_bytes(self), self->built.block_count};
 }
 
-bool drift_start(drift *self, uint64_t memory, const char *work_folder) {
+bool drift_start(drift *self, uint64_t memory, bool makes_room, const char *work_folder) {
     snug_context *context = self->memory.context;
     uint64_t spare = memory - MIN(drift_forecast(self).memory, memory);
     self->most_lanes = 1 + (int)MIN(spare / MAX(self->lane_bytes, 1), (uint64_t)parallel_workers(context) - 1);
     spare -= (self->most_lanes - 1) * self->lane_bytes;
+    bool streams = self->expert_bytes > spare / 2;
+    spare -= streams ? 0 : self->expert_bytes;
+    for (int side = 0; side < SIDES; side++)
+        self->weights[side].streams_experts = streams;
     self->block = self->joins_passed = 0;
     self->original_is_ahead = false;
-    return spill_open(context, carried_bytes(self), spare / 2, work_folder, &self->carries);
+    return spill_open(context, carried_bytes(self), makes_room ? 0 : spare / 2, work_folder, &self->carries);
 }
 
 static void drop_weights(drift *self) {

@@ -13,14 +13,15 @@ void drift_close(drift *self);
 bool drift_is_join(const drift *self, const model_tensor *weight);
 
 typedef struct {
-    uint64_t memory;        /* with one row at a time */
+    uint64_t memory;        /* with one row at a time, and experts streamed */
     uint64_t carried_bytes; /* on disk, unless memory is ample */
     int blocks;
 } drift_needs;
 
 drift_needs drift_forecast(const drift *self);
-/* Puts both before the first block. Call drift_stop whatever the outcome. */
-bool drift_start(drift *self, uint64_t memory, const char *work_folder);
+/* Puts both before the first block. One that `makes_room` holds next to nothing between blocks. Call
+ * drift_stop whatever the outcome. */
+bool drift_start(drift *self, uint64_t memory, bool makes_room, const char *work_folder);
 void drift_stop(drift *self);
 
 /* The rest concern the block that they stand before. */

@@ -2,46 +2,11 @@
 
 #include "base/random.h"
 #include "graph/ops/ops.h"
+#include "replay/carry.h"
 
 #include <inttypes.h>
 #include <math.h>
 #include <stdio.h>
-
-static view view_at(const graph_node *node, const void *root_data) {
-    view result = {.data = root_data ? (char *)root_data + node->offset : NULL, .type = node->is.tensor.type};
-    memcpy(result.ne, node->is.tensor.ne, sizeof result.ne);
-    memcpy(result.nb, node->is.tensor.nb, sizeof result.nb);
-    return result;
-}
-
-static view weight_view(const graph_node *node, const weight_slot *slot) {
-    view result = view_at(node, slot->values);
-    for (int axis = 0; slot->is_bf16 && axis < GGML_MAX_DIMS; axis++)
-        result.nb[axis] /= 2;
-    result.type = slot->is_bf16 ? GGML_TYPE_BF16 : result.type;
-    return result;
-}
-
-view lane_value(const lane *self, int index) {
-    const graph_node *node = &self->part->built->nodes[index];
-    const captured_node *root = &self->part->built->nodes[node->root].is;
-    switch (root->kind) {
-    case NODE_WEIGHT:
-        return weight_view(node, weights_slot(self->weights, root->weight));
-    case NODE_TOKENS:
-        return view_at(node, self->tokens);
-    case NODE_CONSTANT:
-        return view_at(node, root->constant);
-    default:
-        return view_at(node, self->arena + self->part->value_at[node->root]);
-    }
-}
-
-view lane_gradient(const lane *self, int index) {
-    const graph_node *node = &self->part->built->nodes[index];
-    bool exists = self->part->mode == STAGE_REVERSE && self->part->built->nodes[node->root].has_gradient;
-    return view_at(node, exists ? self->arena + self->part->gradient_at[node->root] : NULL);
-}
 
 /* What the op under way sees of a value. */
 static view strip_of(const lane *self, int index) {
@@ -73,7 +38,8 @@ op_call lane_call(lane *self, int index) {
         const weight_slot *slot = weights_slot(self->weights, nodes[node->is.sources[0]].is.weight);
         const model_tensor *weight = slot->source;
         call.on_device = (device_weight){slot->is_on_device ? weight : NULL, slot->key, self->approximate};
-        call.table = node->use == USE_LOOKUP ? weight : NULL;
+        call.table = node->use == USE_LOOKUP || slot->is_streamed ? weight : NULL;
+        call.table_is_mapped = !slot->is_borrowed;
         call.activation_block = self->activations == ACTIVATIONS_Q8 ? tensor_type_activation_block(weight->type.id) : 0;
         call.approximate = self->approximate;
     }
@@ -85,22 +51,6 @@ void lane_take_row(lane *self, size_t number, token_row row) {
     self->length = row.length;
     for (int64_t i = 0; i < self->part->built->row_length; i++)
         self->tokens[i] = row.tokens[MIN(i, row.length - 1)];
-}
-
-bool lane_move_carry(const lane *self, carry_move what, int boundary, carry_slot at) {
-    for (int i = 0; i < boundary; i++) {
-        const graph_node *root = &self->part->built->nodes[i];
-        if (!node_crosses(root, boundary))
-            continue;
-        char *data =
-            what == LOAD_VALUES || what == SAVE_VALUES ? lane_value(self, i).data : lane_gradient(self, i).data;
-        bool loads = what == LOAD_VALUES || what == LOAD_GRADIENTS;
-        if (data && !(loads ? spill_read(at.store, at.offset, data, node_bytes(root))
-                            : spill_write(at.store, at.offset, data, node_bytes(root))))
-            return false;
-        at.offset += node_bytes(root);
-    }
-    return true;
 }
 
 /* A sum, since the order of the experts does not matter. */
@@ -129,8 +79,10 @@ static bool step_forward(lane *self, int index) {
     op_call call = lane_call(self, index);
     if (self->routes && node->tensor.op == GGML_OP_MUL_MAT_ID && built->nodes[index].use)
         record_routes(self, &built->nodes[index], &call.in[2]);
-    return context_running(self->context) && built->nodes[index].rule.forward(&call) &&
-           (built->nodes[index].use != USE_PRODUCT || lane_watch_product(self, index, &call));
+    bool ok = context_running(self->context) && built->nodes[index].rule.forward(&call);
+    if (built->nodes[index].use == USE_LOOKUP && call.table_is_mapped)
+        file_release_pages(call.table->data, call.table->bytes);
+    return ok && (built->nodes[index].use != USE_PRODUCT || lane_watch_product(self, index, &call));
 }
 
 typedef bool node_step(lane *self, int index);
@@ -161,6 +113,7 @@ static bool step_through_stage(lane *self, node_step *step) {
         end = in_strips ? node->chain_end : i + 1;
         if (!(in_strips ? step_in_strips : step_through)(self, i, end, step))
             return false;
+        lane_round_carry(self, end, lane_value);
     }
     return true;
 }
@@ -182,6 +135,7 @@ bool lane_reverse(lane *self) {
             if (!context_running(self->context) || !built->nodes[i].rule.reverse(&call))
                 return false;
         }
+        lane_round_carry(self, i, lane_gradient);
     }
     return true;
 }

@@ -22,19 +22,11 @@ typedef struct {
     float *output_peaks;               /* by node: of the products with weights, for the row at hand. May be NULL */
     const char *const *row_names;      /* for messages; NULL numbers them */
     bool imitates_f16_weights;         /* whether products with them overflow as the CPU's do */
+    bool narrows_carries;              /* see replay_job */
     workspace space;
 } lane;
 
-typedef struct {
-    spill *store;
-    uint64_t offset;
-} carry_slot;
-
-typedef enum { LOAD_VALUES, SAVE_VALUES, LOAD_GRADIENTS, SAVE_GRADIENTS } carry_move;
-
 void lane_take_row(lane *self, size_t number, token_row row);
-/* Moves all that crosses `boundary` between the arena and a slot. */
-bool lane_move_carry(const lane *self, carry_move what, int boundary, carry_slot at);
 /* What crosses the stage's first boundary must be in the arena. */
 bool lane_forward(lane *self);
 /* The gradients of what crosses the last boundary must be in the arena. */

@@ -79,7 +79,7 @@ static bool load_head_bias(replay *run) {
     return !bias || (values && model_read_rows(run->memory.context, bias, 0, 1, values));
 }
 
-replay *replay_open(snug_context *context, const model_file *model, const replay_settings *settings) {
+replay *replay_sketch(snug_context *context, const model_file *model, const replay_settings *settings) {
     if (!device_start(context))
         return NULL;
     replay *run = calloc(1, sizeof *run);
@@ -87,15 +87,28 @@ replay *replay_open(snug_context *context, const model_file *model, const replay
         return fail_null_out_of_memory(context);
     *run = (replay){.memory = {.context = context}, .model = model, .settings = *settings};
     run->settings.memory = settings->memory ? settings->memory : context->memory;
-    run->settings.activations = ACTIVATIONS_FLOAT; /* for the check against libllama */
     run->first =
         weights_start(&run->memory, model, &run->weights) ? graph_for(run, graph_length(run, AGREEMENT_TOKENS)) : NULL;
-    if (!run->first || !load_head_bias(run) || !replay_agrees_with_libllama(context, run, model)) {
-        replay_close(run);
-        return NULL;
-    }
-    run->settings.activations = settings->activations;
-    return run;
+    if (run->first)
+        return run;
+    replay_close(run);
+    return NULL;
+}
+
+bool replay_check(replay *run) {
+    activation_mode asked = run->settings.activations;
+    run->settings.activations = ACTIVATIONS_FLOAT;
+    bool ok = load_head_bias(run) && replay_agrees_with_libllama(run->memory.context, run, run->model);
+    run->settings.activations = asked;
+    return ok;
+}
+
+replay *replay_open(snug_context *context, const model_file *model, const replay_settings *settings) {
+    replay *run = replay_sketch(context, model, settings);
+    if (!run || replay_check(run))
+        return run;
+    replay_close(run);
+    return NULL;
 }
 
 void replay_close(replay *run) {
@@ -139,6 +152,19 @@ int replay_site_count(const replay *run) {
 
 const tap_site *replay_site(const replay *run, int index) {
     return &run->first->sites[index].site;
+}
+
+static bool keeps_its_sites(const replay *run, const graph *built) {
+    return built->site_count == run->first->site_count ||
+           fail(run->memory.context, "this model's graph changes with the row length, which snug cannot follow");
+}
+
+int64_t *replay_row_slots(pool *memory, replay *run, int64_t longest) {
+    const graph *built = graph_for(run, graph_length(run, MAX(longest, 1)));
+    int64_t *slots = built && keeps_its_sites(run, built) ? POOL_ARRAY(memory, int64_t, built->site_count) : NULL;
+    for (int i = 0; slots && i < built->site_count; i++)
+        slots[i] = ggml_nrows(&built->nodes[built->sites[i].nodes[0]].is.tensor);
+    return slots;
 }
 
 snug_strings replay_ops_without_rules(const replay *run) {
@@ -231,8 +257,8 @@ static bool traverse_each_graph(replay *run, const replay_job *job, int64_t *len
             continue;
         if (!(request.built = graph_for(run, lengths[first])))
             return false;
-        if (job->watch && request.built->site_count != run->first->site_count)
-            return fail(request.context, "this model's graph changes with the row length, which snug cannot follow");
+        if (job->watch && !keeps_its_sites(run, request.built))
+            return false;
         request.settings = settings_for(run, job);
         request.count = take_rows_like(first, lengths, job->count, members);
         request.progress_from = request.progress_to;
@@ -262,15 +288,24 @@ bool replay_run(replay *run, const replay_job *job) {
     return ok;
 }
 
-bool replay_forecast(replay *run, const replay_job *job, replay_needs *out) {
+static bool forecast(replay *run, const replay_job *job, bool takes_least, replay_needs *out) {
     const graph *built = graph_for(run, graph_length(run, MAX(longest_of_rows(job->rows, job->count), 1)));
     pool memory = {.context = run->memory.context};
     traversal_request request = {
-        memory.context, settings_for(run, job), &run->weights, built, run->first->sites, job, .count = job->count};
+        memory.context,      settings_for(run, job),    &run->weights, built, run->first->sites, job,
+        .count = job->count, .takes_least = takes_least};
     schedule plan;
     bool ok = request.built && schedule_make(&memory, &request, &plan);
     if (ok)
         *out = plan.needs;
     pool_free(&memory);
     return ok;
+}
+
+bool replay_forecast(replay *run, const replay_job *job, replay_needs *out) {
+    return forecast(run, job, false, out);
+}
+
+bool replay_foresee(replay *run, const replay_job *job, replay_needs *out) {
+    return forecast(run, job, true, out);
 }

@@ -18,6 +18,9 @@ typedef struct {
 
 /* Also runs one short row through libllama, and fails if the two disagree. The model must outlive the replay. */
 replay *replay_open(snug_context *context, const model_file *model, const replay_settings *settings);
+/* Its two halves. The first needs only the model's header, and answers questions. Jobs need the second. */
+replay *replay_sketch(snug_context *context, const model_file *model, const replay_settings *settings);
+bool replay_check(replay *run);
 void replay_close(replay *run);
 /* Frees the decoded weights and the graphs, and lets go of the file's pages. */
 void replay_unload(replay *run);
@@ -39,6 +42,9 @@ snug_strings replay_ops_without_rules(const replay *run);
 int replay_site_count(const replay *run);
 const tap_site *replay_site(const replay *run, int index);
 
+/* By site: the slots that a row has there, where the longest row is of this length. */
+int64_t *replay_row_slots(pool *memory, replay *run, int64_t longest);
+
 /* What one row sent through one matrix of a site. Vectors are contiguous, and padding is left out. */
 typedef struct {
     const tap_site *site;
@@ -51,6 +57,9 @@ typedef struct {
         *gradients[SITE_MAX_WEIGHTS]; /* of each weight's output, [count × its length]; NULL forwards and at the head */
     /* The largest magnitude in each product's output for this row, from any of its matrices. */
     float output_peaks[SITE_MAX_WEIGHTS];
+    /* [count]: each vector's own place among all that the row sends through the site. An expert's is its token's place
+     * times `experts_used`, plus that of the choice. NULL: they count up from 0. */
+    const int32_t *slots;
 } tap;
 
 /* A site's taps arrive in row order, one at a time; different sites' may arrive on different threads at once. `begin`
@@ -111,6 +120,11 @@ typedef struct {
      * token of row i. The head is left out, and so are layers that a trail stands in for. */
     float *const *peaks;
     atomic_size_t *bad_row; /* if given, receives the number of a row that the job fails on for a NaN or an infinity */
+    bool narrows_carries;   /* activations and gradients pass from block to block in bf16, and so take half the disk */
+    bool makes_room;        /* the observer's `end` works at length: stages are short, and hold nothing by then */
+    /* Both get the observer's `user`, and may be NULL. */
+    bool (*is_satisfied)(void *user);                           /* asked between stages; ends the job early */
+    uint64_t (*stored_bytes)(void *user, const tap_site *site); /* on disk, for a while after the stage */
 } replay_job;
 
 /* A NaN or infinity is an error that names the row, the position and the first tensor to hold one. With 8-bit
@@ -118,13 +132,16 @@ typedef struct {
 bool replay_run(replay *run, const replay_job *job);
 
 typedef struct {
-    uint64_t memory, spilled_bytes;
-    uint64_t observer_bytes; /* the most that it holds at once */
-    double repeated;         /* the share of the blocks that run forwards twice */
+    uint64_t memory, least_memory, spilled_bytes;
+    uint64_t observer_bytes, stored_bytes; /* the most that it holds at once */
+    double repeated;                       /* the share of the blocks that run forwards twice */
+    bool streams_experts;                  /* each row reads them one at a time, since memory is short */
 } replay_needs;
 
 /* What replay_run would take, were all rows as long as the longest. Refuses what it would refuse for lack of memory. */
 bool replay_forecast(replay *run, const replay_job *job, replay_needs *out);
+/* The same, but a job with too little memory is given the least that it needs. */
+bool replay_foresee(replay *run, const replay_job *job, replay_needs *out);
 /* The least `memory` in a replay's settings that serves such a job. No weight is read. */
 bool replay_least_memory(snug_context *context, const model_file *model, const replay_job *job, uint64_t *bytes);
 

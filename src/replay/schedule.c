@@ -4,6 +4,7 @@
 #include "base/size.h"
 #include "format/model_layout.h"
 #include "os/host.h"
+#include "replay/carry.h"
 
 /* Where most blocks must run twice anyway, short stages cost no time and keep the checkpoints small. */
 enum { MANY_STAGES = 4 };
@@ -15,6 +16,8 @@ typedef struct {
     uint64_t observed;
     uint64_t on_device;
     uint64_t scratch, first_scratch; /* of a lane; of the first, which has all threads when it runs alone */
+    uint64_t stored;
+    streaming_bytes streaming;
 } block_cost;
 
 static bool cost_block(const traversal_request *request, int block, const schedule *plan, block_cost *cost) {
@@ -30,13 +33,15 @@ static bool cost_block(const traversal_request *request, int block, const schedu
             0,
             weights_device_bytes(request->weights, built, alone.first_node, alone.end_node, request->job->approximate),
             graph_scratch_bytes(built, plan->mode == STAGE_REVERSE, 1),
-            graph_scratch_bytes(built, plan->mode == STAGE_REVERSE, parallel_workers(request->context))};
+            graph_scratch_bytes(built, plan->mode == STAGE_REVERSE, parallel_workers(request->context)),
+            .streaming = weights_streaming_bytes(built, alone.first_node, alone.end_node, plan->narrows)};
     for (int i = 0; ok && watch && watch->bytes && i < built->site_count; i++) {
         const tap_site *site = &request->public_sites[i].site;
         if (built->sites[i].block != block)
             continue;
         uint64_t bytes = watch->bytes(watch->user, site);
         cost->observed += bytes;
+        cost->stored += request->job->stored_bytes ? request->job->stored_bytes(watch->user, site) : 0;
         cost->on_device += site->matrices == 1 && plan->mode == STAGE_REVERSE ? bytes : 0;
         /* The seed multiplies by the head. */
         if (site->use == USE_HEAD && plan->mode == STAGE_REVERSE)
@@ -50,12 +55,17 @@ static bool cost_block(const traversal_request *request, int block, const schedu
 
 /* Going backwards keeps every block's activations; going forwards reuses one block's. */
 static block_cost joined(block_cost a, block_cost b, stage_mode mode) {
-    return (block_cost){a.shared + b.shared,
-                        mode == STAGE_REVERSE ? a.arena + b.arena : MAX(a.arena, b.arena),
-                        a.observed + b.observed,
-                        a.on_device + b.on_device,
-                        b.scratch,
-                        b.first_scratch};
+    return (block_cost){a.shared + b.shared,          mode == STAGE_REVERSE ? a.arena + b.arena : MAX(a.arena, b.arena),
+                        a.observed + b.observed,      a.on_device + b.on_device,
+                        MAX(a.scratch, b.scratch),    MAX(a.first_scratch, b.first_scratch),
+                        .stored = a.stored + b.stored};
+}
+
+static block_cost streamed(block_cost cost) {
+    cost.shared -= cost.streaming.saved;
+    cost.scratch += cost.streaming.of_lane;
+    cost.first_scratch += cost.streaming.of_lane;
+    return cost;
 }
 
 static int first_block_to_run(const traversal_request *request) {
@@ -135,8 +145,10 @@ static void sum_needs(const traversal_request *request, const block_cost *costs,
         block_cost cost = stage_cost(costs, out->starts[i], out->starts[i + 1], out->mode);
         needs->memory = MAX(needs->memory, bytes_with(request, cost, out->lanes));
         needs->observer_bytes = MAX(needs->observer_bytes, cost.observed);
+        needs->stored_bytes = MAX(needs->stored_bytes, cost.stored);
         if (i > 0)
-            out->slot_bytes = MAX(out->slot_bytes, graph_carry_bytes(built, built->blocks[out->starts[i]].first_node));
+            out->slot_bytes = MAX(out->slot_bytes, carry_slot_bytes(built, built->blocks[out->starts[i]].first_node,
+                                                                    request->job->narrows_carries));
     }
     bool reverses = out->mode == STAGE_REVERSE;
     out->row_bytes = out->slot_bytes * (reverses ? out->stage_count + 1 : 1);
@@ -162,9 +174,18 @@ static block_cost *cost_blocks(pool *memory, const traversal_request *request, s
     for (int block = 0; costs && block < request->built->block_count; block++) {
         if (!cost_block(request, block, plan, &costs[block]))
             return NULL;
-        *least = MAX(*least, bytes_with(request, costs[block], 1));
+        *least = MAX(*least, bytes_with(request, streamed(costs[block]), 1));
     }
     return costs;
+}
+
+/* Experts are held whole only where that takes at most half of the memory, and leaves most lanes theirs. */
+static bool should_stream(const traversal_request *request, const block_cost *costs, uint64_t budget, int lanes) {
+    for (const block_cost *cost = costs; cost < costs + request->built->block_count; cost++)
+        if (cost->streaming.saved > budget / 2 ||
+            2 * lanes_within(request, *cost, budget, lanes) < lanes_within(request, streamed(*cost), budget, lanes))
+            return true;
+    return false;
 }
 
 bool schedule_make(pool *memory, const traversal_request *request, schedule *out) {
@@ -173,23 +194,28 @@ bool schedule_make(pool *memory, const traversal_request *request, schedule *out
     uint64_t allowed = job->memory ? job->memory : request->settings.memory, least = 0, largest = 0;
     *out = (schedule){.starts = POOL_ARRAY(memory, int, built->block_count + 1),
                       .lanes = (int)MIN((size_t)parallel_workers(request->context), request->count)};
-    const block_cost *costs = cost_blocks(memory, request, out, &least);
+    block_cost *costs = cost_blocks(memory, request, out, &least);
     if (!out->starts || !costs)
         return false;
     if (job->keeper && built->block_count > REPLAY_MAX_STAGES)
         return fail(request->context, "this model has more than %d layers", REPLAY_MAX_STAGES);
+    out->needs.least_memory = least;
+    allowed = request->takes_least ? MAX(allowed, least) : allowed;
     if (least > allowed)
         return refuse_block(request->context, least, allowed);
-    out->carry_allowance = job->keeper ? 0 : MIN(allowed / 8, allowed - least);
+    out->carry_allowance = job->keeper || job->makes_room ? 0 : MIN(allowed / 8, allowed - least);
     uint64_t budget = allowed - out->carry_allowance;
+    out->needs.streams_experts = should_stream(request, costs, budget, out->lanes);
     for (int block = 0; block < built->block_count; block++) {
+        if (out->needs.streams_experts)
+            costs[block] = streamed(costs[block]);
         out->lanes = lanes_within(request, costs[block], budget, out->lanes);
         largest = MAX(largest, bytes_with(request, costs[block], out->lanes));
     }
     out->weights_all_fit =
         out->mode != STAGE_REVERSE && weights_bytes(built, 0, built->count, out->narrows) + largest <= budget;
     group_blocks(request, costs, budget, UINT64_MAX, out);
-    if (job->keeper && out->stage_count >= MANY_STAGES)
+    if (job->makes_room || (job->keeper && out->stage_count >= MANY_STAGES))
         group_blocks(request, costs, budget, SHORT_STAGE_BYTES, out);
     out->resumes = job->keeper && take_saved_stages(request, costs, budget, out);
     sum_needs(request, costs, out);

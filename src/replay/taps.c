@@ -21,16 +21,20 @@ static bool show_products(lane *self, const graph_site *entry, tap seen, const o
     int64_t most = view_rows(&call.out), width = call.in[1].ne[0];
     for (int i = 0; i < seen.site->weight_count; i++)
         width += seen.site->weights[i]->shape[1];
-    float *copies = scratch_floats(self->context, room, most * (width + 2));
+    float *copies = scratch_floats(self->context, room, most * (width + 3));
     if (!copies)
         return false;
     vector_place *places = (void *)(copies + most * width);
+    int32_t *slots = (void *)(places + most);
+    seen.slots = slots;
     bool in_order = call.tensor->op == GGML_OP_MUL_MAT;
     for (int i = 0; self->output_peaks && i < seen.site->weight_count; i++)
         seen.output_peaks[i] = self->output_peaks[entry->nodes[i]];
     for (; seen.matrix < seen.site->matrices; seen.matrix++) {
         float *free_room = copies;
         seen.count = product_places(&call, seen.matrix, self->length, self->part->built->row_length, places);
+        for (int64_t i = 0; i < seen.count; i++)
+            slots[i] = places[i].i2 * (int32_t)call.out.ne[1] + places[i].i1;
         seen.inputs = contiguous(&call.in[1], in_order, places, seen.count, &free_room);
         for (int i = 0; i < seen.site->weight_count; i++) {
             view gradient = lane_gradient(self, entry->nodes[i]);

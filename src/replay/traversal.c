@@ -3,7 +3,7 @@
 #include "base/parallel.h"
 #include "format/model_layout.h"
 #include "os/host.h"
-#include "replay/lane.h"
+#include "replay/carry.h"
 
 typedef struct {
     const traversal_request *request;
@@ -158,12 +158,22 @@ static bool run_waves(traversal *run, int site_count) {
     return true;
 }
 
+static void free_rooms(traversal *run) {
+    for (int i = 0; run->lanes && i < run->plan.lanes; i++)
+        workspace_free(&run->lanes[i].space);
+    for (int i = 0; run->tap_rooms && i < run->request->context->threads; i++) {
+        pool_free(&run->tap_rooms[i].memory);
+        run->tap_rooms[i] = (scratch){0};
+    }
+}
+
 static bool run_stage(traversal *run, int index, stage_mode mode) {
     const traversal_request *request = run->request;
     const graph *built = request->built;
     stage *part = &run->part;
     pool memory = {.context = request->context};
     run->stage_index = index;
+    request->weights->streams_experts = run->plan.needs.streams_experts;
     bool ok = stage_lay_out(&memory, built, run->plan.starts[index], run->plan.starts[index + 1], mode, part) &&
               weights_load(request->weights, built, part->first_node, part->end_node, request->job->approximate,
                            run->plan.weights_all_fit);
@@ -177,6 +187,11 @@ static bool run_stage(traversal *run, int index, stage_mode mode) {
             run->sites[site_count++] = &built->sites[i];
     ok = device_end_sums(request->context, ok && tell_observer(run, site_count, true) && run_waves(run, site_count));
     pool_free(&memory);
+    if (request->job->makes_room && mode != STAGE_FORWARD) {
+        free_rooms(run);
+        weights_free(request->weights);
+        host_trim_memory();
+    }
     return ok && tell_observer(run, site_count, false);
 }
 
@@ -211,7 +226,7 @@ static bool prepare(traversal *run) {
             (lane){request->context, request->weights, request->settings.activations, request->job->approximate,
                    &run->part, i, .tokens = POOL_ARRAY(&run->memory, int32_t, built->row_length),
                    .output_peaks = request->job->watch ? POOL_ARRAY(&run->memory, float, built->count) : NULL,
-                   .row_names = request->job->names,
+                   .row_names = request->job->names, .narrows_carries = request->job->narrows_carries,
                    /* A model with none is an original, which must not overflow with the file that it judges. */
                    .imitates_f16_weights = model_has_quantized_weights(built->model)};
     for (int i = 0; i < plan->stage_count; i++) {
@@ -225,7 +240,8 @@ static bool prepare(traversal *run) {
 static bool run_stages(traversal *run) {
     bool reverses = run->plan.mode == STAGE_REVERSE;
     int last = run->plan.stage_count - 1, last_step = reverses ? 2 * last : last;
-    for (int step = 0; step <= last_step; step++) {
+    const replay_job *job = run->request->job;
+    for (int step = 0; step <= last_step && !(job->is_satisfied && job->is_satisfied(job->watch->user)); step++) {
         int index = step <= last ? step : 2 * last - step;
         stage_mode mode = reverses && step < last ? STAGE_FORWARD : run->plan.mode;
         if (step == run->place.step) {
@@ -244,10 +260,7 @@ static bool run_stages(traversal *run) {
 bool traverse_rows(const traversal_request *request) {
     traversal run = {.request = request, .memory = {.context = request->context}};
     bool ok = schedule_make(&run.memory, request, &run.plan) && prepare(&run) && run_stages(&run);
-    for (int i = 0; run.lanes && i < run.plan.lanes; i++)
-        workspace_free(&run.lanes[i].space);
-    for (int i = 0; run.tap_rooms && i < request->context->threads; i++)
-        pool_free(&run.tap_rooms[i].memory);
+    free_rooms(&run);
     spill_close(&run.carries);
     pool_free(&run.memory);
     return ok;

@@ -18,6 +18,7 @@ typedef struct {
     uint64_t trail_base;
     bool trail_is_full;
     double progress_from, progress_to;
+    bool takes_least; /* memory, where it is given less; only for a forecast */
 } traversal_request;
 
 bool traverse_rows(const traversal_request *request);

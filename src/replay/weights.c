@@ -3,7 +3,7 @@
 #include "graph/expand.h"
 
 bool weights_start(pool *memory, const model_file *model, weight_cache *cache) {
-    *cache = (weight_cache){model, POOL_ARRAY(memory, weight_slot, model->tensor_count)};
+    *cache = (weight_cache){model, .slots = POOL_ARRAY(memory, weight_slot, model->tensor_count)};
     for (size_t i = 0; cache->slots && i < model->tensor_count; i++)
         cache->slots[i] =
             (weight_slot){{.context = memory->context}, &model->tensors[i], .key = device_new_key(memory->context)};
@@ -13,7 +13,7 @@ bool weights_start(pool *memory, const model_file *model, weight_cache *cache) {
 static void unload(weight_slot *slot) {
     pool_free(&slot->memory);
     slot->values = NULL;
-    slot->is_bf16 = false;
+    slot->is_bf16 = slot->is_streamed = false;
     if (slot->is_on_device)
         device_forget(slot->memory.context, slot->key);
     slot->is_on_device = false;
@@ -55,6 +55,24 @@ uint64_t weights_bytes(const graph *built, int first, int end, bool narrow) {
     return bytes;
 }
 
+static bool may_be_streamed(const graph *built, const graph_node *node) {
+    return built->uses[node->is.weight - built->model->tensors] == USE_PRODUCT &&
+           node->first_touch == node->last_touch && built->nodes[node->first_touch].is.tensor.op == GGML_OP_MUL_MAT_ID;
+}
+
+streaming_bytes weights_streaming_bytes(const graph *built, int first, int end, bool narrow) {
+    streaming_bytes bytes = {0};
+    for (const graph_node *node = built->nodes; node < built->nodes + end; node++) {
+        if (!is_needed(built, node, first, end) || !may_be_streamed(built, node))
+            continue;
+        const model_tensor *stack = node->is.weight;
+        bytes.saved += model_tensor_weights(stack) * (narrow ? sizeof(uint16_t) : sizeof(float));
+        bytes.of_lane =
+            MAX(bytes.of_lane, (model_tensor_weights(stack) * sizeof(float) + stack->bytes) / stack->shape[2]);
+    }
+    return bytes;
+}
+
 /* A batch of small matrices, one for each head, is quicker on the CPU than in a trip each. */
 static uint64_t bytes_on_device(const weight_cache *cache, const graph *built, const graph_node *node,
                                 bool approximate) {
@@ -87,7 +105,7 @@ static bool load(weight_slot *slot, bool on_device, bool approximate, bool as_bf
         return true;
     }
     bool ok = on_device ? device_load(slot->memory.context, (device_weight){source, slot->key, approximate})
-                        : (slot->values = expand_tensor(&slot->memory, source, as_bf16)) != NULL;
+                        : (slot->values = expand_tensor(&slot->memory, source, as_bf16, !slot->is_borrowed)) != NULL;
     if (!slot->is_borrowed)
         file_release_pages(source->data, source->bytes);
     return ok;
@@ -100,10 +118,17 @@ bool weights_load(weight_cache *cache, const graph *built, int first, int end, b
             unload(weights_slot(cache, built->nodes[i].is.weight));
     for (int i = 0; i < end; i++) {
         const model_tensor *weight = built->nodes[i].is.weight;
-        if (is_needed(built, &built->nodes[i], first, end) &&
-            !load(weights_slot(cache, weight), bytes_on_device(cache, built, &built->nodes[i], approximate) > 0,
-                  approximate, wants_bf16(built, weight, narrow)))
+        if (!is_needed(built, &built->nodes[i], first, end))
+            continue;
+        weight_slot *slot = weights_slot(cache, weight);
+        bool on_device = bytes_on_device(cache, built, &built->nodes[i], approximate) > 0;
+        if (cache->streams_experts && !on_device && may_be_streamed(built, &built->nodes[i])) {
+            unload(slot);
+            slot->is_streamed = true;
+            slot->is_bf16 = narrow;
+        } else if (!load(slot, on_device, approximate, wants_bf16(built, weight, narrow))) {
             return false;
+        }
     }
     return true;
 }

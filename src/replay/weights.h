@@ -12,12 +12,14 @@ typedef struct {
     bool is_bf16;
     uint64_t key;      /* of the source's values, on the device */
     bool is_on_device; /* in place of `values` */
+    bool is_streamed;  /* the same: each expert is read as a row needs it */
     bool is_borrowed;  /* `source` lies in a caller's memory, and not in a mapped file */
 } weight_slot;
 
 typedef struct {
     const model_file *model;
-    weight_slot *slots; /* one for each of the model's tensors */
+    weight_slot *slots;   /* one for each of the model's tensors */
+    bool streams_experts; /* from the next load on */
 } weight_cache;
 
 bool weights_start(pool *memory, const model_file *model, weight_cache *cache);
@@ -30,6 +32,11 @@ static inline weight_slot *weights_slot(const weight_cache *cache, const model_t
 
 /* What the nodes from `first` to before `end` need, expanded. With `narrow`, those that only products read are bf16. */
 uint64_t weights_bytes(const graph *built, int first, int end, bool narrow);
+/* How much of that streaming the experts saves, and what it takes for each row under way. */
+typedef struct {
+    uint64_t saved, of_lane;
+} streaming_bytes;
+streaming_bytes weights_streaming_bytes(const graph *built, int first, int end, bool narrow);
 /* What they need of the device. */
 uint64_t weights_device_bytes(const weight_cache *cache, const graph *built, int first, int end, bool approximate);
 /* Loads those. Without `keep_others`, it frees every other weight first. */

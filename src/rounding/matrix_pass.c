@@ -8,7 +8,7 @@
 
 /* Fixed, so that the bytes do not depend on the memory at hand. */
 enum { PIECE_WEIGHTS = 1 << 23 };
-enum { WORKSPACE_BYTES = 8 << 20 };
+enum { WORKSPACE_BYTES = 8 << 20, SUMMED_TOKENS = 512 };
 
 /* One matrix of each weight of a group: what shares a factor of H. */
 typedef struct {
@@ -23,7 +23,9 @@ typedef struct {
     snug_context *context;
     const matrix_rounder *rounder;
     const matrix_visitor *visitor;
-    const unit *units;
+    unit *units; /* this rank's, that are left */
+    size_t count;
+    bool *groups; /* that were not at hand, and in which any rank has units */
     uint64_t total;
     _Atomic uint64_t done;
 } pass;
@@ -50,7 +52,7 @@ static bool visit_piece(pass *self, matrix_piece piece, curvature_side output) {
 }
 
 /* Polishing costs each piece the cube of its columns, so a wide matrix comes in few. */
-static int64_t piece_rows(const model_tensor *tensor) {
+int64_t matrix_piece_rows(const model_tensor *tensor) {
     int64_t rows = MAX(PIECE_WEIGHTS / tensor->shape[0], tensor->shape[0] / 4);
     return MIN(MAX(rows / 256, 1) * 256, tensor->shape[1]);
 }
@@ -62,7 +64,7 @@ static bool visit_weight(pass *self, const unit *work, int weight, matrix_piece 
     piece.tensor = group->weights[weight];
     bool ok = curvature_output(&memory, self->rounder->curvature, group, weight, work->matrix, &output);
     int64_t rows = piece.tensor->shape[1];
-    int64_t step = ok && output.matrix ? rows : piece_rows(piece.tensor);
+    int64_t step = ok && output.matrix ? rows : matrix_piece_rows(piece.tensor);
     for (; ok && piece.first_row < rows; piece.first_row += step) {
         piece.problem.rows = MIN(step, rows - piece.first_row);
         if (work->owner != TEAM_EVERYONE || team_takes(self->context, piece.first_row / step))
@@ -74,10 +76,7 @@ static bool visit_weight(pass *self, const unit *work, int weight, matrix_piece 
     return ok;
 }
 
-static bool visit_unit(void *user, int64_t index, int worker) {
-    (void)worker;
-    pass *self = user;
-    const unit *work = &self->units[index];
+static bool visit_unit(pass *self, const unit *work) {
     const curvature_group *group = &self->rounder->curvature->groups[work->group];
     pool memory = {.context = self->context}, stored = {.context = self->context};
     input_curvature input = {0};
@@ -143,46 +142,98 @@ static unit *list_units(pool *memory, pass *self, size_t *count) {
 
 /* First H and its factor. Then the factor, and a piece: its weights mapped, as floats and rounded. A full G adds
  * itself, its factor and two sets of errors; without one, polishing makes H again. */
-uint64_t matrix_pass_bytes(const curvature_group *group) {
+uint64_t matrix_pass_bytes(const curvature_group *group, rounding_effort effort) {
     uint64_t columns = group->weights[0]->shape[0];
     uint64_t factor = group->site < 0 ? 0 : columns * columns;
-    uint64_t floats = factor * (group->lookup_site < 0 ? 3 : 5);
+    uint64_t floats = factor * (group->lookup_site < 0 ? 2 : 3) + 2 * SUMMED_TOKENS * columns;
+    uint64_t polishing = rounding_may_polish((int64_t)columns, effort) ? 2 * factor : 0;
     for (int i = 0; i < group->weight_count; i++) {
-        uint64_t rows = group->weights[i]->shape[1], piece = piece_rows(group->weights[i]) * columns;
+        uint64_t rows = group->weights[i]->shape[1], piece = matrix_piece_rows(group->weights[i]) * columns;
         floats = MAX(floats, group->has_full_output[i] ? factor + 4 * rows * columns + 2 * rows * rows
-                                                       : factor * 7 / 2 + 2 * piece);
+                                                       : factor + polishing + 2 * piece);
     }
     return floats * sizeof(float) + WORKSPACE_BYTES + HOST_HEAP_SLACK;
 }
 
-/* Small units go one to a thread. A large one, or one that memory cannot hold many of, gets all threads to itself. */
-static bool needs_all_threads(const pass *self, const unit *work, uint64_t memory) {
+/* Small units go one to a thread. One that is large among those `at_hand`, or that memory cannot hold many of, gets all
+ * threads to itself. */
+static bool needs_all_threads(const pass *self, const unit *work, uint64_t at_hand, uint64_t memory) {
     uint64_t threads = self->context->threads;
-    return work->weights * threads * 4 > self->total ||
-           matrix_pass_bytes(&self->rounder->curvature->groups[work->group]) * threads > memory;
+    return work->weights * threads * 4 > at_hand ||
+           matrix_pass_bytes(&self->rounder->curvature->groups[work->group], self->rounder->effort) * threads > memory;
 }
 
-/* Only the leader knows what is done. Each rank keeps its own of the rest. */
-static bool deal_units(pool *memory, pass *self, unit **units, size_t *count) {
-    void *told = *units;
+typedef struct {
+    pass *self;
+    const unit *units;
+} batch;
+
+static bool visit_shared_unit(void *user, int64_t index, int worker) {
+    (void)worker;
+    const batch *shared = user;
+    return visit_unit(shared->self, &shared->units[index]);
+}
+
+static bool is_at_hand(const pass *self, const unit *work) {
+    return curvature_is_at_hand(self->rounder->curvature, &self->rounder->curvature->groups[work->group]);
+}
+
+static bool visit_units_at_hand(void *user) {
+    pass *self = user;
+    pool memory = {.context = self->context};
+    unit *shared = POOL_ARRAY(&memory, unit, self->count);
+    uint64_t left = host_memory_left(self->context), at_hand = 0;
+    for (size_t i = 0; i < self->count; i++)
+        at_hand += is_at_hand(self, &self->units[i]) ? self->units[i].weights : 0;
+    size_t shared_count = 0, waiting = 0;
+    bool ok = shared;
+    for (size_t i = 0; ok && i < self->count; i++) {
+        unit work = self->units[i];
+        if (!is_at_hand(self, &work))
+            self->units[waiting++] = work;
+        else if (needs_all_threads(self, &work, at_hand, left))
+            ok = visit_unit(self, &work);
+        else
+            shared[shared_count++] = work;
+    }
+    self->count = waiting;
+    ok = ok && parallel_for(self->context, (int64_t)shared_count, visit_shared_unit, &(batch){self, shared});
+    pool_free(&memory);
+    return ok;
+}
+
+/* Before the units are dealt, so that all ranks mark the same. */
+static bool mark_groups_to_remake(pool *memory, pass *self) {
+    self->groups = POOL_ARRAY(memory, bool, self->rounder->curvature->group_count);
+    for (size_t i = 0; self->groups && self->units && i < self->count; i++)
+        self->groups[self->units[i].group] = !is_at_hand(self, &self->units[i]);
+    return self->groups;
+}
+
+/* Only the leader knows what is done. */
+static bool hear_units(pool *memory, pass *self) {
+    void *told = self->units;
+    bool ok = team_tell_array(memory, &told, &self->count, sizeof *self->units);
+    self->units = told;
+    return ok;
+}
+
+static bool keep_own_units(pool *memory, pass *self) {
     const int *owners = group_owners(memory, self->rounder->curvature);
-    if (!owners || !team_tell_array(memory, &told, count, sizeof **units))
-        return false;
-    *units = told;
     self->total = self->done;
     size_t kept = 0;
-    for (size_t i = 0; told && i < *count; i++) {
-        unit work = (*units)[i];
+    for (size_t i = 0; owners && self->units && i < self->count; i++) {
+        unit work = self->units[i];
         work.owner = owners[work.group];
         if (work.owner == TEAM_EVERYONE && !self->visitor->takes_pieces_apart)
             work.owner = (int)work.group;
         if (team_takes(self->context, work.owner)) {
-            (*units)[kept++] = work;
+            self->units[kept++] = work;
             self->total += work.weights;
         }
     }
-    *count = kept;
-    return true;
+    self->count = kept;
+    return owners;
 }
 
 static bool gather_units(pool *memory, pass *self) {
@@ -198,19 +249,14 @@ bool matrix_pass(const matrix_rounder *rounder, const matrix_visitor *visitor) {
     snug_context *context = rounder->context;
     pool memory = {.context = context};
     pass self = {context, rounder, .visitor = visitor};
-    size_t count = 0, shared = 0;
     bool is_split = visitor->is_done && rounder->journal;
-    unit *units = list_units(&memory, &self, &count);
-    bool ok = !memory.failed && (!is_split || deal_units(&memory, &self, &units, &count));
-    uint64_t left = host_memory_left(context);
-    self.units = units;
-    for (size_t i = 0; ok && units && i < count; i++) {
-        if (needs_all_threads(&self, &units[i], left))
-            ok = visit_unit(&self, (int64_t)i, 0);
-        else
-            units[shared++] = units[i];
-    }
-    ok = ok && parallel_for(context, (int64_t)shared, visit_unit, &self) && (!is_split || gather_units(&memory, &self));
+    self.units = list_units(&memory, &self, &self.count);
+    bool ok = !memory.failed && (!is_split || hear_units(&memory, &self)) && mark_groups_to_remake(&memory, &self) &&
+              (!is_split || keep_own_units(&memory, &self)) && visit_units_at_hand(&self) &&
+              (visitor->needs_no_remaking ||
+               curvature_remake(rounder->curvature, self.groups, &(input_visitor){visit_units_at_hand, &self})) &&
+              (self.count == 0 || fail(context, "the curvature of %zu matrices is not at hand", self.count)) &&
+              (!is_split || gather_units(&memory, &self));
     pool_free(&memory);
     return ok;
 }
@@ -251,5 +297,5 @@ static bool keep_piece(void *user, const matrix_piece *piece) {
 bool matrix_round_tensor(const matrix_rounder *rounder, const model_tensor *tensor, const float *weights,
                          const model_tensor *rounded) {
     single self = {rounder->context, tensor, rounded, weights};
-    return matrix_pass(rounder, &(matrix_visitor){is_the_one, keep_piece, .user = &self});
+    return matrix_pass(rounder, &(matrix_visitor){is_the_one, keep_piece, &self, .needs_no_remaking = true});
 }

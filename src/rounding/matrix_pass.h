@@ -32,16 +32,21 @@ typedef struct {
      * rounder's journal, and the leader is asked again once it has the others' records. */
     bool (*is_done)(void *user, const model_tensor *tensor, int64_t matrix);
     bool takes_pieces_apart; /* so that ranks may share a matrix */
+    /* All that it wants is at hand. Otherwise the pass makes each H that is not, and all ranks must call it. */
+    bool needs_no_remaking;
 } matrix_visitor;
 
 bool matrix_pass(const matrix_rounder *rounder, const matrix_visitor *visitor);
 
 bool matrix_round_piece(snug_context *context, const matrix_piece *piece, int type, void *bytes);
-/* Fills `rounded`, a copy of `tensor` in another type. `weights` may stand in for the tensor's own. */
+/* Fills `rounded`, a copy of `tensor` in another type. `weights` may stand in for the tensor's own. Its curvature
+ * must be at hand. */
 bool matrix_round_tensor(const matrix_rounder *rounder, const model_tensor *tensor, const float *weights,
                          const model_tensor *rounded);
 /* Such a copy, with room for its bytes. */
 model_tensor *matrix_retyped(pool *memory, const model_tensor *tensor, int type);
 
+/* The rows in a piece, unless G is full. */
+int64_t matrix_piece_rows(const model_tensor *tensor);
 /* The most memory that one thread holds for a matrix of this group. */
-uint64_t matrix_pass_bytes(const curvature_group *group);
+uint64_t matrix_pass_bytes(const curvature_group *group, rounding_effort effort);

@@ -28,6 +28,10 @@ typedef struct {
 bool rounding_check_type(snug_context *context, int type);
 /* The same, and that the feedback fits the matrix. */
 bool rounding_check(snug_context *context, const rounding_problem *problem, int type);
+/* Whether rows this long are gone over again, for which H is made from its factor. */
+bool rounding_may_polish(int64_t columns, rounding_effort effort);
+/* How often, for a row of middling weight. */
+int rounding_usual_polishes(int64_t columns, rounding_effort effort);
 /* To F32, F16 or BF16. Weights too large for the type become its largest. */
 void round_to_floats(const float *weights, int64_t count, int type, void *bytes);
 /* Writes rows × tensor_type_row_bytes() bytes. The type may also be F32, F16 or BF16. */

@@ -39,6 +39,20 @@ static const float HEAVY_ROWS = 4, LIGHT_ROWS = 0.25F, MOST_EAGERNESS = 1.12F;
 /* A polish's time for each weight grows with the length of its row, and its gain does not. */
 enum { WIDE_ROW = 2048 };
 
+bool rounding_may_polish(int64_t columns, rounding_effort effort) {
+    return effort == EFFORT_MAX || columns <= 2 * WIDE_ROW;
+}
+
+static int polishes_for(search_plan plan, int64_t columns, rounding_effort effort) {
+    if (!rounding_may_polish(columns, effort))
+        return 0;
+    return effort < EFFORT_MAX && columns > WIDE_ROW ? plan.polishes / 2 : plan.polishes;
+}
+
+int rounding_usual_polishes(int64_t columns, rounding_effort effort) {
+    return polishes_for(PLANS[effort - EFFORT_FAST + 1], columns, effort);
+}
+
 /* The rows' weights under G have a mean of 1: a heavy band gets a step more than the job's effort, and a light one a
  * step less. So the first band has the most. */
 static search_plan plan_of(const matrix_rounding *job, int64_t band) {
@@ -47,9 +61,8 @@ static search_plan plan_of(const matrix_rounding *job, int64_t band) {
     for (int64_t i = 0; job->row_weights && i < count; i++)
         mean += job->row_weights[first + i] / (float)count;
     search_plan plan = PLANS[job->effort - EFFORT_FAST + 1 + (mean > HEAVY_ROWS) - (mean < LIGHT_ROWS)];
-    int polishes = job->columns > 2 * WIDE_ROW ? 0 : job->columns > WIDE_ROW ? plan.polishes / 2 : plan.polishes;
     if (job->effort < EFFORT_MAX)
-        plan.polishes = MAX(polishes - job->encoder->spared_polishes, 0);
+        plan.polishes = MAX(polishes_for(plan, job->columns, job->effort) - job->encoder->spared_polishes, 0);
     return plan;
 }
 

@@ -2,6 +2,7 @@
 
 #include "base/team_files.h"
 
+#include <inttypes.h>
 #include <jansson.h>
 #include <stdarg.h>
 #include <stdio.h>
@@ -32,33 +33,53 @@ static hasher start_hash(const record_head *head) {
     return state;
 }
 
-static bool remember(journal *self, const record_head *head, uint64_t offset) {
-    json_t *place = json_pack("[I, I]", (json_int_t)offset + (json_int_t)sizeof *head, (json_int_t)head->size);
-    return json_object_set_new_nocheck(self->places, head->key.text, place) == 0 ||
+typedef struct {
+    uint64_t offset, size;
+    bool is_in_annex;
+} place;
+
+static bool remember_place(journal *self, const journal_key *key, place at) {
+    json_t *value = json_pack("[I, I, b]", (json_int_t)at.offset, (json_int_t)at.size, at.is_in_annex);
+    return json_object_set_new_nocheck(self->places, key->text, value) == 0 ||
            fail_out_of_memory(self->file.memory.context);
 }
 
-/* `*whole` stays false for a record that is cut short or damaged. */
-static bool check_record(journal *self, uint64_t offset, char *chunk, record_head *head, bool *whole) {
-    uint64_t left = self->file.size - offset;
-    if (left < sizeof *head)
+static bool remember(journal *self, const record_head *head, uint64_t offset) {
+    return remember_place(self, &head->key, (place){offset + sizeof *head, head->size, false});
+}
+
+static bool hash_record(snug_context *context, record_head *head, const void *bytes) {
+    hasher state = start_hash(head);
+    hasher_add(&state, bytes, head->size);
+    digest hash;
+    bool ok = hasher_finish(context, &state, &hash);
+    memcpy(head->hash, hash.hex, sizeof head->hash);
+    return ok;
+}
+
+/* Of the bytes at `offset`, which may run past the file's end. */
+static bool check_bytes(output_file *file, const record_head *head, uint64_t offset, char *chunk, bool *whole) {
+    if (offset > file->size || head->size > file->size - offset || head->key.text[sizeof head->key.text - 1])
         return true;
-    if (!output_read_at(&self->file, offset, head, sizeof *head))
-        return false;
-    if (head->size > left - sizeof *head || head->key.text[sizeof head->key.text - 1])
-        return true;
-    snug_context *context = self->file.memory.context;
+    snug_context *context = file->memory.context;
     hasher state = start_hash(head);
     bool ok = true;
     for (uint64_t done = 0; ok && done < head->size; done += CHUNK_BYTES) {
         uint64_t step = MIN(CHUNK_BYTES, head->size - done);
-        ok = context_running(context) && output_read_at(&self->file, offset + sizeof *head + done, chunk, step);
+        ok = context_running(context) && output_read_at(file, offset + done, chunk, step);
         hasher_add(&state, chunk, step);
     }
     digest hash;
     ok = hasher_finish(context, &state, &hash) && ok;
     *whole = ok && memcmp(hash.hex, head->hash, sizeof head->hash) == 0;
     return ok;
+}
+
+/* `*whole` stays false for a record that is cut short or damaged. */
+static bool check_record(journal *self, uint64_t offset, char *chunk, record_head *head, bool *whole) {
+    return self->file.size - offset < sizeof *head ||
+           (output_read_at(&self->file, offset, head, sizeof *head) &&
+            check_bytes(&self->file, head, offset + sizeof *head, chunk, whole));
 }
 
 /* The first record's key is the purpose, and it has no bytes. From a later offset, none is needed. */
@@ -91,6 +112,8 @@ bool journal_open(snug_context *context, const char *folder, const digest *purpo
 
 void journal_close(journal *self, bool done) {
     self->file.resumable = !done && self->file.size > sizeof(record_head);
+    self->annex.resumable = self->file.resumable;
+    output_close(&self->annex);
     output_close(&self->file);
     json_decref(self->places);
     *self = (journal){0};
@@ -126,11 +149,7 @@ bool journal_add(journal *self, journal_key key, const void *bytes, uint64_t siz
     if (!self)
         return true;
     record_head head = {.key = key, .size = size};
-    hasher state = start_hash(&head);
-    hasher_add(&state, bytes, size);
-    digest hash;
-    bool ok = hasher_finish(self->file.memory.context, &state, &hash);
-    memcpy(head.hash, hash.hex, sizeof head.hash);
+    bool ok = hash_record(self->file.memory.context, &head, bytes);
 #pragma omp critical(journal)
     {
         uint64_t offset = self->file.size;
@@ -140,23 +159,73 @@ bool journal_add(journal *self, journal_key key, const void *bytes, uint64_t siz
     return ok;
 }
 
-static uint64_t find(journal *self, journal_key key, uint64_t *offset) {
-    uint64_t size = 0;
+static place place_of(const json_t *value) {
+    return (place){json_integer_value(json_array_get(value, 0)), json_integer_value(json_array_get(value, 1)),
+                   json_is_true(json_array_get(value, 2))};
+}
+
+static place find(journal *self, journal_key key) {
+    place found;
 #pragma omp critical(journal)
-    {
-        const json_t *place = json_object_get(self ? self->places : NULL, key.text);
-        *offset = json_integer_value(json_array_get(place, 0));
-        size = json_integer_value(json_array_get(place, 1));
-    }
-    return size;
+    found = place_of(json_object_get(self ? self->places : NULL, key.text));
+    return found;
 }
 
 uint64_t journal_size_of(journal *self, journal_key key) {
-    uint64_t offset = 0;
-    return find(self, key, &offset);
+    return find(self, key).size;
+}
+
+bool journal_is_in_annex(journal *self, journal_key key) {
+    return find(self, key).is_in_annex;
 }
 
 bool journal_recall(journal *self, journal_key key, void *bytes, uint64_t size) {
-    uint64_t offset = 0;
-    return size > 0 && find(self, key, &offset) == size && output_read_at(&self->file, offset, bytes, size);
+    place at = find(self, key);
+    return size > 0 && at.size == size &&
+           output_read_at(at.is_in_annex ? &self->annex : &self->file, at.offset, bytes, size);
+}
+
+/* What the journal itself holds of a record in the annex. */
+typedef struct {
+    record_head head;
+    uint64_t layout, offset;
+} pointer;
+
+static const char POINTER_PREFIX[] = "in the annex at ";
+
+static bool follow_pointer(journal *self, place stored, char *chunk) {
+    pointer to;
+    bool whole = false;
+    if (stored.size != sizeof to)
+        return true;
+    return output_read_at(&self->file, stored.offset, &to, sizeof to) &&
+           (to.layout != self->layout || check_bytes(&self->annex, &to.head, to.offset, chunk, &whole)) &&
+           (!whole || remember_place(self, &to.head.key, (place){to.offset, to.head.size, true}));
+}
+
+bool journal_open_annex(journal *self, const char *path, uint64_t layout, uint64_t size) {
+    pool memory = {.context = self->file.memory.context};
+    char *chunk = pool_alloc(&memory, CHUNK_BYTES, 1);
+    json_t *earlier = json_copy(self->places), *value;
+    self->layout = layout;
+    bool ok = chunk && (earlier || fail_out_of_memory(memory.context)) &&
+              output_resume(memory.context, path, &self->annex) && output_resize(&self->annex, size);
+    const char *key;
+    json_object_foreach(earlier, key, value) {
+        if (ok && strncmp(key, POINTER_PREFIX, strlen(POINTER_PREFIX)) == 0)
+            ok = follow_pointer(self, place_of(value), chunk);
+    }
+    json_decref(earlier);
+    pool_free(&memory);
+    return ok;
+}
+
+bool journal_add_to_annex(journal *self, journal_key key, const void *bytes, uint64_t size, uint64_t offset) {
+    pointer to = {{.key = key, .size = size}, self->layout, offset};
+    bool ok = hash_record(self->file.memory.context, &to.head, bytes) &&
+              output_write_at(&self->annex, offset, bytes, size) &&
+              journal_add(self, journal_key_of("%s%" PRIu64, POINTER_PREFIX, offset), &to, sizeof to);
+#pragma omp critical(journal)
+    ok = ok && remember_place(self, &key, (place){offset, size, true});
+    return ok;
 }

@@ -7,7 +7,9 @@
 
 typedef struct {
     output_file file;
-    snug_result *places; /* by key: [offset, size] */
+    snug_result *places; /* by key: [offset, size, whether in the annex] */
+    output_file annex;   /* see journal_open_annex */
+    uint64_t layout;
 } journal;
 
 typedef struct {
@@ -26,6 +28,12 @@ void journal_close(journal *self, bool done);
 bool journal_gather(journal *self);
 /* Takes in the records of the journal of this purpose in another folder, and removes that. */
 bool journal_adopt(journal *self, const char *folder, const digest *purpose);
+
+/* The unfinished file towards `path` may hold records' bytes in the journal's stead, where they belong in that file.
+ * What an earlier run put there for the same `layout` counts again, if it is whole. It stays until the work is done. */
+bool journal_open_annex(journal *self, const char *path, uint64_t layout, uint64_t size);
+bool journal_add_to_annex(journal *self, journal_key key, const void *bytes, uint64_t size, uint64_t offset);
+bool journal_is_in_annex(journal *self, journal_key key);
 
 /* A NULL journal keeps nothing and holds nothing. */
 bool journal_add(journal *self, journal_key key, const void *bytes, uint64_t size);

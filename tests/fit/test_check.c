@@ -52,14 +52,15 @@ static void saturated_attention_is_found_and_mended(void **state) {
     }
     assert_int_equal(mended, 2);
 
-    /* Held-out rows take no part, and neither do threads. */
+    /* Held-out rows take no part, and neither do threads, nor what the work folder keeps. */
     write_string("other.txt", "The ferry left at dawn, and nobody on the quay waved to it. Rain followed by noon, "
                               "and the gulls went inland to wait in the ploughed fields until the wind had turned. The "
                               "harbour master counted the boats twice, and then went home.");
-    ran =
-        run_ok(test, "snug fit m.gguf --bpw 5.5 -o again.gguf --tokens 512 --row-length 64 --held-out other.txt -t 1");
+    ran = run_ok(
+        test,
+        "snug fit m.gguf --bpw 5.5 -o again.gguf --tokens 512 --row-length 64 --held-out other.txt -t 1 --keep little");
     assert_contains(ran.out, "Priced again");
-    run_ok(test, "cmp out.gguf again.gguf");
+    assert_string_equal(run_ok(test, "cmp out.gguf again.gguf && find . -name '*partial'").out, "");
 }
 
 static void mending_holds_for_one_file(void **state) {

@@ -17,7 +17,8 @@ static void a_cap_is_kept_and_changes_no_byte(void **state) {
     assert_refused(refused, "and 30.0 MB may be used; raise --memory");
     assert_null(strstr(refused.err, "Calibrating"));
 
-    double cap = children_peak_bytes() + 105e6;
+    double cap =
+        snug_result_number(printed_json(test, run_ok(test, "%s --estimate", FIT)), "estimate.least_memory_bytes");
     outcome capped = run_ok(test, "%s -o capped.gguf --memory %.0f", FIT, cap);
     assert_true(children_peak_bytes() <= cap);
     assert_contains(capped.err, "Estimate: ");

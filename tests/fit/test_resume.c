@@ -58,14 +58,15 @@ static int run_job(char **words) {
     snug_configure(context,
                    &(snug_settings){.threads = 1, .progress = report_or_die, .note = print_note, .user = &fatal});
     context->memory = strtoull(words[2], NULL, 10) << 20;
-    snug_fit_options options = {"m.gguf",
-                                "out.gguf",
-                                .bits_per_weight = words[3],
-                                .types = "q4_0,q5_1,q8_0",
-                                .effort = getenv("EFFORT"),
-                                .calibration = {.tokens = 1024, .row_length = 128, .checkpoint_seconds = 1e-9},
-                                .held_out_tokens = 128,
-                                .dry_run = context->memory >> 20 == TIGHT};
+    snug_fit_options options = {
+        "m.gguf",
+        "out.gguf",
+        .bits_per_weight = words[3],
+        .types = "q4_0,q5_1,q8_0",
+        .effort = getenv("EFFORT"),
+        .calibration = {.tokens = 1024, .row_length = 128, .checkpoint_seconds = 1e-9, .keep = getenv("KEEP")},
+        .held_out_tokens = 128,
+        .dry_run = context->memory >> 20 == TIGHT};
     snug_result *result = snug_fit(context, &options);
     fputs(snug_error(context), stderr);
     int status = result ? 0 : SNUG_ERROR;
@@ -94,6 +95,13 @@ static const char *finish(fixture *test, const char *bits) {
 static double first_fraction(fixture *test, const char *log, const char *phase) {
     const char *line = pool_format(&test->memory, "\n%s ", phase), *found = strstr(log, line);
     return found ? strtod(found + strlen(line), NULL) : 1;
+}
+
+static int count_of(const char *log, const char *line) {
+    int count = 0;
+    for (; (log = strstr(log, line)); log++)
+        count++;
+    return count;
 }
 
 static void make_expected(fixture *test, tiny_model_options options) {
@@ -133,6 +141,22 @@ static void correction_goes_on_from_the_tensor_that_it_was_at(void **state) {
     run_ok(test, "cmp out.gguf expected.gguf");
 }
 
+static void the_lean_way_goes_on_too(void **state) {
+    static const point KILLS[] = {{"calibrating", 0.6}, {"pricing types", 0}, {"rounding", 0.4}, {"rounding", 0.9}};
+    fixture *test = *state;
+    make_expected(test, (tiny_model_options){"qwen3moe", .width = 64, .experts = 16});
+    setenv("KEEP", "little", 1);
+    assert_goes_on(test, KILLS, COUNT_OF(KILLS), ROOMY);
+
+    /* Its rounded tensors wait in the unfinished output, and are checked there. */
+    job(test, (point){"scoring held-out text", 0}, ROOMY, "6");
+    run_ok(test, "f=.out.gguf.snug-partial; size=$(wc -c < $f); test $(cat snug/work/*/.journal* | wc -c) -lt $size && "
+                 "printf damage | dd of=$f bs=1 seek=$((size * 3 / 4)) conv=notrunc");
+    assert_int_equal(count_of(finish(test, "6"), "\nrounding"), 1);
+    unsetenv("KEEP");
+    run_ok(test, "cmp out.gguf expected.gguf");
+}
+
 static void calibration_in_stages_goes_on_too(void **state) {
     static const point KILLS[] = {
         {"calibrating", 0.05}, {"calibrating", 0.3}, {"calibrating", 0.55}, {"calibrating", 0.9}};
@@ -162,13 +186,6 @@ static void damaged_work_is_done_again(void **state) {
     run_ok(test, "cmp out.gguf expected.gguf");
 }
 
-static int count_of(const char *log, const char *line) {
-    int count = 0;
-    for (; (log = strstr(log, line)); log++)
-        count++;
-    return count;
-}
-
 static void damage(fixture *test, const char *name, const char *offset) {
     run_ok(test,
            "f=$(echo snug/work/*/%s); size=$(wc -c < $f); printf damage | dd of=$f bs=1 seek=$((%s)) conv=notrunc",
@@ -192,7 +209,7 @@ static void damaged_activations_are_made_again(void **state) {
     fixture *test = *state;
     make_expected(test, (tiny_model_options){.layers = 20, .width = 64});
     /* The first row's gradients, which lie in one of its first two slots, and then the last row's values. */
-    static const char *const OFFSETS[][2] = {{"100", "128 * 64 * 4 + 100"}, {"size - 100", "size - 200"}};
+    static const char *const OFFSETS[][2] = {{"100", "128 * 64 * 2 + 100"}, {"size - 100", "size - 200"}};
     for (size_t i = 0; i < COUNT_OF(OFFSETS); i++) {
         job(test, (point){"calibrating", 0.6}, TIGHT, "6");
         damage(test, ".activations*", OFFSETS[i][0]);
@@ -294,6 +311,7 @@ int main(int count, char **words) {
     const struct CMUnitTest tests[] = {
         TEST(every_phase_goes_on_where_it_was_killed),
         TEST(correction_goes_on_from_the_tensor_that_it_was_at),
+        TEST(the_lean_way_goes_on_too),
         TEST(calibration_in_stages_goes_on_too),
         TEST(damaged_work_is_done_again),
         TEST(damaged_curvature_and_checkpoints_are_made_again),

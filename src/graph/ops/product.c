@@ -2,6 +2,7 @@
 #include "graph/ops/ops.h"
 
 #include "base/size.h"
+#include "graph/expand.h"
 
 enum { MATRIX, INPUT, ROUTES };
 /* An expert's tokens are padded to this, since oneDNN compiles a kernel for each shape. */
@@ -167,6 +168,27 @@ static bool through_experts_on_device(const op_call *call, const view *from, con
     return true;
 }
 
+/* A streamed expert gets the very values that expanding its stack would give it. */
+static const void *expert_values(const op_call *call, int64_t expert) {
+    const model_tensor *stack = call->table;
+    if (!stack)
+        return view_row(&call->in[MATRIX], 0, expert, 0);
+    if (is_narrowed(call) && stack->type.id == GGML_TYPE_BF16)
+        return stack->data + stack->bytes / stack->shape[2] * expert;
+    int64_t rows = stack->shape[1];
+    float *room = scratch_floats(call->context, &call->space->expert, rows * stack->shape[0]);
+    return room && expand_rows(call->context, stack, expert * rows, rows, is_narrowed(call), room) ? room : NULL;
+}
+
+/* With its neighbours, which page faults map too. */
+static void release_expert(const op_call *call, int64_t expert) {
+    const model_tensor *stack = call->table;
+    int64_t first = MAX(expert - 1, 0), end = stack ? MIN(expert + 2, stack->shape[2]) : 0;
+    if (stack && call->table_is_mapped)
+        file_release_pages(stack->data + stack->bytes / stack->shape[2] * first,
+                           stack->bytes / stack->shape[2] * (end - first));
+}
+
 /* Forwards, out = x Wᵀ for each expert. Backwards, the input's gradient gains g W. */
 static bool through_experts(const op_call *call, const view *from, const view *to, bool forwards) {
     if (call->on_device.tensor)
@@ -181,15 +203,20 @@ static bool through_experts(const op_call *call, const view *from, const view *t
     const view *stack = &call->in[MATRIX];
     for (int64_t expert = 0; expert < stack->ne[2]; expert++) {
         int64_t count = product_places(call, expert, tokens, tokens, places);
+        if (count == 0)
+            continue;
         int64_t padded = round_up(count, TOKEN_STEP);
         gather_vectors(from, places, count, gathered);
         memset(gathered + count * depth, 0, (padded - count) * depth * sizeof *gathered);
         if (forwards && call->activation_block)
             call->kernels->round_to_8_bits(gathered, gathered, call->activation_block, count * depth);
-        operand matrix = matrix_operand(call, view_row(stack, 0, expert, 0), forwards);
-        if (!dense_product(call->context, (matrix_product){padded, width, depth, plain(gathered, depth), matrix,
+        const void *values = expert_values(call, expert);
+        operand matrix = matrix_operand(call, values, forwards);
+        if (!values ||
+            !dense_product(call->context, (matrix_product){padded, width, depth, plain(gathered, depth), matrix,
                                                            results, width, .approximate = call->approximate}))
             return false;
+        release_expert(call, expert);
         scatter_results(call, results, places, count, to, forwards);
     }
     return true;
