@@ -148,8 +148,9 @@ static bool take_likeliest(generator *self, slot *place) {
     if (tokenizer_ends_generation(self->words, best))
         return finish_reply(self, place, true);
     place->tokens[place->length++] = best;
-    return place->length - place->prompt->tokens.length < place->prompt->most_tokens ||
-           finish_reply(self, place, false);
+    token_row reply = {place->tokens + place->prompt->tokens.length, place->length - place->prompt->tokens.length};
+    bool is_over = reply.length == place->prompt->most_tokens || (self->job->is_hopeless && self->job->is_hopeless(reply));
+    return !is_over || finish_reply(self, place, false);
 }
 
 static bool step(generator *self, struct llama_batch batch) {

@@ -21,6 +21,7 @@ typedef struct {
     size_t count;
     session_settings settings; /* all zero will do. Weights are lent anyway where memory is short */
     const char *phase;         /* for the progress */
+    bool (*is_hopeless)(token_row reply); /* may be NULL. Asked after each token; true ends the reply there */
 } generation_job;
 
 /* One reply for each prompt, in `memory`. It keeps within the context's memory, by taking fewer prompts at once.
