@@ -39,6 +39,7 @@ typedef struct {
     snug_strings calibration; /* the text that calibrated candidates which do not say so themselves */
     const char *rows_output;  /* JSON Lines, with the values of each row */
     snug_optional seed;       /* of the resampling */
+    snug_optional answers;    /* questions put to each model, from 0 to 16; 3 */
 } snug_compare_options;
 
 snug_result *snug_compare(snug_context *context, const snug_compare_options *options);

@@ -1,7 +1,8 @@
 /* `snug compare`: scores, pools, and lays out the result. */
 #include "base/team.h"
-#include "compare/comparison.h"
+#include "compare/grades.h"
 #include "device/device.h"
+#include "grade/interview.h"
 #include "measure/same_job.h"
 
 enum { ROW_LINE_BYTES = 512 };
@@ -97,7 +98,9 @@ static bool finish_result(comparison *open, const snug_compare_options *options,
     for (size_t i = 0; ok && i < count; i++)
         ok = add_candidate(open, &open->sides[i + 1], &scored[i], seed,
                            json_array_get(json_object_get(result, "candidates"), i));
-    return ok && add_pairs(context, scored, count, seed, result) && device_record(context, result);
+    return ok && add_pairs(context, scored, count, seed, result) &&
+           comparison_grade(open, options->answers, scored, json_object_get(result, "candidates")) &&
+           device_record(context, result);
 }
 
 snug_result *snug_compare(snug_context *context, const snug_compare_options *options) {
@@ -109,7 +112,7 @@ snug_result *snug_compare(snug_context *context, const snug_compare_options *opt
     scores *scored = NULL;
     bool ok = team_begin(context, &ranks), leads = team_leads(context);
     const char *rows_path = leads ? options->rows_output : NULL;
-    ok = ok && comparison_open(context, options, &open) && result &&
+    ok = ok && interview_check_count(context, options->answers) && comparison_open(context, options, &open) && result &&
          start_result(&open, rows_path, &rows_file, result) && ranks_require_same_job(context, result, &open.rows) &&
          (scored = POOL_ARRAY(&open.memory, scores, options->candidates.count)) && comparison_score(&open, scored) &&
          (!leads || finish_result(&open, options, scored, result)) &&

@@ -1,5 +1,6 @@
 /* The statistics keep llama-perplexity's labels, so that people can set the two side by side. */
 #include "base/size.h"
+#include "report/grade_text.h"
 #include "report/render.h"
 #include "report/verdict.h"
 
@@ -148,6 +149,7 @@ static void add_candidate(text *out, const json_t *candidate) {
     add_bands(out, "Position in row", json_object_get(candidate, "by_position"), "first", "last");
     add_bands(out, "Reference's top p", json_object_get(candidate, "by_confidence"), "above", "up_to");
     add_worst(out, json_object_get(candidate, "worst"));
+    text_add_grade(out, json_object_get(candidate, "grade"));
 }
 
 static void add_resampling(text *out, const json_t *resampling) {
@@ -166,7 +168,7 @@ static void add_table(text *out, const json_t *candidates) {
         const char *path = snug_result_string(json_array_get(candidates, i), "path");
         width = MAX(width, (int)MIN(MAX_NAME_WIDTH, path ? strlen(path) : 0));
     }
-    text_printf(out, "\n%-*s%11s%8s  %-18s%10s%12s\n", width, "Candidate", "size", "bpw", "exposure", "same top",
+    text_printf(out, "\n%-*s%11s%8s  %-11s%-18s%10s%12s\n", width, "Candidate", "size", "bpw", "grade", "exposure", "same top",
                 "mean KLD");
     for (size_t i = 0; i < json_array_size(candidates); i++) {
         const json_t *candidate = json_array_get(candidates, i);
@@ -177,6 +179,7 @@ static void add_table(text *out, const json_t *candidates) {
                         snug_result_number(candidate, "bits_per_weight"));
         else
             text_printf(out, "%11s%8s  ", "-", "-");
+        text_add_printable(out, snug_result_string(candidate, "grade.word"), 11);
         text_add_printable(out, snug_result_string(candidate, "exposure"), 18);
         add_value(out, snug_result_number(candidate, "top1"), true, 10);
         add_value(out, snug_result_number(candidate, "kld.mean"), false, 12);
