@@ -1,7 +1,7 @@
 /* A model's greedy answers to the questions, how each ends, and which endings are a file's own fault. */
 #pragma once
 
-#include "grade/questions.h"
+#include "compare/grade/questions.h"
 
 typedef enum { ANSWER_STOPS, ANSWER_IS_CUT, ANSWER_LOOPS } answer_ending;
 

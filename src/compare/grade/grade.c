@@ -1,4 +1,4 @@
-#include "grade/grade.h"
+#include "compare/grade/grade.h"
 
 #include <math.h>
 

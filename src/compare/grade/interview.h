@@ -2,20 +2,19 @@
  * reported as a reason and is no error, since the figures stand without the answers. */
 #pragma once
 
-#include "grade/answers.h"
+#include "compare/grade/answers.h"
 #include "measure/score.h"
 
-/* Start with the first five set and the rest zeroed. End with pool_free. */
+/* Start with the first four set and the rest zeroed. End with pool_free. */
 typedef struct {
     pool memory;
     const model_file *original; /* NULL where the reference is stored logits */
     snug_optional wanted;       /* how many answers */
     session_settings settings;  /* of the files. The original keeps an f16 cache */
-    const char *folder;         /* that keeps the original's answers for later runs; may be NULL */
+    const answer *originals;    /* may be set before the first file, from an earlier run */
     bool has_begun;
     question_set questions;
-    const answer *originals; /* NULL with a reason in `unanswered` */
-    const char *unanswered;
+    const char *unanswered; /* why the original gave no answers, or NULL */
 } interview;
 
 typedef struct {
@@ -26,7 +25,10 @@ typedef struct {
 } transcript;
 
 bool interview_check_count(snug_context *context, snug_optional wanted);
+size_t interview_count(const interview *self);
 /* Whether the reference predicts the text no better than chance. By default such a model is asked nothing. */
 bool reference_talks_nonsense(const scores *scored);
+/* NULL if it would be asked. */
+const char *interview_reason_not_to_ask(const interview *self, const model_file *file, bool is_nonsense);
 /* `file` is NULL for stored logits. False only if the user cancels, or memory is out. */
 bool interview_file(interview *self, const model_file *file, bool is_nonsense, transcript *out);

@@ -1,4 +1,4 @@
-#include "grade/questions.h"
+#include "compare/grade/questions.h"
 
 #include "engine/chat.h"
 

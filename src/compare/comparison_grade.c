@@ -1,6 +1,6 @@
-#include "compare/grades.h"
+#include "compare/comparison_grade.h"
 
-#include "grade/grade.h"
+#include "compare/grade/grade.h"
 
 #include <math.h>
 

@@ -1,4 +1,4 @@
-#include "grade/answers.h"
+#include "compare/grade/answers.h"
 
 #include "base/size.h"
 

@@ -2,7 +2,7 @@
 #pragma once
 
 #include "base/result.h"
-#include "grade/interview.h"
+#include "compare/grade/interview.h"
 
 typedef enum { GRADE_EXCELLENT, GRADE_GOOD, GRADE_DEGRADED, GRADE_RUINED } grade_level;
 
