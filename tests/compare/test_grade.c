@@ -31,9 +31,9 @@ static json_t *graded(fixture *test, double kld, const char *originals, const ch
     answer sides[2][MOST_QUESTIONS];
     for (size_t i = 0; own[i]; i++) {
         questions.texts[questions.count++] = "?";
-        for (int side = 0; side < 2; side++) {
-            int letter = (side ? own : originals)[i];
-            sides[side][i] = (answer){"\xff", 1, letter == 's' ? ANSWER_STOPS : letter == 'c' ? ANSWER_IS_CUT : ANSWER_LOOPS};
+        for (int k = 0; k < 2; k++) {
+            int letter = (k ? own : originals)[i];
+            sides[k][i] = (answer){"\xff", 1, letter == 's' ? ANSWER_STOPS : letter == 'c' ? ANSWER_IS_CUT : ANSWER_LOOPS};
         }
     }
     json_t *grade = grade_to_json(test->context, kld, &(transcript){&questions, sides[0], .own = sides[1]}, 5e6);
