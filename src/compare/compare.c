@@ -1,8 +1,8 @@
 /* `snug compare`: scores, pools, and lays out the result. */
 #include "base/team.h"
 #include "compare/comparison_grade.h"
-#include "device/device.h"
 #include "compare/grade/interview.h"
+#include "device/device.h"
 #include "measure/same_job.h"
 
 enum { ROW_LINE_BYTES = 512 };

@@ -149,7 +149,8 @@ static bool take_likeliest(generator *self, slot *place) {
         return finish_reply(self, place, true);
     place->tokens[place->length++] = best;
     token_row reply = {place->tokens + place->prompt->tokens.length, place->length - place->prompt->tokens.length};
-    bool is_over = reply.length == place->prompt->most_tokens || (self->job->is_hopeless && self->job->is_hopeless(reply));
+    bool is_over =
+        reply.length == place->prompt->most_tokens || (self->job->is_hopeless && self->job->is_hopeless(reply));
     return !is_over || finish_reply(self, place, false);
 }
 

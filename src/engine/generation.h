@@ -19,8 +19,8 @@ typedef struct {
 typedef struct {
     const generation_prompt *prompts;
     size_t count;
-    session_settings settings; /* all zero will do. Weights are lent anyway where memory is short */
-    const char *phase;         /* for the progress */
+    session_settings settings;            /* all zero will do. Weights are lent anyway where memory is short */
+    const char *phase;                    /* for the progress */
     bool (*is_hopeless)(token_row reply); /* may be NULL. Asked after each token; true ends the reply there */
 } generation_job;
 

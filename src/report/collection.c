@@ -115,7 +115,8 @@ const measurement *trial_find(const trial *scored, const collected_file *file) {
     return NULL;
 }
 
-/* A later account of the same measurement replaces the earlier: compare's is fuller than fit's. */
+/* A later account of the same measurement replaces the earlier: compare's is fuller than fit's. But a grade
+ * that rests on answers stays, unless the later one does too. */
 static bool add_measurement(collection *all, const char *key, const json_t *result, measurement item) {
     trial *scored = find_trial(all, key);
     if (!scored) {
@@ -129,6 +130,8 @@ static bool add_measurement(collection *all, const char *key, const json_t *resu
     }
     scored->result = result;
     const measurement *known = trial_find(scored, item.file);
+    if (known && !result_get(item.grade, "answers.0") && (!item.grade || result_get(known->grade, "answers.0")))
+        item.grade = known->grade;
     size_t at = known ? (size_t)(known - scored->items) : scored->count++;
     for (; !known && at > 0 && scored->items[at - 1].file->bytes > item.file->bytes; at--)
         scored->items[at] = scored->items[at - 1];
@@ -136,19 +139,21 @@ static bool add_measurement(collection *all, const char *key, const json_t *resu
     return true;
 }
 
-static bool add_proof(collection *all, const json_t *result, const collected_file *file, const json_t *proof) {
+static bool add_proof(collection *all, const json_t *result, const collected_file *file, const json_t *account) {
+    const json_t *proof = json_object_get(account, "held_out");
     return !proof || add_measurement(all, proof_key(all, result, proof), result,
-                                     (measurement){file, proof, word_at(proof, "exposure.label")});
+                                     (measurement){file, proof, word_at(proof, "exposure.label"),
+                                                   json_object_get(account, "grade")});
 }
 
 static bool gather_baselines(collection *all, const json_t *result) {
     const json_t *baselines = json_object_get(result, "baselines");
     for (size_t i = 0; i < json_array_size(baselines); i++) {
-        const json_t *account = json_array_get(baselines, i), *proof = json_object_get(account, "held_out");
-        if (!proof)
+        const json_t *account = json_array_get(baselines, i);
+        if (!json_object_get(account, "held_out"))
             continue;
         collected_file *file = add_file(all, account);
-        if (!file || !add_proof(all, result, file, proof))
+        if (!file || !add_proof(all, result, file, account))
             return false;
         file->preset = word_at(account, "preset");
     }
@@ -160,7 +165,7 @@ static bool gather_fit(collection *all, const json_t *result) {
     for (size_t i = 0; i <= json_array_size(others); i++) {
         const json_t *account = i ? json_array_get(others, i - 1) : result;
         collected_file *file = add_file(all, json_object_get(account, "output"));
-        if (!file || !add_proof(all, result, file, json_object_get(account, "held_out")))
+        if (!file || !add_proof(all, result, file, account))
             return false;
         file->ours = true;
         file->fit = account;
@@ -194,7 +199,9 @@ static bool gather_compare(collection *all, const json_t *result) {
         /* An input is only one part of a split model, and the size of stored logits says nothing. */
         file->bytes = snug_result_number(candidate, "bytes");
         file->bits_per_weight = snug_result_number(candidate, "bits_per_weight");
-        if (!add_measurement(all, key, result, (measurement){file, candidate, word_at(candidate, "exposure")}))
+        if (!add_measurement(
+                all, key, result,
+                (measurement){file, candidate, word_at(candidate, "exposure"), json_object_get(candidate, "grade")}))
             return false;
     }
     return true;

@@ -23,7 +23,12 @@ typedef struct {
     const collected_file *file;
     const json_t *statistics;
     const char *exposure;
+    const json_t *grade; /* NULL in the results of older releases */
 } measurement;
+
+static inline bool measurement_is_ruined(const measurement *item) {
+    return word_is(item->grade, "word", "ruined");
+}
 
 /* Files scored on the same positions, against the same reference, with the same arithmetic. */
 typedef struct {

@@ -8,7 +8,7 @@
 #include <stdio.h>
 #include <string.h>
 
-enum { MOST_ROWS = 64, WIDEST_NAME = 60 };
+enum { MOST_ROWS = 64, WIDEST_NAME = 60, GRADE_WIDTH = 9 };
 
 typedef struct {
     char name[NAME_MAX + 1];
@@ -60,7 +60,8 @@ void text_add_file_table(text *out, const json_t *result) {
     }
     if (table.count < 2)
         return;
-    text_printf(out, "\n%-*s %10s %6s %9s %6s\n", table.width, "file", "size", "bits", "mean KLD", "top-1");
+    text_printf(out, "\n%-*s %10s %6s %9s %6s%s\n", table.width, "file", "size", "bits", "mean KLD", "top-1",
+                result_get(result, "grade") ? "  grade" : "");
     for (const table_row *row = table.rows; row < table.rows + table.count; row++) {
         text_add_printable(out, row->name, table.width);
         text_printf(out, " %10s %6.2f", figure_size(snug_result_number(row->file, "bytes")).text,
@@ -68,6 +69,10 @@ void text_add_file_table(text *out, const json_t *result) {
         if (result_get(row->account, "held_out"))
             text_printf(out, " %9.5f %6s", snug_result_number(row->account, "held_out.kld.mean"),
                         figure_percent(snug_result_number(row->account, "held_out.top1")).text);
+        if (result_get(row->account, "grade")) {
+            text_printf(out, "  ");
+            text_add_printable(out, word_at(row->account, "grade.word"), baselines ? GRADE_WIDTH : 0);
+        }
         add_remark(out, row, baselines);
         text_printf(out, "\n");
     }

@@ -33,7 +33,10 @@ static json_t *graded(fixture *test, double kld, const char *originals, const ch
         questions.texts[questions.count++] = "?";
         for (int k = 0; k < 2; k++) {
             int letter = (k ? own : originals)[i];
-            sides[k][i] = (answer){"\xff", 1, letter == 's' ? ANSWER_STOPS : letter == 'c' ? ANSWER_IS_CUT : ANSWER_LOOPS};
+            sides[k][i] = (answer){"\xff", 1,
+                                   letter == 's'   ? ANSWER_STOPS
+                                   : letter == 'c' ? ANSWER_IS_CUT
+                                                   : ANSWER_LOOPS};
         }
     }
     json_t *grade = grade_to_json(test->context, kld, &(transcript){&questions, sides[0], .own = sides[1]}, 5e6);
@@ -47,11 +50,10 @@ static void grades_follow_the_kld_and_the_files_own_faults(void **state) {
         const char *originals, *own, *word;
         int loops, runs_on;
     } cases[] = {
-        {0.02, "sss", "sss", "excellent", 0, 0}, {0.021, "", "", "good", 0, 0},
-        {0.11, "", "", "degraded", 0, 0},        {0.5, "sss", "sss", "ruined", 0, 0},
-        {INFINITY, "", "", "ruined", 0, 0},      {NAN, "", "", "ruined", 0, 0},
-        {0.05, "lllc", "llcc", "good", 0, 0},    {0.05, "sss", "sls", "good", 1, 0},
-        {0.05, "s", "c", "good", 0, 1},          {0.01, "csc", "lcc", "ruined", 1, 1},
+        {0.02, "sss", "sss", "excellent", 0, 0}, {0.021, "", "", "good", 0, 0},      {0.11, "", "", "degraded", 0, 0},
+        {0.5, "sss", "sss", "ruined", 0, 0},     {INFINITY, "", "", "ruined", 0, 0}, {NAN, "", "", "ruined", 0, 0},
+        {0.05, "lllc", "llcc", "good", 0, 0},    {0.05, "sss", "sls", "good", 1, 0}, {0.05, "s", "c", "good", 0, 1},
+        {0.01, "csc", "lcc", "ruined", 1, 1},
     };
     for (size_t i = 0; i < COUNT_OF(cases); i++) {
         json_t *grade = graded(*state, cases[i].kld, cases[i].originals, cases[i].own);

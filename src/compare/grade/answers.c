@@ -28,7 +28,8 @@ answer *answers_generate(pool *memory, const model_file *model, session_settings
     generation_prompt prompts[MOST_QUESTIONS];
     for (size_t i = 0; i < questions->count; i++) {
         bool must_stop = originals && originals[i].ending == ANSWER_STOPS;
-        prompts[i] = (generation_prompt){questions->tokens[i], ANSWER_TOKENS + (must_stop ? 2 * originals[i].tokens : 0)};
+        prompts[i] =
+            (generation_prompt){questions->tokens[i], ANSWER_TOKENS + (must_stop ? 2 * originals[i].tokens : 0)};
     }
     generation_job job = {prompts, questions->count, settings, "answering questions", reply_loops};
     tokenizer *words = tokenizer_open(memory->context, model);

@@ -68,6 +68,8 @@ static void add_table(report_page *page, const offer *files) {
     document *doc = &page->doc;
     doc_table(doc, files->has_memory ? "File|>Size|>Memory|>Mean KLD|>Same top token"
                                      : "File|>Size|>Mean KLD|>Same top token");
+    if (trial_has_grades(files->scored))
+        doc_number_column(doc, "Grade");
     if (files->has_rivals)
         doc_number_column(doc, "Rival of that size");
     for (size_t i = 0; i < files->count; i++) {
@@ -78,6 +80,8 @@ static void add_table(report_page *page, const offer *files) {
             doc_cell(doc, "%s GiB", figure_of(memory_of(item) / GIBIBYTE).text);
         doc_cell(doc, "%s", figure_of(measurement_kld(item)).text);
         doc_cell(doc, "%s", figure_percent(snug_result_number(item->statistics, "top1")).text);
+        if (trial_has_grades(files->scored))
+            doc_cell(doc, "%s", word_at(item->grade, "word"));
         if (rival)
             doc_cell(doc, "%s: %s", rival->file->label, figure_of(measurement_kld(rival)).text);
         else if (files->has_rivals)
@@ -86,11 +90,13 @@ static void add_table(report_page *page, const offer *files) {
     doc_table_end(doc);
 }
 
-/* The most faithful that leaves a tenth of the machine, up to 4 GiB, to the system, as the ledger does. */
+/* The most faithful that is not ruined and leaves a tenth of the machine, up to 4 GiB, to the system, as the ledger
+ * does. */
 static const measurement *pick_for(const offer *files, double gibibytes) {
     const measurement *best = NULL;
     for (size_t i = 0; i < files->count; i++)
         if (memory_of(files->items[i]) <= (gibibytes - fmin(gibibytes / 10, 4)) * GIBIBYTE &&
+            !measurement_is_ruined(files->items[i]) &&
             (!best || measurement_kld(files->items[i]) < measurement_kld(best)))
             best = files->items[i];
     return best;

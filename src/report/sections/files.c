@@ -44,6 +44,8 @@ static void add_baseline_notes(document *doc, const trial *scored) {
 
 static void add_table(document *doc, const trial *scored, bool numbered) {
     doc_table(doc, "File|>Size|>Mean KLD|>95% interval|>Same top token|>Bits per weight|Text");
+    if (trial_has_grades(scored))
+        doc_number_column(doc, "Grade");
     for (const measurement *item = scored->items; item < scored->items + scored->count; item++) {
         const json_t *statistics = item->statistics;
         doc_open_cell(doc);
@@ -60,6 +62,8 @@ static void add_table(document *doc, const trial *scored, bool numbered) {
         doc_cell(doc, "%s", figure_percent(snug_result_number(statistics, "top1")).text);
         doc_cell(doc, "%s", figure_of(item->file->bits_per_weight).text);
         doc_cell(doc, "%s", item->exposure);
+        if (trial_has_grades(scored))
+            doc_cell(doc, "%s", word_at(item->grade, "word"));
     }
     doc_table_end(doc);
 }

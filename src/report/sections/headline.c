@@ -38,6 +38,8 @@ static void add_tiles(report_page *page, const measurement *subject) {
              has_interval ? figure_interval(statistics, "kld.ci95").text : "");
     add_tile(doc, "Same top token", figure_percent(snug_result_number(statistics, "top1")).text,
              whole_at(statistics, "positions").text, "positions");
+    if (subject->grade)
+        add_tile(doc, "Grade", word_at(subject->grade, "word"), "", "");
     size_t cursor = 0;
     for (const json_t *gate; (gate = collection_next(page->all, RESULT_GATE, &cursor));) {
         if (collection_find(page->all, stored_input(gate, "candidate", NULL)) != subject->file)
@@ -96,6 +98,7 @@ void section_headline(report_page *page) {
     file_set set = scored ? find_set(scored) : (file_set){0};
     if (!set.count)
         return;
+    add_ruin_warnings(doc, scored);
     saving best = trial_saving(scored);
     kld_ratios ratios = trial_ratios(scored);
     if (best.ours || ratios.pairs) {

@@ -15,6 +15,7 @@ typedef struct {
 void section_headline(report_page *page);
 void section_choice(report_page *page);
 void section_files(report_page *page);
+void section_grades(report_page *page);
 void section_verdicts(report_page *page);
 void section_tails(report_page *page);
 void section_passages(report_page *page);
@@ -26,6 +27,11 @@ void section_provenance(report_page *page);
 
 /* For one of fit's files. With llama-server's command comes the heading, which a ledger would otherwise bring. */
 void add_running_commands(report_page *page, bool with_llama_server);
+
+/* Whether any of its files has one. */
+bool trial_has_grades(const trial *scored);
+/* A paragraph for each ruined file that the report offers. */
+void add_ruin_warnings(document *doc, const trial *scored);
 
 enum { SIZE_PLOT_HEIGHT = 340 };
 

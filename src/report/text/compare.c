@@ -168,8 +168,8 @@ static void add_table(text *out, const json_t *candidates) {
         const char *path = snug_result_string(json_array_get(candidates, i), "path");
         width = MAX(width, (int)MIN(MAX_NAME_WIDTH, path ? strlen(path) : 0));
     }
-    text_printf(out, "\n%-*s%11s%8s  %-11s%-18s%10s%12s\n", width, "Candidate", "size", "bpw", "grade", "exposure", "same top",
-                "mean KLD");
+    text_printf(out, "\n%-*s%11s%8s  %-11s%-18s%10s%12s\n", width, "Candidate", "size", "bpw", "grade", "exposure",
+                "same top", "mean KLD");
     for (size_t i = 0; i < json_array_size(candidates); i++) {
         const json_t *candidate = json_array_get(candidates, i);
         double bytes = snug_result_number(candidate, "bytes");

@@ -1,6 +1,7 @@
 #include "base/size.h"
 #include "report/baseline.h"
 #include "report/file_table.h"
+#include "report/grade_text.h"
 #include "report/render.h"
 #include "report/tensor_names.h"
 #include "report/verdict.h"
@@ -128,6 +129,7 @@ static void add_file(text *out, const json_t *result, const json_t *file) {
     add_kinds(out, file);
     add_exceptions(out, file, "");
     add_proof(out, result, result_get(file, "held_out"));
+    text_add_grade(out, result_get(file, "grade"));
 }
 
 static void add_verdict(text *out, const json_t *result) {
