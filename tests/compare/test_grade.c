@@ -100,7 +100,7 @@ static void a_looping_file_is_called_ruined_and_the_status_stays(void **state) {
     assert_true(snug_result_number(stuck, "loops") >= 2);
     assert_near(snug_result_number(stuck, "answers.0.candidate.tokens"), 24, 0);
     char *printed = snug_result_text(result);
-    assert_contains(printed, "Grade: ruined. Its mean KLD is over 0.4. It loops in ");
+    assert_contains(printed, "Grade: ruined. Its mean KLD is over 0.3. It loops in ");
     assert_contains(printed, "<s><s>… [loops]\n");
     free(printed);
 

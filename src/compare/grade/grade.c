@@ -8,7 +8,7 @@ static const struct {
 } GRADES[] = {
     [GRADE_EXCELLENT] = {"excellent", 0.02},
     [GRADE_GOOD] = {"good", 0.1},
-    [GRADE_DEGRADED] = {"degraded", 0.4},
+    [GRADE_DEGRADED] = {"degraded", 0.3},
     [GRADE_RUINED] = {"ruined", INFINITY},
 };
 

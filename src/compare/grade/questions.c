@@ -9,9 +9,9 @@ static const struct {
     const char *question, *opening;
 } QUESTIONS[MOST_QUESTIONS] = {
     {"What is the capital of Italy?", "Rome, the capital of Italy, lies on"},
-    {"Name three kinds of fruit.", "Three kinds of fruit that grow in Europe are"},
-    {"In one sentence, why does ice float?", "Ice floats on water because"},
     {"What is 12 plus 30?", "To add 12 and 30, first"},
+    {"In one sentence, why does ice float?", "Ice floats on water because"},
+    {"Name three kinds of fruit.", "Three kinds of fruit that grow in Europe are"},
     {"Translate into French: Good morning.", "In French, people greet each other with"},
     {"Who wrote Hamlet?", "Hamlet is a play by"},
     {"Write one line of Python that prints hello.", "def is_prime(n):\n"},

@@ -188,7 +188,10 @@ static void add_ollama(report_page *page, const collected_file *file) {
 
 void add_running_commands(report_page *page, bool with_llama_server) {
     offer files = list_offer(page->all);
-    const collected_file *example = files.count ? files.items[files.count / 2]->file : NULL;
+    size_t middle = files.count / 2;
+    while (middle + 1 < files.count && measurement_is_ruined(files.items[middle]))
+        middle++;
+    const collected_file *example = files.count ? files.items[middle]->file : NULL;
     for (size_t i = 0; !example && i < page->all->file_count; i++)
         example = page->all->files[i].fit && *page->all->files[i].sha256 ? &page->all->files[i] : NULL;
     if (!example)
