@@ -154,7 +154,7 @@ answer *decisions_generate(pool *memory, decision_list list, const model_file *m
     generation_prompt *prompts = POOL_ARRAY(&scratch, generation_prompt, list.count);
     for (size_t i = 0; prompts && i < list.count; i++)
         prompts[i] = (generation_prompt){list.rows[i].prompt, list.rows[i].most_tokens};
-    generation_job job = {prompts, list.count, how->session, phase};
+    generation_job job = {prompts, list.count, how->session, .phase = phase};
     job.settings.blas = how->activations == ACTIVATIONS_FLOAT && engine_uses_blas();
     const generated_reply *made = prompts ? generate_replies(&scratch, model, words, &job) : NULL;
     answer *answers = made ? understand(memory, list, made, words) : NULL;
