@@ -8,6 +8,7 @@
 #include "format/model_layout.h"
 #include "kernel/dense.h"
 #include "os/host.h"
+#include "panel/built_in.h"
 #include "panel/vocabulary_sweep.h"
 
 #include <inttypes.h>
@@ -71,9 +72,9 @@ static bool record_settings(curvature_provider *self, json_t *result) {
            result_set(context, result, "calibration", panel_summary(context, &self->text)) &&
            result_set(context, result, "settings.calibration",
                       json_pack("{s:s, s:b, s:I, s:I, s:b, s:s}", "keep", self->curvature.is_lean ? "little" : "all",
-                                "built_in", self->settings.text.count == 0, "tokens", (json_int_t)self->settings.tokens,
-                                "row_length", (json_int_t)self->settings.row_length, "vocabulary_sweep",
-                                self->settings.vocabulary_sweep, "products",
+                                "built_in", built_in_is_all_of(self->settings.text), "tokens",
+                                (json_int_t)self->settings.tokens, "row_length", (json_int_t)self->settings.row_length,
+                                "vocabulary_sweep", self->settings.vocabulary_sweep, "products",
                                 device_calibrates(context) ? "f16"
                                 : dense_has_bf16(context)  ? "bf16"
                                                            : "f32"));
@@ -169,7 +170,7 @@ bool provider_from_text(snug_context *context, const model_file *model, const sn
         !vocabulary_sweep_append(&out->memory, model, own->row_length, &out->rows, &out->row_count))
         return false;
     out->origin = pool_format(&out->memory, "%zu rows of %s text (panel %s)%s", out->text.count,
-                              own->text.count ? "the maker's" : "built-in", out->text.hash.hex,
+                              built_in_is_all_of(own->text) ? "built-in" : "the maker's", out->text.hash.hex,
                               own->vocabulary_sweep ? " and a vocabulary sweep" : "");
     return out->origin && (out->own_rows = rows_share_out(&out->memory, out->rows, out->row_count, &out->own_count)) &&
            fingerprint_make(&out->memory, &out->text, &out->fingerprint);

@@ -110,6 +110,12 @@ static void the_built_in_text_is_named_as_such(void **state) {
     assert_null(result_get(mixed, "candidates.0.worst.0.context"));
     run_ok(test, "set -e; make='snug imatrix make hidden-models/m.gguf --tokens 128 -c 64 -t 1'; $make -o usual.gguf; "
                  "$make -f built-in -o named.gguf; cmp usual.gguf named.gguf");
+    json_t *fitted = printed_json(
+        test, run_ok(test, "snug fit hidden-models/m.gguf --bpw 8 --tokens 128 --row-length 64 --calibration "
+                           "built-in --held-out built-in --held-out-tokens 128 -o own.gguf -t 1 --json"));
+    assert_true(json_is_true(result_get(fitted, "settings.calibration.built_in")));
+    assert_true(json_is_true(result_get(fitted, "settings.built_in_held_out")));
+    run_ok(test, "grep -aq 'rows of built-in text' own.gguf");
 }
 
 static void an_unnamed_text_is_verified_by_its_hash(void **state) {
