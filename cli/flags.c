@@ -84,9 +84,10 @@ static bool append(snug_strings *list, const char *word) {
 
 static bool parse_memory(const char *word, uint64_t *bytes) {
     char binary[64];
-    int prefix_end = (int)strcspn(word, "kKmMgGtT");
-    if (!word[prefix_end++] || tolower((unsigned char)word[prefix_end]) == 'i')
+    const char *prefix = strpbrk(word, "kKmMgGtT");
+    if (!prefix || strpbrk(prefix, "iI"))
         return snug_parse_size(word, bytes);
+    int prefix_end = (int)(prefix - word) + 1;
     return snprintf(binary, sizeof binary, "%.*si%s", prefix_end, word, word + prefix_end) < (int)sizeof binary &&
            snug_parse_size(binary, bytes);
 }
@@ -132,7 +133,7 @@ static bool store(flag_kind kind, void *place, const char *word) {
 }
 
 static bool set_value(const flag *item, void *place, const char *name, const char *word) {
-    static const char *const expected[] = {
+    static const char *const expected[FLAG_MEMORIES + 1] = {
         [FLAG_STRING] = "a value",
         [FLAG_STRINGS] = "a value",
         [FLAG_COUNT] = "a whole number above 0",

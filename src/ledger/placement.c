@@ -53,7 +53,7 @@ void placement_rooms(const ledger_subject *subject, const server_settings *setti
 static bool measure(const ledger_subject *subject, const server_settings *base, placement *choice, ledger *book) {
     server_settings settings = *base;
     apply(choice, &settings.engine);
-    device_room rooms[BUDGET_DEVICES];
+    device_room rooms[BUDGET_DEVICES] = {0};
     if (!ledger_compute(subject, &settings, book))
         return false;
     placement_rooms(subject, &settings, book, rooms);
