@@ -5,11 +5,13 @@
 
 static const flag FLAGS[] = {
     {"MODEL", NULL, FLAG_STRING, AT(model), "a GGUF, a folder of safetensors, or a name on the hub"},
+    {"-m --model", "FILE", FLAG_STRING, AT(model), "the same, as llama-server takes it"},
     {"-o --output", "PATH", FLAG_STRING, AT(output), "a file or a folder (default: MODEL-snug-PRESET.gguf)"},
     {"--effort", "LEVEL", FLAG_STRING, AT(effort),
      "fast, default or max: 8k, 32k or 64k tokens; max also corrects for earlier errors"},
     {"--activations", "KIND", FLAG_STRING, AT(activations),
      "q8 if the file will run on a CPU (the default); float, which is nearer to a GPU"},
+    {"--modelfile", NULL, FLAG_SWITCH, AT(modelfile), "also write NAME.Modelfile, for ollama create -f"},
     HEADING("Target (one at most, or a machine: see --ram below; default: this machine)"),
     {"--size", "SIZE", FLAG_STRING, AT(sizes), "the most that the file may take: 3.5GiB; 3GB,4GB makes two files"},
     {"--bpw", "BITS", FLAG_STRING, AT(bits_per_weight), "the same in bits per weight; 3,4,5 makes three files"},
@@ -46,5 +48,5 @@ static const flag FLAGS[] = {
 COMMAND(fit_command, snug_fit, snug_fit_options, .name = "fit",
         .summary = "make the most faithful GGUF that fits a size or a machine",
         .example = "snug fit HuggingFaceTB/SmolLM2-135M-Instruct --size 90MB -o small.gguf",
-        .more_flags = SERVING_FLAGS_BUT_DEVICE, .more_offset = AT(serving), .splits = true,
+        .more_flags = SERVING_FLAGS_BUT_DEVICE, .more_offset = AT(serving), .takes_pasted_flags = true, .splits = true,
         .words_offset = AT(arguments));

@@ -42,6 +42,7 @@ typedef struct {
     int64_t held_out_tokens; /* 8192; twice that with a bound or a rule */
     bool dry_run;            /* stop once the types are chosen */
 
+    bool modelfile;         /* beside each file, write one from which Ollama imports it */
     bool baseline;          /* also make and score the presets that `like` names, or else those nearest in size */
     bool card;              /* `output` is a folder, which also gets the result, a model card, a plot and a page */
     const char *repository; /* OWNER/NAME on the hub, for the card's links and commands */

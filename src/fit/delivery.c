@@ -1,6 +1,7 @@
 #include "fit/output.h"
 
 #include "base/size.h"
+#include "ledger/modelfile.h"
 
 #include <errno.h>
 #include <stdio.h>
@@ -85,6 +86,15 @@ static bool add_parts(delivery *self, const model_writer *header, rounded_tensor
            result_set(context, into, "output.sha256", json_string(whole.hex));
 }
 
+static bool add_modelfile(delivery *self, const char *model_path) {
+    const fit_target *target = &self->inputs->target;
+    const char *path = modelfile_path(&self->memory, model_path);
+    const char *content =
+        modelfile_text(&self->memory, model_path, target->kind == TARGET_MACHINE ? &target->machine : NULL);
+    output_file *file = path && content ? add_file(self) : NULL;
+    return file && output_open(self->memory.context, path, file) && output_write(file, content, strlen(content));
+}
+
 bool delivery_add(delivery *self, const model_writer *header, rounded_tensors rounded, output_file *file,
                   const digest *hash, json_t *into) {
     uint64_t limit = self->inputs->options->split_max_size;
@@ -93,6 +103,8 @@ bool delivery_add(delivery *self, const model_writer *header, rounded_tensors ro
         output_close(file);
         return path && add_parts(self, header, rounded, path, into);
     }
+    if (self->inputs->options->modelfile && !add_modelfile(self, file->path))
+        return false;
     output_file *kept = list_superseded(self, file->path, 0) ? add_file(self) : NULL;
     if (!kept)
         return false;

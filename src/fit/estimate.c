@@ -123,8 +123,7 @@ static uint64_t output_bytes(const fit_inputs *inputs, const plan *choices) {
     uint64_t most = choices->header_bytes + plan_measure(choices).most, bytes = 0;
     for (size_t i = 0; !inputs->options->dry_run && i < inputs->target.file_count; i++) {
         const fit_target *target = &inputs->target;
-        uint64_t machine =
-            choices->header_bytes + target->machine.bytes[BUDGET_CPU] + target->machine.bytes[BUDGET_GPU];
+        uint64_t machine = choices->header_bytes + budget_total_bytes(&target->machine, BUDGET_CPU);
         bytes += MIN(most, target->kind == TARGET_MACHINE ? machine : target_bytes(target, i));
     }
     return bytes;

@@ -2,6 +2,7 @@
 
 #include "base/size.h"
 #include "base/text.h"
+#include "ledger/modelfile.h"
 
 #include <stdlib.h>
 #include <string.h>
@@ -80,8 +81,14 @@ static bool check_parts(pool *memory, const fit_inputs *inputs, const char *path
     return !memory->failed;
 }
 
+static bool check_modelfile(pool *memory, const fit_inputs *inputs, const char *model_path) {
+    const char *path = modelfile_path(memory, model_path);
+    return path && output_check(inputs->context, path, inputs->paths, 0);
+}
+
 static bool check_path(pool *memory, const fit_inputs *inputs, const char *path, uint64_t bytes, snug_strings *parts) {
     return path && output_check(inputs->context, path, inputs->paths, bytes) &&
+           (!inputs->options->modelfile || check_modelfile(memory, inputs, path)) &&
            (!inputs->options->split_max_size || check_parts(memory, inputs, path, parts));
 }
 

@@ -15,6 +15,9 @@ enum { MAX_TIGHTENINGS = 8 };
 static bool check_release(snug_context *context, const snug_fit_options *options, bool has_sizes) {
     if (options->dry_run && (options->baseline || options->card))
         return fail(context, "--baseline and --card describe real files, so they cannot be a --dry-run");
+    if (options->modelfile && (options->dry_run || options->split_max_size))
+        return fail(context, "--modelfile names one whole file, so it cannot go with %s",
+                    options->dry_run ? "--dry-run" : "--split-max-size");
     if (options->baseline && !has_sizes)
         return fail(context, "--baseline needs sizes to choose presets by, as in --like IQ4_XS,Q4_K_M,Q6_K");
     if (options->card && options->output && !file_is_folder(options->output) &&

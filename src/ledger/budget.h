@@ -24,6 +24,7 @@ typedef struct {
     uint64_t bytes[BUDGET_DEVICES]; /* for all the tensors on it, norms included; 0 for a GPU that is not used */
     snug_serving serving;           /* with every choice pinned */
     snug_strings assumptions;       /* sentences for the user: the memory, context and placement that were chosen */
+    int64_t slot_length;            /* the context of one request */
     budget_home *homes;
     uint64_t largest_streamed_bytes;
 } machine_budget;

@@ -174,6 +174,7 @@ static bool record_homes(planner *plan) {
 static bool pin_settings(planner *plan) {
     const engine_serving *engine = &plan->settings.engine;
     snug_serving *pinned = &plan->budget->serving;
+    plan->budget->slot_length = plan->book.sizes.slot_length;
     *pinned = plan->settings.given;
     pinned->ram = settings_capacity(&plan->settings, DEVICE_CPU);
     if (!serving_vram_count(pinned))

@@ -113,6 +113,19 @@ static void no_target_means_this_machine(void **state) {
     assert_contains(shown, "Start it with:\n  llama-server -m out.gguf -c 4096 ");
 }
 
+static void a_modelfile_has_the_plans_settings(void **state) {
+    fixture *test = *state;
+    tiny_model_write(test, "m.gguf", (tiny_model_options){.width = 64, .type = GGML_TYPE_BF16});
+    json_t *result = fit(test, "--modelfile --ram 2GB --vram 1GB -c 1024 -np 2 -ub 64 --port 5000");
+    assert_contains(snug_result_string(result, "ledger.command"), "--fit off --port 5000");
+    assert_string_equal(run_ok(test, "cat out.Modelfile").out,
+                        "FROM ./out.gguf\nPARAMETER num_ctx 512\nPARAMETER num_batch 64\n"
+                        "PARAMETER use_mmap false\nPARAMETER num_gpu 3\n");
+    assert_refused(run(test, "rm out.gguf; snug fit -m m.gguf -o out.gguf --modelfile"), "out.Modelfile");
+    assert_refused(run(test, FIT "--modelfile --split-max-size 1MB"), "one whole file");
+    assert_string_equal(run_ok(test, FIT "--modelfile --bpw 6 >&2 && cat out.Modelfile").out, "FROM ./out.gguf\n");
+}
+
 static void a_machine_without_room_is_refused_before_calibration(void **state) {
     fixture *test = *state;
     tiny_model_write(test, "m.gguf", (tiny_model_options){.type = GGML_TYPE_BF16});
@@ -143,6 +156,7 @@ int main(void) {
         TEST(a_gate_and_its_up_projection_may_live_apart),
         TEST(each_of_several_gpus_is_filled),
         TEST(no_target_means_this_machine),
+        TEST(a_modelfile_has_the_plans_settings),
         TEST(a_machine_without_room_is_refused_before_calibration),
         TEST(a_tensor_pays_for_the_activations_of_its_device),
     };
