@@ -14,6 +14,8 @@ static const flag FLAGS[] = {
     {"--rows", "FILE", FLAG_STRING, offsetof(snug_compare_options, rows_output),
      "write each row's values as JSON Lines"},
     {"--seed", "N", FLAG_OPTIONAL, offsetof(snug_compare_options, seed), "of the resampling (default: 1)"},
+    {"--answers", "N", FLAG_OPTIONAL, offsetof(snug_compare_options, answers),
+     "questions put to each model, 0 to 16 (default: 3)"},
     ROWS_FLAGS(snug_compare_options),
     ARITHMETIC_FLAGS(snug_compare_options),
     DECISION_FLAGS(options_of_both),

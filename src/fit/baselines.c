@@ -1,5 +1,6 @@
 #include "fit/baselines.h"
 
+#include "fit/grades.h"
 #include "fit/result.h"
 #include "format/imatrix_formats.h"
 
@@ -70,7 +71,7 @@ static bool prove(baseline_set *self, const fit_crew *crew, size_t index, json_t
     fit_proof proof = {0};
     bool ok = result_set(context, into, "sha256", json_string(self->hashes[index].hex));
     if (ok && fit_prove(crew, &self->files[index], &self->hashes[index], &proof)) {
-        ok = fit_describe_held_out(crew, &proof, into);
+        ok = fit_describe_held_out(crew, &proof, into) && fit_grade_baseline(context, proof.figures, into);
     } else if ((ok = proof_may_go_on(crew))) {
         ok = (self->failures[index] = pool_format(
                   &self->memory, "no figures: %s",

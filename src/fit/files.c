@@ -1,6 +1,7 @@
 #include "fit/files.h"
 
 #include "fit/baselines.h"
+#include "fit/grades.h"
 #include "fit/result.h"
 #include "os/host.h"
 
@@ -21,6 +22,7 @@ typedef struct {
     delivery outputs;
     pending_file files[FIT_MAX_FILES];
     baseline_set baselines;
+    grader grading;
 } workshop;
 
 /* Only now is a default name known, unless a search is still to come. */
@@ -117,6 +119,7 @@ static bool finish_file(workshop *self, pending_file *file, json_t *into) {
               (draft->file.path = path_of(self, file)) &&
               fit_check_own_name(self->inputs, &file->choices, file->index) &&
               fit_describe_proof(crew, draft, &proof, into) &&
+              fit_grade(&self->grading, &draft->file, &file->choices, proof.figures, into) &&
               fit_describe_file(crew, &file->choices, file->index, draft->file.path, into) &&
               (file->index > 0 || fit_describe_model(crew, &file->choices, proof.figures, into)) &&
               delivery_add(&self->outputs, self->header, draft->rounded, &draft->file, &file->hash, into);
@@ -145,6 +148,7 @@ static bool deliver(workshop *self, json_t *result) {
     const fit_target *target = &self->inputs->target;
     return set_seconds(self, result, "seconds_of_checks.self_check", self->tool.seconds) &&
            set_seconds(self, result, "seconds_of_checks.libllama", self->crew->scorer->confirming_seconds) &&
+           set_seconds(self, result, "seconds_of_checks.answers", self->grading.seconds) &&
            delivery_commit(&self->outputs) &&
            (target->kind != TARGET_MACHINE ||
             result_set(context, result, "ledger", budget_ledger(context, &target->machine, self->outputs.first_path)));
@@ -158,7 +162,8 @@ bool fit_make_files(const fit_crew *crew, model_writer *header, const plan *choi
                      header,
                      .tool = {crew, .header = header},
                      .outputs = {{.context = context}, .inputs = crew->inputs, .work = &crew->provider->work},
-                     .baselines = {.memory = {.context = context}}};
+                     .baselines = {.memory = {.context = context}},
+                     .grading = grader_open(crew)};
     json_t *others = json_array();
     bool ok = result_set(context, result, "other_files", others);
     for (size_t i = 0; ok && i < target->file_count; i++)
@@ -170,6 +175,7 @@ bool fit_make_files(const fit_crew *crew, model_writer *header, const plan *choi
          (crew->inputs->options->dry_run || deliver(&self, result));
     for (size_t i = 0; i < target->file_count; i++)
         output_close(&self.files[i].draft.file);
+    grader_close(&self.grading);
     baselines_close(&self.baselines);
     delivery_close(&self.outputs);
     prober_close(&self.tool.probe);

@@ -1,10 +1,12 @@
 #include "fit/proof.h"
 
+#include "compare/grade/interview.h"
 #include "measure/summary.h"
 
 bool proof_confirm(const fit_crew *crew, const output_file *file, const scores *scored, fit_proof *self) {
     confirmation found;
-    self->figures = (proof_figures){scores_kld(scored), crew->scorer->routing_changed};
+    self->figures =
+        (proof_figures){scores_kld(scored), crew->scorer->routing_changed, reference_talks_nonsense(scored)};
     if (!scorer_confirm(crew->scorer, file->partial_path, scored, &found))
         return false;
     const char *cause = confirmation_explain(&crew->scorer->memory, &found, crew->inputs->target.activations);

@@ -6,6 +6,7 @@
 typedef struct {
     double kld;
     double routing_changed; /* NaN without experts */
+    bool is_nonsense;       /* see reference_talks_nonsense */
 } proof_figures;
 
 typedef struct {

@@ -174,6 +174,8 @@ snug_result *snug_compare_decisions(snug_context *context, const snug_compare_op
         return fail_null(context, "decision rows do not split across ranks; run this once");
     if (options->seed.given || decisions->red.count)
         return fail_null(context, "compare takes neither --seed nor --red with --decisions");
+    if (options->answers.given)
+        return fail_null(context, "--answers is for running text; leave it out with --decisions");
     pool memory = {.context = context};
     json_t *result = result_new(context, "snug.compare_decisions/1");
     bool ok = inputs_held(context,

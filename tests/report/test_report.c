@@ -62,7 +62,7 @@ static void a_browser_shows_it_in_light_and_dark_wide_and_narrow(void **state) {
         if (strcmp(snug_result_string(view, "file"), "plot.svg") == 0)
             continue;
         assert_string_equal(snug_result_string(view, "headings"),
-                            "Size and fidelity|Verdict|The tail|The worst passages|Tensor by "
+                            "Size and fidelity|Grades and answers|Verdict|The tail|The worst passages|Tensor by "
                             "tensor|Serving|Speed|Recipe|Reproduce and verify");
         assert_true(snug_result_number(view, "worst_tokens") >= 2);
         assert_contains(snug_result_string(view, "text"), "<script>");
