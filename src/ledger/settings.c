@@ -21,11 +21,6 @@ enum {
     DRAFT_TOKENS = 3,
 };
 
-bool settings_within(snug_context *context, const char *flag, int64_t value, int64_t least, int64_t most) {
-    return (value >= least && value <= most) || fail(context, "%s must lie between %lld and %lld, not %lld", flag,
-                                                     (long long)least, (long long)most, (long long)value);
-}
-
 static int64_t given_or(snug_optional number, int64_t fallback) {
     return number.given ? number.value : fallback;
 }
@@ -186,31 +181,4 @@ uint64_t settings_margin(const server_settings *settings, int device) {
     if (settings->given.margin)
         return MIN(settings->given.margin, capacity);
     return device == DEVICE_CPU ? MIN(capacity / 10, 4096 * MEBIBYTE) : MIN(capacity / 4, 1024 * MEBIBYTE);
-}
-
-bool serving_drafts_with_mtp(const snug_serving *flags) {
-    return !flags->draft && flags->draft_kind && strcmp(flags->draft_kind, MTP_KIND) == 0;
-}
-
-int serving_vram_count(const snug_serving *flags) {
-    int count = 0;
-    while (count < MAX_GPUS && flags->vram_by_gpu[count])
-        count++;
-    return count ? count : flags->vram != 0;
-}
-
-uint64_t serving_vram(const snug_serving *flags, int gpu) {
-    return flags->vram_by_gpu[0] ? flags->vram_by_gpu[flags->vram_by_gpu[1] ? gpu : 0] : flags->vram;
-}
-
-bool serving_is_given(const snug_serving *flags) {
-    return flags->ram || serving_vram_count(flags) || flags->margin || flags->context_length.given ||
-           flags->parallel.given || flags->batch || flags->micro_batch || flags->cache_type_k || flags->cache_type_v ||
-           flags->flash_attention || flags->kv_unified || flags->swa_full || flags->no_kv_offload || flags->devices ||
-           flags->gpu_layers || flags->cpu_expert_layers.given || flags->cpu_experts || flags->tensor_overrides.count ||
-           flags->no_mmap || flags->no_repack || flags->cache_ram.given || flags->checkpoints.given ||
-           flags->projector || flags->no_projector_offload || flags->draft || flags->draft_gpu_layers ||
-           flags->draft_devices || flags->draft_kind || flags->draft_tokens || flags->load_mode ||
-           flags->tensor_split || flags->split_mode || flags->main_gpu.given || flags->draft_cache_type_k ||
-           flags->draft_cache_type_v || flags->locks_memory || flags->passed_flags.count;
 }
