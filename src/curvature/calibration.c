@@ -55,7 +55,7 @@ static bool sketch(curvature_provider *self) {
 
 static bool start(curvature_provider *self) {
     if ((self->settings.work && !folder_create(self->memory.context, self->settings.work)) || !sketch(self) ||
-        !replay_check(self->run))
+        !replay_check(self->memory.context, self->run, self->model))
         return false;
     replay_unload(self->run);
     return true;

@@ -63,7 +63,8 @@ static bool rule_applies(const graph *built, int index, const bool *varies) {
                    ? graph_touched_root(built, index, op == OP_ATTENTION ? ATTENTION_MASK : 1)
                    : -1;
     if (op == GGML_OP_MUL_MAT)
-        return has_float_rows(built, node->is.sources[0]) && has_float_rows(built, node->is.sources[1]);
+        return node->rule.reverse && has_float_rows(built, node->is.sources[0]) &&
+               has_float_rows(built, node->is.sources[1]);
     return node->rule.reverse && (mask < 0 || !varies[mask]);
 }
 

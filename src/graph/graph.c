@@ -121,8 +121,6 @@ static bool drop_dead_nodes(graph *built) {
         graph_node *node = &built->nodes[i];
         node->runs = read_later[node->root] && !only_views(node->is.tensor.op) && ggml_nelements(&node->is.tensor) > 0;
         node->rule = op_rule_if_known(&node->is);
-        if (node->runs && node->is.tensor.op == GGML_OP_MUL_MAT && !op_is_known(&node->is))
-            return fail(built->memory.context, "this llama.cpp has a kind of matrix product that snug does not know");
         for (int slot = 0; node->runs && slot < GGML_MAX_SRC; slot++)
             if (graph_touched_root(built, i, slot) >= 0)
                 read_later[graph_touched_root(built, i, slot)] = true;

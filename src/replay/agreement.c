@@ -52,7 +52,7 @@ static bool judge(snug_context *context, const model_file *model, double disagre
                 model->paths[0], 100 * disagreement);
 }
 
-bool replay_agrees_with_libllama(snug_context *context, replay *run, const model_file *model) {
+static bool agrees_with_libllama(snug_context *context, replay *run, const model_file *model) {
     model_head head = replay_head(run);
     const model_entry *listed = model_find_entry(model, "tokenizer.ggml.tokens");
     if (listed && listed->count != (uint64_t)head.weight.shape[1])
@@ -75,4 +75,19 @@ bool replay_agrees_with_libllama(snug_context *context, replay *run, const model
               judge(context, model, logit_disagreement(logits, expected, vocabulary));
     pool_free(&memory);
     return ok;
+}
+
+bool replay_check(snug_context *context, replay *run, const model_file *model) {
+    activation_mode asked = replay_swap_activations(run, ACTIVATIONS_FLOAT);
+    bool ok = replay_load_head_bias(run) && agrees_with_libllama(context, run, model);
+    replay_swap_activations(run, asked);
+    return ok;
+}
+
+replay *replay_open(snug_context *context, const model_file *model, const replay_settings *settings) {
+    replay *run = replay_sketch(context, model, settings);
+    if (!run || replay_check(context, run, model))
+        return run;
+    replay_close(run);
+    return NULL;
 }

@@ -74,7 +74,8 @@ static bool step_forward(lane *self, int index) {
     }
     /* The table of rotations is known by where its positions lie, which proves nothing about positions in the arena. */
     const captured_node *node = &built->nodes[index].is;
-    if (node->tensor.op == GGML_OP_ROPE && node_lives_in_arena(&built->nodes[graph_touched_root(built, index, 1)]))
+    if ((node->tensor.op == GGML_OP_ROPE || node->tensor.op == GGML_OP_ROPE_BACK) &&
+        node_lives_in_arena(&built->nodes[graph_touched_root(built, index, 1)]))
         self->space.rope_key.positions = NULL;
     op_call call = lane_call(self, index);
     if (self->routes && node->tensor.op == GGML_OP_MUL_MAT_ID && built->nodes[index].use)
@@ -176,12 +177,19 @@ static const char *latest_weight(const stage *part, int index) {
     return "the model's input";
 }
 
+/* DeepSeek V4 pads scores with minus infinity, by a scaling's bias, and then moves them about. */
+static bool may_pass_minus_infinity(const graph_node *node) {
+    enum ggml_op op = node->is.tensor.op;
+    return !node->has_gradient || op == GGML_OP_CONCAT || op == GGML_OP_GET_ROWS || op == GGML_OP_CONT ||
+           (op == GGML_OP_SCALE && isinf(op_parameter(&(op_call){.tensor = &node->is.tensor}, 1)));
+}
+
 static bool step_and_check(lane *self, int index) {
     const graph *built = self->part->built;
     if (!step_forward(self, index))
         return false;
     view out = strip_of(self, index);
-    int64_t bad = first_bad_row(&out, !built->nodes[index].has_gradient);
+    int64_t bad = first_bad_row(&out, may_pass_minus_infinity(&built->nodes[index]));
     if (bad < 0)
         return true;
     bool tokens_first = self->strip_tokens || out.ne[1] == built->row_length;

@@ -72,7 +72,7 @@ static const graph *graph_for(replay *run, int64_t length) {
     return &fresh->built;
 }
 
-static bool load_head_bias(replay *run) {
+bool replay_load_head_bias(replay *run) {
     const model_tensor *bias = run->first->head_bias;
     float *values = bias ? POOL_ARRAY(&run->memory, float, bias->shape[0]) : NULL;
     run->head_bias = values;
@@ -95,20 +95,10 @@ replay *replay_sketch(snug_context *context, const model_file *model, const repl
     return NULL;
 }
 
-bool replay_check(replay *run) {
-    activation_mode asked = run->settings.activations;
-    run->settings.activations = ACTIVATIONS_FLOAT;
-    bool ok = load_head_bias(run) && replay_agrees_with_libllama(run->memory.context, run, run->model);
-    run->settings.activations = asked;
-    return ok;
-}
-
-replay *replay_open(snug_context *context, const model_file *model, const replay_settings *settings) {
-    replay *run = replay_sketch(context, model, settings);
-    if (!run || replay_check(run))
-        return run;
-    replay_close(run);
-    return NULL;
+activation_mode replay_swap_activations(replay *run, activation_mode wanted) {
+    activation_mode before = run->settings.activations;
+    run->settings.activations = wanted;
+    return before;
 }
 
 void replay_close(replay *run) {

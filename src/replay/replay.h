@@ -20,7 +20,7 @@ typedef struct {
 replay *replay_open(snug_context *context, const model_file *model, const replay_settings *settings);
 /* Its two halves. The first needs only the model's header, and answers questions. Jobs need the second. */
 replay *replay_sketch(snug_context *context, const model_file *model, const replay_settings *settings);
-bool replay_check(replay *run);
+bool replay_check(snug_context *context, replay *run, const model_file *model);
 void replay_close(replay *run);
 /* Frees the decoded weights and the graphs, and lets go of the file's pages. */
 void replay_unload(replay *run);
@@ -145,6 +145,7 @@ bool replay_foresee(replay *run, const replay_job *job, replay_needs *out);
 /* The least `memory` in a replay's settings that serves such a job. No weight is read. */
 bool replay_least_memory(snug_context *context, const model_file *model, const replay_job *job, uint64_t *bytes);
 
-/* The check that replay_open makes, on one row of this length. */
+/* For replay_check, which runs one row of this length with float activations. The swap gives the mode before it. */
 enum { AGREEMENT_TOKENS = 32 };
-bool replay_agrees_with_libllama(snug_context *context, replay *run, const model_file *model);
+bool replay_load_head_bias(replay *run);
+activation_mode replay_swap_activations(replay *run, activation_mode wanted);

@@ -300,6 +300,17 @@ static void bad_values_are_named(void **state) {
     subject_close(&s);
 }
 
+static void scores_padded_with_minus_infinity_are_not_blamed(void **state) {
+    subject s;
+    require_deepseek4();
+    subject_open(&s, *state, (tiny_model_options){.architecture = "deepseek4"}, (replay_settings){0});
+    const model_tensor *weight = model_find_tensor(&s.model, "blk.1.attn_output_b.weight");
+    model_tensor copy = changed(&s, weight, 1e30F);
+    replay_substitute(s.run, weight, &copy);
+    assert_fails(*state, subject_run(&s, (replay_job){0}), "after tensor blk.1.");
+    subject_close(&s);
+}
+
 static void a_replay_that_differs_from_libllama_is_stopped(void **state) {
     fixture *test = *state;
     subject s;
@@ -307,7 +318,7 @@ static void a_replay_that_differs_from_libllama_is_stopped(void **state) {
     const model_tensor *weight = model_find_tensor(&s.model, "blk.1.attn_k.weight");
     model_tensor copy = changed(&s, weight, 0.05F);
     replay_substitute(s.run, weight, &copy);
-    assert_fails(test, replay_agrees_with_libllama(test->context, s.run, &s.model), "differs from llama.cpp");
+    assert_fails(test, replay_check(test->context, s.run, &s.model), "differs from llama.cpp");
     replay_close(s.run);
     /* Opening makes that check too, and nothing else in it reads a block's weights. */
     run_ok(test, "printf '\\377\\377\\377\\177' | dd of=tiny.gguf bs=1 seek=%td conv=notrunc",
@@ -325,6 +336,7 @@ int main(void) {
         TEST(a_trail_stands_in_for_the_early_layers),
         TEST(peaks_are_those_of_the_products_inputs),
         TEST(bad_values_are_named),
+        TEST(scores_padded_with_minus_infinity_are_not_blamed),
         TEST(a_replay_that_differs_from_libllama_is_stopped),
 
     };

@@ -111,7 +111,7 @@ static void add_picks(document *doc, const offer *files) {
               baseline_name(files->scored->result));
     for (size_t i = 0; files->has_memory && i < COUNT_OF(MACHINES); i++) {
         const measurement *pick = pick_for(files, MACHINES[i]);
-        if (pick == last)
+        if (!pick || pick == last)
             continue;
         doc_words(doc, " With %g GB%s, take ", MACHINES[i], pick == roomiest ? " or more" : "");
         doc_strong(doc, "%s", pick->file->label);
