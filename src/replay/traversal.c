@@ -187,6 +187,9 @@ static bool run_stage(traversal *run, int index, stage_mode mode) {
             run->sites[site_count++] = &built->sites[i];
     ok = device_end_sums(request->context, ok && tell_observer(run, site_count, true) && run_waves(run, site_count));
     pool_free(&memory);
+    /* Page faults also map the tensors beside those that were streamed. */
+    for (size_t i = 0; run->plan.needs.streams_experts && i < built->model->part_count; i++)
+        file_release_pages(built->model->parts[i].bytes, built->model->parts[i].size);
     if (request->job->makes_room && mode != STAGE_FORWARD) {
         free_rooms(run);
         weights_free(request->weights);

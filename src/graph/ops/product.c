@@ -180,13 +180,10 @@ static const void *expert_values(const op_call *call, int64_t expert) {
     return room && expand_rows(call->context, stack, expert * rows, rows, is_narrowed(call), room) ? room : NULL;
 }
 
-/* With its neighbours, which page faults map too. */
-static void release_expert(const op_call *call, int64_t expert) {
-    const model_tensor *stack = call->table;
-    int64_t first = MAX(expert - 1, 0), end = stack ? MIN(expert + 2, stack->shape[2]) : 0;
-    if (stack && call->table_is_mapped)
-        file_release_pages(stack->data + stack->bytes / stack->shape[2] * first,
-                           stack->bytes / stack->shape[2] * (end - first));
+/* All of the stack, since a page fault may map megabytes on either side. */
+static void release_experts(const op_call *call) {
+    if (call->table && call->table_is_mapped)
+        file_release_pages(call->table->data, call->table->bytes);
 }
 
 /* Forwards, out = x Wᵀ for each expert. Backwards, the input's gradient gains g W. */
@@ -216,7 +213,7 @@ static bool through_experts(const op_call *call, const view *from, const view *t
             !dense_product(call->context, (matrix_product){padded, width, depth, plain(gathered, depth), matrix,
                                                            results, width, .approximate = call->approximate}))
             return false;
-        release_expert(call, expert);
+        release_experts(call);
         scatter_results(call, results, places, count, to, forwards);
     }
     return true;
