@@ -33,6 +33,7 @@ static const flag FLAGS[] = {
     HEADING("Proof"),
     {"--held-out", "FILE", FLAG_STRINGS, AT(held_out), "text for the proof; may repeat (default: built in)"},
     {"--held-out-tokens", "N", FLAG_COUNT, AT(held_out_tokens), "its tokens (default: 8k)"},
+    {"--answers", "N", FLAG_OPTIONAL, AT(answers), "questions put to the original and each file, 0 to 16 (default: 3)"},
     HEADING("Large models"),
     {"--estimate", NULL, FLAG_SWITCH, AT(estimate),
      "print the time, memory and disk that the fit would take, and stop"},

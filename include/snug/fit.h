@@ -48,6 +48,7 @@ typedef struct {
     const char *repository; /* OWNER/NAME on the hub, for the card's links and commands */
     snug_strings arguments; /* for the card: see snug_result_add_arguments */
     bool estimate;          /* only say what the fit would take, from the model's header */
+    snug_optional answers;  /* questions put to the original and each file, from 0 to 16; 3 */
 } snug_fit_options;
 
 /* Writes the most faithful file that meets the target, and measures it on held-out text. */

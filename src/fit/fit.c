@@ -4,6 +4,7 @@
  *
  * The last four repeat where a check or a search calls for it: see files.c, check.h and search.c. */
 #include "base/team.h"
+#include "compare/grade/interview.h"
 #include "device/device.h"
 #include "fit/baselines.h"
 #include "fit/estimate.h"
@@ -67,7 +68,7 @@ static bool estimate_from_header(snug_context *context, const snug_fit_options *
 static snug_result *estimate_only(snug_context *context, const snug_fit_options *options) {
     json_t *result = result_new(context, "snug.estimate/1");
     team ranks;
-    bool ok = team_begin(context, &ranks) && result &&
+    bool ok = team_begin(context, &ranks) && result && interview_check_count(context, options->answers) &&
               (!team_leads(context) || estimate_from_header(context, options, result));
     return team_end(context, result, ok);
 }
@@ -134,7 +135,7 @@ snug_result *snug_fit(snug_context *context, const snug_fit_options *options) {
     /* A download or a conversion is long work too. */
     bool must_be_made = options->model && !file_is_ordinary(options->model);
     bool ok =
-        team_begin(context, &ranks) && result &&
+        team_begin(context, &ranks) && result && interview_check_count(context, options->answers) &&
         (!must_be_made || !team_leads(context) || estimate_from_header(context, options, NULL)) &&
         fit_read_inputs(context, options, team_leads(context), &inputs, &provider) &&
         (inputs.target.kind != TARGET_RULE || rule_record(context, &inputs.target.rule, "rule", result)) &&

@@ -8,7 +8,7 @@
 
 grader grader_open(const fit_crew *crew) {
     const fit_inputs *inputs = crew->inputs;
-    return (grader){crew, .asking = {{.context = inputs->context}, &inputs->model, .wanted = {0}}};
+    return (grader){crew, .asking = {{.context = inputs->context}, &inputs->model, .wanted = inputs->options->answers}};
 }
 
 void grader_close(grader *self) {
