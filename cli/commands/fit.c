@@ -18,6 +18,7 @@ static const flag FLAGS[] = {
     {"--like", "LIST", FLAG_STRING, AT(like), "the sizes of these presets or GGUFs, as in IQ4_XS,Q4_K_M,Q6_K"},
     {"--max-kld", "X", FLAG_REAL, AT(max_kld), "the smallest file whose mean KLD is at most X"},
     {"--rule", "RULE", FLAG_STRING, AT(rule), "the smallest file that passes this rule"},
+    {"--decisions", "FILE", FLAG_STRING, AT(decisions), "judge the rule on these prompts with options or answers"},
     HEADING("A release"),
     {"--baseline", NULL, FLAG_SWITCH, AT(baseline),
      "also score llama-quantize's presets of those sizes, with an imatrix"},

@@ -30,6 +30,7 @@ typedef struct {
     const char *like;            /* GGUFs or presets of llama-quantize whose sizes to match, joined by commas */
     double max_kld;              /* the smallest file that meets this bound, ... */
     const char *rule;            /* ... or this rule */
+    const char *decisions;       /* decision rows that judge the rule, in place of the held-out text */
     snug_serving serving;        /* a machine */
 
     const char *types;       /* those allowed, joined by commas */

@@ -3,6 +3,7 @@
 #include "base/size.h"
 #include "fit/check.h"
 #include "gate/run.h"
+#include "os/host.h"
 
 #include <math.h>
 #include <string.h>
@@ -27,17 +28,18 @@ typedef struct {
     fit_draft *draft;
     score_request steering, confirming;
     json_t *log;
+    eval_set tasks[2]; /* the two halves, steering first, where they are decision rows */
+    tokenizer *words;
 } search;
 
 /* Documents take turns, domain by domain, so that both halves see every domain that has two. Rows that calibrate the
  * file go to neither. */
-static bool split_documents(search *self, pool *memory, const fingerprint *calibration) {
-    const panel *rows = &self->inputs->held_out;
+static bool split_documents(search *self, pool *memory, const panel *rows, const fingerprint *calibration) {
     size_t *halves[2] = {POOL_ARRAY(memory, size_t, rows->count), POOL_ARRAY(memory, size_t, rows->count)},
            counts[2] = {0};
     bool *calibrated = POOL_ARRAY(memory, bool, rows->count);
     int *half_of = POOL_ARRAY(memory, int, rows->count), turn = 0;
-    if (memory->failed || !rows_mark_seen(memory, rows, calibration, calibrated, &(exposure){0}))
+    if (memory->failed || (calibration && !rows_mark_seen(memory, rows, calibration, calibrated, &(exposure){0})))
         return false;
     for (size_t first = 0; first < rows->count; first++) {
         if (calibrated[first])
@@ -75,12 +77,47 @@ static bool panel_of(pool *memory, const score_request *half, panel *out) {
     return !memory->failed;
 }
 
+static bool take_half(const eval_set *all, const score_request *half, eval_set *out) {
+    eval_subset part;
+    *out = *all;
+    if (!eval_subset_make(all->memory, all, half->selection, half->selected, &part))
+        return false;
+    out->decisions = part.decisions;
+    return eval_set_label_rows(out, NULL);
+}
+
+/* Close `words` whatever the outcome. */
+static bool read_tasks(search *self, pool *memory) {
+    const fit_inputs *inputs = self->inputs;
+    eval_set all = {memory, .model = &inputs->model, .how.activations = inputs->target.activations};
+    bool ok = (all.words = self->words = tokenizer_open(inputs->context, &inputs->model)) &&
+              decisions_load(memory, inputs->options->decisions, all.words, &all.decisions);
+    for (size_t i = 0; ok && i < all.decisions.count; i++)
+        ok = all.decisions.rows[i].scoring != BY_POINTER || fail(inputs->context, "fit takes no rows with `marks`");
+    return ok && eval_set_label_rows(&all, NULL) && eval_set_check_rule(&all, &inputs->target.rule) &&
+           split_documents(self, memory, all.rows, NULL) && take_half(&all, &self->steering, &self->tasks[0]) &&
+           take_half(&all, &self->confirming, &self->tasks[1]);
+}
+
+static bool prepare_tasks(search *self, pool *memory, model_writer *header) {
+    const gate_rule *rule = &self->inputs->target.rule;
+    bool ok = read_tasks(self, memory) &&
+              ((eval_set_check_rule(&self->tasks[0], rule) && eval_set_check_rule(&self->tasks[1], rule)) ||
+               fail_within(memory->context, "in one half of the decision rows")) &&
+              gate_record_choosing_rows(memory, self->tasks[0].rows, false, NULL, header);
+    tokenizer_close(self->words);
+    return ok;
+}
+
 bool fit_prepare_search(pool *memory, const fit_inputs *inputs, const fingerprint *calibration, model_writer *header) {
     snug_context *context = inputs->context;
     const gate_rule *rule = &inputs->target.rule;
     search self = {.inputs = inputs};
+    if (inputs->options->decisions)
+        return prepare_tasks(&self, memory, header);
     panel steering, confirming;
-    if (!rule_check_rows(context, rule, &inputs->held_out, false) || !split_documents(&self, memory, calibration) ||
+    if (!rule_check_rows(context, rule, &inputs->held_out, false) ||
+        !split_documents(&self, memory, &inputs->held_out, calibration) ||
         !panel_of(memory, &self.steering, &steering) || !panel_of(memory, &self.confirming, &confirming))
         return false;
     if (!rule_check_rows(context, rule, &steering, false) || !rule_check_rows(context, rule, &confirming, false))
@@ -88,8 +125,51 @@ bool fit_prepare_search(pool *memory, const fit_inputs *inputs, const fingerprin
     return gate_record_choosing_rows(memory, &steering, true, NULL, header);
 }
 
+static bool run_original(search *self, json_t *result) {
+    snug_context *context = self->inputs->context;
+    for (eval_set *half = self->tasks; half < self->tasks + 2; half++) {
+        half->how.memory = host_memory_left(context) / 2;
+        if (!eval_set_find_answers(half, NULL))
+            return false;
+    }
+    /* A later start of the same search has listed it. */
+    return json_object_get(result, "decisions") ||
+           (result_add_input(context, result, "decisions", self->inputs->options->decisions, NULL, 0) &&
+            result_set(context, result, "decisions.rows", json_integer((json_int_t)self->tasks[1].rows->count)));
+}
+
+static bool answer_tasks(const search *self, pool *memory, const eval_set *half, evidence *seen) {
+    model_file written = {0};
+    const answer *given = NULL;
+    bool ok = model_open(memory->context, self->draft->file.partial_path, MODEL_WITH_DATA, &written) &&
+              (given = eval_set_run(memory, half, &written, &half->how, "scoring a trial")) &&
+              eval_set_compare(memory, half, half->answers, given, seen);
+    model_close(&written);
+    return ok && (seen->scored.row_count == half->rows->count ||
+                  fail_as(memory->context, ERROR_NOT_FINITE, "a trial gives NaN on the decision rows"));
+}
+
+/* The proof is still on the held-out text, all of it. */
+static bool judge_on_tasks(search *self, judgement *out, fit_proof *proof) {
+    pool memory = {.context = self->inputs->context};
+    output_file *file = &self->draft->file;
+    evidence seen;
+    scores scored;
+    bool ok = answer_tasks(self, &memory, &self->tasks[proof != NULL], &seen) &&
+              rule_judge(memory.context, &self->inputs->target.rule, &seen, JUDGE_FULLY, out) &&
+              (!proof || (crew_score(self->tool->crew, &memory, file,
+                                     (score_request){&self->inputs->held_out, .phase = "confirming"}, &scored) &&
+                          (proof->statistics = summary_json(memory.context, &scored,
+                                                            &(summary_request){BOOTSTRAP_DEFAULT_SEED, true, true})) &&
+                          proof_confirm(self->tool->crew, file, &scored, proof)));
+    pool_free(&memory);
+    return ok;
+}
+
 /* With a `proof` to fill in, on the confirming half; otherwise on the steering half. */
 static bool judge_file(search *self, judgement *out, fit_proof *proof) {
+    if (self->words)
+        return judge_on_tasks(self, out, proof);
     pool memory = {.context = self->inputs->context};
     output_file *file = &self->draft->file;
     evidence seen = {0};
@@ -181,11 +261,15 @@ bool fit_search(checker *tool, plan *choices, fit_draft *draft, fit_proof *proof
     search self = {tool->crew->inputs, tool, choices, draft, .log = json_array()};
     judgement judged = {0};
     bool ok = result_set(context, result, "search", self.log) &&
-              split_documents(&self, &memory, &tool->crew->provider->fingerprint) && find_size(&self) &&
-              judge_file(&self, &judged, proof) &&
+              (self.inputs->options->decisions
+                   ? read_tasks(&self, &memory) && run_original(&self, result)
+                   : split_documents(&self, &memory, &self.inputs->held_out, &tool->crew->provider->fingerprint)) &&
+              find_size(&self) && judge_file(&self, &judged, proof) &&
               result_set(context, result, "verdict", json_string(verdict_name(judged.verdict))) &&
-              result_set(context, result, "checks", json_incref(judged.checks));
+              result_set(context, result, "checks", json_incref(judged.checks)) &&
+              (!self.words || result_set(context, result, "decisions.statistics", json_incref(judged.statistics)));
     judgement_free(&judged);
+    tokenizer_close(self.words);
     pool_free(&memory);
     return ok;
 }

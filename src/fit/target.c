@@ -35,6 +35,8 @@ bool target_choose(snug_context *context, const snug_fit_options *options, fit_t
     if (sizes + rules + machines > 1)
         return fail(context, "give one target: --size, --bpw, --like, --max-kld, --rule, or a machine (--ram, "
                              "--vram, -c and llama-server's other flags)");
+    if (options->decisions && !rules)
+        return fail(context, "--decisions are the rows that judge a rule; add --rule");
     if (rules && options->dry_run)
         return fail(context, "--max-kld and --rule measure real files, so they cannot be a --dry-run");
     if (!check_release(context, options, sizes))

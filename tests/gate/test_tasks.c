@@ -198,6 +198,21 @@ static void a_rule_bounds_accuracy_and_its_drop(void **state) {
                     "none of their options");
 }
 
+static void fit_searches_on_one_half_and_is_judged_on_the_other(void **state) {
+    write_answered_rows(*state, 80);
+    write_string("rule.json", "{\"bounds\": {\"accuracy_drop\": 0.3}}");
+    json_t *result = run_for_verdict(*state, "PASS",
+                                     "fit exact.gguf --rule rule.json --decisions task.jsonl --types q4_0,q8_0 "
+                                     "--tokens 256 --row-length 32 --held-out-tokens 128 -o small.gguf");
+    assert_near(snug_result_number(result, "decisions.statistics.rows"), 40, 0);
+    assert_near(snug_result_number(result, "decisions.statistics.accuracy_reference"), 1, 0);
+    json_t *gated =
+        run_for_verdict(*state, "PASS", "gate exact.gguf small.gguf --rule rule.json --decisions task.jsonl");
+    assert_near(snug_result_number(gated, "unseen.rows"), 40, 0);
+    assert_true(json_equal(result_get(gated, "unseen.checks"), result_get(result, "checks")));
+    assert_refused(run(*state, "snug fit exact.gguf --bpw 8 --decisions task.jsonl"), "add --rule");
+}
+
 static void replies_are_generated_and_stay_out_of_the_json(void **state) {
     tiny_model_write(*state, "exact.gguf", (tiny_model_options){.width = 64, .layers = 1});
     tiny_model_write(*state, "other.gguf", (tiny_model_options){.width = 64, .layers = 1, .seed = 9});
@@ -224,9 +239,11 @@ static void replies_are_generated_and_stay_out_of_the_json(void **state) {
 }
 
 int main(void) {
-    const struct CMUnitTest tests[] = {
-        TEST(shares_have_their_textbook_intervals), TEST(an_answer_is_an_option_its_spelling_or_its_place),
-        TEST(the_server_parses_calls_and_equal_ones_match), TEST(a_rule_bounds_accuracy_and_its_drop),
-        TEST(replies_are_generated_and_stay_out_of_the_json)};
+    const struct CMUnitTest tests[] = {TEST(shares_have_their_textbook_intervals),
+                                       TEST(an_answer_is_an_option_its_spelling_or_its_place),
+                                       TEST(the_server_parses_calls_and_equal_ones_match),
+                                       TEST(a_rule_bounds_accuracy_and_its_drop),
+                                       TEST(fit_searches_on_one_half_and_is_judged_on_the_other),
+                                       TEST(replies_are_generated_and_stay_out_of_the_json)};
     return cmocka_run_group_tests(tests, NULL, NULL);
 }
