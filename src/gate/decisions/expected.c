@@ -2,7 +2,6 @@
 
 #include "engine/chat/forms.h"
 
-#include <ctype.h>
 #include <stdio.h>
 #include <stdlib.h>
 #include <string.h>
@@ -10,14 +9,6 @@
 const json_t *record_field(const json_t *record, const char *key) {
     const json_t *value = json_object_get(record, key);
     return json_is_null(value) ? NULL : value;
-}
-
-const char *without_blank_ends(const char *start, size_t *length) {
-    for (; *length && isspace((unsigned char)*start); --*length)
-        start++;
-    while (*length && isspace((unsigned char)start[*length - 1]))
-        --*length;
-    return start;
 }
 
 static bool is_assistants(const json_t *message) {
