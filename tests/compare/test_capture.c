@@ -20,6 +20,9 @@ static void a_capture_stands_in_for_its_model(void **state) {
     json_t *live = measured_compare(test, "model.gguf small.gguf --text text.jsonl");
     run_ok(test, "rm model.gguf; snug capture small.gguf --text text.jsonl -o small.ref");
     json_t *stored = measured_compare(test, "model.ref small.gguf small.ref");
+    /* Stored logits can answer no question, so only the reason for asking none may differ. */
+    json_object_del(result_get(live, "candidates.0.grade"), "unanswered");
+    json_object_del(result_get(stored, "candidates.0.grade"), "unanswered");
     assert_true(json_equal(result_get(live, "candidates.0"), result_get(stored, "candidates.0")));
     assert_true(json_equal(result_get(live, "candidates.0.kld"), result_get(stored, "candidates.1.kld")));
     assert_true(json_equal(result_get(live, "candidates.0.sha256"), result_get(stored, "candidates.1.sha256")));

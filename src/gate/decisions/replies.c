@@ -1,6 +1,5 @@
-#include "gate/decisions/expected.h"
-
 /* Generating a model's replies to decision rows, and what a reply means. */
+#include "gate/decisions/expected.h"
 
 #include "base/limited_json.h"
 #include "engine/chat_parser.h"
