@@ -79,7 +79,12 @@ def as_mxfp4(name: str, weights: Any) -> dict[str, Any]:
 
 BY_ROWS = {"weights": {"type": "float", "num_bits": 8, "strategy": "channel"}}
 FORMS: list[tuple[str, str, Any, dict[str, Any]]] = [
-    ("qwen3.5-experts", "fp8", partial(as_fp8, by_rows=False), {"quant_method": "fp8", "weight_block_size": [BLOCK] * 2}),
+    (
+        "qwen3.5-experts",
+        "fp8",
+        partial(as_fp8, by_rows=False),
+        {"quant_method": "fp8", "weight_block_size": [BLOCK] * 2},
+    ),
     (
         "mistral",
         "fp8-rows",

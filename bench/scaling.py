@@ -103,7 +103,9 @@ def main() -> None:
     options.fit_flags = sys.argv[own + 1 :]
     options.work.mkdir(parents=True, exist_ok=True)
     print(f"Estimated / measured, on {options.threads} of {common.machine()}:\n")
-    print("| model | keeps | least memory, GB | seconds | work, GB | memory, GB | file |\n|---|---|---|---|---|---|---|")
+    print(
+        "| model | keeps | least memory, GB | seconds | work, GB | memory, GB | file |\n|---|---|---|---|---|---|---|"
+    )
     held = True
     for name in options.models:
         with tempfile.TemporaryDirectory(dir=options.work.resolve()) as home:

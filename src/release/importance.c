@@ -20,7 +20,7 @@ bool importance_find(curvature_provider *provider) {
         tokens += provider->rows[i].length;
     *matrix = (imatrix){{.context = context},
                         provider->model->paths[0],
-                        .chunk_count = divide_up(tokens, longest),
+                        .chunk_count = divide_up(tokens, MAX(longest, 1)),
                         .chunk_size = longest};
     const char *dataset = importance_dataset(provider);
     imatrix_setback setback = {0};

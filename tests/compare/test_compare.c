@@ -72,7 +72,7 @@ static void frugal_sides_give_the_same_bits(void **state) {
     side *frugal =
         side_from_model(test->context, &model, &rows, &(model_arithmetic){.memory = 3 << 20, .frugal = true});
     assert_ok(test, roomy && frugal);
-    assert_true(frugal->frugal && !roomy->frugal);
+    assert_true(frugal && roomy && frugal->frugal && !roomy->frugal);
     /* The second time, all that it let go must come back. */
     for (int round = 0; round < 2; round++) {
         assert_ok(test, score_sides(&test->memory, &(score_request){.rows = &rows}, roomy, &frugal, 1, &scored));

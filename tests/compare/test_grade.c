@@ -32,7 +32,7 @@ static json_t *graded(fixture *test, double kld, const char *originals, const ch
     for (size_t i = 0; own[i]; i++) {
         questions.texts[questions.count++] = "?";
         for (int k = 0; k < 2; k++) {
-            int letter = (k ? own : originals)[i];
+            char letter = (k ? own : originals)[i];
             sides[k][i] = (answer){"\xff", 1,
                                    letter == 's'   ? ANSWER_STOPS
                                    : letter == 'c' ? ANSWER_IS_CUT

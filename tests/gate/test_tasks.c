@@ -44,7 +44,7 @@ static slice_statistics score_sides_of(fixture *test, int count, int rows_in_a_d
     answer_file files[2];
     assert_ok(test, answers_load(&test->memory, "a", &files[0]) && answers_load(&test->memory, "b", &files[1]));
     evidence found;
-    slice_statistics all;
+    slice_statistics all = {0};
     assert_ok(test, answers_compare(&test->memory, &rows, files[0].answers, files[1].answers, &found) &&
                         answers_mark(&test->memory, list, files[0].answers, files[1].answers, &found) &&
                         statistics_compute(test->context, &found, (slice_filter){0}, &(summary_request){0}, 0, &all));
@@ -137,12 +137,12 @@ static void the_server_parses_calls_and_equal_ones_match(void **state) {
         json_t *message = chat_parse(parser, request, i);
         reply said = {TEXTS[i], .stopped = true};
         answer given = {.said = &said};
-        evidence found;
+        evidence found = {0};
         assert_ok(test, message &&
                             reply_from_message(&test->memory, message, json_object_get(request, "tools"), &said) &&
                             answers_compare(&test->memory, &(panel){.count = 1}, &given, &given, &found) &&
                             answers_mark(&test->memory, list, &given, &given, &found));
-        assert_int_equal(found.options->candidate_marks, MARKS[i]);
+        assert_int_equal(found.options ? found.options->candidate_marks : ~0U, MARKS[i]);
         json_decref(message);
     }
     chat_parser_close(parser);

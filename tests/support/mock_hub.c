@@ -64,8 +64,10 @@ static void answer(mock_hub *hub, int connection) {
     text_add(&hub->requests, request, strlen(request));
     bool strikes = is_struck(request, hub->faults);
     mock_faults faults = strikes ? hub->faults : (mock_faults){0};
-    if (strikes && hub->faults.times && --hub->faults.times == 0)
+    if (strikes && hub->faults.times == 1)
         hub->faults = (mock_faults){0};
+    else if (strikes && hub->faults.times)
+        hub->faults.times--;
     pthread_mutex_unlock(&hub->mutex);
     text reply = {0};
     compose(&reply, request, faults);
