@@ -35,6 +35,7 @@ if(cxx_runtime)
   target_link_libraries(dependencies INTERFACE ${cxx_runtime})
   target_link_options(dependencies INTERFACE ${cxx_runtime_first})
   if(SNUG_SANITIZE)
-    link_libraries(${cxx_runtime_first})
+    # The plain path is what gives the program its run path.
+    link_libraries(${cxx_runtime_first} ${cxx_runtime})
   endif()
 endif()

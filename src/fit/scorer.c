@@ -28,7 +28,7 @@ bool scorer_arithmetic(scorer *self, model_arithmetic *how) {
 }
 
 static bool remember_reference(scorer *self, const score_request *own) {
-    score_request wanted = self->shares_rows ? *own : (score_request){.rows = &self->inputs->held_out};
+    score_request wanted = own && self->shares_rows ? *own : (score_request){.rows = &self->inputs->held_out};
     digest name;
     if (!hash_bytes(self->memory.context, wanted.selection, wanted.selected * sizeof *wanted.selection, &name))
         return false;

@@ -95,7 +95,7 @@ static bool swap_prompts(gate_run *gate, const eval_subset *sample, evidence *ch
             tokens[rows[i].marks[mark]] = rows[i].prompt.tokens[rows[i].marks[mark]];
         swapped.rows[i].prompt.tokens = tokens;
     }
-    return !memory->failed &&
+    return swapped.rows && !memory->failed &&
            compare_to_given(gate, run_decisions(gate, swapped), sample->rows, sample->count, changed);
 }
 

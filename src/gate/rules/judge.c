@@ -70,8 +70,8 @@ static bool span_documents(const judge *state, check *item) {
 static bool find_spread(const judge *state, check *item) {
     interval found = bounded_value(item->bound, item->statistics);
     item->low = item->high = item->value = found.mean;
-    if (!state->pooled->request.intervals || state->rule->point_values || !item->bound->statistic->interval_key ||
-        isnan(item->value))
+    if (!item->statistics || !state->pooled->request.intervals || state->rule->point_values ||
+        !item->bound->statistic->interval_key || isnan(item->value))
         return true;
     if (!interval_is_known(found))
         return span_documents(state, item);
