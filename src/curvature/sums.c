@@ -140,10 +140,11 @@ static void raise_peaks(const addition *job) {
 static bool add_inputs(const addition *job) {
     site_sums *sums = job->sums;
     const tap *seen = job->seen;
+    int64_t count = seen->count;
     raise_peaks(job);
     add_noise(job);
     double tempered = 0, plain_sum = 0;
-    for (int64_t t = job->sinks; t < seen->count; t++) {
+    for (int64_t t = job->sinks; t < count; t++) {
         float weight = sqrtf(job->weights[t]);
         set_scale(job, t, sqrtf(weight));
         tempered += weight;
