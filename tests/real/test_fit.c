@@ -14,8 +14,8 @@ static void from_a_name_to_a_file_that_beats_the_preset(void **state) {
     assert_true(bytes <= 90e6 && bytes >= 0.995 * 90e6);
     assert_string_equal(snug_result_string(result, "model.hub_name"), REAL_MODEL_NAME);
     assert_string_equal(snug_result_string(result, "model.license"), "apache-2.0");
-    json_t *theirs =
-        printed_json(test, run_ok(test, "snug compare '%s' '%s' --tokens 512 --json", real_model_path(test), preset));
+    json_t *theirs = printed_json(
+        test, run_ok(test, "snug compare '%s' '%s' --tokens 512 --answers 0 --json", real_model_path(test), preset));
     assert_true(snug_result_number(result, "held_out.kld.mean") <
                 0.45 * snug_result_number(theirs, "candidates.0.kld.mean"));
     assert_contains(run_ok(test, "llama-completion -m small.gguf -no-cnv --temp 0 -n 4 -c 256 "
@@ -25,12 +25,12 @@ static void from_a_name_to_a_file_that_beats_the_preset(void **state) {
 }
 
 /* The tracked figure. A change that moves it, for better or worse, records the new one here. */
-static const double TRACKED_KLD = 0.0308;
+static const double TRACKED_KLD = 0.0329;
 
 static void fidelity_in_the_real_kernels_stays_within_five_percent(void **state) {
     fixture *test = *state;
     const char *model = real_model_path(test);
-    run_ok(test, "snug fit '%s' --size 90MB --tokens 8k --held-out-tokens 128 -o small.gguf", model);
+    run_ok(test, "snug fit '%s' --size 90MB --tokens 8k --held-out-tokens 128 --answers 0 -o small.gguf", model);
     run_ok(test, "snug panel build '%s' '" SOURCE_FOLDER "/data/held-out' --whole-chats --tokens 2k -o rows", model);
     run_ok(test, "snug capture '%s' --panel rows -o reference", model);
     json_t *result = printed_json(test, run_ok(test, "snug compare reference small.gguf --engine --json"));
