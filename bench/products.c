@@ -2,7 +2,7 @@
  * needs for each token, as JSON. Usage: products MODEL THREADS [CPU] */
 #include "base/parallel.h"
 #include "base/random.h"
-#include "curvature/file.h"
+#include "curvature/input.h"
 #include "kernel/dense.h"
 #include "kernel/rows.h"
 #include "os/host.h"
@@ -61,7 +61,7 @@ static double peak_rate(pool *memory) {
 /* Only what no method could avoid: one pass each way, and half of each symmetric or causal product. */
 static double site_operations(const tap_site *site, int64_t model_width) {
     site_moments shape = site_moments_shape(site, model_width);
-    double columns = (double)shape.input.size, sum = columns * columns;
+    double columns = (double)input_shape(site, 0, 0).columns, sum = columns * columns;
     for (int i = 0; site->use != USE_LOOKUP && i < site->weight_count; i++) {
         double rows = (double)site->weights[i]->shape[1];
         sum += (site->use == USE_HEAD ? 2 : 4) * rows * columns + (shape.outputs[i].is_full ? rows * rows : 0);

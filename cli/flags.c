@@ -143,9 +143,9 @@ static bool set_value(const flag *item, void *place, const char *name, const cha
     };
     if (item->kind == FLAG_MEMORY || item->kind == FLAG_MEMORIES)
         return set_memory(place, item->kind == FLAG_MEMORY ? 1 : SNUG_MAX_GPUS, name, word);
+    const char *wanted = item->kind < sizeof expected / sizeof *expected ? expected[item->kind] : "a value";
     return store(item->kind, place, word) ||
-           (*word ? complain("%s needs %s, not '%s'", name, expected[item->kind], word)
-                  : complain("%s needs %s", name, expected[item->kind]));
+           (*word ? complain("%s needs %s, not '%s'", name, wanted, word) : complain("%s needs %s", name, wanted));
 }
 
 typedef struct {

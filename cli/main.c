@@ -114,7 +114,7 @@ static int run(ranks *job, const command *chosen, int count, char **arguments) {
     void *options = calloc(1, chosen->options_size);
     bool ok = (options && common.own_words) || complain("out of memory");
     int status = ok && flags_parse(chosen, count, arguments, &common, options) ? SNUG_PASS : SNUG_ERROR;
-    if (status == SNUG_PASS && chosen->words_offset)
+    if (options && status == SNUG_PASS && chosen->words_offset)
         *(snug_strings *)((char *)options + chosen->words_offset) =
             (snug_strings){common.own_words, common.own_word_count};
     if (status == SNUG_PASS && common.help)

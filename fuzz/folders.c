@@ -88,7 +88,7 @@ static void read_calibration_checkpoint(const input *in) {
     site_sums sums = {0};
     curvature_checkpoint saved = {.path = in->path, .site_count = 1, .wanted = &(bool){true}, .sums = &sums};
     if (curvature_checkpoint_open(in->context, &saved, &(replay_place){0}) &&
-        site_sums_start(in->context, &site, 4, &sums))
+        site_sums_start(in->context, input_shape(&site, 4, KEPT_ROWS), 4, &sums))
         curvature_checkpoint_restore(in->context, &saved, 0);
     curvature_checkpoint_close(&saved);
     pool_free(&sums.memory);

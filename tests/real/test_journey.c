@@ -8,8 +8,9 @@
 
 static const char FEWER_TOKENS[] =
     "snug() { case $1 in\n"
-    "  fit) command snug \"$@\" --tokens 512 --row-length 128 --held-out-tokens 384 --types q4_0,q5_0,q8_0;;\n"
-    "  compare) command snug \"$@\" --tokens 384 -c 128;;\n"
+    "  fit) command snug \"$@\" --tokens 512 --row-length 128 --held-out-tokens 384 --types q4_0,q5_0,q8_0 --answers "
+    "0;;\n"
+    "  compare) command snug \"$@\" --tokens 384 -c 128 --answers 0;;\n"
     "  gate) command snug \"$@\" --tokens 1k -c 32;;\n"
     "  bench) case $2 in\n"
     "    http*) command snug \"$@\" --rounds 1 -n 4 --streams 2 --prompt-tokens 32 --depth 64;;\n"
