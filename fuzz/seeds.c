@@ -76,8 +76,8 @@ static void write_work_folder(fixture *test) {
         .path = "work_folder/checkpoint", .site_count = 1, .wanted = &(bool){true}, .sums = &sums, .rows = KEPT_ROWS};
     assert_ok(test, site_sums_start(test->context, input_shape(&site, 4, KEPT_ROWS), 4, &sums) &&
                         curvature_checkpoint_save(test->context, &saved, &(replay_place){0}));
-    stored_array input = moment_pack("input", &sums.input.gram, 1);
-    assert_ok(test, curvature_file_write(test->context, "work_folder/curvature", &input, 1) &&
+    stored_array gram = moment_pack("input", &sums.input.gram, 1);
+    assert_ok(test, curvature_file_write(test->context, "work_folder/curvature", &gram, 1) &&
                         journal_open(test->context, "work_folder", &(digest){"purpose"}, &finished) &&
                         journal_add(&finished, journal_key_of("a"), "bytes", 5));
     journal_close(&finished, false);
