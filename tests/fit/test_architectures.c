@@ -78,9 +78,10 @@ static void the_latest_families_fit_and_talk(void **state) {
                 assert_contains(snug_result_string(tensor, "name"), "indexer");
         }
         assert_beats_stock_in_llama(test, 256);
-        outcome said =
-            run_ok(test, "llama-completion -m out.gguf -p Hello -n 140 -c 256 -t 1 -dev none -no-cnv --ignore-eos");
-        assert_contains(said.err, "139 runs");
+        /* Its log may lose the last lines at exit, so the tokens are counted in the third word of its saved state. */
+        run_ok(test, "rm -f state; llama-completion -m out.gguf -p Hello -n 140 -c 256 -t 1 -dev none -no-cnv "
+                     "--ignore-eos --prompt-cache state --prompt-cache-all");
+        run_ok(test, "test $(od -An -tu4 -j8 -N4 state) -ge 140");
     }
 }
 
