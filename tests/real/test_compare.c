@@ -1,4 +1,5 @@
 /* A real model's capture, and stock llama-perplexity's verdict on one of its presets. */
+#include "engine/serving.h"
 #include "support/measured.h"
 #include "support/real_model.h"
 
@@ -23,12 +24,13 @@ static void the_stock_tool_gives_the_same_figures(void **state) {
     stock_figures stock =
         measured_by_stock_tool(test, pool_format(&test->memory, "-m '%s' -c 128 --kl-divergence-base base", preset));
     double kld = stock.kld, top1 = stock.top1;
-    json_t *engine =
-        measured_compare(test, pool_format(&test->memory, "base '%s' --engine --activations float", preset));
+    /* The stock tool keeps activations in floats only where it has BLAS. */
+    const char *sides =
+        pool_format(&test->memory, "base '%s'%s", preset, engine_uses_blas() ? " --activations float" : "");
+    json_t *engine = measured_compare(test, pool_format(&test->memory, "%s --engine", sides));
     assert_near(snug_result_number(engine, "candidates.0.kld.mean"), kld, 0.01 * kld);
     assert_near(snug_result_number(engine, "candidates.0.top1"), top1, 0.01 * top1);
-    assert_near(measured_kld(test, pool_format(&test->memory, "base '%s' --activations float", preset)), kld,
-                0.03 * kld);
+    assert_near(measured_kld(test, sides), kld, 0.03 * kld);
 }
 
 int main(void) {
