@@ -39,6 +39,10 @@ static void choose_what_to_keep(curvature_provider *self) {
     curvature->is_lean = keep ? strcmp(keep, "little") == 0 : bytes > MOST_KEPT_BYTES * team_size(context);
 }
 
+const char *provider_keeps(const curvature_provider *self) {
+    return self->curvature.is_lean ? "little" : "all";
+}
+
 static bool sketch(curvature_provider *self) {
     snug_context *context = self->memory.context;
     if (self->run)
@@ -71,10 +75,10 @@ static bool record_settings(curvature_provider *self, json_t *result) {
            panel_add_inputs(context, &self->text, "calibration", result) &&
            result_set(context, result, "calibration", panel_summary(context, &self->text)) &&
            result_set(context, result, "settings.calibration",
-                      json_pack("{s:s, s:b, s:I, s:I, s:b, s:s}", "keep", self->curvature.is_lean ? "little" : "all",
-                                "built_in", built_in_is_all_of(self->settings.text), "tokens",
-                                (json_int_t)self->settings.tokens, "row_length", (json_int_t)self->settings.row_length,
-                                "vocabulary_sweep", self->settings.vocabulary_sweep, "products",
+                      json_pack("{s:s, s:b, s:I, s:I, s:b, s:s}", "keep", provider_keeps(self), "built_in",
+                                built_in_is_all_of(self->settings.text), "tokens", (json_int_t)self->settings.tokens,
+                                "row_length", (json_int_t)self->settings.row_length, "vocabulary_sweep",
+                                self->settings.vocabulary_sweep, "products",
                                 device_calibrates(context) ? "f16"
                                 : dense_has_bf16(context)  ? "bf16"
                                                            : "f32"));
@@ -82,7 +86,7 @@ static bool record_settings(curvature_provider *self, json_t *result) {
 
 static bool plan(curvature_provider *self, const digest *model_hashes, json_t *result) {
     work_identity identity = {model_hashes, self->model->part_count, NULL, self->rows, self->row_count};
-    if (!team_require_same(self->memory.context, "--keep", self->curvature.is_lean ? "little" : "all") ||
+    if (!team_require_same(self->memory.context, "--keep", provider_keeps(self)) ||
         !work_folder_open(&self->memory, self->settings.work, &identity, &self->work) ||
         !work_remove_damaged(self->memory.context, &self->work, replay_site_count(self->run),
                              (int64_t)self->own_count) ||

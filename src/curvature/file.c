@@ -33,7 +33,7 @@ bool parts_join(snug_context *context, const summed_part *parts, int count, int 
  * gated unit are nearly uncorrelated, and would cost the most. */
 site_moments site_moments_shape(const tap_site *site, int64_t model_width) {
     int64_t columns = site->weights[0]->shape[0];
-    site_moments sums = {{.size = 2 * columns}, {.size = TOTAL_COUNT}, {{0}}};
+    site_moments sums = {{.size = 2 * columns}, {.size = TOTAL_COUNT}, {.size = columns}, {{0}}};
     for (int i = 0; i < site->weight_count; i++) {
         int64_t rows = site->weights[i]->shape[1];
         bool is_full = site->use == USE_PRODUCT && site->matrices == 1 && rows <= MIN(model_width, LARGEST_FULL_OUTPUT);

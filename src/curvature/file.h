@@ -1,7 +1,7 @@
 /* One site's curvature in the work folder: two GGUFs whose tensors have a row for each matrix. The site's own file is
  * small. In it "output.N" is the G of the site's Nth weight, "noise" is as in curvature.h, "tokens" holds the totals
- * below, and "scales" is as in input.h. The other file holds H. A full matrix is stored as its lower triangle. Private
- * to the curvature files. */
+ * below, "squares" each input's plain sum of squares, and "scales" is as in input.h. The other file holds H. A full
+ * matrix is stored as its lower triangle. Private to the curvature files. */
 #pragma once
 
 #include "base/team.h"
@@ -57,17 +57,17 @@ typedef struct {
 bool parts_join(snug_context *context, const summed_part *parts, int count, int owner);
 
 typedef struct {
-    moment noise, tokens, outputs[SITE_MAX_WEIGHTS];
+    moment noise, tokens, squares, outputs[SITE_MAX_WEIGHTS];
 } site_moments;
 
 /* Sizes alone, without values. A weight that may not be quantized gets an output of size 0. */
 site_moments site_moments_shape(const tap_site *site, int64_t model_width);
 
-enum { FIXED_MOMENTS = 2 };
+enum { FIXED_MOMENTS = 3 };
 
 /* The fixed ones, and then each weight's output. */
 static inline const moment *site_moment(const site_moments *sums, int index) {
-    const moment *fixed[FIXED_MOMENTS] = {&sums->noise, &sums->tokens};
+    const moment *fixed[FIXED_MOMENTS] = {&sums->noise, &sums->tokens, &sums->squares};
     return index < FIXED_MOMENTS ? fixed[index] : &sums->outputs[index - FIXED_MOMENTS];
 }
 

@@ -16,6 +16,13 @@ enum {
 /* Until a checkpoint has been timed. */
 static const double DISK_BYTES_PER_SECOND = 1e9;
 
+typedef enum {
+    SITE_IDLE,
+    SITE_BARE,      /* see bare_input_shape */
+    SITE_REMAKABLE, /* see curvature_remake */
+    SITE_KEPT
+} site_role;
+
 typedef struct {
     pool memory;
     const curvature_provider *provider;
@@ -24,7 +31,7 @@ typedef struct {
     uint64_t head_allowance;
     pool of_head;            /* what the seed needs, which only the last stage calls */
     bool *wanted;            /* by site */
-    bool *may_be_remade;     /* by site */
+    site_role *roles;        /* by site */
     int *owners;             /* by site */
     site_sums *sums;         /* by site */
     int open_sites;          /* begun and not ended */
@@ -41,24 +48,32 @@ typedef struct {
 
 enum { LACKS_SITE, LACKS_INPUT, LACKS };
 
-/* What the owners' folders lack, by site; everything while there is no folder. */
-static const int32_t *find_lacks(collector *self, const model_curvature *curvature, int count) {
-    snug_context *context = self->memory.context;
-    const char *folder = curvature->folder;
-    const int *owners = group_owners(&self->memory, curvature);
-    int32_t *lacks = POOL_ARRAY(&self->memory, int32_t, LACKS *count);
-    for (size_t i = 0; owners && lacks && i < curvature->group_count; i++) {
+static void assign_roles(collector *self, const model_curvature *curvature, const replay *run) {
+    for (int i = 0; i < replay_site_count(run); i++)
+        self->roles[i] = replay_site(run, i)->use == USE_PRODUCT ? SITE_BARE : SITE_IDLE;
+    for (size_t i = 0; i < curvature->group_count; i++) {
         int sites[] = {curvature->groups[i].site, curvature->groups[i].lookup_site};
-        for (int k = 0; k < 2 && sites[k] >= 0; k++) {
-            self->owners[sites[k]] = owners[i];
-            self->may_be_remade[sites[k]] = curvature->groups[i].may_be_remade;
-            for (int kind = 0; kind < LACKS && (!folder || team_takes(context, owners[i])); kind++) {
-                const char *path = !folder ? NULL
-                                           : (kind == LACKS_SITE ? curvature_file_path : curvature_input_path)(
-                                                 &self->memory, folder, sites[k]);
-                lacks[LACKS * sites[k] + kind] = !(path && file_exists(path));
-            }
-        }
+        for (int k = 0; k < 2 && sites[k] >= 0; k++)
+            self->roles[sites[k]] = curvature->groups[i].may_be_remade ? SITE_REMAKABLE : SITE_KEPT;
+    }
+}
+
+static input_sums shape_of(const collector *self, const tap_site *site) {
+    return self->roles[site->index] == SITE_BARE ? bare_input_shape(site) : provider_input_shape(self->provider, site);
+}
+
+/* What the owners' folders lack, by site; everything while there is no folder. */
+static const int32_t *find_lacks(collector *self, const char *folder, int count) {
+    snug_context *context = self->memory.context;
+    int32_t *lacks = POOL_ARRAY(&self->memory, int32_t, LACKS *count);
+    for (int i = 0; lacks && i < LACKS * count; i++) {
+        int site = i / LACKS;
+        if (self->roles[site] == SITE_IDLE || (folder && !team_takes(context, self->owners[site])))
+            continue;
+        const char *path = !folder ? NULL
+                                   : (i % LACKS == LACKS_SITE ? curvature_file_path
+                                                              : curvature_input_path)(&self->memory, folder, site);
+        lacks[i] = !(path && file_exists(path));
     }
     bool ok = !self->memory.failed &&
               (!folder || team_sum(context, TEAM_INT32, lacks, LACKS * count * sizeof *lacks, TEAM_EVERYONE));
@@ -71,16 +86,17 @@ static int sharers(const collector *self) {
 
 /* A site is wanted if an owner lacks what no pass forwards could make. */
 static bool find_missing_sites(collector *self, const model_curvature *curvature, const replay *run) {
-    const int32_t *lacks = find_lacks(self, curvature, replay_site_count(run));
+    assign_roles(self, curvature, run);
+    const int32_t *lacks = find_lacks(self, curvature->folder, replay_site_count(run));
     int64_t bytes = 0;
     for (int i = 0; lacks && i < replay_site_count(run); i++) {
         curvature->lacks_input[i] = lacks[LACKS * i + LACKS_SITE] || lacks[LACKS * i + LACKS_INPUT];
-        self->wanted[i] = self->may_be_remade[i] ? lacks[LACKS * i + LACKS_SITE] : curvature->lacks_input[i];
+        self->wanted[i] = self->roles[i] == SITE_KEPT ? curvature->lacks_input[i] : lacks[LACKS * i + LACKS_SITE];
         if (!self->wanted[i])
             continue;
-        input_sums shape = provider_input_shape(self->provider, replay_site(run, i));
+        input_sums shape = shape_of(self, replay_site(run, i));
         bytes += (int64_t)site_file_bytes(&shape, self->head.weight.shape[0]);
-        bytes += curvature->is_lean && self->may_be_remade[i] ? 0 : (int64_t)input_file_bytes(&shape);
+        bytes += curvature->is_lean && self->roles[i] == SITE_REMAKABLE ? 0 : (int64_t)input_file_bytes(&shape);
     }
     self->needs.curvature_bytes = team_even_share(self->memory.context, bytes * sharers(self));
     return lacks;
@@ -88,14 +104,15 @@ static bool find_missing_sites(collector *self, const model_curvature *curvature
 
 static uint64_t site_bytes(void *user, const tap_site *site) {
     const collector *self = user;
-    input_sums shape = provider_input_shape(self->provider, site);
+    input_sums shape = shape_of(self, site);
     return self->wanted[site->index] ? site_sums_bytes(&shape, self->head.weight.shape[0]) : 0;
 }
 
 static uint64_t passing_bytes(void *user, const tap_site *site) {
     const collector *self = user;
-    input_sums shape = provider_input_shape(self->provider, site);
-    bool passes = self->provider->curvature.is_lean && self->wanted[site->index] && self->may_be_remade[site->index];
+    input_sums shape = shape_of(self, site);
+    bool passes =
+        self->provider->curvature.is_lean && self->wanted[site->index] && self->roles[site->index] == SITE_REMAKABLE;
     return passes ? input_file_bytes(&shape) : 0;
 }
 
@@ -103,9 +120,9 @@ static bool begin_site(void *user, const tap_site *site) {
     collector *self = user;
     snug_context *context = self->memory.context;
     self->open_sites += self->wanted[site->index];
-    return !self->wanted[site->index] || (site_sums_start(context, provider_input_shape(self->provider, site),
-                                                          self->head.weight.shape[0], &self->sums[site->index]) &&
-                                          curvature_checkpoint_restore(context, &self->kept, site->index));
+    return !self->wanted[site->index] ||
+           (site_sums_start(context, shape_of(self, site), self->head.weight.shape[0], &self->sums[site->index]) &&
+            curvature_checkpoint_restore(context, &self->kept, site->index));
 }
 
 /* Random signs stand in for the gradients. Every token then has one weight, and G's diagonal is even. */
@@ -267,8 +284,8 @@ static bool collector_start(const curvature_provider *provider, collector *self)
     *self = (collector){{.context = context}, provider, .head = replay_head(run), .of_head = {.context = context}};
     self->head.approximate = true;
     self->wanted = POOL_ARRAY(&self->memory, bool, sites);
-    self->may_be_remade = POOL_ARRAY(&self->memory, bool, sites);
-    self->owners = POOL_ARRAY(&self->memory, int, sites);
+    self->roles = POOL_ARRAY(&self->memory, site_role, sites);
+    self->owners = site_owners(&self->memory, curvature, sites);
     self->ended = POOL_ARRAY(&self->memory, int, sites);
     self->sums = POOL_ARRAY(&self->memory, site_sums, sites);
     self->rooms = POOL_ARRAY(&self->memory, seed_room, context->threads);

@@ -64,6 +64,8 @@ bool provider_from_lengths(snug_context *context, const model_file *model, const
 /* `work` is as in snug_calibration. */
 bool provider_from_imatrix(snug_context *context, const model_file *model, const char *path, const char *work,
                            curvature_provider *out);
+/* As --keep spells what the sketch chose. */
+const char *provider_keeps(const curvature_provider *self);
 /* The free space that `finish` needs. */
 uint64_t curvature_disk_bytes(const curvature_needs *needs);
 /* Once the work is `done`, a work folder in the cache is removed, unless an unfinished fit needs it. */
@@ -80,6 +82,9 @@ bool curvature_foresee(const curvature_provider *provider, uint64_t memory, curv
 bool curvature_remake_needs(const curvature_provider *provider, uint64_t memory, replay_needs *out);
 /* One pass forwards and one backwards, from the last checkpoint on. */
 bool curvature_measure(const curvature_provider *provider);
+/* Of a site with USE_PRODUCT, once it is measured: each matrix's tokens, and then each one's sums of squared inputs.
+ * All ranks call it, and rank 0 gets them. */
+const float *curvature_squares(pool *memory, const curvature_provider *provider, const tap_site *site);
 
 /* What all passes over the calibration rows share, so that they see the same inputs. */
 replay_job provider_job(const curvature_provider *provider, const observer *watch);

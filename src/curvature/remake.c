@@ -119,16 +119,14 @@ static bool remaker_start(const model_curvature *curvature, const bool *groups, 
     int count = replay_site_count(provider->run);
     *self = (remaker){{.context = curvature->memory.context}, .curvature = curvature};
     self->wanted = POOL_ARRAY(&self->memory, bool, count);
-    self->owners = POOL_ARRAY(&self->memory, int, count);
+    self->owners = site_owners(&self->memory, curvature, count);
     self->sites = POOL_ARRAY(&self->memory, remade_site, count);
     self->watch = (observer){site_bytes, begin_site, observe, end_site, self};
-    const int *owners = group_owners(&self->memory, curvature);
     for (size_t i = 0; !self->memory.failed && i < curvature->group_count; i++) {
         const curvature_group *group = &curvature->groups[i];
         if (groups ? !groups[i] || curvature_is_at_hand(curvature, group) : !group->may_be_remade)
             continue;
         self->wanted[group->site] = true;
-        self->owners[group->site] = owners[i];
         self->sites_left++;
     }
     *job = provider_job(provider, &self->watch);

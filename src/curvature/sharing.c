@@ -36,6 +36,17 @@ int *group_owners(pool *memory, const model_curvature *curvature) {
     return owners;
 }
 
+int *site_owners(pool *memory, const model_curvature *curvature, int site_count) {
+    const int *of_groups = group_owners(memory, curvature);
+    int *owners = of_groups ? POOL_ARRAY(memory, int, site_count) : NULL;
+    for (size_t i = 0; owners && i < curvature->group_count; i++) {
+        int sites[] = {curvature->groups[i].site, curvature->groups[i].lookup_site};
+        for (int k = 0; k < 2 && sites[k] >= 0; k++)
+            owners[sites[k]] = of_groups[i];
+    }
+    return owners;
+}
+
 bool groups_share_out(const model_curvature *curvature, group_task *task, void *user, team_number kind, void *sums,
                       uint64_t sum_bytes) {
     snug_context *context = curvature->memory.context;

@@ -12,6 +12,8 @@ token_row *rows_of_length(pool *memory, size_t count, int64_t length);
 token_row *rows_share_out(pool *memory, const token_row *rows, size_t count, size_t *own_count);
 /* A rank for each group; TEAM_EVERYONE for an embedding or a head, which may outweigh a rank's whole share. */
 int *group_owners(pool *memory, const model_curvature *curvature);
+/* By site: the owner of its group, or rank 0. */
+int *site_owners(pool *memory, const model_curvature *curvature, int site_count);
 
 /* One rank does it for each group. It fills in that group's own places in `sums`, so their sum is exact. */
 typedef bool group_task(pool *scratch, const model_curvature *curvature, const curvature_group *group, void *user);

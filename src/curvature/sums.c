@@ -19,8 +19,18 @@
 enum { NOISE_THINNING = 8 };
 static const double LEAST_DAMPING = 0.005, MOST_DAMPING = 10;
 
-static uint64_t moments_bytes(const tap_site *site, int64_t model_width, int64_t (*floats)(const moment *)) {
-    site_moments shape = site_moments_shape(site, model_width);
+static bool is_bare(const input_sums *shape) {
+    return shape->columns == 0;
+}
+
+static site_moments moments_for(const input_sums *input, int64_t model_width) {
+    site_moments all = site_moments_shape(input->site, model_width);
+    return is_bare(input) ? (site_moments){.tokens = all.tokens, .squares = all.squares} : all;
+}
+
+static uint64_t moments_bytes(const input_sums *input, int64_t model_width, int64_t (*floats)(const moment *)) {
+    const tap_site *site = input->site;
+    site_moments shape = moments_for(input, model_width);
     uint64_t bytes = 0;
     for (int i = 0; i < FIXED_MOMENTS + site->weight_count; i++)
         bytes += floats(site_moment(&shape, i)) * site->matrices * sizeof(float);
@@ -28,17 +38,17 @@ static uint64_t moments_bytes(const tap_site *site, int64_t model_width, int64_t
 }
 
 uint64_t site_sums_bytes(const input_sums *shape, int64_t model_width) {
-    return input_memory_bytes(shape) + moments_bytes(shape->site, model_width, moment_floats);
+    return input_memory_bytes(shape) + moments_bytes(shape, model_width, moment_floats);
 }
 
 uint64_t site_file_bytes(const input_sums *shape, int64_t model_width) {
     return CURVATURE_HEADER_BYTES + shape->slots * sizeof(float) +
-           moments_bytes(shape->site, model_width, moment_stored_floats);
+           moments_bytes(shape, model_width, moment_stored_floats);
 }
 
 bool site_sums_start(snug_context *context, input_sums shape, int64_t model_width, site_sums *out) {
     const tap_site *site = shape.site;
-    *out = (site_sums){{.context = context}, site, shape, .moments = site_moments_shape(site, model_width)};
+    *out = (site_sums){{.context = context}, site, shape, .moments = moments_for(&shape, model_width)};
     site_moments *all = &out->moments;
     for (int i = 0; i < FIXED_MOMENTS + site->weight_count; i++) {
         moment *sum = (moment *)site_moment(all, i);
@@ -137,6 +147,16 @@ static void raise_peaks(const addition *job) {
         totals[PEAK_OUTPUTS + i] = fmaxf(totals[PEAK_OUTPUTS + i], seen->output_peaks[i]);
 }
 
+/* They cost almost nothing here, and spare a release's importance matrix a pass of its own. */
+static void add_squares(const addition *job) {
+    const moment *squares = &job->sums->moments.squares;
+    float *sum = moment_part(squares, job->seen->matrix);
+    for (int64_t t = 0; t < job->seen->count; t++) {
+        const float *x = job->seen->inputs + t * squares->size;
+        job->kernels->add_product(sum, x, x, 1, squares->size);
+    }
+}
+
 static bool add_inputs(const addition *job) {
     site_sums *sums = job->sums;
     const tap *seen = job->seen;
@@ -173,6 +193,9 @@ static bool add_tap(const addition *job, const seed_room *head) {
             job->weights[t] = head->token_weights[t];
         return add_inputs(job);
     }
+    add_squares(job);
+    if (is_bare(&job->sums->input))
+        return true;
     for (int i = 0; i < seen->site->weight_count; i++)
         if (outputs[i].size && !add_output(job, i))
             return false;
@@ -180,7 +203,7 @@ static bool add_tap(const addition *job, const seed_room *head) {
 }
 
 bool site_sums_add(site_sums *sums, const tap *seen, const seed_room *head) {
-    int64_t room = sums->input.columns;
+    int64_t room = seen->site->weights[0]->shape[0];
     for (int i = 0; i < seen->site->weight_count; i++)
         room = MAX(room, sums->moments.outputs[i].is_full ? seen->count * sums->moments.outputs[i].size : 0);
     /* Not from a pool, which would zero it at every tap. */
@@ -253,12 +276,13 @@ static bool finish(site_sums *sums, int64_t tokens) {
 }
 
 static bool write_own_file(site_sums *sums, const char *path) {
-    enum { FIXED_ARRAYS = 3 };
+    enum { FIXED_ARRAYS = 4 };
     const site_moments *all = &sums->moments;
     int64_t matrices = sums->site->matrices;
     stored_array arrays[FIXED_ARRAYS + SITE_MAX_WEIGHTS] = {
         moment_pack("noise", &all->noise, matrices),
         {"tokens", GGML_TYPE_F32, matrices * TOTAL_COUNT, 1, all->tokens.values},
+        {"squares", GGML_TYPE_F32, matrices * all->squares.size, 1, all->squares.values},
         {"scales", GGML_TYPE_F32, sums->input.slots, 1, sums->input.scales}};
     for (int i = 0; i < sums->site->weight_count; i++)
         arrays[FIXED_ARRAYS + i] = moment_pack(pool_format(&sums->memory, "output.%d", i), &all->outputs[i], matrices);
@@ -269,6 +293,8 @@ static bool write_own_file(site_sums *sums, const char *path) {
 bool site_sums_store(site_sums *sums, int64_t tokens, const char *folder) {
     const char *own = curvature_file_path(&sums->memory, folder, sums->site->index);
     const char *input = curvature_input_path(&sums->memory, folder, sums->site->index);
+    if (is_bare(&sums->input))
+        return own && (file_exists(own) || write_own_file(sums, own));
     return own && input && finish(sums, tokens) &&
            (file_exists(input) || input_store(&sums->memory, &sums->input, sums->moments.tokens.values, input)) &&
            (file_exists(own) || write_own_file(sums, own));

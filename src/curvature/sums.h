@@ -27,6 +27,11 @@ typedef struct {
     int32_t *lookups;                     /* how often each row of a table was read */
 } site_sums;
 
+/* A site that belongs to no group, as a router's, has this shape. It sums only what an importance matrix needs. */
+static inline input_sums bare_input_shape(const tap_site *site) {
+    return (input_sums){.site = site};
+}
+
 /* What a site's sums hold in memory, and what its own file takes. */
 uint64_t site_sums_bytes(const input_sums *shape, int64_t model_width);
 uint64_t site_file_bytes(const input_sums *shape, int64_t model_width);

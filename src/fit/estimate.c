@@ -193,7 +193,7 @@ void estimate_announce(const fit_forecast *self) {
 
 bool estimate_describe(const fit_forecast *self, json_t *result) {
     const double *seconds = self->seconds;
-    const char *keep = !self->provider->run ? NULL : self->provider->curvature.is_lean ? "little" : "all";
+    const char *keep = self->provider->run ? provider_keeps(self->provider) : NULL;
     return result_set(self->inputs->context, result, "estimate",
                       json_pack("{s:f, s:{s:f, s:f, s:f, s:f}, s:i, s:I, s:I, s:I, s:I, s:s?}", "seconds",
                                 total_seconds(self), "phases", "preparing", seconds[PHASE_PREPARING], "calibrating",

@@ -28,9 +28,12 @@ typedef struct {
     atomic_size_t bad_row;
 } collector;
 
+bool imatrix_records(const tap_site *site, const model_tensor *weight) {
+    return site->use == USE_PRODUCT && model_tensor_role(weight->name).layer >= 0;
+}
+
 static bool is_recorded(const collector *state, const tap_site *site, const model_tensor *weight) {
-    return site->use == USE_HEAD ? state->with_head
-                                 : site->use == USE_PRODUCT && model_tensor_role(weight->name).layer >= 0;
+    return site->use == USE_HEAD ? state->with_head : imatrix_records(site, weight);
 }
 
 static bool is_wanted(const collector *state, const tap_site *site) {
@@ -96,14 +99,15 @@ static imatrix_entry *entry_for(imatrix *matrix, const model_tensor *weight, int
 }
 
 /* Matrices that the file stores as one get their average, since llama-quantize refuses an entry for each. */
-static bool record(imatrix *matrix, const model_tensor *weight, int64_t matrices, const site_sums *at) {
+bool imatrix_add_sums(imatrix *matrix, const model_tensor *weight, int64_t matrices, const double *counts,
+                      const double *squares) {
     imatrix_entry *entry = entry_for(matrix, weight, model_tensor_as_stored(weight).shape[2]);
     for (int64_t index = 0; entry && index < matrices; index++) {
         int64_t stored = index % entry->matrices;
         float *means = entry->means + stored * entry->columns;
-        const double *sums = at->sums + index * entry->columns;
+        const double *sums = squares + index * entry->columns;
         double share = (double)entry->matrices / (double)matrices;
-        double before = entry->counts[stored], tokens = entry->counts[stored] += share * at->counts[index];
+        double before = entry->counts[stored], tokens = entry->counts[stored] += share * counts[index];
         for (int64_t i = 0; i < entry->columns; i++)
             means[i] = tokens > 0 ? (float)((means[i] * before + share * sums[i]) / tokens) : 1;
     }
@@ -115,7 +119,8 @@ static bool end_site(void *user, const tap_site *site) {
     site_sums *at = &state->sites[site->index];
     bool ok = true;
     for (int i = 0; ok && i < site->weight_count; i++)
-        ok = !is_recorded(state, site, site->weights[i]) || record(state->matrix, site->weights[i], site->matrices, at);
+        ok = !is_recorded(state, site, site->weights[i]) ||
+             imatrix_add_sums(state->matrix, site->weights[i], site->matrices, at->counts, at->sums);
     pool_free(&at->memory);
     *at = (site_sums){0};
     return ok;

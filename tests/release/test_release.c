@@ -5,6 +5,7 @@
 #include "support/loud_model.h"
 #include "support/ranks.h"
 
+#include <math.h>
 #include <stdlib.h>
 #include <string.h>
 
@@ -21,6 +22,25 @@ static void assert_baseline(fixture *test, const json_t *own, const json_t *base
     assert_near(snug_result_number(own, "output.target_bytes"), snug_result_number(compared, "bytes"), 0);
     assert_near(snug_result_number(baseline, "held_out.kld.mean") / snug_result_number(compared, "kld.mean"), 1, 1e-3);
     assert_true(json_is_true(result_get(baseline, "held_out.confirmed.agrees")));
+}
+
+/* Calibration works in bf16, which also sends a token or two to another expert. */
+static void assert_same_matrix(fixture *test) {
+    run_ok(test, "snug imatrix make m.gguf --tokens 256 --row-length 64 -o apart.gguf");
+    assert_near(compare_imatrices(test, "m-imatrix.gguf", "apart.gguf").tokens, 0, 2);
+    imatrix made, apart;
+    assert_ok(test, imatrix_open(test->context, "m-imatrix.gguf", 0, &made) &&
+                        imatrix_open(test->context, "apart.gguf", 0, &apart));
+    for (size_t i = 0; i < made.count; i++) {
+        double gap = 0, sum = 0;
+        for (int64_t k = 0; k < made.entries[i].columns * made.entries[i].matrices; k++) {
+            gap += fabsf(made.entries[i].means[k] - apart.entries[i].means[k]);
+            sum += apart.entries[i].means[k];
+        }
+        assert_near(gap / sum, 0, 0.02);
+    }
+    imatrix_free(&made);
+    imatrix_free(&apart);
 }
 
 static void one_command_fills_a_folder_that_a_stranger_can_check(void **state) {
@@ -60,8 +80,7 @@ static void one_command_fills_a_folder_that_a_stranger_can_check(void **state) {
     assert_int_equal(model_integer(&made, "general.file_type", -1), 8);
     model_close(&made);
 
-    run_ok(test, "snug imatrix make m.gguf --tokens 256 --row-length 64 -o apart.gguf");
-    assert_true(compare_imatrices(test, "m-imatrix.gguf", "apart.gguf").mean < 1e-4);
+    assert_same_matrix(test);
 
     json_t *ledger = printed_json(
         test, run_ok(test, "snug ledger new/out/m-snug-Q5_0.gguf --ram 64GB -c 4096 -np 1 --cache-ram 0 --json"));
@@ -74,6 +93,15 @@ static void one_command_fills_a_folder_that_a_stranger_can_check(void **state) {
     assert_contains(card, "\nllama-server -hf me/m-GGUF -hff m-snug-Q8_0.gguf -c 4096 -np 1 --cache-ram 0\n");
     assert_contains(card, "\nollama run hf.co/me/m-GGUF:m-snug-Q8_0.gguf\n");
     assert_contains(card, "\nsnug fit m.gguf --like q5_0,Q8_0 --baseline --card --repo me/m-GGUF -o ./ ");
+}
+
+/* Of GLM, the indexer has no gradient, and some tensors hold a matrix for each head. */
+static void the_matrix_has_every_product_and_names_built_in_text(void **state) {
+    fixture *test = *state;
+    tiny_model_write(test, "m.gguf", (tiny_model_options){.architecture = "glm-dsa", .width = 64});
+    run_ok(test, "snug fit m.gguf --like Q8_0 --baseline --calibration built-in --keep little " SHORT " " FEW_TYPES);
+    assert_same_matrix(test);
+    run_ok(test, "grep -q 'calibration text' m-imatrix.gguf && ! grep -q PRIVATE m-imatrix.gguf");
 }
 
 static void a_list_of_sizes_gets_the_nearest_presets(void **state) {
@@ -105,8 +133,8 @@ static void ranks_make_a_release_too(void **state) {
     write_model(test);
     run_ok(test, MPIEXEC "2 snug fit m.gguf --like Q8_0 --baseline --card -t 1 " SHORT " " FEW_TYPES);
     run_ok(test, "llama-quantize --imatrix m-imatrix.gguf m.gguf stock.gguf Q8_0 1 && "
-                 "grep $(sha256sum < stock.gguf | cut -c-64) README.md && "
-                 "snug imatrix make m.gguf --tokens 256 --row-length 64 -o apart.gguf");
+                 "grep $(sha256sum < stock.gguf | cut -c-64) README.md");
+    assert_same_matrix(test);
 }
 
 static void a_second_fit_is_refused_only_for_its_own_name(void **state) {
@@ -149,6 +177,7 @@ static void refuses_before_the_long_work(void **state) {
 int main(void) {
     const struct CMUnitTest tests[] = {
         TEST(one_command_fills_a_folder_that_a_stranger_can_check),
+        TEST(the_matrix_has_every_product_and_names_built_in_text),
         TEST(a_list_of_sizes_gets_the_nearest_presets),
         TEST(a_preset_that_overflows_gets_no_figures_and_stops_nothing),
         TEST(ranks_make_a_release_too),
