@@ -71,11 +71,10 @@ static bool studentize(const resampling *job, int64_t resamples, interval *out) 
     tally sums = {0};
     for (size_t i = 0; i < job->count; i++)
         tally_add(&sums, job->clusters[i], job->mean);
-    sort_doubles(job->pivots, resamples);
     /* A small sample often lacks its rare bad documents, which no resample can know. bench/coverage.c checks this. */
     double tail = 0.025 * MIN(1, (double)job->count / WIDENED_BELOW);
-    out->low = job->mean - sorted_quantile(job->pivots, resamples, 1 - tail) * standard_error(&sums);
-    out->high = job->mean - sorted_quantile(job->pivots, resamples, tail) * standard_error(&sums);
+    out->low = job->mean - unsorted_quantile(job->pivots, resamples, 1 - tail) * standard_error(&sums);
+    out->high = job->mean - unsorted_quantile(job->pivots, resamples, tail) * standard_error(&sums);
     return isfinite(out->low) && isfinite(out->high);
 }
 
@@ -98,9 +97,8 @@ bool bootstrap_mean(snug_context *context, const cluster *clusters, size_t count
                       POOL_ARRAY(&memory, double, resamples)};
     bool ok = !memory.failed && parallel_for(context, resamples / RESAMPLES_PER_TASK, resample_some, &job);
     if (ok && !(count < STUDENTIZED_BELOW && studentize(&job, resamples, out))) {
-        sort_doubles(job.shifts, resamples);
-        out->low = job.mean + sorted_quantile(job.shifts, resamples, 0.025);
-        out->high = job.mean + sorted_quantile(job.shifts, resamples, 0.975);
+        out->low = job.mean + unsorted_quantile(job.shifts, resamples, 0.025);
+        out->high = job.mean + unsorted_quantile(job.shifts, resamples, 0.975);
     }
     pool_free(&memory);
     return ok;
