@@ -136,7 +136,10 @@ struct llama_model *engine_load_model(snug_context *context, const char *path, s
 struct llama_context *engine_new_context(snug_context *context, struct llama_model *model,
                                          struct llama_context_params parameters) {
     static const char WHAT[] = "llama.cpp cannot start the model with these settings";
-    parameters.n_threads = parameters.n_threads_batch = context->threads;
+    /* ggml's threads meet after every op, which costs more than a smaller share of the work takes. */
+    enum { WEIGHTS_FOR_A_THREAD = 1 << 20 };
+    uint64_t useful = llama_model_n_params(model) / WEIGHTS_FOR_A_THREAD + 1;
+    parameters.n_threads = parameters.n_threads_batch = (int32_t)MIN(useful, (uint64_t)context->threads);
     call work = {.model = model, .starting = parameters};
     if (engine_try(context, WHAT, start, &work) && !work.state)
         engine_fail(context, WHAT);
