@@ -23,7 +23,7 @@ at_home = $(if $(filter ~/%,$(firstword $1)),$(subst ~/,$(HOME)/,$1),$1)
 export SNUG_LLAMA := $(call at_home,$(LLAMA))
 CONFIGURE := cmake -S . -G Ninja -DCMAKE_PREFIX_PATH=$(DEPS_PREFIX) -DSNUG_LLAMA="$$SNUG_LLAMA" --log-level=WARNING $(CMAKE_FLAGS)
 
-.PHONY: all install uninstall test test-neon sanitize fuzz bench lint format demo clean
+.PHONY: all install uninstall tests test test-neon sanitize fuzz bench lint format demo clean
 
 all: $(BUILD)/build.ninja
 	cmake --build $(BUILD) -j $(JOBS)
@@ -61,9 +61,11 @@ install: all
 uninstall:
 	scripts/uninstall.sh "$$SNUG_PREFIX"
 
+tests: $(BUILD)/build.ninja
+	cmake --build $(BUILD) -j $(JOBS) --target all tests
+
 # TESTS is a regular expression over names such as graph/replay.
-test: all
-	cmake --build $(BUILD) -j $(JOBS) --target tests
+test: tests
 	ctest --test-dir $(BUILD) -j $(JOBS) --output-on-failure --no-tests=error -R '$(or $(TESTS),.)'
 
 test-neon: $(BUILD)/build.ninja

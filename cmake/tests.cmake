@@ -10,10 +10,21 @@ target_link_libraries(test_support PUBLIC internals test_framework)
 target_compile_definitions(test_support PUBLIC
   SOURCE_FOLDER="${PROJECT_SOURCE_DIR}" BUILD_FOLDER="${PROJECT_BINARY_DIR}" LLAMA_TOOLS="${LLAMA_TOOLS}")
 
+# GNU's default linker takes six times as long as these over each of the many test programs.
+include(CheckLinkerFlag)
+foreach(linker gold lld)
+  check_linker_flag(C -fuse-ld=${linker} has_${linker})
+  if(has_${linker})
+    target_link_options(test_support INTERFACE -fuse-ld=${linker})
+    break()
+  endif()
+endforeach()
+
 # Tests run side by side, and a spinning thread would steal its neighbour's core. Ranks stay off the network.
+# oneDNN and libllama free hundreds of megabytes in a small run. ASan's usual quarantine would replace them with fresh pages.
 set(test_environment OMP_WAIT_POLICY=passive UCX_TLS=self,sm HYDRA_IFACE=lo
   "LSAN_OPTIONS=print_suppressions=0:suppressions='${PROJECT_SOURCE_DIR}/tests/support/leaks.txt'"
-  "ASAN_OPTIONS=suppressions='${PROJECT_SOURCE_DIR}/tests/support/overreads.txt'")
+  "ASAN_OPTIONS=quarantine_size_mb=32:suppressions='${PROJECT_SOURCE_DIR}/tests/support/overreads.txt'")
 
 add_custom_target(tests DEPENDS snug man_page)
 file(GLOB test_sources CONFIGURE_DEPENDS tests/*/test_*.c)

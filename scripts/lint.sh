@@ -9,7 +9,7 @@ matching() { printf '%s\n' $files | grep -E "$1" || true; }
 matching '\.([ch]|cpp)$' | xargs -r clang-format --dry-run --Werror
 matching '\.c$' | xargs -r -n 4 -P "$jobs" clang-tidy --quiet -p "$build" --extra-arg=-fno-caret-diagnostics
 # It includes C headers, whose enums cannot name a base type.
-matching '\.cpp$' | xargs -r clang-tidy --quiet -p "$build" --checks=-performance-enum-size
+matching '\.cpp$' | xargs -r clang-tidy --quiet -p "$build" --checks='-performance-enum-size,clang-analyzer-cplusplus.*'
 # By default ruff would take the folders of src/ for Python packages.
 matching '\.py$' | xargs -r ruff check --quiet --config 'src=["."]' --line-length 120
 matching '\.py$' | xargs -r ruff format --quiet --line-length 120 --check
