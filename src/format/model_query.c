@@ -156,10 +156,8 @@ static bool read_some_rows(void *user, int64_t index, int worker) {
     const row_read *job = user;
     const model_tensor *tensor = job->tensor;
     int64_t start = index * ROWS_PER_TASK, end = MIN(start + ROWS_PER_TASK, job->count), columns = tensor->shape[0];
-    uint64_t row_bytes = tensor_type_row_bytes(&tensor->type, columns);
     for (int64_t row = start; row < end; row++)
-        tensor_type_decode(tensor->type.id, tensor->data + (job->first + row) * row_bytes, job->values + row * columns,
-                           columns);
+        tensor_type_decode_row(&tensor->type, tensor->data, job->first + row, job->values + row * columns, columns);
     return tensor_type_all_finite(GGML_TYPE_F32, job->values + start * columns, (end - start) * columns) ||
            fail_as(job->context, ERROR_NOT_FINITE, "tensor %s holds a NaN or an infinity; the model is damaged",
                    tensor->name);
@@ -168,6 +166,9 @@ static bool read_some_rows(void *user, int64_t index, int worker) {
 bool model_read_rows(snug_context *context, const model_tensor *tensor, int64_t first, int64_t count, float *values) {
     if (!tensor_type_is_decodable(tensor->type.id))
         return fail(context, "tensor %s is of type %s, which holds no weights", tensor->name, tensor->type.name);
+    if (!tensor_type_fits(&tensor->type, tensor->shape))
+        return fail(context, "tensor %s is of type %s, which needs its rows in groups of %d; the model is damaged",
+                    tensor->name, tensor->type.name, tensor->type.row_group);
     row_read job = {context, tensor, first, count, values};
     return parallel_for(context, divide_up(count, ROWS_PER_TASK), read_some_rows, &job);
 }

@@ -41,18 +41,35 @@ static const type_entry TYPES[] = {
     {GGML_TYPE_TQ2_0,   NULL,             .kernels = {0.52F,    {0,      HALVES, HALVES, VALUE}, false, false}},
     {GGML_TYPE_NVFP4,   NULL,             .kernels = {33.03F,   {SCALE,  SCALE,  HALVES, VALUE}, false, true}},
 
-    /* ik_llama.cpp's types for weights. It also keeps three that ggml has dropped. */
+    /* ik_llama.cpp's types that snug reads. The last number is the activations' block. */
+    {158, NULL,             .layout = {"iq1_kt", 256, 56, 4, 1},       &iq1_kt_format,    32},
+    {153, NULL,             .layout = {"iq2_kt", 256, 68, 4, 1},       &iq2_kt_format,    32},
+    {145, NULL,             .layout = {"iq2_ks", 256, 70, 2, 1},       &iq2_ks_format,    256},
+    {137, NULL,             .layout = {"iq2_k", 256, 76, 0, 1},        &iq2_k_format,     256},
+    {157, NULL,             .layout = {"iq2_kl", 256, 86, 2, 1},       &iq2_kl_format,    256},
+    {154, NULL,             .layout = {"iq3_kt", 256, 100, 4, 1},      &iq3_kt_format,    32},
+    {156, NULL,             .layout = {"iq3_ks", 256, 102, 2, 1},      &iq3_ks_format,    256},
+    {138, NULL,             .layout = {"iq3_k", 256, 110, 0, 1},       &iq3_k_format,     256},
+    {155, NULL,             .layout = {"iq4_kt", 256, 128, 4, 1},      &iq4_kt_format,    32},
+    {146, NULL,             .layout = {"iq4_kss", 256, 128, 4, 1},     &iq4_kss_format,   256},
+    {144, NULL,             .layout = {"iq4_ks", 256, 136, 4, 1},      &iq4_ks_format,    256},
+    {139, NULL,             .layout = {"iq4_k", 256, 144, 0, 1},       &iq4_k_format,     256},
+    {152, NULL,             .layout = {"iq5_ks", 256, 168, 4, 1},      &iq5_ks_format,    256},
+    {140, NULL,             .layout = {"iq5_k", 256, 176, 0, 1},       &iq5_k_format,     256},
+    {133, NULL,             .layout = {"q6_0", 32, 26, 0, 1},          &q6_0_format,      32},
+    {141, NULL,             .layout = {"iq6_k", 256, 212, 0, 1},       &iq6_k_format,     256},
+    {337, NULL,             .layout = {"iq2_k_r4", 256, 76, 0, 4},     &iq2_k_r4_format,  256},
+    {338, NULL,             .layout = {"iq3_k_r4", 256, 110, 0, 4},    &iq3_k_r4_format,  256},
+    {344, NULL,             .layout = {"iq4_ks_r4", 256, 136, 4, 4},   &iq4_ks_r4_format, 256},
+    {339, NULL,             .layout = {"iq4_k_r4", 256, 144, 0, 4},    &iq4_k_r4_format,  256},
+    {352, NULL,             .layout = {"iq5_ks_r4", 256, 168, 4, 4},   &iq5_ks_r4_format, 256},
+    {340, NULL,             .layout = {"iq5_k_r4", 256, 176, 0, 4},    &iq5_k_r4_format,  256},
+    {233, NULL,             .layout = {"q6_0_r4", 32, 26, 0, 4},       &q6_0_r4_format,   32},
+
+    /* Its other types for weights, which snug only sizes. It also keeps three that ggml has dropped. */
     {31, .layout = {"q4_0_4x4", 32, 18, 0, 4}},         {32, .layout = {"q4_0_4x8", 32, 18, 0, 4}},
-    {33, .layout = {"q4_0_8x8", 32, 18, 0, 8}},         {133, .layout = {"q6_0", 32, 26, 0, 1}},
-    {134, .layout = {"iq1_bn", 64, 13, 2, 1}},          {135, .layout = {"iq2_bn", 64, 16, 4, 1}},
-    {137, .layout = {"iq2_k", 256, 76, 0, 1}},          {138, .layout = {"iq3_k", 256, 110, 0, 1}},
-    {139, .layout = {"iq4_k", 256, 144, 0, 1}},         {140, .layout = {"iq5_k", 256, 176, 0, 1}},
-    {141, .layout = {"iq6_k", 256, 212, 0, 1}},         {144, .layout = {"iq4_ks", 256, 136, 4, 1}},
-    {145, .layout = {"iq2_ks", 256, 70, 2, 1}},         {146, .layout = {"iq4_kss", 256, 128, 4, 1}},
-    {151, .layout = {"q8_KV", 32, 32, 8, 1}},           {152, .layout = {"iq5_ks", 256, 168, 4, 1}},
-    {153, .layout = {"iq2_kt", 256, 68, 4, 1}},         {154, .layout = {"iq3_kt", 256, 100, 4, 1}},
-    {155, .layout = {"iq4_kt", 256, 128, 4, 1}},        {156, .layout = {"iq3_ks", 256, 102, 2, 1}},
-    {157, .layout = {"iq2_kl", 256, 86, 2, 1}},         {158, .layout = {"iq1_kt", 256, 56, 4, 1}},
+    {33, .layout = {"q4_0_8x8", 32, 18, 0, 8}},         {134, .layout = {"iq1_bn", 64, 13, 2, 1}},
+    {135, .layout = {"iq2_bn", 64, 16, 4, 1}},          {151, .layout = {"q8_KV", 32, 32, 8, 1}},
     {202, .layout = {"q4_0_r8", 32, 18, 0, 8}},         {206, .layout = {"q5_0_r4", 32, 22, 0, 4}},
     {208, .layout = {"q8_0_r8", 32, 34, 0, 8}},         {210, .layout = {"q2_k_r4", 256, 84, 0, 4}},
     {211, .layout = {"q3_k_r4", 256, 110, 0, 4}},       {212, .layout = {"q4_k_r4", 256, 144, 0, 4}},
@@ -62,12 +79,9 @@ static const type_entry TYPES[] = {
     {220, .layout = {"iq4_nl_r4", 32, 18, 0, 4}},       {221, .layout = {"iq3_s_r4", 256, 110, 0, 4}},
     {222, .layout = {"iq2_s_r4", 256, 82, 0, 4}},       {223, .layout = {"iq4_xs_r8", 256, 136, 0, 8}},
     {229, .layout = {"iq1_m_r4", 32, 7, 2, 4}},         {230, .layout = {"bf16_r16", 1, 2, 0, 16}},
-    {233, .layout = {"q6_0_r4", 32, 26, 0, 4}},         {335, .layout = {"iq2_bn_r4", 64, 16, 4, 4}},
-    {337, .layout = {"iq2_k_r4", 256, 76, 0, 4}},       {338, .layout = {"iq3_k_r4", 256, 110, 0, 4}},
-    {339, .layout = {"iq4_k_r4", 256, 144, 0, 4}},      {340, .layout = {"iq5_k_r4", 256, 176, 0, 4}},
-    {344, .layout = {"iq4_ks_r4", 256, 136, 4, 4}},     {352, .layout = {"iq5_ks_r4", 256, 168, 4, 4}},
-    {353, .layout = {"mxfp4_r8", 32, 17, 0, 8}},        {397, .layout = {"q8_k_r16", 256, 258, 0, 16}},
-    {398, .layout = {"q8_KV_r8", 32, 32, 4, 8}},        {399, .layout = {"q8_k_r8", 256, 258, 0, 8}},
+    {335, .layout = {"iq2_bn_r4", 64, 16, 4, 4}},       {353, .layout = {"mxfp4_r8", 32, 17, 0, 8}},
+    {397, .layout = {"q8_k_r16", 256, 258, 0, 16}},     {398, .layout = {"q8_KV_r8", 32, 32, 4, 8}},
+    {399, .layout = {"q8_k_r8", 256, 258, 0, 8}},
     /* clang-format on */
 };
 
@@ -85,18 +99,27 @@ type_kernels type_kernels_of(int id) {
     return listed.decode_cost > 0 ? listed : unknown;
 }
 
+/* The standard ones come first. */
 static int ids_with_encoders[COUNT_OF(TYPES)];
-static size_t encoder_count;
+static size_t encoder_count, standard_count;
 
 static void list_encoders(void) {
     for (size_t i = 0; i < COUNT_OF(TYPES); i++)
-        if (TYPES[i].encoder)
+        if (TYPES[i].encoder) {
             ids_with_encoders[encoder_count++] = TYPES[i].id;
+            standard_count += !TYPES[i].format;
+        }
 }
 
-const int *rounding_types(size_t *count) {
+const int *rounding_types_with_ik(size_t *count) {
     static pthread_once_t once = PTHREAD_ONCE_INIT;
     pthread_once(&once, list_encoders);
     *count = encoder_count;
     return ids_with_encoders;
+}
+
+const int *rounding_types(size_t *count) {
+    const int *ids = rounding_types_with_ik(count);
+    *count = standard_count;
+    return ids;
 }

@@ -2,6 +2,7 @@
 #pragma once
 
 #include "types/encoders/encoder.h"
+#include "types/ik/format.h"
 #include "types/overflow.h"
 
 /* How llama.cpp multiplies weights of a type. */
@@ -22,7 +23,7 @@ typedef struct {
         const char *spelling;
         int block, block_bytes, row_header_bytes, row_group;
     } layout;
-    void (*decode)(const void *row, float *values, int64_t columns); /* NULL: snug can size it, but not read it */
+    const ik_format *format; /* NULL: snug can size it, but not read it */
     int activation_block;
 } type_entry;
 

@@ -109,19 +109,29 @@ int tensor_type_activation_block(int id) {
     return ggml_is_quantized(id) ? (int)ggml_blck_size(cpu_back_end_find()->traits(id)->vec_dot_type) : 0;
 }
 
-static ggml_to_float_t decoder_of(int id) {
-    return is_standard(id) ? ggml_get_type_traits(id)->to_float : type_entry_of(id)->decode;
-}
-
 bool tensor_type_is_decodable(int id) {
-    return id == GGML_TYPE_F32 || decoder_of(id);
+    if (!is_standard(id))
+        return type_entry_of(id)->format;
+    return id == GGML_TYPE_F32 || ggml_get_type_traits(id)->to_float;
 }
 
 void tensor_type_decode(int id, const void *bytes, float *values, int64_t count) {
-    if (id == GGML_TYPE_F32)
+    if (id == GGML_TYPE_F32) {
         memcpy(values, bytes, count * sizeof *values);
+    } else if (is_standard(id)) {
+        ggml_get_type_traits(id)->to_float(bytes, values, count);
+    } else {
+        tensor_type type = tensor_type_of(id);
+        ik_decode_row(&type, type_entry_of(id)->format, AS_DEQUANTIZED, bytes, 0, values, count);
+    }
+}
+
+void tensor_type_decode_row(const tensor_type *type, const void *matrix, int64_t row, float *values, int64_t columns) {
+    if (type->standard)
+        tensor_type_decode(type->id, (const char *)matrix + row * tensor_type_row_bytes(type, columns), values,
+                           columns);
     else
-        decoder_of(id)(bytes, values, count);
+        ik_decode_row(type, type_entry_of(type->id)->format, AS_MULTIPLIED, matrix, row, values, columns);
 }
 
 /* On the bits of whole words, which compilers vectorise: an exponent of all ones carries into the sign. */

@@ -36,13 +36,19 @@ bool tensor_type_holds_weights(int id);
  * none fits. */
 int tensor_type_nearest(const tensor_type *type, const int64_t *shape, const int *candidates, size_t count);
 
-/* The quantized types that have an encoder. */
+/* The standard quantized types that have an encoder. */
 const int *rounding_types(size_t *count);
+/* The same, followed by ik_llama.cpp's. An _R4 type holds the same values as its base, in interleaved rows. */
+const int *rounding_types_with_ik(size_t *count);
 /* How many activations share a scale when a CPU multiplies them with such weights: 32, 256, or 0 for floats. */
 int tensor_type_activation_block(int id);
 
 bool tensor_type_is_decodable(int id);
-/* One row. Where rows have no header, `count` may be any whole number of blocks. */
+/* As the runtime's dequantizer reads a row that is not interleaved. Where rows have no header, `count` may be any whole
+ * number of blocks. */
 void tensor_type_decode(int id, const void *bytes, float *values, int64_t count);
+/* A row of a matrix of any decodable type, as the runtime's products read it. ik_llama.cpp's products differ a little
+ * from its dequantizer for IQ2_KT, IQ3_KT and IQ6_K. */
+void tensor_type_decode_row(const tensor_type *type, const void *matrix, int64_t row, float *values, int64_t columns);
 /* For F32, F16 and BF16. */
 bool tensor_type_all_finite(int id, const void *values, int64_t count);

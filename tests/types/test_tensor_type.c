@@ -42,11 +42,11 @@ static void every_type_parses_from_its_spelling(void **state) {
 static void every_entry_is_whole(void **state) {
     (void)state;
     size_t listed = 0, found = 0;
-    rounding_types(&listed);
+    rounding_types_with_ik(&listed);
     for (int id = 0; id < TENSOR_TYPE_ID_LIMIT; id++) {
         const type_entry *entry = type_entry_of(id);
         tensor_type type = tensor_type_of(id);
-        assert_false(type.standard && (entry->layout.block || entry->decode || entry->activation_block));
+        assert_false(type.standard && (entry->layout.block || entry->format || entry->activation_block));
         if (!entry->encoder)
             continue;
         found++;
@@ -60,7 +60,7 @@ static void every_entry_is_whole(void **state) {
 }
 
 static void a_type_that_was_not_measured_counts_as_slow_and_as_keeping_halves(void **state) {
-    int unmeasured = named(*state, "iq4_ks").id;
+    int unmeasured = named(*state, "iq2_bn").id;
     assert_false(tensor_type_is_decodable(unmeasured));
     assert_true(type_kernels_of(unmeasured).decode_cost >= type_kernels_of(GGML_TYPE_IQ3_S).decode_cost);
     assert_true(keeps_half_quantities(BACKEND_CUDA, unmeasured));
