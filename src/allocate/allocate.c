@@ -37,13 +37,13 @@ static void add_to_item(const problem *self, size_t tensor) {
         tensor_type type = tensor_type_of(menu->types[i]);
         option->cost += plan_price_of(self->choices, tensor, i);
         if (!self->machine) {
-            option->bytes[0] +=
+            option->takes[0] +=
                 model_padded_bytes(model_tensor_bytes_as(&self->choices->model->tensors[tensor], &type));
             continue;
         }
         option->cost += self->price_of_work * budget_decode_work(self->machine, tensor, type.id);
         for (int device = 0; device < BUDGET_DEVICES; device++)
-            option->bytes[device] += budget_tensor_bytes(self->machine, tensor, type.id, device);
+            option->takes[device] += budget_tensor_bytes(self->machine, tensor, type.id, device);
     }
 }
 
@@ -54,7 +54,9 @@ static bool solve(snug_context *context, problem *self, const uint64_t *budgets,
         memset(self->items[i].options, 0, self->items[i].count * sizeof *self->items[i].options);
     for (size_t i = 0; i < count; i++)
         add_to_item(self, i);
-    if (!knapsack_solve(context, self->items, self->item_count, budgets, &cost))
+    uint64_t all[KNAPSACK_BUDGETS] = {0};
+    memcpy(all, budgets, BUDGET_DEVICES * sizeof *all);
+    if (!knapsack_solve(context, self->items, self->item_count, all, &cost))
         return false;
     *fits = isfinite(cost);
     for (size_t i = 0; *fits && i < count; i++)
@@ -83,7 +85,7 @@ static bool spare_the_cpu(snug_context *context, problem *self, speed_trade *tra
 }
 
 bool plan_allocate(snug_context *context, plan *choices, uint64_t bytes, const machine_budget *machine, bool *fits) {
-    _Static_assert((int)BUDGET_DEVICES == (int)KNAPSACK_BUDGETS, "a budget for each device");
+    _Static_assert((int)BUDGET_DEVICES <= (int)KNAPSACK_BUDGETS, "a budget for each device");
     pool memory = {.context = context};
     size_t count = choices->model->tensor_count;
     problem self = {choices, machine, 0, POOL_ARRAY(&memory, size_t, count), POOL_ARRAY(&memory, knapsack_item, count),

@@ -1,13 +1,15 @@
 /* Dynamic programming over buckets of bytes. Each state keeps its exact bytes, so the buckets cost a little optimality
- * and no safety. Items that draw on several budgets, in practice a tied embedding, are enumerated. */
+ * and no safety. Items that draw on several budgets, in practice a tied embedding, are enumerated;
+ * if they are many, the whole problem goes to branching.c. */
 #include "allocate/knapsack.h"
 
+#include "allocate/branching.h"
 #include "base/pool.h"
 
 #include <math.h>
 #include <string.h>
 
-enum { MOST_BUCKETS = 8192, MOST_STEPS = 1 << 24, SEVERAL = KNAPSACK_BUDGETS };
+enum { MOST_BUCKETS = 8192, MOST_STEPS = 1 << 24, MOST_ENUMERATED = 2, SEVERAL = KNAPSACK_BUDGETS };
 
 typedef struct {
     uint64_t bytes;
@@ -36,7 +38,7 @@ static uint64_t least_bytes(const knapsack_item *item, int budget) {
     uint64_t least = UINT64_MAX / 4;
     for (int i = 0; i < item->count; i++)
         if (isfinite(item->options[i].cost))
-            least = MIN(least, item->options[i].bytes[budget]);
+            least = MIN(least, item->options[i].takes[budget]);
     return least;
 }
 
@@ -48,7 +50,7 @@ static void advance(solver *self, size_t index, int budget, uint64_t slack) {
         self->next[bucket].cost = INFINITY;
     for (int64_t bucket = 0; bucket < self->buckets; bucket++) {
         for (int i = 0; isfinite(self->states[bucket].cost) && i < item->count; i++) {
-            state reached = {self->states[bucket].bytes + item->options[i].bytes[budget] - least,
+            state reached = {self->states[bucket].bytes + item->options[i].takes[budget] - least,
                              self->states[bucket].cost + item->options[i].cost};
             if (!isfinite(reached.cost) || reached.bytes > slack)
                 continue;
@@ -71,7 +73,7 @@ static double solve_one_budget(solver *self, int budget, uint64_t slack) {
         if (least > slack)
             return INFINITY;
         for (int k = 0; k < self->items[i].count; k++)
-            most = MAX(most, self->items[i].options[k].bytes[budget]);
+            most = MAX(most, self->items[i].options[k].takes[budget]);
         slack -= least;
         useful += most - least;
     }
@@ -113,7 +115,7 @@ static bool enumerate_shared(solver *self, size_t from, const uint64_t left[KNAP
         uint64_t rest[KNAPSACK_BUDGETS];
         bool fits = true;
         for (int budget = 0; budget < KNAPSACK_BUDGETS; budget++)
-            fits &= !__builtin_sub_overflow(left[budget], option->bytes[budget], &rest[budget]);
+            fits &= !__builtin_sub_overflow(left[budget], option->takes[budget], &rest[budget]);
         if (fits && cost + option->cost < self->best_cost &&
             !enumerate_shared(self, from + 1, rest, cost + option->cost))
             return false;
@@ -124,7 +126,7 @@ static bool enumerate_shared(solver *self, size_t from, const uint64_t left[KNAP
 static bool change_fits(const solver *self, const knapsack_option *now, const knapsack_option *other,
                         const uint64_t *left) {
     for (int budget = 0; budget < self->budgets_in_use; budget++)
-        if (other->bytes[budget] > now->bytes[budget] + left[budget])
+        if (other->takes[budget] > now->takes[budget] + left[budget])
             return false;
     return true;
 }
@@ -135,7 +137,7 @@ static bool spend_leftover(solver *self, const uint64_t budgets[KNAPSACK_BUDGETS
     memcpy(left, budgets, sizeof left);
     for (const knapsack_item *item = self->items; item < self->items + self->count; item++)
         for (int budget = 0; budget < self->budgets_in_use; budget++)
-            left[budget] -= item->options[item->chosen].bytes[budget];
+            left[budget] -= item->options[item->chosen].takes[budget];
     knapsack_item *best = NULL;
     int best_option = 0;
     double best_gain = 0;
@@ -161,7 +163,7 @@ static int note_budgets(solver *self, const knapsack_item *item) {
     for (int budget = 0; budget < KNAPSACK_BUDGETS; budget++) {
         bool uses = false;
         for (int i = 0; i < item->count; i++)
-            uses |= item->options[i].bytes[budget] > 0;
+            uses |= item->options[i].takes[budget] > 0;
         found = uses ? budget : found;
         count += uses;
     }
@@ -184,9 +186,15 @@ bool knapsack_solve(snug_context *context, knapsack_item *items, size_t count, c
                    POOL_ARRAY(&memory, state, buckets),
                    POOL_ARRAY(&memory, step, buckets * count),
                    .budgets_in_use = 1};
-    for (size_t i = 0; !memory.failed && i < count; i++)
+    size_t shared = 0;
+    for (size_t i = 0; !memory.failed && i < count; i++) {
         self.budget_of[i] = note_budgets(&self, &items[i]);
-    bool ok = !memory.failed && enumerate_shared(&self, 0, budgets, 0), fits = ok && isfinite(self.best_cost);
+        shared += self.budget_of[i] == SEVERAL && items[i].count > 1;
+    }
+    bool ok = !memory.failed &&
+              (shared > MOST_ENUMERATED ? branching_solve(context, items, count, budgets, self.best, &self.best_cost)
+                                        : enumerate_shared(&self, 0, budgets, 0));
+    bool fits = ok && isfinite(self.best_cost);
     for (size_t i = 0; fits && i < count; i++)
         items[i].chosen = self.best[i];
     while (fits && spend_leftover(&self, budgets))

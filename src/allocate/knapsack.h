@@ -1,13 +1,13 @@
-/* The multiple-choice knapsack: one option from each item, for the least cost within a number of bytes. */
+/* The multiple-choice knapsack: one option from each item, for the least cost within budgets of bytes or time. */
 #pragma once
 
 #include "base/context.h"
 
-enum { KNAPSACK_BUDGETS = 17 };
+enum { KNAPSACK_BUDGETS = 20 };
 
-/* An item may take bytes from one budget, or from several. An infinite cost rules an option out. */
+/* An item may take from one budget, or from several. An infinite cost rules an option out. */
 typedef struct {
-    uint64_t bytes[KNAPSACK_BUDGETS];
+    uint64_t takes[KNAPSACK_BUDGETS];
     double cost;
 } knapsack_option;
 

@@ -6,6 +6,7 @@
 #include "engine/serving_parameters.h"
 #include "format/model_layout.h"
 #include "format/protected_tensor.h"
+#include "format/tensor_use.h"
 
 #define PCRE2_CODE_UNIT_WIDTH 8
 #include <pcre2.h>
@@ -55,15 +56,6 @@ static bool apply_overrides(placer *state) {
         if (!apply_override(state, &rules[i]))
             return false;
     return rules != NULL;
-}
-
-static bool is_input(const model_tensor *tensor) {
-    static const char *const KINDS[] = {"token_embd", "position_embd", "token_types", "per_layer_token_embd"};
-    tensor_role role = model_tensor_role(tensor->name);
-    for (size_t i = 0; role.layer < 0 && i < COUNT_OF(KINDS); i++)
-        if (strcmp(role.kind, KINDS[i]) == 0)
-            return true;
-    return false;
 }
 
 /* The operation that a back end must run for this weight. NULL for small ones, which every back end takes. */
@@ -180,7 +172,7 @@ static void place_all(placer *state, const weight_layout *layout) {
     int head_device = layout->layer_devices[sizer->layers];
     for (size_t i = 0; i < model->tensor_count; i++) {
         int layer = model_tensor_role(model->tensors[i].name).layer;
-        bool input = is_input(&model->tensors[i]);
+        bool input = tensor_is_lookup(&model->tensors[i]);
         int device = layer >= 0 && layer < sizer->layers ? layout->layer_devices[layer] : head_device;
         if (layout->loaded[i])
             place_weight(state, (placed_weight){i, input ? DEVICE_CPU : device, .is_lookup = input});

@@ -4,6 +4,7 @@
 
 #include "base/team.h"
 #include "format/model_layout.h"
+#include "format/tensor_use.h"
 #include "kernel/dense.h"
 #include "os/host.h"
 
@@ -59,12 +60,6 @@ static bool probe_speed(snug_context *context, bool approximate, double *per_sec
     return ok;
 }
 
-/* How many of a tensor's matrices a token meets. */
-static double matrices_met(const model_file *model, const model_tensor *tensor) {
-    const model_entry *used = model_architecture_entry(model, "expert_used_count");
-    return model_entry_number(model_tensor_is_expert_stack(tensor) ? used : NULL, 0, (double)tensor->shape[2]);
-}
-
 static double calibration_tokens(const curvature_provider *provider) {
     double tokens = 0;
     for (size_t i = 0; i < provider->row_count; i++)
@@ -76,7 +71,7 @@ static void count_weight(const fit_forecast *self, const curvature_group *group,
     const model_file *model = self->choices->model;
     const model_tensor *tensor = group->weights[index];
     double columns = (double)tensor->shape[0], rows = (double)tensor->shape[1], matrices = (double)tensor->shape[2];
-    double met = matrices_met(model, tensor), weights = matrices * rows * columns;
+    double met = tensor_matrices_met(model, tensor), weights = matrices * rows * columns;
     double fed = group->site >= 0 ? columns : 0, fed_rows = group->has_full_output[index] ? rows : 0;
     bool is_table = model_tensor_role(tensor->name).layer < 0;
     if (is_table) {
@@ -109,7 +104,7 @@ static void count_group(const fit_forecast *self, const curvature_group *group, 
     if (group->site < 0)
         return;
     double columns = (double)first->shape[0], square = columns * columns,
-           met = matrices_met(self->choices->model, first);
+           met = tensor_matrices_met(self->choices->model, first);
     const tap_site *site = replay_site(self->provider->run, group->site);
     if (provider_input_shape(self->provider, site).sample_count) {
         work->sums_on_reading += calibration_tokens(self->provider) * met * square;

@@ -1,7 +1,7 @@
 #include "format/imatrix_formats.h"
 
 #include "format/model_layout.h"
-#include "format/protected_tensor.h"
+#include "format/tensor_use.h"
 
 #include <inttypes.h>
 #include <math.h>
@@ -153,24 +153,6 @@ static bool adopt_reshaped_entries(imatrix *matrix, const model_file *model) {
     return imatrix_index(matrix);
 }
 
-/* Up to the last with a matrix that the graph runs. Layers that predict further tokens come last, and never run. */
-static int layers_that_run(const model_file *model) {
-    double end = model_entry_number(model_architecture_entry(model, "block_count"), 0, INFINITY) -
-                 model_entry_number(model_architecture_entry(model, "nextn_predict_layers"), 0, 0);
-    for (const model_tensor *tensor = model->tensors; tensor < model->tensors + model->tensor_count; tensor++) {
-        int layer = model_tensor_role(tensor->name).layer;
-        if (layer >= 0 && strstr(tensor->name, ".nextn."))
-            end = fmin(end, layer);
-    }
-    int layers = 0;
-    for (const model_tensor *tensor = model->tensors; tensor < model->tensors + model->tensor_count; tensor++) {
-        int layer = model_tensor_role(tensor->name).layer;
-        if (layer < end && !tensor_protection(tensor))
-            layers = MAX(layers, layer + 1);
-    }
-    return layers;
-}
-
 /* Some strangers are allowed: ik_llama.cpp records tensors that it merges while loading. So are a few missing layers:
  * a header does not always say which never run. */
 bool imatrix_match_model(imatrix *matrix, const model_file *model) {
@@ -191,7 +173,7 @@ bool imatrix_match_model(imatrix *matrix, const model_file *model) {
         if (!tensor && (++strangers > matrix->count / 3 || model_tensor_role(entry->name).layer >= layers))
             return fail(context, "%s is for another model: this one has no tensor %s", matrix->path, entry->name);
     }
-    int covered = imatrix_last_layer(matrix) + 1, running = layers_that_run(model);
+    int covered = imatrix_last_layer(matrix) + 1, running = model_layers_that_run(model);
     return covered >= MIN(running, layers - layers / 8) ||
            fail(context, "%s is for another model: it has no entry from blk.%d on, and this model runs %d layers",
                 matrix->path, covered, running);

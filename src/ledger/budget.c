@@ -2,6 +2,7 @@
 
 #include "base/size.h"
 #include "ledger/ledger.h"
+#include "types/kernel_times.h"
 #include "types/table.h"
 
 #include <string.h>
@@ -11,7 +12,7 @@ enum {
     GPU_ROW_PADDING = 1024, /* CUDA pads a matrix's last row to 512 weights */
 };
 
-static bool has_gpu(const machine_budget *budget) {
+bool budget_has_gpu(const machine_budget *budget) {
     return !budget->serving.devices || strcmp(budget->serving.devices, "none") != 0;
 }
 
@@ -38,7 +39,8 @@ uint64_t budget_tensor_bytes(const machine_budget *budget, size_t tensor, int ty
     uint64_t bytes = round_up((int64_t)bytes_as(budget, tensor, type), TENSOR_PADDING);
     if (device != BUDGET_CPU)
         return bytes + GPU_ROW_PADDING;
-    engine_serving engine = {.gpu_count = has_gpu(budget), .no_mmap = true, .no_repack = budget->serving.no_repack};
+    engine_serving engine = {
+        .gpu_count = budget_has_gpu(budget), .no_mmap = true, .no_repack = budget->serving.no_repack};
     return home->is_cpu_head && ledger_head_may_double(&engine, type) ? 2 * bytes : bytes;
 }
 
@@ -46,12 +48,14 @@ bool budget_allows(const machine_budget *budget, size_t tensor, int type) {
     const budget_home *home = &budget->homes[tensor];
     if (home->gpu && !type_kernels_of(type).runs_on_gpus)
         return false;
-    return !has_gpu(budget) || home->cpu_share == 0 || bytes_as(budget, tensor, type) <= budget->largest_streamed_bytes;
+    return !budget_has_gpu(budget) || home->cpu_share == 0 ||
+           bytes_as(budget, tensor, type) <= budget->largest_streamed_bytes;
 }
 
 double budget_decode_work(const machine_budget *budget, size_t tensor, int type) {
     const model_tensor *source = &budget->model->tensors[tensor];
-    return budget->homes[tensor].cpu_share * (double)model_tensor_weights(source) * type_kernels_of(type).decode_cost;
+    return budget->homes[tensor].cpu_share * (double)model_tensor_weights(source) *
+           type_kernel_time(type, FAMILY_AVX2, true).single;
 }
 
 bool budget_shortfalls(const machine_budget *budget, const tensor_type *types, uint64_t missing[BUDGET_DEVICES]) {

@@ -34,6 +34,7 @@ typedef struct {
 bool budget_plan(snug_context *context, const model_file *model, const snug_serving *wanted, machine_budget *budget);
 void budget_free(machine_budget *budget);
 
+bool budget_has_gpu(const machine_budget *budget);
 /* Of all devices together, from `first` on. */
 uint64_t budget_total_bytes(const machine_budget *budget, budget_device first);
 

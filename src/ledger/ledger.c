@@ -1,7 +1,7 @@
 #include "ledger/ledger.h"
 
 #include "format/model_layout.h"
-#include "types/table.h"
+#include "types/kernel_times.h"
 
 #include <string.h>
 
@@ -57,7 +57,7 @@ void ledger_subject_close(ledger_subject *subject) {
 
 /* The head is repacked, or pinned for a GPU, while rows are looked up in a plain copy. */
 bool ledger_head_may_double(const engine_serving *serving, int type) {
-    return serving->gpu_count ? serving->no_mmap : type_kernels_of(type).is_repacked && !serving->no_repack;
+    return serving->gpu_count ? serving->no_mmap : type_may_be_repacked(type) && !serving->no_repack;
 }
 
 static void add_item(device_ledger *device, int item, uint64_t bytes, bool estimated) {

@@ -1,45 +1,40 @@
-/* Every tensor type, one entry each.
- *
- * Decode costs are from bench/decode_cost.c: llama.cpp build 9222's native kernels on a Zen 5 core, with the weights in
- * its cache. A machine whose memory is slower than its cores sees less of these differences. Floats need no unpacking
- * and wait only for memory, so they count by their size. overflow.c explains what each back end keeps in F16. */
+/* Every tensor type, one entry each. overflow.c explains what each back end keeps in F16. */
 #include "types/table.h"
 
 #include <pthread.h>
 
-#define HALF (16 / 4.5F)
 enum { VALUE = 1, SCALE = 2, SUM = 4, OUTPUT = 8, HALVES = VALUE | OUTPUT, Q8_1 = SCALE | SUM, ALL = HALVES | Q8_1 };
 
 static const type_entry TYPES[] = {
     /* clang-format off */
-    /*                                               cost       CPU     CUDA    Vulkan  Metal   repack GPU */
-    {GGML_TYPE_IQ1_S,   &iq1_s_encoder,   .kernels = {2.42F,    {0,      Q8_1,   ALL,    VALUE}, false, true}},
-    {GGML_TYPE_IQ1_M,   &iq1_m_encoder,   .kernels = {2.24F,    {0,      HALVES, HALVES, VALUE}, false, true}},
-    {GGML_TYPE_IQ2_XXS, &iq2_xxs_encoder, .kernels = {2.42F,    {0,      SCALE,  HALVES, VALUE}, false, true}},
-    {GGML_TYPE_IQ2_XS,  &iq2_xs_encoder,  .kernels = {2.70F,    {0,      SCALE,  HALVES, VALUE}, false, true}},
-    {GGML_TYPE_IQ2_S,   &iq2_s_encoder,   .kernels = {2.31F,    {0,      SCALE,  HALVES, VALUE}, false, true}},
-    {GGML_TYPE_Q2_K,    &q2_k_encoder,    .kernels = {0.87F,    {0,      Q8_1,   HALVES, VALUE}, true,  true}},
-    {GGML_TYPE_IQ3_XXS, &iq3_xxs_encoder, .kernels = {3.44F,    {0,      SCALE,  HALVES, VALUE}, false, true}},
-    {GGML_TYPE_IQ3_S,   &iq3_s_encoder,   .kernels = {4.32F,    {0,      SCALE,  HALVES, VALUE}, false, true}},
-    {GGML_TYPE_Q3_K,    &q3_k_encoder,    .kernels = {1.43F,    {0,      SCALE,  HALVES, VALUE}, false, true}},
-    {GGML_TYPE_IQ4_XS,  &iq4_xs_encoder,  .kernels = {1.53F,    {0,      SCALE,  HALVES, VALUE}, false, true}},
-    {GGML_TYPE_MXFP4,   &mxfp4_encoder,   .kernels = {1.67F,    {SCALE,  SCALE,  HALVES, VALUE}, true,  true}},
-    {GGML_TYPE_IQ4_NL,  &iq4_nl_encoder,  .kernels = {1.65F,    {SCALE,  SCALE,  HALVES, VALUE}, true,  true}},
-    {GGML_TYPE_Q4_0,    &q4_0_encoder,    .kernels = {1.62F,    {SCALE,  Q8_1,   ALL,    VALUE}, true,  true}},
-    {GGML_TYPE_Q4_K,    &q4_k_encoder,    .kernels = {1.00F,    {0,      Q8_1,   ALL,    VALUE}, true,  true}},
-    {GGML_TYPE_Q4_1,    &q4_1_encoder,    .kernels = {1.77F,    {Q8_1,   Q8_1,   ALL,    VALUE}, false, true}},
-    {GGML_TYPE_Q5_0,    &q5_0_encoder,    .kernels = {1.75F,    {SCALE,  Q8_1,   ALL,    VALUE}, false, true}},
-    {GGML_TYPE_Q5_K,    &q5_k_encoder,    .kernels = {1.48F,    {0,      Q8_1,   ALL,    VALUE}, true,  true}},
-    {GGML_TYPE_Q5_1,    &q5_1_encoder,    .kernels = {1.86F,    {Q8_1,   Q8_1,   ALL,    VALUE}, false, true}},
-    {GGML_TYPE_Q6_K,    &q6_k_encoder,    .kernels = {1.02F,    {0,      SCALE,  HALVES, VALUE}, true,  true}},
-    {GGML_TYPE_Q8_0,    &q8_0_encoder,    .kernels = {1.46F,    {SCALE,  SCALE,  HALVES, VALUE}, true,  true}},
-    {GGML_TYPE_F32,     NULL,             .kernels = {2 * HALF, {0,      0,      HALVES, VALUE}, false, true}},
-    {GGML_TYPE_F16,     NULL,             .kernels = {HALF,     {HALVES, HALVES, HALVES, VALUE}, false, true}},
-    {GGML_TYPE_BF16,    NULL,             .kernels = {HALF,     {0,      0,      0,      0},     false, true}},
-    {GGML_TYPE_Q1_0,    NULL,             .kernels = {1.23F,    {SCALE,  SCALE,  HALVES, VALUE}, false, true}},
-    {GGML_TYPE_TQ1_0,   NULL,             .kernels = {1.42F,    {0,      HALVES, HALVES, VALUE}, false, false}},
-    {GGML_TYPE_TQ2_0,   NULL,             .kernels = {0.52F,    {0,      HALVES, HALVES, VALUE}, false, false}},
-    {GGML_TYPE_NVFP4,   NULL,             .kernels = {33.03F,   {SCALE,  SCALE,  HALVES, VALUE}, false, true}},
+    /*                                               known  CPU     CUDA    Vulkan  Metal   GPU */
+    {GGML_TYPE_IQ1_S,   &iq1_s_encoder,   .kernels = {true, {0,      Q8_1,   ALL,    VALUE}, true}},
+    {GGML_TYPE_IQ1_M,   &iq1_m_encoder,   .kernels = {true, {0,      HALVES, HALVES, VALUE}, true}},
+    {GGML_TYPE_IQ2_XXS, &iq2_xxs_encoder, .kernels = {true, {0,      SCALE,  HALVES, VALUE}, true}},
+    {GGML_TYPE_IQ2_XS,  &iq2_xs_encoder,  .kernels = {true, {0,      SCALE,  HALVES, VALUE}, true}},
+    {GGML_TYPE_IQ2_S,   &iq2_s_encoder,   .kernels = {true, {0,      SCALE,  HALVES, VALUE}, true}},
+    {GGML_TYPE_Q2_K,    &q2_k_encoder,    .kernels = {true, {0,      Q8_1,   HALVES, VALUE}, true}},
+    {GGML_TYPE_IQ3_XXS, &iq3_xxs_encoder, .kernels = {true, {0,      SCALE,  HALVES, VALUE}, true}},
+    {GGML_TYPE_IQ3_S,   &iq3_s_encoder,   .kernels = {true, {0,      SCALE,  HALVES, VALUE}, true}},
+    {GGML_TYPE_Q3_K,    &q3_k_encoder,    .kernels = {true, {0,      SCALE,  HALVES, VALUE}, true}},
+    {GGML_TYPE_IQ4_XS,  &iq4_xs_encoder,  .kernels = {true, {0,      SCALE,  HALVES, VALUE}, true}},
+    {GGML_TYPE_MXFP4,   &mxfp4_encoder,   .kernels = {true, {SCALE,  SCALE,  HALVES, VALUE}, true}},
+    {GGML_TYPE_IQ4_NL,  &iq4_nl_encoder,  .kernels = {true, {SCALE,  SCALE,  HALVES, VALUE}, true}},
+    {GGML_TYPE_Q4_0,    &q4_0_encoder,    .kernels = {true, {SCALE,  Q8_1,   ALL,    VALUE}, true}},
+    {GGML_TYPE_Q4_K,    &q4_k_encoder,    .kernels = {true, {0,      Q8_1,   ALL,    VALUE}, true}},
+    {GGML_TYPE_Q4_1,    &q4_1_encoder,    .kernels = {true, {Q8_1,   Q8_1,   ALL,    VALUE}, true}},
+    {GGML_TYPE_Q5_0,    &q5_0_encoder,    .kernels = {true, {SCALE,  Q8_1,   ALL,    VALUE}, true}},
+    {GGML_TYPE_Q5_K,    &q5_k_encoder,    .kernels = {true, {0,      Q8_1,   ALL,    VALUE}, true}},
+    {GGML_TYPE_Q5_1,    &q5_1_encoder,    .kernels = {true, {Q8_1,   Q8_1,   ALL,    VALUE}, true}},
+    {GGML_TYPE_Q6_K,    &q6_k_encoder,    .kernels = {true, {0,      SCALE,  HALVES, VALUE}, true}},
+    {GGML_TYPE_Q8_0,    &q8_0_encoder,    .kernels = {true, {SCALE,  SCALE,  HALVES, VALUE}, true}},
+    {GGML_TYPE_F32,     NULL,             .kernels = {true, {0,      0,      HALVES, VALUE}, true}},
+    {GGML_TYPE_F16,     NULL,             .kernels = {true, {HALVES, HALVES, HALVES, VALUE}, true}},
+    {GGML_TYPE_BF16,    NULL,             .kernels = {true, {0,      0,      0,      0},     true}},
+    {GGML_TYPE_Q1_0,    NULL,             .kernels = {true, {SCALE,  SCALE,  HALVES, VALUE}, true}},
+    {GGML_TYPE_TQ1_0,   NULL,             .kernels = {true, {0,      HALVES, HALVES, VALUE}, false}},
+    {GGML_TYPE_TQ2_0,   NULL,             .kernels = {true, {0,      HALVES, HALVES, VALUE}, false}},
+    {GGML_TYPE_NVFP4,   NULL,             .kernels = {true, {SCALE,  SCALE,  HALVES, VALUE}, true}},
 
     /* ik_llama.cpp's types that snug reads. The last number is the activations' block. */
     {158, NULL,             .layout = {"iq1_kt", 256, 56, 4, 1},       &iq1_kt_format,    32},
@@ -94,9 +89,9 @@ const type_entry *type_entry_of(int64_t id) {
 }
 
 type_kernels type_kernels_of(int id) {
-    /* Until it has been measured, a type counts as slow, and as one that CUDA's mmq lacks. */
-    const type_kernels listed = type_entry_of(id)->kernels, unknown = {4.32F, {0, HALVES, HALVES, VALUE}, false, true};
-    return listed.decode_cost > 0 ? listed : unknown;
+    /* Until its kernels have been read, a type counts as one that CUDA's mmq lacks. */
+    const type_kernels listed = type_entry_of(id)->kernels, unknown = {false, {0, HALVES, HALVES, VALUE}, true};
+    return listed.are_known ? listed : unknown;
 }
 
 /* The standard ones come first. */

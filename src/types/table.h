@@ -5,11 +5,10 @@
 #include "types/ik/format.h"
 #include "types/overflow.h"
 
-/* How llama.cpp multiplies weights of a type. */
+/* How llama.cpp multiplies weights of a type. kernel_times.h says how fast. */
 typedef struct {
-    float decode_cost;         /* a CPU's time for a weight, where Q4_K is 1 */
+    bool are_known;
     int halves[BACKEND_COUNT]; /* what is kept in F16; from bit 0: activations, block scales, block sums, outputs */
-    bool is_repacked;          /* by some build for a CPU, into a second copy */
     bool runs_on_gpus;
 } type_kernels;
 

@@ -1,5 +1,6 @@
 #include "format/protected_tensor.h"
 #include "support/support.h"
+#include "types/kernel_times.h"
 #include "types/table.h"
 
 #include <math.h>
@@ -51,7 +52,7 @@ static void every_entry_is_whole(void **state) {
             continue;
         found++;
         assert_true(tensor_type_is_decodable(id));
-        assert_true(entry->kernels.decode_cost > 0);
+        assert_true(entry->kernels.are_known && (type_is_timed(id) || !type.standard));
         assert_int_equal(type.block,
                          entry->encoder->grid.scales == SCALE_MULTIPLE ? SUPER_BLOCK_COLUMNS : BLOCK_COLUMNS);
         assert_int_equal(tensor_type_activation_block(id), type.block);
@@ -62,7 +63,8 @@ static void every_entry_is_whole(void **state) {
 static void a_type_that_was_not_measured_counts_as_slow_and_as_keeping_halves(void **state) {
     int unmeasured = named(*state, "iq2_bn").id;
     assert_false(tensor_type_is_decodable(unmeasured));
-    assert_true(type_kernels_of(unmeasured).decode_cost >= type_kernels_of(GGML_TYPE_IQ3_S).decode_cost);
+    assert_true(type_kernel_time(unmeasured, FAMILY_AVX2, true).single >=
+                type_kernel_time(GGML_TYPE_IQ3_S, FAMILY_AVX2, true).single);
     assert_true(keeps_half_quantities(BACKEND_CUDA, unmeasured));
     assert_false(keeps_half_quantities(BACKEND_CUDA, GGML_TYPE_BF16));
     assert_int_equal(tensor_type_activation_block(GGML_TYPE_BF16), 0);
