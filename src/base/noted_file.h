@@ -8,6 +8,7 @@ typedef enum {
     NOTED_OUTPUT, /* checked before the long work, and so again at its commit */
     NOTED_PIPE,   /* with what it gave, since it cannot be read twice */
     NOTED_READ,   /* with its status when it was first read: see input_watch.h */
+    NOTED_HELD,   /* with the descriptor that holds its shared lock */
 } file_role;
 
 typedef struct noted_file {
@@ -23,4 +24,8 @@ typedef struct noted_file {
 bool file_note(snug_context *context, file_role role, const char *path, const void *bytes, size_t size);
 /* Or NULL. */
 const noted_file *file_noted(const snug_context *context, file_role role, const char *path);
+/* Marks a file of the cache as in use until the command ends, where its file system has locks. */
+bool file_hold(snug_context *context, const char *path);
+/* By any command. True if that cannot be told. */
+bool file_is_held(const char *path);
 void file_forget_notes(snug_context *context);

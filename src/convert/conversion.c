@@ -31,12 +31,13 @@ static bool convert_tokenizer(conversion *job) {
     return ok;
 }
 
-bool conversion_is_possible(snug_context *context, conversion_input input, bool *is_foreign) {
+bool conversion_is_possible(snug_context *context, conversion_input input, conversion_outlook *out) {
     conversion job;
     /* The size of an adapter's vocabulary waits for the weights. */
     bool ok =
         (describe(context, input, &job) && (job.source.adapter || convert_tokenizer(&job))) || hand_over(&job, input);
-    *is_foreign = job.foreign_cause;
+    *out = (conversion_outlook){
+        job.foreign_cause, json_is_object(json_object_get(job.source.json[CHECKPOINT_CONFIG], "quantization_config"))};
     conversion_close(&job);
     return ok;
 }

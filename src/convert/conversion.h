@@ -23,9 +23,13 @@ typedef struct {
     uint64_t bytes;            /* of the GGUF; for that converter, a guess */
 } conversion;
 
-/* Whether the small files describe a model that can be converted and run. The weights need not be there yet.
- * `is_foreign` says whether it takes llama.cpp's converter. */
-bool conversion_is_possible(snug_context *context, conversion_input input, bool *is_foreign);
+typedef struct {
+    bool is_foreign;   /* it takes llama.cpp's converter */
+    bool is_quantized; /* so its GGUF may be far larger than its weights' files */
+} conversion_outlook;
+
+/* Whether the small files describe a model that can be converted and run. The weights need not be there yet. */
+bool conversion_is_possible(snug_context *context, conversion_input input, conversion_outlook *out);
 /* For such a model, before a long download. */
 bool conversion_check_converter(snug_context *context, conversion_input input);
 

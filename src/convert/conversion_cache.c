@@ -1,5 +1,7 @@
 #include "convert/conversion_cache.h"
 
+#include "base/noted_file.h"
+
 #include <errno.h>
 #include <stdlib.h>
 #include <string.h>
@@ -94,6 +96,12 @@ const char *conversion_slot_fill(conversion_slot *slot, const conversion *job) {
     bool ok = path && cache_folder_require_room(slot->memory->context, &slot->cache, job->bytes) &&
               conversion_write(job, path);
     return ok ? path : NULL;
+}
+
+const char *conversion_slot_idle_copy(const conversion_slot *slot) {
+    const char *path = pool_format(slot->memory, "%s/%s", slot->place, slot->ending);
+    struct stat status;
+    return path && lstat(path, &status) == 0 && S_ISREG(status.st_mode) && !file_is_held(path) ? path : NULL;
 }
 
 bool conversion_slot_point_to(conversion_slot *slot, const char *gguf) {

@@ -30,6 +30,8 @@ const char *conversion_slot_find(const conversion_slot *slot);
 /* The next two need the lock. Look again once it is held, since another run may have filled the slot. */
 bool conversion_slot_lock(conversion_slot *slot);
 const char *conversion_slot_fill(conversion_slot *slot, const conversion *job);
+/* The path of a GGUF that takes room in this very slot, and that no command is reading; or NULL. */
+const char *conversion_slot_idle_copy(const conversion_slot *slot);
 /* Lets a GGUF outside the cache serve as the conversion, for as long as it stays as it is. */
 bool conversion_slot_point_to(conversion_slot *slot, const char *gguf);
 /* Does nothing to a zeroed struct. */

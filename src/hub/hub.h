@@ -48,9 +48,9 @@ const char *hub_snapshot_with(const hub_repository *self, hub_files files);
 bool hub_has(const hub_repository *self, const hub_file *file);
 /* Puts the file in self->folder. */
 bool hub_fetch_small(hub_repository *self, const hub_file *file);
-/* The same, once it is sure that the cache has room for the files, and the folder `destination` for as much again.
+/* The same, once it is sure that the cache has room for the files, and the folder `destination` for `made_bytes`.
  * `destination` may be NULL. */
-bool hub_fetch_weights(hub_repository *self, hub_files files, const char *destination);
+bool hub_fetch_weights(hub_repository *self, hub_files files, const char *destination, uint64_t made_bytes);
 /* Held from a fetch to a discard. Runs wait for each other if they name the same first file. */
 bool hub_lock_weights(hub_repository *self, hub_files files, cache_lock *lock);
 /* Removes what snug itself has downloaded of these files. */

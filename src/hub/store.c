@@ -131,14 +131,14 @@ bool hub_fetch_small(hub_repository *self, const hub_file *file) {
     return fetch(self, file, MAX_SMALL_FILE_BYTES, (hub_progress){0});
 }
 
-static bool require_room(const hub_repository *self, uint64_t missing, const char *destination, uint64_t total) {
+static bool require_room(const hub_repository *self, uint64_t missing, const char *destination, uint64_t made_bytes) {
     snug_context *context = self->memory->context;
     bool shares_disk = destination && file_shares_disk(self->cache.writable, destination);
-    return cache_folder_require_room(context, &self->cache, missing) &&
-           (!destination || folder_require_space(context, destination, total + (shares_disk ? missing : 0)));
+    return (!destination || folder_require_space(context, destination, made_bytes + (shares_disk ? missing : 0))) &&
+           cache_folder_require_room(context, &self->cache, missing);
 }
 
-bool hub_fetch_weights(hub_repository *self, hub_files files, const char *destination) {
+bool hub_fetch_weights(hub_repository *self, hub_files files, const char *destination, uint64_t made_bytes) {
     hub_progress progress = {.total = hub_files_bytes(files)};
     uint64_t missing = 0;
     for (const hub_file *file = files.items; file < files.items + files.count; file++) {
@@ -149,7 +149,7 @@ bool hub_fetch_weights(hub_repository *self, hub_files files, const char *destin
             return false;
         missing += file->bytes - hub_bytes_begun(self->memory, blob, file);
     }
-    if (missing && !require_room(self, missing, destination, progress.total))
+    if (missing && !require_room(self, missing, destination, made_bytes))
         return false;
     if (missing)
         context_note(self->memory->context, "downloading %s of %s into %s", size_describe(missing).text,

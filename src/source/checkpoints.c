@@ -162,9 +162,8 @@ bool named_checkpoint_convert(const named_checkpoint *self, conversion *job) {
 }
 
 /* From the small files alone. */
-static bool check_family(const named_checkpoint *self, bool *is_foreign) {
-    return !(self->base ? self->base : self)->hub ||
-           conversion_is_possible(self->memory->context, input_of(self), is_foreign);
+static bool check_family(const named_checkpoint *self, conversion_outlook *out) {
+    return !(self->base ? self->base : self)->hub || conversion_is_possible(self->memory->context, input_of(self), out);
 }
 
 static bool prepare_stock_converter(named_checkpoint *self) {
@@ -184,7 +183,7 @@ static const char *outline_of(const named_checkpoint *one, const char *parent, c
 /* Its header is right, but it must not be written out. The slot is locked. */
 static bool convert_outline(const named_checkpoint *self, conversion *job) {
     const char *parent = pool_format(self->memory, "%s/outline", self->slot.place), *folder = NULL, *base = NULL;
-    if (!parent || !check_family(self, &(bool){false}))
+    if (!parent || !check_family(self, &(conversion_outlook){0}))
         return false;
     folder_remove(parent);
     bool ok = (folder = outline_of(self, parent, "model")) &&
@@ -220,12 +219,14 @@ static bool is_from_hub(const named_checkpoint *self) {
 
 static bool fetch_weights(named_checkpoint *self, const char *destination) {
     conversion trial = {0};
-    bool is_foreign = false;
-    bool ok = self->base ? convert_outline(self, &trial)
-                         : check_family(self, &is_foreign) && (!is_foreign || prepare_stock_converter(self));
+    conversion_outlook outlook = {0};
+    bool ok = self->base || (check_family(self, &outlook) && (!outlook.is_foreign || prepare_stock_converter(self)));
+    /* The shards' headers show whether an adapter fits its base, and how much quantized weights will grow. */
+    ok = ok && (!(self->base || outlook.is_quantized) || convert_outline(self, &trial));
+    uint64_t made_bytes = trial.bytes ? trial.bytes : hub_files_bytes(self->shards);
     conversion_close(&trial);
     for (named_checkpoint *one = self; ok && one; one = one->base)
-        ok = !one->hub || hub_fetch_weights(one->hub, one->shards, destination);
+        ok = !one->hub || hub_fetch_weights(one->hub, one->shards, destination, made_bytes);
     return ok;
 }
 
@@ -277,7 +278,7 @@ const char *named_checkpoint_cached(named_checkpoint *self, model_extent extent,
     *is_whole = path || extent == MODEL_WITH_DATA;
     bool ok = (path || find_or_lock(self, extent, &path)) && (path || (path = fill_slot(self))) &&
               (self->hub ? !*is_whole || hub_keep_revision(self->hub) : release_files(self));
-    return ok ? path : NULL;
+    return ok && file_hold(self->memory->context, path) ? path : NULL;
 }
 
 bool named_checkpoint_fetch(named_checkpoint *self, const char *destination, const char **converted) {
@@ -289,7 +290,20 @@ bool named_checkpoint_fetch(named_checkpoint *self, const char *destination, con
 }
 
 bool named_checkpoint_replace_with(named_checkpoint *self, const char *gguf) {
-    return !self->hub || (conversion_slot_point_to(&self->slot, gguf) && discard_download(self));
+    return self->hub ? conversion_slot_point_to(&self->slot, gguf) && discard_download(self)
+                     : named_checkpoint_drop_copy(self, gguf);
+}
+
+bool named_checkpoint_drop_copy(named_checkpoint *self, const char *gguf) {
+    conversion_slot *slot = &self->slot;
+    if (!slot->place && !conversion_slot_open(self->memory, &self->key, MODEL_WITH_DATA, self->work, slot))
+        return false;
+    if (!conversion_slot_idle_copy(slot))
+        return true;
+    if (!slot->lock.held && !conversion_slot_lock(slot))
+        return false;
+    const char *copy = conversion_slot_idle_copy(slot);
+    return !copy || (input_release(self->memory->context, copy) && conversion_slot_point_to(slot, gguf));
 }
 
 void named_checkpoint_close(named_checkpoint *self) {

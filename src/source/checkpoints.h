@@ -32,5 +32,7 @@ bool named_checkpoint_convert(const named_checkpoint *self, conversion *job);
 bool named_checkpoint_list_files(const named_checkpoint *self, snug_strings *paths);
 /* That file is written, and takes the place of the weights that snug downloaded. */
 bool named_checkpoint_replace_with(named_checkpoint *self, const char *gguf);
+/* That file also takes the place of the same GGUF in the cache, unless another command is reading it. */
+bool named_checkpoint_drop_copy(named_checkpoint *self, const char *gguf);
 /* Does nothing to a zeroed struct. */
 void named_checkpoint_close(named_checkpoint *self);

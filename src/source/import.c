@@ -103,7 +103,8 @@ static bool join_parts(import_job *job) {
     ok = ok && name_output(job, commonest_type(model.tensors, model.tensor_count)) &&
          (is_written_already(job, &model) ? model_add_inputs(context, &model, "model", job->result)
                                           : write_joined(job, &model, &writer)) &&
-         (!job->place.downloaded.count || discard_download(job, &model));
+         (!job->place.downloaded.count || discard_download(job, &model)) &&
+         (!job->place.checkpoint.folder || named_checkpoint_drop_copy(&job->place.checkpoint, job->output));
     model_writer_free(&writer);
     model_close(&model);
     return ok;

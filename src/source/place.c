@@ -64,7 +64,8 @@ static const char *fetch_parts(const source_request *request, hub_files parts, s
     place->gguf.is_header = request->extent == MODEL_HEADER_ONLY && place->downloaded.count;
     if (place->gguf.is_header)
         return fetch_headers(hub, parts);
-    bool ok = folder ? hub_keep_revision(hub) : hub_fetch_weights(hub, parts, request->destination);
+    bool ok =
+        folder ? hub_keep_revision(hub) : hub_fetch_weights(hub, parts, request->destination, hub_files_bytes(parts));
     return ok ? pool_format(hub->memory, "%s/%s", folder ? folder : hub->folder, parts.items->name) : NULL;
 }
 

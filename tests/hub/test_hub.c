@@ -1,6 +1,7 @@
 /* Downloads, against mock servers on loopback. */
 #include "base/result.h"
 #include "format/model_writer.h"
+#include "source/source.h"
 #include "support/mock_hub.h"
 #include "support/tiny_checkpoint.h"
 #include "support/tiny_model.h"
@@ -73,6 +74,24 @@ static void a_converted_model_is_on_the_disk_once(void **state) {
     run_ok(test,
            "printf x | dd of=out.gguf bs=1 seek=90000 conv=notrunc; cp out.gguf changed; "
            "snug inspect owner/model --hash | grep $(sha256sum wanted.gguf | cut -c1-64) && cmp out.gguf changed");
+}
+
+static void an_import_takes_the_place_of_an_idle_conversion(void **state) {
+    static const char *const SOURCES[] = {"owner/model", "model"};
+    static const char COPIES[] = "find snug -type f -name '*.gguf' | wc -l";
+    fixture *test = *state;
+    publish(test, 1);
+    for (const char *const *name = SOURCES; name < SOURCES + COUNT_OF(SOURCES); name++) {
+        model_file reading;
+        assert_ok(test, source_open(test->context, *name, MODEL_WITH_DATA, &reading));
+        assert_string_equal(run_ok(test, "snug import %s -o early.gguf > log; %s", *name, COPIES).out, "1\n");
+        model_close(&reading);
+        context_begin(test->context);
+        assert_string_equal(run_ok(test, "snug import %s -o out.gguf > log; %s", *name, COPIES).out, "0\n");
+        assert_string_equal(
+            run_ok(test, "cmp out.gguf wanted.gguf && snug inspect %s --hash > log; %s", *name, COPIES).out, "0\n");
+        run_ok(test, "rm -r snug early.gguf out.gguf");
+    }
 }
 
 /* Every file but the card, as `hf download` leaves them. */
@@ -444,6 +463,23 @@ static void refusals_come_before_the_weights(void **state) {
     assert_string_equal(mock_hub_requests(test, &hub), "");
 }
 
+static void room_is_asked_for_the_gguf_that_quantized_weights_become(void **state) {
+    fixture *test = *state;
+    publish(test, 1);
+    if (folder_require_space(test->context, ".", UINT64_C(1000000000000)))
+        skip();
+    /* The shard's header still tells of a tiny model. */
+    for (int quantized = 0; quantized < 2; quantized++) {
+        if (quantized)
+            change_json(test, "model/config.json", "{'quantization_config': {'quant_method': 'fp8'}}");
+        run_ok(test, "rm -rf site snug");
+        mock_hub_publish(test, "model", "main", COMMIT);
+        run_ok(test, "sed -i -E '/safetensors\"/s/\"size\": [0-9]+/\"size\": 1000000000000/' " LISTING
+                     " && truncate -s 1000000000000 " FILES "/model.safetensors");
+        assert_refused(run(test, IMPORT), quantized ? ": 1.00 TB is needed" : ": 2.00 TB is needed");
+    }
+}
+
 static void runs_at_once_download_once(void **state) {
     fixture *test = *state;
     publish(test, 1);
@@ -482,6 +518,7 @@ int main(void) {
     const struct CMUnitTest tests[] = {
         HUB_TEST(a_model_is_fetched_once_and_then_works_offline),
         HUB_TEST(a_converted_model_is_on_the_disk_once),
+        HUB_TEST(an_import_takes_the_place_of_an_idle_conversion),
         HUB_TEST(the_clients_cache_is_used_and_left_as_it_is),
         HUB_TEST(ggufs_are_named_by_tag_by_file_or_not_at_all),
         HUB_TEST(a_ggufs_headers_are_enough),
@@ -499,6 +536,7 @@ int main(void) {
         HUB_TEST(a_broken_download_resumes_in_the_next_run),
         HUB_TEST(what_the_hub_sends_is_checked),
         HUB_TEST(refusals_come_before_the_weights),
+        HUB_TEST(room_is_asked_for_the_gguf_that_quantized_weights_become),
         HUB_TEST(runs_at_once_download_once),
         HUB_TEST(certificates_come_from_the_usual_variables),
     };
