@@ -80,6 +80,13 @@ static bool select_rows(maker *state) {
     return true;
 }
 
+/* A finished row that is cut to its reply would otherwise lose its BOS. The token that gives way is never scored. */
+static void keep_bos(const corpus *texts, const document *source, int32_t *row) {
+    if (source->is_row && texts->model &&
+        source->tokens.tokens[0] == model_integer(texts->model, "tokenizer.ggml.bos_token_id", NO_TOKEN))
+        row[0] = source->tokens.tokens[0];
+}
+
 /* The row takes the labels of its largest excerpt. */
 static bool lay_out_row(maker *state, const excerpt *parts, size_t count, token_row *row, row_label *label) {
     corpus *texts = &state->texts;
@@ -90,7 +97,7 @@ static bool lay_out_row(maker *state, const excerpt *parts, size_t count, token_
         length += parts[i].gap + parts[i].count;
         largest = parts[i].count > largest->count ? &parts[i] : largest;
     }
-    int32_t *end = POOL_ARRAY(&texts->memory, int32_t, length);
+    int32_t *start = POOL_ARRAY(&texts->memory, int32_t, length), *end = start;
     if (!end)
         return false;
     *row = (token_row){end, length};
@@ -102,6 +109,7 @@ static bool lay_out_row(maker *state, const excerpt *parts, size_t count, token_
         end = mempcpy(end, texts->documents[part->document].tokens.tokens + part->first, part->count * sizeof *end);
     }
     const document *source = &texts->documents[largest->document];
+    keep_bos(texts, source, start);
     bool keeps_id = texts->input_count == 1 && length == source->tokens.length;
     *label = (row_label){
         .id = keeps_id ? source->row_id : NULL, .domain = texts->domains[source->domain], .document = source->name};

@@ -56,6 +56,22 @@ static void a_panel_may_be_piped_joined_or_thinned(void **state) {
     assert_near(measured_kld(test, "my.ref model.gguf --panel my.panel --tokens 20"), 0, 0);
 }
 
+static void a_chat_that_is_cut_to_its_reply_keeps_its_bos(void **state) {
+    fixture *test = *state;
+    tiny_model_write(test, "model.gguf", (tiny_model_options){.width = 64});
+    write_string("chat.jsonl",
+                 "{\"messages\": [{\"role\": \"user\", \"content\": \"When does the first ferry leave the "
+                 "north pier on a Sunday?\"}, {\"role\": \"assistant\", \"content\": \"At ten.\"}]}\n");
+    run_ok(test, "snug panel build model.gguf chat.jsonl -o whole.panel && "
+                 "snug panel build model.gguf whole.panel --equal --tokens 24 -o cut.panel");
+    panel whole, cut;
+    assert_ok(test, panel_load(test->context, "whole.panel", &whole) && panel_load(test->context, "cut.panel", &cut));
+    assert_true(cut.tokens == 24 && whole.tokens > 48 && cut.labels->replies.length);
+    assert_int_equal(cut.rows->tokens[0], TINY_BOS);
+    panel_free(&whole);
+    panel_free(&cut);
+}
+
 static void any_changed_byte_is_found(void **state) {
     fixture *test = *state;
     build_panel(test);
@@ -182,9 +198,13 @@ static void a_published_plan_is_checked_whole(void **state) {
 
 int main(void) {
     const struct CMUnitTest tests[] = {
-        TEST(a_panel_verifies_and_serves_as_text),    TEST(any_changed_byte_is_found),
-        TEST(a_panel_may_be_piped_joined_or_thinned), TEST(a_table_holds_no_formula),
-        TEST(a_plan_goes_out_and_comes_back),         TEST(a_published_plan_is_checked_whole),
+        TEST(a_panel_verifies_and_serves_as_text),
+        TEST(any_changed_byte_is_found),
+        TEST(a_panel_may_be_piped_joined_or_thinned),
+        TEST(a_table_holds_no_formula),
+        TEST(a_chat_that_is_cut_to_its_reply_keeps_its_bos),
+        TEST(a_plan_goes_out_and_comes_back),
+        TEST(a_published_plan_is_checked_whole),
     };
     return cmocka_run_group_tests(tests, NULL, NULL);
 }
