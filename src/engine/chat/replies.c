@@ -1,6 +1,7 @@
 /* Which tokens of a chat the assistant says. Templates do not tell, so the chat is rendered again with marks in the
  * other messages. A reply lies between two marks: after the cue, which is what the template writes to ask for one, and
  * up to the last token that ends a generation. */
+#include "base/blank_ends.h"
 #include "engine/chat/renderer.h"
 
 #include <ctype.h>
@@ -16,12 +17,9 @@ static const char SPACE[] = " \t\n\v\f\r";
 
 /* Inside the white space, which templates often trim. 0 stands for no mark. */
 static bool mark_string(json_t *string, int at_start, int at_end) {
-    const char *first = json_string_value(string), *last = first + json_string_length(string), *start = first,
-               *end = last;
-    while (start < end && isspace((unsigned char)*start))
-        start++;
-    while (end > start && isspace((unsigned char)end[-1]))
-        end--;
+    size_t length = json_string_length(string);
+    const char *first = json_string_value(string), *last = first + length;
+    const char *start = without_blank_ends(first, &length), *end = start + length;
     text marked = {0};
     text_add(&marked, first, start - first);
     if (at_start)

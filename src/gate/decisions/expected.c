@@ -1,5 +1,6 @@
 #include "gate/decisions/expected.h"
 
+#include "base/blank_ends.h"
 #include "engine/chat/forms.h"
 
 #include <stdio.h>

@@ -18,6 +18,3 @@ void question_free(row_question *asked);
 int64_t question_find_option(const row_question *asked, const json_t *listed, int64_t count);
 /* Sets the row's `scoring`, `expected` and `chat`. */
 bool question_expect_reply(pool *memory, const row_question *asked, decision *row);
-
-/* Shortens `*length`, and gives the new start. */
-const char *without_blank_ends(const char *start, size_t *length);

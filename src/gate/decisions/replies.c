@@ -1,22 +1,14 @@
 /* Generating a model's replies to decision rows, and what a reply means. */
 #include "gate/decisions/expected.h"
 
+#include "base/blank_ends.h"
 #include "base/limited_json.h"
 #include "engine/chat_parser.h"
 #include "engine/generation.h"
 
-#include <ctype.h>
 #include <math.h>
 #include <stdlib.h>
 #include <string.h>
-
-const char *without_blank_ends(const char *start, size_t *length) {
-    for (; *length && isspace((unsigned char)*start); --*length)
-        start++;
-    while (*length && isspace((unsigned char)start[*length - 1]))
-        --*length;
-    return start;
-}
 
 static const char *keep_trimmed(pool *memory, const char *start, size_t length) {
     start = without_blank_ends(start ? start : "", &length);
