@@ -57,7 +57,9 @@ static void a_real_drift_is_taken_back_and_noise_is_not(void **state) {
     assert_near(regress(*state, 0, 0).size, 0, 0);
 }
 
-#define FIT "snug fit m.gguf --json --force --tokens 2k --row-length 64 --held-out-tokens 512 --work work "
+#define FIT_SCORING(tokens)                                                                                            \
+    "snug fit m.gguf --json --force --tokens 2k --row-length 64 --work work --held-out-tokens " tokens " "
+#define FIT FIT_SCORING("512")
 /* The only error to speak of is the embedding's, which follows from the token, and so can be learned. */
 #define COARSE_EMBEDDING "--recipe 'token_embd=q4_0 ^output=f32 .*=f16' "
 
@@ -69,13 +71,15 @@ static int count_corrected(const json_t *result) {
     return count;
 }
 
+/* The few tokens that go to other experts make much of the KLD, so a ratio on 512 tokens is off by up to 0.05. */
 static void correction_lowers_the_divergence_on_other_text(void **state) {
     static const char *const NAMES[] = {"llama", "granitehybrid", "deepseek2"};
     fixture *test = *state;
     for (size_t i = 0; i < COUNT_OF(NAMES); i++) {
         tiny_model_write(test, "m.gguf", (tiny_model_options){NAMES[i], .width = 64, .untied = true});
-        json_t *plain = printed_json(test, run_ok(test, FIT COARSE_EMBEDDING "-o out.gguf"));
-        json_t *corrected = printed_json(test, run_ok(test, FIT COARSE_EMBEDDING "-o out.gguf --effort max"));
+        json_t *plain = printed_json(test, run_ok(test, FIT_SCORING("4k") COARSE_EMBEDDING "-o out.gguf"));
+        json_t *corrected =
+            printed_json(test, run_ok(test, FIT_SCORING("4k") COARSE_EMBEDDING "-o out.gguf --effort max"));
         double ratio =
             snug_result_number(corrected, "held_out.kld.mean") / snug_result_number(plain, "held_out.kld.mean");
         print_message("%s: %d tensors, %.2f of the KLD\n", NAMES[i], count_corrected(corrected), ratio);
