@@ -23,7 +23,7 @@ at_home = $(if $(filter ~/%,$(firstword $1)),$(subst ~/,$(HOME)/,$1),$1)
 export SNUG_LLAMA := $(call at_home,$(LLAMA))
 CONFIGURE := cmake -S . -G Ninja -DCMAKE_PREFIX_PATH=$(DEPS_PREFIX) -DSNUG_LLAMA="$$SNUG_LLAMA" --log-level=WARNING $(CMAKE_FLAGS)
 
-.PHONY: all install uninstall tests test test-neon sanitize fuzz bench lint format demo clean
+.PHONY: all install uninstall tests test test-neon sanitize fuzz bench gpu-kit lint format demo clean
 
 all: $(BUILD)/build.ninja
 	cmake --build $(BUILD) -j $(JOBS)
@@ -88,6 +88,10 @@ fuzz: all
 bench: all
 	cmake --build $(BUILD) -j $(JOBS) --target bench_products
 	python3 bench/speed.py --snug $(BUILD)/snug --tools $(BUILD)/llama-tools $(BENCH)
+
+gpu-kit: $(BUILD)/build.ninja
+	cmake --build $(BUILD) -j $(JOBS) --target gpu_kit
+	python3 bench/gpu_kit/pack.py $(BUILD)
 
 # FILES narrows lint and format to the files named.
 lint: all $(LINT_PREFIX)/.ready

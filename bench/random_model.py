@@ -1,10 +1,16 @@
-"""GGUFs with the widths of large models, and random weights or none. Their tokens are bytes, padded to a vocabulary."""
+"""GGUFs with the widths of large models, and random weights or none. Their tokens are bytes, padded to a vocabulary.
 
+Usage: random_model.py SHAPE:LAYERS[:EXPERTS[:VOCABULARY]] FILE
+"""
+
+import functools
 import math
 import random
 import struct
-from dataclasses import dataclass
+import sys
+from dataclasses import dataclass, replace
 from pathlib import Path
+from typing import Any
 
 ALIGNMENT = 32
 UINT32, INT32, FLOAT32, BOOL, STRING, ARRAY = 4, 5, 6, 7, 8, 9
@@ -26,6 +32,8 @@ class Shape:
 
 
 SHAPES = {
+    "small": Shape("llama", 2, 256, 256, 2, 1, 512),
+    "1b": Shape("llama", 16, 2048, 8192, 16, 4, 128256),
     "8b": Shape("llama", 32, 4096, 14336, 32, 8, 128256),
     "70b": Shape("llama", 80, 8192, 28672, 64, 8, 128256),
     "30b": Shape("qwen3moe", 48, 2048, 768, 32, 4, 151936, experts=128),
@@ -34,6 +42,13 @@ SHAPES = {
 }
 HEAD, EXPERTS_USED = 128, 8
 QUERY_RANK, KEY_RANK, ROTATED = 1536, 512, 64
+WINDOWS = 1 << 18
+
+
+def shape_named(name: str) -> Shape:
+    kind, *counts = name.split(":")
+    changes: dict[str, Any] = dict(zip(("layers", "experts", "vocabulary"), map(int, counts), strict=False))
+    return replace(SHAPES[kind], **changes)
 
 
 def attention(shape: Shape) -> tuple[dict[str, Value], Tensors]:
@@ -116,13 +131,20 @@ def element_bytes(name: str, sizes: tuple[int, ...]) -> int:
     return 4 if len(sizes) == 1 or "gate_inp" in name else 2
 
 
+@functools.cache
+def gaussian_run(columns: int, step: int) -> memoryview:
+    source = random.Random(columns)
+    values = (source.gauss(0, columns**-0.5) for _ in range(WINDOWS + columns))
+    return memoryview(b"".join(struct.pack("<f", value)[4 - step :] for value in values))
+
+
 def random_rows(sizes: tuple[int, ...], step: int, source: random.Random) -> bytes:
     """Each row is a window on one long run of Gaussian values, which is quick and leaves the rows independent."""
-    columns, count = sizes[0], 1 << 18
+    columns = sizes[0]
     if len(sizes) == 1:
         return struct.pack("<f", 1) * columns
-    run = b"".join(struct.pack("<f", source.gauss(0, columns**-0.5))[4 - step :] for _ in range(count + columns))
-    starts = (step * source.randrange(count) for _ in range(math.prod(sizes[1:])))
+    run = gaussian_run(columns, step)
+    starts = (step * source.randrange(WINDOWS) for _ in range(math.prod(sizes[1:])))
     return b"".join(run[start : start + step * columns] for start in starts)
 
 
@@ -162,3 +184,7 @@ def write(path: Path, shape: Shape, *, with_weights: bool) -> None:
         for name, sizes in tensors.items() if with_weights else ():
             out.write(random_rows(sizes, element_bytes(name, sizes), source))
         out.truncate(len(header) + offset)
+
+
+if __name__ == "__main__":
+    write(Path(sys.argv[2]), shape_named(sys.argv[1]), with_weights=True)

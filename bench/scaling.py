@@ -34,9 +34,8 @@ def model_path(options: argparse.Namespace, name: str, folder: Path) -> Path:
     kind, *counts = name.split(":")
     if kind not in random_model.SHAPES:
         return common.as_gguf(options, name)
-    changes: dict[str, Any] = dict(zip(("layers", "experts", "vocabulary"), map(int, counts), strict=False))
     path = folder / "model.gguf"
-    random_model.write(path, dataclasses.replace(random_model.SHAPES[kind], **changes), with_weights=bool(counts))
+    random_model.write(path, random_model.shape_named(name), with_weights=bool(counts))
     return path
 
 

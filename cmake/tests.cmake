@@ -57,3 +57,10 @@ foreach(source ${bench_sources})
   target_link_libraries(bench_${name} PRIVATE internals)
   add_dependencies(benchmarks bench_${name})
 endforeach()
+
+# The programs that bench/gpu_kit/pack.py gathers.
+add_library(kit_blas MODULE EXCLUDE_FROM_ALL bench/gpu_kit/blas.c)
+target_link_libraries(kit_blas PRIVATE dependencies)
+get_directory_property(device_tests BUILDSYSTEM_TARGETS)
+list(FILTER device_tests INCLUDE REGEX "^device_")
+add_custom_target(gpu_kit DEPENDS snug bench_device_peak bench_products kit_blas ${device_tests})

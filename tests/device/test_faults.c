@@ -53,7 +53,7 @@ void ggml_backend_dev_get_props(ggml_backend_dev_t device, struct ggml_backend_d
     if (stage.refuses_questions)
         ggml_abort("src/device.cu", 1, "out of memory");
     REAL(ggml_backend_dev_get_props)(device, props);
-    props->description = stage.looks_real ? "A Card" : props->description;
+    props->description = stage.looks_real ? "A Card" : "llvmpipe";
     props->memory_free = stage.is_busy ? props->memory_total / 10 : props->memory_free;
 }
 

@@ -12,20 +12,29 @@
 #include <sys/wait.h>
 #include <unistd.h>
 
+/* Found from the program's own place, since the GPU kit takes some tests to other machines. */
+static const char *build_folder(fixture *test) {
+    char *program = realpath("/proc/self/exe", NULL);
+    assert_non_null(program);
+    const char *folder = file_parent(&test->memory, file_parent(&test->memory, program));
+    free(program);
+    return folder;
+}
+
 int fixture_setup(void **state) {
     fixture *test = *state = calloc(1, sizeof(fixture));
     if (!test || !(test->context = snug_context_new()))
         return -1;
     test->memory.context = test->context;
     test->kept = json_array();
-    char *folder = pool_format(&test->memory, "%s/tests/scratch-XXXXXX", BUILD_FOLDER);
+    char *folder = pool_format(&test->memory, "%s/tests/scratch-XXXXXX", build_folder(test));
     test->folder = folder ? mkdtemp(folder) : NULL;
     return test->folder && chdir(test->folder) == 0 ? setenv("XDG_CACHE_HOME", test->folder, 1) : -1;
 }
 
 int fixture_teardown(void **state) {
     fixture *test = *state;
-    int status = chdir(BUILD_FOLDER);
+    int status = chdir(build_folder(test));
     folder_remove(test->folder);
     json_decref(test->kept);
     pool_free(&test->memory);
@@ -46,7 +55,7 @@ __attribute__((format(printf, 2, 0))) static outcome run_with(fixture *test, con
     char *line = NULL;
     assert_true(vasprintf(&line, format, arguments) >= 0);
     char *script = pool_format(&test->memory, "PATH='%s:%s':$PATH\n{ %s\n} >'%s/.out' 2>'%s/.err' </dev/null",
-                               BUILD_FOLDER, LLAMA_TOOLS, line, test->folder, test->folder);
+                               build_folder(test), LLAMA_TOOLS, line, test->folder, test->folder);
     free(line);
     pid_t child = 0;
     int status = 0;

@@ -18,7 +18,7 @@ void show_vulkan(void) {
     /* ggml spins while it waits, which would starve a team of threads. */
     setenv("LP_NUM_THREADS", "0", 1);
     /* One for all builds: compiling takes half a minute, and minutes under the sanitizers. */
-    setenv("MESA_SHADER_CACHE_DIR", SOURCE_FOLDER "/build", 1);
+    setenv("MESA_SHADER_CACHE_DIR", SOURCE_FOLDER "/build", 0);
 }
 
 void use_vulkan(fixture *test, uint64_t memory) {
