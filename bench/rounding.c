@@ -23,7 +23,7 @@ static float *normal_values(pool *memory, int64_t count, float size) {
 static feedback *random_feedback(pool *memory, int64_t size, feedback_direction direction) {
     float *samples = normal_values(memory, CURVATURE_SAMPLES * size, 1),
           *gram = POOL_ARRAY(memory, float, (size * size));
-    if (memory->failed || !dense_add_gram(memory->context, samples, CURVATURE_SAMPLES, size, gram, false))
+    if (memory->failed || !dense_add_gram(memory->context, samples, CURVATURE_SAMPLES, size, gram))
         return NULL;
     double start = omp_get_wtime();
     feedback *factor = feedback_new(memory->context, (curvature_side){size, .matrix = gram}, direction);

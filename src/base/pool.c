@@ -2,6 +2,7 @@
 
 #include "base/poison.h"
 #include "base/size.h"
+#include "os/host.h"
 
 #include <stdarg.h>
 #include <stdio.h>
@@ -24,6 +25,9 @@ void *pool_alloc(pool *memory, uint64_t count, uint64_t size) {
         return fail_null_as(memory->context, ERROR_OUT_OF_MEMORY, "out of memory asking for %.3g bytes",
                             (double)count * (double)size);
     }
+    /* A large page is resident whole, which a cap does not allow for. */
+    if (memory->context && !memory->context->settings.memory)
+        host_prefer_large_pages(block, bytes);
     block->next = memory->blocks;
     memory->blocks = block;
     char *start = (char *)(block + 1);

@@ -6,7 +6,7 @@
 #include "curvature/sharing.h"
 #include "device/device.h"
 #include "format/model_layout.h"
-#include "kernel/dense.h"
+#include "kernel/packed.h"
 #include "os/host.h"
 #include "panel/built_in.h"
 #include "panel/vocabulary_sweep.h"
@@ -79,9 +79,7 @@ static bool record_settings(curvature_provider *self, json_t *result) {
                                 built_in_is_all_of(self->settings.text), "tokens", (json_int_t)self->settings.tokens,
                                 "row_length", (json_int_t)self->settings.row_length, "vocabulary_sweep",
                                 self->settings.vocabulary_sweep, "products",
-                                device_calibrates(context) ? "f16"
-                                : dense_has_bf16(context)  ? "bf16"
-                                                           : "f32"));
+                                device_calibrates(context) ? "f16" : rough_products_name(context)));
 }
 
 static bool plan(curvature_provider *self, const digest *model_hashes, json_t *result) {

@@ -2,7 +2,7 @@
 
 #include "base/size.h"
 #include "device/device.h"
-#include "kernel/dense.h"
+#include "kernel/packed.h"
 #include "kernel/rows.h"
 
 #include <math.h>
@@ -91,7 +91,7 @@ bool input_add(snug_context *context, input_sums *self, const tap *seen, const f
         kernels->scale(scaled + i * columns, vectors + i * columns, *input_scale(context, self, seen, i), 0, columns);
     /* An expert's few tokens are not worth a trip to the device. */
     bool ok = self->site->matrices == 1 ? device_add_gram(context, scaled, seen->count, columns, gram)
-                                        : dense_add_gram(context, scaled, seen->count, columns, gram, true);
+                                        : add_rough_gram(context, scaled, NULL, seen->count, columns, gram);
     free(scaled);
     return ok;
 }
@@ -148,7 +148,7 @@ static bool add_samples(snug_context *context, const model_tensor *samples, cons
             widen(context, (const uint16_t *)samples->data + i * columns, scales[i], columns,
                   scaled + held++ * columns);
         if (held == SAMPLES_AT_ONCE || i + 1 == samples->shape[1]) {
-            ok = dense_add_gram(context, scaled, held, columns, gram, true);
+            ok = add_rough_gram(context, scaled, NULL, held, columns, gram);
             held = 0;
         }
     }

@@ -4,7 +4,6 @@
 #include "curvature/checkpoint.h"
 #include "curvature/provider.h"
 #include "curvature/sharing.h"
-#include "kernel/dense.h"
 #include "os/host.h"
 
 #include <math.h>
@@ -235,7 +234,7 @@ static bool plan_memory(collector *self, uint64_t left, bool is_binding) {
     snug_context *context = self->memory.context;
     replay *run = self->provider->run;
     const model_tensor *head = &self->head.weight;
-    uint64_t expanded = head->shape[0] * head->shape[1] * (dense_has_bf16(context) ? sizeof(uint16_t) : sizeof(float));
+    uint64_t expanded = head_expanded_bytes(context, &self->head);
     uint64_t fixed = CURVATURE_LIBRARY_BYTES, strip = head_strip_bytes(&self->head);
     self->job.lane_bytes += seed_room_bytes(&self->head, self->longest) + strip;
     self->job.memory = 1;
@@ -282,7 +281,7 @@ static bool collector_start(const curvature_provider *provider, collector *self)
     snug_context *context = curvature->memory.context;
     int sites = replay_site_count(run);
     *self = (collector){{.context = context}, provider, .head = replay_head(run), .of_head = {.context = context}};
-    self->head.approximate = true;
+    self->head.precision = PRECISION_ROUGH;
     self->wanted = POOL_ARRAY(&self->memory, bool, sites);
     self->roles = POOL_ARRAY(&self->memory, site_role, sites);
     self->owners = site_owners(&self->memory, curvature, sites);

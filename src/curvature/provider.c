@@ -49,7 +49,7 @@ replay_job provider_job(const curvature_provider *provider, const observer *watc
         floats = MAX(floats, 2 * longest * columns + (site->matrices > 1 ? longest * width : 0));
     }
     return (replay_job){provider->own_rows,      provider->own_count,
-                        .watch = watch,          .approximate = true,
+                        .watch = watch,          .precision = PRECISION_ROUGH,
                         .narrows_carries = true, .lane_bytes = floats * sizeof(float) + HOST_HEAP_SLACK};
 }
 

@@ -2,7 +2,7 @@
  * left, so that the bits are the same. */
 #include "base/size.h"
 #include "device/state.h"
-#include "kernel/dense.h"
+#include "kernel/packed.h"
 #include "kernel/rows.h"
 
 #include <math.h>
@@ -98,7 +98,7 @@ bool device_add_gram(snug_context *context, const float *x, int64_t count, int64
     device *self = context->device;
     if (!self || !self->does[WORK_SUMS] || size < LEAST_SIZE || size % DEVICE_ROW_STEP ||
         !device_suits(self, size * size / 2 * sizeof *gram))
-        return dense_add_gram(context, x, count, size, gram, true);
+        return add_rough_gram(context, x, NULL, count, size, gram);
     for (int64_t done = 0, most = slab_rows(self, size); done < count; done += most)
         if (!add_in_one_trip(self, x + done * size, MIN(most, count - done), size, gram))
             return false;

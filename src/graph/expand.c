@@ -2,57 +2,122 @@
 
 #include "base/parallel.h"
 #include "base/size.h"
-#include "kernel/rows.h"
+#include "format/protected_tensor.h"
 
-enum { ROWS_PER_TASK = 32, STRIP_BYTES = 16 << 20 };
+#include <stdlib.h>
 
+enum { RELEASED_BYTES = 16 << 20 };
+
+expanded_weight weight_as_floats(const model_tensor *tensor, int64_t rows) {
+    return (expanded_weight){.rows = rows, .columns = tensor->shape[0], .matrices = model_tensor_rows(tensor) / rows};
+}
+
+/* A router's small errors would change its choices, and it costs little. */
+expanded_weight weight_for_products(const snug_context *context, const model_tensor *tensor, int64_t rows,
+                                    product_needs needs) {
+    expanded_weight shape = weight_as_floats(tensor, rows);
+    int block = needs.activations == ACTIVATIONS_Q8 ? tensor_type_activation_block(tensor->type.id) : 0;
+    if (block && !needs.reverses)
+        shape.integers = integers_for_activations(context, block);
+    else if (!block && !tensor_protection(tensor))
+        shape.integers = integers_for(context, needs.precision);
+    shape.forwards = true;
+    shape.backwards = needs.reverses;
+    return shape;
+}
+
+static packed_matrix packed_shape(const expanded_weight *weight, bool forwards) {
+    return (packed_matrix){weight->integers.right, forwards ? weight->rows : weight->columns,
+                           forwards ? weight->columns : weight->rows, NULL};
+}
+
+static uint64_t forward_bytes(const expanded_weight *weight) {
+    return weight->forwards ? packed_bytes(packed_shape(weight, true)) : 0;
+}
+
+static uint64_t matrix_bytes(const expanded_weight *weight) {
+    if (!weight_is_packed(weight))
+        return weight->rows * weight->columns * sizeof(float);
+    return forward_bytes(weight) + (weight->backwards ? packed_bytes(packed_shape(weight, false)) : 0);
+}
+
+uint64_t expanded_bytes(const expanded_weight *shape) {
+    return shape->matrices * matrix_bytes(shape);
+}
+
+static packed_matrix packed_part(const expanded_weight *weight, int64_t matrix, bool forwards) {
+    packed_matrix part = packed_shape(weight, forwards);
+    part.bytes = weight->data + matrix * matrix_bytes(weight) + (forwards ? 0 : forward_bytes(weight));
+    return part;
+}
+
+/* A strip is as many rows as one task takes. Backwards, they make up one block. */
 typedef struct {
     snug_context *context;
     const model_tensor *tensor;
-    int64_t first, count;
-    float *decoded; /* a task's worth for each worker */
-    uint16_t *narrowed;
-} narrowing;
+    const expanded_weight *into;
+    int64_t first_row, strip_rows, strips_of_matrix, first_strip;
+    float *decoded; /* a strip for each worker */
+} expansion;
 
-static bool narrow_rows(void *user, int64_t index, int worker) {
-    const narrowing *job = user;
-    int64_t width = job->tensor->shape[0], first = index * ROWS_PER_TASK;
-    int64_t count = MIN(ROWS_PER_TASK, job->count - first);
-    float *decoded = job->decoded + worker * width * ROWS_PER_TASK;
-    if (!model_read_rows(job->context, job->tensor, job->first + first, count, decoded))
+static int64_t row_of_strip(const expansion *job, int64_t strip) {
+    return strip / job->strips_of_matrix * job->into->rows + strip % job->strips_of_matrix * job->strip_rows;
+}
+
+static bool expand_strip(void *user, int64_t index, int worker) {
+    const expansion *job = user;
+    const expanded_weight *into = job->into;
+    int64_t row = row_of_strip(job, job->first_strip + index), matrix = row / into->rows, within = row % into->rows;
+    int64_t count = MIN(job->strip_rows, into->rows - within);
+    float *values = job->decoded ? job->decoded + worker * job->strip_rows * into->columns
+                                 : (float *)into->data + row * into->columns;
+    if (!model_read_rows(job->context, job->tensor, job->first_row + row, count, values))
         return false;
-    KERNELS(row_kernels, job->context->cpu)->to_bf16(job->narrowed + first * width, decoded, count * width);
+    if (job->decoded && into->forwards)
+        pack_vectors(job->context, packed_part(into, matrix, true), within, count, values);
+    if (job->decoded && into->backwards)
+        pack_places(job->context, packed_part(into, matrix, false), within, count, values);
     return true;
 }
 
-bool expand_rows(snug_context *context, const model_tensor *tensor, int64_t first, int64_t count, bool as_bf16,
-                 void *out) {
-    if (!as_bf16)
-        return model_read_rows(context, tensor, first, count, out);
-    pool scratch = {.context = context};
-    narrowing job = {context,
-                     tensor,
-                     first,
-                     count,
-                     POOL_ARRAY(&scratch, float, parallel_workers(context) * tensor->shape[0] * ROWS_PER_TASK),
-                     out};
-    bool ok = job.decoded && parallel_for(context, divide_up(count, ROWS_PER_TASK), narrow_rows, &job);
-    pool_free(&scratch);
+bool expand_rows(snug_context *context, const model_tensor *tensor, int64_t first, const expanded_weight *into,
+                 bool releases_pages) {
+    bool packs = weight_is_packed(into);
+    int64_t strip_rows = packs && into->backwards ? into->integers.right.block : PACKED_VECTOR_STEP;
+    expansion job = {context, tensor, into, first, strip_rows, divide_up(into->rows, strip_rows), 0, NULL};
+    if (packs && !(job.decoded = malloc(parallel_workers(context) * strip_rows * into->columns * sizeof(float))))
+        return fail_out_of_memory(context);
+    int64_t strips = into->matrices * job.strips_of_matrix, stored_row = tensor->bytes / model_tensor_rows(tensor);
+    int64_t step = MAX(RELEASED_BYTES / (strip_rows * stored_row + 1), parallel_workers(context));
+    bool ok = true;
+    for (; ok && job.first_strip < strips; job.first_strip += step) {
+        int64_t end = MIN(job.first_strip + step, strips);
+        ok = parallel_for(context, end - job.first_strip, expand_strip, &job);
+        /* From the start, since a page fault maps its neighbours on both sides. */
+        if (releases_pages)
+            file_release_pages(tensor->data, (first + row_of_strip(&job, end)) * stored_row);
+    }
+    free(job.decoded);
     return ok;
 }
 
-const void *expand_tensor(pool *memory, const model_tensor *tensor, bool as_bf16, bool releases_pages) {
-    int64_t rows = model_tensor_rows(tensor);
-    uint64_t stored_row = tensor->bytes / rows, row = tensor->shape[0] * (as_bf16 ? sizeof(uint16_t) : sizeof(float));
-    int64_t step = round_up(divide_up(STRIP_BYTES, (int64_t)stored_row), ROWS_PER_TASK);
-    char *values = pool_alloc(memory, rows, row);
-    for (int64_t first = 0; values && first < rows; first += step) {
-        int64_t count = MIN(step, rows - first);
-        if (!expand_rows(memory->context, tensor, first, count, as_bf16, values + first * row))
-            return NULL;
-        /* From the start, since a page fault maps its neighbours on both sides. */
-        if (releases_pages)
-            file_release_pages(tensor->data, (first + count) * stored_row);
+bool expand_tensor(pool *memory, const model_tensor *tensor, bool releases_pages, expanded_weight *shape) {
+    expanded_weight whole = *shape;
+    if (!(whole.data = pool_alloc(memory, expanded_bytes(shape), 1)) ||
+        !expand_rows(memory->context, tensor, 0, &whole, releases_pages))
+        return false;
+    *shape = whole;
+    return true;
+}
+
+bool multiply_by_weight(snug_context *context, const expanded_weight *weight, int64_t matrix, int64_t first,
+                        bool forwards, matrix_product work) {
+    if (!weight_is_packed(weight)) {
+        const float *values = (const float *)weight->data + (matrix * weight->rows + first) * weight->columns;
+        work.b = (forwards ? transposed : plain)(values, weight->columns);
+        return dense_product(context, work);
     }
-    return values;
+    packed_matrix right = packed_vectors(packed_part(weight, matrix, forwards), first, work.columns);
+    return packed_multiply(context, (packed_product){work.rows, work.a.values, work.a.stride, weight->integers.left,
+                                                     right, work.c, work.c_stride, work.accumulate});
 }

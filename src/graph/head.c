@@ -1,14 +1,14 @@
 #include "graph/head.h"
 
+#include "base/size.h"
 #include "device/device.h"
-#include "graph/expand.h"
-#include "kernel/dense.h"
 #include "kernel/rows.h"
 
 #include <math.h>
+#include <stdlib.h>
 
-/* A whole number of dense.c's tiles. */
-enum { TOKENS_PER_STEP = 4096 };
+/* Few enough to be still in a cache when they are multiplied. */
+enum { TOKENS_PER_STEP = 1536 };
 
 const char *activation_mode_name(activation_mode mode) {
     return mode == ACTIVATIONS_Q8 ? "q8" : "float";
@@ -26,19 +26,25 @@ bool activations_fit_the_cpu(snug_context *context, const model_tensor *weight, 
 }
 
 static device_weight on_device(const model_head *head) {
-    return (device_weight){&head->weight, head->device_key, head->approximate};
+    return (device_weight){&head->weight, head->device_key, head->precision != PRECISION_FULL};
+}
+
+static expanded_weight expanded_shape(const snug_context *context, const model_head *head) {
+    return weight_for_products(context, &head->weight, head->weight.shape[1],
+                               (product_needs){head->precision, head->activations, false});
+}
+
+uint64_t head_expanded_bytes(const snug_context *context, const model_head *head) {
+    expanded_weight shape = expanded_shape(context, head);
+    return expanded_bytes(&shape);
 }
 
 bool head_expand(model_head *head, pool *memory, uint64_t allowance) {
-    if (device_weight_bytes(memory->context, on_device(head)))
+    if (device_weight_bytes(memory->context, on_device(head)) || head->expanded.data ||
+        head_expanded_bytes(memory->context, head) > allowance)
         return true;
-    uint64_t count = head->weight.shape[0] * head->weight.shape[1];
-    bool as_bf16 = head->approximate && dense_has_bf16(memory->context);
-    if (head->expanded || count * (as_bf16 ? sizeof(uint16_t) : sizeof(float)) > allowance)
-        return true;
-    head->expanded = expand_tensor(memory, &head->weight, as_bf16, head->comes_in_strips);
-    head->is_expanded_to_bf16 = as_bf16;
-    return head->expanded;
+    head->expanded = expanded_shape(memory->context, head);
+    return expand_tensor(memory, &head->weight, head->comes_in_strips, &head->expanded);
 }
 
 uint64_t head_strip_bytes(const model_head *head) {
@@ -52,32 +58,44 @@ void head_release(const model_head *head) {
         file_release_pages(head->weight.data, head->weight.bytes);
 }
 
-static operand expanded_rows(const model_head *head, int64_t first) {
-    int64_t width = head->weight.shape[0];
-    return head->is_expanded_to_bf16 ? (operand){NULL, width, true, (const uint16_t *)head->expanded + first * width}
-                                     : transposed((const float *)head->expanded + first * width, width);
+static bool multiply_in_strips(snug_context *context, const model_head *head, int64_t first, matrix_product whole) {
+    expanded_weight strip = expanded_shape(context, head);
+    strip.rows = MIN(TOKENS_PER_STEP, whole.columns);
+    if (!(strip.data = aligned_alloc(64, round_up((int64_t)expanded_bytes(&strip), 64))))
+        return fail_out_of_memory(context);
+    bool ok = true;
+    for (int64_t done = 0; ok && done < whole.columns; done += TOKENS_PER_STEP) {
+        matrix_product part = whole;
+        part.columns = strip.rows = MIN(TOKENS_PER_STEP, whole.columns - done);
+        part.c += done;
+        ok = expand_rows(context, &head->weight, first + done, &strip, false) &&
+             multiply_by_weight(context, &strip, 0, 0, true, part);
+        head_release(head);
+    }
+    free(strip.data);
+    return ok;
 }
 
-static bool multiply(pool *memory, const model_head *head, const float *hidden, int64_t positions, int64_t first,
-                     int64_t count, float *logits) {
-    int64_t width = head->weight.shape[0];
-    if (first % DEVICE_ROW_STEP == 0 && count >= DEVICE_ROW_STEP &&
-        device_weight_bytes(memory->context, on_device(head)))
-        return device_multiply(memory->context, &(device_product){on_device(head), first, count, 1, &positions, hidden,
-                                                                  width, logits, .out_stride = count});
-    float *decoded = head->expanded ? NULL : POOL_ARRAY(memory, float, MIN(count, TOKENS_PER_STEP) * width);
-    for (int64_t done = 0; done < count; done += TOKENS_PER_STEP) {
-        int64_t step = MIN(TOKENS_PER_STEP, count - done);
-        if (!head->expanded &&
-            !(decoded && model_read_rows(memory->context, &head->weight, first + done, step, decoded)))
+/* `block` is that of the activations' rounding, which packing does by itself. */
+static bool multiply(pool *memory, const model_head *head, int block, int64_t first, matrix_product work) {
+    snug_context *context = memory->context;
+    bool uses_device = first % DEVICE_ROW_STEP == 0 && work.columns >= DEVICE_ROW_STEP &&
+                       device_weight_bytes(context, on_device(head));
+    expanded_weight shape = expanded_shape(context, head);
+    if (block && (uses_device || !weight_is_packed(&shape))) {
+        float *rounded = POOL_ARRAY(memory, float, work.rows *work.depth);
+        if (!rounded)
             return false;
-        head_release(head);
-        operand rows = head->expanded ? expanded_rows(head, first + done) : transposed(decoded, width);
-        if (!dense_product(memory->context, (matrix_product){positions, step, width, plain(hidden, width), rows,
-                                                             logits + done, count, .approximate = head->approximate}))
-            return false;
+        KERNELS(row_kernels, context->cpu)->round_to_8_bits(rounded, work.a.values, block, work.rows * work.depth);
+        work.a.values = rounded;
     }
-    return true;
+    if (uses_device)
+        return device_multiply(context,
+                               &(device_product){on_device(head), first, work.columns, 1, &work.rows, work.a.values,
+                                                 work.depth, work.c, .out_stride = work.columns});
+    return head->expanded.data && first % PACKED_VECTOR_STEP == 0
+               ? multiply_by_weight(context, &head->expanded, 0, first, true, work)
+               : multiply_in_strips(context, head, first, work);
 }
 
 static void finish(const row_kernels *kernels, const model_head *head, int64_t first, int64_t count, float *logits) {
@@ -99,12 +117,10 @@ bool head_logits(snug_context *context, const model_head *head, const float *hid
         kernels->raise_peaks(&peaks, hidden, positions * head->weight.shape[0]);
         if (!activations_fit_the_cpu(context, &head->weight, peaks))
             return false;
-        float *rounded = POOL_ARRAY(&memory, float, positions * head->weight.shape[0]);
-        if (rounded)
-            kernels->round_to_8_bits(rounded, hidden, block, positions * head->weight.shape[0]);
-        hidden = rounded;
     }
-    bool ok = hidden && multiply(&memory, head, hidden, positions, first, count, logits);
+    int64_t width = head->weight.shape[0];
+    bool ok = multiply(&memory, head, block, first,
+                       (matrix_product){positions, count, width, plain(hidden, width), .c = logits, .c_stride = count});
     for (int64_t position = 0; ok && position < positions; position++)
         finish(kernels, head, first, count, logits + position * count);
     pool_free(&memory);

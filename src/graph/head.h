@@ -1,13 +1,8 @@
 /* From final hidden states to logits: z = scale · (W h + bias), then softcap · tanh(z / softcap) if there is a cap. */
 #pragma once
 
-#include "format/model_file.h"
+#include "graph/expand.h"
 #include "types/overflow.h"
-
-typedef enum {
-    ACTIVATIONS_Q8,   /* rounded to 8 bits before each quantized weight, as llama.cpp's CPU kernels do */
-    ACTIVATIONS_FLOAT /* left alone */
-} activation_mode;
 
 /* As --activations spells it. */
 const char *activation_mode_name(activation_mode mode);
@@ -22,15 +17,15 @@ typedef struct {
     const float *bias;   /* may be NULL */
     float scale, softcap;
     activation_mode activations;
-    bool approximate;     /* see dense.h */
-    const void *expanded; /* by head_expand; NULL: the weight is decoded at each call */
-    bool is_expanded_to_bf16;
-    uint64_t device_key;  /* see device.h */
-    bool comes_in_strips; /* it lies in a mapped file, whose pages are let go once they are read */
+    product_precision precision;
+    expanded_weight expanded; /* by head_expand; without data, the weight is decoded at each call */
+    uint64_t device_key;      /* see device.h */
+    bool comes_in_strips;     /* it lies in a mapped file, whose pages are let go once they are read */
 } model_head;
 
 /* Makes head_logits quicker, if that takes no more than `allowance` bytes. */
 bool head_expand(model_head *head, pool *memory, uint64_t allowance);
+uint64_t head_expanded_bytes(const snug_context *context, const model_head *head);
 /* What head_logits holds of a head that is not expanded. */
 uint64_t head_strip_bytes(const model_head *head);
 /* For whoever else reads the weight. */

@@ -3,7 +3,7 @@
 #pragma once
 
 #include "device/device.h"
-#include "kernel/dense.h"
+#include "graph/expand.h"
 #include "kernel/rows.h"
 
 #include <string.h>
@@ -43,7 +43,8 @@ typedef struct {
     const model_tensor *table; /* a weight that is read as it is stored: a look-up's, or streamed experts */
     bool table_is_mapped;      /* so its pages may be let go */
     int activation_block;      /* see tensor_type.h */
-    bool approximate;
+    const expanded_weight
+        *weight;             /* of a product with one, in place of the first input's data. Streamed, it has none */
     device_weight on_device; /* if it has a tensor, that stands in for the first input's data */
 } op_call;
 

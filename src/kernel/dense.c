@@ -3,13 +3,10 @@
 #include "base/parallel.h"
 #include "base/size.h"
 #include "kernel/dense_tile.h"
-#include "kernel/rows.h"
 
 #include <dnnl.h>
-#include <stdlib.h>
-#include <string.h>
 
-enum { TILE_ROWS = 512, TILE_COLUMNS = 2048, TILE_DEPTH = 1024, GRAM_PANEL = 128, GRAM_DEPTH_STEP = 16 };
+enum { TILE_ROWS = 512, TILE_COLUMNS = 2048, TILE_DEPTH = 1024, GRAM_PANEL = 128 };
 
 typedef struct {
     snug_context *context;
@@ -73,50 +70,11 @@ static bool add_gram_panel(void *user, int64_t index, int worker) {
     return dense_product(job->context, panel);
 }
 
-/* `features` has a row for each of x's columns. */
-static bool add_gram(snug_context *context, operand features, int64_t count, int64_t size, float *gram) {
+bool dense_add_gram(snug_context *context, const float *x, int64_t count, int64_t size, float *gram) {
     int64_t panel = size > 1024 ? 2 * GRAM_PANEL : GRAM_PANEL;
-    matrix_product whole = {size, size, count, features, features, gram, size, 1, .accumulate = true};
-    whole.b.transposed = !features.transposed;
+    matrix_product whole = {size, size, count, transposed(x, size), plain(x, size), gram, size, 1, .accumulate = true};
     tiling job = {context, whole, panel, size, divide_up(size, panel)};
     return count == 0 || parallel_for(context, job.across, add_gram_panel, &job);
-}
-
-/* oneDNN transposes a left operand ten times as slowly as this does. */
-static void narrow_across(const row_kernels *kernels, const float *x, int64_t count, int64_t size, uint16_t *features,
-                          int64_t stride) {
-    enum { COLUMNS = 256 };
-    for (int64_t first = 0; first < size; first += COLUMNS) {
-        int64_t columns = MIN(COLUMNS, size - first);
-        for (int64_t token = 0; token < count; token += GRAM_DEPTH_STEP) {
-            uint16_t rows[GRAM_DEPTH_STEP][COLUMNS];
-            for (int i = 0; i < GRAM_DEPTH_STEP; i++) {
-                if (token + i < count)
-                    kernels->to_bf16(rows[i], x + (token + i) * size + first, columns);
-                else
-                    memset(rows[i], 0, sizeof rows[i]);
-            }
-            for (int64_t j = 0; j < columns; j++) {
-#pragma GCC unroll 16
-                for (int i = 0; i < GRAM_DEPTH_STEP; i++)
-                    features[(first + j) * stride + token + i] = rows[i][j];
-            }
-        }
-    }
-}
-
-bool dense_add_gram(snug_context *context, const float *x, int64_t count, int64_t size, float *gram, bool approximate) {
-    if (!approximate || !dense_has_bf16(context) || count == 0)
-        return add_gram(context, transposed(x, size), count, size, gram);
-    /* Tokens of zeros keep the shapes few, since oneDNN compiles a kernel for each. */
-    int64_t padded = round_up(count, GRAM_DEPTH_STEP), stride = narrow_stride(padded);
-    uint16_t *features = aligned_alloc(64, size * stride * sizeof *features);
-    if (!features)
-        return fail_out_of_memory(context);
-    narrow_across(KERNELS(row_kernels, context->cpu), x, count, size, features, stride);
-    bool ok = add_gram(context, (operand){.bf16 = features, .stride = stride}, padded, size, gram);
-    free(features);
-    return ok;
 }
 
 bool dense_has_bf16(const snug_context *context) {

@@ -32,6 +32,6 @@ typedef struct {
 
 bool dense_product(snug_context *context, matrix_product work);
 /* Adds xᵀx to the lower triangle of gram[size × size], for x[count × size]. Entries above the diagonal are spoiled. */
-bool dense_add_gram(snug_context *context, const float *x, int64_t count, int64_t size, float *gram, bool approximate);
+bool dense_add_gram(snug_context *context, const float *x, int64_t count, int64_t size, float *gram);
 bool dense_has_bf16(const snug_context *context);
 void widen_bf16(float *out, const uint16_t *values, int64_t count);

@@ -6,9 +6,13 @@
 #include <inttypes.h>
 #include <malloc.h>
 #include <omp.h>
+#include <sys/auxv.h>
+#include <sys/mman.h>
 #include <sys/random.h>
 #include <time.h>
 #include <unistd.h>
+
+enum { LARGE_PAGE_BYTES = 2 << 20 };
 
 int host_cores(void) {
     uint64_t cores = omp_get_num_procs(), allowed = control_group_cores("");
@@ -40,6 +44,12 @@ uint64_t host_peak_memory(void) {
 void host_limit_heap_slack(void) {
     mallopt(M_MMAP_THRESHOLD, HOST_HEAP_SLACK);
     mallopt(M_TRIM_THRESHOLD, HOST_HEAP_SLACK);
+}
+
+void host_prefer_large_pages(void *bytes, uint64_t size) {
+    uint64_t skipped = -(uintptr_t)bytes % LARGE_PAGE_BYTES;
+    if (size >= skipped + LARGE_PAGE_BYTES)
+        madvise((char *)bytes + skipped, (size - skipped) / LARGE_PAGE_BYTES * LARGE_PAGE_BYTES, MADV_HUGEPAGE);
 }
 
 void host_trim_memory(void) {
@@ -85,6 +95,21 @@ bool host_runs(cpu_level level) {
         return true;
 #endif
     return level == CPU_SCALAR;
+}
+
+bool host_has_dot_products(cpu_level level) {
+#if defined(__x86_64__)
+    if (level == CPU_AVX512)
+        return __builtin_cpu_supports("avx512vnni");
+    /* AVX2 chosen over AVX-512 means plain AVX2. */
+    return level == CPU_AVX2 && !host_runs(CPU_AVX512) && __builtin_cpu_supports("avxvnni");
+#elif defined(__ARM_FEATURE_DOTPROD)
+    return level == CPU_NEON;
+#elif defined(__aarch64__)
+    return level == CPU_NEON && getauxval(AT_HWCAP) & HWCAP_ASIMDDP;
+#else
+    return false;
+#endif
 }
 
 const char *cpu_level_name(cpu_level level) {

@@ -25,6 +25,10 @@ bool host_refuse_cap(snug_context *context, const char *what, uint64_t cap);
 /* Refuses unless `bytes` more fit in what is left. */
 bool host_require_memory(snug_context *context, const char *what, uint64_t bytes);
 bool host_runs(cpu_level level);
+/* Whether those kernels may sum four products of bytes in one step: VNNI, or Arm's DotProd. */
+bool host_has_dot_products(cpu_level level);
+/* Asks that this memory come in large pages, which are several times as quick to touch first. */
+void host_prefer_large_pages(void *bytes, uint64_t size);
 const char *cpu_level_name(cpu_level level);
 /* Seconds that all cores together have worked and idled, counting stolen time as work. 0 where the system is silent. */
 void host_processor_seconds(double *busy, double *idle);

@@ -39,15 +39,16 @@ struct drift {
     size_t first_row;
 };
 
+static const product_needs PRODUCTS = {PRECISION_FINE, ACTIVATIONS_FLOAT, false};
+
 static bool count_block(drift *self, int block) {
     const graph *built = &self->built;
     pool memory = {.context = self->memory.context};
     stage alone;
     bool ok = stage_lay_out(&memory, built, block, block + 1, STAGE_TAPPED, &alone);
     if (ok) {
-        bool narrows = dense_has_bf16(memory.context);
-        streaming_bytes streaming = weights_streaming_bytes(built, alone.first_node, alone.end_node, narrows);
-        uint64_t weights = SIDES * (weights_bytes(built, alone.first_node, alone.end_node, narrows) - streaming.saved);
+        streaming_bytes streaming = weights_streaming_bytes(built, alone.first_node, alone.end_node, PRODUCTS);
+        uint64_t weights = SIDES * (weights_bytes(built, alone.first_node, alone.end_node, PRODUCTS) - streaming.saved);
         for (const graph_node *node = built->nodes; node < built->nodes + alone.end_node; node++)
             weights += node_is_weight_of(node, alone.first_node, alone.end_node) ? node->is.weight->bytes : 0;
         self->weight_bytes = MAX(self->weight_bytes, weights);
@@ -224,7 +225,7 @@ static bool prepare_pass(drift *self, pool *memory) {
     self->lanes = POOL_ARRAY(memory, lane_pair, self->most_lanes);
     bool ok = self->lanes && stage_lay_out(memory, built, self->block, self->block + 1, STAGE_TAPPED, part);
     for (int side = 0; ok && side < SIDES; side++) {
-        ok = weights_load(&self->weights[side], built, part->first_node, part->end_node, true, false);
+        ok = weights_load(&self->weights[side], built, part->first_node, part->end_node, PRODUCTS, false);
         for (int i = 0; ok && i < self->most_lanes; i++)
             self->lanes[i].sides[side] = (lane){memory->context,
                                                 &self->weights[side],

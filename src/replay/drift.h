@@ -1,5 +1,5 @@
 /* A model, and a copy of it with other weights, run side by side a block at a time. At each join, where a product is
- * added into the residual stream, that shows how far the copy has drifted. Products are approximate, as in dense.h. */
+ * added into the residual stream, that shows how far the copy has drifted. Products have PRECISION_FINE. */
 #pragma once
 
 #include "format/model_file.h"

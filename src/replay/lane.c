@@ -41,7 +41,7 @@ op_call lane_call(lane *self, int index) {
         call.table = node->use == USE_LOOKUP || slot->is_streamed ? weight : NULL;
         call.table_is_mapped = !slot->is_borrowed;
         call.activation_block = self->activations == ACTIVATIONS_Q8 ? tensor_type_activation_block(weight->type.id) : 0;
-        call.approximate = self->approximate;
+        call.weight = slot->expanded.rows == call.in[0].ne[1] ? &slot->expanded : NULL;
     }
     return call;
 }

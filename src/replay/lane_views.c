@@ -8,20 +8,12 @@ static view view_at(const graph_node *node, const void *root_data) {
     return result;
 }
 
-static view weight_view(const graph_node *node, const weight_slot *slot) {
-    view result = view_at(node, slot->values);
-    for (int axis = 0; slot->is_bf16 && axis < GGML_MAX_DIMS; axis++)
-        result.nb[axis] /= 2;
-    result.type = slot->is_bf16 ? GGML_TYPE_BF16 : result.type;
-    return result;
-}
-
 view lane_value(const lane *self, int index) {
     const graph_node *node = &self->part->built->nodes[index];
     const captured_node *root = &self->part->built->nodes[node->root].is;
     switch (root->kind) {
     case NODE_WEIGHT:
-        return weight_view(node, weights_slot(self->weights, root->weight));
+        return view_at(node, weights_slot(self->weights, root->weight)->expanded.data);
     case NODE_TOKENS:
         return view_at(node, self->tokens);
     case NODE_CONSTANT:

@@ -108,11 +108,11 @@ typedef struct {
     const observer *watch; /* may be NULL */
     replay_seed
         *seed; /* if given, gradients flow back from it to the taps. It needs an observer, and gets its `user` */
-    replay_trail *trail;      /* an empty one is filled; a full one, for the same rows, stands in for the layers ... */
-    int first_layer;          /* ... before this one. Use 0 when the embedding has changed */
-    bool approximate;         /* see dense.h */
-    const char *phase;        /* for progress; NULL shows none */
-    const char *const *names; /* of the rows, for messages; NULL numbers them */
+    replay_trail *trail; /* an empty one is filled; a full one, for the same rows, stands in for the layers ... */
+    int first_layer;     /* ... before this one. Use 0 when the embedding has changed */
+    product_precision precision;
+    const char *phase;           /* for progress; NULL shows none */
+    const char *const *names;    /* of the rows, for messages; NULL numbers them */
     const replay_keeper *keeper; /* may be NULL */
     uint64_t memory;             /* 0: that of the settings */
     uint64_t lane_bytes;         /* what the seed and the observer need of it for each row under way */

@@ -28,13 +28,13 @@ static bool cost_block(const traversal_request *request, int block, const schedu
     bool ok = stage_lay_out(&temporary, built, block, block + 1, plan->mode, &alone);
     if (ok)
         *cost = (block_cost){
-            weights_bytes(built, alone.first_node, alone.end_node, plan->narrows),
+            weights_bytes(built, alone.first_node, alone.end_node, plan->products),
             alone.arena_bytes,
             0,
-            weights_device_bytes(request->weights, built, alone.first_node, alone.end_node, request->job->approximate),
+            weights_device_bytes(request->weights, built, alone.first_node, alone.end_node, plan->products),
             graph_scratch_bytes(built, plan->mode == STAGE_REVERSE, 1),
             graph_scratch_bytes(built, plan->mode == STAGE_REVERSE, parallel_workers(request->context)),
-            .streaming = weights_streaming_bytes(built, alone.first_node, alone.end_node, plan->narrows)};
+            .streaming = weights_streaming_bytes(built, alone.first_node, alone.end_node, plan->products)};
     for (int i = 0; ok && watch && watch->bytes && i < built->site_count; i++) {
         const tap_site *site = &request->public_sites[i].site;
         if (built->sites[i].block != block)
@@ -45,8 +45,8 @@ static bool cost_block(const traversal_request *request, int block, const schedu
         cost->on_device += site->matrices == 1 && plan->mode == STAGE_REVERSE ? bytes : 0;
         /* The seed multiplies by the head. */
         if (site->use == USE_HEAD && plan->mode == STAGE_REVERSE)
-            cost->on_device +=
-                device_weight_bytes(request->context, (device_weight){site->weights[0], 1, request->job->approximate});
+            cost->on_device += device_weight_bytes(
+                request->context, (device_weight){site->weights[0], 1, request->job->precision != PRECISION_FULL});
     }
     cost->shared += cost->observed;
     pool_free(&temporary);
@@ -168,7 +168,7 @@ static bool refuse_block(snug_context *context, uint64_t needed, uint64_t allowe
 static block_cost *cost_blocks(pool *memory, const traversal_request *request, schedule *plan, uint64_t *least) {
     const replay_job *job = request->job;
     plan->mode = job->seed ? STAGE_REVERSE : job->watch ? STAGE_TAPPED : STAGE_FORWARD;
-    plan->narrows = job->approximate && dense_has_bf16(request->context);
+    plan->products = (product_needs){job->precision, request->settings.activations, plan->mode == STAGE_REVERSE};
     block_cost *costs = POOL_ARRAY(memory, block_cost, request->built->block_count);
     *least = 0;
     for (int block = 0; costs && block < request->built->block_count; block++) {
@@ -213,7 +213,7 @@ bool schedule_make(pool *memory, const traversal_request *request, schedule *out
         largest = MAX(largest, bytes_with(request, costs[block], out->lanes));
     }
     out->weights_all_fit =
-        out->mode != STAGE_REVERSE && weights_bytes(built, 0, built->count, out->narrows) + largest <= budget;
+        out->mode != STAGE_REVERSE && weights_bytes(built, 0, built->count, out->products) + largest <= budget;
     group_blocks(request, costs, budget, UINT64_MAX, out);
     if (job->makes_room || (job->keeper && out->stage_count >= MANY_STAGES))
         group_blocks(request, costs, budget, SHORT_STAGE_BYTES, out);

@@ -173,10 +173,12 @@ static bool run_stage(traversal *run, int index, stage_mode mode) {
     stage *part = &run->part;
     pool memory = {.context = request->context};
     run->stage_index = index;
+    product_needs products = run->plan.products;
+    products.reverses = mode == STAGE_REVERSE;
     request->weights->streams_experts = run->plan.needs.streams_experts;
-    bool ok = stage_lay_out(&memory, built, run->plan.starts[index], run->plan.starts[index + 1], mode, part) &&
-              weights_load(request->weights, built, part->first_node, part->end_node, request->job->approximate,
-                           run->plan.weights_all_fit);
+    bool ok =
+        stage_lay_out(&memory, built, run->plan.starts[index], run->plan.starts[index + 1], mode, part) &&
+        weights_load(request->weights, built, part->first_node, part->end_node, products, run->plan.weights_all_fit);
     if (run->plan.stage_count > 1 && request->context->settings.memory)
         host_trim_memory();
     for (int i = 0; ok && i < run->plan.lanes; i++)
@@ -226,8 +228,9 @@ static bool prepare(traversal *run) {
     run->sites = POOL_ARRAY(&run->memory, const graph_site *, built->site_count);
     for (int i = 0; run->lanes && i < plan->lanes; i++)
         run->lanes[i] =
-            (lane){request->context, request->weights, request->settings.activations, request->job->approximate,
-                   &run->part, i, .tokens = POOL_ARRAY(&run->memory, int32_t, built->row_length),
+            (lane){request->context, request->weights, request->settings.activations,
+                   request->job->precision != PRECISION_FULL, &run->part, i,
+                   .tokens = POOL_ARRAY(&run->memory, int32_t, built->row_length),
                    .output_peaks = request->job->watch ? POOL_ARRAY(&run->memory, float, built->count) : NULL,
                    .row_names = request->job->names, .narrows_carries = request->job->narrows_carries,
                    /* A model with none is an original, which must not overflow with the file that it judges. */

@@ -33,10 +33,10 @@ typedef struct {
     stage_mode mode;
     bool weights_all_fit;
     uint64_t carry_allowance; /* what may wait in memory between stages */
-    bool narrows;             /* weights are held in bf16 */
-    uint64_t slot_bytes;      /* of one row's carries between two stages */
-    uint64_t row_bytes;       /* of all of its slots */
-    bool resumes;             /* the stages are those of the keeper's place */
+    product_needs products;
+    uint64_t slot_bytes; /* of one row's carries between two stages */
+    uint64_t row_bytes;  /* of all of its slots */
+    bool resumes;        /* the stages are those of the keeper's place */
     replay_needs needs;
 } schedule;
 

@@ -1,4 +1,4 @@
-/* The model's weights as floats or bf16, or on the device, as many at a time as the stages ask for.
+/* The model's weights expanded or on the device, as many at a time as the stages ask for.
  * Private to this folder. */
 #pragma once
 
@@ -8,12 +8,11 @@
 typedef struct {
     pool memory;
     const model_tensor *source; /* the model's tensor, or what stands in for it */
-    const void *values;         /* NULL until loaded */
-    bool is_bf16;
-    uint64_t key;      /* of the source's values, on the device */
-    bool is_on_device; /* in place of `values` */
-    bool is_streamed;  /* the same: each expert is read as a row needs it */
-    bool is_borrowed;  /* `source` lies in a caller's memory, and not in a mapped file */
+    expanded_weight expanded;   /* without data until loaded */
+    uint64_t key;               /* of the source's values, on the device */
+    bool is_on_device;          /* in place of that data */
+    bool is_streamed;           /* the same: each expert is read as a row needs it */
+    bool is_borrowed;           /* `source` lies in a caller's memory, and not in a mapped file */
 } weight_slot;
 
 typedef struct {
@@ -30,14 +29,14 @@ static inline weight_slot *weights_slot(const weight_cache *cache, const model_t
     return &cache->slots[tensor - cache->model->tensors];
 }
 
-/* What the nodes from `first` to before `end` need, expanded. With `narrow`, those that only products read are bf16. */
-uint64_t weights_bytes(const graph *built, int first, int end, bool narrow);
+/* What the nodes from `first` to before `end` need, expanded. */
+uint64_t weights_bytes(const graph *built, int first, int end, product_needs needs);
 /* How much of that streaming the experts saves, and what it takes for each row under way. */
 typedef struct {
     uint64_t saved, of_lane;
 } streaming_bytes;
-streaming_bytes weights_streaming_bytes(const graph *built, int first, int end, bool narrow);
+streaming_bytes weights_streaming_bytes(const graph *built, int first, int end, product_needs needs);
 /* What they need of the device. */
-uint64_t weights_device_bytes(const weight_cache *cache, const graph *built, int first, int end, bool approximate);
+uint64_t weights_device_bytes(const weight_cache *cache, const graph *built, int first, int end, product_needs needs);
 /* Loads those. Without `keep_others`, it frees every other weight first. */
-bool weights_load(weight_cache *cache, const graph *built, int first, int end, bool approximate, bool keep_others);
+bool weights_load(weight_cache *cache, const graph *built, int first, int end, product_needs needs, bool keep_others);

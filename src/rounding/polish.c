@@ -3,7 +3,7 @@
  * Feedback lets later weights make up for earlier ones. A polish lets each level, and each scale, answer to all the
  * others: it moves down the gradient E H of its row's cost. Rows must stand alone: the lanes of a strip move at once,
  * and under a full G they overshoot together. */
-#include "kernel/dense.h"
+#include "kernel/packed.h"
 #include "rounding/tile.h"
 
 /* The 32 rows that one block gives to R, where RᵀR = (I + F) S (I + F)ᵀ. */
@@ -37,7 +37,7 @@ const float *restore_curvature(pool *memory, const feedback *columns) {
     bool ok = root && lower;
     for (int64_t first = 0; ok && first < size; first += BLOCK_COLUMNS)
         ok = add_root_rows(memory->context, columns, first, root + first * size);
-    ok = ok && dense_add_gram(memory->context, root, size, size, lower, true);
+    ok = ok && add_rough_gram(memory->context, root, NULL, size, size, lower);
     if (ok)
         mirror(lower, size, root, columns->stride);
     pool_free(&scratch);

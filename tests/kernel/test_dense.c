@@ -67,7 +67,7 @@ static void a_gram_matrix_is_the_same_on_any_threads(void **state) {
     float *grams[2] = {noise(test, 2), noise(test, 2)};
     for (int i = 0; i < 2; i++) {
         assert_ok(test, snug_configure(test->context, &(snug_settings){.threads = 1 + 2 * i}));
-        assert_ok(test, dense_add_gram(test->context, x, COUNT, SIZE, grams[i], false));
+        assert_ok(test, dense_add_gram(test->context, x, COUNT, SIZE, grams[i]));
     }
     assert_memory_equal(grams[0], grams[1], SIZE * SIZE * sizeof(float));
     for (int i = 0; i < SIZE; i++) {
@@ -86,7 +86,7 @@ static void deep_products_and_grams_are_summed_in_parts(void **state) {
     const float *x = noise(test, 1);
     for (int approximate = 0; approximate < 2; approximate++) {
         float *gram = POOL_ARRAY(&test->memory, float, SIZE *SIZE), *c = noise(test, 2);
-        assert_ok(test, dense_add_gram(test->context, x, COUNT, SIZE, gram, approximate));
+        assert_ok(test, dense_add_gram(test->context, x, COUNT, SIZE, gram));
         assert_ok(test, dense_product(test->context, (matrix_product){SIZE, SIZE, COUNT, transposed(x, SIZE),
                                                                       plain(x, SIZE), c, SIZE, 1, false, approximate}));
         for (int i = 0; i < SIZE; i += 7) {
@@ -94,7 +94,7 @@ static void deep_products_and_grams_are_summed_in_parts(void **state) {
                 double expected = 0;
                 for (int k = 0; k < COUNT; k++)
                     expected += (double)x[k * SIZE + i] * x[k * SIZE + j];
-                assert_near(gram[i * SIZE + j], expected, approximate ? 0.3 : 1e-3);
+                assert_near(gram[i * SIZE + j], expected, 1e-3);
                 assert_near(c[i * SIZE + j], expected, approximate ? 0.3 : 1e-3);
             }
         }

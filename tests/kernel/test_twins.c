@@ -73,7 +73,7 @@ static void show_times(const twin_family *family, int which, const twin_case *kn
 }
 
 int main(int count, char **arguments) {
-    const twin_family *families[] = {&ROW_TWINS, &ATTENTION_TWINS, &DIVERGENCE_TWINS, &ROUNDING_TWINS};
+    const twin_family *families[] = {&ROW_TWINS, &ATTENTION_TWINS, &DIVERGENCE_TWINS, &ROUNDING_TWINS, &INTEGER_TWINS};
     bool timed = count > 1 && strcmp(arguments[1], "--time") == 0;
     bench *room = calloc(1, sizeof *room);
     int cases = 0, failures = !room;

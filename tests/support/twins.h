@@ -47,4 +47,4 @@ typedef struct {
     int (*results)(int which, const twin_data *data, double *out);
 } twin_family;
 
-extern const twin_family ROW_TWINS, ATTENTION_TWINS, DIVERGENCE_TWINS, ROUNDING_TWINS;
+extern const twin_family ROW_TWINS, ATTENTION_TWINS, DIVERGENCE_TWINS, ROUNDING_TWINS, INTEGER_TWINS;

@@ -2,7 +2,6 @@
 #include "graph/ops/ops.h"
 
 #include "base/size.h"
-#include "graph/expand.h"
 
 enum { MATRIX, INPUT, ROUTES };
 /* An expert's tokens are padded to this, since oneDNN compiles a kernel for each shape. */
@@ -30,19 +29,13 @@ static float *matrix_of(const view *v, const view *out, int64_t batch) {
     return view_row(v, 0, batch % out->ne[2] / (out->ne[2] / v->ne[2]), batch / out->ne[2] / (out->ne[3] / v->ne[3]));
 }
 
-/* Only a weight that replay has narrowed itself is bf16. */
-static bool is_narrowed(const op_call *call) {
-    return call->approximate && call->in[MATRIX].type == GGML_TYPE_BF16;
-}
-
 static bool takes_dense_products(const op_call *call) {
-    return (is_narrowed(call) || view_has_float_rows(&call->in[MATRIX])) && view_has_float_rows(&call->in[INPUT]);
+    return (call->weight || view_has_float_rows(&call->in[MATRIX])) && view_has_float_rows(&call->in[INPUT]);
 }
 
-static operand matrix_operand(const op_call *call, const void *first_row, bool is_transposed) {
-    const view *matrix = &call->in[MATRIX];
-    return is_narrowed(call) ? (operand){NULL, matrix->ne[0], is_transposed, first_row}
-                             : (operand){first_row, view_stride(matrix), is_transposed, NULL};
+/* Packing rounds the activations by itself. */
+static bool must_round(const op_call *call) {
+    return call->activation_block && (call->on_device.tensor || !weight_is_packed(call->weight));
 }
 
 /* `work` lacks its right operand: the matrix that meets this batch, transposed forwards. */
@@ -54,8 +47,9 @@ static bool meet_matrix(const op_call *call, int64_t batch, bool forwards, matri
                                &(device_product){call->on_device, first_row, rows, 1, &work.rows, work.a.values,
                                                  work.a.stride, work.c, work.c_stride, !forwards, work.accumulate});
     }
-    work.b = matrix_operand(call, matrix_of(matrix, out, batch), forwards);
-    work.approximate = call->approximate;
+    if (call->weight)
+        return multiply_by_weight(call->context, call->weight, batch / (out->ne[2] / matrix->ne[2]), 0, forwards, work);
+    work.b = (forwards ? transposed : plain)(matrix_of(matrix, out, batch), view_stride(matrix));
     return dense_product(call->context, work);
 }
 
@@ -68,7 +62,7 @@ static bool multiply_strip(const op_call *call, int64_t batch, int64_t first) {
     const view *input = &call->in[INPUT], *out = &call->out;
     int64_t columns = input->ne[0], count = MIN(STRIP_TOKENS, input->ne[1] - first);
     operand x = plain(matrix_of(input, out, batch) + first * view_stride(input), view_stride(input));
-    if (call->activation_block) {
+    if (must_round(call)) {
         float *rounded = scratch_floats(call->context, &call->space->general, count * columns);
         if (!rounded)
             return false;
@@ -169,15 +163,22 @@ static bool through_experts_on_device(const op_call *call, const view *from, con
 }
 
 /* A streamed expert gets the very values that expanding its stack would give it. */
-static const void *expert_values(const op_call *call, int64_t expert) {
-    const model_tensor *stack = call->table;
-    if (!stack)
-        return view_row(&call->in[MATRIX], 0, expert, 0);
-    if (is_narrowed(call) && stack->type.id == GGML_TYPE_BF16)
-        return stack->data + stack->bytes / stack->shape[2] * expert;
-    int64_t rows = stack->shape[1];
-    float *room = scratch_floats(call->context, &call->space->expert, rows * stack->shape[0]);
-    return room && expand_rows(call->context, stack, expert * rows, rows, is_narrowed(call), room) ? room : NULL;
+static bool meet_expert(const op_call *call, int64_t expert, bool forwards, matrix_product work) {
+    if (!call->weight) {
+        const view *stack = &call->in[MATRIX];
+        work.b = (forwards ? transposed : plain)(view_row(stack, 0, expert, 0), view_stride(stack));
+        return dense_product(call->context, work);
+    }
+    if (!call->table)
+        return multiply_by_weight(call->context, call->weight, expert, 0, forwards, work);
+    expanded_weight one = *call->weight;
+    one.matrices = 1;
+    one.forwards = forwards;
+    one.backwards = !forwards;
+    one.data =
+        (char *)scratch_floats(call->context, &call->space->expert, (int64_t)(expanded_bytes(&one) / sizeof(float)));
+    return one.data && expand_rows(call->context, call->table, expert * one.rows, &one, false) &&
+           multiply_by_weight(call->context, &one, 0, 0, forwards, work);
 }
 
 /* All of the stack, since a page fault may map megabytes on either side. */
@@ -205,13 +206,11 @@ static bool through_experts(const op_call *call, const view *from, const view *t
         int64_t padded = round_up(count, TOKEN_STEP);
         gather_vectors(from, places, count, gathered);
         memset(gathered + count * depth, 0, (padded - count) * depth * sizeof *gathered);
-        if (forwards && call->activation_block)
+        if (forwards && must_round(call))
             call->kernels->round_to_8_bits(gathered, gathered, call->activation_block, count * depth);
-        const void *values = expert_values(call, expert);
-        operand matrix = matrix_operand(call, values, forwards);
-        if (!values ||
-            !dense_product(call->context, (matrix_product){padded, width, depth, plain(gathered, depth), matrix,
-                                                           results, width, .approximate = call->approximate}))
+        if (!meet_expert(
+                call, expert, forwards,
+                (matrix_product){padded, width, depth, plain(gathered, depth), .c = results, .c_stride = width}))
             return false;
         release_experts(call);
         scatter_results(call, results, places, count, to, forwards);

@@ -7,6 +7,7 @@
 #define SIMD_TABLE(family) const family family##_neon
 enum { LANES = 4 };
 typedef float floats __attribute__((vector_size(16)));
+typedef int32_t ints __attribute__((vector_size(16)));
 
 static inline floats lanes_fma(floats a, floats b, floats c) {
     return (floats)vfmaq_f32((float32x4_t)c, (float32x4_t)a, (float32x4_t)b);
@@ -46,4 +47,27 @@ static inline void lanes_store_bytes(int8_t *bytes, floats whole) {
     int16x4_t shorts = vmovn_s32(vcvtq_s32_f32((float32x4_t)whole));
     int32_t four = vget_lane_s32(vreinterpret_s32_s8(vmovn_s16(vcombine_s16(shorts, shorts))), 0);
     memcpy(bytes, &four, sizeof four);
+}
+
+static inline ints lanes_round_to_ints(floats a) {
+    return (ints)vcvtnq_s32_f32((float32x4_t)a);
+}
+
+static inline void lanes_zip(floats a, floats b, floats *first, floats *second) {
+    *first = (floats)vzip1q_f32((float32x4_t)a, (float32x4_t)b);
+    *second = (floats)vzip2q_f32((float32x4_t)a, (float32x4_t)b);
+}
+
+static inline ints lanes_add_pairs(ints sums, ints a, ints b) {
+    int16x8_t left = (int16x8_t)a, right = (int16x8_t)b;
+    return sums + (ints)vpaddq_s32(vmull_s16(vget_low_s16(left), vget_low_s16(right)), vmull_high_s16(left, right));
+}
+
+static inline ints lanes_dot_pairs(ints sums, ints a, ints b) {
+    return lanes_add_pairs(sums, a, b);
+}
+
+static inline ints lanes_dot_bytes(ints sums, ints a, ints b) {
+    __asm__(".arch_extension dotprod\n\tsdot %0.4s, %1.16b, %2.16b" : "+w"(sums) : "w"(a), "w"(b));
+    return sums;
 }

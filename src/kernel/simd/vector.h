@@ -1,6 +1,8 @@
 /* A vector of LANES floats for whichever instruction set this file is compiled for. Operators work lane by lane, and a
  * comparison gives a mask of ints. Rounding is to nearest, ties to even. lanes_min and lanes_max give NaN when their
- * second argument is NaN. */
+ * second argument is NaN. lanes_zip deals two vectors' lanes out in turn. In each lane, lanes_add_pairs adds the
+ * products of two pairs of 16-bit numbers to a sum. So does lanes_dot_pairs, and lanes_dot_bytes those of four pairs of
+ * bytes; these two need host_has_dot_products, and are in assembly so that no other code comes to need it. */
 #pragma once
 
 #include <stdint.h>
@@ -13,8 +15,6 @@
 #else
 #include "kernel/arm/neon.h"
 #endif
-
-typedef int32_t ints __attribute__((vector_size(sizeof(floats))));
 
 static inline floats lanes_all(float value) {
     return value - (floats){0};

@@ -6,6 +6,7 @@
 #define SIMD_TABLE(family) const family family##_avx2
 enum { LANES = 8 };
 typedef float floats __attribute__((vector_size(32)));
+typedef int32_t ints __attribute__((vector_size(32)));
 
 static inline floats lanes_fma(floats a, floats b, floats c) {
     return _mm256_fmadd_ps(a, b, c);
@@ -46,4 +47,28 @@ static inline void lanes_store_bytes(int8_t *bytes, floats whole) {
     __m256i wide = _mm256_cvtps_epi32(whole);
     __m128i shorts = _mm_packs_epi32(_mm256_castsi256_si128(wide), _mm256_extracti128_si256(wide, 1));
     _mm_storeu_si64(bytes, _mm_packs_epi16(shorts, shorts));
+}
+
+static inline ints lanes_round_to_ints(floats a) {
+    return (ints)_mm256_cvtps_epi32(a);
+}
+
+static inline void lanes_zip(floats a, floats b, floats *first, floats *second) {
+    __m256 low = _mm256_unpacklo_ps(a, b), high = _mm256_unpackhi_ps(a, b);
+    *first = _mm256_permute2f128_ps(low, high, 0x20);
+    *second = _mm256_permute2f128_ps(low, high, 0x31);
+}
+
+static inline ints lanes_add_pairs(ints sums, ints a, ints b) {
+    return sums + (ints)_mm256_madd_epi16((__m256i)a, (__m256i)b);
+}
+
+static inline ints lanes_dot_pairs(ints sums, ints a, ints b) {
+    __asm__("%{vex%} vpdpwssd %2, %1, %0" : "+x"(sums) : "x"(a), "x"(b));
+    return sums;
+}
+
+static inline ints lanes_dot_bytes(ints sums, ints a, ints b) {
+    __asm__("%{vex%} vpdpbusd %2, %1, %0" : "+x"(sums) : "x"(a), "x"(b));
+    return sums;
 }

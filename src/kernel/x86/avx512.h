@@ -6,6 +6,7 @@
 #define SIMD_TABLE(family) const family family##_avx512
 enum { LANES = 16 };
 typedef float floats __attribute__((vector_size(64)));
+typedef int32_t ints __attribute__((vector_size(64)));
 
 static inline floats lanes_fma(floats a, floats b, floats c) {
     return _mm512_fmadd_ps(a, b, c);
@@ -41,4 +42,28 @@ static inline floats lanes_load_bytes(const int8_t *bytes) {
 
 static inline void lanes_store_bytes(int8_t *bytes, floats whole) {
     _mm_storeu_si128((__m128i *)bytes, _mm512_cvtepi32_epi8(_mm512_cvtps_epi32(whole)));
+}
+
+static inline ints lanes_round_to_ints(floats a) {
+    return (ints)_mm512_cvtps_epi32(a);
+}
+
+static inline void lanes_zip(floats a, floats b, floats *first, floats *second) {
+    ints order = {0, 16, 1, 17, 2, 18, 3, 19, 4, 20, 5, 21, 6, 22, 7, 23};
+    *first = _mm512_permutex2var_ps(a, (__m512i)order, b);
+    *second = _mm512_permutex2var_ps(a, (__m512i)(order + LANES / 2), b);
+}
+
+static inline ints lanes_add_pairs(ints sums, ints a, ints b) {
+    return sums + (ints)_mm512_madd_epi16((__m512i)a, (__m512i)b);
+}
+
+static inline ints lanes_dot_pairs(ints sums, ints a, ints b) {
+    __asm__("vpdpwssd %2, %1, %0" : "+v"(sums) : "v"(a), "v"(b));
+    return sums;
+}
+
+static inline ints lanes_dot_bytes(ints sums, ints a, ints b) {
+    __asm__("vpdpbusd %2, %1, %0" : "+v"(sums) : "v"(a), "v"(b));
+    return sums;
 }
