@@ -45,6 +45,10 @@ static void ask_gpu(void *user) {
     ggml_backend_dev_get_props(question->device, &question->facts);
 }
 
+bool engine_is_metal(const char *gpu_name) {
+    return strncasecmp(gpu_name, "MTL", 3) == 0;
+}
+
 /* One card may show through two back ends, as CUDA0 and Vulkan0. */
 static bool is_listed(const engine_gpu *gpus, int count, const char *card) {
     for (int i = 0; card && i < count; i++)
@@ -61,12 +65,13 @@ static int add_gpus(engine_gpu *gpus, int count, enum ggml_backend_dev_type type
         if (ggml_backend_dev_type(asked.device) != type || engine_guard_device(ask_gpu, &asked) ||
             (!all && is_listed(gpus, count, asked.facts.device_id)))
             continue;
-        gpus[count] = (engine_gpu){.description = asked.facts.description,
-                                   .card = asked.facts.device_id,
-                                   .free_bytes = asked.facts.memory_free,
-                                   .total_bytes = asked.facts.memory_total,
-                                   .integrated = type == GGML_BACKEND_DEVICE_TYPE_IGPU,
-                                   .handle = asked.device};
+        gpus[count] =
+            (engine_gpu){.description = asked.facts.description,
+                         .card = asked.facts.device_id,
+                         .free_bytes = asked.facts.memory_free,
+                         .total_bytes = asked.facts.memory_total,
+                         .integrated = type == GGML_BACKEND_DEVICE_TYPE_IGPU || engine_is_metal(asked.facts.name),
+                         .handle = asked.device};
         snprintf(gpus[count++].name, DEVICE_NAME_SIZE, "%s", asked.facts.name);
     }
     return count;

@@ -47,6 +47,9 @@ bool engine_parse_flash(snug_context *context, const char *word, flash_mode *mod
 
 /* This machine's GPUs, and how many. With `all` false, those that llama.cpp takes by default. */
 int engine_find_gpus(engine_gpu gpus[MAX_GPUS], bool all);
+/* ggml lists Apple's GPU as a discrete one. But it is integrated, and its `total_bytes` are the part of the RAM that
+ * Metal lets it use: recommendedMaxWorkingSetSize. */
+bool engine_is_metal(const char *gpu_name);
 bool engine_gpu_is_absent(const engine_serving *serving);
 /* Where llama.cpp puts a layer of a model with so many. The head is the one after the last. */
 int engine_layer_device(const engine_serving *serving, int64_t layers, int64_t layer);

@@ -34,7 +34,8 @@ static bool choose_machine(planner *plan, const snug_serving *wanted) {
     given.no_mmap = true;
     int sizes = serving_vram_count(wanted),
         present = given.devices || (given.ram && !sizes) ? 0 : engine_find_gpus(gpus, false);
-    if (present && gpus[0].integrated) /* It adds no memory. */
+    /* An integrated GPU adds no memory, and only Apple's is sure to add speed. A --vram means another machine's. */
+    if (present && gpus[0].integrated && (sizes || !engine_is_metal(gpus[0].name)))
         present = 0;
     if (!given.devices && present >= sizes)
         given.devices = gpus_names(memory, gpus, sizes ? sizes : present);
@@ -48,7 +49,7 @@ static bool choose_machine(planner *plan, const snug_serving *wanted) {
         return false;
     const engine_serving *engine = &plan->settings.engine;
     for (int gpu = 0; gpu < engine->gpu_count; gpu++)
-        if (engine->gpus[gpu].integrated)
+        if (engine->gpus[gpu].integrated && (engine->gpu_count > 1 || !engine_is_metal(engine->gpus[gpu].name)))
             return fail(memory->context,
                         "fit plans for GPUs with memory of their own; for an integrated one, give --ram alone");
     return true;
@@ -60,7 +61,8 @@ static tensor_type *planning_types(planner *plan) {
     const model_file *model = plan->budget->model;
     double capacity = 0;
     for (int device = 0; device <= plan->settings.engine.gpu_count; device++)
-        capacity += (double)settings_capacity(&plan->settings, device);
+        if (device == DEVICE_CPU || !plan->settings.engine.gpus[device - 1].integrated)
+            capacity += (double)settings_capacity(&plan->settings, device);
     double bits = 1.5 * 8 * capacity / (double)MAX(model_parameters(model), 1);
     tensor_type planned = tensor_type_of(bits <= 4.5 ? GGML_TYPE_Q4_0 : bits <= 6 ? GGML_TYPE_Q5_1 : GGML_TYPE_Q8_0);
     tensor_type *types = POOL_ARRAY(&plan->budget->memory, tensor_type, model->tensor_count);
@@ -213,6 +215,8 @@ static bool state_assumptions(planner *plan, const snug_serving *wanted) {
     for (int gpu = 0; gpu < engine->gpu_count && !serving_vram_count(wanted); gpu++)
         lines[count++] = pool_format(memory, "%s GPU is %s, with %s free.", engine->gpu_count > 1 ? "One" : "The",
                                      engine->gpus[gpu].name, memory_describe(engine->gpus[gpu].free_bytes).text);
+    if (engine->gpu_count && engine->gpus[0].integrated)
+        lines[count++] = "The GPU's memory is a part of the RAM, and counts against both limits.";
     if (!wanted->context_length.given)
         lines[count++] =
             pool_format(memory, "The context is %lld tokens; set it with -c.", (long long)engine->context_length);

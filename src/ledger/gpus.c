@@ -26,7 +26,7 @@ bool gpus_are_unnamed(const engine_serving *engine) {
 
 static void make_absent(engine_serving *engine) {
     for (engine_gpu *gpu = engine->gpus; gpu < engine->gpus + engine->gpu_count; gpu++) {
-        engine_gpu absent = {.description = "not in this machine"};
+        engine_gpu absent = {.description = "not in this machine", .integrated = engine_is_metal(gpu->name)};
         memcpy(absent.name, gpu->name, sizeof absent.name);
         *gpu = absent;
     }

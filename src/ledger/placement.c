@@ -2,6 +2,7 @@
  * that affords enough bits on all devices wins; failing that, the one that affords the most. */
 #include "ledger/placement.h"
 
+#include "base/size.h"
 #include "format/protected_tensor.h"
 #include "ledger/gpus.h"
 
@@ -17,6 +18,7 @@ typedef struct {
     int64_t gpu_layers, cpu_expert_layers;
     float split[MAX_GPUS];
     double cpu_bits, gpu_bits; /* of the tightest GPU */
+    bool is_held_by_ram;       /* an integrated GPU has room of its own left, so moving weights off it gains nothing */
 } placement;
 
 static void apply(const placement *choice, engine_serving *engine) {
@@ -25,28 +27,41 @@ static void apply(const placement *choice, engine_serving *engine) {
     memcpy(engine->split, choice->split, sizeof engine->split);
 }
 
+static int64_t weight_bytes(const device_ledger *entry) {
+    return (int64_t)(entry->items[BUFFER_MODEL] + entry->items[ITEM_SECOND_HEAD]);
+}
+
+/* An integrated GPU and the CPU draw on one pool. The GPU gets its weights' share of that, within its own limit. */
+static void share_one_pool(const ledger *book, device_room *cpu, device_room *gpu) {
+    int64_t whole = cpu->bytes + weight_bytes(&book->devices[BUDGET_GPU]);
+    double share = (double)gpu->source_bytes / (double)MAX(gpu->source_bytes + cpu->source_bytes, 1);
+    /* Each keeps a little for alignment, however few its weights. */
+    int64_t least = (int64_t)MEBIBYTE, shared = (int64_t)(share * (double)(whole - 2 * least));
+    gpu->bytes = MIN(gpu->bytes, least + MIN(shared, (int64_t)gpu->source_bytes));
+    cpu->bytes = whole - MAX(gpu->bytes, 0);
+}
+
 void placement_rooms(const ledger_subject *subject, const server_settings *settings, const ledger *book,
                      device_room rooms[BUDGET_DEVICES]) {
     const engine_sizes *sizes = &book->sizes;
-    for (int device = 0; device < book->device_count; device++) {
-        const device_ledger *entry = &book->devices[device];
-        device_room *room = &rooms[device];
-        *room = (device_room){entry->left + (int64_t)(entry->items[BUFFER_MODEL] + entry->items[ITEM_SECOND_HEAD]), 0,
-                              INFINITY};
-        double fixed_bytes = 0, weights = 0;
-        for (const placed_weight *weight = sizes->weights; weight < sizes->weights + sizes->weight_count; weight++) {
-            const model_tensor *tensor = &subject->model.model->tensors[weight->tensor];
-            if (weight->device != device || (weight->is_shared && !settings->engine.gpu_count))
-                continue;
-            room->source_bytes += tensor->bytes;
-            if (tensor_protection(tensor))
-                fixed_bytes += (double)tensor->bytes;
-            else
-                weights += (double)model_tensor_weights(tensor);
-        }
-        if (room->bytes < (int64_t)room->source_bytes)
-            room->bits = 8 * ((double)room->bytes - fixed_bytes) / fmax(weights, 1);
+    double fixed_bytes[BUDGET_DEVICES] = {0}, weights[BUDGET_DEVICES] = {0};
+    for (int device = 0; device < book->device_count; device++)
+        rooms[device] = (device_room){book->devices[device].left + weight_bytes(&book->devices[device]), 0, INFINITY};
+    for (const placed_weight *weight = sizes->weights; weight < sizes->weights + sizes->weight_count; weight++) {
+        const model_tensor *tensor = &subject->model.model->tensors[weight->tensor];
+        if (weight->is_shared && !settings->engine.gpu_count)
+            continue;
+        rooms[weight->device].source_bytes += tensor->bytes;
+        if (tensor_protection(tensor))
+            fixed_bytes[weight->device] += (double)tensor->bytes;
+        else
+            weights[weight->device] += (double)model_tensor_weights(tensor);
     }
+    if (settings->engine.gpu_count == 1 && settings->engine.gpus[0].integrated)
+        share_one_pool(book, &rooms[BUDGET_CPU], &rooms[BUDGET_GPU]);
+    for (int device = 0; device < book->device_count; device++)
+        if (rooms[device].bytes < (int64_t)rooms[device].source_bytes)
+            rooms[device].bits = 8 * ((double)rooms[device].bytes - fixed_bytes[device]) / fmax(weights[device], 1);
 }
 
 /* Sizes it. Call ledger_free whatever the outcome. */
@@ -58,6 +73,8 @@ static bool measure(const ledger_subject *subject, const server_settings *base, 
         return false;
     placement_rooms(subject, &settings, book, rooms);
     choice->cpu_bits = rooms[BUDGET_CPU].bits;
+    choice->is_held_by_ram =
+        rooms[BUDGET_GPU].bytes < book->devices[BUDGET_GPU].left + weight_bytes(&book->devices[BUDGET_GPU]);
     choice->gpu_bits = INFINITY;
     for (int device = BUDGET_GPU; device < book->device_count; device++)
         choice->gpu_bits = fmin(choice->gpu_bits, rooms[device].bits);
@@ -162,6 +179,8 @@ bool placement_choose(const ledger_subject *subject, server_settings *settings) 
     placement start = {.gpu_layers = engine->gpu_layers, .cpu_expert_layers = engine->cpu_expert_layers};
     if (!evaluate(subject, settings, &start))
         return false;
+    if (start.is_held_by_ram)
+        return true;
     placement best = start;
     if (bits_of(&best) < ENOUGH_BITS && subject->model.experts && !given->cpu_experts &&
         !given->cpu_expert_layers.given) {

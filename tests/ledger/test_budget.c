@@ -38,7 +38,8 @@ static void open_model(fixture *test, const char *architecture, planned *plan) {
 
 static void make_plan(fixture *test, const char *architecture, snug_serving wanted, planned *plan) {
     open_model(test, architecture, plan);
-    wanted.devices = wanted.vram ? "CUDA7" : NULL;
+    if (wanted.vram && !wanted.devices)
+        wanted.devices = "CUDA7";
     assert_ok(test, budget_plan(test->context, &plan->model, &wanted, &plan->budget));
 }
 
@@ -136,6 +137,30 @@ static void placement_goes_from_the_gpu_to_experts_to_layers(void **state) {
     }
 }
 
+static void a_mac_fills_one_pool_within_metals_limit(void **state) {
+    static const struct {
+        uint64_t ram, limit;
+        bool all_layers;
+        const char *tightest;
+    } CASES[] = {{GB * 17 / 10, 2 * GB, true, "devices.0.left_bytes"},
+                 {4 * GB, 2 * GB, true, "devices.1.left_bytes"},
+                 {4 * GB, GB, false, "devices.1.left_bytes"}};
+    for (size_t i = 0; i < COUNT_OF(CASES); i++) {
+        planned plan;
+        make_plan(*state, "llama", (snug_serving){.ram = CASES[i].ram, .vram = CASES[i].limit, .devices = "MTL0"},
+                  &plan);
+        json_t *result = fill(*state, &plan);
+        assert_contains(snug_result_string(result, "command"), "--device MTL0 -ngl ");
+        assert_int_equal(snug_result_number(result, "settings.gpu_layers") == 28, CASES[i].all_layers);
+        assert_near(snug_result_number(result, "devices.0.integrated_gpu_bytes"),
+                    snug_result_number(result, "devices.1.needed_bytes") -
+                        snug_result_number(result, "devices.1.margin_bytes"),
+                    0);
+        assert_true(snug_result_number(result, CASES[i].tightest) < 4e6);
+        close_plan(&plan);
+    }
+}
+
 static void spare_ram_goes_to_saved_states(void **state) {
     planned plan;
     make_plan(*state, "qwen35", (snug_serving){.ram = 6 * GB}, &plan);
@@ -175,6 +200,7 @@ int main(void) {
     const struct CMUnitTest tests[] = {
         TEST(ram_alone_is_filled),
         TEST(placement_goes_from_the_gpu_to_experts_to_layers),
+        TEST(a_mac_fills_one_pool_within_metals_limit),
         TEST(spare_ram_goes_to_saved_states),
         TEST(what_the_user_sets_is_kept),
         TEST(no_target_means_this_machine_and_no_room_is_an_error),
