@@ -32,7 +32,7 @@ class Shape:
 
 
 SHAPES = {
-    "small": Shape("llama", 2, 256, 256, 2, 1, 512),
+    "small": Shape("llama", 2, 64, 128, 1, 1, 512),
     "1b": Shape("llama", 16, 2048, 8192, 16, 4, 128256),
     "8b": Shape("llama", 32, 4096, 14336, 32, 8, 128256),
     "70b": Shape("llama", 80, 8192, 28672, 64, 8, 128256),

@@ -29,12 +29,12 @@ REAL = {
     "calibration_experts": Case("30b:4", 32768, flags=STOP_EARLY),
 }
 SMALL = {
-    "fit_small": Case("small:2", 512, 64, ("--held-out-tokens", "128")),
-    "cpu_scaling": Case("small:1", 512, 64, ("--held-out-tokens", "128")),
-    "calibration_experts": Case("small:1:4", 512, 64, STOP_EARLY),
+    "fit_small": Case("small:2", 256, 64, ("--held-out-tokens", "128"), bits=7),
+    "cpu_scaling": Case("small:1", 256, 64, ("--held-out-tokens", "128"), bits=7),
+    "calibration_experts": Case("small:1:4", 256, 64, STOP_EARLY, bits=7),
 }
 # The most of the whole time that a step may take. A fit of the 8B shapes gets a little over five minutes.
-SHARES = {"gpu": 0.07, "tests": 0.25, "fit_8b": 0.68, "cpu_scaling": 0.25, "calibration_1b": 0.1}
+SHARES = {"gpu": 0.15, "tests": 0.25, "fit_8b": 0.68, "cpu_scaling": 0.25, "calibration_1b": 0.1}
 USUAL_SECONDS = 460
 
 
@@ -99,7 +99,7 @@ def run_steps(options: argparse.Namespace, bench: Bench) -> bool:
         elif name == "tests":
             # Only the tests are not timed, so the models are written beside them.
             for case in (cases[later] for later in names if later in cases):
-                bench.start_writing(case.shape, end)
+                bench.writer(case.shape, end)
             done[name] = steps.timed_step(steps.run_tests, bench, deadline)
             for writer in bench.models.values():
                 writer.wait()

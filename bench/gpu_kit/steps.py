@@ -7,6 +7,8 @@ import re
 import shutil
 import sys
 import time
+import traceback
+from collections.abc import Callable
 from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Any
@@ -27,6 +29,7 @@ class Case:
     tokens: int
     row_length: int = 512
     flags: tuple[str, ...] = ()
+    bits: float = 4.5
 
 
 @dataclass
@@ -53,9 +56,12 @@ class Bench:
     def model_path(self, shape: str) -> Path:
         return self.work / f"{shape.replace(':', '-')}.gguf"
 
-    def start_writing(self, shape: str, deadline: float) -> None:
-        script = KIT / "scripts/random_model.py"
-        self.models[shape] = self.start(deadline, sys.executable, script, shape, self.model_path(shape))
+    def writer(self, shape: str, deadline: float) -> Command:
+        """Each model is written once."""
+        if shape not in self.models:
+            script = KIT / "scripts/random_model.py"
+            self.models[shape] = self.start(deadline, sys.executable, script, shape, self.model_path(shape))
+        return self.models[shape]
 
 
 def worst(records: list[Record]) -> str:
@@ -116,13 +122,20 @@ def run_tests(bench: Bench, deadline: float) -> Record:
 
 
 def run_fit(bench: Bench, deadline: float, case: Case, *flags: object) -> Record:
-    if case.shape not in bench.models:
-        bench.start_writing(case.shape, deadline)
-    if bench.models[case.shape].wait().status != DONE:
-        return bench.models[case.shape].record()
+    if (written := bench.writer(case.shape, deadline).wait()).status != DONE:
+        return written.record()
     folder = bench.work / "fit"
-    folder.mkdir()
-    words = (KIT / "bin/snug", "fit", bench.model_path(case.shape), "--bpw", 4.5, "--json", "-o", folder / "out.gguf")
+    folder.mkdir(exist_ok=True)
+    words = (
+        KIT / "bin/snug",
+        "fit",
+        bench.model_path(case.shape),
+        "--bpw",
+        case.bits,
+        "--json",
+        "-o",
+        folder / "out.gguf",
+    )
     sizes = ("--tokens", case.tokens, "--row-length", case.row_length, *case.flags)
     environment = bench.environment | {"XDG_CACHE_HOME": str(folder)}
     fit = bench.start(deadline, *words, *sizes, *flags, *bench.fit_flags, environment=environment).wait()
@@ -134,19 +147,20 @@ def run_fit(bench: Bench, deadline: float, case: Case, *flags: object) -> Record
         tokens, seconds = result["calibration"]["tokens"], result["seconds"]["calibrating"]
     else:
         tokens = case.tokens
-        seconds = next((phase.whole_seconds() for phase in fit.phases if phase.name == "calibrating"), None)
+        seconds = next(filter(None, (phase.whole_seconds() for phase in fit.phases if phase.name == "calibrating")), 0)
     calibration = {"tokens": tokens, "seconds": seconds, "from_progress": not result}
     return record | ({"calibration": calibration} if seconds else {})
 
 
 def fit_on_gpu(bench: Bench, deadline: float, case: Case) -> Record:
     """Calibration's rate counts only the operations that no method could avoid."""
-    counting_seconds = 5
-    record = run_fit(bench, deadline - counting_seconds, case, "--device", bench.gpu["name"])
+    if (written := bench.writer(case.shape, deadline).wait()).status != DONE:
+        return written.record()
+    counted = bench.start(deadline, KIT / "bin/bench/products", bench.model_path(case.shape), 1).wait()
+    record = run_fit(bench, deadline, case, "--device", bench.gpu["name"])
+    if counted.status != DONE:
+        return record | {"status": worst([record, counted.record()]), "counting": counted.record()}
     if calibration := record.get("calibration"):
-        counted = bench.start(deadline, KIT / "bin/bench/products", bench.model_path(case.shape), 1).wait()
-        if counted.status != DONE:
-            return record | {"status": worst([record, counted.record()]), "counting": counted.record()}
         rate = counted.json()["per_token"] * calibration["tokens"] / calibration["seconds"]
         calibration |= {"per_second": rate, "share_of_peak": rate / bench.gpu["peak_per_second"]}
     return record
@@ -165,7 +179,12 @@ def scale_on_cpu(bench: Bench, deadline: float, case: Case) -> Record:
     return {"status": worst(list(runs.values())), "threads": dict(sorted(runs.items()))}
 
 
-def timed_step(step: Any, bench: Bench, deadline: float, *arguments: object) -> Record:
+def timed_step(step: Callable[..., Record], bench: Bench, deadline: float, *arguments: object) -> Record:
     started = time.monotonic()
-    record: Record = step(bench, deadline, *arguments) if started < deadline else {"status": NOT_RUN}
+    if started >= deadline:
+        return {"status": NOT_RUN, "reason": "no time was left"}
+    try:
+        record = step(bench, deadline, *arguments)
+    except Exception:  # noqa: BLE001 - the machine may be had only once, so the other steps go on
+        record = {"status": FAILED, "log": traceback.format_exc().splitlines()}
     return record | {"step_seconds": round(time.monotonic() - started, 1)}
