@@ -3,8 +3,7 @@
 #include "base/parallel.h"
 #include "base/random.h"
 #include "curvature/input.h"
-#include "kernel/dense.h"
-#include "kernel/rows.h"
+#include "kernel/quick.h"
 #include "os/host.h"
 #include "panel/panel.h"
 
@@ -16,40 +15,40 @@ enum { LONGEST_SIDE = 1024, SQUARE = LONGEST_SIDE * LONGEST_SIDE, ROUNDS = 5, PR
 
 typedef struct {
     snug_context *context;
-    matrix_product product; /* its result has a square for each worker */
+    quick_product product; /* its result has a square for each worker */
 } trial;
 
 static bool multiply(void *user, int64_t index, int worker) {
     (void)index;
     const trial *self = user;
-    matrix_product product = self->product;
+    quick_product product = self->product;
     product.c += (int64_t)worker * SQUARE;
-    return dense_product(self->context, product);
+    return quick_multiply(self->context, product);
 }
 
 /* The best of several shapes and rounds, with operands that are in the cache and need no conversion. */
 static double peak_rate(pool *memory) {
     snug_context *context = memory->context;
     float *values = POOL_ARRAY(memory, float, 2 * SQUARE);
-    uint16_t *narrowed = POOL_ARRAY(memory, uint16_t, 2 * SQUARE);
     float *results = POOL_ARRAY(memory, float, (int64_t)SQUARE * context->threads);
     if (memory->failed)
         return 0;
     uint64_t seed = 1;
     for (int i = 0; i < 2 * SQUARE; i++)
         values[i] = (float)random_uniform(&seed) - 0.5F;
-    row_kernels_scalar.to_bf16(narrowed, values, 2 * SQUARE);
     const int64_t shapes[][3] = {{512, 1024, 1024}, {512, 576, 576}, {512, 960, 576}, {512, 576, 960}};
     int64_t count = (int64_t)PRODUCTS_PER_THREAD * context->threads;
     double best = 0;
     for (size_t turn = 0; turn < ROUNDS * COUNT_OF(shapes); turn++) {
         const int64_t *shape = shapes[turn % COUNT_OF(shapes)];
-        operand a = plain(values, shape[2]), b = plain(values + SQUARE, shape[1]);
-        if (dense_has_bf16(context)) {
-            a.bf16 = narrowed;
-            b.bf16 = narrowed + SQUARE;
+        quick_matrix sides[2];
+        for (int i = 0; i < 2; i++) {
+            if (!quick_start(memory, PRECISION_ROUGH, i ? RIGHT_OPERAND : LEFT_OPERAND,
+                             plain(values + i * SQUARE, shape[2]), shape[i], shape[2], &sides[i]))
+                return 0;
+            quick_refresh(context, &sides[i], (extent){0, shape[i]}, (extent){0, shape[2]});
         }
-        trial job = {context, {shape[0], shape[1], shape[2], a, b, results, .c_stride = shape[1]}};
+        trial job = {context, {&sides[0], &sides[1], {0, shape[0]}, shape[1], shape[2], results, shape[1]}};
         double started = host_seconds();
         if (!parallel_for(context, count, multiply, &job))
             return 0;
@@ -100,7 +99,7 @@ int main(int count, char **arguments) {
     double operations = ok ? token_operations(&memory, &model) : 0, peak = operations > 0 ? peak_rate(&memory) : 0;
     if (peak > 0)
         printf("{\"products\": \"%s\", \"peak_per_second\": %.6g, \"per_token\": %.6g}\n",
-               dense_has_bf16(memory.context) ? "bf16" : "f32", peak, operations);
+               rough_products_name(memory.context), peak, operations);
     else
         fprintf(stderr, "%s\n", snug_error(memory.context));
     model_close(&model);

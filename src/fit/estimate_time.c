@@ -5,7 +5,7 @@
 #include "base/team.h"
 #include "format/model_layout.h"
 #include "format/tensor_use.h"
-#include "kernel/dense.h"
+#include "kernel/packed.h"
 #include "os/host.h"
 
 #include <math.h>
@@ -40,7 +40,7 @@ typedef struct {
     double factoring_tables, pricing_tables; /* the parts that lean curvature leaves until after calibration */
 } workload;
 
-static bool probe_speed(snug_context *context, bool approximate, double *per_second) {
+static bool probe_speed(snug_context *context, product_precision precision, double *per_second) {
     enum { SIDE = 384, TRIES = 8 };
     pool memory = {.context = context};
     float *values = POOL_ARRAY(&memory, float, 2 * SIDE * SIDE);
@@ -50,8 +50,9 @@ static bool probe_speed(snug_context *context, bool approximate, double *per_sec
     double least = INFINITY;
     for (int i = 0; ok && i < TRIES; i++) {
         double started = host_seconds();
-        ok = dense_product(context, (matrix_product){SIDE, SIDE, SIDE, plain(values, SIDE), transposed(values, SIDE),
-                                                     values + SIDE * SIDE, SIDE, .approximate = approximate});
+        ok = multiply_at(context, precision,
+                         (matrix_product){SIDE, SIDE, SIDE, plain(values, SIDE), transposed(values, SIDE),
+                                          values + SIDE * SIDE, .c_stride = SIDE});
         least = fmin(least, host_seconds() - started);
     }
     *per_second =
@@ -152,7 +153,8 @@ bool estimate_time(fit_forecast *self) {
     const fit_inputs *inputs = self->inputs;
     const curvature_provider *provider = self->provider;
     speeds speed;
-    if (!probe_speed(inputs->context, false, &speed.exact) || !probe_speed(inputs->context, true, &speed.approximate))
+    if (!probe_speed(inputs->context, PRECISION_FULL, &speed.exact) ||
+        !probe_speed(inputs->context, PRECISION_ROUGH, &speed.approximate))
         return false;
     workload work = {0};
     for (size_t i = 0; i < provider->curvature.group_count; i++)

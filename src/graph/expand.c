@@ -28,7 +28,7 @@ expanded_weight weight_for_products(const snug_context *context, const model_ten
 
 static packed_matrix packed_shape(const expanded_weight *weight, bool forwards) {
     return (packed_matrix){weight->integers.right, forwards ? weight->rows : weight->columns,
-                           forwards ? weight->columns : weight->rows, NULL};
+                           forwards ? weight->columns : weight->rows, .side = RIGHT_OPERAND};
 }
 
 static uint64_t forward_bytes(const expanded_weight *weight) {
@@ -74,9 +74,10 @@ static bool expand_strip(void *user, int64_t index, int worker) {
     if (!model_read_rows(job->context, job->tensor, job->first_row + row, count, values))
         return false;
     if (job->decoded && into->forwards)
-        pack_vectors(job->context, packed_part(into, matrix, true), within, count, values);
+        pack_part(job->context, packed_vectors(packed_part(into, matrix, true), within, count), 0, into->columns,
+                  plain(values, into->columns));
     if (job->decoded && into->backwards)
-        pack_places(job->context, packed_part(into, matrix, false), within, count, values);
+        pack_part(job->context, packed_part(into, matrix, false), within, count, transposed(values, into->columns));
     return true;
 }
 
@@ -118,6 +119,5 @@ bool multiply_by_weight(snug_context *context, const expanded_weight *weight, in
         return dense_product(context, work);
     }
     packed_matrix right = packed_vectors(packed_part(weight, matrix, forwards), first, work.columns);
-    return packed_multiply(context, (packed_product){work.rows, work.a.values, work.a.stride, weight->integers.left,
-                                                     right, work.c, work.c_stride, work.accumulate});
+    return multiply_by_packed(context, work, weight->integers.left, right);
 }

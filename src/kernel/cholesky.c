@@ -4,7 +4,8 @@
 #include "base/parallel.h"
 #include "base/pool.h"
 #include "base/size.h"
-#include "kernel/dense.h"
+#include "kernel/quick.h"
+#include "kernel/rows.h"
 
 #include <math.h>
 #include <string.h>
@@ -14,7 +15,10 @@ typedef struct {
     block_factors *out;
     double *unexplained; /* the diagonal of the Schur complement */
     float *panel;        /* [padded × block] */
+    float *explained;    /* the same */
     float *inverses;     /* of L's diagonal blocks */
+    quick_matrix lower;  /* L, packed in whole steps of depth */
+    quick_matrix pivots; /* its rows of the block at hand */
 } elimination;
 
 #define SWAP(type, a, b)                                                                                               \
@@ -39,10 +43,11 @@ static void bring_forward(elimination *job, int64_t done, int64_t position, int6
     for (int64_t i = 0; i < length && best != position; i++) {
         SWAP(int64_t, out->order[position + i], out->order[best + i]);
         SWAP(double, job->unexplained[position + i], job->unexplained[best + i]);
-        float *a = out->feedback + (position + i) * out->stride, *b = out->feedback + (best + i) * out->stride;
-        for (int64_t j = 0; j < done; j++)
-            SWAP(float, a[j], b[j]);
+        swap_bytes(out->feedback + (position + i) * out->stride, out->feedback + (best + i) * out->stride,
+                   done * sizeof(float));
     }
+    if (best != position)
+        quick_swap(&job->lower, position, best, length, done);
 }
 
 static void choose_block(elimination *job, int64_t first) {
@@ -57,7 +62,51 @@ static void choose_block(elimination *job, int64_t first) {
 static float entry(const block_factors *a, int64_t i, int64_t j) {
     if (i >= a->size || j >= a->size)
         return i == j;
-    return i == j ? a->diagonal[i] : (float)(a->scale * a->matrix[MAX(i, j) * a->size + MIN(i, j)]);
+    return i == j ? a->diagonal[i] : (float)a->scale * a->matrix[MAX(i, j) * a->size + MIN(i, j)];
+}
+
+/* The panel becomes A's columns of the block, less `explained`. */
+static void gather_panel(const elimination *job, int64_t first) {
+    enum { ROWS_AHEAD = 16 };
+    const block_factors *a = job->out;
+    const int64_t *columns = a->order + first, block = a->block;
+    int64_t highest = 0, lowest = a->padded;
+    for (int64_t j = 0; j < block; j++)
+        highest = MAX(highest, columns[j]), lowest = MIN(lowest, columns[j]);
+    float scale = (float)a->scale;
+    for (int64_t i = 0; i < a->padded - first; i++) {
+        int64_t row = columns[i], ahead = columns[MIN(i + ROWS_AHEAD, a->padded - first - 1)];
+        for (int64_t j = 0; ahead > highest && ahead < a->size && j < block; j += a->run > 1 ? 15 : 1)
+            __builtin_prefetch(a->matrix + ahead * a->size + columns[j]);
+        float *out = job->panel + i * block;
+        const float *explained = job->explained + i * block;
+        bool is_beside = MAX(row, highest) < a->size && (row > highest || row < lowest);
+        const float *line = a->matrix + (!is_beside ? 0 : row > highest ? row * a->size : row);
+        int64_t step = row > highest ? 1 : a->size;
+        for (int64_t j = 0; is_beside && j < block; j++)
+            out[j] = scale * line[columns[j] * step] - explained[j];
+        for (int64_t j = 0; !is_beside && j < block; j++)
+            out[j] = entry(a, row, columns[j]) - explained[j];
+    }
+}
+
+/* What the columns of L so far explain of the panel. Those past the last whole step are multiplied as floats. */
+static bool explain_panel(elimination *job, int64_t first) {
+    const block_factors *out = job->out;
+    int64_t block = out->block, rows = out->padded - first, packed = first / QUICK_DEPTH_STEP * QUICK_DEPTH_STEP;
+    if (packed) {
+        job->pivots.floats = operand_from(job->lower.floats, first, 0);
+        quick_refresh(job->context, &job->pivots, (extent){0, block}, (extent){0, packed});
+        if (!quick_multiply(
+                job->context,
+                (quick_product){&job->lower, &job->pivots, {first, rows}, block, packed, job->explained, block}))
+            return false;
+    }
+    const float *rest = out->feedback + first * out->stride + packed;
+    return first == packed ||
+           dense_product(job->context, (matrix_product){rows, block, first - packed, plain(rest, out->stride),
+                                                        transposed(rest, out->stride), job->explained, block,
+                                                        .accumulate = packed > 0});
 }
 
 /* The inverse of the lower Cholesky factor of one block. */
@@ -86,14 +135,10 @@ static bool invert_factor(const float *block, int64_t size, float *inverse) {
 static bool eliminate_block(elimination *job, int64_t first) {
     block_factors *out = job->out;
     int64_t block = out->block, rows = out->padded - first, stride = out->stride;
-    for (int64_t i = 0; i < rows; i++)
-        for (int64_t j = 0; j < block; j++)
-            job->panel[i * block + j] = entry(out, out->order[first + i], out->order[first + j]);
-    float *lower = out->feedback + first * stride, *inverse = job->inverses + first * block;
-    matrix_product explained = {rows, block, first, plain(lower, stride), transposed(lower, stride), job->panel, block,
-                                -1,   true,  false};
-    if (first && !dense_product(job->context, explained))
+    if (!explain_panel(job, first))
         return false;
+    gather_panel(job, first);
+    float *lower = out->feedback + first * stride, *inverse = job->inverses + first * block;
     memcpy(out->blocks + first * block, job->panel, block * block * sizeof(float));
     out->definite = invert_factor(job->panel, block, inverse);
     if (!out->definite)
@@ -102,60 +147,68 @@ static bool eliminate_block(elimination *job, int64_t first) {
         rows, block, block, plain(job->panel, block), transposed(inverse, block), lower + first, .c_stride = stride};
     if (!dense_product(job->context, solved))
         return false;
+    const row_kernels *kernels = KERNELS(row_kernels, job->context->cpu);
     for (int64_t i = block; i < rows; i++)
-        for (int64_t j = first; j < first + block; j++)
-            job->unexplained[first + i] -= lower[i * stride + j] * lower[i * stride + j];
+        job->unexplained[first + i] -= kernels->dot(lower + i * stride + first, lower + i * stride + first, block);
+    int64_t end = first + block;
+    if (end % QUICK_DEPTH_STEP == 0)
+        quick_refresh(job->context, &job->lower, (extent){end, rows - block},
+                      (extent){end - QUICK_DEPTH_STEP, QUICK_DEPTH_STEP});
     return true;
 }
 
-/* Divides each column of blocks by its diagonal block. */
-static bool make_unit_triangular(elimination *job) {
-    const block_factors *out = job->out;
-    int64_t block = out->block;
-    for (int64_t first = 0; first < out->padded; first += block) {
-        int64_t rows = out->padded - first;
-        float *corner = out->feedback + first * out->stride + first;
-        for (int64_t i = 0; i < rows; i++)
-            memcpy(job->panel + i * block, corner + i * out->stride, block * sizeof(float));
-        operand inverse = plain(job->inverses + first * block, block);
-        matrix_product divided = {
-            rows, block, block, plain(job->panel, block), inverse, corner, .c_stride = out->stride};
+/* Divides each column of blocks by its diagonal block, and writes it above the diagonal, reversed both ways. */
+static bool turn_into_feedback(elimination *job) {
+    block_factors *out = job->out;
+    int64_t block = out->block, last = out->padded - 1, block_floats = out->padded * block;
+    for (int64_t first = 0; first + block < out->padded; first += block) {
+        int64_t below = first + block, rows = out->padded - below;
+        float reversed[CHOLESKY_LARGEST_BLOCK * CHOLESKY_LARGEST_BLOCK];
+        for (int64_t i = 0; i < block * block; i++)
+            reversed[i] = job->inverses[first * block + i / block * block + block - 1 - i % block];
+        matrix_product divided = {rows,
+                                  block,
+                                  block,
+                                  operand_from(job->lower.floats, below, first),
+                                  plain(reversed, block),
+                                  job->panel,
+                                  .c_stride = block};
         if (!dense_product(job->context, divided))
             return false;
+        for (int64_t i = 0; i < rows; i++)
+            memcpy(out->feedback + (last - below - i) * out->stride + rows, job->panel + i * block,
+                   block * sizeof(float));
     }
-    return true;
-}
-
-static void reverse(block_factors *out) {
-    int64_t last = out->padded - 1, block_floats = out->padded * out->block;
-    for (int64_t i = 0; i < out->padded / 2; i++) {
+    for (int64_t i = 0; i < out->padded / 2; i++)
         SWAP(int64_t, out->order[i], out->order[last - i]);
-        float *a = out->feedback + i * out->stride, *b = out->feedback + (last - i) * out->stride;
-        for (int64_t j = 0; j <= last; j++)
-            SWAP(float, a[j], b[last - j]);
-    }
     for (int64_t i = 0; i < block_floats / 2; i++)
         SWAP(float, out->blocks[i], out->blocks[block_floats - 1 - i]);
+    return true;
 }
 
 bool cholesky_by_blocks(snug_context *context, block_factors *factors) {
     pool memory = {.context = context};
-    int64_t padded = factors->padded;
-    elimination job = {context, factors, POOL_ARRAY(&memory, double, padded),
-                       POOL_ARRAY(&memory, float, padded * factors->block),
-                       POOL_ARRAY(&memory, float, padded * factors->block)};
-    bool ok = !memory.failed;
+    int64_t padded = factors->padded, block = factors->block;
+    elimination job = {context,
+                       factors,
+                       POOL_ARRAY(&memory, double, padded),
+                       POOL_ARRAY(&memory, float, (padded * block)),
+                       POOL_ARRAY(&memory, float, (padded * block)),
+                       .inverses = POOL_ARRAY(&memory, float, (padded * block))};
+    operand lower = plain(factors->feedback, factors->stride);
+    bool ok = quick_start(&memory, factors->precision, LEFT_OPERAND, lower, padded, padded, &job.lower) &&
+              quick_start(&memory, factors->precision, RIGHT_OPERAND, lower, block, padded, &job.pivots) &&
+              !memory.failed;
     for (int64_t i = 0; ok && i < padded; i++) {
         int64_t index = factors->order[i] = padded - 1 - i;
         job.unexplained[i] = index < factors->size ? factors->diagonal[index] : -INFINITY;
     }
     factors->definite = true;
-    for (int64_t first = 0; ok && factors->definite && first < padded; first += factors->block) {
+    for (int64_t first = 0; ok && factors->definite && first < padded; first += block) {
         choose_block(&job, first);
         ok = eliminate_block(&job, first);
     }
-    if (ok && factors->definite && (ok = make_unit_triangular(&job)))
-        reverse(factors);
+    ok = ok && (!factors->definite || turn_into_feedback(&job));
     pool_free(&memory);
     return ok;
 }
@@ -179,7 +232,7 @@ static bool substitute(const solution *job, float *rows, int64_t count, float *p
         ok = dense_product(job->context,
                            (matrix_product){count, block, padded - end, plain(rows + end, padded),
                                             transposed(a->feedback + (end - block) * a->stride + end, a->stride),
-                                            rows + end - block, padded, -1, true, false});
+                                            rows + end - block, padded, -1, true});
     for (int64_t first = 0; ok && first < padded; first += block) {
         const float *inverse = job->inverses + first * block;
         matrix_product halfway = {
@@ -187,8 +240,8 @@ static bool substitute(const solution *job, float *rows, int64_t count, float *p
         matrix_product divided = {
             count, block, block, plain(panel, block), plain(inverse, block), rows + first, .c_stride = padded};
         matrix_product passed = {
-            count, block, first, plain(rows, padded), plain(a->feedback + first, a->stride), rows + first, padded,
-            -1,    true,  false};
+            count,  block, first, plain(rows, padded), plain(a->feedback + first, a->stride), rows + first,
+            padded, -1,    true};
         ok = dense_product(job->context, halfway) && dense_product(job->context, divided) &&
              (first == 0 || dense_product(job->context, passed));
     }

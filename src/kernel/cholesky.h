@@ -6,7 +6,7 @@
  * end, each time taking the indices that those already taken explain best. */
 #pragma once
 
-#include "base/context.h"
+#include "kernel/packed.h"
 
 enum { CHOLESKY_LARGEST_BLOCK = 32 };
 
@@ -17,8 +17,9 @@ typedef struct {
     int64_t size;
     int64_t padded; /* a multiple of `block`; the indices from `size` on stand alone, and come last */
     int64_t block;
-    int64_t run;  /* neighbours that stay together and in order: 1 or `block` */
-    int64_t nest; /* longer runs that stay together; 0 for none */
+    int64_t run;                 /* neighbours that stay together and in order: 1 or `block` */
+    int64_t nest;                /* longer runs that stay together; 0 for none */
+    product_precision precision; /* of the long sums; unless it is full, `block` is a multiple of PANEL_VECTORS */
 
     int64_t *order;  /* [padded] */
     float *feedback; /* F, [padded × padded]; only the part above the diagonal blocks means anything */

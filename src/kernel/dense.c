@@ -4,8 +4,6 @@
 #include "base/size.h"
 #include "kernel/dense_tile.h"
 
-#include <dnnl.h>
-
 enum { TILE_ROWS = 512, TILE_COLUMNS = 2048, TILE_DEPTH = 1024, GRAM_PANEL = 128 };
 
 typedef struct {
@@ -13,15 +11,6 @@ typedef struct {
     matrix_product whole;
     int64_t tile_rows, tile_columns, across;
 } tiling;
-
-static operand operand_from(operand matrix, int64_t row, int64_t column) {
-    int64_t offset = matrix.transposed ? column * matrix.stride + row : row * matrix.stride + column;
-    if (matrix.bf16)
-        matrix.bf16 += offset;
-    else
-        matrix.values += offset;
-    return matrix;
-}
 
 static int64_t even_tile(int64_t extent, int64_t most) {
     return round_up(divide_up(extent, divide_up(extent, most)), 64);
@@ -51,7 +40,6 @@ bool dense_product(snug_context *context, matrix_product work) {
     if (work.rows == 0 || work.columns == 0)
         return true;
     work.scale = work.scale == 0 ? 1 : work.scale;
-    work.approximate = work.a.bf16 || work.b.bf16 || (work.approximate && work.scale == 1 && dense_has_bf16(context));
     tiling job = {context, work, even_tile(work.rows, TILE_ROWS), even_tile(work.columns, TILE_COLUMNS), 0};
     job.across = divide_up(work.columns, job.tile_columns);
     return parallel_for(context, divide_up(work.rows, job.tile_rows) * job.across, multiply_tile, &job);
@@ -75,20 +63,4 @@ bool dense_add_gram(snug_context *context, const float *x, int64_t count, int64_
     matrix_product whole = {size, size, count, transposed(x, size), plain(x, size), gram, size, 1, .accumulate = true};
     tiling job = {context, whole, panel, size, divide_up(size, panel)};
     return count == 0 || parallel_for(context, job.across, add_gram_panel, &job);
-}
-
-bool dense_has_bf16(const snug_context *context) {
-    int native = dnnl_cpu_isa_avx512_core_bf16;
-    return context->cpu == CPU_AVX512 && ((int)dnnl_get_effective_cpu_isa() & native) == native;
-}
-
-void widen_bf16(float *out, const uint16_t *values, int64_t count) {
-#pragma omp simd
-    for (int64_t i = 0; i < count; i++) {
-        union {
-            uint32_t bits;
-            float value;
-        } wide = {(uint32_t)values[i] << 16};
-        out[i] = wide.value;
-    }
 }

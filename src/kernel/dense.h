@@ -8,15 +8,24 @@ typedef struct {
     const float *values;
     int64_t stride; /* between stored rows */
     bool transposed;
-    const uint16_t *bf16; /* in place of `values`; only with dense_has_bf16, and a scale of 1 */
 } operand;
 
 static inline operand plain(const float *values, int64_t stride) {
-    return (operand){values, stride, false, NULL};
+    return (operand){values, stride, false};
 }
 
 static inline operand transposed(const float *values, int64_t stride) {
-    return (operand){values, stride, true, NULL};
+    return (operand){values, stride, true};
+}
+
+static inline operand turned(operand matrix) {
+    return (operand){matrix.values, matrix.stride, !matrix.transposed};
+}
+
+/* The part that begins at that row and column. */
+static inline operand operand_from(operand matrix, int64_t row, int64_t column) {
+    matrix.values += matrix.transposed ? column * matrix.stride + row : row * matrix.stride + column;
+    return matrix;
 }
 
 /* c[rows × columns] (+)= scale · a[rows × depth] · b[depth × columns] */
@@ -27,11 +36,8 @@ typedef struct {
     int64_t c_stride;
     float scale; /* 0 stands for 1 */
     bool accumulate;
-    bool approximate; /* bf16 where the processor has it: good for curvature, never for a reported figure */
 } matrix_product;
 
 bool dense_product(snug_context *context, matrix_product work);
 /* Adds xᵀx to the lower triangle of gram[size × size], for x[count × size]. Entries above the diagonal are spoiled. */
 bool dense_add_gram(snug_context *context, const float *x, int64_t count, int64_t size, float *gram);
-bool dense_has_bf16(const snug_context *context);
-void widen_bf16(float *out, const uint16_t *values, int64_t count);

@@ -1,10 +1,8 @@
 #include "kernel/dense_tile.h"
 
 #include "base/parallel.h"
-#include "kernel/rows.h"
 
 #include <dnnl.h>
-#include <stdlib.h>
 
 enum { SOURCE, WEIGHTS, DESTINATION, MATRICES };
 
@@ -22,17 +20,16 @@ typedef struct {
     dnnl_primitive_t primitive;
 } handles;
 
-static bool add_matrix(handles *dnnl, int role, dnnl_data_type_t type, void *values, int64_t rows, int64_t columns,
+static bool add_matrix(handles *dnnl, int role, void *values, int64_t rows, int64_t columns,
                        const dnnl_dims_t strides) {
-    return dnnl_memory_desc_create_with_strides(&dnnl->layouts[role], 2, (dnnl_dims_t){rows, columns}, type, strides) ==
-               dnnl_success &&
+    return dnnl_memory_desc_create_with_strides(&dnnl->layouts[role], 2, (dnnl_dims_t){rows, columns}, dnnl_f32,
+                                                strides) == dnnl_success &&
            dnnl_memory_create(&dnnl->matrices[role], dnnl->layouts[role], dnnl->engine, values) == dnnl_success;
 }
 
 static bool add_operand(handles *dnnl, int role, operand matrix, int64_t rows, int64_t columns) {
     dnnl_dims_t strides = {matrix.transposed ? 1 : matrix.stride, matrix.transposed ? matrix.stride : 1};
-    return matrix.bf16 ? add_matrix(dnnl, role, dnnl_bf16, (void *)matrix.bf16, rows, columns, strides)
-                       : add_matrix(dnnl, role, dnnl_f32, (void *)matrix.values, rows, columns, strides);
+    return add_matrix(dnnl, role, (void *)matrix.values, rows, columns, strides);
 }
 
 static bool execute(handles *dnnl, bool accumulate) {
@@ -70,35 +67,13 @@ static bool matmul(const matrix_product *tile) {
     bool ok = dnnl_engine_create(&dnnl.engine, dnnl_cpu, 0) == dnnl_success &&
               add_operand(&dnnl, SOURCE, tile->a, tile->rows, tile->depth) &&
               add_operand(&dnnl, WEIGHTS, tile->b, tile->depth, tile->columns) &&
-              add_matrix(&dnnl, DESTINATION, dnnl_f32, tile->c, tile->rows, tile->columns,
-                         (dnnl_dims_t){tile->c_stride, 1}) &&
+              add_matrix(&dnnl, DESTINATION, tile->c, tile->rows, tile->columns, (dnnl_dims_t){tile->c_stride, 1}) &&
               execute(&dnnl, tile->accumulate);
     release(&dnnl);
     return ok;
 }
 
-/* The caller frees `*copy`. */
-static bool narrow(const row_kernels *kernels, operand *matrix, int64_t rows, int64_t columns, uint16_t **copy) {
-    if (matrix->bf16)
-        return true;
-    int64_t stored_rows = matrix->transposed ? columns : rows, length = matrix->transposed ? rows : columns;
-    int64_t stride = narrow_stride(length);
-    *copy = aligned_alloc(64, stored_rows * stride * sizeof **copy);
-    for (int64_t row = 0; *copy && row < stored_rows; row++)
-        kernels->to_bf16(*copy + row * stride, matrix->values + row * matrix->stride, length);
-    *matrix = (operand){NULL, stride, matrix->transposed, *copy};
-    return *copy;
-}
-
-static bool multiply(const row_kernels *kernels, matrix_product *tile) {
-    if (tile->approximate) {
-        uint16_t *a = NULL, *b = NULL;
-        bool ok = narrow(kernels, &tile->a, tile->rows, tile->depth, &a) &&
-                  narrow(kernels, &tile->b, tile->depth, tile->columns, &b) && matmul(tile);
-        free(a);
-        free(b);
-        return ok;
-    }
+static bool multiply(const matrix_product *tile) {
     if (tile->scale == 1 && !tile->a.transposed && tile->rows * tile->columns * tile->depth >= LEAST_MATMUL_WORK)
         return matmul(tile);
     return dnnl_sgemm(tile->a.transposed ? 'T' : 'N', tile->b.transposed ? 'T' : 'N', tile->rows, tile->columns,
@@ -108,7 +83,7 @@ static bool multiply(const row_kernels *kernels, matrix_product *tile) {
 
 bool dense_tile_product(snug_context *context, matrix_product tile) {
     int suspended = parallel_suspend();
-    bool ok = multiply(KERNELS(row_kernels, context->cpu), &tile);
+    bool ok = multiply(&tile);
     parallel_resume(suspended);
     return ok || fail(context, "oneDNN could not multiply two matrices; memory may be short");
 }

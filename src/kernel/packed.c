@@ -49,112 +49,139 @@ static panel_block *block_at(packed_matrix matrix, int64_t vector, int64_t place
 }
 
 packed_matrix packed_vectors(packed_matrix whole, int64_t first, int64_t count) {
-    return (packed_matrix){whole.form, count, whole.depth, (char *)block_at(whole, first, 0)};
+    return (packed_matrix){whole.form, count, whole.depth, (char *)block_at(whole, first, 0), whole.side};
 }
 
-/* Floats on their way into a left operand, a right one or both, which then have one shape. */
+/* Floats on their way into one operand, or into a left and a right one of one shape. */
 typedef struct {
     const integer_kernels *kernels;
-    packed_matrix shape;
-    char *left, *right;
-    const float *values, *factors;
-    int64_t stride;
-    bool across;
-    int64_t first_place; /* at which `values` start */
+    packed_matrix into;
+    char *twin_bytes; /* of the right one, if `into` is the left */
+    operand from;
+    const float *factors;
+    int64_t first, count; /* places */
 } packing;
 
-static void pack_block(const packing *job, int64_t vector, int64_t place) {
-    packed_matrix left = job->shape, right = job->shape;
-    left.bytes = job->left;
-    right.bytes = job->right;
-    int64_t vectors = MAX(MIN(PANEL_VECTORS, job->shape.vectors - vector), 0);
-    int64_t along = place - job->first_place, from = vectors ? vector : 0;
+static void pack_block(const packing *job, int64_t vector, int64_t along) {
+    const packed_matrix *into = &job->into;
+    int64_t vectors = MAX(MIN(PANEL_VECTORS, into->vectors - vector), 0);
+    panel_block *block = block_at(*into, vector, job->first + along);
+    panel_block *twin = job->twin_bytes ? (void *)(job->twin_bytes + ((char *)block - into->bytes)) : NULL;
     job->kernels->pack(&(block_packing){
-        job->shape.form, job->values + (job->across ? along * job->stride + from : from * job->stride + along),
-        job->stride, job->across, (int)vectors, (int)MIN(job->shape.form.block, job->shape.depth - place),
-        job->factors ? job->factors + along : NULL, job->left ? block_at(left, vector, place) : NULL,
-        job->right ? block_at(right, vector, place) : NULL});
+        into->form, operand_from(job->from, vectors ? vector : 0, along).values, job->from.stride, job->from.transposed,
+        (int)vectors, (int)MIN(into->form.block, job->count - along), job->factors ? job->factors + along : NULL,
+        into->side == LEFT_OPERAND ? block : NULL, into->side == LEFT_OPERAND ? twin : block});
 }
 
-static bool pack_panel(void *user, int64_t panel, int worker) {
+static int64_t panels_to_fill(const packing *job) {
+    bool in_runs = job->into.side == RIGHT_OPERAND || job->twin_bytes;
+    return round_up(job->into.vectors, in_runs ? PACKED_VECTOR_STEP : PANEL_VECTORS) / PANEL_VECTORS;
+}
+
+/* A step takes floats that lie together: a panel's rows, or one block of all the columns. */
+static int64_t packing_steps(const packing *job) {
+    return job->from.transposed ? divide_up(job->count, job->into.form.block) : panels_to_fill(job);
+}
+
+static bool pack_step(void *user, int64_t step, int worker) {
     (void)worker;
     const packing *job = user;
-    for (int64_t place = 0; place < job->shape.depth; place += job->shape.form.block)
-        pack_block(job, panel * PANEL_VECTORS, place);
+    int64_t block = job->into.form.block;
+    for (int64_t panel = 0; job->from.transposed && panel < panels_to_fill(job); panel++)
+        pack_block(job, panel * PANEL_VECTORS, step * block);
+    for (int64_t along = 0; !job->from.transposed && along < job->count; along += block)
+        pack_block(job, step * PANEL_VECTORS, along);
     return true;
 }
 
-static bool pack_one_block_of_all(void *user, int64_t block, int worker) {
-    (void)worker;
-    const packing *job = user;
-    for (int64_t vector = 0; vector < round_up(job->shape.vectors, PACKED_VECTOR_STEP); vector += PANEL_VECTORS)
-        pack_block(job, vector, block * job->shape.form.block);
-    return true;
+void pack_part(const snug_context *context, packed_matrix into, int64_t first, int64_t count, operand from) {
+    packing job = {KERNELS(integer_kernels, context->cpu), into, NULL, from, NULL, first, count};
+    for (int64_t step = 0; step < packing_steps(&job); step++)
+        pack_step(&job, step, 0);
 }
 
-void pack_vectors(const snug_context *context, packed_matrix into, int64_t first, int64_t count, const float *rows) {
-    packed_matrix part = packed_vectors(into, first, count);
-    packing job = {KERNELS(integer_kernels, context->cpu), part, NULL, part.bytes, rows, .stride = into.depth};
-    for (int64_t panel = 0; panel < round_up(count, PACKED_VECTOR_STEP) / PANEL_VECTORS; panel++)
-        pack_panel(&job, panel, 0);
-}
-
-void pack_places(const snug_context *context, packed_matrix into, int64_t first, int64_t count, const float *rows) {
-    packing job = {
-        KERNELS(integer_kernels, context->cpu), into, NULL, into.bytes, rows, NULL, into.vectors, true, first};
-    for (int64_t block = first / into.form.block; block * into.form.block < first + count; block++)
-        pack_one_block_of_all(&job, block, 0);
+/* A block's scales and offsets are laid out as its words are. */
+void packed_swap(packed_matrix matrix, int64_t a, int64_t b, int64_t count, int64_t depth) {
+    enum { WORD = sizeof(int32_t), LINE = PANEL_VECTORS * WORD };
+    int64_t bytes = depth / matrix.form.block * panel_block_bytes(matrix.form);
+    bool in_panels = (a | b | count) % PANEL_VECTORS == 0;
+    for (int64_t i = 0; i < count; i += in_panels ? PANEL_VECTORS : 1) {
+        char *first = (char *)block_at(matrix, a + i, 0) + (a + i) % PANEL_VECTORS * WORD;
+        char *second = (char *)block_at(matrix, b + i, 0) + (b + i) % PANEL_VECTORS * WORD;
+        if (in_panels)
+            swap_bytes(first, second, bytes);
+        for (int64_t at = 0; !in_panels && at < bytes; at += LINE)
+            swap_bytes(first + at, second + at, WORD);
+    }
 }
 
 typedef struct {
     const snug_context *context;
-    packed_matrix left, right;
-    float *c;
-    int64_t c_stride;
-    bool accumulate, lower_only;
+    packed_product work;
+    bool lower_only;
 } multiplication;
 
 static bool multiply_task(void *user, int64_t index, int worker) {
     (void)worker;
     const multiplication *job = user;
+    const packed_product *work = &job->work;
     const integer_kernels *kernels = KERNELS(integer_kernels, job->context->cpu);
-    integer_form form = job->right.form;
-    int64_t across = divide_up(job->right.vectors, TASK_COLUMNS), step = STEP_BYTES / form.size;
-    int64_t first_row = index / across * TASK_ROWS, end_row = MIN(first_row + TASK_ROWS, job->left.vectors);
-    int64_t column = index % across * TASK_COLUMNS, end_column = MIN(column + TASK_COLUMNS, job->right.vectors);
-    panel_product part = {form, .panel_bytes = panel_bytes(job->right), .c_stride = job->c_stride,
+    int64_t across = divide_up(work->right.vectors, TASK_COLUMNS), step = STEP_BYTES / work->right.form.size;
+    int64_t first_row = index / across * TASK_ROWS, end_row = MIN(first_row + TASK_ROWS, work->left.vectors);
+    int64_t column = index % across * TASK_COLUMNS, end_column = MIN(column + TASK_COLUMNS, work->right.vectors);
+    /* Fewer columns leave room for more depth. */
+    step *= TASK_COLUMNS / round_up(MIN(work->right.vectors, TASK_COLUMNS), PACKED_VECTOR_STEP);
+    panel_product part = {work->right.form, .panel_bytes = panel_bytes(work->right), .c_stride = work->c_stride,
                           .has_dot_products = host_has_dot_products(job->context->cpu)};
-    for (int64_t place = 0; place < job->right.depth; place += step) {
-        part.right = block_at(job->right, column, place);
-        part.depth = MIN(step, job->right.depth - place);
-        part.accumulate = job->accumulate || place > 0;
+    for (int64_t place = 0; place < work->depth; place += step) {
+        part.right = block_at(work->right, column, place);
+        part.depth = MIN(step, work->depth - place);
+        part.accumulate = work->accumulate || place > 0;
         for (int64_t row = job->lower_only ? MAX(first_row, column) : first_row; row < end_row; row += PANEL_VECTORS) {
-            part.left = block_at(job->left, row, place);
+            part.left = block_at(work->left, row, place);
             part.rows = MIN(PANEL_VECTORS, end_row - row);
             part.columns = (job->lower_only ? MIN(end_column, row + part.rows) : end_column) - column;
-            part.c = job->c + row * job->c_stride + column;
+            part.c = work->c + row * work->c_stride + column;
             kernels->multiply(&part);
         }
     }
     return true;
 }
 
-static bool multiply(snug_context *context, multiplication *job) {
-    return parallel_for(context, divide_up(job->left.vectors, TASK_ROWS) * divide_up(job->right.vectors, TASK_COLUMNS),
-                        multiply_task, job);
+static bool multiply(snug_context *context, packed_product work, bool lower_only) {
+    return parallel_for(context, divide_up(work.left.vectors, TASK_ROWS) * divide_up(work.right.vectors, TASK_COLUMNS),
+                        multiply_task, &(multiplication){context, work, lower_only});
 }
 
-bool packed_multiply(snug_context *context, packed_product work) {
+bool multiply_packed(snug_context *context, packed_product work) {
+    return multiply(context, work, false);
+}
+
+bool multiply_by_packed(snug_context *context, matrix_product work, integer_form form, packed_matrix right) {
     if (work.rows == 0)
         return true;
-    packed_matrix left = {work.a_form, work.rows, work.right.depth, NULL};
+    packed_matrix left = {form, work.rows, work.depth, NULL, LEFT_OPERAND};
     if (!(left.bytes = aligned_alloc(64, packed_bytes(left))))
         return fail_out_of_memory(context);
-    packing job = {KERNELS(integer_kernels, context->cpu), left, left.bytes, NULL, work.a, .stride = work.a_stride};
+    packing job = {KERNELS(integer_kernels, context->cpu), left, NULL, work.a, NULL, 0, work.depth};
     bool ok =
-        parallel_for(context, divide_up(work.rows, PANEL_VECTORS), pack_panel, &job) &&
-        multiply(context, &(multiplication){context, left, work.right, work.c, work.c_stride, work.accumulate, false});
+        parallel_for(context, packing_steps(&job), pack_step, &job) &&
+        multiply(context, (packed_product){left, right, work.depth, work.c, work.c_stride, work.accumulate}, false);
     free(left.bytes);
+    return ok;
+}
+
+bool multiply_at(snug_context *context, product_precision precision, matrix_product work) {
+    integer_arithmetic integers = integers_for(context, precision);
+    if (!integers.left.block || work.columns == 0 || work.depth == 0)
+        return dense_product(context, work);
+    packed_matrix right = {integers.right, work.columns, work.depth, NULL, RIGHT_OPERAND};
+    if (!(right.bytes = aligned_alloc(64, packed_bytes(right))))
+        return fail_out_of_memory(context);
+    packing job = {KERNELS(integer_kernels, context->cpu), right, NULL, turned(work.b), NULL, 0, work.depth};
+    bool ok = parallel_for(context, packing_steps(&job), pack_step, &job) &&
+              multiply_by_packed(context, work, integers.left, right);
+    free(right.bytes);
     return ok;
 }
 
@@ -174,17 +201,18 @@ static bool add_float_gram(snug_context *context, const float *x, const float *f
  * thousandth to the diagonal, which damping raises by far more. */
 bool add_rough_gram(snug_context *context, const float *x, const float *factors, int64_t count, int64_t size,
                     float *gram) {
-    packed_matrix left = {integers_for(context, PRECISION_ROUGH).left, size, count, NULL}, right = left;
+    integer_form form = integers_for(context, PRECISION_ROUGH).left;
     if (count == 0)
         return true;
-    if (!left.form.block)
+    if (!form.block)
         return add_float_gram(context, x, factors, count, size, gram);
+    packed_matrix left = {form, size, count, NULL, LEFT_OPERAND};
     if (!(left.bytes = aligned_alloc(64, 2 * packed_bytes(left))))
         return fail_out_of_memory(context);
-    right.bytes = left.bytes + packed_bytes(left);
-    packing job = {KERNELS(integer_kernels, context->cpu), left, left.bytes, right.bytes, x, factors, size, true, 0};
-    bool ok = parallel_for(context, divide_up(count, left.form.block), pack_one_block_of_all, &job) &&
-              multiply(context, &(multiplication){context, left, right, gram, size, true, true});
+    packed_matrix right = {form, size, count, left.bytes + packed_bytes(left), RIGHT_OPERAND};
+    packing job = {KERNELS(integer_kernels, context->cpu), left, right.bytes, transposed(x, size), factors, 0, count};
+    bool ok = parallel_for(context, packing_steps(&job), pack_step, &job) &&
+              multiply(context, (packed_product){left, right, count, gram, size, true}, true);
     free(left.bytes);
     return ok;
 }

@@ -103,3 +103,11 @@ const row_kernels row_kernels_scalar = {
     add,    multiply,       scale_and_shift, add_scaled, add_product, dot, softmax, softmax_reverse,
     swiglu, swiglu_reverse, round_to_8_bits, to_bf16,    raise_peaks,
 };
+
+void widen_bf16(float *out, const void *values, int64_t count) {
+    typedef uint16_t unaligned_half __attribute__((aligned(1), may_alias));
+    typedef uint32_t float_bits __attribute__((may_alias));
+#pragma omp simd
+    for (int64_t i = 0; i < count; i++)
+        ((float_bits *)out)[i] = (uint32_t)((const unaligned_half *)values)[i] << 16;
+}

@@ -39,3 +39,6 @@ typedef struct {
 } row_kernels;
 
 DECLARE_KERNEL_TABLES(row_kernels);
+
+/* `values` need not be aligned. */
+void widen_bf16(float *out, const void *values, int64_t count);

@@ -4,7 +4,7 @@
 #include "base/team.h"
 #include "base/team_files.h"
 #include "device/device.h"
-#include "kernel/dense.h"
+#include "kernel/packed.h"
 #include "os/host.h"
 
 #include <stdlib.h>
@@ -33,8 +33,7 @@ static bool require_same_inputs(pool *memory) {
 
 static bool require_same_arithmetic(pool *memory) {
     snug_context *context = memory->context;
-    const char *kernels =
-        pool_format(memory, "%s%s", cpu_level_name(context->cpu), dense_has_bf16(context) ? " with bf16" : "");
+    const char *kernels = pool_format(memory, "%s with %s", cpu_level_name(context->cpu), rough_products_name(context));
     return kernels && team_require_same(context, "kind of processor (--cpu avx2 evens that out)", kernels) &&
            device_start(context) &&
            team_require_same(context, "kind of device (--device sets it)",

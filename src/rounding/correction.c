@@ -4,7 +4,6 @@
 #include "base/size.h"
 #include "device/device.h"
 #include "kernel/cholesky.h"
-#include "kernel/dense.h"
 #include "kernel/rows.h"
 
 #include <math.h>
@@ -40,9 +39,9 @@ bool correction_add(correction *sums, const drift_tap *seen, int half) {
         kernels->scale(seen->lack + t * rows, seen->lack + t * rows, scale, 0, rows);
     }
     return device_add_gram(context, seen->inputs, seen->count, columns, sums->gram) &&
-           dense_product(context, (matrix_product){rows, columns, seen->count, transposed(seen->lack, rows),
-                                                   plain(seen->inputs, columns), sums->cross[half], columns,
-                                                   .accumulate = true, .approximate = true});
+           multiply_at(context, PRECISION_FINE,
+                       (matrix_product){rows, columns, seen->count, transposed(seen->lack, rows),
+                                        plain(seen->inputs, columns), sums->cross[half], columns, .accumulate = true});
 }
 
 static bool factor_with_ridge(correction *sums, float *ridge, block_factors *out) {
@@ -57,6 +56,7 @@ static bool factor_with_ridge(correction *sums, float *ridge, block_factors *out
                            .padded = padded,
                            .block = CHOLESKY_LARGEST_BLOCK,
                            .run = 1,
+                           .precision = PRECISION_FINE,
                            .order = POOL_ARRAY(memory, int64_t, padded),
                            .feedback = POOL_ARRAY(memory, float, padded *padded),
                            .stride = padded,

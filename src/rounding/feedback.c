@@ -1,6 +1,7 @@
 /* Damps and factors one side of the curvature (LDLQ: Chee, Cai, Kuleshov and De Sa, 2023). */
 #include "rounding/feedback.h"
 
+#include "base/parallel.h"
 #include "base/random.h"
 #include "base/size.h"
 #include "kernel/cholesky.h"
@@ -21,6 +22,8 @@ static const int SHORTEST_RUNS[] = {[SPANS_OF_32] = 32, [SPANS_OF_16] = 16, [GRO
 /* Keeps the rows of a wide matrix out of each other's cache sets. */
 enum { STRIDE_PADDING = 16 };
 enum { GROWTH_TRIALS = 16 };
+/* The least damping that leaves room for rough products: in the factoring, whose errors add up, and with the factor. */
+static const double ROUGH_FACTORING = 0.2, ROUGH_FEEDBACK = 0.03;
 
 static int by_value(const void *a, const void *b) {
     return (*(const float *)a > *(const float *)b) - (*(const float *)a < *(const float *)b);
@@ -158,6 +161,22 @@ static double excess_growth(const feedback *factor, int64_t block, int64_t padde
     return excess;
 }
 
+static bool pack_super_block(void *user, int64_t index, int worker) {
+    (void)worker;
+    const feedback *factor = user;
+    int64_t first = index * SUPER_BLOCK_COLUMNS;
+    quick_refresh(factor->memory.context, &factor->received,
+                  (extent){first, MIN(SUPER_BLOCK_COLUMNS, factor->size - first)}, (extent){0, first});
+    return true;
+}
+
+static bool pack_received(feedback *factor) {
+    factor->precision = precision_for_damping(factor->damping, ROUGH_FEEDBACK);
+    return quick_start(&factor->memory, factor->precision, LEFT_OPERAND, transposed(factor->passed, factor->stride),
+                       factor->size, factor->size, &factor->received) &&
+           parallel_for(factor->memory.context, divide_up(factor->size, SUPER_BLOCK_COLUMNS), pack_super_block, factor);
+}
+
 static bool factor_matrix(feedback *factor, pool *scratch, curvature_side side, float median,
                           feedback_direction direction) {
     bool columns = direction == OVER_COLUMNS;
@@ -185,6 +204,7 @@ static bool factor_matrix(feedback *factor, pool *scratch, curvature_side side, 
                            "its curvature is not finite, or far from positive semi-definite");
         damp(factor, least, damping);
         factors.scale = 1 / (factor->scale * (1 + damping));
+        factors.precision = precision_for_damping(damping, ROUGH_FACTORING);
         if (!cholesky_by_blocks(scratch->context, &factors))
             return false;
         if (!factors.definite) {
@@ -195,7 +215,7 @@ static bool factor_matrix(feedback *factor, pool *scratch, curvature_side side, 
             factor->weights[place] = factors.blocks[place * block + place % block];
         double excess = !columns || make_metrics(factor, factors.blocks) ? excess_growth(factor, block, padded) : -1;
         if (excess <= 1)
-            return excess >= 0;
+            return excess >= 0 && (!columns || pack_received(factor));
         /* A higher floor reins in the light places, and leaves the heavy ones as they were. */
         least *= (float)fmin(fmax(excess, 3), 100);
     }

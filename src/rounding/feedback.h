@@ -1,7 +1,7 @@
 /* One side of the curvature from inside: the order of rounding, and what each error passes on to later weights. */
 #pragma once
 
-#include "base/pool.h"
+#include "kernel/quick.h"
 #include "rounding/rounding.h"
 #include "types/encoders/encoder.h"
 
@@ -20,6 +20,8 @@ struct feedback {
      * whole strips. NULL where only the diagonal is known or of use. */
     float *passed;
     int64_t stride;
+    product_precision precision;         /* that products with `passed` need */
+    quick_matrix received;               /* over columns: `passed` by `to`, from all earlier super-blocks */
     float *weights;                      /* at each place: the curvature that later strips or blocks cannot undo */
     block_metric *metrics[METRIC_KINDS]; /* over columns, for each block in order */
 };

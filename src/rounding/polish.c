@@ -3,7 +3,6 @@
  * Feedback lets later weights make up for earlier ones. A polish lets each level, and each scale, answer to all the
  * others: it moves down the gradient E H of its row's cost. Rows must stand alone: the lanes of a strip move at once,
  * and under a full G they overshoot together. */
-#include "kernel/packed.h"
 #include "rounding/tile.h"
 
 /* The 32 rows that one block gives to R, where RᵀR = (I + F) S (I + F)ᵀ. */
@@ -28,7 +27,7 @@ static void mirror(const float *lower, int64_t size, float *whole, int64_t strid
                     whole[i * stride + j] = whole[j * stride + i] = lower[i * size + j];
 }
 
-const float *restore_curvature(pool *memory, const feedback *columns) {
+bool restore_curvature(pool *memory, const feedback *columns, quick_matrix *out) {
     pool scratch = {.context = memory->context};
     int64_t size = columns->size;
     /* The root lies where the result will. */
@@ -37,11 +36,15 @@ const float *restore_curvature(pool *memory, const feedback *columns) {
     bool ok = root && lower;
     for (int64_t first = 0; ok && first < size; first += BLOCK_COLUMNS)
         ok = add_root_rows(memory->context, columns, first, root + first * size);
-    ok = ok && add_rough_gram(memory->context, root, NULL, size, size, lower);
+    ok = ok && (columns->precision == PRECISION_ROUGH ? add_rough_gram(memory->context, root, NULL, size, size, lower)
+                                                      : dense_add_gram(memory->context, root, size, size, lower));
     if (ok)
         mirror(lower, size, root, columns->stride);
     pool_free(&scratch);
-    return ok ? root : NULL;
+    ok = ok && quick_start(memory, columns->precision, LEFT_OPERAND, plain(root, columns->stride), size, size, out);
+    if (ok)
+        quick_refresh(memory->context, out, (extent){0, size}, (extent){0, size});
+    return ok;
 }
 
 static void add_to_strip(float *restrict sum, const float *restrict more) {
@@ -64,7 +67,7 @@ static void polish_tile(const matrix_rounding *job, const level_grid *grid, cons
                         int64_t first_column, float eagerness, polish_space *space) {
     const round_kernels *kernels = KERNELS(round_kernels, job->context->cpu);
     int64_t stride = job->over_columns->stride;
-    const float *corner = band->curvature + first_column * (stride + 1);
+    const float *corner = band->curvature->floats.values + first_column * (stride + 1);
     int64_t width = MIN(TILE_COLUMNS, job->columns - first_column);
     polish_step steps[TILE_COLUMNS / BLOCK_COLUMNS];
     for (int64_t first = 0; first < width; first += BLOCK_COLUMNS) {
@@ -88,19 +91,13 @@ static void polish_tile(const matrix_rounding *job, const level_grid *grid, cons
 
 bool polish_band(const matrix_rounding *job, const level_grid *grid, const rounded_band *band, float eagerness,
                  polish_space *space) {
-    int64_t stride = job->over_columns->stride;
     for (int64_t first = 0; first < job->columns; first += TILE_COLUMNS) {
-        matrix_product gradients = {.rows = MIN(TILE_COLUMNS, job->columns - first),
-                                    .columns = band->rows,
-                                    .depth = job->columns,
-                                    .a = plain(band->curvature + first * stride, stride),
-                                    .b = plain(band->errors, TILE_ROWS),
-                                    .c = space->gradients[0],
-                                    .c_stride = TILE_ROWS,
-                                    .approximate = true};
-        if (!dense_product(job->context, gradients))
+        extent tile = {first, MIN(TILE_COLUMNS, job->columns - first)};
+        if (!quick_multiply(job->context, (quick_product){band->curvature, band->quick_errors, tile, band->rows,
+                                                          job->columns, space->gradients[0], TILE_ROWS}))
             return false;
         polish_tile(job, grid, band, first, eagerness, space);
+        quick_refresh(job->context, band->quick_errors, (extent){0, band->rows}, tile);
     }
     return true;
 }

@@ -18,11 +18,12 @@ typedef struct {
     int64_t bands, panels;
     const indexed_book *book;
     workspace *workspaces;
-    const float *curvature; /* only where there is polishing */
-    float *shifted_errors;  /* X: [band, or worker where rows pass nothing on][column][TILE_ROWS] */
-    float *errors;          /* E: [column][over_rows->stride]; only where rows pass it on */
-    stored_block *blocks;   /* [worker][strip][block of columns] */
-    int64_t wave;           /* band + panel of the tiles that are ready */
+    quick_matrix curvature;     /* only where there is polishing */
+    float *shifted_errors;      /* X: [band, or worker where rows pass nothing on][column][TILE_ROWS] */
+    quick_matrix *quick_errors; /* the same, by rows, for each band or worker */
+    float *errors;              /* E: [column][over_rows->stride]; only where rows pass it on */
+    stored_block *blocks;       /* [worker][strip][block of columns] */
+    int64_t wave;               /* band + panel of the tiles that are ready */
 } tiling;
 
 /* How much search an effort buys. */
@@ -86,30 +87,30 @@ static stored_block *blocks_of(const tiling *all, int worker) {
 typedef struct {
     int64_t first_row, first_column, rows, columns; /* rows are padded to whole strips */
     float *shifted_errors, *errors;                 /* of its band and of its panel */
+    const quick_matrix *quick_errors;
 } tile;
 
 /* What all earlier tiles pass on to this one. */
 static bool gather_feedback(const matrix_rounding *job, tile at, workspace *space) {
     const feedback *columns = job->over_columns, *rows = job->over_rows;
-    matrix_product product = {.rows = at.columns, .columns = at.rows, .c_stride = TILE_ROWS};
-    if (columns->passed && at.first_column) {
-        product.depth = at.first_column;
-        product.a = transposed(columns->passed + at.first_column, columns->stride);
-        product.b = plain(at.shifted_errors, TILE_ROWS);
-        product.c = space->from_columns[0];
-        if (!dense_product(job->context, product))
-            return false;
-    } else
+    if (!columns->passed || !at.first_column)
         memset(space->from_columns, 0, sizeof space->from_columns);
+    else if (!quick_multiply(job->context, (quick_product){&columns->received,
+                                                           at.quick_errors,
+                                                           {at.first_column, at.columns},
+                                                           at.rows,
+                                                           at.first_column,
+                                                           space->from_columns[0],
+                                                           TILE_ROWS}))
+        return false;
     if (!rows || !at.first_row) {
         memset(space->from_rows, 0, sizeof space->from_rows);
         return true;
     }
-    product.depth = at.first_row;
-    product.a = plain(at.errors, rows->stride);
-    product.b = plain(rows->passed + at.first_row, rows->stride);
-    product.c = space->from_rows[0];
-    return dense_product(job->context, product);
+    return dense_product(job->context,
+                         (matrix_product){at.columns, at.rows, at.first_row, plain(at.errors, rows->stride),
+                                          plain(rows->passed + at.first_row, rows->stride), space->from_rows[0],
+                                          .c_stride = TILE_ROWS});
 }
 
 /* Weights beyond the type's reach are cut to it, since their errors would swamp all later targets. */
@@ -161,6 +162,7 @@ static tile tile_at(const tiling *all, int64_t band, int64_t panel, int worker) 
     at.rows = MIN(TILE_ROWS, round_up(job->rows, STRIP_ROWS) - at.first_row);
     at.columns = MIN(TILE_COLUMNS, job->columns - at.first_column);
     at.shifted_errors = all->shifted_errors + (job->over_rows ? band : worker) * job->columns * TILE_ROWS;
+    at.quick_errors = &all->quick_errors[job->over_rows ? band : worker];
     at.errors = job->over_rows ? all->errors + at.first_column * job->over_rows->stride : NULL;
     return at;
 }
@@ -204,6 +206,7 @@ static bool round_tile(const tiling *all, int64_t band, int64_t panel, int worke
         if (job->row_costs)
             add_row_costs(job, at, at.first_row + within, space->strip.outcomes);
     }
+    quick_refresh(job->context, at.quick_errors, (extent){0, at.rows}, (extent){at.first_column, at.columns});
     return true;
 }
 
@@ -217,8 +220,9 @@ static bool round_band(void *user, int64_t band, int worker) {
     search_plan plan = plan_of(job, band);
     level_grid grid = grid_of(all, plan);
     tile first = tile_at(all, band, 0, worker);
-    rounded_band rounded = {all->curvature, first.rows, blocks_of(all, worker), first.shifted_errors};
-    for (int index = 0; all->curvature && index < plan.polishes; index++)
+    rounded_band rounded = {&all->curvature, first.rows, blocks_of(all, worker), first.shifted_errors,
+                            first.quick_errors};
+    for (int index = 0; all->curvature.floats.values && index < plan.polishes; index++)
         if (!polish_band(job, &grid, &rounded, polish_eagerness(plan, index), &all->workspaces[worker].polish))
             return false;
     for (int64_t panel = 0; panel < all->panels; panel++)
@@ -250,20 +254,31 @@ static bool needs_polish(const matrix_rounding *job) {
     return job->bytes && job->over_columns->passed && !job->over_rows && plan_of(job, 0).polishes > 0;
 }
 
+static bool make_room_for_errors(pool *memory, int64_t bands, tiling *all) {
+    int64_t columns = all->job->columns;
+    all->shifted_errors = POOL_ARRAY(memory, float, bands * columns * TILE_ROWS);
+    all->quick_errors = POOL_ARRAY(memory, quick_matrix, bands);
+    for (int64_t band = 0; !memory->failed && band < bands; band++)
+        quick_start(memory, all->job->over_columns->precision, RIGHT_OPERAND,
+                    transposed(all->shifted_errors + band * columns * TILE_ROWS, TILE_ROWS), TILE_ROWS, columns,
+                    &all->quick_errors[band]);
+    return !memory->failed;
+}
+
 bool round_tiles(const matrix_rounding *job) {
     pool memory = {.context = job->context};
     int workers = parallel_workers(job->context);
     tiling all = {
         .job = job, .bands = divide_up(job->rows, TILE_ROWS), .panels = divide_up(job->columns, TILE_COLUMNS)};
     all.workspaces = POOL_ARRAY(&memory, workspace, workers);
-    all.shifted_errors = POOL_ARRAY(&memory, float, (job->over_rows ? all.bands : workers) * job->columns * TILE_ROWS);
     all.blocks = POOL_ARRAY(&memory, stored_block, workers * (TILE_ROWS / STRIP_ROWS) * (job->columns / BLOCK_COLUMNS));
     if (job->over_rows)
         all.errors = POOL_ARRAY(&memory, float, job->columns * job->over_rows->stride);
     if (job->encoder->book_entries)
         all.book = book_read(&memory, job->type.id, job->encoder);
-    bool ok = !memory.failed && (all.book || !job->encoder->book_entries) &&
-              (!needs_polish(job) || (all.curvature = restore_curvature(&memory, job->over_columns))) &&
+    bool ok = !memory.failed && make_room_for_errors(&memory, job->over_rows ? all.bands : workers, &all) &&
+              (all.book || !job->encoder->book_entries) &&
+              (!needs_polish(job) || restore_curvature(&memory, job->over_columns, &all.curvature)) &&
               (job->over_rows ? round_waves(&all) : parallel_for(job->context, all.bands, round_band, &all));
     pool_free(&memory);
     return ok;

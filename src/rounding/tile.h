@@ -28,10 +28,12 @@ bool round_tiles(const matrix_rounding *job);
 
 /* For polishing a band of rows that is rounded already. */
 typedef struct {
-    const float *curvature; /* the damped H, whole, in the order of rounding and with the stride of its feedback */
-    int64_t rows;           /* whole strips */
-    stored_block *blocks;   /* [strip][block of columns] */
-    float *errors;          /* [column][TILE_ROWS] */
+    const quick_matrix
+        *curvature;       /* the damped H, whole, in the order of rounding and with the stride of its feedback */
+    int64_t rows;         /* whole strips */
+    stored_block *blocks; /* [strip][block of columns] */
+    float *errors;        /* [column][TILE_ROWS] */
+    const quick_matrix *quick_errors; /* the same, by rows */
 } rounded_band;
 
 typedef struct {
@@ -40,7 +42,7 @@ typedef struct {
 } polish_space;
 
 /* Multiplies the factors out again, so that only matrices that are polished pay for the memory. */
-const float *restore_curvature(pool *memory, const feedback *columns);
+bool restore_curvature(pool *memory, const feedback *columns, quick_matrix *out);
 /* One polish, which keeps the errors up to date. */
 bool polish_band(const matrix_rounding *job, const level_grid *grid, const rounded_band *band, float eagerness,
                  polish_space *space);

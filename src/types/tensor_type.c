@@ -1,5 +1,6 @@
 #include "types/tensor_type.h"
 
+#include "kernel/rows.h"
 #include "os/cpu_back_end.h"
 #include "types/table.h"
 
@@ -118,6 +119,8 @@ bool tensor_type_is_decodable(int id) {
 void tensor_type_decode(int id, const void *bytes, float *values, int64_t count) {
     if (id == GGML_TYPE_F32) {
         memcpy(values, bytes, count * sizeof *values);
+    } else if (id == GGML_TYPE_BF16) {
+        widen_bf16(values, bytes, count);
     } else if (is_standard(id)) {
         ggml_get_type_traits(id)->to_float(bytes, values, count);
     } else {

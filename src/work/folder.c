@@ -5,7 +5,7 @@
 #include "base/team.h"
 #include "base/team_files.h"
 #include "device/device.h"
-#include "kernel/dense.h"
+#include "kernel/packed.h"
 #include "os/cache_folder.h"
 #include "os/host.h"
 
@@ -27,7 +27,7 @@ static void hash_string(hasher *state, const char *string) {
 static bool name_work(snug_context *context, const work_identity *identity, digest *name) {
     hasher state = {0};
     const char *build[] = {WORK_FORMAT, snug_version(), snug_llama_version(), cpu_level_name(context->cpu),
-                           dense_has_bf16(context) ? "bf16" : "f32"};
+                           rough_products_name(context)};
     for (size_t i = 0; i < COUNT_OF(build); i++)
         hash_string(&state, build[i]);
     hasher_add(&state, device_identity(context), strlen(device_identity(context)));

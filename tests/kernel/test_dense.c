@@ -1,5 +1,5 @@
 #include "base/random.h"
-#include "kernel/dense.h"
+#include "kernel/packed.h"
 #include "support/support.h"
 
 #include <math.h>
@@ -18,46 +18,36 @@ static float at(operand matrix, int64_t row, int64_t column) {
     return matrix.values[matrix.transposed ? column * matrix.stride + row : row * matrix.stride + column];
 }
 
-/* Gives the largest error. */
-static double check_products(fixture *test, bool approximate, double tolerance) {
-    double largest = 0;
+static void check_products(fixture *test, product_precision precision, double tolerance) {
     const float *a = noise(test, 1), *b = noise(test, 2), *before = noise(test, 3);
     for (int variant = 0; variant < 4; variant++) {
         float *c = noise(test, 3);
         matrix_product work = {ROWS,
                                COLUMNS,
                                DEPTH,
-                               {a, STRIDE, variant & 1, NULL},
-                               {b, STRIDE, variant & 2, NULL},
+                               {a, STRIDE, variant & 1},
+                               {b, STRIDE, variant & 2},
                                c,
                                STRIDE,
-                               variant == 0 ? -2 : 1,
-                               variant % 3,
-                               approximate};
-        assert_ok(test, dense_product(test->context, work));
+                               variant == 0 && precision == PRECISION_FULL ? -2 : 1,
+                               variant % 3};
+        assert_ok(test, multiply_at(test->context, precision, work));
         for (int64_t i = 0; i < (ROWS + 1) * STRIDE; i += 7) {
             bool inside = i / STRIDE < ROWS && i % STRIDE < COLUMNS;
             double expected = work.accumulate || !inside ? before[i] : 0;
             for (int k = 0; inside && k < DEPTH; k++)
                 expected += (double)work.scale * at(work.a, i / STRIDE, k) * at(work.b, k, i % STRIDE);
             assert_near(c[i], expected, tolerance);
-            largest = fmax(largest, fabs(c[i] - expected));
         }
     }
-    return largest;
 }
 
 static void products_match_plain_sums(void **state) {
-    check_products(*state, false, 1e-5);
+    check_products(*state, PRECISION_FULL, 1e-5);
 }
 
-static void bf16_products_match_plain_sums(void **state) {
-    fixture *test = *state;
-    if (!dense_has_bf16(test->context)) {
-        print_message("skipped: this processor has no bf16\n");
-        skip();
-    }
-    assert_true(check_products(test, true, 0.05) > 1e-3);
+static void rough_products_match_plain_sums(void **state) {
+    check_products(*state, PRECISION_ROUGH, 0.08);
 }
 
 static void a_gram_matrix_is_the_same_on_any_threads(void **state) {
@@ -87,8 +77,9 @@ static void deep_products_and_grams_are_summed_in_parts(void **state) {
     for (int approximate = 0; approximate < 2; approximate++) {
         float *gram = POOL_ARRAY(&test->memory, float, SIZE *SIZE), *c = noise(test, 2);
         assert_ok(test, dense_add_gram(test->context, x, COUNT, SIZE, gram));
-        assert_ok(test, dense_product(test->context, (matrix_product){SIZE, SIZE, COUNT, transposed(x, SIZE),
-                                                                      plain(x, SIZE), c, SIZE, 1, false, approximate}));
+        assert_ok(test, multiply_at(test->context, approximate ? PRECISION_ROUGH : PRECISION_FULL,
+                                    (matrix_product){SIZE, SIZE, COUNT, transposed(x, SIZE), plain(x, SIZE), c, SIZE, 1,
+                                                     false}));
         for (int i = 0; i < SIZE; i += 7) {
             for (int j = i; j >= 0; j -= 5) {
                 double expected = 0;
@@ -104,7 +95,7 @@ static void deep_products_and_grams_are_summed_in_parts(void **state) {
 int main(void) {
     const struct CMUnitTest tests[] = {
         TEST(products_match_plain_sums),
-        TEST(bf16_products_match_plain_sums),
+        TEST(rough_products_match_plain_sums),
         TEST(deep_products_and_grams_are_summed_in_parts),
         TEST(a_gram_matrix_is_the_same_on_any_threads),
     };

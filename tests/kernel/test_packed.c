@@ -23,14 +23,14 @@ static void skip_without(integer_arithmetic integers) {
 
 /* a wᵀ, or backwards a w, for w[COLUMNS × DEPTH]. */
 static float *multiplied(fixture *test, integer_arithmetic integers, const float *a, const float *w, bool forwards) {
-    packed_matrix right = {integers.right, forwards ? COLUMNS : DEPTH, forwards ? DEPTH : COLUMNS, NULL};
+    packed_matrix right = {integers.right, forwards ? COLUMNS : DEPTH, forwards ? DEPTH : COLUMNS, NULL, RIGHT_OPERAND};
     right.bytes = pool_alloc(&test->memory, packed_bytes(right), 1);
-    for (int64_t first = 0; first < COLUMNS; first += 256)
-        (forwards ? pack_vectors : pack_places)(test->context, right, first, MIN(256, COLUMNS - first),
-                                                w + first * DEPTH);
+    operand vectors = (forwards ? plain : transposed)(w, DEPTH);
+    for (int64_t first = 0; first < right.depth; first += 256)
+        pack_part(test->context, right, first, MIN(256, right.depth - first), operand_from(vectors, 0, first));
     float *c = noise(test, ROWS * right.vectors, 3);
-    assert_ok(test, packed_multiply(test->context,
-                                    (packed_product){ROWS, a, DEPTH, integers.left, right, c, right.vectors, false}));
+    matrix_product work = {ROWS, right.vectors, right.depth, plain(a, DEPTH), .c = c, .c_stride = right.vectors};
+    assert_ok(test, multiply_by_packed(test->context, work, integers.left, right));
     return c;
 }
 

@@ -32,7 +32,7 @@ static float normal(sample *made) {
 static float *product(sample *made, int64_t rows, int64_t columns, int64_t depth, operand a, operand b) {
     float *c = floats(made, rows * columns);
     assert_ok(made->test,
-              dense_product(made->test->context, (matrix_product){rows, columns, depth, a, b, c, columns, 1, 0, 0}));
+              dense_product(made->test->context, (matrix_product){rows, columns, depth, a, b, c, columns, 1, false}));
     return c;
 }
 

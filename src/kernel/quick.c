@@ -1,0 +1,44 @@
+#include "kernel/quick.h"
+
+/* Fine numbers err 32 times less than rough ones. */
+enum { FINE_GAIN = 16 };
+
+product_precision precision_for_damping(double damping, double least_for_rough) {
+    return damping >= least_for_rough               ? PRECISION_ROUGH
+           : damping * FINE_GAIN >= least_for_rough ? PRECISION_FINE
+                                                    : PRECISION_FULL;
+}
+
+uint64_t quick_bytes(const snug_context *context, product_precision precision, int64_t vectors, int64_t depth) {
+    integer_form form = integers_for(context, precision).left;
+    return form.block ? packed_bytes((packed_matrix){form, vectors, depth, .side = LEFT_OPERAND}) : 0;
+}
+
+bool quick_start(pool *memory, product_precision precision, operand_side side, operand floats, int64_t vectors,
+                 int64_t depth, quick_matrix *out) {
+    integer_arithmetic integers = integers_for(memory->context, precision);
+    *out = (quick_matrix){floats, {side == LEFT_OPERAND ? integers.left : integers.right, vectors, depth, NULL, side}};
+    return !integers.left.block || (out->packed.bytes = pool_alloc(memory, packed_bytes(out->packed), 1));
+}
+
+void quick_refresh(const snug_context *context, const quick_matrix *matrix, extent vectors, extent depth) {
+    if (matrix->packed.bytes)
+        pack_part(context, packed_vectors(matrix->packed, vectors.first, vectors.count), depth.first, depth.count,
+                  operand_from(matrix->floats, vectors.first, depth.first));
+}
+
+void quick_swap(const quick_matrix *matrix, int64_t a, int64_t b, int64_t count, int64_t depth) {
+    if (matrix->packed.bytes)
+        packed_swap(matrix->packed, a, b, count, depth);
+}
+
+bool quick_multiply(snug_context *context, quick_product work) {
+    if (work.left->packed.bytes)
+        return multiply_packed(context,
+                               (packed_product){packed_vectors(work.left->packed, work.rows.first, work.rows.count),
+                                                packed_vectors(work.right->packed, 0, work.columns), work.depth, work.c,
+                                                work.c_stride, false});
+    return dense_product(context, (matrix_product){work.rows.count, work.columns, work.depth,
+                                                   operand_from(work.left->floats, work.rows.first, 0),
+                                                   turned(work.right->floats), work.c, .c_stride = work.c_stride});
+}
