@@ -9,11 +9,13 @@
 
 enum {
     TOTAL_TOKENS,
-    TOTAL_DAMPING,   /* that H needs */
-    TOTAL_SINKS,     /* the weight in H of the rows' first tokens */
-    TOTAL_WEIGHT,    /* that of the others */
-    TOTAL_SQUARES,   /* the sum of the squares of their weights */
-    TOTAL_GRADIENTS, /* Σ |g|², for each weight */
+    TOTAL_DAMPING,        /* that H needs */
+    TOTAL_SINKS,          /* the weight in H of the rows' first tokens */
+    TOTAL_WEIGHT,         /* that of the others; in the end, what H is divided by */
+    TOTAL_SQUARES,        /* the sum of the squares of their weights */
+    TOTAL_TEMPERED_TRACE, /* Σ √w |x|² */
+    TOTAL_EXACT_TRACE,    /* Σ w |x|² */
+    TOTAL_GRADIENTS,      /* Σ |g|², for each weight */
     /* The rest are maxima over all of the site's matrices, and lie with the first. */
     PEAK_INPUT = TOTAL_GRADIENTS + SITE_MAX_WEIGHTS,
     PEAK_BLOCK_SUM,

@@ -2,6 +2,9 @@
  * would be the nearest product. A few tokens hold most of w, though, and other text has others, so both are tempered:
  * H weighs a token by √w, and a full G by w^-¾, scaled back to the true trace.
  *
+ * H is scaled too, so that the product has the trace Σ w |x|². Where a norm follows the matrix, small inputs get large
+ * gradients, and the tempered mean would be up to a hundred times too high.
+ *
  * A row's first token is the same sink of attention in all text. It keeps its full weight in H, which makes rounding
  * steer clear of it, and so it counts in neither factor's scale.
  *
@@ -16,7 +19,7 @@
 #include <math.h>
 #include <stdlib.h>
 
-enum { NOISE_THINNING = 8 };
+enum { NOISE_THINNING = 8, LOUDEST_INPUT = 4 };
 static const double LEAST_DAMPING = 0.005, MOST_DAMPING = 10;
 
 static bool is_bare(const input_sums *shape) {
@@ -68,6 +71,7 @@ typedef struct {
     float *totals;
     int64_t sinks;  /* 1 if the first token is a row's first */
     float *weights; /* each token's w */
+    float *lengths; /* each token's |x| */
     float *scaled;  /* room for one input, or for all gradients under a full G */
 } addition;
 
@@ -157,13 +161,34 @@ static void add_squares(const addition *job) {
     }
 }
 
+/* Σ √w |x|² over Σ w |x|², for this tap. An input counts as at most LOUDEST_INPUT times the mean length, since rounding
+ * steers clear of a few giants. */
+static double add_traces(const addition *job) {
+    const tap *seen = job->seen;
+    int64_t columns = job->sums->input.columns;
+    double mean = 0, tempered = 0, exact = 0;
+    for (int64_t t = job->sinks; t < seen->count; t++) {
+        const float *x = seen->inputs + t * columns;
+        job->lengths[t] = sqrtf(job->kernels->dot(x, x, columns));
+        mean += job->lengths[t] / (double)(seen->count - job->sinks);
+    }
+    for (int64_t t = job->sinks; t < seen->count; t++) {
+        double length = fmin(job->lengths[t], LOUDEST_INPUT * mean);
+        tempered += sqrtf(job->weights[t]) * length * length;
+        exact += job->weights[t] * length * length;
+    }
+    job->totals[TOTAL_TEMPERED_TRACE] += (float)tempered;
+    job->totals[TOTAL_EXACT_TRACE] += (float)exact;
+    return exact > 0 ? tempered / exact : 0;
+}
+
 static bool add_inputs(const addition *job) {
     site_sums *sums = job->sums;
     const tap *seen = job->seen;
     int64_t count = seen->count;
     raise_peaks(job);
     add_noise(job);
-    double tempered = 0, plain_sum = 0;
+    double tempering = add_traces(job), tempered = 0, plain_sum = 0;
     for (int64_t t = job->sinks; t < count; t++) {
         float weight = sqrtf(job->weights[t]);
         set_scale(job, t, sqrtf(weight));
@@ -173,8 +198,7 @@ static bool add_inputs(const addition *job) {
     sums->weight_sums[seen->matrix] += tempered;
     sums->weight_squares[seen->matrix] += plain_sum;
     if (job->sinks) {
-        float weight =
-            fmaxf(sqrtf(job->weights[0]), plain_sum > 0 ? (float)(job->weights[0] * tempered / plain_sum) : 0);
+        float weight = fmaxf(sqrtf(job->weights[0]), (float)(job->weights[0] * tempering));
         set_scale(job, 0, sqrtf(weight));
         job->totals[TOTAL_SINKS] += weight;
     }
@@ -213,9 +237,11 @@ bool site_sums_add(site_sums *sums, const tap *seen, const seed_room *head) {
                     moment_part(&sums->moments.tokens, seen->matrix),
                     seen->site->use == USE_PRODUCT && seen->site->matrices == 1 && seen->count > 1,
                     calloc(seen->count, sizeof(float)),
+                    calloc(seen->count, sizeof(float)),
                     malloc(room * sizeof(float))};
-    bool ok = job.weights && job.scaled ? add_tap(&job, head) : fail_out_of_memory(sums->memory.context);
+    bool ok = job.weights && job.lengths && job.scaled ? add_tap(&job, head) : fail_out_of_memory(sums->memory.context);
     free(job.weights);
+    free(job.lengths);
     free(job.scaled);
     return ok;
 }
@@ -258,6 +284,18 @@ static bool average_output(site_sums *sums, const row_kernels *kernels, int inde
     return isfinite(total + trace + sums->weight_sums[0]);
 }
 
+/* How many times too large H would be as a plain mean. One figure serves all experts, since some see few tokens. */
+static double excess_of_mean(const site_sums *sums) {
+    const float *totals = sums->moments.tokens.values;
+    int64_t matrices = sums->site->matrices;
+    double tempered = 0, exact = total_of(totals, matrices, TOTAL_EXACT_TRACE);
+    for (int64_t matrix = 0; matrix < matrices; matrix++)
+        if (sums->weight_sums[matrix] > 0)
+            tempered += totals[matrix * TOTAL_COUNT + TOTAL_TEMPERED_TRACE] * sums->weight_squares[matrix] /
+                        sums->weight_sums[matrix];
+    return tempered > 0 && exact > 0 && isfinite(tempered + exact) ? tempered / exact : 1;
+}
+
 static bool finish(site_sums *sums, int64_t tokens) {
     const row_kernels *kernels = KERNELS(row_kernels, sums->memory.context->cpu);
     const tap_site *site = sums->site;
@@ -268,8 +306,9 @@ static bool finish(site_sums *sums, int64_t tokens) {
             return fail_as(sums->memory.context, ERROR_NOT_FINITE, "the gradients at tensor %s are not finite",
                            site->weights[i]->name);
     choose_damping(sums, tokens);
+    double excess = excess_of_mean(sums);
     for (int64_t matrix = 0; matrix < site->matrices; matrix++) {
-        moment_part(&sums->moments.tokens, matrix)[TOTAL_WEIGHT] = (float)sums->weight_sums[matrix];
+        moment_part(&sums->moments.tokens, matrix)[TOTAL_WEIGHT] = (float)(excess * sums->weight_sums[matrix]);
         moment_part(&sums->moments.tokens, matrix)[TOTAL_SQUARES] = (float)sums->weight_squares[matrix];
     }
     return average_over_inputs(&sums->memory, site, &sums->moments.noise, sums->moments.tokens.values, TOTAL_SQUARES);
