@@ -23,6 +23,8 @@ const flag COMMON_FLAGS[] = {
      "GPU memory for snug's own work (default: most of what is free)"},
     {"--converter", "PATH", FLAG_STRING, offsetof(common_options, settings.converter),
      "llama.cpp's source, to convert the families that snug does not"},
+    {"--runtime-tools", "FOLDER", FLAG_STRING, offsetof(common_options, settings.runtime_tools),
+     "ik_llama.cpp's programs, to confirm the figures of files with its types"},
     {"-q --quiet", NULL, FLAG_SWITCH, offsetof(common_options, quiet), "show no progress"},
     {"-h --help", NULL, FLAG_SWITCH, offsetof(common_options, help), "show this help"},
     {0},

@@ -27,6 +27,7 @@ static const flag FLAGS[] = {
      "where it will lie on the hub, for the card's links and commands"},
     HEADING("Types"),
     {"--types", "LIST", FLAG_STRING, AT(types), "use only these, as in q4_k,q6_k,q8_0"},
+    {"--runtime", "llama|ik", FLAG_STRING, AT(runtime), "ik: also ik_llama.cpp's types, which only it runs"},
     {"--recipe", "FILE", FLAG_STRING, AT(recipe), "regex=type rules that pin their tensors"},
     {"--dry-run", NULL, FLAG_SWITCH, AT(dry_run), "stop once the types are chosen, and print the recipe"},
     CALIBRATION_FLAGS(snug_fit_options, "by --effort"),

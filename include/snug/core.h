@@ -40,6 +40,9 @@ typedef struct {
     /* For the checkpoints that snug does not convert itself: llama.cpp's source, its convert_hf_to_gguf.py, a program
      * that takes the same arguments, or "none". NULL: that of the llama.cpp checkout which snug was built against. */
     const char *converter;
+    /* The folder of ik_llama.cpp's llama-perplexity and llama-cli, which confirm the figures of files with its types
+     * and give their answers. NULL: such figures are marked as unconfirmed. */
+    const char *runtime_tools;
 } snug_settings;
 
 typedef enum { SNUG_PASS = 0, SNUG_FAIL = 1, SNUG_ERROR = 2, SNUG_INCONCLUSIVE = 3 } snug_status;

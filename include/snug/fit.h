@@ -50,6 +50,7 @@ typedef struct {
     snug_strings arguments; /* for the card: see snug_result_add_arguments */
     bool estimate;          /* only say what the fit would take, from the model's header */
     snug_optional answers;  /* questions put to the original and each file, from 0 to 16; 3 */
+    const char *runtime; /* ik: also use ik_llama.cpp's types, which only that runs; NULL or llama: the standard ones */
 } snug_fit_options;
 
 /* Writes the most faithful file that meets the target, and measures it on held-out text. */

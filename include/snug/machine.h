@@ -44,6 +44,7 @@ typedef struct {
     const char *draft_cache_type_k, *draft_cache_type_v;
     bool locks_memory;         /* --mlock */
     snug_strings passed_flags; /* words that change no buffer. They end the printed command, and are never run */
+    bool is_ik;                /* the server is ik_llama.cpp's, as it is anyway for a file with its types */
 } snug_serving;
 
 typedef struct {

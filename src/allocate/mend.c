@@ -25,14 +25,15 @@ void plan_forget_mending(plan *choices) {
     }
 }
 
-/* A CPU keeps its activations, or sums of them, in F16. A block's scale is far smaller, and does not count. */
-static bool is_fragile(int type) {
-    return largest_half_quantity(BACKEND_CPU, type, (product_peaks){.input = {.value = 1, .block_sum = 1}}).peak >= 1;
+/* A block's scale is far smaller, and does not count. */
+bool type_is_fragile(runtime_kind runtime, int type) {
+    product_peaks ones = {.input = {.value = 1, .block_sum = 1}};
+    return largest_half_quantity(BACKEND_CPU, runtime_rounds_like(runtime, type), ones).peak >= 1;
 }
 
 static bool has_sturdy_type(const tensor_menu *menu) {
     for (int i = 0; i < menu->count; i++)
-        if (!is_fragile(menu->types[i]) && isfinite(menu->costs[i]))
+        if (!type_is_fragile(menu->runtime, menu->types[i]) && isfinite(menu->costs[i]))
             return true;
     return false;
 }
@@ -40,9 +41,9 @@ static bool has_sturdy_type(const tensor_menu *menu) {
 bool plan_shun_fragile_types(plan *choices) {
     bool changes = false;
     for (size_t i = 0; i < choices->model->tensor_count; i++)
-        changes |= is_fragile(plan_type(choices, i)) && has_sturdy_type(&choices->menus[i]);
+        changes |= type_is_fragile(plan_runtime(choices), plan_type(choices, i)) && has_sturdy_type(&choices->menus[i]);
     for (tensor_menu *menu = choices->menus; changes && menu < choices->menus + choices->model->tensor_count; menu++)
         for (int i = 0; has_sturdy_type(menu) && i < menu->count; i++)
-            menu->costs[i] = is_fragile(menu->types[i]) ? INFINITY : menu->costs[i];
+            menu->costs[i] = type_is_fragile(menu->runtime, menu->types[i]) ? INFINITY : menu->costs[i];
     return changes;
 }

@@ -3,6 +3,7 @@
 #include "base/result.h"
 #include "curvature/sharing.h"
 #include "format/model_layout.h"
+#include "format/tensor_use.h"
 
 #include <limits.h>
 #include <math.h>
@@ -21,7 +22,8 @@ static half_quantity largest_for(const tensor_menu *menu, int type, backend_kind
     /* A guess is not trusted with the sums that would ruin the file on a CPU. */
     if (menu->has_guessed_peaks && backend == BACKEND_CPU)
         peaks.input.block_sum = INFINITY;
-    return largest_half_quantity(backend, type, peaks);
+    return largest_half_quantity(backend, backend == BACKEND_CPU ? runtime_rounds_like(menu->runtime, type) : type,
+                                 peaks);
 }
 
 static risk risk_of(const tensor_menu *menu, int type, backend_kind backend) {
@@ -96,16 +98,16 @@ static bool refuse(snug_context *context, const model_tensor *tensor, const tens
     const int *known = rounding_types(&count);
     for (size_t i = 0; i < count; i++) {
         tensor_type type = tensor_type_of(known[i]);
-        if (tensor_type_fits(&type, tensor->shape))
+        if (model_tensor_takes(tensor, &type) && (type.standard || menu->runtime == RUNTIME_IK))
             others.types[others.count++] = type.id;
     }
     keep_safest_types(&others);
     tensor_type type = tensor_type_of(menu->types[0]);
     half_quantity found = largest_for(menu, type.id, BACKEND_CPU);
     return fail(context,
-                "%s cannot be %s: on a CPU, llama.cpp would keep its %s in F16, which ends at 65504, and they reach "
+                "%s cannot be %s: on a CPU, %s would keep its %s in F16, which ends at 65504, and they reach "
                 "%.0f; %s %s",
-                tensor->name, type.name, found.name, found.peak,
+                tensor->name, type.name, runtime_name(menu->runtime), found.name, found.peak,
                 menu->reason == CHOSEN_BY_RULE ? "have the recipe give it" : "let --types allow",
                 tensor_type_of(tensor_type_nearest(&type, tensor->shape, others.types, others.count)).name);
 }

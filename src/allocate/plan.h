@@ -24,8 +24,9 @@ typedef struct {
     int count;
     int chosen; /* an index into both */
     choice_reason reason;
-    int overruled_line;          /* of a rule that would change a tensor which is never quantized; otherwise 0 */
-    double sensitivity;          /* NaN where there is none */
+    int overruled_line; /* of a rule that would change a tensor which is never quantized; otherwise 0 */
+    double sensitivity; /* NaN where there is none */
+    runtime_kind runtime;
     int widest_activation_block; /* where it will run; 0 where activations stay floats */
     bool is_unmeasured;          /* nothing says how much it matters, so it has no costs */
     bool is_probed;              /* see plan_probe */
@@ -55,11 +56,17 @@ typedef struct {
     const machine_budget *machine; /* may be NULL */
     activation_mode activations;
     uint64_t header_bytes;
+    runtime_kind runtime;
+    bool is_unconfirmed; /* no runtime will try the file, so only `types` and `rules` can give it fragile types */
 } plan_limits;
 
 /* `curvature` may be NULL for a first look from names alone. Costs start at zero. */
 bool plan_make(pool *memory, const model_file *model, const model_curvature *curvature, const plan_limits *limits,
                plan *out);
+
+static inline runtime_kind plan_runtime(const plan *choices) {
+    return choices->model->tensor_count ? choices->menus->runtime : RUNTIME_LLAMA;
+}
 
 static inline int plan_type(const plan *choices, size_t tensor) {
     return choices->menus[tensor].types[choices->menus[tensor].chosen];
@@ -91,6 +98,8 @@ double plan_price_of(const plan *choices, size_t tensor, int option);
 void plan_forget_mending(plan *choices);
 /* A hash of all choices that shape the file's tensors. */
 uint64_t plan_identity(const plan *choices);
+/* Whether a CPU keeps such a weight's activations, or sums of them, in F16. */
+bool type_is_fragile(runtime_kind runtime, int type);
 /* Rules out, where others are allowed, the types that large activations break first. False if none is chosen. */
 bool plan_shun_fragile_types(plan *choices);
 

@@ -39,7 +39,7 @@ static bool wants_price(void *user, const model_tensor *tensor) {
 
 static journal_key price_key(const pricing *self, size_t index, int64_t matrix) {
     const tensor_menu *menu = &self->choices->menus[index];
-    uint64_t types = menu->widest_activation_block;
+    uint64_t types = menu->widest_activation_block + menu->runtime;
     for (int i = 0; i < menu->count; i++)
         types = types * 131 + menu->types[i] + 1;
     return journal_key_of("price %zu %" PRId64 " %" PRIx64, index, matrix, types);
@@ -87,7 +87,7 @@ static bool price_piece(void *user, const matrix_piece *piece) {
     double share = model_tensor_role(tensor->name).layer < 0 ? TABLE_SHARE : 1;
     sums[menu->count] += share * costs[0];
     for (int i = 0; i < menu->count; i++) {
-        int block = MIN(tensor_type_activation_block(menu->types[i]), menu->widest_activation_block);
+        int block = MIN(runtime_activation_block(menu->runtime, menu->types[i]), menu->widest_activation_block);
         sums[i] += (menu->types[i] == tensor->type.id ? 0 : share * costs[places[i]]) + (block ? noise[block > 32] : 0);
     }
     return piece->first_row + piece->problem.rows < tensor->shape[1] ||

@@ -4,6 +4,7 @@
 
 #include "base/text.h"
 #include "device/device.h"
+#include "engine/ik/tools.h"
 #include "source/source.h"
 
 #include <string.h>
@@ -53,6 +54,7 @@ static bool open_models(bisection *state) {
     return source_open(context, options->reference, MODEL_WITH_DATA, &state->reference) &&
            (simulated || (source_open(context, options->candidate, MODEL_WITH_DATA, &state->candidate) &&
                           tokenizers_require_same(context, &state->reference, &state->candidate))) &&
+           (state->candidate.runtime != RUNTIME_IK || ik_check_tools(context)) &&
            bisect_weights_plan(&state->memory, &state->reference, simulated ? NULL : &state->candidate, options,
                                &state->weights) &&
            model_add_inputs(context, &state->reference, "reference", state->result) &&

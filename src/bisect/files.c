@@ -1,6 +1,7 @@
 /* The files of a bisection: rounded copies of the reference, the repaired model and its recipe. */
 #include "bisect/weights.h"
 
+#include "base/size.h"
 #include "base/text.h"
 #include "format/recipe.h"
 #include "rounding/rounding.h"
@@ -51,7 +52,8 @@ static bool round_plainly(snug_context *context, const float *values, int64_t ro
 static bool write_rounded(snug_context *context, const model_tensor *tensor, const rounded_copy *copy,
                           output_file *file) {
     pool memory = {.context = context};
-    int64_t columns = tensor->shape[0], rows = model_tensor_rows(tensor), step = MAX(1, WEIGHTS_AT_ONCE / columns);
+    int64_t columns = tensor->shape[0], rows = model_tensor_rows(tensor),
+            step = round_up(MAX(1, WEIGHTS_AT_ONCE / columns), copy->type.row_group);
     uint64_t row_bytes = tensor_type_row_bytes(&copy->type, columns);
     float *values = POOL_ARRAY(&memory, float, step *columns);
     void *bytes = copy->simulated ? values : pool_alloc(&memory, step, row_bytes);
@@ -144,8 +146,10 @@ bool bisect_write_model(bisect_weights *weights, const bisect_config *config, ou
 
 const char *bisect_recipe(bisect_weights *weights, const bisect_config *config) {
     retype_layout(weights, config);
+    const model_writer *layout = &weights->layout;
     if (!weights->copies[0].simulated)
-        return recipe_write(weights->memory, weights->layout.tensors, weights->layout.tensor_count, QUANTIZER_LLAMA);
+        return recipe_write(weights->memory, layout->tensors, layout->tensor_count,
+                            quantizer_for(layout->tensors, layout->tensor_count));
     text lines = {0};
     for (size_t i = 0; i < weights->reference->tensor_count; i++) {
         const rounded_copy *copy = copy_behind(weights, config, i);

@@ -2,6 +2,7 @@
 #include "bisect/weights.h"
 
 #include "format/protected_tensor.h"
+#include "format/tensor_use.h"
 #include "rounding/rounding.h"
 
 #include <math.h>
@@ -75,10 +76,13 @@ static bool find_parts(bisect_weights *weights) {
     return context_running(weights->memory->context);
 }
 
-static bool parse_real_type(snug_context *context, const char *name, tensor_type *type) {
+static bool parse_real_type(const bisect_weights *weights, const char *name, tensor_type *type) {
+    snug_context *context = weights->memory->context;
     if (simulated_type_find(name))
         return fail(context, "%s is simulated, so it goes only with a simulated candidate", name);
-    return tensor_type_parse(context, name, type) && rounding_check_type(context, type->id);
+    return tensor_type_parse(context, name, type) && rounding_check_type(context, type->id) &&
+           (type->standard || weights->candidate->runtime == RUNTIME_IK ||
+            fail(context, "only ik_llama.cpp runs %s, and the candidate is made for llama.cpp", type->name));
 }
 
 /* A base lifts the tensors that have fewer bits. Restoring also rounds those with as many, which may be damaged. */
@@ -90,7 +94,7 @@ static bool copy_holds(const bisect_weights *weights, int copy, size_t index) {
         return weights->part_of[index];
     const tensor_type *type = &weights->copies[copy].type;
     double own_bits = tensor_type_bits(&model_find_tensor(weights->candidate, tensor->name)->type);
-    return !tensor_protection(tensor) && tensor->shape[0] % type->block == 0 &&
+    return !tensor_protection(tensor) && model_tensor_takes(tensor, type) &&
            tensor_type_bits(type) < tensor_type_bits(&tensor->type) &&
            (own_bits < tensor_type_bits(type) || (copy == COPY_RESTORED && own_bits == tensor_type_bits(type)));
 }
@@ -98,7 +102,7 @@ static bool copy_holds(const bisect_weights *weights, int copy, size_t index) {
 static bool plan_copy(bisect_weights *weights, int index, const char *type_name) {
     snug_context *context = weights->memory->context;
     rounded_copy *copy = &weights->copies[index];
-    if (!simulated_candidate(weights) && !parse_real_type(context, type_name, &copy->type))
+    if (!simulated_candidate(weights) && !parse_real_type(weights, type_name, &copy->type))
         return false;
     if (simulated_candidate(weights)) {
         copy->type = tensor_type_of(GGML_TYPE_F32);

@@ -1,10 +1,10 @@
 /* `snug capture`: runs a model over rows once, and stores what later comparisons need. */
 #include "base/size.h"
 #include "base/team.h"
-#include "compare/capture_base_file.h"
 #include "compare/capture_writer.h"
 #include "compare/rows.h"
 #include "device/device.h"
+#include "measure/base_capture.h"
 #include "measure/memory_plan.h"
 #include "measure/same_job.h"
 #include "measure/walk_split.h"

@@ -3,6 +3,7 @@
 
 #include "base/text.h"
 #include "compare/rows.h"
+#include "engine/ik/tools.h"
 #include "measure/memory_plan.h"
 #include "measure/side_kinds.h"
 #include "measure/walk.h"
@@ -29,7 +30,8 @@ static bool open_stored(snug_context *context, compared *one) {
     if (!source_open_or_capture(context, path, MODEL_WITH_DATA, &one->file))
         return false;
     one->kind = capture_is(&one->file) ? STORED_CAPTURE : STORED_MODEL;
-    return one->kind == STORED_MODEL || capture_open(context, &one->file, &one->captured);
+    return one->kind == STORED_MODEL ? one->file.runtime != RUNTIME_IK || ik_check_tools(context)
+                                     : capture_open(context, &one->file, &one->captured);
 }
 
 static compared *first_of_kind(const comparison *open, stored_kind kind) {

@@ -45,8 +45,13 @@ static bool switch_to_libllama(comparison *open, compared *one, const char *reas
     return (one->logits = side_to_confirm(open->memory.context, &one->file, &open->rows, &open->arithmetic));
 }
 
-static bool score_in_libllama(comparison *open, compared *one, scores *scored) {
+/* ik_llama.cpp's programs give no scores of single positions, so there the replay's stand, marked. */
+static bool settle_disagreement(comparison *open, compared *one, scores *scored) {
     const char *reason = confirmation_explain(&open->memory, &one->confirmed, open->arithmetic.activations);
+    if (reason && one->file.runtime == RUNTIME_IK) {
+        context_note(open->memory.context, "Do not trust the figures of %s: %s.", one->path, reason);
+        return true;
+    }
     return switch_to_libllama(open, one, reason) && score_all_rows(open, &one->logits, 1, scored);
 }
 
@@ -56,7 +61,8 @@ static bool recover_from_overflow(comparison *open) {
     if (context_error_kind(context) != ERROR_OVERFLOW || team_size(context) > 1)
         return false;
     for (compared *one = open->sides + 1; one < open->sides + open->count; one++) {
-        if (one->kind != STORED_MODEL || one->why_rescored || !context_error_lies_in(context, one->logits->name))
+        if (one->kind != STORED_MODEL || one->file.runtime == RUNTIME_IK || one->why_rescored ||
+            !context_error_lies_in(context, one->logits->name))
             continue;
         const char *reason = pool_format(&open->memory, "%s", context_error_cause(context));
         context_forget_error(context);
@@ -82,16 +88,16 @@ static bool confirm_candidate(comparison *open, compared *one, scores *scored) {
     row_peak *peaks = one->logits->peaks;
     if (runs_in_quantized_kernels(&open->arithmetic) || one->why_rescored) {
         one->confirmed = (confirmation){scored->positions, team_leads(context) ? scores_kld(scored) : NAN, NAN, 0,
-                                        !one->why_rescored};
+                                        .agrees = !one->why_rescored};
         return true;
     }
     excerpt part;
     return (!peaks || team_sum(context, TEAM_FLOAT, peaks, open->rows.count * sizeof *peaks, 0)) &&
            (!team_leads(context) ||
-            (excerpt_choose(&open->memory, scored, peaks, &part) &&
+            (excerpt_choose(&open->memory, scored, peaks, &one->file, &part) &&
              confirm_scores(scored, &part, open->sides[0].logits, &one->file, &open->arithmetic, &one->confirmed))) &&
            team_tell(context, &one->confirmed, sizeof one->confirmed) &&
-           (one->confirmed.agrees || score_in_libllama(open, one, scored));
+           (one->confirmed.agrees || settle_disagreement(open, one, scored));
 }
 
 bool comparison_score(comparison *open, scores *out) {

@@ -69,19 +69,8 @@ const char *stock_converter_take_over(checkpoint *source, const char *hub_name) 
 }
 
 /* Its end, without the last line's ending. */
-static char *read_log(pool *memory, int log) {
-    off_t size = lseek(log, 0, SEEK_END), length = MIN(MAX(size, 0), KEPT_LOG_BYTES);
-    char *kept = pool_alloc(memory, length + 1, 1);
-    length = kept ? pread(log, kept, length, size - length) : 0;
-    while (length > 0 && (unsigned char)kept[length - 1] <= ' ')
-        kept[--length] = '\0';
-    return kept;
-}
-
-static bool fail_by_log(snug_context *context, int status, const char *log) {
-    const char *last = log + strlen(log);
-    while (last > log && last[-1] != '\n' && last[-1] != '\r')
-        last--;
+static bool fail_by_log(snug_context *context, int status, char *log) {
+    const char *last = process_last_line(log);
     return fail(context, "llama.cpp's converter %s: %.400s%s", status == PROCESS_KILLED ? "was killed" : "failed", last,
                 strstr(last, "No module named")
                     ? "; install its requirements/requirements-convert_hf_to_gguf.txt for the python3 on the PATH"
@@ -111,7 +100,7 @@ static const char *run(pool *memory, snug_strings arguments, const char *output,
                  ? context_progress(context, "converting", MIN((double)written.st_size / (double)MAX(bytes, 1), 1))
                  : context_running(context);
     int status = process > 0 ? process_stop(process) : 0;
-    const char *printed = ok ? read_log(memory, log) : NULL;
+    char *printed = ok ? process_read_log(memory, log, KEPT_LOG_BYTES) : NULL;
     if (log >= 0)
         close(log);
     return printed && (status == 0 || fail_by_log(context, status, printed)) ? printed : NULL;

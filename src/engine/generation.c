@@ -2,6 +2,7 @@
 #include "engine/generation.h"
 
 #include "base/size.h"
+#include "engine/ik/tools.h"
 #include "engine/session_sequences.h"
 #include "engine/sizes.h"
 #include "os/host.h"
@@ -198,6 +199,8 @@ static bool run(generator *self, const model_file *model) {
 
 generated_reply *generate_replies(pool *memory, const model_file *model, const tokenizer *words,
                                   const generation_job *job) {
+    if (model->runtime == RUNTIME_IK)
+        return ik_generate_replies(memory, model, words, job);
     generator self = {memory, words, job, .replies = POOL_ARRAY(memory, generated_reply, job->count)};
     bool ok = self.replies && (!job->count || run(&self, model) || fail_within(memory->context, "%s", model->paths[0]));
     return ok ? self.replies : NULL;

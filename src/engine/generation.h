@@ -25,6 +25,6 @@ typedef struct {
 } generation_job;
 
 /* One reply for each prompt, in `memory`. It keeps within the context's memory, by taking fewer prompts at once.
- * Logits that are not finite fail as ERROR_NOT_FINITE. */
+ * Logits that are not finite fail as ERROR_NOT_FINITE. A model with ik_llama.cpp's types runs in its llama-cli. */
 generated_reply *generate_replies(pool *memory, const model_file *model, const tokenizer *words,
                                   const generation_job *job);

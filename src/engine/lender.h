@@ -7,9 +7,9 @@
 typedef struct {
     snug_context *context;
     const model_file *model;
-    bool failed;    /* check it after each decode */
-    bool as_floats; /* matrices are expanded, as by BLAS, so that no kernel rounds its activations */
-    float *expanded;
+    bool failed;               /* check it after each decode */
+    bool as_floats;            /* matrices are expanded, as by BLAS, so that no kernel rounds its activations */
+    void *expanded;            /* a matrix as floats, or one of ik_llama.cpp's as STAND_IN_TYPE */
     struct ggml_tensor stored; /* what the expanded matrix was */
 } lender;
 

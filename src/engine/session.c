@@ -1,6 +1,7 @@
 #include "engine/session_sequences.h"
 
 #include "base/size.h"
+#include "engine/ik/tools.h"
 #include "engine/lender.h"
 #include "engine/screening.h"
 #include "engine/serving_parameters.h"
@@ -122,7 +123,7 @@ session *session_open_sequences(snug_context *context, const model_file *model, 
                       .lends_weights = settings->lends_weights,
                       .batch = shape.batch,
                       .sequences = shape.sequences};
-    if (start(live, model, settings, shape.cached_tokens))
+    if (ik_refuse(context, model, "run it; leave out --engine") && start(live, model, settings, shape.cached_tokens))
         return live;
     session_close(live);
     return NULL;

@@ -40,7 +40,8 @@ static bool describe(model_writer *writer, const model_file *model, int64_t voca
         model_tensor tensor = model->tensors[i];
         if (tensor.dimensions > 0 && spans_vocabulary(tensor.name))
             tensor.shape[tensor.dimensions - 1] = vocabulary;
-        model_add_tensor(writer, tensor.name, tensor.type.id, tensor.dimensions, tensor.shape);
+        model_add_tensor(writer, tensor.name, tensor.type.standard ? tensor.type.id : STAND_IN_TYPE, tensor.dimensions,
+                         tensor.shape);
     }
     return stand_in_set_keys(writer, model, vocabulary);
 }

@@ -7,6 +7,8 @@
 
 /* The model's keys without its tokenizer, which is slow to load. */
 bool stand_in_set_keys(model_writer *writer, const model_file *model, int64_t vocabulary);
+/* What stands for one of ik_llama.cpp's types, all of which have rows that it fits. */
+#define STAND_IN_TYPE GGML_TYPE_Q8_0
 /* Free it with llama_model_free. */
 struct llama_model *stand_in_load(snug_context *context, const model_file *model, int64_t vocabulary);
 /* For one row on the CPU, with plain attention and an F32 cache. `hear` is asked about every node. */

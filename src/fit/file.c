@@ -7,8 +7,8 @@
 enum { QUANTIZATION_VERSION = 2, UNNAMED_PRESET = 1024 };
 static const char FILE_TYPE[] = "general.file_type";
 
-const preset *fit_preset(const model_file *model, uint64_t tensor_bytes) {
-    return preset_nearest(8.0 * (double)tensor_bytes / (double)model_parameters(model));
+const preset *fit_preset(const plan *choices, uint64_t tensor_bytes) {
+    return preset_nearest(plan_runtime(choices), 8.0 * (double)tensor_bytes / (double)model_parameters(choices->model));
 }
 
 bool fit_name_preset(model_writer *header, const preset *like) {
@@ -60,7 +60,7 @@ static model_writer header_of(const model_writer *all, const plan *choices, file
     for (const model_entry *entry = all->entries; part.index == 0 && entry < all->entries + all->entry_count; entry++) {
         model_set_entry(&header, entry);
         if (strcmp(entry->key, FILE_TYPE) == 0 && model_entry_number(entry, 0, 0) == UNNAMED_PRESET)
-            fit_name_preset(&header, fit_preset(choices->model, plan_measure(choices).chosen));
+            fit_name_preset(&header, fit_preset(choices, plan_measure(choices).chosen));
     }
     uint16_t numbers[] = {(uint16_t)part.index, (uint16_t)part.count};
     int32_t tensors = (int32_t)all->tensor_count;

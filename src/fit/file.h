@@ -6,7 +6,7 @@
 #include "fit/rounded.h"
 #include "format/preset.h"
 
-const preset *fit_preset(const model_file *model, uint64_t tensor_bytes);
+const preset *fit_preset(const plan *choices, uint64_t tensor_bytes);
 /* Everything in the header but the types and the source's hashes, at its final size. `out` starts empty. */
 bool fit_make_header(const fit_inputs *inputs, const curvature_provider *provider, model_writer *out);
 /* What general.file_type will say. With NULL it names the preset nearest in size. */

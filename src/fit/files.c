@@ -101,7 +101,8 @@ static bool write_and_prove(workshop *self, pending_file *file, fit_proof *proof
             return ok;
         if (!plan_shun_fragile_types(&file->choices))
             return fail(context, "no file was written, since %s", proof->objection);
-        context_note(context, "Making the file again without Q4_1, Q5_1 and F16, since %s.", proof->objection);
+        context_note(context, "Making the file again without %sQ4_1, Q5_1 and F16, since %s.",
+                     self->inputs->target.runtime == RUNTIME_IK ? "Q4_K, Q5_K, " : "", proof->objection);
         json_decref(proof->statistics);
         *proof = (fit_proof){0};
     }

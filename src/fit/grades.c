@@ -68,13 +68,12 @@ static bool interview_first_file(grader *self, const model_file *file, bool is_n
 
 static bool ask(grader *self, const char *path, bool is_nonsense, transcript *out) {
     interview *asking = &self->asking;
-    *out = (transcript){.unanswered = interview_reason_not_to_ask(asking, asking->original, is_nonsense)};
-    if (out->unanswered)
-        return true;
     model_file file = {0};
-    bool ok = model_open(asking->memory.context, path, MODEL_WITH_DATA, &file) &&
-              (asking->has_begun ? interview_file(asking, &file, is_nonsense, out)
-                                 : interview_first_file(self, &file, is_nonsense, out));
+    bool ok = model_open(asking->memory.context, path, MODEL_WITH_DATA, &file);
+    if (ok)
+        ok = asking->has_begun || interview_reason_not_to_ask(asking, &file, is_nonsense)
+                 ? interview_file(asking, &file, is_nonsense, out)
+                 : interview_first_file(self, &file, is_nonsense, out);
     model_close(&file);
     return ok;
 }

@@ -31,14 +31,14 @@ static const char *path_for(pool *memory, const fit_inputs *inputs, size_t index
     if (!label)
         return NULL;
     if (inputs->folder)
-        return pool_format(memory, "%s%s-snug%s-%s.gguf", inputs->folder, inputs->short_name, label,
-                           (like ? like : nearest)->name);
+        return pool_format(memory, "%s%s-snug%s%s-%s.gguf", inputs->folder, inputs->short_name,
+                           inputs->target.runtime == RUNTIME_IK ? "-ik" : "", label, (like ? like : nearest)->name);
     size_t stem = string_stem_length(output, ".gguf");
     return pool_format(memory, "%.*s%s%s", (int)stem, output, label, output + stem);
 }
 
 const char *fit_output_path(pool *memory, const fit_inputs *inputs, const plan *choices, size_t index) {
-    return path_for(memory, inputs, index, fit_preset(&inputs->model, plan_measure(choices).chosen));
+    return path_for(memory, inputs, index, fit_preset(choices, plan_measure(choices).chosen));
 }
 
 const char *fit_part_path(pool *memory, const char *path, size_t part, size_t count) {
@@ -111,9 +111,9 @@ static bool check_output(pool *memory, const fit_inputs *inputs, const plan *cho
         range.most = MIN(range.most, budget_total_bytes(&target->machine, BUDGET_CPU));
     }
     *bytes_so_far += choices->header_bytes + range.most;
-    const preset *last = fit_preset(&inputs->model, range.most);
+    const preset *last = fit_preset(choices, range.most);
     bool is_fixed = !inputs->folder || target->likes[index];
-    const preset *label = is_fixed ? last : fit_preset(&inputs->model, MIN(range.least, range.most));
+    const preset *label = is_fixed ? last : fit_preset(choices, MIN(range.least, range.most));
     const char *taken = NULL;
     for (bool has_free = false; label <= last; label++) {
         const char *path = path_for(memory, inputs, index, label);

@@ -1,6 +1,7 @@
 #include "fit/proof.h"
 
 #include "compare/grade/interview.h"
+#include "engine/ik/tools.h"
 #include "measure/summary.h"
 
 bool proof_confirm(const fit_crew *crew, const output_file *file, const scores *scored, fit_proof *self) {
@@ -54,7 +55,8 @@ static bool store(pool *memory, journal *kept, journal_key key, const fit_proof 
 }
 
 static journal_key key_of(const fit_inputs *inputs, const digest *hash) {
-    return journal_key_of("proof %d %.48s %.48s", inputs->target.activations, hash->hex, inputs->held_out.hash.hex);
+    return journal_key_of("proof %d%s %.48s %.48s", inputs->target.activations,
+                          ik_has_tools(inputs->context) ? "t" : "", hash->hex, inputs->held_out.hash.hex);
 }
 
 static score_request request_of(const fit_inputs *inputs) {

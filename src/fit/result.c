@@ -55,9 +55,14 @@ static bool describe_recipe(const fit_inputs *inputs, const plan *choices, const
         const model_tensor *tensor = &inputs->model.tensors[i];
         model_add_tensor(&typed, tensor->name, plan_type(choices, i), tensor->dimensions, tensor->shape);
     }
-    recipe_export_request request = {
-        typed.tensors, typed.tensor_count,       QUANTIZER_LLAMA,         "recipe.txt", "SOURCE.gguf",
-        true,          {true, label->file_type}, inputs->options->dry_run};
+    recipe_export_request request = {typed.tensors,
+                                     typed.tensor_count,
+                                     quantizer_for(typed.tensors, typed.tensor_count),
+                                     "recipe.txt",
+                                     "SOURCE.gguf",
+                                     true,
+                                     {true, label->file_type},
+                                     inputs->options->dry_run};
     json_t *exported = json_object();
     bool ok = result_set(inputs->context, into, "recipe", exported) && !typed.memory.failed &&
               recipe_export(inputs->context, &request, exported);
@@ -92,6 +97,13 @@ static bool describe_serving(snug_context *context, const plan *choices, json_t 
     return ok;
 }
 
+static bool needs_ik(const plan *choices) {
+    for (size_t i = 0; i < choices->model->tensor_count; i++)
+        if (!tensor_type_of(plan_type(choices, i)).standard)
+            return true;
+    return false;
+}
+
 static double predicted_kld(const fit_crew *crew, const plan *choices) {
     return crew->provider->curvature.has_scale ? plan_cost(choices) : NAN;
 }
@@ -100,13 +112,14 @@ bool fit_describe_file(const fit_crew *crew, const plan *choices, size_t index, 
     const fit_inputs *inputs = crew->inputs;
     snug_context *context = inputs->context;
     uint64_t tensor_bytes = plan_measure(choices).chosen, bytes = choices->header_bytes + tensor_bytes;
-    const preset *label = fit_preset(&inputs->model, tensor_bytes), *like = inputs->target.likes[index];
+    const preset *label = fit_preset(choices, tensor_bytes), *like = inputs->target.likes[index];
     json_t *output = json_pack("{s:o, s:I, s:o, s:f, s:s, s:o}", "path", result_text(path), "bytes", (json_int_t)bytes,
                                "target_bytes", integer_or_null(inputs->target.sizes[index]), "bits_per_weight",
                                8.0 * (double)bytes / (double)model_parameters(&inputs->model), "preset",
                                (like ? like : label)->name, "sha256", json_null());
     speed_trade trade = choices->trade;
     return result_set(context, into, "output", output) &&
+           (!needs_ik(choices) || result_set(context, into, "output.runtime", json_string(runtime_name(RUNTIME_IK)))) &&
            (!like || result_set(context, into, "output.like", json_string(like->name))) &&
            (!inputs->options->card || inputs->target.kind == TARGET_MACHINE ||
             describe_serving(context, choices, into)) &&

@@ -123,8 +123,9 @@ bool scorer_confirm(scorer *self, const char *path, const scores *scored, confir
     excerpt part;
     model_arithmetic how;
     model_file written = {0};
-    bool ok = excerpt_choose(&memory, scored, self->peaks, &part) && remember_reference(self, &part.request) &&
-              scorer_arithmetic(self, &how) && model_open(self->memory.context, path, MODEL_WITH_DATA, &written) &&
+    bool ok = model_open(self->memory.context, path, MODEL_WITH_DATA, &written) &&
+              excerpt_choose(&memory, scored, self->peaks, &written, &part) &&
+              (!part.request.selected || remember_reference(self, &part.request)) && scorer_arithmetic(self, &how) &&
               confirm_scores(scored, &part, self->reference, &written, &how, out);
     self->confirming_seconds += host_seconds() - started;
     model_close(&written);

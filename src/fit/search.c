@@ -1,6 +1,7 @@
 /* The smallest file that meets a rule. Half of the held-out documents steer the search; the other half are scored once,
  * at the end, and give the verdict. */
 #include "base/size.h"
+#include "engine/ik/tools.h"
 #include "fit/check.h"
 #include "gate/run.h"
 #include "os/host.h"
@@ -94,6 +95,9 @@ static bool read_tasks(search *self, pool *memory) {
               decisions_load(memory, inputs->options->decisions, all.words, &all.decisions);
     for (size_t i = 0; ok && i < all.decisions.count; i++)
         ok = all.decisions.rows[i].scoring != BY_POINTER || fail(inputs->context, "fit takes no rows with `marks`");
+    if (ok && inputs->target.runtime == RUNTIME_IK && decisions_expect_replies(all.decisions) &&
+        !ik_has_tools(inputs->context))
+        return fail(inputs->context, "the replies of a file for ik_llama.cpp need its llama-cli; add --runtime-tools");
     return ok && eval_set_label_rows(&all, NULL) && eval_set_check_rule(&all, &inputs->target.rule) &&
            split_documents(self, memory, all.rows, NULL) && take_half(&all, &self->steering, &self->tasks[0]) &&
            take_half(&all, &self->confirming, &self->tasks[1]);

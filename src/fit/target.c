@@ -2,6 +2,7 @@
 
 #include "base/size.h"
 #include "base/text.h"
+#include "engine/ik/tools.h"
 #include "format/protected_tensor.h"
 #include "format/provenance.h"
 #include "ledger/settings.h"
@@ -27,6 +28,18 @@ static bool check_release(snug_context *context, const snug_fit_options *options
            fail(context, "--repo needs a name on the hub, as in owner/model-GGUF, not '%s'", options->repository);
 }
 
+static bool choose_runtime(snug_context *context, const snug_fit_options *options, runtime_kind *runtime) {
+    const char *name = options->runtime ? options->runtime : "llama";
+    *runtime =
+        strcasecmp(name, "ik") == 0 || strcasecmp(name, runtime_name(RUNTIME_IK)) == 0 ? RUNTIME_IK : RUNTIME_LLAMA;
+    if (*runtime == RUNTIME_LLAMA)
+        return strcasecmp(name, "llama") == 0 || strcasecmp(name, runtime_name(RUNTIME_LLAMA)) == 0 ||
+               fail(context, "--runtime is llama or ik, not '%s'", name);
+    if (options->modelfile)
+        return fail(context, "Ollama does not run ik_llama.cpp's types, so --modelfile cannot go with --runtime ik");
+    return options->dry_run || options->estimate || ik_check_tools(context);
+}
+
 bool target_choose(snug_context *context, const snug_fit_options *options, fit_target *out) {
     int sizes = (options->size > 0) + !!options->sizes + !!options->bits_per_weight + !!options->like;
     int rules = (options->max_kld > 0) + !!options->rule, machines = serving_is_given(&options->serving);
@@ -39,7 +52,7 @@ bool target_choose(snug_context *context, const snug_fit_options *options, fit_t
         return fail(context, "--decisions are the rows that judge a rule; add --rule");
     if (rules && options->dry_run)
         return fail(context, "--max-kld and --rule measure real files, so they cannot be a --dry-run");
-    if (!check_release(context, options, sizes))
+    if (!check_release(context, options, sizes) || !choose_runtime(context, options, &out->runtime))
         return false;
     if (options->imatrix &&
         (options->calibration.text.count || options->calibration.vocabulary_sweep || options->calibration.tokens))
@@ -65,6 +78,8 @@ static bool plan_machine(snug_context *context, const snug_fit_options *options,
     const char *device = context->device_name;
     if (!serving.devices && *device && strcasecmp(device, "cpu") != 0)
         serving.devices = device;
+    if (self->runtime == RUNTIME_IK)
+        serving_turn_to_ik(model, &serving);
     if (!budget_plan(context, model, &serving, &self->machine))
         return false;
     bool uses_cpu = false;
@@ -118,6 +133,9 @@ static bool check_source(snug_context *context, const snug_fit_options *options,
 
 bool target_read(pool *memory, snug_fit_options *options, const model_file *model, fit_target *self) {
     snug_context *context = memory->context;
+    if (model->runtime == RUNTIME_IK && self->runtime != RUNTIME_IK)
+        return fail(context, "%s has ik_llama.cpp's types, which the new file may keep; add --runtime ik",
+                    options->model);
     if (!check_source(context, options, model, self->kind))
         return false;
     switch (self->kind) {

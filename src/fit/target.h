@@ -13,6 +13,7 @@ typedef struct {
     snug_context *context;
     target_kind kind;
     activation_mode activations;
+    runtime_kind runtime;
     uint64_t sizes[FIT_MAX_FILES];
     const char *size_labels[FIT_MAX_FILES]; /* "4GB", "4bpw", "Q4_K_M": they tell several files' names apart */
     const preset *likes[FIT_MAX_FILES];     /* whose size each file takes, or NULL */

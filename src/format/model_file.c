@@ -160,7 +160,7 @@ static bool take_tensors(parser *in, uint64_t count, int64_t alignment, uint64_t
 static bool locate_data(parser *in, const mapped_file *file, size_t first, uint64_t offset, int64_t alignment) {
     for (size_t i = first; i < in->model->tensor_count; i++) {
         model_tensor *tensor = &in->model->tensors[i];
-        if (!tensor->type.standard)
+        if (!tensor->type.standard && !tensor_type_is_decodable(tensor->type.id))
             return fail(in->context, "tensor %s has ik_llama.cpp's type %s, whose weights snug cannot read",
                         tensor->name, tensor->type.name);
         if (offset + tensor->bytes > file->size)
@@ -301,6 +301,7 @@ bool model_open(snug_context *context, const char *path, model_extent extent, mo
         if (!read_part(context, model, part, extent))
             return false;
     model_part_grouped_tensors(model);
+    model->runtime = tensors_runtime(model->tensors, model->tensor_count);
     return index_tensors(context, model);
 }
 

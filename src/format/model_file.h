@@ -4,6 +4,7 @@
 
 #include "base/file.h"
 #include "base/hash.h"
+#include "types/runtime.h"
 #include "types/tensor_type.h"
 
 #include <gguf.h>
@@ -42,6 +43,7 @@ typedef struct {
     const char **paths; /* of the parts, in order */
     mapped_file *parts;
     size_t part_count;
+    runtime_kind runtime;  /* ik_llama.cpp, if any tensor has one of its types */
     bool is_converted;     /* it lies in the cache, whose path results leave out */
     uint64_t header_bytes; /* of the first part, with its padding */
     uint64_t bytes;        /* of all parts, as their headers describe them */
@@ -54,8 +56,8 @@ typedef struct {
 } model_file;
 
 typedef enum {
-    MODEL_WITH_DATA,   /* every tensor is present, and of a type that ggml knows */
-    MODEL_HEADER_ONLY, /* the data may be missing, or of ik_llama.cpp's types */
+    MODEL_WITH_DATA,   /* every tensor is present, and of a type that ggml knows or snug decodes */
+    MODEL_HEADER_ONLY, /* the data may be missing, or of any of ik_llama.cpp's types */
 } model_extent;
 
 /* `path` may be any part of a split model. Call model_close whatever the outcome. */

@@ -78,3 +78,10 @@ bool model_has_quantized_weights(const model_file *model) {
             return true;
     return false;
 }
+
+runtime_kind tensors_runtime(const model_tensor *tensors, size_t count) {
+    for (size_t i = 0; i < count; i++)
+        if (!tensors[i].type.standard)
+            return RUNTIME_IK;
+    return RUNTIME_LLAMA;
+}

@@ -11,6 +11,8 @@ int64_t model_width(const model_file *model);
 int64_t model_vocabulary_rows(const model_file *model);
 /* Whether the embedding is also the head. */
 bool model_is_tied(const model_file *model);
+/* ik_llama.cpp, if any has one of its types. */
+runtime_kind tensors_runtime(const model_tensor *tensors, size_t count);
 /* One matrix for each expert. */
 bool model_tensor_is_expert_stack(const model_tensor *tensor);
 /* DeepSeek V4's attn_output_a is one matrix for each group of heads. Files store them as one, and libllama parts them

@@ -19,6 +19,13 @@ static const preset OTHER_PRESETS[] = {
     {"Q5_1", 9, 0},    {"MXFP4_MOE", 38, 0}, {"F16", 1, 0},
 };
 
+/* ik_llama.cpp's, at the bits of the types that they are named for. */
+static const preset IK_PRESETS[] = {
+    {"IQ1_KT", 156, 1.75}, {"IQ2_KS", 147, 2.19}, {"IQ2_K", 138, 2.38},  {"IQ2_KL", 155, 2.69}, {"IQ3_KS", 154, 3.19},
+    {"IQ3_K", 139, 3.44},  {"IQ4_KSS", 148, 4},   {"IQ4_KS", 145, 4.25}, {"IQ4_K", 140, 4.5},   {"IQ5_KS", 150, 5.25},
+    {"IQ5_K", 141, 5.5},   {"IQ6_K", 142, 6.63},  {"Q8_0", 7, 8.5},      {"BF16", 32, 16},      {"F32", 0, 32},
+};
+
 enum { PRESET_COUNT = COUNT_OF(PRESETS) + COUNT_OF(OTHER_PRESETS) };
 
 static const preset *preset_at(size_t index) {
@@ -47,10 +54,10 @@ const preset *preset_labels(size_t *count) {
     return PRESETS;
 }
 
-const preset *preset_nearest(double bits_per_weight) {
-    const preset *nearest = PRESETS;
-    for (size_t i = 1; i < COUNT_OF(PRESETS); i++)
-        if (fabs(PRESETS[i].bits_per_weight - bits_per_weight) < fabs(nearest->bits_per_weight - bits_per_weight))
-            nearest = &PRESETS[i];
+const preset *preset_nearest(runtime_kind runtime, double bits_per_weight) {
+    const preset *labels = runtime == RUNTIME_IK ? IK_PRESETS : PRESETS, *nearest = labels;
+    for (size_t i = 1; i < (runtime == RUNTIME_IK ? COUNT_OF(IK_PRESETS) : COUNT_OF(PRESETS)); i++)
+        if (fabs(labels[i].bits_per_weight - bits_per_weight) < fabs(nearest->bits_per_weight - bits_per_weight))
+            nearest = &labels[i];
     return nearest;
 }

@@ -2,6 +2,7 @@
 #pragma once
 
 #include "base/context.h"
+#include "types/runtime.h"
 
 typedef struct {
     const char *name;
@@ -9,8 +10,8 @@ typedef struct {
     double bits_per_weight;
 } preset;
 
-/* The presets that label files lie in one array, in order of size. */
-const preset *preset_nearest(double bits_per_weight);
+/* The presets that label a runtime's files lie in one array, in order of size. */
+const preset *preset_nearest(runtime_kind runtime, double bits_per_weight);
 const preset *preset_labels(size_t *count);
 /* Any that llama-quantize takes, in either case; or NULL. */
 const preset *preset_named(const char *name);

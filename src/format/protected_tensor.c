@@ -1,5 +1,7 @@
 #include "format/protected_tensor.h"
 
+#include "format/model_layout.h"
+
 #include <fnmatch.h>
 #include <string.h>
 
@@ -60,6 +62,10 @@ static protection find_protection(const model_tensor *tensor) {
 
 const char *tensor_protection(const model_tensor *tensor) {
     return find_protection(tensor).what;
+}
+
+quantizer quantizer_for(const model_tensor *tensors, size_t count) {
+    return tensors_runtime(tensors, count) == RUNTIME_IK ? QUANTIZER_IK : QUANTIZER_LLAMA;
 }
 
 bool quantizer_skips(quantizer tool, const model_tensor *tensor) {

@@ -206,12 +206,38 @@ static bool read_line(recipe *rules, const char *at, int line, bool in_script, c
     return true;
 }
 
+static int line_of(const char *content, const char *place) {
+    int line = 1;
+    for (; content < place; content++)
+        line += *content == '\n';
+    return line;
+}
+
+/* In llama-quantize's command, which may go on over lines, the type follows the files. Presets are not followed. */
+static void find_base(recipe *rules) {
+    const char *at = strstr(rules->text, "llama-quantize");
+    bool follows_file = false;
+    for (size_t length = 0; at && *(at += length) && !rules->base.line;) {
+        at += strspn(at, " \t\r\n\\\"'");
+        length = strcspn(at, " \t\r\n\\\"'");
+        char word[sizeof rules->base.type.name] = "";
+        memcpy(word, at, length < sizeof word ? length : 0);
+        for (int id = 0; follows_file && id < TENSOR_TYPE_ID_LIMIT && !rules->base.line; id++)
+            if (tensor_type_find(id, &rules->base.type) && strcasecmp(rules->base.type.name, word) == 0)
+                rules->base.line = line_of(rules->text, at);
+        follows_file =
+            length > strlen(".gguf") && strncmp(at + length - strlen(".gguf"), ".gguf", strlen(".gguf")) == 0;
+    }
+}
+
 static bool read_rules(recipe *rules, char *content) {
     bool in_script = has_assignment(content);
     int line = 1, opened = 0;
     char quote = '\0';
-    if (in_script)
+    if (in_script) {
         rules->dialect = QUANTIZER_IK;
+        find_base(rules);
+    }
     for (const char *at; (at = strsep(&content, "\r\n")); line++) {
         if (in_script && !quote) {
             if (!(at = after_assignment(at)))

@@ -24,6 +24,7 @@ typedef struct {
     const char *text;
     quantizer dialect; /* ik's, if it has ik's types or is written for --custom-q */
     recipe_rule *rules;
+    recipe_rule base; /* for the other matrices, if a pasted script's llama-quantize names a type; else its line is 0 */
     size_t count;
     struct pcre2_real_match_data_8 *match;
     struct pcre2_real_match_context_8 *limits;

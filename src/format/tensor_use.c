@@ -15,6 +15,10 @@ bool tensor_is_lookup(const model_tensor *tensor) {
     return false;
 }
 
+bool model_tensor_takes(const model_tensor *tensor, const tensor_type *type) {
+    return tensor_type_fits(type, tensor->shape) && (type->row_group == 1 || !tensor_is_lookup(tensor));
+}
+
 double tensor_matrices_met(const model_file *model, const model_tensor *tensor) {
     const model_entry *used = model_architecture_entry(model, "expert_used_count");
     return model_entry_number(model_tensor_is_expert_stack(tensor) ? used : NULL, 0, (double)tensor->shape[2]);

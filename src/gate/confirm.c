@@ -14,8 +14,9 @@ static bool score_in_engine(const gate_run *gate, const size_t *rows, size_t cou
     eval_subset part;
     side *reference = NULL, *candidate = NULL;
     bool ok = eval_subset_make(set->memory, set, rows, count, &part) &&
-              (!set->model || (reference = side_to_confirm_against(gate->context, set->model, gate->candidate->model,
-                                                                   part.inputs, set->how.frugal))) &&
+              (!set->model || set->model->runtime == RUNTIME_IK ||
+               (reference = side_to_confirm_against(gate->context, set->model, gate->candidate->model, part.inputs,
+                                                    set->how.frugal))) &&
               (candidate = side_to_confirm(gate->context, gate->candidate->model, part.inputs, &set->how));
     if (ok)
         candidate->name = gate->candidate->name;
@@ -93,7 +94,7 @@ static bool confirm_worst(gate_run *gate, const row_scores **worst, json_t *list
 static bool confirm_loudest(gate_run *gate, confirmation *out) {
     const eval_set *set = gate->set;
     excerpt part;
-    return excerpt_choose(set->memory, &gate->found.scored, gate->peaks, &part) &&
+    return excerpt_choose(set->memory, &gate->found.scored, gate->peaks, gate->candidate->model, &part) &&
            confirm_scores(&gate->found.scored, &part, set->reference, gate->candidate->model, &set->how, out);
 }
 
@@ -118,6 +119,27 @@ static bool confirm(gate_run *gate, const row_scores **worst, json_t *listed) {
                           of_worst.replay_kld, of_worst.agrees ? "" : "; settle it with --engine");
 }
 
+/* Its programs give no scores of single rows, so only those with the largest activations run there. */
+static bool confirm_in_ik(gate_run *gate) {
+    if (gate->found.of_replies)
+        return gate_add_check(gate, "engine", SNUG_PASS, "every row ran in ik_llama.cpp");
+    confirmation found = confirmation_missing(UNCONFIRMED_ON_DECISIONS);
+    if (gate->run)
+        replay_unload(gate->run);
+    if ((gate->set->of_text && !confirm_loudest(gate, &found)) ||
+        !result_set(gate->context, gate->report, "confirmed", confirmation_to_json(&found)))
+        return false;
+    if (found.gap)
+        return gate_add_check(gate, "engine", CHECK_SKIPPED, "unconfirmed: %s", confirmation_gap_text(&found));
+    gate->engine_disagrees = !found.agrees;
+    if (found.agrees)
+        return gate_add_check(gate, "engine", SNUG_PASS,
+                              "some rows have a KLD of %.3g in ik_llama.cpp and %.3g in replay", found.engine_kld,
+                              found.replay_kld);
+    const char *cause = confirmation_explain(gate->set->memory, &found, gate->set->how.activations);
+    return cause && gate_add_check(gate, "engine", SNUG_INCONCLUSIVE, "%s", cause);
+}
+
 bool gate_confirm_worst_rows(gate_run *gate) {
     const row_scores **worst = evidence_worst_first(gate->set->memory, &gate->found);
     json_t *listed = json_array();
@@ -128,6 +150,8 @@ bool gate_confirm_worst_rows(gate_run *gate) {
             return false;
     if (!gate->candidate->model)
         return gate_add_check(gate, "engine", CHECK_SKIPPED, "the candidate is not a model");
+    if (gate->candidate->model->runtime == RUNTIME_IK)
+        return confirm_in_ik(gate);
     return gate->found.of_replies || runs_in_quantized_kernels(&gate->set->how)
                ? gate_add_check(gate, "engine", SNUG_PASS, "every row ran in libllama")
                : confirm(gate, worst, listed);

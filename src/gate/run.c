@@ -29,7 +29,8 @@ static const char PHASE[] = "running the candidate";
 
 static bool generate_all_replies(gate_run *gate) {
     const eval_set *set = gate->set;
-    return result_set(gate->context, gate->report, "arithmetic", json_string("libllama, generating greedily")) &&
+    const char *engine = gate->candidate->model->runtime == RUNTIME_IK ? runtime_name(RUNTIME_IK) : "libllama";
+    return result_set(gate->context, gate->report, "arithmetic", json_sprintf("%s, generating greedily", engine)) &&
            (gate->given = eval_set_run(set->memory, set, gate->candidate->model, &set->how, PHASE)) &&
            eval_set_compare(set->memory, set, set->answers, gate->given, &gate->found);
 }

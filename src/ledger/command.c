@@ -50,6 +50,7 @@ static tensor_type *types_from_recipe(ledger_run *run, const char *source) {
             continue;
         if (!recipe_match_in_model(&run->rules, model_is_tied(&run->model), tensor->name, &rule))
             return NULL;
+        rule = !rule && run->rules.base.line ? &run->rules.base : rule;
         if (rule && tensor->shape[0] % rule->type.block)
             return fail_null(context, "%s, line %d: %s needs rows divisible by %d, and those of %s have %lld",
                              run->rules.label, rule->line, rule->type.name, rule->type.block, tensor->name,
@@ -78,6 +79,17 @@ static bool read_log(ledger_run *run, const char *path, snug_serving *given) {
     return ok;
 }
 
+static bool follow_runtime(ledger_run *run, const snug_ledger_options *options, const tensor_type *types,
+                           snug_serving *given) {
+    given->is_ik |= run->model.runtime == RUNTIME_IK;
+    for (size_t i = 0; types && i < run->model.tensor_count; i++)
+        given->is_ik |= !types[i].standard;
+    if (given->is_ik)
+        serving_turn_to_ik(&run->model, given);
+    return !given->is_ik || !options->verify ||
+           fail(run->memory.context, "--verify reads llama.cpp's log, and only ik_llama.cpp serves this file");
+}
+
 static bool compute(ledger_run *run, const snug_ledger_options *options) {
     snug_context *context = run->memory.context;
     snug_serving given = options->serving;
@@ -88,7 +100,7 @@ static bool compute(ledger_run *run, const snug_ledger_options *options) {
            source_refuse_capture(context, options->model, &run->model) &&
            source_fetch_companions(&run->memory, options->model, NULL, &given) &&
            (!options->recipe || (types = types_from_recipe(run, options->recipe))) &&
-           (!options->log || read_log(run, options->log, &given)) &&
+           (!options->log || read_log(run, options->log, &given)) && follow_runtime(run, options, types, &given) &&
            ledger_subject_open(context, &run->model, types, &given, &run->subject) &&
            settings_resolve(&run->memory, &given, run->subject.model.training_context, run->subject.model.layers,
                             &run->settings) &&

@@ -26,13 +26,6 @@ static bool small_file_fits(pool *memory, const machine_budget *budget) {
     return types && budget_holds(budget, types);
 }
 
-static bool has_standard_types(const model_file *model) {
-    for (size_t i = 0; i < model->tensor_count; i++)
-        if (!model->tensors[i].type.standard)
-            return false;
-    return true;
-}
-
 /* `fit` also needs the weights, in types that it can read, and a model that predicts text. */
 static bool fit_would_succeed(snug_context *context, const source_gguf *found, const snug_serving *given) {
     pool memory = {.context = context};
@@ -40,7 +33,7 @@ static bool fit_would_succeed(snug_context *context, const source_gguf *found, c
     machine_budget budget = {0};
     int nodes = 0;
     bool succeeds = model_open(context, found->path, found->is_header ? MODEL_HEADER_ONLY : MODEL_WITH_DATA, &model) &&
-                    has_standard_types(&model) && budget_plan(context, &model, given, &budget) &&
+                    model.runtime == RUNTIME_LLAMA && budget_plan(context, &model, given, &budget) &&
                     small_file_fits(&memory, &budget) && graph_capture(&memory, &model, CAPTURED_TOKENS, &nodes);
     budget_free(&budget);
     pool_free(&memory);

@@ -81,8 +81,8 @@ static json_t *notes_json(const ledger_subject *subject, const server_settings *
         {!serving->gpu_count && !given->devices &&
              (given->gpu_layers || serving->cpu_expert_layers || serving->override_count),
          "This machine has no GPU, so everything is on the CPU. Give --vram to plan for one."},
-        {subject->model.has_foreign_types,
-         "Some types are ik_llama.cpp's: weights are exact, other buffers are mainline llama.cpp's."},
+        {given->is_ik, "The command is for ik_llama.cpp's llama-server. Weights are exact, but other buffers are "
+                       "mainline llama.cpp's."},
         {book->sizes.slot_length > subject->model.training_context,
          "A slot is longer than the model's training context. llama-server allocates all of it, but caps each "
          "request."},

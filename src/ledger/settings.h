@@ -28,6 +28,8 @@ bool serving_drafts_with_mtp(const snug_serving *flags);
 /* How many sizes of VRAM were given, and that of a GPU. A single one holds for each. */
 int serving_vram_count(const snug_serving *flags);
 uint64_t serving_vram(const snug_serving *flags, int gpu);
+/* Sets `is_ik`, and the flags that make mainline's buffers as near as they come to ik_llama.cpp's. */
+void serving_turn_to_ik(const model_file *model, snug_serving *flags);
 /* Whether any of it is set. */
 bool serving_is_given(const snug_serving *flags);
 /* Fails with the flag's name if its value is out of range. */

@@ -47,10 +47,24 @@ const char *settings_device_names(pool *memory, const server_settings *settings)
     return gpus_are_unnamed(engine) ? NULL : gpus_names(memory, engine->gpus, engine->gpu_count);
 }
 
+static void add_drafting(word_list *list, const server_settings *settings) {
+    const engine_serving *engine = &settings->engine;
+    if (settings->given.is_ik) {
+        add_value(
+            list, "--spec-type",
+            pool_format(list->memory, "%s:n_max=%lld", engine->mtp ? "mtp" : "draft", (long long)engine->draft_tokens));
+        return;
+    }
+    add_value(list, "--spec-type", engine->mtp ? MTP_KIND : DRAFT_KIND);
+    if (engine->mtp || settings->given.draft_tokens || engine_limits_outputs())
+        add_number(list, "--spec-draft-n-max", engine->draft_tokens);
+}
+
 static void add_placement(word_list *list, const server_settings *settings) {
     const engine_serving *engine = &settings->engine;
     const snug_serving *given = &settings->given;
-    const char *devices = settings_device_names(list->memory, settings);
+    /* ik_llama.cpp has no name for no device. */
+    const char *devices = given->is_ik && !engine->gpu_count ? NULL : settings_device_names(list->memory, settings);
     if (devices)
         add_value(list, "--device", devices);
     add_number(list, "-ngl", engine->gpu_layers);
@@ -69,17 +83,13 @@ static void add_placement(word_list *list, const server_settings *settings) {
     }
     if (given->draft) {
         add_value(list, "-md", given->draft);
-        add_value(list, "--spec-type", DRAFT_KIND);
-        if (given->draft_tokens || engine_limits_outputs())
-            add_number(list, "--spec-draft-n-max", engine->draft_tokens);
+        add_drafting(list, settings);
         add_number(list, "-ngld", engine->gpu_count ? settings->draft_gpu_layers : 0);
         if (devices)
             add_value(list, "-devd", devices);
     }
-    if (engine->mtp) {
-        add_value(list, "--spec-type", MTP_KIND);
-        add_number(list, "--spec-draft-n-max", engine->draft_tokens);
-    }
+    if (engine->mtp)
+        add_drafting(list, settings);
     if (engine->mtp || (given->draft && (given->draft_cache_type_k || given->draft_cache_type_v))) {
         add_value(list, "-ctkd", ggml_type_name(settings->draft_cache_type_k));
         add_value(list, "-ctvd", ggml_type_name(settings->draft_cache_type_v));
@@ -88,12 +98,13 @@ static void add_placement(word_list *list, const server_settings *settings) {
 
 snug_strings settings_arguments(pool *memory, const server_settings *settings, const char *model) {
     const engine_serving *engine = &settings->engine;
+    bool is_ik = settings->given.is_ik;
     word_list list = {.memory = memory};
     if (settings->repository)
-        add_value(&list, "-hf", settings->repository);
+        add_value(&list, is_ik ? "-hfr" : "-hf", settings->repository);
     add_value(&list, settings->repository ? "-hff" : "-m", model);
     /* With -hf the server would load a projector that is not counted. */
-    add_switch(&list, "--no-mmproj", settings->repository && !settings->given.projector);
+    add_switch(&list, "--no-mmproj", settings->repository && !settings->given.projector && !is_ik);
     add_number(&list, "-c", engine->context_length);
     add_number(&list, "--parallel", engine->slots);
     add_switch(&list, "--kv-unified", engine->kv_unified);
@@ -102,19 +113,20 @@ snug_strings settings_arguments(pool *memory, const server_settings *settings, c
     add_value(&list, "-ctk", ggml_type_name(engine->cache_type_k));
     add_value(&list, "-ctv", ggml_type_name(engine->cache_type_v));
     add_value(&list, "-fa", FLASH_WORDS[engine->flash_attention]);
-    add_switch(&list, "--swa-full", engine->swa_full);
+    add_switch(&list, is_ik ? "--swa-compress" : "--swa-full", is_ik != engine->swa_full);
     add_placement(&list, settings);
-    if (engine_has_load_mode()) {
+    if (engine_has_load_mode() && !is_ik) {
         static const char *const MODES[2][2] = {{"mmap", "mmap+mlock"}, {"none", "mlock"}};
         add_value(&list, "--load-mode", MODES[engine->no_mmap][settings->given.locks_memory]);
     } else {
         add_switch(&list, "--no-mmap", engine->no_mmap);
         add_switch(&list, "--mlock", settings->given.locks_memory);
     }
-    add_switch(&list, "--no-repack", engine->no_repack);
+    add_switch(&list, "--no-repack", engine->no_repack && !is_ik);
     add_number(&list, "--cache-ram", settings->cache_ram);
     add_number(&list, "--ctx-checkpoints", settings->checkpoints);
-    add_value(&list, "--fit", "off");
+    if (!is_ik)
+        add_value(&list, "--fit", "off");
     return (snug_strings){list.words, list.count};
 }
 

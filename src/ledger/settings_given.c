@@ -23,6 +23,16 @@ uint64_t serving_vram(const snug_serving *flags, int gpu) {
     return flags->vram_by_gpu[0] ? flags->vram_by_gpu[flags->vram_by_gpu[1] ? gpu : 0] : flags->vram;
 }
 
+/* It has one slot by default, shares no cache between slots, and repacks only on request. A sliding window's layers
+ * hold the whole context, except those of DeepSeek V4 with one slot. */
+void serving_turn_to_ik(const model_file *model, snug_serving *flags) {
+    if (!flags->parallel.given || flags->parallel.value < 0)
+        flags->parallel = (snug_optional){true, 1};
+    flags->is_ik = flags->no_repack = true;
+    flags->kv_unified = false;
+    flags->swa_full |= flags->parallel.value > 1 || !model_find_entry(model, "deepseek4.block_count");
+}
+
 bool serving_is_given(const snug_serving *flags) {
     return flags->ram || serving_vram_count(flags) || flags->margin || flags->context_length.given ||
            flags->parallel.given || flags->batch || flags->micro_batch || flags->cache_type_k || flags->cache_type_v ||

@@ -1,4 +1,4 @@
-#include "measure/confirmation.h"
+#include "measure/confirmation_parts.h"
 
 #include "measure/walk.h"
 
@@ -6,9 +6,7 @@
 #include <math.h>
 
 /* libllama's kernels may be thirty times slower than a replay. These keep them under a tenth of a fit. */
-enum { ENOUGH_TOKENS = 120, MOST_ROWS = 16, POSITIONS_AFTER_A_PEAK = 8 };
-/* A block of 32 such activations sums to an eighth of F16's range. Smaller peaks are not worth a long row. */
-static const float RISKY_ACTIVATION = 256;
+enum { ENOUGH_TOKENS = 120 };
 
 /* Activations round chaotically, and libllama keeps its cache in f16. Float activations leave out a real cost. */
 typedef struct {
@@ -19,18 +17,15 @@ static const double STANDARD_ERRORS = 3;
 /* One position alone is evidence if it differs by this many nats, and this many times the mean KLD more. */
 static const double GROSS_KLD = 4, GROSS_TIMES_MEAN = 20;
 
-static const row_scores *loudest_left(const scores *scored, const row_peak *peaks, const bool *taken) {
-    const row_scores *loudest = NULL;
-    for (const row_scores *row = scored->rows; row < scored->rows + scored->row_count; row++)
-        if (!taken[row->row] && (!loudest || (peaks && peaks[row->row].size > peaks[loudest->row].size)))
-            loudest = row;
-    return loudest;
-}
-
-bool excerpt_choose(pool *memory, const scores *scored, const row_peak *peaks, excerpt *out) {
+bool excerpt_choose(pool *memory, const scores *scored, const row_peak *peaks, const model_file *candidate,
+                    excerpt *out) {
     const panel *whole = scored->source;
-    size_t *selection = POOL_ARRAY(memory, size_t, MOST_ROWS);
-    bool *taken = POOL_ARRAY(memory, bool, whole->count);
+    excerpt_maker maker = {memory->context,
+                           scored,
+                           peaks,
+                           POOL_ARRAY(memory, bool, whole->count),
+                           POOL_ARRAY(memory, size_t, EXCERPT_MOST_ROWS),
+                           out};
     /* Replies may be few and late in a row, so every position confirms. */
     row_label *labels = whole->labels ? pool_copy(memory, whole->labels, whole->count * sizeof *labels) : NULL;
     for (size_t i = 0; labels && i < whole->count; i++)
@@ -39,24 +34,17 @@ bool excerpt_choose(pool *memory, const scores *scored, const row_peak *peaks, e
                       .labels = labels,
                       .count = whole->count,
                       .vocabulary = whole->vocabulary},
-                     {&out->rows, selection, .from = scored->from, .phase = "confirming in libllama"},
+                     {&out->rows, maker.selection, .from = scored->from, .phase = "confirming in libllama"},
                      0};
-    while (!memory->failed && out->rows.tokens < ENOUGH_TOKENS && out->request.selected < MOST_ROWS) {
-        const row_scores *next = loudest_left(scored, peaks, taken);
-        if (!next)
-            break;
-        row_peak peak = peaks ? peaks[next->row] : (row_peak){0};
-        int64_t end = scored->from + CONFIRMING_TILE_POSITIONS;
-        if (out->request.selected == 0 && peak.size >= RISKY_ACTIVATION)
-            end = MAX(end, (int64_t)peak.position + POSITIONS_AFTER_A_PEAK);
-        token_row *row = &out->rows.rows[next->row];
-        *row = (token_row){whole->rows[next->row].tokens, MIN(whole->rows[next->row].length, end + 1)};
-        out->rows.tokens += row->length;
-        out->largest_activation = MAX(out->largest_activation, peak.size);
-        taken[next->row] = true;
-        selection[out->request.selected++] = next->row;
+    if (memory->failed)
+        return false;
+    if (candidate->runtime == RUNTIME_IK)
+        return excerpt_fill_for_ik(&maker, candidate);
+    for (const row_scores *next; out->rows.tokens < ENOUGH_TOKENS && (next = excerpt_loudest_left(&maker));) {
+        int64_t past_peak = out->request.selected ? 0 : excerpt_end_past_peak(&maker, next->row);
+        excerpt_add_row(&maker, next->row, MAX(scored->from + CONFIRMING_TILE_POSITIONS, past_peak) + 1);
     }
-    return !memory->failed;
+    return true;
 }
 
 static double tolerated_gap(tolerance of_8_bits, activation_mode replayed_with, double kld) {
@@ -90,16 +78,6 @@ static void judge(const scores *replayed, const scores *live, activation_mode re
                                                widest <= GROSS_KLD + GROSS_TIMES_MEAN * least);
 }
 
-static confirmation after_nan(const scores *scored, const excerpt *part) {
-    confirmation found = {request_positions(&part->request), .engine_kld = INFINITY};
-    for (size_t k = 0; k < part->request.selected; k++) {
-        row_scores row = *scores_find_row(scored, part->request.selection[k]);
-        row.count = scored_positions(part->rows.rows[row.row], scored->from);
-        found.replay_kld += row_scores_kld(&row) * (double)row.count / (double)found.positions;
-    }
-    return found;
-}
-
 /* Only the first row may be long. */
 static void shorten_to_fit(snug_context *context, const excerpt *part, const model_arithmetic *how) {
     if (side_may_confirm(context, &part->rows, how))
@@ -109,11 +87,10 @@ static void shorten_to_fit(snug_context *context, const excerpt *part, const mod
     part->rows.rows[part->request.selection[0]].length = how->confirmable_tokens;
 }
 
-bool confirm_scores(const scores *scored, const excerpt *part, side *reference, const model_file *candidate,
-                    const model_arithmetic *how, confirmation *out) {
+static bool confirm_in_libllama(const scores *scored, const excerpt *part, side *reference, const model_file *candidate,
+                                const model_arithmetic *how, confirmation *out) {
     snug_context *context = reference->memory.context;
     pool memory = {.context = context};
-    scored = scored->whole ? scored->whole : scored;
     shorten_to_fit(context, part, how);
     side *engine = side_to_confirm(context, candidate, &part->rows, how);
     scores live;
@@ -122,33 +99,60 @@ bool confirm_scores(const scores *scored, const excerpt *part, side *reference, 
         judge(scored, &live, how->activations, out);
     } else if ((ok = context_error_kind(context) == ERROR_NOT_FINITE)) {
         context_forget_error(context);
-        *out = after_nan(scored, part);
+        *out = (confirmation){request_positions(&part->request), INFINITY,
+                              .replay_kld = excerpt_replayed_kld(scored, part)};
     }
-    out->largest_activation = part->largest_activation;
     side_close(engine);
     pool_free(&memory);
     return ok;
 }
 
+bool confirm_scores(const scores *scored, const excerpt *part, side *reference, const model_file *candidate,
+                    const model_arithmetic *how, confirmation *out) {
+    scored = scored->whole ? scored->whole : scored;
+    bool in_ik = candidate->runtime == RUNTIME_IK;
+    if (!(in_ik ? confirm_in_ik(scored, part, reference, candidate, out)
+                : confirm_in_libllama(scored, part, reference, candidate, how, out)))
+        return false;
+    if (in_ik && !out->gap)
+        out->agrees = fabs(out->engine_kld - out->replay_kld) <=
+                      tolerated_gap(EXCERPT_TOLERANCE, how->activations, fmin(out->engine_kld, out->replay_kld));
+    out->largest_activation = part->largest_activation;
+    return true;
+}
+
+const char *confirmation_gap_text(const confirmation *found) {
+    static const char *const REASONS[] = {
+        [UNCONFIRMED_WITHOUT_TOOLS] = "only ik_llama.cpp runs this file; name its programs with --runtime-tools",
+        [UNCONFIRMED_ON_THESE_ROWS] = "ik_llama.cpp's llama-perplexity scores the second halves of rows that start as "
+                                      "the model's texts do, and no row was scored so",
+        [UNCONFIRMED_ON_DECISIONS] = "only ik_llama.cpp runs this file, and its programs do not score options"};
+    return REASONS[found->gap];
+}
+
 json_t *confirmation_to_json(const confirmation *found) {
-    return json_pack("{s:I, s:o, s:o, s:o, s:b}", "positions", (json_int_t)found->positions, "engine_kld",
+    return json_pack("{s:I, s:o, s:o, s:o, s:o, s:s*, s:s*}", "positions", (json_int_t)found->positions, "engine_kld",
                      result_real(found->engine_kld), "replay_kld", result_real(found->replay_kld), "largest_activation",
                      result_real(found->largest_activation > 0 ? found->largest_activation : NAN), "agrees",
-                     found->agrees);
+                     found->gap ? json_null() : json_boolean(found->agrees), "runtime",
+                     found->runtime == RUNTIME_IK ? runtime_name(RUNTIME_IK) : NULL, "unconfirmed",
+                     confirmation_gap_text(found));
 }
 
 const char *confirmation_explain(pool *memory, const confirmation *found, activation_mode replayed_with) {
-    const char *cause =
-        found->largest_activation >= RISKY_ACTIVATION
-            ? pool_format(memory,
-                          "its activations reach %.0f, which can overflow the F16 values in llama.cpp's kernels",
-                          found->largest_activation)
-        : replayed_with == ACTIVATIONS_FLOAT
-            ? "the CPU rounds activations to 8 bits, which --activations float leaves out"
-            : "llama.cpp's arithmetic differs from snug's replay on this model";
+    const char *runtime = runtime_name(found->runtime),
+               *cause =
+                   found->largest_activation >= RISKY_ACTIVATION
+                       ? pool_format(memory,
+                                     "its activations reach %.0f, which can overflow the F16 values in %s's kernels",
+                                     found->largest_activation, runtime)
+                   : replayed_with == ACTIVATIONS_FLOAT
+                       ? "the CPU rounds activations to 8 bits, which --activations float leaves out"
+                       : pool_format(memory, "%s's arithmetic differs from snug's replay on this model", runtime);
     const char *engine = isfinite(found->engine_kld) ? pool_format(memory, "a KLD of %.3g", found->engine_kld) : "NaN";
     return cause && engine
-               ? pool_format(memory, "on %" PRId64 " positions libllama gives %s where snug's replay gives %.3g: %s",
-                             found->positions, engine, found->replay_kld, cause)
+               ? pool_format(memory, "on %" PRId64 " positions %s gives %s where snug's replay gives %.3g: %s",
+                             found->positions, found->runtime == RUNTIME_IK ? runtime : "libllama", engine,
+                             found->replay_kld, cause)
                : NULL;
 }

@@ -7,6 +7,7 @@
 #include <fcntl.h>
 #include <signal.h>
 #include <stdio.h>
+#include <string.h>
 #include <sys/mman.h>
 #include <sys/prctl.h>
 #include <sys/resource.h>
@@ -56,7 +57,7 @@ int process_start(const child_process *child) {
         _exit(PROCESS_CANNOT_RUN);
     /* Ctrl-C is for the parent, which then stops this one. */
     setpgid(0, 0);
-    dup2(child->log, STDOUT_FILENO);
+    dup2(child->output ? child->output : child->log, STDOUT_FILENO);
     dup2(child->log, STDERR_FILENO);
     if (child->shared)
         fcntl(child->shared, F_SETFD, 0);
@@ -80,4 +81,21 @@ int process_stop(int process) {
     while (waitpid(process, &status, 0) < 0 && errno == EINTR)
         continue;
     return WIFEXITED(status) ? WEXITSTATUS(status) : PROCESS_KILLED;
+}
+
+char *process_read_log(pool *memory, int log, int64_t most) {
+    off_t size = lseek(log, 0, SEEK_END), length = MIN(MAX(size, 0), most);
+    char *kept = pool_alloc(memory, length + 1, 1);
+    if (kept && pread(log, kept, length, size - length) < 0)
+        *kept = '\0';
+    return kept;
+}
+
+const char *process_last_line(char *log) {
+    char *last = log + strlen(log);
+    while (last > log && (unsigned char)last[-1] <= ' ')
+        *--last = '\0';
+    while (last > log && last[-1] != '\n' && last[-1] != '\r')
+        last--;
+    return last;
 }

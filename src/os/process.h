@@ -1,8 +1,7 @@
 /* Processes and their open files, as only Linux offers them. */
 #pragma once
 
-#include <stdbool.h>
-#include <stdint.h>
+#include "base/pool.h"
 
 typedef struct {
     char text[32];
@@ -23,6 +22,7 @@ typedef struct {
     int log;                                       /* gets its output and errors */
     int shared;                                    /* a descriptor that it keeps, or 0 */
     uint64_t memory;                               /* the most that it may allocate, or 0 */
+    int output;                                    /* gets its output in place of the log, or 0 */
 } child_process;
 
 enum { PROCESS_CANNOT_RUN = 127, PROCESS_KILLED = -1 };
@@ -32,3 +32,7 @@ int process_start(const child_process *child);
 bool process_has_ended(int process);
 /* Kills it if it still runs. Its exit status, or PROCESS_KILLED for any signal. */
 int process_stop(int process);
+/* The last `most` bytes of what it wrote to this descriptor. */
+char *process_read_log(pool *memory, int log, int64_t most);
+/* The last line of a log that is not blank, with any blanks after it cut off. */
+const char *process_last_line(char *log);

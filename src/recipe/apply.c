@@ -1,6 +1,7 @@
 #include "recipe/apply.h"
 
 #include "format/model_writer.h"
+#include "format/tensor_use.h"
 
 #include <string.h>
 #include <strings.h>
@@ -65,21 +66,17 @@ static tensor_type without_interleaving(const tensor_type *type) {
     return tensor_type_of(GGML_TYPE_Q8_0);
 }
 
-bool recipe_is_embedding(const model_tensor *tensor) {
-    return strcmp(tensor->name, "token_embd.weight") == 0 || strcmp(tensor->name, "per_layer_token_embd.weight") == 0;
-}
-
 int recipe_written_type(quantizer dialect, const recipe_rule *rule, const model_tensor *tensor) {
     const tensor_type *wanted = &rule->type;
     /* A flag's own tensor gets its type with no fallback. */
     bool is_forced =
-        rule->origin == RULE_EMBEDDING_FLAG || (rule->origin == RULE_HEAD_FLAG && !recipe_is_embedding(tensor));
+        rule->origin == RULE_EMBEDDING_FLAG || (rule->origin == RULE_HEAD_FLAG && !tensor_is_lookup(tensor));
     int id = fit_row_length(dialect, wanted, tensor);
     if (id < 0 || (is_forced && id != wanted->id) || !tensor_type_holds_weights(wanted->id) ||
         (dialect == QUANTIZER_LLAMA && !wanted->standard))
         return -1;
     tensor_type type = tensor_type_of(id);
-    if (type.row_group == 1 || (tensor_type_fits(&type, tensor->shape) && !recipe_is_embedding(tensor)))
+    if (type.row_group == 1 || model_tensor_takes(tensor, &type))
         return id;
     type = without_interleaving(&type);
     return fit_row_length(dialect, &type, tensor);

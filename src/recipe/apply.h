@@ -22,6 +22,5 @@ bool recipe_apply(pool *memory, const recipe *rules, const tensor_type *base, co
 /* What the tool writes for a tensor that it does not skip, where `rule` asks for its type; -1 where it stops. */
 int recipe_written_type(quantizer dialect, const recipe_rule *rule, const model_tensor *tensor);
 /* Its rows are looked up, so they cannot be interleaved. */
-bool recipe_is_embedding(const model_tensor *tensor);
 /* With the model's keys and the two that the tool always sets. */
 bool recipe_file_bytes(snug_context *context, const model_file *model, const applied_recipe *applied, uint64_t *bytes);

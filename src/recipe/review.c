@@ -2,6 +2,7 @@
 #include "recipe/findings.h"
 
 #include "format/model_layout.h"
+#include "format/tensor_use.h"
 #include "recipe/stand_ins.h"
 
 #include <ctype.h>
@@ -228,7 +229,7 @@ static bool check_shape(const review *of) {
 }
 
 static bool is_written_embedding(const review *of, const model_tensor *tensor) {
-    return recipe_is_embedding(tensor) && tensor->shape[0] % of->rule->type.block == 0;
+    return tensor_is_lookup(tensor) && tensor->shape[0] % of->rule->type.block == 0;
 }
 
 static bool check_type(const review *of) {

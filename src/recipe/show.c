@@ -11,13 +11,10 @@ static bool show(snug_context *context, const model_file *model, const snug_reci
     int64_t file_type = model_integer(model, "general.file_type", -1);
     recipe_export_request request = {.tensors = model->tensors,
                                      .count = model->tensor_count,
-                                     .dialect = QUANTIZER_LLAMA,
+                                     .dialect = quantizer_for(model->tensors, model->tensor_count),
                                      .recipe_path = options->output,
                                      .with_imatrix = model_find_entry(model, "quantize.imatrix.file"),
                                      .file_type = {file_type >= 0, file_type}};
-    for (size_t i = 0; i < model->tensor_count; i++)
-        if (!model->tensors[i].type.standard)
-            request.dialect = QUANTIZER_IK;
     if (!recipe_parse_format(context, options->format, &request.dialect) || !recipe_export(context, &request, result) ||
         !model_add_header_input(context, model, "model", result) ||
         !result_set(context, result, "settings.format", json_string(recipe_format_name(request.dialect))) ||

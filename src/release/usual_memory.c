@@ -7,6 +7,9 @@ enum { USUAL_CONTEXT = 8192 };
 bool usual_memory_project(snug_context *context, const model_file *model, const tensor_type *types, usual_memory *out) {
     pool memory = {.context = context};
     snug_serving serving = {.ram = UINT64_C(1) << 50, .parallel = {true, 1}, .devices = "none", .cache_ram = {true, 0}};
+    for (size_t i = 0; !serving.is_ik && i < model->tensor_count; i++)
+        if (!types[i].standard)
+            serving_turn_to_ik(model, &serving);
     ledger_subject subject;
     server_settings settings;
     ledger book = {0};

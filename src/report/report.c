@@ -52,7 +52,8 @@ static bool write_card(report_page *page) {
     add_front_key(out, "license", word_at(fit, "model.license"));
     add_front_key(out, "base_model", base_model);
     add_front_key(out, "base_model_relation", *base_model ? "quantized" : "");
-    text_printf(out, "pipeline_tag: text-generation\ntags:\n- gguf\n- llama.cpp\n- snug\n---\n\n");
+    text_printf(out, "pipeline_tag: text-generation\ntags:\n- gguf\n- %s\n- snug\n---\n\n",
+                result_get(fit, "output.runtime") ? "ik_llama.cpp" : "llama.cpp");
     for (size_t i = 0; i < COUNT_OF(SECTIONS); i++)
         SECTIONS[i](page);
     return true;

@@ -3,6 +3,7 @@
 #include "report/stored.h"
 
 #include <math.h>
+#include <stdio.h>
 
 void verdict_add_rule(text *out, const json_t *result, const char *key) {
     const json_t *rule = json_object_get(result, key);
@@ -46,13 +47,21 @@ void verdict_add_checks(text *out, const json_t *checks) {
     }
 }
 
-void verdict_add_confirmation(text *out, const char *lead, const json_t *confirmed) {
-    if (snug_result_string(confirmed, "reason")) {
+void verdict_add_confirmation(text *out, const char *indent, int width, const json_t *confirmed) {
+    char lead[64], place[32];
+    bool is_unconfirmed = result_get(confirmed, "unconfirmed");
+    snprintf(place, sizeof place, "%s %s", *indent ? "in" : "In",
+             result_get(confirmed, "runtime") ? "ik_llama.cpp" : "libllama");
+    snprintf(lead, sizeof lead, "%s%-*s ", indent, width, is_unconfirmed ? "UNCONFIRMED" : place);
+    if (is_unconfirmed) {
+        text_add_field(out, lead, confirmed, "unconfirmed", "\n");
+    } else if (snug_result_string(confirmed, "reason")) {
         text_printf(out, "%severy row ran there, since ", lead);
         text_add_field(out, "", confirmed, "reason", "\n");
     } else if (json_is_number(result_get(confirmed, "replay_kld"))) {
-        text_printf(out, "%s%.5f on %.0f of the positions, where snug's replay gives %.5f\n", lead,
+        text_printf(out, "%s%.5f on %.0f of the positions, where snug's replay gives %.5f%s\n", lead,
                     snug_result_number(confirmed, "engine_kld"), snug_result_number(confirmed, "positions"),
-                    snug_result_number(confirmed, "replay_kld"));
+                    snug_result_number(confirmed, "replay_kld"),
+                    json_is_false(result_get(confirmed, "agrees")) ? ": they DISAGREE" : "");
     }
 }

@@ -9,8 +9,9 @@ void verdict_add_rule(text *out, const json_t *result, const char *key);
 void verdict_add_finding(text *out, const json_t *check);
 /* A line for each check. */
 void verdict_add_checks(text *out, const json_t *checks);
-/* A line on what libllama made of a replay's figure, after `lead`; nothing if there was no replay to confirm. */
-void verdict_add_confirmation(text *out, const char *lead, const json_t *confirmed);
+/* A line on what the runtime made of a replay's figure, whose label is `width` wide; nothing if there was no replay to
+ * confirm. */
+void verdict_add_confirmation(text *out, const char *indent, int width, const json_t *confirmed);
 /* From a report on decision rows: each side's accuracy and its kinds, then some rows that the candidate gets wrong.
  * Nothing if no row has an answer. */
 void verdict_add_answers(text *out, const json_t *report);

@@ -1,6 +1,7 @@
 #include "speed/rate_grid.h"
 
 #include "base/size.h"
+#include "engine/ik/tools.h"
 #include "ledger/ledger.h"
 #include "os/host.h"
 #include "source/source.h"
@@ -48,6 +49,7 @@ bool rate_grid_open(snug_context *context, const char *path, const snug_serving 
     *grid = (rate_grid){.memory = {.context = context}, .threads = threads};
     ledger_subject subject = {0};
     bool ok = check_flags(context, given, threads) && source_open(context, path, MODEL_WITH_DATA, &grid->model) &&
+              ik_refuse(context, &grid->model, "time it; start that llama-server, and give its URL") &&
               ledger_subject_open(context, &grid->model, NULL, given, &subject) && resolve(grid, &subject, *given);
     ledger_subject_close(&subject);
     return ok;

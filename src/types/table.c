@@ -88,7 +88,17 @@ const type_entry *type_entry_of(int64_t id) {
     return &unlisted;
 }
 
+/* On ARM, ik_llama.cpp's blocks of 32 activations have an F16 scale. No CUDA kernel of these types reads a sum, and
+ * none takes Q6_0_R4. Vulkan leaves them all to the CPU. */
+static type_kernels kernels_in_ik(const type_entry *entry) {
+    int on_cpu = entry->activation_block == 32 ? SCALE : 0;
+    return (type_kernels){
+        true, {on_cpu, SCALE, on_cpu, VALUE}, entry->layout.block > 32 || entry->layout.row_group == 1};
+}
+
 type_kernels type_kernels_of(int id) {
+    if (type_entry_of(id)->activation_block)
+        return kernels_in_ik(type_entry_of(id));
     /* Until its kernels have been read, a type counts as one that CUDA's mmq lacks. */
     const type_kernels listed = type_entry_of(id)->kernels, unknown = {false, {0, HALVES, HALVES, VALUE}, true};
     return listed.are_known ? listed : unknown;

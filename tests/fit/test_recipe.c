@@ -63,8 +63,7 @@ static void refuses_rules_that_it_cannot_keep(void **state) {
     static const struct {
         const char *rules, *cause;
     } cases[] = {
-        {"attn_q=q4_k\nffn_up=iq4_ks\n.*=q8_0", "line 2: snug cannot encode IQ4_KS; the nearest that it can is IQ4_XS"},
-        {"ffn_up=q4_k_r4\n.*=q8_0", "line 1: snug cannot encode Q4_K_R4; the nearest that it can is Q4_K"},
+        {"attn_q=q4_k\nffn_up=q4_k_r4\n.*=q8_0", "line 2: snug cannot encode Q4_K_R4; the nearest that it can is Q4_K"},
         {"attn_q=q4_k", "no rule of the recipe takes"},
         {"\nblk\\.(1=q4_k", "line 2"},
         {".*=q4k", "did you mean Q4_K"},

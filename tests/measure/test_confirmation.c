@@ -64,11 +64,13 @@ static void the_loudest_row_runs_up_to_its_peak(void **state) {
     panel rows = {.rows = (token_row[]){{tokens, 300}, {tokens, 300}, {tokens, 300}, {tokens, 300}}, .count = 4};
     scores scored = {&rows, .rows = (row_scores[]){{.row = 0}, {.row = 1}, {.row = 2}, {.row = 3}}, .row_count = 4};
     excerpt part;
-    assert_ok(test, excerpt_choose(&test->memory, &scored, (row_peak[]){{5, 0}, {7, 9}, {9000, 200}, {6, 0}}, &part));
+    assert_ok(test, excerpt_choose(&test->memory, &scored, (row_peak[]){{5, 0}, {7, 9}, {9000, 200}, {6, 0}},
+                                   &(model_file){0}, &part));
     assert_int_equal(part.request.selected, 1);
     assert_int_equal(part.request.selection[0], 2);
     assert_int_in_range(part.rows.rows[2].length, 202, 220);
-    assert_ok(test, excerpt_choose(&test->memory, &scored, (row_peak[]){{5, 0}, {7, 9}, {9, 200}, {6, 0}}, &part));
+    assert_ok(test, excerpt_choose(&test->memory, &scored, (row_peak[]){{5, 0}, {7, 9}, {9, 200}, {6, 0}},
+                                   &(model_file){0}, &part));
     assert_memory_equal(part.request.selection, ((size_t[]){2, 1, 3}), 3 * sizeof(size_t));
     assert_int_equal(part.rows.tokens, 3 * (CONFIRMING_TILE_POSITIONS + 1));
 }

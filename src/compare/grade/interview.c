@@ -1,5 +1,7 @@
 #include "compare/grade/interview.h"
 
+#include "engine/ik/tools.h"
+
 #include <math.h>
 
 bool interview_check_count(snug_context *context, snug_optional wanted) {
@@ -47,6 +49,8 @@ const char *interview_reason_not_to_ask(const interview *self, const model_file 
         return "none were asked for";
     if (!file || !self->original)
         return "both sides must be models";
+    if ((file->runtime == RUNTIME_IK || self->original->runtime == RUNTIME_IK) && !ik_has_tools(self->memory.context))
+        return "they need ik_llama.cpp's llama-cli, whose folder --runtime-tools names";
     return is_nonsense && !self->wanted.given
                ? "the reference predicts the text no better than chance; --answers N asks it anyway"
                : NULL;

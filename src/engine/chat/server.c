@@ -77,7 +77,7 @@ static bool spawn(template_server *server, pool *memory, const output_file *mode
     if (memory->failed || !(server->client = http_open_socket(memory->context, socket_name, key)))
         return false;
     server->log = memory_file_open("llama-server-log");
-    child_process child = {words, variables, server->log, model->descriptor, TEMPLATE_BYTES};
+    child_process child = {words, variables, server->log, model->descriptor, .memory = TEMPLATE_BYTES};
     server->process = server->log < 0 ? -1 : process_start(&child);
     return server->process > 0 || fail(memory->context, "cannot start %s: %s", program, strerror(errno));
 }

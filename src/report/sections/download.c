@@ -147,13 +147,16 @@ static void add_word(text *code, const char *before, const char *word) {
 static void add_llama_server(report_page *page, const collected_file *file) {
     const char *repository = repository_of(file);
     double context = snug_result_number(file->fit, "serving.context");
+    bool needs_ik = result_get(file->fit, "output.runtime");
     text code = {0};
     if (repository)
-        add_word(&code, "llama-server -hf ", repository);
+        add_word(&code, needs_ik ? "llama-server -hfr " : "llama-server -hf ", repository);
     add_word(&code, repository ? " -hff " : "llama-server -m ", name_of(json_object_get(file->fit, "output")));
     if (context > 0 && context < 1e9)
         text_printf(&code, " -c %.0f -np 1 --cache-ram 0", context);
-    doc_paragraph(&page->doc, "With llama.cpp:");
+    if (needs_ik && word_is(file->fit_result, "model.architecture", "deepseek4"))
+        text_printf(&code, " --swa-compress");
+    doc_paragraph(&page->doc, "With %s:", needs_ik ? "ik_llama.cpp" : "llama.cpp");
     doc_code(&page->doc, "sh", &code);
 }
 
@@ -200,7 +203,8 @@ void add_running_commands(report_page *page, bool with_llama_server) {
         doc_heading(&page->doc, 2, "Serving");
         add_llama_server(page, example);
     }
-    add_ollama(page, example);
+    if (!result_get(example->fit, "output.runtime"))
+        add_ollama(page, example);
     if (files.count > 1)
         doc_note(&page->doc, "Put in the name of the file that you picked.");
 }

@@ -34,8 +34,15 @@ static void add_baseline_notes(document *doc, const trial *scored) {
     bool has_baselines = false;
     for (const measurement *item = scored->items; item < scored->items + scored->count; item++) {
         has_baselines |= *item->file->preset != 0;
-        if (*item->file->preset && json_is_false(result_get(item->statistics, "confirmed.agrees")))
-            doc_note(doc, "libllama does not bear out the figures of %s.", item->file->name);
+        bool in_ik = result_get(item->statistics, "confirmed.runtime");
+        if ((*item->file->preset || in_ik) && json_is_false(result_get(item->statistics, "confirmed.agrees")))
+            doc_note(doc, "%s does not bear out the figures of %s.", in_ik ? "ik_llama.cpp" : "libllama",
+                     item->file->name);
+        if (result_get(item->statistics, "confirmed.unconfirmed"))
+            doc_note(doc,
+                     "The figures of %s are unconfirmed: they come from snug's replay, and ik_llama.cpp has not run "
+                     "the file.",
+                     item->file->name);
     }
     if (has_baselines)
         doc_note(doc, "The plain presets are what llama-quantize writes with an importance matrix from the same "

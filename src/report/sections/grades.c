@@ -57,5 +57,6 @@ void section_grades(report_page *page) {
     }
     doc_note(&page->doc,
              "The grades are excellent, good, degraded and ruined. They go by mean KLD, but a file that loops "
-             "or fails to stop in most of its answers is ruined too. Answers are greedy, and come from libllama.");
+             "or fails to stop in most of its answers is ruined too. Answers are greedy, and come from the runtime's "
+             "own kernels.");
 }

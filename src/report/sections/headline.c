@@ -10,6 +10,7 @@ typedef struct {
     const measurement *smallest, *largest;
     size_t count;
     bool is_fitted;
+    size_t needing_ik;
 } file_set;
 
 /* Where snug made none, the only file stands for the set. */
@@ -17,7 +18,9 @@ static file_set find_set(const trial *scored) {
     file_set set = {0};
     for (const measurement *item = scored->items; item < scored->items + scored->count; item++)
         if (item->file->ours || scored->count == 1)
-            set = (file_set){set.count ? set.smallest : item, item, set.count + 1, set.is_fitted || item->file->fit};
+            set = (file_set){set.count ? set.smallest : item, item, set.count + 1, set.is_fitted || item->file->fit,
+                             set.needing_ik + (result_get(item->file->fit, "output.runtime") ||
+                                               result_get(item->statistics, "confirmed.runtime"))};
     return set;
 }
 
@@ -86,7 +89,13 @@ static void add_extent(document *doc, file_set set, const char *reference) {
         doc_words(doc, "These %zu files take from %s to %s, and diverge from %s by a mean KLD of %s to %s.", set.count,
                   figure_size(set.smallest->file->bytes).text, figure_size(set.largest->file->bytes).text, reference,
                   figure_of(measurement_kld(set.smallest)).text, figure_of(measurement_kld(set.largest)).text);
-    if (set.is_fitted)
+    if (set.needing_ik) {
+        doc_words(doc, " ");
+        doc_strong(doc, "%s ik_llama.cpp: llama.cpp, Ollama and LM Studio do not load its types.",
+                   set.count == 1                ? "It needs"
+                   : set.needing_ik == set.count ? "They need"
+                                                 : "Some need");
+    } else if (set.is_fitted)
         doc_words(doc, " %s only standard ggml types, so an unmodified llama.cpp runs %s.",
                   set.count == 1 ? "It holds" : "They hold", set.count == 1 ? "it" : "them");
 }

@@ -130,7 +130,7 @@ static void add_candidate(text *out, const json_t *candidate) {
     text_add_field(out, "\n====== ", candidate, "path", "");
     text_add_field(out, ": ", candidate, "exposure", " ======\n");
     text_add_field(out, "Arithmetic  ", candidate, "arithmetic", "\n");
-    verdict_add_confirmation(out, "In libllama ", result_get(candidate, "confirmed"));
+    verdict_add_confirmation(out, "", 0, result_get(candidate, "confirmed"));
     text_add_field(out, "Exposure    ", candidate, "exposure", "");
     text_add_field(out, ": ", candidate, "overlap.reason", "");
     if (!isnan(snug_result_number(candidate, "overlap.overlap")))

@@ -103,7 +103,7 @@ static void add_proof(text *out, const json_t *result, const json_t *proof) {
     if (result_get(proof, "routing_changed"))
         text_printf(out, "  routing changed   %.2f%% of the choices of experts\n",
                     100 * snug_result_number(proof, "routing_changed"));
-    verdict_add_confirmation(out, "  in libllama       ", result_get(proof, "confirmed"));
+    verdict_add_confirmation(out, "  ", 17, result_get(proof, "confirmed"));
 }
 
 static void add_dry_run(text *out, const json_t *file) {
@@ -112,6 +112,8 @@ static void add_dry_run(text *out, const json_t *file) {
     if (!isnan(snug_result_number(file, "predicted_kld")))
         text_printf(out, "# Predicted KLD %.5f. Predictions rank choices well, but held-out KLD is usually higher.\n",
                     snug_result_number(file, "predicted_kld"));
+    if (result_get(file, "output.runtime"))
+        text_printf(out, "# The file would need ik_llama.cpp.\n");
     add_exceptions(out, file, "# ");
     text_printf(out, "%s", snug_result_string(file, "recipe.recipe"));
 }
@@ -126,6 +128,8 @@ static void add_file(text *out, const json_t *result, const json_t *file) {
         text_printf(out, " (%zu parts)", json_array_size(result_get(file, "output.parts")));
     text_printf(out, ": ");
     add_size(out, file);
+    if (result_get(file, "output.runtime"))
+        text_printf(out, "It needs ik_llama.cpp: llama.cpp, Ollama and LM Studio do not load it.\n");
     add_kinds(out, file);
     add_exceptions(out, file, "");
     add_proof(out, result, result_get(file, "held_out"));

@@ -1,4 +1,4 @@
-#include "compare/capture_base_file.h"
+#include "measure/base_capture.h"
 
 #include "base/parallel.h"
 #include "base/size.h"
@@ -6,6 +6,7 @@
 #include "kernel/divergence.h"
 
 #include <inttypes.h>
+#include <math.h>
 #include <stdlib.h>
 #include <string.h>
 #include <unistd.h>
@@ -86,12 +87,24 @@ static bool fetch_chunk(void *user, int64_t index, int worker) {
     return true;
 }
 
+/* Or else the floor under a base file's tail would count as probability, and lower all the rest. */
+static void drop_floor(float *log_probabilities, int64_t count) {
+    float top = -INFINITY;
+    for (int64_t i = 0; i < count; i++)
+        top = MAX(top, log_probabilities[i]);
+    for (int64_t i = 0; i < count; i++)
+        if (base_file_is_floor(log_probabilities[i], top))
+            log_probabilities[i] = -INFINITY;
+}
+
 static bool encode_position(void *user, int64_t index, int worker) {
     (void)worker;
     const base_capture *writer = user;
-    writer->encoded[index] =
-        base_file_encode(writer->logits + index * writer->shape.vocabulary, writer->shape.vocabulary,
-                         writer->records + index * base_file_record_bytes(writer->shape));
+    float *logits = writer->logits + index * writer->shape.vocabulary;
+    if (writer->live->clamped)
+        drop_floor(logits, writer->shape.vocabulary);
+    writer->encoded[index] = base_file_encode(logits, writer->shape.vocabulary,
+                                              writer->records + index * base_file_record_bytes(writer->shape));
     return true;
 }
 
