@@ -15,6 +15,10 @@ LINT_PREFIX ?= $(abspath build/lint)
 PREFIX ?= /usr/local
 JOBS ?= $(shell getconf _NPROCESSORS_ONLN)
 
+# macOS's make would look for programs on the PATH that it started with.
+ifeq ($(shell uname),Darwin)
+SHELL := /usr/bin/env sh
+endif
 USER_PATH := $(PATH)
 export PATH := $(DEPS_PREFIX)/bin:$(PATH)
 ENVIRONMENT := $(if $(filter $(OWN_ENVIRONMENT),$(DEPS_PREFIX)),$(DEPS_PREFIX)/.ready)
@@ -23,7 +27,7 @@ at_home = $(if $(filter ~/%,$(firstword $1)),$(subst ~/,$(HOME)/,$1),$1)
 export SNUG_LLAMA := $(call at_home,$(LLAMA))
 CONFIGURE := cmake -S . -G Ninja -DCMAKE_PREFIX_PATH=$(DEPS_PREFIX) -DSNUG_LLAMA="$$SNUG_LLAMA" --log-level=WARNING $(CMAKE_FLAGS)
 
-.PHONY: all install uninstall tests test test-neon sanitize fuzz bench gpu-kit lint format demo clean
+.PHONY: all install uninstall tests test test-neon test-darwin sanitize fuzz bench gpu-kit lint format demo clean
 
 all: $(BUILD)/build.ninja
 	cmake --build $(BUILD) -j $(JOBS)
@@ -70,6 +74,14 @@ test: tests
 
 test-neon: $(BUILD)/build.ninja
 	scripts/test-neon.sh $(BUILD) $(JOBS)
+
+ZIG := build/zig-0.17.1
+$(ZIG):
+	python3 -m pip install --quiet --no-compile --only-binary :all: --upgrade --target $@.partial ziglang==$(@:build/zig-%=%)
+	mv $@.partial $@
+
+test-darwin: all $(ZIG)
+	python3 scripts/test-darwin.py $(BUILD) $(ZIG)/ziglang $(JOBS)
 
 sanitize: $(ENVIRONMENT)
 	$(CONFIGURE) -B $(BUILD)/sanitize -DSNUG_SANITIZE=ON

@@ -2,9 +2,14 @@
 
 find_package(OpenMP REQUIRED COMPONENTS C)
 add_library(dependencies INTERFACE)
-# By flag, not by path, so that snug shares the OpenMP runtime that oneDNN and ggml load.
-target_compile_options(dependencies INTERFACE ${OpenMP_C_FLAGS})
-target_link_options(dependencies INTERFACE ${OpenMP_C_FLAGS})
+if(APPLE)
+  # Apple's compiler brings no OpenMP runtime, so this is the one beside oneDNN.
+  target_link_libraries(dependencies INTERFACE OpenMP::OpenMP_C c++)
+else()
+  # By flag, not by path, so that snug shares the OpenMP runtime that oneDNN and ggml load.
+  target_compile_options(dependencies INTERFACE ${OpenMP_C_FLAGS})
+  target_link_options(dependencies INTERFACE ${OpenMP_C_FLAGS})
+endif()
 # Before 2.34, glibc kept dlopen and threads in libraries of their own.
 target_link_libraries(dependencies INTERFACE m ${CMAKE_DL_LIBS} -pthread)
 

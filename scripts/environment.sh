@@ -16,6 +16,11 @@ has() { command -v "$1" >/dev/null; }
 # Checked first, so that nobody waits for a download to learn it.
 require_compiler() {
     printf '#include <omp.h>\n#include <stdio.h>\nint main(void) { return omp_get_max_threads(); }\n' >"$scratch/probe.c"
+    # Apple's compiler takes OpenMP from the packages that are yet to come.
+    if [ "$(uname)" = Darwin ]; then
+        ${CC:-cc} --version >/dev/null 2>&1 || stop "the build needs Apple's compilers: xcode-select --install"
+        return
+    fi
     # CC may hold flags too.
     ${CC:-cc} -fopenmp "$scratch/probe.c" -o "$scratch/probe" 2>/dev/null ||
         stop "the build needs a C compiler with OpenMP and the C library's headers." \

@@ -7,7 +7,8 @@ files=${*:-$(git ls-files -co --exclude-standard)}
 matching() { printf '%s\n' $files | grep -E "$1" || true; }
 
 matching '\.([ch]|cpp)$' | xargs -r clang-format --dry-run --Werror
-matching '\.c$' | xargs -r -n 4 -P "$jobs" clang-tidy --quiet -p "$build" --extra-arg=-fno-caret-diagnostics
+# src/os/darwin needs macOS's headers, which scripts/test-darwin.py has.
+matching '\.c$' | grep -v '^src/os/darwin/' | xargs -r -n 4 -P "$jobs" clang-tidy --quiet -p "$build" --extra-arg=-fno-caret-diagnostics
 # It includes C headers, whose enums cannot name a base type.
 matching '\.cpp$' | xargs -r clang-tidy --quiet -p "$build" --checks='-performance-enum-size,clang-analyzer-cplusplus.*'
 # By default ruff would take the folders of src/ for Python packages.

@@ -48,6 +48,7 @@ static void count_neighbours(snug_team *team) {
     MPI_Comm host;
     MPI_Comm_split_type(MPI_COMM_WORLD, MPI_COMM_TYPE_SHARED, 0, MPI_INFO_NULL, &host);
     MPI_Comm_size(host, &team->sharing_memory);
+#ifdef __linux__
     cpu_set_t own;
     CPU_ZERO(&own);
     bool is_known = sched_getaffinity(0, sizeof own, &own) == 0;
@@ -57,6 +58,9 @@ static void count_neighbours(snug_team *team) {
         CPU_AND(&other, &other, &own);
         team->sharing_cores += !is_known || CPU_COUNT(&other) > 0;
     }
+#else
+    team->sharing_cores = team->sharing_memory; /* macOS binds no process to cores */
+#endif
     MPI_Comm_free(&host);
 }
 

@@ -7,9 +7,9 @@
 #include <pthread.h>
 #include <stdlib.h>
 #include <string.h>
-#include <time.h>
+#include <unistd.h>
 
-enum { DEFAULT_STALL_SECONDS = 120, LOOK_SECONDS = 1 };
+enum { DEFAULT_STALL_SECONDS = 120, LOOK_SECONDS = 1, POLL_MICROSECONDS = 10000 };
 
 typedef struct {
     snug_context *context;
@@ -19,6 +19,7 @@ typedef struct {
     double stall_seconds;
     pthread_t thread;
     bool running, ok;
+    atomic_bool has_ended;
     stream_timing timing;
 } stream;
 
@@ -133,14 +134,16 @@ static bool prepare(measured_server *server, pool *memory, round_request request
 static void *run_stream(void *user) {
     stream *item = user;
     item->ok = chat_stream(item->context, item->client, item->body, item->stall_seconds, &item->timing);
+    atomic_store(&item->has_ended, true);
     return NULL;
 }
 
 static bool ends_soon(stream *item) {
-    struct timespec deadline;
-    clock_gettime(CLOCK_REALTIME, &deadline);
-    deadline.tv_sec += LOOK_SECONDS;
-    return pthread_timedjoin_np(item->thread, NULL, &deadline) == 0;
+    for (double deadline = host_seconds() + LOOK_SECONDS; !atomic_load(&item->has_ended); usleep(POLL_MICROSECONDS))
+        if (host_seconds() > deadline)
+            return false;
+    pthread_join(item->thread, NULL);
+    return true;
 }
 
 static bool run_streams(measured_server *server, stream *streams, int64_t count) {
