@@ -25,6 +25,7 @@ set_property(SOURCE src/convert/stock_converter.c PROPERTY COMPILE_DEFINITIONS S
 # Without `dependencies`, whose flags are the C compiler's.
 add_library(guard OBJECT src/engine/guard.cpp)
 target_include_directories(guard PRIVATE include src)
+target_include_directories(guard SYSTEM PRIVATE $<TARGET_PROPERTY:dependencies,INTERFACE_INCLUDE_DIRECTORIES>)
 set(library_objects $<TARGET_OBJECTS:objects> $<TARGET_OBJECTS:guard>)
 
 # The vector kernels are written once and compiled for each instruction set.

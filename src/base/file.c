@@ -4,6 +4,7 @@
 #include "base/poison.h"
 #include "base/size.h"
 #include "base/text.h"
+#include "os/process.h"
 
 #include <dirent.h>
 #include <errno.h>
@@ -52,6 +53,7 @@ void file_unmap(mapped_file *file) {
 }
 
 size_t file_peek(const char *path, void *bytes, size_t capacity) {
+    descriptor_path_rewind(path);
     FILE *file = file_is_ordinary(path) ? fopen(path, "rbe") : NULL;
     if (!file)
         return 0;

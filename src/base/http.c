@@ -7,6 +7,7 @@
 #include <curl/curl.h>
 #include <stdlib.h>
 #include <string.h>
+#include <unistd.h>
 
 enum { DEFAULT_STALL_SECONDS = 600, CONNECT_SECONDS = 15, DEFAULT_MAX_BYTES = 64 << 20, QUOTED_BYTES = 300 };
 
@@ -108,6 +109,8 @@ http_client *http_open_socket(snug_context *context, const char *name, const cha
 void http_close(http_client *client) {
     if (!client)
         return;
+    if (client->socket && *client->socket != '@')
+        unlink(client->socket);
     curl_easy_cleanup(client->curl);
     curl_url_cleanup(client->url);
     curl_slist_free_all(client->headers);
@@ -173,8 +176,11 @@ static bool perform(transfer *state, const char *body) {
     if (!strncmp(address, "127.", 4) || !strncmp(address, "[::1]", 5) || !strncmp(address, "localhost", 9) ||
         !strncmp(address, "0.0.0.0", 7) || !strncmp(address, "[::]", 4))
         curl_easy_setopt(curl, CURLOPT_NOPROXY, "localhost,127.0.0.0/8,::1,0.0.0.0,::");
-    if (state->client->socket)
-        curl_easy_setopt(curl, CURLOPT_ABSTRACT_UNIX_SOCKET, state->client->socket);
+    const char *socket_address = state->client->socket;
+    if (socket_address && *socket_address == '@')
+        curl_easy_setopt(curl, CURLOPT_ABSTRACT_UNIX_SOCKET, socket_address + 1);
+    else if (socket_address)
+        curl_easy_setopt(curl, CURLOPT_UNIX_SOCKET_PATH, socket_address);
     if (body)
         curl_easy_setopt(curl, CURLOPT_POSTFIELDS, body);
     CURLcode code = curl_easy_perform(curl);

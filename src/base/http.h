@@ -28,7 +28,7 @@ typedef struct {
 
 /* `address` reads "http://host:8080" or "host:8080", and may have a path. `key` is a bearer key, or NULL. */
 http_client *http_open(snug_context *context, const char *address, const char *key);
-/* A server on the Unix socket of this name in Linux's abstract namespace. */
+/* A server of snug's own, at a private_socket_address. Closing the client removes the socket's file, if it has one. */
 http_client *http_open_socket(snug_context *context, const char *name, const char *key);
 /* Takes NULL. */
 void http_close(http_client *client);

@@ -10,6 +10,7 @@
 #include <unistd.h>
 
 static void load(void *path) {
+    descriptor_path_rewind(path);
     llama_model_free(llama_model_load_from_file(path, engine_cpu_model_parameters()));
 }
 

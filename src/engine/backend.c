@@ -4,6 +4,7 @@
 #include "engine/guard.h"
 #include "engine/screening.h"
 #include "os/cpu_back_end.h"
+#include "os/process.h"
 
 #include <pthread.h>
 #include <stdio.h>
@@ -34,6 +35,7 @@ typedef struct {
 
 static void load(void *user) {
     call *work = user;
+    descriptor_path_rewind(work->path);
     work->model = llama_model_load_from_file(work->path, work->loading);
 }
 

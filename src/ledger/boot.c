@@ -31,7 +31,7 @@ typedef struct {
 static bool choose_port(running_server *server) {
     struct sockaddr_in address = {.sin_family = AF_INET, .sin_addr = {htonl(INADDR_LOOPBACK)}};
     socklen_t size = sizeof address;
-    int probe = socket(AF_INET, SOCK_STREAM | SOCK_CLOEXEC, 0);
+    int probe = tcp_socket_open();
     if (probe < 0)
         return fail(server->memory.context, "cannot open a socket: %s", strerror(errno));
     bool ok = (bind(probe, (struct sockaddr *)&address, size) == 0 &&

@@ -1,71 +1,42 @@
 #include "os/process.h"
 
 #include "base/file.h"
-#include "os/control_groups.h"
+#include "os/system.h"
 
 #include <errno.h>
 #include <fcntl.h>
 #include <signal.h>
-#include <stdio.h>
 #include <string.h>
 #include <sys/mman.h>
-#include <sys/prctl.h>
 #include <sys/resource.h>
 #include <sys/wait.h>
 #include <unistd.h>
-
-descriptor_name descriptor_path(int descriptor) {
-    descriptor_name name;
-    snprintf(name.text, sizeof name.text, "/proc/self/fd/%d", descriptor);
-    return name;
-}
-
-int memory_file_open(const char *label) {
-    return memfd_create(label, MFD_CLOEXEC);
-}
 
 void file_release_pages(const void *bytes, uint64_t size) {
     uint64_t into_page = (uintptr_t)bytes % sysconf(_SC_PAGESIZE);
     madvise((char *)bytes - into_page, size + into_page, MADV_DONTNEED);
 }
 
-void file_start_flushing(int descriptor) {
-    sync_file_range(descriptor, 0, 0, SYNC_FILE_RANGE_WRITE);
-}
-
-static uint64_t status_bytes(int process, const char *label) {
-    char path[32];
-    snprintf(path, sizeof path, "/proc/%d/status", process);
-    return system_number(path, label, 0, 0) * 1024;
-}
-
-uint64_t process_resident_memory(int process) {
-    return status_bytes(process, "VmRSS:");
-}
-
-uint64_t process_peak_memory(int process) {
-    return status_bytes(process, "VmHWM:");
-}
-
 int process_start(const child_process *child) {
     pid_t parent = getpid(), process = fork();
     if (process != 0)
         return process;
-    prctl(PR_SET_PDEATHSIG, SIGKILL);
     /* A parent that was killed before that call sends no signal. */
-    if (getppid() != parent)
+    if (!system_end_with_parent(parent) || getppid() != parent)
         _exit(PROCESS_CANNOT_RUN);
     /* Ctrl-C is for the parent, which then stops this one. */
     setpgid(0, 0);
     dup2(child->output ? child->output : child->log, STDOUT_FILENO);
     dup2(child->log, STDERR_FILENO);
-    if (child->shared)
+    if (child->shared) {
         fcntl(child->shared, F_SETFD, 0);
+        lseek(child->shared, 0, SEEK_SET); /* as descriptor_path_rewind would */
+    }
     if (child->memory) {
         setrlimit(RLIMIT_DATA, &(struct rlimit){child->memory, child->memory});
         setrlimit(RLIMIT_CORE, &(struct rlimit){0, 0});
     }
-    execvpe(child->words[0], (char *const *)child->words, (char *const *)child->environment);
+    system_execute(child->words, child->environment);
     _exit(PROCESS_CANNOT_RUN);
 }
 

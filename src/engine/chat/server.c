@@ -28,13 +28,17 @@ static const char *random_word(pool *memory) {
                : fail_null(memory->context, "the system gives no random numbers");
 }
 
-/* The socket has no file that could be left behind. Its name and the key go by the environment, which other users
+/* The socket's name and the key go by the environment, which other users
  * cannot read. The rest keeps GPUs and libraries' threads asleep. */
 static bool spawn(template_server *server, pool *memory, const output_file *model) {
     const char *name = random_word(memory), *key = random_word(memory), *libraries = getenv("LD_LIBRARY_PATH");
     if (!name || !key)
         return false;
-    const char *socket_name = pool_format(memory, "snug-%s.sock", name), *program = engine_server_program(memory);
+    const char *socket_name = pool_format(memory, "snug-%s.sock", name);
+    const char *address = socket_name ? private_socket_address(memory, socket_name) : NULL;
+    if (!address)
+        return false;
+    const char *program = engine_server_program(memory);
     const char *words[] = {program,
                            "-m",
                            model->partial_path,
@@ -64,7 +68,7 @@ static bool spawn(template_server *server, pool *memory, const output_file *mode
                            "--no-log-prefix",
                            "--no-log-timestamps",
                            NULL};
-    const char *variables[] = {pool_format(memory, "LLAMA_ARG_HOST=@%s", socket_name ? socket_name : ""),
+    const char *variables[] = {pool_format(memory, "LLAMA_ARG_HOST=%s", address),
                                pool_format(memory, "LLAMA_API_KEY=%s", key),
                                pool_format(memory, "LD_LIBRARY_PATH=%s", libraries ? libraries : ""),
                                "HOME=/nonexistent",
@@ -74,7 +78,7 @@ static bool spawn(template_server *server, pool *memory, const output_file *mode
                                "OMP_NUM_THREADS=1",
                                "OPENBLAS_NUM_THREADS=1",
                                NULL};
-    if (memory->failed || !(server->client = http_open_socket(memory->context, socket_name, key)))
+    if (memory->failed || !(server->client = http_open_socket(memory->context, address, key)))
         return false;
     server->log = memory_file_open("llama-server-log");
     child_process child = {words, variables, server->log, model->descriptor, .memory = TEMPLATE_BYTES};
