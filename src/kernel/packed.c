@@ -5,6 +5,7 @@
 #include "kernel/rows.h"
 #include "os/host.h"
 
+#include <math.h>
 #include <stdlib.h>
 
 /* A task's share of the right operand, for one step of depth, stays in the second cache. */
@@ -197,15 +198,27 @@ static bool add_float_gram(snug_context *context, const float *x, const float *f
     return ok;
 }
 
+static float loudness(const snug_context *context, const float *x, const float *factors, int64_t row, int64_t size) {
+    activation_peaks peaks = {0};
+    KERNELS(row_kernels, context->cpu)->raise_peaks(&peaks, x + row * size, size);
+    return peaks.value * (factors ? fabsf(factors[row]) : 1);
+}
+
+/* A text's first token is often thousands of times as large as the rest, which would round to nothing beside it. */
+static bool first_drowns_others(const snug_context *context, const float *x, const float *factors, int64_t count,
+                                int64_t size) {
+    enum { OTHERS = 8, TIMES = 8 };
+    float loudest = 0;
+    for (int64_t row = 1; row < MIN(count, 1 + OTHERS); row++)
+        loudest = fmaxf(loudest, loudness(context, x, factors, row, size));
+    return count > 1 && loudness(context, x, factors, 0, size) > TIMES * loudest;
+}
+
 /* The sum is the exact Gram matrix of the rounded x, so it stays positive semi-definite. Rounding adds less than a
  * thousandth to the diagonal, which damping raises by far more. */
-bool add_rough_gram(snug_context *context, const float *x, const float *factors, int64_t count, int64_t size,
-                    float *gram) {
+static bool add_packed_gram(snug_context *context, const float *x, const float *factors, int64_t count, int64_t size,
+                            float *gram) {
     integer_form form = integers_for(context, PRECISION_ROUGH).left;
-    if (count == 0)
-        return true;
-    if (!form.block)
-        return add_float_gram(context, x, factors, count, size, gram);
     packed_matrix left = {form, size, count, NULL, LEFT_OPERAND};
     if (!(left.bytes = aligned_alloc(64, 2 * packed_bytes(left))))
         return fail_out_of_memory(context);
@@ -215,4 +228,15 @@ bool add_rough_gram(snug_context *context, const float *x, const float *factors,
               multiply(context, (packed_product){left, right, count, gram, size, true}, true);
     free(left.bytes);
     return ok;
+}
+
+bool add_rough_gram(snug_context *context, const float *x, const float *factors, int64_t count, int64_t size,
+                    float *gram) {
+    if (count == 0)
+        return true;
+    if (!integers_for(context, PRECISION_ROUGH).left.block)
+        return add_float_gram(context, x, factors, count, size, gram);
+    int64_t apart = first_drowns_others(context, x, factors, count, size);
+    return (!apart || add_packed_gram(context, x, factors, 1, size, gram)) &&
+           add_packed_gram(context, x + apart * size, factors ? factors + apart : NULL, count - apart, size, gram);
 }

@@ -52,6 +52,8 @@ struct side {
     bool (*seek)(side *self, const position_tile *tile);
     /* logits[positions × count] for the tokens from `first` on. Any thread may call it. */
     bool (*logits)(const side *self, const position_tile *tile, int64_t first, int64_t count, float *logits);
+    /* Spends up to that many bytes on quicker logits, until it is called with none. May be NULL. */
+    bool (*hurry)(side *self, uint64_t allowance);
     /* May be NULL. */
     void (*release)(side *self);
 };

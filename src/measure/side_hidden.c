@@ -23,6 +23,13 @@ static bool multiply_by_head(const side *self, const position_tile *tile, int64_
     return ok;
 }
 
+static bool expand_head(side *base, uint64_t allowance) {
+    hidden_side *self = (hidden_side *)base;
+    pool_free(&self->of_expanded_head);
+    self->head.expanded.data = NULL;
+    return head_expand(&self->head, &self->of_expanded_head, allowance);
+}
+
 bool hidden_side_start(hidden_side *self, model_head head) {
     side *base = &self->base;
     base->width = head.weight.shape[0];
@@ -34,6 +41,8 @@ bool hidden_side_start(hidden_side *self, model_head head) {
         self->head.bias = pool_copy(&base->memory, head.bias, base->vocabulary * sizeof *head.bias);
     base->hidden = self->tile = POOL_ARRAY(&base->memory, float, TILE_POSITIONS * base->width);
     base->head = &self->head;
+    self->of_expanded_head.context = base->memory.context;
+    base->hurry = expand_head;
     base->seek = gather_tile;
     base->logits = multiply_by_head;
     base->arithmetic = head.activations == ACTIVATIONS_Q8 ? "graph replay in f32, 8-bit activations"
@@ -109,7 +118,9 @@ static void shed_weights(const memory_side *self) {
 static bool load_by_replay(side *base, const size_t *rows, size_t count) {
     memory_side *self = (memory_side *)base;
     /* The caller may have substituted the head since. */
-    self->hidden.head = replay_head(self->run);
+    model_head head = replay_head(self->run);
+    if (head.weight.data != self->hidden.head.weight.data || !self->hidden.head.expanded.data)
+        self->hidden.head = head;
     bool ok = replay_rows(self, rows, count, NULL);
     if (base->frugal && self->model)
         shed_weights(self);

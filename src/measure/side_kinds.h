@@ -11,6 +11,7 @@ struct hidden_side {
     side base;
     model_head head;
     bool head_is_mapped; /* by file_map, so that its pages can be let go */
+    pool of_expanded_head;
     float *tile;
     /* Copies the span's hidden states to `out`. */
     bool (*read)(hidden_side *self, position_span span, float *out);

@@ -5,6 +5,8 @@
 #include <inttypes.h>
 
 enum { BATCH_TOKENS = 8192, BATCH_ROWS_PER_THREAD = 4 };
+/* Heads are decoded once where that saves this many times, and all together take this part of an uncapped memory. */
+enum { TILES_WORTH_A_HURRY = 6, PART_FOR_HEADS = 8 };
 
 size_t request_row_count(const score_request *request) {
     return request->selection ? request->selected : request->rows->count;
@@ -141,6 +143,13 @@ static bool visit_batch(walk *job, size_t start, size_t end) {
     return show_progress(job);
 }
 
+static bool hurry_sides(const walk *job, uint64_t allowance) {
+    bool ok = true;
+    for (size_t i = 0; i < job->side_count; i++)
+        ok = (!job->sides[i]->hurry || job->sides[i]->hurry(job->sides[i], ok ? allowance / job->side_count : 0)) && ok;
+    return ok;
+}
+
 bool walk_tiles(const score_request *request, side *const *sides, size_t count, tile_visitor *visit, void *user) {
     pool memory = {.context = sides[0]->memory.context};
     walk job = {memory.context,
@@ -160,9 +169,11 @@ bool walk_tiles(const score_request *request, side *const *sides, size_t count, 
         job.rows[job.count] = request_row(request, i);
         job.count += positions_of(&job, job.count) > 0;
     }
-    bool ok = job.rows && show_progress(&job);
+    bool hurries = job.total >= TILES_WORTH_A_HURRY * job.tile && !job.context->settings.memory;
+    bool ok = job.rows && show_progress(&job) && hurry_sides(&job, hurries ? job.context->memory / PART_FOR_HEADS : 0);
     for (size_t start = 0, end; ok && start < job.count; start = end)
         ok = visit_batch(&job, start, end = batch_end(&job, start));
+    hurry_sides(&job, 0);
     for (size_t i = 0; i < count; i++)
         sides[i]->walked = NULL;
     pool_free(&memory);

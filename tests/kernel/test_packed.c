@@ -118,13 +118,26 @@ static void a_rough_gram_is_near_and_the_same_on_any_threads(void **state) {
     }
 }
 
+static void a_giant_first_row_drowns_no_other(void **state) {
+    enum { SIZE = 32, COUNT = 100 };
+    fixture *test = *state;
+    float *x = noise(test, SIZE * COUNT, 1), *gram = POOL_ARRAY(&test->memory, float, (SIZE * SIZE));
+    memset(x, 0, SIZE * sizeof *x);
+    x[0] = 5000;
+    assert_ok(test, add_rough_gram(test->context, x, NULL, COUNT, SIZE, gram));
+    for (int i = 1; i < SIZE; i++) {
+        double expected = 0;
+        for (int k = 0; k < COUNT; k++)
+            expected += (double)x[k * SIZE + i] * x[k * SIZE];
+        assert_near(gram[i * SIZE], expected, 0.1);
+    }
+}
+
 int main(void) {
     const struct CMUnitTest tests[] = {
-        TEST(each_precision_errs_as_its_levels_say),
-        TEST(activations_round_as_ggml_rounds_them),
-        TEST(the_largest_sums_do_not_overflow),
-        TEST(a_bad_value_spoils_its_own_row_alone),
-        TEST(a_rough_gram_is_near_and_the_same_on_any_threads),
+        TEST(each_precision_errs_as_its_levels_say), TEST(activations_round_as_ggml_rounds_them),
+        TEST(the_largest_sums_do_not_overflow),      TEST(a_giant_first_row_drowns_no_other),
+        TEST(a_bad_value_spoils_its_own_row_alone),  TEST(a_rough_gram_is_near_and_the_same_on_any_threads),
     };
     return cmocka_run_group_tests(tests, NULL, NULL);
 }

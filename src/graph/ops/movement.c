@@ -53,6 +53,15 @@ bool get_rows_forward(const op_call *call) {
 typedef void row_pair_step(const row_kernels *kernels, float *listed, float *indexed, int64_t count);
 
 static inline bool for_each_pair(const op_call *call, const view *listed, const view *indexed, row_pair_step *step) {
+    const view *indices = &call->in[1];
+    /* A transposed cache has as many rows as values, so finding each must be cheap. */
+    if (view_rows(listed) == listed->ne[1] && indices->type == GGML_TYPE_I64 && indices->nb[0] == sizeof(int64_t) &&
+        listed->ne[0] == 1) {
+        for (int64_t i = 0; i < listed->ne[1]; i++)
+            step(call->kernels, (float *)(listed->data + i * listed->nb[1]),
+                 view_row(indexed, ((const int64_t *)indices->data)[i], 0, 0), 1);
+        return true;
+    }
     for (int64_t i3 = 0; i3 < listed->ne[3]; i3++)
         for (int64_t i2 = 0; i2 < listed->ne[2]; i2++)
             for (int64_t i1 = 0; i1 < listed->ne[1]; i1++)

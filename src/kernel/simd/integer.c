@@ -154,7 +154,7 @@ ALWAYS_INLINE void add_block(tile_blocks at, int64_t word_count, dot_step *step,
     }
 }
 
-static void store_tile(const panel_product *job, int64_t row, int64_t column, tile_totals totals) {
+static void store_part_of_tile(const panel_product *job, int64_t row, int64_t column, tile_totals totals) {
     int64_t rows = MIN(TILE_ROWS, job->rows - row), left = job->columns - column;
     for (int r = 0; r < rows; r++) {
         float *c = job->c + (row + r) * job->c_stride + column;
@@ -168,6 +168,22 @@ static void store_tile(const panel_product *job, int64_t row, int64_t column, ti
     }
 }
 
+ALWAYS_INLINE void store_tile(const panel_product *job, int64_t row, int64_t column, tile_totals totals) {
+    if (row + TILE_ROWS > job->rows || column + TILE_COLUMNS > job->columns) {
+        store_part_of_tile(job, row, column, totals);
+        return;
+    }
+    float *corner = job->c + row * job->c_stride + column;
+    int64_t stride = job->c_stride;
+    bool accumulate = job->accumulate;
+#pragma GCC unroll 32
+    for (int i = 0; i < TILE_ROWS * TILE_VECTORS; i++) {
+        float *c = corner + i / TILE_VECTORS * stride + i % TILE_VECTORS * LANES;
+        floats total = totals[i / TILE_VECTORS][i % TILE_VECTORS];
+        lanes_store(c, accumulate ? total + lanes_load(c) : total);
+    }
+}
+
 ALWAYS_INLINE void multiply_tile(const panel_product *job, int64_t row, int64_t column, dot_step *step) {
     const integer_form form = job->form;
     tile_totals totals;
@@ -176,7 +192,7 @@ ALWAYS_INLINE void multiply_tile(const panel_product *job, int64_t row, int64_t 
         totals[i / TILE_VECTORS][i % TILE_VECTORS] = (floats){0};
         __builtin_prefetch(job->c + MIN(row + i / TILE_VECTORS, job->rows - 1) * job->c_stride +
                                MIN(column + i % TILE_VECTORS * LANES, job->columns - 1),
-                           1, 2);
+                           1, 3);
     }
     for (int64_t done = 0, offset = 0; done < job->depth; done += form.block, offset += panel_block_bytes(form)) {
         tile_blocks at = {(const void *)((const char *)job->left + offset), .row = row};
