@@ -1,7 +1,7 @@
 """Usage: test-darwin.py BUILD ZIG JOBS. Checks that the library and the command compile for macOS on Apple silicon.
 
 ZIG is the folder of the ziglang package, which has clang and macOS's headers. Each file keeps the definitions and
-warnings of its build here. Only syntax and types are checked, since object code takes five times as long.
+warnings of its build here. Only syntax and types are checked, which is several times as quick as making object code.
 """
 
 import json
@@ -10,6 +10,7 @@ import subprocess
 import sys
 from collections import defaultdict
 from concurrent.futures import ThreadPoolExecutor
+from itertools import pairwise
 from pathlib import Path
 
 ROOT = Path(__file__).resolve().parent.parent
@@ -20,17 +21,17 @@ FILES_AT_ONCE = 16
 def portable_flags(command: str) -> tuple[str, ...]:
     """Other libraries' headers come last, so that none of this machine's hides one of macOS."""
     words = shlex.split(command)
-    folders = [f"-idirafter{folder}" for flag, folder in zip(words, words[1:], strict=False) if flag == "-isystem"]
+    folders = [f"-idirafter{folder}" for flag, folder in pairwise(words) if flag == "-isystem"]
     return (*(word for word in words if word.startswith(("-D", "-I", "-W", "-std=", "-fopenmp"))), *folders)
 
 
 def sources_by_flags(build: Path) -> dict[tuple[str, ...], list[Path]]:
-    groups = defaultdict(list)
+    groups: dict[tuple[str, ...], list[Path]] = defaultdict(list)
     for entry in json.loads((build / "compile_commands.json").read_text()):
         source = Path(entry["file"])
         if any(f" CMakeFiles/{target}.dir/" in entry["command"] for target in TARGETS):
-            is_linuxs = source.parent.parts[-2:] == ("os", "linux")
-            groups[portable_flags(entry["command"])] += [] if is_linuxs else [source]
+            is_for_linux = source.parent.parts[-2:] == ("os", "linux")
+            groups[portable_flags(entry["command"])] += [] if is_for_linux else [source]
             if source.parts[-3:] == ("os", "linux", "host.c"):
                 groups[portable_flags(entry["command"])] += ROOT.glob("src/os/darwin/*.c")
     return groups
