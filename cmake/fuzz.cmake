@@ -12,7 +12,7 @@ target_link_libraries(fuzz PRIVATE internals)
 if(SNUG_FUZZ)
   set(fuzz_flags -fsanitize=address,undefined,float-cast-overflow -fno-sanitize-recover=all)
   file(GLOB parser_sources CONFIGURE_DEPENDS
-    src/base/*.c src/format/*.c src/convert/*.c src/convert/*/*.c src/hub/*.c src/source/*.c src/os/*.c src/types/*.c src/panel/*.c src/report/*.c src/report/sections/*.c
+    src/base/*.c src/format/*.c src/convert/*.c src/convert/*/*.c src/hub/*.c src/source/*.c src/os/*.c src/types/*.c src/types/ik/*.c src/panel/*.c src/report/*.c src/report/sections/*.c
     src/report/text/bench.c src/report/text/verify.c src/engine/buffer_log.c src/engine/chat.c src/engine/tokenizer.c
     src/speed/server_*.c src/ledger/server_log.c src/ledger/settings*.c src/ledger/gpus.c src/speed/chat_stream.c src/speed/bench_server.c
     src/measure/capture_file.c src/gate/decisions/*.c src/gate/rules/rule.c src/gate/seen.c

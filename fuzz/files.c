@@ -50,6 +50,22 @@ static void read_gguf(const input *in) {
     read_gguf_as(in, MODEL_WITH_DATA);
 }
 
+/* Two bytes name a type. The rest is as many of its blocks as fit in one group of rows, with nothing after them. */
+static void read_blocks(const input *in) {
+    tensor_type type;
+    if (in->size < 2 || !tensor_type_find((uint8_t)in->bytes[0] | (uint8_t)in->bytes[1] << 8, &type))
+        return;
+    int64_t blocks = ((int64_t)(in->size - 2) / type.row_group - type.row_header_bytes) / type.block_bytes;
+    if (blocks <= 0)
+        return;
+    model_tensor tensor = {"w", type, 2, {blocks * type.block, type.row_group, 1, 1}, 0, NULL};
+    tensor.bytes = model_tensor_bytes_as(&tensor, &type);
+    tensor.data = pool_copy(in->memory, in->bytes + 2, tensor.bytes);
+    float *values = POOL_ARRAY(in->memory, float, tensor.shape[0] * tensor.shape[1]);
+    if (tensor.data && values)
+        model_read_rows(in->context, &tensor, 0, type.row_group, values);
+}
+
 static void read_safetensors(const input *in) {
     safetensors_file file;
     bool ok = safetensors_open(in->context, in->path, &file);
@@ -183,6 +199,7 @@ static void read_server_log(const input *in) {
 
 const harness FILE_HARNESSES[] = {
     {"gguf", read_gguf, "input.gguf"},
+    {"blocks", read_blocks, "input.bin"},
     {"safetensors", read_safetensors, "input.safetensors"},
     {"imatrix_gguf", read_imatrix, "input.gguf"},
     {"imatrix_dat", read_imatrix, "input.dat"},

@@ -65,6 +65,14 @@ static void write_dumps(fixture *test) {
         zeros, 24);
 }
 
+static void write_blocks(fixture *test) {
+    for (int id = 0; id < TENSOR_TYPE_ID_LIMIT; id++) {
+        uint8_t bytes[2048] = {(uint8_t)id, id >> 8};
+        if (tensor_type_is_decodable(id))
+            write_bytes(pool_format(&test->memory, "blocks/%d", id), bytes, sizeof bytes);
+    }
+}
+
 /* Of the one site that folders.c reads. */
 static void write_work_folder(fixture *test) {
     const tap_site site = {.weights = {&(model_tensor){.name = "a.weight", .dimensions = 2, .shape = {4, 4, 1, 1}}},
@@ -135,10 +143,11 @@ static void write_seeds(void **state) {
     run_ok(test,
            "mkdir gguf safetensors imatrix_gguf imatrix_dat recipe base_file dump_plan dump_folder panel records "
            "capture rule answers server_log size decisions checkpoint results work_folder work.d hub server flags "
-           "selection bisect_journal stopped_work stopped.d");
+           "selection bisect_journal stopped_work stopped.d blocks");
     write_by_commands(test);
     write_selection(test);
     write_dumps(test);
+    write_blocks(test);
     write_work_folder(test);
     write_stopped_work(test);
     write_checkpoint_seeds(test);

@@ -1,22 +1,13 @@
 /* Rounding a span group by group, for the types that take their levels from a code book.
  *
- * Every entry is tried. Under the diagonal of the group's curvature, an entry's cost is that of its head plus that of
- * its tail, and there are few different halves: so an entry takes one load and one minimum. */
+ * In a small book, every entry is tried. Under the diagonal of the group's curvature, an entry's cost is that of its
+ * head plus that of its tail, and there are few different halves: so an entry takes one load and one minimum. */
 #pragma once
 
-#include "kernel/round_span.h"
+#include "kernel/round_tree.h"
 
 /* A tail's number travels in the lowest bits of its cost. */
 enum { TAIL_BITS = 127 };
-
-typedef struct {
-    float weights[LONGEST_GROUP][SLOTS];
-    floats wanted[LONGEST_GROUP][SLOTS];
-} group_aim;
-
-typedef struct {
-    floats cost[SLOTS], levels[LONGEST_GROUP][SLOTS];
-} group_choice;
 
 /* The cost of every half that could stand at `first`. */
 static inline void cost_halves(const code_book *book, const group_aim *aim, int first, floats halves[][SLOTS]) {
@@ -89,6 +80,38 @@ static void nearest_entries(const code_book *book, const group_aim *aim, group_c
             choice->levels[j][k] = lanes_load(levels[j]);
         choice->cost[k] = least[k];
     }
+}
+
+/* Gives no costs. A pair's two levels travel in the lowest bytes of its cost. */
+static void nearest_pairs(const code_book *book, const group_aim *aim, group_choice *choice) {
+    for (int j = 0; j < book->group; j += 2) {
+        floats least[SLOTS];
+        for (int k = 0; k < SLOTS; k++)
+            least[k] = lanes_all(INFINITY);
+        for (const int8_t *pair = book->pairs; pair < book->pairs + 2 * BOOK_PAIRS; pair += 2) {
+            int32_t bytes = (pair[0] + 128) | (pair[1] + 128) << 8;
+            UNROLLED
+            for (int k = 0; k < SLOTS; k++) {
+                floats first = aim->wanted[j][k] - (float)pair[0], second = aim->wanted[j + 1][k] - (float)pair[1];
+                floats cost = lanes_fma(first * aim->weights[j][k], first, lanes_all(1e-30F));
+                cost = lanes_fma(second * aim->weights[j + 1][k], second, cost);
+                least[k] = lanes_min(least[k], (floats)(((ints)cost & ~0xffff) | bytes));
+            }
+        }
+        for (int k = 0; k < SLOTS; k++) {
+            choice->levels[j][k] = __builtin_convertvector(((ints)least[k] & 255) - 128, floats);
+            choice->levels[j + 1][k] = __builtin_convertvector(((ints)least[k] >> 8 & 255) - 128, floats);
+        }
+    }
+}
+
+static void nearest_in_book(const code_book *book, const group_aim *aim, const floats *shifts, group_choice *choice) {
+    if (book->tree)
+        nearest_in_tree(book, aim, shifts, choice);
+    else if (book->pairs)
+        nearest_pairs(book, aim, choice);
+    else
+        nearest_entries(book, aim, choice);
 }
 
 /* Shifts up in the slots whose bit is set in `upwards`, and down in the others. */
@@ -168,7 +191,7 @@ static void aim_eight(const span_search *search, const floats *inverses, int fir
     }
 }
 
-static void round_group(span_search *search, const floats *inverses, int start) {
+static void round_group(span_search *search, const floats *inverses, const floats *shifts, int start) {
     const code_book *book = search->grid->book;
     const uint8_t *order = search->metric->order + search->first + start;
     level_kind kind = search->grid->levels;
@@ -191,7 +214,7 @@ static void round_group(span_search *search, const floats *inverses, int start) 
     else if (kind == BOOK_SHIFTED_PER_GROUP)
         nearest_with_either_shift(book, &aim, &choice);
     else
-        nearest_entries(book, &aim, &choice);
+        nearest_in_book(book, &aim, shifts, &choice);
 
     for (int j = 0; j < book->group; j++) {
         const float *feedback = search->metric->feedback[search->first + start + j] + search->first + start;
@@ -207,9 +230,11 @@ static void round_group(span_search *search, const floats *inverses, int start) 
 }
 
 static void round_tries_to_book(span_search *search, const attempt *tries) {
-    floats inverses[SLOTS];
-    for (int k = 0; k < SLOTS; k++)
+    floats inverses[SLOTS], shifts[SLOTS];
+    for (int k = 0; k < SLOTS; k++) {
         inverses[k] = inverse_or_zero(tries[k].scale);
+        shifts[k] = tries[k].shift;
+    }
     for (int start = 0; start < search->grid->span; start += search->grid->book->group)
-        round_group(search, inverses, start);
+        round_group(search, inverses, shifts, start);
 }

@@ -1,7 +1,7 @@
 /* Rounding a span column by column, for the types in which each weight has a level of its own. */
 #pragma once
 
-#include "kernel/round_span.h"
+#include "kernel/round_curves.h"
 
 /* One fitted curve finds the index to within 0.04 of a step, and another, once rounded, gives its level exactly. */
 static inline floats nearest_iq4(floats x) {
@@ -21,13 +21,17 @@ static inline floats nearest_fp4(floats x) {
     return lanes_round(x / step) * step;
 }
 
-SPECIALISED floats nearest_level(level_kind kind, floats x, floats lowest, floats highest) {
+SPECIALISED floats nearest_level(level_kind kind, const level_curve *curve, floats x, floats shift, floats lowest,
+                                 floats highest) {
+    if (kind == LEVELS_ON_CURVE)
+        return nearest_on_curve(curve, lanes_min(lanes_max(x, lowest + shift), highest + shift), shift).level;
     x = lanes_min(lanes_max(x, lowest), highest);
     return kind == LEVELS_IQ4 ? nearest_iq4(x) : kind == LEVELS_FP4 ? nearest_fp4(x) : lanes_round(x);
 }
 
 SPECIALISED void round_tries_to(level_kind kind, span_search *search, const attempt *tries) {
     const block_metric *metric = search->metric;
+    const level_curve *curve = search->grid->curve;
     floats lowest = lanes_all(search->grid->lowest), highest = lanes_all(search->grid->highest), inverses[SLOTS];
     for (int k = 0; k < SLOTS; k++)
         inverses[k] = inverse_or_zero(tries[k].scale);
@@ -45,7 +49,8 @@ SPECIALISED void round_tries_to(level_kind kind, span_search *search, const atte
         UNROLLED
         for (int k = 0; k < SLOTS; k++) {
             floats aim = lanes_fma(tries[k].offset, lanes_all(-search->ones[j]), search->aims[j]);
-            floats level = nearest_level(kind, lanes_fma(aim, inverses[k], -even[k]), lowest, highest);
+            floats level =
+                nearest_level(kind, curve, lanes_fma(aim, inverses[k], -even[k]), tries[k].shift, lowest, highest);
             search->levels[j][k] = level;
             search->fed_levels[j][k] = level + even[k];
             odd[k] = lanes_fma(level, lanes_all(to_odd[j]), odd[k]);
@@ -53,7 +58,8 @@ SPECIALISED void round_tries_to(level_kind kind, span_search *search, const atte
         UNROLLED
         for (int k = 0; k < SLOTS; k++) {
             floats aim = lanes_fma(tries[k].offset, lanes_all(-search->ones[j + 1]), search->aims[j + 1]);
-            floats level = nearest_level(kind, lanes_fma(aim, inverses[k], -odd[k]), lowest, highest);
+            floats level =
+                nearest_level(kind, curve, lanes_fma(aim, inverses[k], -odd[k]), tries[k].shift, lowest, highest);
             search->levels[j + 1][k] = level;
             search->fed_levels[j + 1][k] = level + odd[k];
         }

@@ -49,6 +49,14 @@ static inline floats lanes_round_to_half(floats a) {
     return (floats){ggml_fp16_to_fp32(ggml_fp32_to_fp16(a[0]))};
 }
 
+static inline floats lanes_gather(const float *values, ints indexes) {
+    return (floats){values[indexes[0]]};
+}
+
+static inline float lanes_largest(floats a) {
+    return a[0];
+}
+
 static inline floats lanes_load_bytes(const int8_t *bytes) {
     return (floats){*bytes};
 }

@@ -9,7 +9,7 @@ typedef struct {
     const level_grid *grid;
     const polish_step *step;
     floats gradient[BLOCK_COLUMNS], changes[BLOCK_COLUMNS], levels[BLOCK_COLUMNS];
-    floats scales[BLOCK_SPANS], offsets[BLOCK_SPANS];
+    floats scales[BLOCK_SPANS], offsets[BLOCK_SPANS], shifts[BLOCK_SPANS];
 } descent;
 
 static inline const float *curvature_row(const descent *block, int column) {
@@ -38,7 +38,8 @@ SPECIALISED void move_levels(level_kind kind, descent *block) {
         floats scale = block->scales[first / grid->span], reach = inverse_or_zero(scale) * block->step->eagerness;
         for (int j = first; j < first + grid->span; j++) {
             floats move = slope_at(block, j) * (reach * (1 / curvature_row(block, j)[j]));
-            floats level = nearest_level(kind, block->levels[j] + bounded(move, -1e4F, 1e4F), lowest, highest);
+            floats level = nearest_level(kind, grid->curve, block->levels[j] + bounded(move, -1e4F, 1e4F),
+                                         block->shifts[first / grid->span], lowest, highest);
             block->changes[j] = lanes_fma(block->levels[j] - level, scale, block->changes[j]);
             block->levels[j] = level;
         }
@@ -59,17 +60,47 @@ static void offer_levels(descent *block, int first, int count, const floats *lev
     }
 }
 
+/* A quad moves as one, so that it stays even. */
+static void move_quads(descent *block) {
+    floats scale = block->scales[0], reach = inverse_or_zero(scale);
+    for (int quad = 0; quad < BLOCK_COLUMNS / QUAD; quad++) {
+        floats slopes[QUAD], wanted[QUAD], levels[QUAD], changes[QUAD], loss = {0};
+        float weights[QUAD];
+        int columns[QUAD];
+        for (int j = 0; j < QUAD; j++) {
+            columns[j] = quad_column(quad, j);
+            slopes[j] = slope_at(block, columns[j]) * block->step->eagerness;
+            weights[j] = curvature_row(block, columns[j])[columns[j]];
+            wanted[j] = block->levels[columns[j]] + bounded(slopes[j] * reach / weights[j], -1e4F, 1e4F);
+        }
+        nearest_even_quad(block->grid, wanted, weights, block->shifts[0], levels);
+        for (int j = 0; j < QUAD; j++)
+            changes[j] = (block->levels[columns[j]] - levels[j]) * scale;
+        for (int j = 0; j < QUAD; j++) {
+            floats pull = 2 * slopes[j];
+            for (int i = 0; i < QUAD; i++)
+                pull += curvature_row(block, columns[j])[columns[i]] * changes[i];
+            loss += changes[j] * pull;
+        }
+        for (int j = 0; j < QUAD; j++) {
+            block->changes[columns[j]] += lanes_select(loss < 0.0F, changes[j], lanes_all(0));
+            block->levels[columns[j]] = lanes_select(loss < 0.0F, levels[j], block->levels[columns[j]]);
+        }
+    }
+}
+
 /* Each eight of the block takes one slot of the book's search. The shifts of IQ1 types stay as they are. */
 static void move_entries(descent *block) {
     const code_book *book = block->grid->book;
     level_kind kind = block->grid->levels;
     group_aim eights;
-    floats levels[SLOTS][LONGEST_GROUP], shifts[SLOTS] = {{0}};
+    floats levels[SLOTS][LONGEST_GROUP], shifts[SLOTS] = {{0}}, roots[SLOTS];
     ints signs[SLOTS][LONGEST_GROUP] = {{{0}}};
     for (int k = 0; k < SLOTS; k++) {
         int first = k * LONGEST_GROUP;
         floats reach = inverse_or_zero(block->scales[first / block->grid->span]) * block->step->eagerness;
-        if (kind > BOOK_WITH_EVEN_SIGNS)
+        roots[k] = block->shifts[first / block->grid->span];
+        if (is_shifted_book(kind))
             shifts[k] = block->levels[first] - 8 * lanes_round(block->levels[first] / 8);
         for (int j = 0; j < LONGEST_GROUP; j++) {
             eights.weights[j][k] = curvature_row(block, first + j)[first + j];
@@ -86,12 +117,12 @@ static void move_entries(descent *block) {
                 aim.weights[j][k] = eights.weights[open + j][k];
                 aim.wanted[j][k] = (floats)((ints)eights.wanted[open + j][k] ^ signs[k][open + j]);
             }
-        nearest_entries(book, &aim, &choice);
+        nearest_in_book(book, &aim, roots, &choice);
         for (int j = 0; j < book->group; j++)
             for (int k = 0; k < SLOTS; k++)
                 levels[k][open + j] = (floats)((ints)choice.levels[j][k] ^ signs[k][open + j]) + shifts[k];
     }
-    int together = kind == BOOK_WITH_ANY_SIGNS ? book->group : LONGEST_GROUP;
+    int together = kind == BOOK_WITH_EVEN_SIGNS ? LONGEST_GROUP : book->group;
     for (int first = 0; first < BLOCK_COLUMNS; first += together)
         offer_levels(block, first, together, levels[first / LONGEST_GROUP] + first % LONGEST_GROUP);
 }
@@ -134,9 +165,14 @@ static void polish_block(const level_grid *grid, const polish_step *step, stored
         for (int span = 0; span < BLOCK_SPANS; span++) {
             block.scales[span] = lanes_load(stored->scales[span] + row);
             block.offsets[span] = lanes_load(stored->offsets[span] + row);
+            block.shifts[span] = lanes_load_bytes(stored->shifts[span] + row);
         }
         if (grid->book)
             move_entries(&block);
+        else if (grid->has_even_quads)
+            move_quads(&block);
+        else if (grid->curve)
+            move_levels(LEVELS_ON_CURVE, &block);
         else if (grid->levels == LEVELS_UNIFORM)
             move_levels(LEVELS_UNIFORM, &block);
         else if (grid->levels == LEVELS_IQ4)

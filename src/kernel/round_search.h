@@ -14,7 +14,9 @@ static inline floats storable(const level_grid *grid, floats value, floats unit)
     if (grid->scales == SCALE_POWER_OF_TWO)
         return (floats)(((ints)bounded(value, 0x1p-90F, 0x1p40F) + 0x400000) & 0x7f800000);
     floats exact = value * inverse_or_zero(unit);
-    floats multiple = grid->book ? 2 * lanes_round((exact - 1) * 0.5F) + 1 : lanes_round(exact);
+    if (grid->multiples == IQ4_MULTIPLES)
+        return unit * nearest_iq4(bounded(exact, grid->lowest_multiple, grid->highest_multiple));
+    floats multiple = grid->multiples == ODD_MULTIPLES ? 2 * lanes_round((exact - 1) * 0.5F) + 1 : lanes_round(exact);
     return unit * bounded(multiple, grid->lowest_multiple, grid->highest_multiple);
 }
 
@@ -45,6 +47,7 @@ static inline attempt fit_to_levels(const level_grid *grid, floats scale_unit, f
                   inverse_or_zero(sums->level_level - mean_level * sums->level_one);
     floats shift = sums->error_one / sums->one_one - step * mean_level;
     attempt fitted = storable_with(grid, scale_unit, offset_unit, now->scale + step, now->offset + shift, mean_level);
+    fitted.shift = now->shift;
     step = fitted.scale - now->scale;
     shift = fitted.offset - now->offset;
     fitted.cost = now->cost + step * (step * sums->level_level - 2 * sums->error_level) +
@@ -59,13 +62,18 @@ static void round_tries(span_search *search, const attempt *tries) {
         round_tries_to(LEVELS_UNIFORM, search, tries);
     else if (search->grid->levels == LEVELS_IQ4)
         round_tries_to(LEVELS_IQ4, search, tries);
-    else
+    else if (search->grid->levels == LEVELS_FP4)
         round_tries_to(LEVELS_FP4, search, tries);
+    else
+        round_tries_to(LEVELS_ON_CURVE, search, tries);
+    if (search->grid->has_even_quads)
+        make_quads_even(search, tries);
 }
 
 static inline void keep_if(ints better, attempt *kept, attempt other) {
     kept->scale = lanes_select(better, other.scale, kept->scale);
     kept->offset = lanes_select(better, other.offset, kept->offset);
+    kept->shift = lanes_select(better, other.shift, kept->shift);
     kept->cost = lanes_select(better, other.cost, kept->cost);
 }
 
@@ -98,6 +106,9 @@ static void run_tries(span_search *search, attempt *tries) {
     for (int k = 0; k < SLOTS; k++) {
         attempt fitted =
             search->grid->has_offset ? judge_try(true, search, k, &tries[k]) : judge_try(false, search, k, &tries[k]);
+        /* A tree's search is too dear to repeat, so its levels take their best scale at once. */
+        if (search->grid->book && search->grid->book->tree)
+            keep_if((fitted.cost < tries[k].cost) & (fitted.cost >= 0.0F), &tries[k], fitted);
         better[k] = tries[k].cost < search->best.cost;
         keep_if(better[k], &search->best, tries[k]);
         ints differs = (fitted.scale != tries[k].scale) | (fitted.offset != tries[k].offset);
@@ -112,12 +123,25 @@ static void run_tries(span_search *search, attempt *tries) {
     }
 }
 
+/* Where the sign of the scale and the shift each change all levels, the four ways take turns. */
+static attempt planned_variant(const span_search *search, int index, float width) {
+    const level_grid *grid = search->grid;
+    bool mirror = grid->lowest_multiple < 0 && index % 2;
+    float shift = index / 2 % 2 ? grid->shift : 0;
+    floats low = mirror ? -search->greatest : search->least, high = mirror ? -search->least : search->greatest;
+    floats scale = grid->book ? search->typical * (width / grid->book->typical)
+                              : lanes_max(low / (grid->lowest + shift), high / (grid->highest + shift)) * width;
+    attempt made = storable_attempt(search, mirror ? -scale : scale, lanes_all(0), lanes_all(0));
+    made.shift = lanes_all(shift);
+    return made;
+}
+
 /* Scales run evenly from narrowest to widest. Offsets spread over one step, by the golden ratio. */
 static attempt planned_try(const span_search *search, int index) {
     const level_grid *grid = search->grid;
     float width = grid->narrowest + (grid->widest - grid->narrowest) * (float)index / (float)(grid->tries - 1);
-    if (grid->book)
-        return storable_attempt(search, search->typical * (width / grid->book->typical), lanes_all(0), lanes_all(0));
+    if (grid->book || grid->curve)
+        return planned_variant(search, index, width);
     if (grid->has_offset) {
         float turns = 0.618034F * (float)index, shift = turns - rintf(turns);
         floats least = grid->scales == SCALE_MULTIPLE ? lanes_min(search->least, lanes_all(0)) : search->least;
@@ -206,6 +230,7 @@ static void round_block(const level_grid *grid, const block_metric *metric, cons
             int span = metric->order[search.first] / grid->span;
             lanes_store(block->scales[span] + row, search.best.scale);
             lanes_store(block->offsets[span] + row, search.best.offset);
+            lanes_store_bytes(block->shifts[span] + row, search.best.shift);
             cost += search.best.cost;
         }
         lanes_store(outcome->cost + row, cost);

@@ -4,13 +4,15 @@
 
 #include "kernel/round.h"
 
+#include <string.h>
+
 #define UNROLLED _Pragma("GCC unroll 8")
 #define SPECIALISED static inline __attribute__((always_inline))
 
 enum { SLOTS = 4 };
 
 typedef struct {
-    floats scale, offset, cost;
+    floats scale, offset, shift, cost;
 } attempt;
 
 typedef struct {
@@ -26,6 +28,15 @@ typedef struct {
     attempt best, suggested[SLOTS];
     floats best_levels[BLOCK_COLUMNS];
 } span_search;
+
+typedef struct {
+    float weights[LONGEST_GROUP][SLOTS];
+    floats wanted[LONGEST_GROUP][SLOTS];
+} group_aim;
+
+typedef struct {
+    floats cost[SLOTS], levels[LONGEST_GROUP][SLOTS];
+} group_choice;
 
 /* A NaN becomes `low`. */
 static inline floats bounded(floats a, float low, float high) {

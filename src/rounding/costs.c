@@ -106,11 +106,12 @@ static bool estimate_type(void *user, int64_t index, int worker) {
     const block_encoder *encoder = type_entry_of(type)->encoder;
     float reach = encoder ? encoder_reach(encoder) : type == GGML_TYPE_F16 ? LARGEST_HALF : INFINITY;
     job->costs[index] = INFINITY;
-    if (problem->columns % tensor_type_of(type).block || job->largest_of_all > reach)
+    tensor_type layout = tensor_type_of(type);
+    if (!tensor_type_fits(&layout, (int64_t[]){problem->columns, problem->rows}) || job->largest_of_all > reach)
         return true;
     pool memory = {.context = job->context};
     matrix_rounding sample = {.context = job->context,
-                              .type = tensor_type_of(type),
+                              .type = layout,
                               .encoder = encoder,
                               .weights = problem->weights,
                               .rows = job->drawn,

@@ -87,6 +87,9 @@ bool round_matrix(snug_context *context, const rounding_problem *problem, int ty
     if (problem->columns % layout.block)
         return fail(context, "%s needs rows that are a multiple of %d, and these have %" PRId64 " weights", layout.name,
                     layout.block, problem->columns);
+    if (problem->rows % layout.row_group)
+        return fail(context, "%s needs rows in groups of %d, and there are %" PRId64, layout.name, layout.row_group,
+                    problem->rows);
     if (!type_entry_of(type)->encoder) {
         conversion job = {problem->weights, problem->rows * problem->columns, layout, bytes};
         return parallel_for(context, divide_up(job.count, FLOATS_PER_TASK), convert_part, &job);

@@ -24,7 +24,7 @@ typedef struct {
     rounding_effort effort;
 } rounding_problem;
 
-/* Fails unless it is F32, F16, BF16 or one of rounding_types(). */
+/* Fails unless it is F32, F16, BF16 or one of rounding_types_with_ik(). */
 bool rounding_check_type(snug_context *context, int type);
 /* The same, and that the feedback fits the matrix. */
 bool rounding_check(snug_context *context, const rounding_problem *problem, int type);

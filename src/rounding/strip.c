@@ -2,16 +2,12 @@
 
 #include <math.h>
 
-static const float SMALLEST_HALF = 0x1p-24F, UNIT_SPREAD = 0.12F;
+static const float SMALLEST_HALF = 0x1p-24F, SMALLEST_FLOAT_UNIT = 0x1p-50F, UNIT_SPREAD = 0.12F;
 
 /* Rounds a subnormal unit mostly upwards, so that the largest multiple does not clip. */
 static float storable_unit(const block_encoder *encoder, float unit) {
     float size = MIN(MAX(fabsf(unit), SMALLEST_HALF) + SMALLEST_HALF / 4, largest_unit(encoder));
     return unit == 0 ? 0 : copysignf(ggml_fp16_to_fp32(ggml_fp32_to_fp16(size)), unit);
-}
-
-static int multiple_of(float unit, float value) {
-    return unit == 0 ? 0 : (int)lrintf(value / unit);
 }
 
 /* The scale at which the levels just cover a span, with the sign that needs least. */
@@ -24,18 +20,17 @@ static float covering_scale(const level_grid *grid, float least, float greatest)
 }
 
 /* The units at which the largest multiples would just cover the super-block. */
-static block_units covering_units(const strip_rounding *job) {
-    const level_grid *grid = &job->grid;
+static block_units covering_units(const level_grid *grid, const strip *targets) {
     strip widest = {0}, lowest = {0};
     for (int first = 0; first < SUPER_BLOCK_COLUMNS; first += grid->span) {
         strip least, greatest, fourth_powers = {0};
         for (int row = 0; row < STRIP_ROWS; row++)
-            least[row] = greatest[row] = job->targets[first][row];
+            least[row] = greatest[row] = targets[first][row];
         for (int j = first; j < first + grid->span; j++)
             for (int row = 0; row < STRIP_ROWS; row++) {
-                least[row] = MIN(least[row], job->targets[j][row]);
-                greatest[row] = MAX(greatest[row], job->targets[j][row]);
-                float square = job->targets[j][row] * job->targets[j][row];
+                least[row] = MIN(least[row], targets[j][row]);
+                greatest[row] = MAX(greatest[row], targets[j][row]);
+                float square = targets[j][row] * targets[j][row];
                 fourth_powers[row] += square * square;
             }
         for (int row = 0; row < STRIP_ROWS; row++) {
@@ -61,6 +56,21 @@ static block_units widened_units(const block_encoder *encoder, const block_units
         units.offset[row] = -storable_unit(encoder, headroom * covering->offset[row]);
     }
     return units;
+}
+
+void widen_row_units(const level_grid *grid, const strip *weights, block_units *covering) {
+    block_units here = covering_units(grid, weights);
+    for (int row = 0; row < STRIP_ROWS; row++)
+        if (fabsf(here.scale[row]) > fabsf(covering->scale[row]))
+            covering->scale[row] = here.scale[row];
+}
+
+void settle_row_units(const block_encoder *encoder, bool are_floats, block_units *units) {
+    for (int row = 0; row < STRIP_ROWS; row++) {
+        float unit = encoder->headroom * units->scale[row];
+        float as_float = copysignf(MIN(MAX(fabsf(unit), SMALLEST_FLOAT_UNIT), LARGEST_HALF), unit);
+        units->scale[row] = are_floats && unit != 0 ? as_float : storable_unit(encoder, unit);
+    }
 }
 
 static void round_blocks(strip_rounding *job, const block_units *units) {
@@ -107,39 +117,11 @@ static block_units search_units(strip_rounding *job, const block_units *covering
 
 void round_strip(strip_rounding *job) {
     block_units units = {0};
-    if (job->grid.scales == SCALE_MULTIPLE) {
-        block_units covering = covering_units(job);
+    if (job->row_units) {
+        units = *job->row_units;
+    } else if (job->grid.scales == SCALE_MULTIPLE) {
+        block_units covering = covering_units(&job->grid, (const strip *)job->targets);
         units = search_units(job, &covering);
     }
     round_blocks(job, &units);
-}
-
-/* Puts one rounded block of 32 at `column` within its type's block. */
-static void gather_block(const level_grid *grid, const stored_block *from, int row, int column, rounded_block *to) {
-#pragma GCC unroll 32
-    for (int j = 0; j < BLOCK_COLUMNS; j++)
-        to->levels[column + j] = from->levels[j][row];
-    bool multiples = grid->scales == SCALE_MULTIPLE;
-    to->scale = multiples ? from->units.scale[row] : from->scales[0][row];
-    to->offset = multiples ? from->units.offset[row] : from->offsets[0][row];
-    for (int span = 0; multiples && span < BLOCK_COLUMNS / grid->span; span++) {
-        to->scales[column / grid->span + span] = multiple_of(to->scale, from->scales[span][row]);
-        to->offsets[column / grid->span + span] = multiple_of(to->offset, from->offsets[span][row]);
-    }
-}
-
-void pack_strip_row(const tensor_type *type, const block_encoder *encoder, const indexed_book *book,
-                    const stored_block *blocks, const int64_t *order, int64_t width, int row, uint8_t *row_bytes) {
-    rounded_block block;
-    for (int64_t first = 0; first < width; first += BLOCK_COLUMNS) {
-        int64_t column = order[first];
-        gather_block(&encoder->grid, &blocks[first / BLOCK_COLUMNS], row, (int)(column % type->block), &block);
-        if ((first + BLOCK_COLUMNS) % type->block)
-            continue;
-        if (book)
-            book_find_entries(book, &block);
-        uint8_t *bytes = row_bytes + type->row_header_bytes + column / type->block * type->block_bytes;
-        memset(bytes, 0, type->block_bytes);
-        encoder->pack(&block, bytes);
-    }
 }

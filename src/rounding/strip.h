@@ -2,7 +2,6 @@
 #pragma once
 
 #include "rounding/feedback.h"
-#include "types/encoders/book.h"
 
 enum { PANEL_BLOCKS = SUPER_BLOCK_COLUMNS / BLOCK_COLUMNS };
 
@@ -12,6 +11,7 @@ typedef struct {
     const block_encoder *encoder;
     level_grid grid; /* the type's, with its book and the search that the effort allows */
     int unit_tries;
+    const block_units *row_units; /* NULL unless a unit serves a whole row */
     const feedback *over_columns;
     int64_t first, width; /* places along the order */
 
@@ -33,7 +33,7 @@ static inline void strip_subtract(float *restrict difference, const float *restr
         difference[row] = a[row] - b[row];
 }
 
+/* A row's unit is chosen before any of it is rounded: widen it from zero over each super-block, and then settle it. */
+void widen_row_units(const level_grid *grid, const strip *weights, block_units *covering);
+void settle_row_units(const block_encoder *encoder, bool are_floats, block_units *units);
 void round_strip(strip_rounding *job);
-/* Writes one row of a strip's `blocks` to their places in that row's bytes. `order` has their `width` columns. */
-void pack_strip_row(const tensor_type *type, const block_encoder *encoder, const indexed_book *book,
-                    const stored_block *blocks, const int64_t *order, int64_t width, int row, uint8_t *row_bytes);

@@ -3,6 +3,7 @@
 #include "base/parallel.h"
 #include "base/size.h"
 #include "kernel/dense.h"
+#include "rounding/packing.h"
 #include "rounding/strip.h"
 
 typedef struct {
@@ -16,7 +17,8 @@ typedef struct {
 typedef struct {
     const matrix_rounding *job;
     int64_t bands, panels;
-    const indexed_book *book;
+    matrix_packer packer;
+    block_units *row_units; /* [strip]; only where rows have a header */
     workspace *workspaces;
     quick_matrix curvature;     /* only where there is polishing */
     float *shifted_errors;      /* X: [band, or worker where rows pass nothing on][column][TILE_ROWS] */
@@ -74,7 +76,7 @@ static float polish_eagerness(search_plan plan, int turn) {
 
 static level_grid grid_of(const tiling *all, search_plan plan) {
     level_grid grid = all->job->encoder->grid;
-    grid.book = all->book ? &all->book->book : NULL;
+    grid.book = all->packer.book;
     grid.tries = (int)round_up((int)((float)grid.tries * plan.tries), 4);
     grid.refits += plan.more_refits;
     return grid;
@@ -171,11 +173,20 @@ static tile tile_at(const tiling *all, int64_t band, int64_t panel, int worker) 
 static void pack_tile(const tiling *all, tile at, int worker) {
     const matrix_rounding *job = all->job;
     for (int row = 0; job->bytes && row < MIN(TILE_ROWS, job->rows - at.first_row); row++)
-        pack_strip_row(&job->type, job->encoder, all->book,
+        pack_strip_row(&all->packer,
                        blocks_of(all, worker) + (row / STRIP_ROWS * job->columns + at.first_column) / BLOCK_COLUMNS,
                        job->over_columns->order + at.first_column, at.columns, row % STRIP_ROWS,
-                       job->bytes +
-                           job->row_order[at.first_row + row] * tensor_type_row_bytes(&job->type, job->columns));
+                       job->row_order[at.first_row + row]);
+}
+
+static void choose_row_units(const tiling *all, int64_t first_row, workspace *space) {
+    const matrix_rounding *job = all->job;
+    block_units *units = &all->row_units[first_row / STRIP_ROWS];
+    for (tile at = {.columns = TILE_COLUMNS}; at.first_column < job->columns; at.first_column += TILE_COLUMNS) {
+        load_weights(job, at, first_row, space->weights);
+        widen_row_units(&space->strip.grid, (const strip *)space->weights, units);
+    }
+    settle_row_units(job->encoder, job->type.row_header_bytes == sizeof(float), units);
 }
 
 static bool round_tile(const tiling *all, int64_t band, int64_t panel, int worker) {
@@ -193,6 +204,9 @@ static bool round_tile(const tiling *all, int64_t band, int64_t panel, int worke
     if (!gather_feedback(job, at, space))
         return false;
     for (int64_t within = 0; within < at.rows; within += STRIP_ROWS) {
+        if (all->row_units && panel == 0)
+            choose_row_units(all, at.first_row + within, space);
+        space->strip.row_units = all->row_units ? &all->row_units[(at.first_row + within) / STRIP_ROWS] : NULL;
         aim_strip(job, at, within, space);
         space->strip.blocks =
             blocks_of(all, worker) + (within / STRIP_ROWS * job->columns + at.first_column) / BLOCK_COLUMNS;
@@ -274,10 +288,11 @@ bool round_tiles(const matrix_rounding *job) {
     all.blocks = POOL_ARRAY(&memory, stored_block, workers * (TILE_ROWS / STRIP_ROWS) * (job->columns / BLOCK_COLUMNS));
     if (job->over_rows)
         all.errors = POOL_ARRAY(&memory, float, job->columns * job->over_rows->stride);
-    if (job->encoder->book_entries)
-        all.book = book_read(&memory, job->type.id, job->encoder);
+    if (job->type.row_header_bytes)
+        all.row_units = POOL_ARRAY(&memory, block_units, divide_up(job->rows, STRIP_ROWS));
+    all.packer = (matrix_packer){job->type, job->encoder, .columns = job->columns, .bytes = job->bytes};
     bool ok = !memory.failed && make_room_for_errors(&memory, job->over_rows ? all.bands : workers, &all) &&
-              (all.book || !job->encoder->book_entries) &&
+              packer_prepare(&memory, &all.packer) &&
               (!needs_polish(job) || restore_curvature(&memory, job->over_columns, &all.curvature)) &&
               (job->over_rows ? round_waves(&all) : parallel_for(job->context, all.bands, round_band, &all));
     pool_free(&memory);

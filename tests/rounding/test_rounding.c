@@ -1,10 +1,11 @@
-/* ggml's dequantizer is the judge of every block here, and tr(G D H Dᵀ) is worked out afresh from what it gives. */
+/* The type's decoder is the judge of every block here, and tr(G D H Dᵀ) is worked out afresh from what it gives. */
 #include "support/support.h"
 
 #include "base/parallel.h"
 #include "base/random.h"
 #include "kernel/dense.h"
 #include "rounding/tile.h"
+#include "support/ik_cases.h"
 #include "types/table.h"
 
 #include <stdlib.h>
@@ -96,19 +97,22 @@ static void problem_free(rounding_problem problem) {
 }
 
 static size_t bytes_of(const sample *made, int type) {
-    return made->rows * ggml_row_size(type, made->columns);
+    tensor_type layout = tensor_type_of(type);
+    return made->rows * tensor_type_row_bytes(&layout, made->columns);
 }
 
 static void *rounded(sample *made, const rounding_problem *problem, int type) {
     void *bytes = floats(made, (int64_t)bytes_of(made, type) / 4 + 1);
     assert_ok(made->test, round_matrix(made->test->context, problem, type, bytes));
-    assert_true(ggml_validate_row_data(type, bytes, bytes_of(made, type)));
+    assert_true(!tensor_type_of(type).standard || ggml_validate_row_data(type, bytes, bytes_of(made, type)));
     return bytes;
 }
 
 static float *decoded(sample *made, int type, const void *bytes) {
     float *values = floats(made, made->rows * made->columns);
-    tensor_type_decode(type, bytes, values, made->rows * made->columns);
+    tensor_type layout = tensor_type_of(type);
+    for (int64_t row = 0; row < made->rows; row++)
+        tensor_type_decode_row(&layout, bytes, row, values + row * made->columns, made->columns);
     return values;
 }
 
@@ -131,7 +135,7 @@ static double cost_of(sample *made, const rounding_problem *problem, int type) {
 
 static void assert_ratio(int type, double ratio, double low, double high) {
     if (!(ratio >= low && ratio <= high))
-        fail_msg("%s: %g is not between %g and %g", ggml_type_name(type), ratio, low, high);
+        fail_msg("%s: %g is not between %g and %g", tensor_type_spelling(type), ratio, low, high);
 }
 
 static void keep_diagonal(float *matrix, int64_t size) {
@@ -148,12 +152,15 @@ static float *damped(sample *made, const float *matrix, const feedback *factor) 
 
 static const int *type_list(void) {
     size_t count = 0;
-    return rounding_types(&count);
+    return rounding_types_with_ik(&count);
 }
 
+/* Without the interleaved types, which come last. */
 static size_t type_count(void) {
     size_t count = 0;
-    rounding_types(&count);
+    rounding_types_with_ik(&count);
+    while (tensor_type_of(type_list()[count - 1]).row_group > 1)
+        count--;
     return count;
 }
 
@@ -171,7 +178,8 @@ static void every_type_comes_near_the_rate_distortion_bound(void **state) {
     for (size_t t = 0; t < type_count(); t++) {
         int type = type_list()[t];
         const float *values = decoded(&made, type, rounded(&made, &problem, type));
-        double error = 0, bits = 8.0 * (double)ggml_type_size(type) / (double)ggml_blck_size(type);
+        tensor_type layout = tensor_type_of(type);
+        double error = 0, bits = tensor_type_bits(&layout);
         for (int64_t i = 0; i < made.rows * made.columns; i++)
             error += pow(values[i] - made.weights[i], 2) / (double)(made.rows * made.columns);
         assert_ratio(type, error * pow(4, bits), 1, bits < 2.5 ? 2.2 : 5);
@@ -187,7 +195,7 @@ static void every_type_beats_ggml_at_its_own_weighted_error(void **state) {
     void *theirs = floats(&made, made.rows * made.columns);
     for (size_t i = 0; i < type_count(); i++) {
         int type = type_list()[i];
-        if (slow_to_start_in_ggml(type))
+        if (!tensor_type_of(type).standard || slow_to_start_in_ggml(type))
             continue;
         ggml_quantize_chunk(type, made.weights, theirs, 0, made.rows, made.columns,
                             diagonal_of(&made, made.h, made.columns));
@@ -213,7 +221,7 @@ static void feedback_lowers_the_true_cost_and_estimates_follow_it(void **state) 
             for (size_t k = 0; k < COUNT_OF(problems); k++) {
                 problems[k].effort = EFFORT_FAST;
                 assert_ok(made.test, rounding_costs(made.test->context, &problems[k], &type, 1, 64, &estimate));
-                if (columns % ggml_blck_size(type)) {
+                if (columns % tensor_type_of(type).block) {
                     assert_true(isinf(estimate));
                     continue;
                 }
@@ -250,10 +258,13 @@ static void a_few_heavy_rows_do_not_upset_the_estimate(void **state) {
 
 static void bytes_do_not_depend_on_threads(void **state) {
     sample made = random_sample(state, 200, 768);
-    for (knowledge g = DIAGONAL; g <= FULL; g++) {
+    enum { IQ4_KS_R4 = 344 };
+    const int types[] = {GGML_TYPE_IQ4_NL, GGML_TYPE_Q4_K, IQ4_KS_R4, IQ4_KS_R4};
+    for (size_t i = 0; i < COUNT_OF(types); i++) {
         const void *bytes[2];
         double costs[2];
-        int type = g == FULL ? GGML_TYPE_Q4_K : GGML_TYPE_IQ4_NL;
+        int type = types[i];
+        knowledge g = i % 2 ? FULL : DIAGONAL;
         for (int k = 0; k < 2; k++) {
             made.test->context->threads = 1 + 2 * k;
             assert_int_equal(parallel_workers(made.test->context), 1 + 2 * k);
@@ -327,7 +338,8 @@ static void odd_weights_and_dead_channels_give_finite_blocks(void **state) {
             assert_true(size == -3e38F ? isinf(estimate) : estimate >= 0);
             if (isfinite(estimate))
                 assert_ratio(type, error, 0,
-                             fabsf(size) * (constant && !type_entry_of(type)->encoder->book_entries ? 0.2 : 0.4) +
+                             fabsf(size) *
+                                     (constant && !is_book(type_entry_of(type)->encoder->grid.levels) ? 0.2 : 0.4) +
                                  (size == 0 ? 0 : 1e-6));
         }
     }
@@ -403,29 +415,47 @@ static void curvature_of_any_scale_or_none_is_usable(void **state) {
     problem_free(problem);
 }
 
-/* Q4_0's blocks under a number that ggml lacks, with four bytes before each row. */
-static void blocks_lie_where_the_layout_says_and_spare_the_row_header(void **state) {
-    enum { HEADER = 4, UNTOUCHED = 0xa5 };
-    sample made = random_sample(state, 20, 96);
+static void an_interleaved_type_holds_the_values_of_its_base(void **state) {
+    sample made = random_sample(state, 20, 512);
     rounding_problem problem = problem_of(&made, FULL, FULL);
-    const uint8_t *plain = rounded(&made, &problem, GGML_TYPE_Q4_0);
-    size_t size = ggml_row_size(GGML_TYPE_Q4_0, made.columns);
-    uint8_t *bytes = memset(floats(&made, made.rows * made.columns), UNTOUCHED, made.rows * (HEADER + size));
-    matrix_rounding job = {.context = made.test->context,
-                           .type = {TENSOR_TYPE_ID_LIMIT - 1, "OWN", 32, 18, HEADER, false, 1},
-                           .encoder = &q4_0_encoder,
-                           .weights = made.weights,
-                           .rows = made.rows,
-                           .columns = made.columns,
-                           .row_order = problem.over_rows->order,
-                           .over_columns = problem.over_columns,
-                           .over_rows = problem.over_rows,
-                           .bytes = bytes};
-    assert_ok(made.test, round_tiles(&job));
-    for (int64_t row = 0; row < made.rows; row++, bytes += HEADER + size) {
-        for (int i = 0; i < HEADER; i++)
-            assert_int_equal(bytes[i], UNTOUCHED);
-        assert_memory_equal(bytes + HEADER, plain + row * size, size);
+    problem.effort = EFFORT_FAST;
+    size_t count = 0, found = 0;
+    const int *types = rounding_types_with_ik(&count);
+    for (size_t i = type_count(); i < count; i++)
+        for (size_t base = 0; base < type_count(); base++) {
+            int type = type_list()[base];
+            if (type_entry_of(type)->encoder != type_entry_of(types[i])->encoder)
+                continue;
+            assert_memory_equal(decoded(&made, types[i], rounded(&made, &problem, types[i])),
+                                decoded(&made, type, rounded(&made, &problem, type)),
+                                made.rows * made.columns * sizeof(float));
+            found++;
+        }
+    assert_int_equal(found, 7);
+    problem_free(problem);
+
+    made = random_sample(state, 6, 256);
+    problem = problem_of(&made, IDENTITY, IDENTITY);
+    double cost = 0;
+    assert_fails(made.test, round_matrix(made.test->context, &problem, types[count - 1], made.h), "groups of 4");
+    assert_ok(made.test, rounding_costs(made.test->context, &problem, &types[count - 1], 1, 16, &cost));
+    assert_true(isinf(cost));
+    problem_free(problem);
+}
+
+static void every_ik_type_beats_its_own_encoder_without_feedback(void **state) {
+    ik_cases cases = ik_cases_read(*state);
+    sample made = random_sample(state, IK_CASE_ROWS, IK_CASE_COLUMNS);
+    made.weights = (float *)cases.source;
+    rounding_problem problem = problem_of(&made, IDENTITY, IDENTITY);
+    for (const ik_case *item = cases.items; item < cases.items + cases.count; item++) {
+        const float *values = decoded(&made, item->type.id, rounded(&made, &problem, item->type.id));
+        double error = 0, energy = 0;
+        for (int64_t i = 0; i < made.rows * made.columns; i++) {
+            error += pow(values[i] - made.weights[i], 2);
+            energy += pow(made.weights[i], 2);
+        }
+        assert_ratio(item->type.id, error / energy / item->error, 0.7, 1);
     }
     problem_free(problem);
 }
@@ -463,7 +493,8 @@ int main(void) {
         TEST(dead_rows_and_columns_take_on_bounded_errors),
         TEST(weights_already_in_a_type_stay_exact),
         TEST(curvature_of_any_scale_or_none_is_usable),
-        TEST(blocks_lie_where_the_layout_says_and_spare_the_row_header),
+        TEST(an_interleaved_type_holds_the_values_of_its_base),
+        TEST(every_ik_type_beats_its_own_encoder_without_feedback),
         TEST(bad_curvature_and_types_are_refused),
     };
     return cmocka_run_group_tests(tests, NULL, NULL);

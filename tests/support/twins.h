@@ -8,12 +8,16 @@ enum {
     TWIN_LONGEST = 4096,
     TWIN_GUARD = 16,
     TWIN_ARRAYS = 5,
+    TWIN_TREE_DEPTH = 5,
     TWIN_RESULTS = TWIN_ARRAYS * (TWIN_LONGEST + TWIN_GUARD)
 };
 
 typedef struct {
     level_grid grid;
     code_book book;
+    code_tree tree;
+    float cuts[2 << TWIN_TREE_DEPTH];
+    int8_t leaves[LEAF_ENTRIES * LONGEST_GROUP << TWIN_TREE_DEPTH];
     block_metric metric;
     float curvature[BLOCK_COLUMNS][BLOCK_COLUMNS];
     polish_step step;

@@ -9,11 +9,15 @@
 
 enum { FEED_DEPTH = 96 };
 
-/* NULL for the case of `feed`. */
-static const block_encoder *encoder_of_case(int which) {
+static const type_entry *entry_of_case(int which) {
     size_t count = 0;
-    const int *types = rounding_types(&count);
-    return (size_t)which / 2 < count ? type_entry_of(types[which / 2])->encoder : NULL;
+    const int *types = rounding_types_with_ik(&count);
+    return type_entry_of((size_t)which / 2 < count ? types[which / 2] : -1);
+}
+
+/* NULL for the case of `feed`, which takes the place of the interleaved types. */
+static const block_encoder *encoder_of_case(int which) {
+    return entry_of_case(which)->layout.row_group > 1 ? NULL : entry_of_case(which)->encoder;
 }
 
 static bool polishes(int which) {
@@ -23,15 +27,15 @@ static bool polishes(int which) {
 static bool describe(int which, twin_case *out) {
     const block_encoder *encoder = encoder_of_case(which);
     *out = (twin_case){"feed", .trials = 4, .tolerance = 2e-5, .floor = 1, .strays = encoder ? 0.04 : 0};
-    size_t count = 0;
+    const type_entry *entry = entry_of_case(which);
     if (encoder)
         snprintf(out->name, sizeof out->name, "%s, %s", polishes(which) ? "polish_block" : "round_block",
-                 ggml_type_name(rounding_types(&count)[which / 2]));
+                 entry->format ? entry->layout.spelling : ggml_type_name(entry->id));
     return encoder || !polishes(which);
 }
 
 static void make_book(const block_encoder *encoder, uint64_t *seed, code_book *book) {
-    bool shifted = encoder->grid.levels > BOOK_WITH_EVEN_SIGNS;
+    bool shifted = is_shifted_book(encoder->grid.levels);
     *book = (code_book){.group = encoder->book_group,
                         .digits = encoder->book_group == 4 ? 8 : 3,
                         .typical = encoder->grid.highest * 0.55F};
@@ -48,6 +52,20 @@ static void make_book(const block_encoder *encoder, uint64_t *seed, code_book *b
             book->tails[count++] = pair % book->halves;
         book->ends[pair / book->halves] = count;
     }
+}
+
+/* A small tree, whose cuts have nothing to do with its leaves: so the result depends on just which are scanned. */
+static void make_ik_book(const ik_scheme *scheme, uint64_t *seed, twin_rounding *made) {
+    bool has_pairs = scheme->codes == CODES_PAIRS;
+    made->tree = (code_tree){1 + scheme->shift, TWIN_TREE_DEPTH, made->cuts, made->leaves, 0.2F};
+    made->book = (code_book){.group = MAX(scheme->group, 4),
+                             .typical = 45,
+                             .pairs = has_pairs ? scheme->levels : NULL,
+                             .tree = has_pairs ? NULL : &made->tree};
+    for (size_t i = 0; i < COUNT_OF(made->cuts); i++)
+        made->cuts[i] = (float)(20 * random_normal(seed));
+    for (size_t i = 0; i < COUNT_OF(made->leaves); i++)
+        made->leaves[i] = (int8_t)((int)random_below(seed, 127) - 63);
 }
 
 static void make_curvature(uint64_t *seed, twin_rounding *made) {
@@ -96,6 +114,9 @@ static void prepare(int which, int trial, twin_data *data) {
     made->grid = encoder->grid;
     if (encoder->book_entries) {
         make_book(encoder, &seed, &made->book);
+        made->grid.book = &made->book;
+    } else if (is_book(encoder->grid.levels)) {
+        make_ik_book(entry_of_case(which)->format->scheme, &seed, made);
         made->grid.book = &made->book;
     }
     for (int row = 0; made->grid.scales == SCALE_MULTIPLE && row < STRIP_ROWS; row++) {

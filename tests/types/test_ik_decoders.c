@@ -3,8 +3,11 @@
 
 #include "base/random.h"
 #include "format/model_file.h"
+#include "kernel/round_one_lane.h"
 #include "support/ik_cases.h"
 #include "types/table.h"
+
+#include "kernel/round_levels.h"
 
 #include <stdlib.h>
 
@@ -88,9 +91,34 @@ static void a_model_gives_any_row_of_an_interleaved_matrix(void **state) {
     assert_fails(test, model_read_rows(test->context, &tensor, 0, 1, values), "groups of 4");
 }
 
+static void each_curve_finds_the_nearest_level_of_its_table(void **state) {
+    (void)state;
+    int curves = 0;
+    for (int id = 0; id < TENSOR_TYPE_ID_LIMIT; id++) {
+        const type_entry *entry = type_entry_of(id);
+        if (!entry->encoder || !entry->encoder->grid.curve)
+            continue;
+        curves++;
+        const level_grid *grid = &entry->encoder->grid;
+        const ik_scheme *scheme = entry->format->scheme;
+        assert_near(grid->shift, scheme->shift, 0);
+        for (int quarters = -601; quarters < 600; quarters += 2) {
+            float x = (float)quarters / 4, nearest = INFINITY;
+            for (int code = 0; code < 1 << scheme->code_bits; code++) {
+                float level = (float)(scheme->levels[code] + scheme->shift);
+                nearest = fabsf(level - x) < fabsf(nearest - x) ? level : nearest;
+            }
+            floats found = nearest_level(LEVELS_ON_CURVE, grid->curve, lanes_all(x), lanes_all(grid->shift),
+                                         lanes_all(grid->lowest), lanes_all(grid->highest));
+            assert_near(found[0], nearest, 0);
+        }
+    }
+    assert_int_equal(curves, 16);
+}
+
 int main(void) {
-    const struct CMUnitTest tests[] = {TEST(decoders_match_the_shared_cases),
-                                       TEST(fields_and_units_hold_every_bit_of_a_matrix),
-                                       TEST(a_model_gives_any_row_of_an_interleaved_matrix)};
+    const struct CMUnitTest tests[] = {
+        TEST(decoders_match_the_shared_cases), TEST(each_curve_finds_the_nearest_level_of_its_table),
+        TEST(fields_and_units_hold_every_bit_of_a_matrix), TEST(a_model_gives_any_row_of_an_interleaved_matrix)};
     return cmocka_run_group_tests(tests, NULL, NULL);
 }

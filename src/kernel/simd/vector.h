@@ -55,6 +55,14 @@ static inline floats lanes_select(ints mask, floats where_set, floats elsewhere)
     return (floats)((mask & (ints)where_set) | (~mask & (ints)elsewhere));
 }
 
+static inline floats lanes_gather(const float *values, ints indexes) {
+    floats gathered = {0};
+#pragma GCC unroll 16
+    for (int lane = 0; lane < LANES; lane++)
+        gathered[lane] = values[indexes[lane]];
+    return gathered;
+}
+
 static inline floats lanes_abs(floats a) {
     return (floats)((ints)a & INT32_MAX);
 }

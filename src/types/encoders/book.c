@@ -1,9 +1,5 @@
 #include "types/encoders/book.h"
 
-static bool is_shifted(const block_encoder *encoder) {
-    return encoder->grid.levels == BOOK_SHIFTED_PER_SPAN || encoder->grid.levels == BOOK_SHIFTED_PER_GROUP;
-}
-
 /* The levels of all entries, one after another. */
 static void decode_entries(int type, const block_encoder *encoder, int8_t *levels) {
     int group = encoder->book_group;
@@ -19,7 +15,7 @@ static void decode_entries(int type, const block_encoder *encoder, int8_t *level
         encoder->pack(&block, bytes);
         tensor_type_decode(type, bytes, values, SUPER_BLOCK_COLUMNS);
         for (int j = 0; j < SUPER_BLOCK_COLUMNS; j++)
-            levels[first + j] = (int8_t)(values[j] - (float)is_shifted(encoder));
+            levels[first + j] = (int8_t)(values[j] - (float)is_shifted_book(encoder->grid.levels));
     }
 }
 
@@ -37,7 +33,7 @@ static void list_digits(const block_encoder *encoder, const int8_t *levels, inde
         if (!used[level + 128])
             continue;
         index->digits[128 + level] = book->digits;
-        if (is_shifted(encoder))
+        if (is_shifted_book(encoder->grid.levels))
             index->digits[128 + level - 1] = index->digits[128 + level + 1] = book->digits;
         else
             index->digits[128 - level] = book->digits;

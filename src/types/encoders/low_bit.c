@@ -98,7 +98,7 @@ static void pack_iq1_s(const rounded_block *block, uint8_t *bytes) {
 /* All of them have levels either side of zero, and are searched alike. */
 #define BOOK_GRID(kind, largest_level, largest_multiple)                                                               \
     .levels = (kind), .lowest = -(largest_level), .highest = (largest_level), .scales = SCALE_MULTIPLE,                \
-    .lowest_multiple = 1, .highest_multiple = (largest_multiple), .tries = 4, .refits = 1
+    .multiples = ODD_MULTIPLES, .lowest_multiple = 1, .highest_multiple = (largest_multiple), .tries = 4, .refits = 1
 
 const block_encoder iq3_s_encoder = {
     .grid = {.span = 32, BOOK_GRID(BOOK_WITH_ANY_SIGNS, 15, 31), .narrowest = 0.95F, .widest = 1.28F},
