@@ -449,6 +449,8 @@ static void every_ik_type_beats_its_own_encoder_without_feedback(void **state) {
     made.weights = (float *)cases.source;
     rounding_problem problem = problem_of(&made, IDENTITY, IDENTITY);
     for (const ik_case *item = cases.items; item < cases.items + cases.count; item++) {
+        if (!type_entry_of(item->type.id)->encoder)
+            continue;
         const float *values = decoded(&made, item->type.id, rounded(&made, &problem, item->type.id));
         double error = 0, energy = 0;
         for (int64_t i = 0; i < made.rows * made.columns; i++) {
