@@ -28,6 +28,8 @@ static const flag FLAGS[] = {
     HEADING("Types"),
     {"--types", "LIST", FLAG_STRING, AT(types), "use only these, as in q4_k,q6_k,q8_0"},
     {"--runtime", "llama|ik", FLAG_STRING, AT(runtime), "ik: also ik_llama.cpp's types, which only it runs"},
+    {"--speed", "SHARE", FLAG_REAL, AT(speed), "keep this share, such as 0.9, of the nearest preset's rates on a CPU"},
+    {"--speed-on", "avx2|avx512|arm", FLAG_STRING, AT(speed_on), "that CPU (default: one like this machine's)"},
     {"--recipe", "FILE", FLAG_STRING, AT(recipe), "regex=type rules that pin their tensors"},
     {"--dry-run", NULL, FLAG_SWITCH, AT(dry_run), "stop once the types are chosen, and print the recipe"},
     CALIBRATION_FLAGS(snug_fit_options, "by --effort"),

@@ -51,6 +51,8 @@ typedef struct {
     bool estimate;          /* only say what the fit would take, from the model's header */
     snug_optional answers;  /* questions put to the original and each file, from 0 to 16; 3 */
     const char *runtime; /* ik: also use ik_llama.cpp's types, which only that runs; NULL or llama: the standard ones */
+    double speed;        /* keep this share of the nearest preset's prompt and generation rates on a CPU; 0: no limit */
+    const char *speed_on; /* that CPU: avx2, avx512 or arm; NULL: one like this machine's */
 } snug_fit_options;
 
 /* Writes the most faithful file that meets the target, and measures it on held-out text. */

@@ -1,17 +1,20 @@
 /* From menus and budgets to a knapsack, and back. */
 #include "allocate/knapsack.h"
-#include "allocate/plan.h"
+#include "allocate/timed.h"
 #include "format/model_layout.h"
 #include "format/model_writer.h"
 
 #include <math.h>
 #include <string.h>
 
+/* A budget for each device, and then one for each measure of time. */
+_Static_assert(BUDGET_DEVICES + PACE_MEASURES == KNAPSACK_BUDGETS, "the knapsack's budgets");
+
 typedef struct {
     plan *choices;
     const machine_budget *machine;
-    double price_of_work; /* KLD worth giving up to spare the CPU one unit of budget_decode_work */
-    size_t *item_of;      /* by tensor */
+    const time_terms *terms;
+    size_t *item_of; /* by tensor */
     knapsack_item *items;
     size_t item_count;
 } problem;
@@ -29,6 +32,14 @@ static size_t leader_of(const plan *choices, const machine_budget *machine, size
                : tensor;
 }
 
+static void add_time(const time_terms *terms, size_t tensor, int type, knapsack_option *option) {
+    token_time time = pace_of_tensor(terms->pace, terms->cpu, tensor, type);
+    for (int measure = 0; measure < PACE_MEASURES; measure++) {
+        option->cost += terms->prices.of[measure] * time.of[measure];
+        option->takes[BUDGET_DEVICES + measure] += terms->limits ? (uint64_t)time.of[measure] : 0;
+    }
+}
+
 static void add_to_item(const problem *self, size_t tensor) {
     const tensor_menu *menu = &self->choices->menus[tensor];
     knapsack_item *item = &self->items[self->item_of[tensor]];
@@ -36,27 +47,40 @@ static void add_to_item(const problem *self, size_t tensor) {
         knapsack_option *option = &item->options[i];
         tensor_type type = tensor_type_of(menu->types[i]);
         option->cost += plan_price_of(self->choices, tensor, i);
+        if (self->terms)
+            add_time(self->terms, tensor, type.id, option);
         if (!self->machine) {
             option->takes[0] +=
                 model_padded_bytes(model_tensor_bytes_as(&self->choices->model->tensors[tensor], &type));
             continue;
         }
-        option->cost += self->price_of_work * budget_decode_work(self->machine, tensor, type.id);
         for (int device = 0; device < BUDGET_DEVICES; device++)
             option->takes[device] += budget_tensor_bytes(self->machine, tensor, type.id, device);
     }
 }
 
-static bool solve(snug_context *context, problem *self, const uint64_t *budgets, bool *fits) {
+/* False if the time outside products is already too much. */
+static bool set_budgets(const problem *self, uint64_t bytes, uint64_t budgets[KNAPSACK_BUDGETS]) {
+    const time_terms *terms = self->terms;
+    budgets[0] = bytes;
+    if (self->machine)
+        memcpy(budgets, self->machine->bytes, sizeof self->machine->bytes);
+    for (int measure = 0; terms && terms->limits && measure < PACE_MEASURES; measure++) {
+        double left = terms->limits->of[measure] - pace_of_rest(terms->pace, terms->cpu).of[measure];
+        if (left < 0)
+            return false;
+        budgets[BUDGET_DEVICES + measure] = (uint64_t)fmin(left, 0x1p62);
+    }
+    return true;
+}
+
+static bool solve(snug_context *context, const problem *self, uint64_t bytes, bool *fits) {
     size_t count = self->choices->model->tensor_count;
-    double cost = 0;
-    for (size_t i = 0; i < self->item_count; i++)
-        memset(self->items[i].options, 0, self->items[i].count * sizeof *self->items[i].options);
+    uint64_t budgets[KNAPSACK_BUDGETS] = {0};
+    double cost = INFINITY;
     for (size_t i = 0; i < count; i++)
         add_to_item(self, i);
-    uint64_t all[KNAPSACK_BUDGETS] = {0};
-    memcpy(all, budgets, BUDGET_DEVICES * sizeof *all);
-    if (!knapsack_solve(context, self->items, self->item_count, all, &cost))
+    if (set_budgets(self, bytes, budgets) && !knapsack_solve(context, self->items, self->item_count, budgets, &cost))
         return false;
     *fits = isfinite(cost);
     for (size_t i = 0; *fits && i < count; i++)
@@ -64,32 +88,12 @@ static bool solve(snug_context *context, problem *self, const uint64_t *budgets,
     return true;
 }
 
-static double decode_work(const plan *choices, const machine_budget *machine) {
-    double work = 0;
-    for (size_t i = 0; i < choices->model->tensor_count; i++)
-        work += budget_decode_work(machine, i, plan_type(choices, i));
-    return work;
-}
-
-/* At the margin, one percent more work for the CPU must buy one percent less KLD. */
-static bool spare_the_cpu(snug_context *context, problem *self, speed_trade *trade) {
-    double work = decode_work(self->choices, self->machine), cost = plan_cost(self->choices);
-    if (work <= 0 || cost <= 0)
-        return true;
-    bool fits = false;
-    self->price_of_work = cost / work;
-    if (!solve(context, self, self->machine->bytes, &fits))
-        return false;
-    *trade = (speed_trade){decode_work(self->choices, self->machine) / work, plan_cost(self->choices) / cost};
-    return true;
-}
-
-bool plan_allocate(snug_context *context, plan *choices, uint64_t bytes, const machine_budget *machine, bool *fits) {
-    _Static_assert((int)BUDGET_DEVICES <= (int)KNAPSACK_BUDGETS, "a budget for each device");
+bool plan_allocate_timed(snug_context *context, plan *choices, uint64_t bytes, const machine_budget *machine,
+                         const time_terms *terms, bool *fits) {
     pool memory = {.context = context};
     size_t count = choices->model->tensor_count;
-    problem self = {choices, machine, 0, POOL_ARRAY(&memory, size_t, count), POOL_ARRAY(&memory, knapsack_item, count),
-                    0};
+    problem self = {choices, machine, terms, POOL_ARRAY(&memory, size_t, count),
+                    .items = POOL_ARRAY(&memory, knapsack_item, count)};
     for (size_t i = 0; !memory.failed && i < count; i++)
         if (leader_of(choices, machine, i) == i) {
             knapsack_item *item = &self.items[self.item_of[i] = self.item_count++];
@@ -98,10 +102,18 @@ bool plan_allocate(snug_context *context, plan *choices, uint64_t bytes, const m
         }
     for (size_t i = 0; !memory.failed && i < count; i++)
         self.item_of[i] = self.item_of[leader_of(choices, machine, i)];
-    choices->trade = (speed_trade){1, 1};
-    bool ok = !memory.failed &&
-              solve(context, &self, machine ? machine->bytes : (uint64_t[KNAPSACK_BUDGETS]){bytes}, fits) &&
-              (!machine || !*fits || spare_the_cpu(context, &self, &choices->trade));
+    bool ok = !memory.failed && solve(context, &self, bytes, fits);
     pool_free(&memory);
     return ok;
+}
+
+bool plan_allocate(snug_context *context, plan *choices, uint64_t bytes, const machine_budget *machine, bool *fits) {
+    return plan_allocate_timed(context, choices, bytes, machine, NULL, fits);
+}
+
+token_time plan_time(const plan *choices, const pace_model *pace, processor cpu) {
+    token_time total = pace_of_rest(pace, cpu);
+    for (size_t i = 0; i < choices->model->tensor_count; i++)
+        token_time_add(&total, pace_of_tensor(pace, cpu, i, plan_type(choices, i)));
+    return total;
 }

@@ -127,6 +127,7 @@ bool fit_describe_file(const fit_crew *crew, const plan *choices, size_t index, 
            result_set(context, into, "tensors", plan_describe_tensors(choices, true)) &&
            result_set(context, into, "kinds", plan_describe_kinds(context, choices)) &&
            describe_overflows(context, choices, into) && describe_recipe(inputs, choices, label, into) &&
+           target_describe_speed(&inputs->target, target_bytes(&inputs->target, index), choices, into) &&
            (inputs->target.kind != TARGET_MACHINE ||
             result_set(context, into, "speed_trade",
                        json_pack("{s:f, s:f}", "cpu_work_ratio", trade.work_ratio, "kld_ratio", trade.kld_ratio)));

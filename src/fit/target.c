@@ -50,6 +50,8 @@ bool target_choose(snug_context *context, const snug_fit_options *options, fit_t
                              "--vram, -c and llama-server's other flags)");
     if (options->decisions && !rules)
         return fail(context, "--decisions are the rows that judge a rule; add --rule");
+    if (rules && options->speed != 0)
+        return fail(context, "--speed needs a size or a machine, which says what preset to keep up with");
     if (rules && options->dry_run)
         return fail(context, "--max-kld and --rule measure real files, so they cannot be a --dry-run");
     if (!check_release(context, options, sizes) || !choose_runtime(context, options, &out->runtime))
@@ -131,13 +133,8 @@ static bool check_source(snug_context *context, const snug_fit_options *options,
     return true;
 }
 
-bool target_read(pool *memory, snug_fit_options *options, const model_file *model, fit_target *self) {
+static bool read_by_kind(pool *memory, snug_fit_options *options, const model_file *model, fit_target *self) {
     snug_context *context = memory->context;
-    if (model->runtime == RUNTIME_IK && self->runtime != RUNTIME_IK)
-        return fail(context, "%s has ik_llama.cpp's types, which the new file may keep; add --runtime ik",
-                    options->model);
-    if (!check_source(context, options, model, self->kind))
-        return false;
     switch (self->kind) {
     case TARGET_SIZES:
         return target_read_sizes(memory, options, model_parameters(model), self) &&
@@ -153,6 +150,16 @@ bool target_read(pool *memory, snug_fit_options *options, const model_file *mode
     }
 }
 
+bool target_read(pool *memory, snug_fit_options *options, const model_file *model, fit_target *self) {
+    snug_context *context = memory->context;
+    if (model->runtime == RUNTIME_IK && self->runtime != RUNTIME_IK)
+        return fail(context, "%s has ik_llama.cpp's types, which the new file may keep; add --runtime ik",
+                    options->model);
+    const machine_budget *machine = self->kind == TARGET_MACHINE ? &self->machine : NULL;
+    return check_source(context, options, model, self->kind) && read_by_kind(memory, options, model, self) &&
+           (self->speed = speed_goal_make(memory, model, machine, options->speed, options->speed_on));
+}
+
 static bool refuse_size(snug_context *context, const plan *choices, const char *target) {
     uint64_t least = choices->header_bytes + plan_measure(choices).least;
     return fail(context, "no file fits %s: the smallest possible is %s (%" PRIu64 " bytes, %.2f bits per weight)",
@@ -160,10 +167,18 @@ static bool refuse_size(snug_context *context, const plan *choices, const char *
                 8.0 * (double)least / (double)model_parameters(choices->model));
 }
 
-static bool allocate_for_size(snug_context *context, uint64_t bytes, plan *choices) {
+static const preset *preset_of_size(const fit_target *self, uint64_t bytes) {
+    for (size_t i = 0; i < self->file_count; i++)
+        if (self->sizes[i] == bytes)
+            return self->likes[i];
+    return NULL;
+}
+
+static bool allocate_for_size(const fit_target *self, uint64_t bytes, plan *choices) {
     bool fits = bytes >= choices->header_bytes + plan_measure(choices).least;
-    return (!fits || plan_allocate(context, choices, bytes - choices->header_bytes, NULL, &fits)) &&
-           (fits || refuse_size(context, choices, size_describe(bytes).text));
+    return (!fits || speed_goal_allocate(self->speed, preset_of_size(self, bytes), bytes - choices->header_bytes, NULL,
+                                         choices, &fits)) &&
+           (fits || refuse_size(self->context, choices, size_describe(bytes).text));
 }
 
 static bool refuse_machine(pool *memory, const plan *choices, const machine_budget *budget) {
@@ -176,12 +191,13 @@ static bool refuse_machine(pool *memory, const plan *choices, const machine_budg
 
 /* The budgets assume that the other buffers do not depend on the types. Where they do, as when a pinned tensor is too
  * large for the room kept to stream it to a GPU, the ledger shows it, and the weights give way. */
-static bool allocate_for_machine(pool *memory, machine_budget budget, plan *choices) {
+static bool allocate_for_machine(pool *memory, const fit_target *self, plan *choices) {
+    machine_budget budget = self->machine;
     tensor_type *types = POOL_ARRAY(memory, tensor_type, choices->model->tensor_count);
     for (int attempt = 0; types; attempt++) {
         bool fits = false;
         uint64_t missing[BUDGET_DEVICES];
-        if (!plan_allocate(memory->context, choices, 0, &budget, &fits))
+        if (!speed_goal_allocate(self->speed, NULL, 0, &budget, choices, &fits))
             return false;
         if (!fits || attempt == MAX_TIGHTENINGS)
             return refuse_machine(memory, choices, &budget);
@@ -204,10 +220,14 @@ static bool allocate_for_machine(pool *memory, machine_budget budget, plan *choi
 
 bool target_allocate(const fit_target *self, uint64_t bytes, plan *choices) {
     pool memory = {.context = self->context};
-    bool ok = self->kind == TARGET_MACHINE ? allocate_for_machine(&memory, self->machine, choices)
-                                           : allocate_for_size(self->context, bytes, choices);
+    bool ok = self->kind == TARGET_MACHINE ? allocate_for_machine(&memory, self, choices)
+                                           : allocate_for_size(self, bytes, choices);
     pool_free(&memory);
     return ok;
+}
+
+bool target_describe_speed(const fit_target *self, uint64_t bytes, const plan *choices, json_t *into) {
+    return speed_goal_describe(self->speed, preset_of_size(self, bytes), bytes - choices->header_bytes, choices, into);
 }
 
 uint64_t target_bytes(const fit_target *self, size_t file) {

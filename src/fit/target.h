@@ -4,6 +4,7 @@
 #include "allocate/plan.h"
 #include "gate/rules/rule.h"
 #include "release/preset_file.h"
+#include "release/speed_goal.h"
 
 typedef enum { TARGET_SIZES, TARGET_MACHINE, TARGET_RULE, TARGET_RECIPE } target_kind;
 
@@ -24,6 +25,7 @@ typedef struct {
     size_t baseline_count;
     machine_budget machine;
     gate_rule rule;
+    speed_goal *speed;
 } fit_target;
 
 /* Before the model is opened: at most one target. */
@@ -39,3 +41,5 @@ bool target_size_presets(pool *memory, const model_file *model, bool with_baseli
 uint64_t target_bytes(const fit_target *self, size_t file);
 /* Chooses types for a file of this many bytes in all; or for the machine, if that is the target. */
 bool target_allocate(const fit_target *self, uint64_t bytes, plan *choices);
+/* Sets `speed`, for the choice that target_allocate made with these `bytes`. */
+bool target_describe_speed(const fit_target *self, uint64_t bytes, const plan *choices, json_t *into);

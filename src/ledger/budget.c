@@ -2,7 +2,6 @@
 
 #include "base/size.h"
 #include "ledger/ledger.h"
-#include "types/kernel_times.h"
 #include "types/table.h"
 
 #include <string.h>
@@ -50,12 +49,6 @@ bool budget_allows(const machine_budget *budget, size_t tensor, int type) {
         return false;
     return !budget_has_gpu(budget) || home->cpu_share == 0 ||
            bytes_as(budget, tensor, type) <= budget->largest_streamed_bytes;
-}
-
-double budget_decode_work(const machine_budget *budget, size_t tensor, int type) {
-    const model_tensor *source = &budget->model->tensors[tensor];
-    return budget->homes[tensor].cpu_share * (double)model_tensor_weights(source) *
-           type_kernel_time(type, FAMILY_AVX2, true).single;
 }
 
 bool budget_shortfalls(const machine_budget *budget, const tensor_type *types, uint64_t missing[BUDGET_DEVICES]) {

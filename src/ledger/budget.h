@@ -38,16 +38,13 @@ bool budget_has_gpu(const machine_budget *budget);
 /* Of all devices together, from `first` on. */
 uint64_t budget_total_bytes(const machine_budget *budget, budget_device first);
 
-/* In all three, `tensor` indexes model->tensors. */
+/* In both, `tensor` indexes model->tensors. */
 
 /* What it takes of bytes[device] when stored as `type`. A tied embedding takes room on both devices, or twice on the
  * CPU if llama.cpp repacks that type. A tensor that llama.cpp does not load takes none. */
 uint64_t budget_tensor_bytes(const machine_budget *budget, size_t tensor, int type, budget_device device);
 /* False for a type without GPU kernels there, or one too large for the room kept to stream CPU weights to the GPU. */
 bool budget_allows(const machine_budget *budget, size_t tensor, int type);
-/* The CPU's work on it for each generated token: the weights that it multiplies, times the type's decode_cost. It is
- * 0 on the GPU, and for an embedding that is only looked up. */
-double budget_decode_work(const machine_budget *budget, size_t tensor, int type);
 
 /* The bytes that each device would lack with one of `types` for each tensor, by a full ledger. */
 bool budget_shortfalls(const machine_budget *budget, const tensor_type *types, uint64_t missing[BUDGET_DEVICES]);

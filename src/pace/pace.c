@@ -68,23 +68,18 @@ bool pace_model_make(pool *memory, const model_file *model, const machine_budget
 token_time pace_of_tensor(const pace_model *self, processor cpu, size_t tensor, int type) {
     const tensor_work *work = &self->work[tensor];
     tensor_type layout = tensor_type_of(type);
-    kernel_time kernel = type_kernel_time(type, cpu.family, work->may_repack);
+    kernel_time kernel = type_kernel_time(type, cpu.family, self->model->tensors[tensor].shape[0], work->may_repack);
     double arithmetic = kernel.single / cpu.cores,
            reading = 1e12 * tensor_type_bits(&layout) / 8 / cpu.bytes_per_second;
     double in_prompt = work->prompt_share * (work->is_batched ? kernel.batch / cpu.cores : arithmetic);
-    return (token_time){{[PACE_PROMPT] = work->weights * in_prompt,
-                         [PACE_GENERATION] = work->weights * cbrt(pow(arithmetic, 3) + pow(reading, 3)),
-                         [PACE_MEMORY] = work->weights * reading}};
+    return (token_time){{[PACE_PROMPT] = round(work->weights * in_prompt),
+                         [PACE_GENERATION] = round(work->weights * cbrt(pow(arithmetic, 3) + pow(reading, 3))),
+                         [PACE_MEMORY] = round(work->weights * reading)}};
 }
 
-token_time pace_of_file(const pace_model *self, processor cpu, const int *types) {
-    token_time total;
+token_time pace_of_rest(const pace_model *self, processor cpu) {
+    token_time time;
     for (int measure = 0; measure < PACE_MEASURES; measure++)
-        total.of[measure] = self->rest.of[measure] / cpu.cores;
-    for (size_t i = 0; i < self->model->tensor_count; i++) {
-        token_time own = pace_of_tensor(self, cpu, i, types[i]);
-        for (int measure = 0; measure < PACE_MEASURES; measure++)
-            total.of[measure] += own.of[measure];
-    }
-    return total;
+        time.of[measure] = round(self->rest.of[measure] / cpu.cores);
+    return time;
 }

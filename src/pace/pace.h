@@ -11,10 +11,15 @@ typedef enum {
     PACE_MEASURES,
 } pace_measure;
 
-/* Picoseconds. */
+/* Picoseconds. A tensor's are whole, so that their sums are exact. */
 typedef struct {
     double of[PACE_MEASURES];
 } token_time;
+
+static inline void token_time_add(token_time *sum, token_time more) {
+    for (int measure = 0; measure < PACE_MEASURES; measure++)
+        sum->of[measure] += more.of[measure];
+}
 
 typedef struct {
     cpu_family family;
@@ -31,15 +36,15 @@ typedef struct {
 typedef struct {
     const model_file *model;
     tensor_work *work; /* by tensor */
-    token_time rest;   /* of one core, outside the products with weights */
+    token_time rest;   /* of one core */
 } pace_model;
 
 /* With a machine, which may be NULL, only what stays on its CPU counts. A GPU reads the prompts, so they take no time.
  */
 bool pace_model_make(pool *memory, const model_file *model, const machine_budget *machine, pace_model *out);
 token_time pace_of_tensor(const pace_model *self, processor cpu, size_t tensor, int type);
-/* `types` has one for each tensor. */
-token_time pace_of_file(const pace_model *self, processor cpu, const int *types);
+/* Outside the products with weights. */
+token_time pace_of_rest(const pace_model *self, processor cpu);
 
 /* The core that timed the kernels. Choices of types go by it, so that they do not depend on a measurement. */
 processor processor_of_family(cpu_family family);

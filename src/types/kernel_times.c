@@ -10,6 +10,9 @@ enum { REPACKS = 1, BATCHES = 2 };
 /* Over the time of the stored layout for a single token. */
 static const kernel_time REPACKED_SHARE = {0.75F, 0.3F};
 
+/* In the stored layout each row ends in a call and a sum across lanes, which count for more in a shorter row. */
+static const float ROW_TIME = 4500, TIMED_COLUMNS = 2048;
+
 typedef struct {
     kernel_time stored, repacked; /* the second is 0 where the type is not repacked */
 } layout_times;
@@ -77,7 +80,10 @@ bool type_may_be_repacked(int type) {
     return row && (row->avx2.repacked.single > 0 || row->avx512.repacked.single > 0 || row->arm & REPACKS);
 }
 
-kernel_time type_kernel_time(int type, cpu_family cpu, bool may_repack) {
+kernel_time type_kernel_time(int type, cpu_family cpu, int64_t columns, bool may_repack) {
     layout_times times = times_on(cpu, listed(type_is_timed(type) ? type : GGML_TYPE_IQ3_S));
-    return may_repack && times.repacked.single > 0 ? times.repacked : times.stored;
+    if (may_repack && times.repacked.single > 0)
+        return times.repacked;
+    float ending = ROW_TIME / (float)MAX(columns, 1) - ROW_TIME / TIMED_COLUMNS;
+    return (kernel_time){times.stored.single + ending, times.stored.batch + ending};
 }

@@ -10,8 +10,8 @@ typedef struct {
     float single, batch;
 } kernel_time;
 
-/* A type that has not been timed counts as the slowest that has. */
-kernel_time type_kernel_time(int type, cpu_family cpu, bool may_repack);
+/* In rows of `columns` weights. A type that has not been timed counts as the slowest that has. */
+kernel_time type_kernel_time(int type, cpu_family cpu, int64_t columns, bool may_repack);
 bool type_is_timed(int type);
 /* By some build for a CPU, into a second copy. */
 bool type_may_be_repacked(int type);

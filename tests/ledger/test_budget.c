@@ -106,8 +106,7 @@ static void ram_alone_is_filled(void **state) {
     size_t embedding = model_find_tensor(&plan.model, "token_embd.weight") - plan.model.tensors;
     assert_int_equal(budget_tensor_bytes(&plan.budget, embedding, GGML_TYPE_Q4_0, BUDGET_CPU),
                      2 * TINY_VOCABULARY * 2048 / 32 * 18);
-    assert_true(budget_decode_work(&plan.budget, embedding, GGML_TYPE_IQ3_S) >
-                3 * budget_decode_work(&plan.budget, embedding, GGML_TYPE_Q4_K));
+    assert_near(plan.budget.homes[embedding].cpu_share, 1, 0);
     close_plan(&plan);
 }
 

@@ -24,20 +24,20 @@ static double time_of(const subject *self, processor cpu, const char *name, int 
 
 static void a_prompt_skips_the_head_and_the_last_feed_forward_layer(void **state) {
     processor cpu = processor_of_family(FAMILY_AVX512);
-    kernel_time kernel = type_kernel_time(GGML_TYPE_Q4_K, cpu.family, true);
+    kernel_time kernel = type_kernel_time(GGML_TYPE_Q4_K, cpu.family, 256, true);
     subject tied, untied;
     open_subject(*state, (tiny_model_options){0}, &tied);
-    assert_near(time_of(&tied, cpu, "blk.0.ffn_up.weight", GGML_TYPE_Q4_K, PACE_PROMPT), kernel.batch, 1e-9);
-    assert_near(time_of(&tied, cpu, "blk.1.attn_q.weight", GGML_TYPE_Q4_K, PACE_PROMPT), kernel.batch, 1e-9);
-    assert_near(time_of(&tied, cpu, "blk.1.ffn_up.weight", GGML_TYPE_Q4_K, PACE_PROMPT), kernel.single / 512, 1e-9);
-    assert_near(time_of(&tied, cpu, "token_embd.weight", GGML_TYPE_Q4_K, PACE_PROMPT), kernel.single / 512, 1e-9);
+    assert_near(time_of(&tied, cpu, "blk.0.ffn_up.weight", GGML_TYPE_Q4_K, PACE_PROMPT), kernel.batch, 1e-4);
+    assert_near(time_of(&tied, cpu, "blk.1.attn_q.weight", GGML_TYPE_Q4_K, PACE_PROMPT), kernel.batch, 1e-4);
+    assert_near(time_of(&tied, cpu, "blk.1.ffn_up.weight", GGML_TYPE_Q4_K, PACE_PROMPT), kernel.single / 512, 1e-4);
+    assert_near(time_of(&tied, cpu, "token_embd.weight", GGML_TYPE_Q4_K, PACE_PROMPT), kernel.single / 512, 1e-4);
     assert_true(time_of(&tied, cpu, "token_embd.weight", GGML_TYPE_Q4_K, PACE_GENERATION) > kernel.single);
     model_close(&tied.model);
 
     open_subject(*state, (tiny_model_options){.untied = true}, &untied);
     assert_near(time_of(&untied, cpu, "token_embd.weight", GGML_TYPE_IQ3_S, PACE_GENERATION), 0, 0);
     assert_near(time_of(&untied, cpu, "output.weight", GGML_TYPE_Q4_K, PACE_MEMORY),
-                1e12 * 4.5 / 8 / cpu.bytes_per_second, 1e-9);
+                1e12 * 4.5 / 8 / cpu.bytes_per_second, 1e-4);
     model_close(&untied.model);
 }
 
@@ -46,7 +46,7 @@ static void experts_count_by_their_use_and_have_no_kernel_for_batches(void **sta
     subject mixture;
     open_subject(*state, (tiny_model_options){.architecture = "qwen3moe", .experts = 8}, &mixture);
     assert_near(time_of(&mixture, cpu, "blk.0.ffn_up_exps.weight", GGML_TYPE_Q4_K, PACE_PROMPT),
-                type_kernel_time(GGML_TYPE_Q4_K, cpu.family, true).single * 2 / 8, 1e-9);
+                type_kernel_time(GGML_TYPE_Q4_K, cpu.family, 256, true).single * 2 / 8, 1e-4);
     model_close(&mixture.model);
 }
 
@@ -57,7 +57,7 @@ static void generation_is_bound_by_arithmetic_on_few_cores_and_by_memory_on_many
     subject dense;
     open_subject(*state, (tiny_model_options){0}, &dense);
     assert_true(time_of(&dense, few, NAME, GGML_TYPE_IQ3_S, PACE_GENERATION) >
-                2 * time_of(&dense, few, NAME, GGML_TYPE_Q8_0, PACE_GENERATION));
+                1.5 * time_of(&dense, few, NAME, GGML_TYPE_Q8_0, PACE_GENERATION));
     assert_near(time_of(&dense, many, NAME, GGML_TYPE_IQ3_S, PACE_GENERATION) /
                     time_of(&dense, many, NAME, GGML_TYPE_Q8_0, PACE_GENERATION),
                 3.4375 / 8.5, 1e-3);
@@ -76,8 +76,8 @@ static void each_family_repacks_its_own_types(void **state) {
                  {GGML_TYPE_IQ4_XS, {false, false, false}}};
     for (size_t i = 0; i < COUNT_OF(CASES); i++)
         for (cpu_family family = 0; family < CPU_FAMILIES; family++)
-            assert_int_equal(type_kernel_time(CASES[i].type, family, true).batch <
-                                 type_kernel_time(CASES[i].type, family, false).batch,
+            assert_int_equal(type_kernel_time(CASES[i].type, family, 256, true).batch <
+                                 type_kernel_time(CASES[i].type, family, 256, false).batch,
                              CASES[i].repacks[family]);
 }
 

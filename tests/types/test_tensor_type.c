@@ -63,8 +63,8 @@ static void every_entry_is_whole(void **state) {
 static void a_type_that_was_not_measured_counts_as_slow_and_as_keeping_halves(void **state) {
     int unmeasured = named(*state, "iq2_bn").id;
     assert_false(tensor_type_is_decodable(unmeasured));
-    assert_true(type_kernel_time(unmeasured, FAMILY_AVX2, true).single >=
-                type_kernel_time(GGML_TYPE_IQ3_S, FAMILY_AVX2, true).single);
+    assert_true(type_kernel_time(unmeasured, FAMILY_AVX2, 4096, true).single >=
+                type_kernel_time(GGML_TYPE_IQ3_S, FAMILY_AVX2, 4096, true).single);
     assert_true(keeps_half_quantities(BACKEND_CUDA, unmeasured));
     assert_false(keeps_half_quantities(BACKEND_CUDA, GGML_TYPE_BF16));
     assert_int_equal(tensor_type_activation_block(GGML_TYPE_BF16), 0);

@@ -106,6 +106,33 @@ static void add_proof(text *out, const json_t *result, const json_t *proof) {
     verdict_add_confirmation(out, "  ", 17, result_get(proof, "confirmed"));
 }
 
+static void add_speed(text *out, const json_t *file, const char *prefix) {
+    const json_t *speed = result_get(file, "speed"), *here = result_get(speed, "this_machine");
+    const json_t *shares = json_object_get(result_get(speed, "shares"), word_at(speed, "cpu"));
+    if (!shares)
+        return;
+    /* A GPU reads the prompts, and its share of generation is not predicted. */
+    bool has_gpu = isnan(snug_result_number(shares, "prompt"));
+    text_printf(out, "%sPredicted rates %s", prefix, has_gpu ? "of the CPU's part, " : "on a CPU ");
+    text_add_field(out, "with ", speed, "cpu", ", as shares of ");
+    text_add_field(out, "", speed, "preset", "'s: ");
+    if (!has_gpu)
+        text_printf(out, "prompts %.2f, ", snug_result_number(shares, "prompt"));
+    text_printf(out, "generation %.2f (%.2f on many cores)\n", snug_result_number(shares, "generation"),
+                snug_result_number(shares, "memory_bound"));
+    if (json_is_null(result_get(speed, "asked")) &&
+        fmin(snug_result_number(shares, "prompt"), snug_result_number(shares, "generation")) < 0.8)
+        text_printf(out, "%sFor a faster file that is less faithful, add --speed 0.9.\n", prefix);
+    if (!here)
+        return;
+    text_printf(out, "%sOn this machine at -t %.0f, a native llama.cpp should generate %s %.1f tokens a second", prefix,
+                snug_result_number(here, "threads"), has_gpu ? "at most" : "about",
+                snug_result_number(here, "generation"));
+    if (!has_gpu)
+        text_printf(out, ", and read about %.0f", snug_result_number(here, "prompt"));
+    text_printf(out, ".\n");
+}
+
 static void add_dry_run(text *out, const json_t *file) {
     text_printf(out, "# ");
     add_size(out, file);
@@ -114,6 +141,7 @@ static void add_dry_run(text *out, const json_t *file) {
                     snug_result_number(file, "predicted_kld"));
     if (result_get(file, "output.runtime"))
         text_printf(out, "# The file would need ik_llama.cpp.\n");
+    add_speed(out, file, "# ");
     add_exceptions(out, file, "# ");
     text_printf(out, "%s", snug_result_string(file, "recipe.recipe"));
 }
@@ -130,6 +158,7 @@ static void add_file(text *out, const json_t *result, const json_t *file) {
     add_size(out, file);
     if (result_get(file, "output.runtime"))
         text_printf(out, "It needs ik_llama.cpp: llama.cpp, Ollama and LM Studio do not load it.\n");
+    add_speed(out, file, "");
     add_kinds(out, file);
     add_exceptions(out, file, "");
     add_proof(out, result, result_get(file, "held_out"));
@@ -162,7 +191,7 @@ static void render(text *out, const json_t *result) {
         double work = snug_result_number(result, "speed_trade.cpu_work_ratio");
         if (work < 0.995)
             text_printf(out,
-                        "\nTypes that decode quickly save the CPU an estimated %.0f%% of its work, for %.0f%% more "
+                        "\nQuicker types save the CPU an estimated %.0f%% of its work, for %.0f%% more "
                         "predicted KLD.\n",
                         100 * (1 - work), 100 * (snug_result_number(result, "speed_trade.kld_ratio") - 1));
         text_printf(out, "\n");
