@@ -22,6 +22,22 @@ static uint64_t rest_of_page(const mapped_file *file) {
     return -file->size % (uint64_t)sysconf(_SC_PAGESIZE);
 }
 
+/* At the start of a span. What the last span has left over stays reserved. */
+static void *map_whole_spans(int descriptor, int64_t size) {
+    uint64_t owned = round_up(size, MAPPING_SPAN);
+    char *room = mmap(NULL, owned + MAPPING_SPAN, PROT_NONE, MAP_PRIVATE | MAP_ANONYMOUS, -1, 0);
+    if (room == MAP_FAILED)
+        return MAP_FAILED;
+    uint64_t before = -(uintptr_t)room % MAPPING_SPAN;
+    if (before)
+        munmap(room, before);
+    munmap(room + before + owned, MAPPING_SPAN - before);
+    void *bytes = mmap(room + before, size, PROT_READ, MAP_SHARED | MAP_FIXED, descriptor, 0);
+    if (bytes == MAP_FAILED)
+        munmap(room + before, owned);
+    return bytes;
+}
+
 bool file_map(snug_context *context, const char *path, mapped_file *file) {
     *file = (mapped_file){0};
     int descriptor = open(path, O_RDONLY | O_CLOEXEC | O_NONBLOCK);
@@ -32,7 +48,7 @@ bool file_map(snug_context *context, const char *path, mapped_file *file) {
               fail(context, "%s is not an ordinary file", path);
     ok = ok && input_note_reading(context, path, descriptor);
     if (ok && status.st_size > 0) {
-        void *bytes = mmap(NULL, status.st_size, PROT_READ, MAP_SHARED, descriptor, 0);
+        void *bytes = map_whole_spans(descriptor, status.st_size);
         ok = bytes != MAP_FAILED || fail_as(context, errno == ENOMEM ? ERROR_OUT_OF_MEMORY : ERROR_ORDINARY,
                                             "cannot map %s: %s", path, strerror(errno));
         if (ok)
@@ -47,7 +63,7 @@ bool file_map(snug_context *context, const char *path, mapped_file *file) {
 void file_unmap(mapped_file *file) {
     if (file->bytes) {
         UNPOISON(file->bytes + file->size, rest_of_page(file));
-        munmap((void *)file->bytes, file->size);
+        munmap((void *)file->bytes, round_up((int64_t)file->size, MAPPING_SPAN));
     }
     *file = (mapped_file){0};
 }

@@ -16,12 +16,6 @@ int host_cores(void) {
     return (int)MIN(cores, allowed);
 }
 
-bool host_refuse_memory(snug_context *context, uint64_t needed) {
-    return fail_as(context, ERROR_OUT_OF_MEMORY,
-                   "this needs %s beside one block of the model, and %s may be used; raise --memory",
-                   size_describe(needed).text, size_describe(context->memory).text);
-}
-
 uint64_t host_memory_left(const snug_context *context) {
     if (!context->settings.memory)
         return context->memory;

@@ -18,8 +18,6 @@ void host_trim_memory(void);
 /* What work that starts now may hold. A cap that the user gives is on the whole process; the default is on what was
  * free beside it. */
 uint64_t host_memory_left(const snug_context *context);
-/* Always false. `needed` is for all but the model's blocks, and counts what the process holds. */
-bool host_refuse_memory(snug_context *context, uint64_t needed);
 /* Always false. Says that `what` does not fit, and names a cap with a little room above `cap`. */
 bool host_refuse_cap(snug_context *context, const char *what, uint64_t cap);
 /* Refuses unless `bytes` more fit in what is left. */

@@ -1,6 +1,7 @@
 #include "os/process.h"
 
 #include "base/file.h"
+#include "base/size.h"
 #include "os/system.h"
 
 #include <errno.h>
@@ -13,8 +14,9 @@
 #include <unistd.h>
 
 void file_release_pages(const void *bytes, uint64_t size) {
-    uint64_t into_page = (uintptr_t)bytes % sysconf(_SC_PAGESIZE);
-    madvise((char *)bytes - into_page, size + into_page, MADV_DONTNEED);
+    uint64_t into_span = (uintptr_t)bytes % MAPPING_SPAN;
+    if (size)
+        madvise((char *)bytes - into_span, round_up((int64_t)(size + into_span), MAPPING_SPAN), MADV_DONTNEED);
 }
 
 int process_start(const child_process *child) {

@@ -3,6 +3,10 @@
 
 #include "base/pool.h"
 
+/* One page fault may map so many aligned bytes of a file. So file_map owns such spans of addresses whole, and
+ * file_release_pages lets them go whole. */
+enum { MAPPING_SPAN = 2 << 20 };
+
 typedef struct {
     char text[32];
 } descriptor_name;
@@ -35,6 +39,8 @@ enum { PROCESS_CANNOT_RUN = 127, PROCESS_KILLED = -1 };
 
 /* Its id, or -1 with errno set. It ends with the thread that started it, or on macOS with the process. */
 int process_start(const child_process *child);
+/* Has the system end it after so many more seconds on the processor. False where it cannot, as on macOS. */
+bool process_allow_seconds(int process, int seconds);
 bool process_has_ended(int process);
 /* Kills it if it still runs. Its exit status, or PROCESS_KILLED for any signal. */
 int process_stop(int process);

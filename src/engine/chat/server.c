@@ -13,8 +13,9 @@
 #include <string.h>
 #include <unistd.h>
 
-/* A template is a stranger's program, so it gets only so much time for each chat, and so much memory. */
-enum { TEMPLATE_SECONDS = 10, BOOT_SECONDS = 120, TICK_MICROSECONDS = 3000, LOG_BYTES = 2048 };
+/* A template is a stranger's program, so it gets only so much time for each chat, and so much memory. The time is
+ * the processor's, so that a busy machine changes nothing. */
+enum { TEMPLATE_SECONDS = 10, BOOT_SECONDS = 120, MOST_SLOWDOWN = 60, TICK_MICROSECONDS = 3000, LOG_BYTES = 2048 };
 static const uint64_t TEMPLATE_BYTES = 1 << 30;
 
 static snug_context *context_of(const template_server *server) {
@@ -125,6 +126,11 @@ static bool note_breakdown(template_server *server) {
     return true;
 }
 
+/* Gives how long to wait by the clock. */
+static double allow(const template_server *server, int seconds) {
+    return process_allow_seconds(server->process, seconds) ? MOST_SLOWDOWN * seconds : seconds;
+}
+
 static bool await_health(template_server *server) {
     snug_context *context = context_of(server);
     double deadline = host_seconds() + BOOT_SECONDS;
@@ -137,7 +143,7 @@ static bool await_health(template_server *server) {
             return true;
         /* Its libraries are loaded, and it now tries the template. */
         if (answers && !listens)
-            deadline = host_seconds() + TEMPLATE_SECONDS;
+            deadline = host_seconds() + allow(server, TEMPLATE_SECONDS);
         listens |= answers;
         if (process_has_ended(server->process) || host_seconds() > deadline)
             break;
@@ -175,6 +181,10 @@ static bool start(template_server *server) {
     return false;
 }
 
+static bool ask(template_server *server, const char *path, const json_t *request, int seconds, http_reply *reply) {
+    return http_send(server->client, &(http_request){path, request, .total_seconds = allow(server, seconds)}, reply);
+}
+
 /* The server quotes the template's source before the reason. */
 static bool fail_refused(template_server *server, const json_t *answer) {
     const char *said = json_string_value(json_object_get(json_object_get(answer, "error"), "message"));
@@ -197,8 +207,7 @@ bool template_server_apply(template_server *server, const json_t *request, text 
     if (server->process <= 0 && !start(server))
         return false;
     http_reply reply;
-    bool answered = http_send(server->client,
-                              &(http_request){"/apply-template", request, .total_seconds = TEMPLATE_SECONDS}, &reply);
+    bool answered = ask(server, "/apply-template", request, TEMPLATE_SECONDS, &reply);
     json_t *answer = answered ? limited_json_load(reply.body.bytes, reply.body.length, JSON_ALLOW_NUL, NULL) : NULL;
     const json_t *prompt = json_object_get(answer, "prompt");
     bool ok = answered ? json_is_string(prompt) || fail_refused(server, answer)
@@ -219,8 +228,7 @@ json_t *template_server_say(template_server *server, json_t *request, size_t say
     if (json_object_update_new(request, forcing) != 0)
         return fail_null_out_of_memory(context);
     http_reply reply;
-    bool answered = http_send(server->client,
-                              &(http_request){"/v1/chat/completions", request, .total_seconds = BOOT_SECONDS}, &reply);
+    bool answered = ask(server, "/v1/chat/completions", request, BOOT_SECONDS, &reply);
     json_t *answer = answered ? limited_json_load(reply.body.bytes, reply.body.length, 0, NULL) : NULL;
     json_t *message = json_incref(result_get(answer, "choices.0.message"));
     /* A call that breaks its grammar ends some versions of the server. Others say so, with the status 500. */

@@ -108,3 +108,8 @@ void system_execute(const char *const *words, const char *const *environment) {
     environ = (char **)environment;
     execvP(words[0], places ? places : _PATH_DEFPATH, (char *const *)words);
 }
+
+bool process_allow_seconds(int process, int seconds) {
+    (void)process, (void)seconds;
+    return false;
+}

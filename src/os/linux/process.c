@@ -8,7 +8,9 @@
 #include <stdio.h>
 #include <sys/mman.h>
 #include <sys/prctl.h>
+#include <sys/resource.h>
 #include <sys/socket.h>
+#include <time.h>
 #include <unistd.h>
 
 descriptor_name descriptor_path(int descriptor) {
@@ -50,6 +52,17 @@ uint64_t process_resident_memory(int process) {
 
 uint64_t process_peak_memory(int process) {
     return status_bytes(process, "VmHWM:");
+}
+
+bool process_allow_seconds(int process, int seconds) {
+    clockid_t clock = 0;
+    struct timespec used;
+    struct rlimit limit;
+    if (clock_getcpuclockid(process, &clock) != 0 || clock_gettime(clock, &used) != 0 ||
+        prlimit(process, RLIMIT_CPU, NULL, &limit) != 0)
+        return false;
+    limit.rlim_cur = MIN((rlim_t)(used.tv_sec + 1 + seconds), limit.rlim_max);
+    return prlimit(process, RLIMIT_CPU, &limit, NULL) == 0;
 }
 
 bool system_end_with_parent(int parent) {
