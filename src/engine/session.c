@@ -21,6 +21,7 @@ struct session {
     float *overheard;   /* hidden states, where libllama cannot give them itself */
     const int32_t *row; /* whose first `decoded` tokens the state holds */
     int64_t decoded;
+    int64_t unwanted; /* outputs at the start of the last batch */
 };
 
 static bool parse_cache_types(snug_context *context, const session_settings *settings, int *k, int *v) {
@@ -159,26 +160,36 @@ int64_t session_width(const session *live) {
     return live->width;
 }
 
+static int64_t even_batch(const session *live, int64_t tokens) {
+    return divide_up(tokens, divide_up(tokens, live->batch));
+}
+
+/* ggml chooses kernels by a batch's size: under 32 tokens miss BLAS, and under 64 flash attention sums in F16. So the
+ * wanted positions share their batch with their neighbours, as in llama-perplexity, and all batches are even. A single
+ * position stays alone, as in generating. */
 const float *session_logits(session *live, token_row row, int64_t first, int64_t count) {
-    int64_t at = live->row == row.tokens && live->decoded == first ? first : 0;
+    int64_t at = live->row == row.tokens && live->decoded == first ? first : 0, end = first + count, start = first;
+    if (count > 1) {
+        end += end == row.length - 1 && count < live->batch;
+        start = MIN(first, end - even_batch(live, end - at));
+    }
     if (at == 0)
         llama_memory_clear(llama_get_memory(live->state), true);
     live->row = NULL;
-    while (at < first) {
-        /* In even batches: a short last one would miss BLAS. */
-        int64_t step = divide_up(first - at, divide_up(first - at, live->batch));
-        if (!engine_decode(live->context, live->state, row.tokens, at, step, true))
+    for (int64_t step = 0; at < end; at += step) {
+        step = at < start ? even_batch(live, start - at) : end - start;
+        if (!engine_decode(live->context, live->state, row.tokens, at, step, true) || live->weights.failed)
             return NULL;
-        at += step;
     }
-    if (!engine_decode(live->context, live->state, row.tokens, first, count, true) || live->weights.failed)
-        return NULL;
     live->row = row.tokens;
-    live->decoded = first + count;
+    live->decoded = end;
+    live->unwanted = first - start;
     const float *logits = llama_get_logits(live->state);
-    return logits ? logits : fail_null(live->context, "llama.cpp gives no logits for this model");
+    return logits ? logits + live->unwanted * session_vocabulary(live)
+                  : fail_null(live->context, "llama.cpp gives no logits for this model");
 }
 
 const float *session_hidden(session *live) {
-    return live->overheard ? live->overheard : llama_get_embeddings(live->state);
+    const float *hidden = live->overheard ? live->overheard : llama_get_embeddings(live->state);
+    return hidden ? hidden + live->unwanted * live->width : NULL;
 }
