@@ -207,6 +207,13 @@ static bool gather_compare(collection *all, const json_t *result) {
     return true;
 }
 
+static bool gather_decisions(collection *all, const json_t *result) {
+    for (size_t i = 0; i < json_array_size(json_object_get(result, "candidates")); i++)
+        if (!add_file(all, collection_candidate(result, i)))
+            return false;
+    return true;
+}
+
 static bool gather_bench(collection *all, const json_t *result) {
     const json_t *sides = json_object_get(result, "sides");
     for (size_t i = 0; i < json_array_size(sides); i++)
@@ -230,8 +237,10 @@ static bool gather_inspect(collection *all, const json_t *result) {
 
 static bool gather(collection *all) {
     static bool (*const GATHERERS[RESULT_OTHER])(collection *, const json_t *) = {
-        [RESULT_FIT] = gather_fit,   [RESULT_BISECT] = gather_bisect, [RESULT_COMPARE] = gather_compare,
-        [RESULT_GATE] = gather_gate, [RESULT_BENCH] = gather_bench,   [RESULT_INSPECT] = gather_inspect};
+        [RESULT_FIT] = gather_fit,         [RESULT_BISECT] = gather_bisect,
+        [RESULT_COMPARE] = gather_compare, [RESULT_DECISIONS] = gather_decisions,
+        [RESULT_GATE] = gather_gate,       [RESULT_BENCH] = gather_bench,
+        [RESULT_INSPECT] = gather_inspect};
     for (result_kind kind = RESULT_FIT; kind < RESULT_OTHER; kind++) {
         size_t cursor = 0;
         for (const json_t *result; GATHERERS[kind] && (result = collection_next(all, kind, &cursor));)

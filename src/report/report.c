@@ -9,8 +9,9 @@
 
 static bool write_page(report_page *page) {
     static void (*const SECTIONS[])(report_page *) = {
-        section_headline, section_choice, section_files,  section_grades, section_verdicts, section_tails,
-        section_passages, section_maps,   section_memory, section_speed,  section_recipes,  section_provenance};
+        section_headline, section_choice,  section_files,     section_grades, section_decisions,
+        section_verdicts, section_tails,   section_passages,  section_maps,   section_memory,
+        section_speed,    section_recipes, section_provenance};
     document *doc = &page->doc;
     doc_markup(
         doc, "<!doctype html>\n<html lang=\"en\"><head><meta charset=\"utf-8\">\n"
@@ -41,7 +42,7 @@ static void add_front_key(text *out, const char *key, const char *value) {
 
 static bool write_card(report_page *page) {
     static void (*const SECTIONS[])(report_page *) = {
-        section_headline, section_choice, section_memory, section_files,   section_grades,
+        section_headline, section_choice, section_memory, section_files,   section_grades,    section_decisions,
         section_verdicts, section_tails,  section_speed,  section_recipes, section_provenance};
     text *out = &page->doc.out;
     size_t cursor = 0;

@@ -10,6 +10,7 @@ static const struct {
     [RESULT_FIT] = {"snug.fit/1", "fit"},
     [RESULT_BISECT] = {"snug.bisect/1", "bisect"},
     [RESULT_COMPARE] = {"snug.compare/1", "compare"},
+    [RESULT_DECISIONS] = {"snug.compare_decisions/1", "compare"},
     [RESULT_GATE] = {"snug.gate/1", "gate"},
     [RESULT_SENSITIVITY] = {"snug.sensitivity/1", "inspect"},
     [RESULT_LEDGER] = {"snug.ledger/1", "ledger"},

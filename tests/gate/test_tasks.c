@@ -185,6 +185,11 @@ static void a_rule_bounds_accuracy_and_its_drop(void **state) {
     json_t *compared = printed_json(
         *state, run_ok(*state, "snug compare exact.gguf exact.gguf other.gguf --decisions task.jsonl --json"));
     assert_true(json_equal(result_get(compared, "candidates.1.statistics"), result_get(result, "statistics")));
+    assert_int_equal(json_dump_file(compared, "compared.json", 0), 0);
+    const char *card = run_ok(*state, "snug report compared.json -o card.md -o page.html > log && cat card.md").out;
+    assert_contains(card, "| exact.gguf | Accuracy | 100.0% (91.2% to 100.0%) |");
+    assert_contains(card, "| other.gguf | 40 |");
+    assert_contains(card, "snug compare exact.gguf exact.gguf other.gguf --decisions PRIVATE");
 
     assert_refused(run(*state, "snug gate exact.gguf other.gguf --rule rule.json --tokens 64"),
                    "needs rows with an answer");

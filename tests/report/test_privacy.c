@@ -9,7 +9,7 @@
 #include <stdlib.h>
 #include <string.h>
 
-#define REPORTED "fit.json compare.json stored.json gate.json decided.json bisect.json sensitivity.json"
+#define REPORTED "fit.json compare.json stored.json gate.json decided.json decisions.json bisect.json sensitivity.json"
 
 static const char TEXTS[] = "mkdir -p secret-texts/secret-client hidden-models\n"
                             "for i in 1 2 3 4 5 6; do yes \"secret $i secret\" | head -$((i + 3)) > "
@@ -36,6 +36,7 @@ static const char COMMANDS[] =
     "save stored compare m.ref $q --calibration secret-note.txt\n"
     "save gate gate $m $q --rule rule.json --panel secret.panel --chosen-on secret-note.txt\n"
     "save decided gate $m $m --rule kev --decisions secret-rows.jsonl --red secret-arm.jsonl\n"
+    "save decisions compare $m $q --decisions secret-rows.jsonl\n"
     "save bisect bisect $m $q --rule rule.json --text secret-texts -o repaired.gguf\n"
     "save ledger ledger $m -c 512 --ram 100MB\n"
     "save bench bench $q -c 256 -ub 64 -n 2 --rounds 2\n"

@@ -8,6 +8,7 @@ static const char *const GIVES[RESULT_OTHER] = {
     [RESULT_FIT] = "The file, its recipe and its first measurement",
     [RESULT_BISECT] = "The repair and its verdict",
     [RESULT_COMPARE] = "Divergence, its tail and its domains",
+    [RESULT_DECISIONS] = "The figures on decision rows",
     [RESULT_GATE] = "The verdict",
     [RESULT_SENSITIVITY] = "Sensitivity",
     [RESULT_LEDGER] = "Memory",

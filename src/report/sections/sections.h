@@ -16,6 +16,7 @@ void section_headline(report_page *page);
 void section_choice(report_page *page);
 void section_files(report_page *page);
 void section_grades(report_page *page);
+void section_decisions(report_page *page);
 void section_verdicts(report_page *page);
 void section_tails(report_page *page);
 void section_passages(report_page *page);
