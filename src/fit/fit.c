@@ -45,8 +45,9 @@ static bool prepare(pool *memory, const fit_inputs *inputs, curvature_provider *
            provider->sketch(provider) && make_plan(memory, inputs, header, &provider->curvature, out);
 }
 
-/* An estimate that reads no text and no weights. It goes into `result`; or without one, it is told and must fit. */
-static bool estimate_from_header(snug_context *context, const snug_fit_options *options, json_t *result) {
+/* An estimate that reads no text and no weights. It goes into `result`; or without one, it must fit. */
+static bool estimate_from_header(snug_context *context, const snug_fit_options *options, bool announces,
+                                 json_t *result) {
     pool memory = {.context = context};
     fit_inputs inputs = {0};
     curvature_provider provider = {0};
@@ -60,7 +61,7 @@ static bool estimate_from_header(snug_context *context, const snug_fit_options *
               provider.sketch(&provider) && make_plan(&memory, &inputs, &header, &provider.curvature, &choices) &&
               estimate_make(&memory, &inputs, &provider, &choices, &estimate);
     context->settings.note = settings.note;
-    if (ok && !result)
+    if (ok && announces)
         estimate_announce(&estimate);
     ok = ok && (result ? estimate_describe(&estimate, result) : estimate_require_memory(&estimate));
     model_writer_free(&header);
@@ -74,7 +75,7 @@ static snug_result *estimate_only(snug_context *context, const snug_fit_options 
     json_t *result = result_new(context, "snug.estimate/1");
     team ranks;
     bool ok = team_begin(context, &ranks) && result && interview_check_count(context, options->answers) &&
-              (!team_leads(context) || estimate_from_header(context, options, result));
+              (!team_leads(context) || estimate_from_header(context, options, false, result));
     return team_end(context, result, ok);
 }
 
@@ -139,9 +140,11 @@ snug_result *snug_fit(snug_context *context, const snug_fit_options *options) {
     fit_forecast estimate;
     /* A download or a conversion is long work too. */
     bool must_be_made = options->model && !file_is_ordinary(options->model);
+    /* Reading the text could otherwise refuse a cap, knowing only its own needs. */
+    bool asks_first = must_be_made || context->settings.memory;
     bool ok =
         team_begin(context, &ranks) && result && interview_check_count(context, options->answers) &&
-        (!must_be_made || !team_leads(context) || estimate_from_header(context, options, NULL)) &&
+        (!asks_first || !team_leads(context) || estimate_from_header(context, options, must_be_made, NULL)) &&
         fit_read_inputs(context, options, team_leads(context), &inputs, &provider) &&
         (inputs.target.kind != TARGET_RULE || rule_record(context, &inputs.target.rule, "rule", result)) &&
         prepare(&memory, &inputs, &provider, &header, &choices, &earlier_parts) &&

@@ -19,6 +19,10 @@ static void a_cap_is_kept_and_changes_no_byte(void **state) {
 
     double cap =
         snug_result_number(printed_json(test, run_ok(test, "%s --estimate", FIT)), "estimate.least_memory_bytes");
+    /* Though the text is the first thing that does not fit. */
+    refused = run(test, "seq 300000 > long.txt; %s -o no.gguf --memory 1MB --calibration long.txt", FIT);
+    assert_refused(refused, "raise --memory to ");
+    assert_true(1e6 * strtod(strstr(refused.err, "--memory to ") + strlen("--memory to "), NULL) >= cap);
     outcome capped = run_ok(test, "%s -o capped.gguf --memory %.0f", FIT, cap);
     assert_true(children_peak_bytes() <= cap);
     assert_contains(capped.err, "Estimate: ");
