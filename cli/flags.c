@@ -109,45 +109,41 @@ static bool set_memory(uint64_t *places, size_t count, const char *name, const c
            complain("%s %s has no unit; did you mean %s%s?", name, word, word, places[index] <= 2048 ? "GB" : "MB");
 }
 
-static bool store(flag_kind kind, void *place, const char *word) {
+static bool parse_real(const char *word, double *value) {
     char *end = NULL;
-    switch (kind) {
+    *value = strtod(word, &end);
+    return *end == '\0' && isfinite(*value);
+}
+
+static bool needs(const char *name, const char *wanted, const char *word) {
+    return *word ? complain("%s needs %s, not '%s'", name, wanted, word) : complain("%s needs %s", name, wanted);
+}
+
+static bool set_value(const flag *item, void *place, const char *name, const char *word) {
+    switch (item->kind) {
     case FLAG_SWITCH:
         return *(bool *)place = true;
     case FLAG_STRING:
         *(const char **)place = word;
-        return *word;
+        return *word || needs(name, "a value", word);
     case FLAG_STRINGS:
-        return *word && append(place, word);
+        return (*word && append(place, word)) || needs(name, "a value", word);
     case FLAG_COUNT:
-        return parse_whole(word, place) && *(int64_t *)place > 0;
+        return (parse_whole(word, place) && *(int64_t *)place > 0) || needs(name, "a whole number above 0", word);
     case FLAG_OPTIONAL:
         ((snug_optional *)place)->given = true;
-        return parse_whole(word, &((snug_optional *)place)->value);
+        return parse_whole(word, &((snug_optional *)place)->value) || needs(name, "a whole number", word);
     case FLAG_REAL:
-        *(double *)place = strtod(word, &end);
-        return *end == '\0' && isfinite(*(double *)place) && *(double *)place > 0;
+        return (parse_real(word, place) && *(double *)place > 0) || needs(name, "a number above 0", word);
     case FLAG_SIZE:
-        return snug_parse_size(word, place) && *(uint64_t *)place > 0;
-    default:
-        return false;
+        return (snug_parse_size(word, place) && *(uint64_t *)place > 0) ||
+               needs(name, "a size such as 4GB or 3.5GiB", word);
+    case FLAG_MEMORY:
+        return set_memory(place, 1, name, word);
+    case FLAG_MEMORIES:
+        return set_memory(place, SNUG_MAX_GPUS, name, word);
     }
-}
-
-static bool set_value(const flag *item, void *place, const char *name, const char *word) {
-    static const char *const expected[FLAG_MEMORIES + 1] = {
-        [FLAG_STRING] = "a value",
-        [FLAG_STRINGS] = "a value",
-        [FLAG_COUNT] = "a whole number above 0",
-        [FLAG_OPTIONAL] = "a whole number",
-        [FLAG_REAL] = "a number above 0",
-        [FLAG_SIZE] = "a size such as 4GB or 3.5GiB",
-    };
-    if (item->kind == FLAG_MEMORY || item->kind == FLAG_MEMORIES)
-        return set_memory(place, item->kind == FLAG_MEMORY ? 1 : SNUG_MAX_GPUS, name, word);
-    const char *wanted = item->kind < sizeof expected / sizeof *expected ? expected[item->kind] : "a value";
-    return store(item->kind, place, word) ||
-           (*word ? complain("%s needs %s, not '%s'", name, wanted, word) : complain("%s needs %s", name, wanted));
+    return false;
 }
 
 typedef struct {

@@ -28,7 +28,7 @@ bool scorer_arithmetic(scorer *self, model_arithmetic *how) {
 }
 
 static bool remember_reference(scorer *self, const score_request *own) {
-    score_request wanted = own && self->shares_rows ? *own : (score_request){.rows = &self->inputs->held_out};
+    score_request wanted = self->shares_rows ? *own : (score_request){.rows = &self->inputs->held_out};
     digest name;
     if (!hash_bytes(self->memory.context, wanted.selection, wanted.selected * sizeof *wanted.selection, &name))
         return false;
@@ -87,7 +87,7 @@ bool scorer_score(scorer *self, pool *memory, const char *path, const score_requ
 
 bool scorer_count_room(scorer *self, size_t *count) {
     model_arithmetic how;
-    if (!remember_reference(self, NULL) || !scorer_arithmetic(self, &how))
+    if (!remember_reference(self, &(score_request){.rows = &self->inputs->held_out}) || !scorer_arithmetic(self, &how))
         return false;
     /* Each keeps its head mapped. A quarter of what a replay may take leaves it nearly as quick. */
     *count = how.memory / 4 / (scorer_hidden_state_bytes(self) + self->reference->head->weight.bytes);
