@@ -20,9 +20,10 @@ foreach(linker gold lld)
   endif()
 endforeach()
 
-# Tests run side by side, and a spinning thread would steal its neighbour's core. Ranks stay off the network.
+# Tests run side by side, and a spinning thread would steal its neighbour's core. Left unset, ggml would set KMP_BLOCKTIME,
+# which overrides the policy. Ranks stay off the network.
 # oneDNN and libllama free hundreds of megabytes in a small run. ASan's usual quarantine would replace them with fresh pages.
-set(test_environment OMP_WAIT_POLICY=passive UCX_TLS=self,sm HYDRA_IFACE=lo
+set(test_environment OMP_WAIT_POLICY=passive KMP_BLOCKTIME=0 UCX_TLS=self,sm HYDRA_IFACE=lo
   "LSAN_OPTIONS=print_suppressions=0:suppressions='${PROJECT_SOURCE_DIR}/tests/support/leaks.txt'"
   "ASAN_OPTIONS=quarantine_size_mb=32:suppressions='${PROJECT_SOURCE_DIR}/tests/support/overreads.txt'")
 

@@ -114,7 +114,7 @@ def test_record(command: Command) -> Record:
 
 def run_tests(bench: Bench, deadline: float) -> Record:
     """They take the first Vulkan device, and run side by side."""
-    environment = bench.environment | {"OMP_WAIT_POLICY": "passive"}
+    environment = bench.environment | {"OMP_WAIT_POLICY": "passive", "KMP_BLOCKTIME": "0"}
     programs = sorted(KIT.glob("bin/tests/device_*"))
     running = [bench.start(deadline, program, environment=environment) for program in programs]
     records = {program.name: test_record(command.wait()) for program, command in zip(programs, running, strict=True)}
