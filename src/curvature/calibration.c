@@ -74,12 +74,13 @@ static bool record_settings(curvature_provider *self, json_t *result) {
     return result_set(context, result, "ops_without_gradients", names) &&
            panel_add_inputs(context, &self->text, "calibration", result) &&
            result_set(context, result, "calibration", panel_summary(context, &self->text)) &&
-           result_set(context, result, "settings.calibration",
-                      json_pack("{s:s, s:b, s:I, s:I, s:b, s:s}", "keep", provider_keeps(self), "built_in",
-                                built_in_is_all_of(self->settings.text), "tokens", (json_int_t)self->settings.tokens,
-                                "row_length", (json_int_t)self->settings.row_length, "vocabulary_sweep",
-                                self->settings.vocabulary_sweep, "products",
-                                device_calibrates(context) ? "f16" : rough_products_name(context)));
+           result_set(
+               context, result, "settings.calibration",
+               json_pack("{s:s, s:b, s:I, s:I, s:b, s:s}", "keep", provider_keeps(self), "built_in",
+                         built_in_is_all_of(self->settings.text), "tokens", (json_int_t)self->settings.tokens,
+                         "row_length", (json_int_t)self->settings.row_length, "vocabulary_sweep",
+                         self->settings.vocabulary_sweep, "products",
+                         device_calibrates(context) ? device_calibrates(context) : rough_products_name(context)));
 }
 
 static bool plan(curvature_provider *self, const digest *model_hashes, json_t *result) {

@@ -4,6 +4,7 @@
 #include "device/device.h"
 #include "kernel/packed.h"
 #include "kernel/rows.h"
+#include "replay/card/resident.h"
 
 #include <math.h>
 #include <stdlib.h>
@@ -72,6 +73,12 @@ float *input_scale(const snug_context *context, const input_sums *self, const ta
     return &self->scales[slot_of(context, self, seen, index)];
 }
 
+tap_place input_place(const snug_context *context, const input_sums *shape) {
+    if (!device_holds_sums(context, shape->gram.size, shape->site->matrices))
+        return TAP_ON_HOST;
+    return shape->sample_count ? TAP_SAMPLED : TAP_ON_DEVICE;
+}
+
 bool input_add(snug_context *context, input_sums *self, const tap *seen, const float *vectors) {
     const row_kernels *kernels = KERNELS(row_kernels, context->cpu);
     int64_t columns = self->columns;
@@ -83,8 +90,13 @@ bool input_add(snug_context *context, input_sums *self, const tap *seen, const f
         }
         return true;
     }
+    float *gram = moment_part(&self->gram, seen->matrix);
+    for (int64_t i = 0; !vectors && i < seen->count; i++)
+        resident_add(seen, OF_INPUTS, i, SUM_OF_PRODUCTS, *input_scale(context, self, seen, i), gram);
+    if (!vectors)
+        return true;
     /* Not from a pool, which would zero it at every tap. */
-    float *scaled = malloc(seen->count * columns * sizeof *scaled), *gram = moment_part(&self->gram, seen->matrix);
+    float *scaled = malloc(seen->count * columns * sizeof *scaled);
     if (!scaled)
         return fail_out_of_memory(context);
     for (int64_t i = 0; i < seen->count; i++)

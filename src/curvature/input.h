@@ -28,9 +28,11 @@ bool input_start(pool *memory, input_sums *self);
 enum { INPUT_PARTS = 3 };
 void input_list_parts(const input_sums *self, summed_part *parts);
 
+/* Where input_add needs the vectors. */
+tap_place input_place(const snug_context *context, const input_sums *shape);
 /* Of the tap's vector number `index`. */
 float *input_scale(const snug_context *context, const input_sums *self, const tap *seen, int64_t index);
-/* Adds vectors[seen->count × columns], whose scales are set. */
+/* Adds vectors[seen->count × columns], whose scales are set. They are NULL if they are on the device. */
 bool input_add(snug_context *context, input_sums *self, const tap *seen, const float *vectors);
 /* Writes the means, and spoils the sums. `totals` are the site's, for each matrix. */
 bool input_store(pool *memory, input_sums *self, const float *totals, const char *path);

@@ -148,6 +148,13 @@ static bool observe(void *user, const tap *seen) {
                                   : site_sums_add(&self->sums[seen->site->index], seen, &self->rooms[seen->lane]);
 }
 
+static tap_place place_of_site(void *user, const tap_site *site) {
+    const collector *self = user;
+    if (!self->wanted[site->index])
+        return TAP_UNWANTED;
+    return site->is_cut_off ? TAP_ON_HOST : input_place(self->memory.context, &self->sums[site->index].input);
+}
+
 static bool store_site(collector *self, int index) {
     return site_sums_store(&self->sums[index], self->tokens, self->provider->work.path);
 }
@@ -289,7 +296,7 @@ static bool collector_start(const curvature_provider *provider, collector *self)
     self->sums = POOL_ARRAY(&self->memory, site_sums, sites);
     self->rooms = POOL_ARRAY(&self->memory, seed_room, context->threads);
     self->kept = (curvature_checkpoint){NULL, sites, self->wanted, self->sums, .rows = (int64_t)provider->own_count};
-    self->watch = (observer){site_bytes, begin_site, observe, end_site, self};
+    self->watch = (observer){site_bytes, begin_site, observe, end_site, self, place_of_site};
     self->keeper = (replay_keeper){NULL, {0}, forget, is_due, save};
     for (size_t row = 0; row < provider->row_count; row++)
         self->tokens += provider->rows[row].length;

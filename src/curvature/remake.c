@@ -84,6 +84,12 @@ static bool observe(void *user, const tap *seen) {
     return !self->wanted[index] || input_add(self->memory.context, &self->sites[index].input, seen, seen->inputs);
 }
 
+static tap_place place_of_site(void *user, const tap_site *site) {
+    const remaker *self = user;
+    return self->wanted[site->index] ? input_place(self->memory.context, &self->sites[site->index].input)
+                                     : TAP_UNWANTED;
+}
+
 static bool store(const remaker *self, remade_site *own) {
     const tap_site *site = own->input.site;
     const char *folder = self->curvature->folder, *path = curvature_input_path(&own->memory, folder, site->index);
@@ -121,7 +127,7 @@ static bool remaker_start(const model_curvature *curvature, const bool *groups, 
     self->wanted = POOL_ARRAY(&self->memory, bool, count);
     self->owners = site_owners(&self->memory, curvature, count);
     self->sites = POOL_ARRAY(&self->memory, remade_site, count);
-    self->watch = (observer){site_bytes, begin_site, observe, end_site, self};
+    self->watch = (observer){site_bytes, begin_site, observe, end_site, self, place_of_site};
     for (size_t i = 0; !self->memory.failed && i < curvature->group_count; i++) {
         const curvature_group *group = &curvature->groups[i];
         if (groups ? !groups[i] || curvature_is_at_hand(curvature, group) : !group->may_be_remade)

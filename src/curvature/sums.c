@@ -15,6 +15,7 @@
 #include "base/file.h"
 #include "device/device.h"
 #include "kernel/rows.h"
+#include "replay/card/resident.h"
 
 #include <math.h>
 #include <stdlib.h>
@@ -99,17 +100,21 @@ static bool add_output(const addition *job, int index) {
     const moment *output = &job->sums->moments.outputs[index];
     float *sum = moment_part(output, job->seen->matrix);
     for (int64_t t = 0; t < job->seen->count; t++) {
-        const float *gradient = job->seen->gradients[index] + t * output->size;
-        float square = job->kernels->dot(gradient, gradient, output->size), counts = t >= job->sinks;
+        const float *gradient = job->seen->resident ? NULL : job->seen->gradients[index] + t * output->size;
+        float square = gradient ? job->kernels->dot(gradient, gradient, output->size)
+                                : resident_gradient_square(job->seen, index, t);
+        float counts = t >= job->sinks;
+        float scale = !output->is_full ? counts : square > 0 ? counts * powf(square, -0.375F) : 0;
         job->weights[t] += square;
         job->totals[TOTAL_GRADIENTS + index] += counts * square;
-        if (output->is_full)
-            job->kernels->scale(job->scaled + t * output->size, gradient,
-                                square > 0 ? counts * powf(square, -0.375F) : 0, 0, output->size);
+        if (!gradient)
+            resident_add(job->seen, index, t, output->is_full ? SUM_OF_PRODUCTS : SUM_OF_SQUARES, scale, sum);
+        else if (output->is_full)
+            job->kernels->scale(job->scaled + t * output->size, gradient, scale, 0, output->size);
         else
-            job->kernels->add_product(sum, gradient, gradient, counts, output->size);
+            job->kernels->add_product(sum, gradient, gradient, scale, output->size);
     }
-    return !output->is_full ||
+    return !output->is_full || job->seen->resident ||
            device_add_gram(job->sums->memory.context, job->scaled, job->seen->count, output->size, sum);
 }
 
@@ -128,12 +133,16 @@ static void add_noise(const addition *job) {
         if (weight < step && (due += weight) < step)
             continue;
         due -= weight < step ? step : 0;
-        const float *x = seen->inputs + t * columns;
         for (int i = 0; i < 2 && columns % blocks[i] == 0; i++) {
+            float *sum = moment_part(&job->sums->moments.noise, seen->matrix) + i * columns;
+            if (seen->resident) {
+                resident_add(seen, OF_INPUTS, t, SUM_OF_LOSSES_IN_32 + i, fmaxf(weight, step), sum);
+                continue;
+            }
+            const float *x = seen->inputs + t * columns;
             job->kernels->round_to_8_bits(lost, x, blocks[i], columns);
             job->kernels->add_scaled(lost, x, -1, columns);
-            job->kernels->add_product(moment_part(&job->sums->moments.noise, seen->matrix) + i * columns, lost, lost,
-                                      fmaxf(weight, step), columns);
+            job->kernels->add_product(sum, lost, lost, fmaxf(weight, step), columns);
         }
     }
 }
@@ -143,7 +152,9 @@ static void raise_peaks(const addition *job) {
     int64_t columns = job->sums->input.columns;
     float *totals = job->sums->moments.tokens.values;
     activation_peaks peaks = {totals[PEAK_INPUT], totals[PEAK_BLOCK_SUM]};
-    for (int64_t t = 0; t < seen->count; t++)
+    if (seen->resident)
+        resident_raise_peaks(seen, &peaks);
+    for (int64_t t = 0; !seen->resident && t < seen->count; t++)
         job->kernels->raise_peaks(&peaks, seen->inputs + t * columns, columns);
     totals[PEAK_INPUT] = peaks.value;
     totals[PEAK_BLOCK_SUM] = peaks.block_sum;
@@ -156,8 +167,11 @@ static void add_squares(const addition *job) {
     const moment *squares = &job->sums->moments.squares;
     float *sum = moment_part(squares, job->seen->matrix);
     for (int64_t t = 0; t < job->seen->count; t++) {
-        const float *x = job->seen->inputs + t * squares->size;
-        job->kernels->add_product(sum, x, x, 1, squares->size);
+        const float *x = job->seen->resident ? NULL : job->seen->inputs + t * squares->size;
+        if (x)
+            job->kernels->add_product(sum, x, x, 1, squares->size);
+        else
+            resident_add(job->seen, OF_INPUTS, t, SUM_OF_SQUARES, 1, sum);
     }
 }
 

@@ -11,17 +11,19 @@
 #include <string.h>
 
 enum {
-    MOST_SLAB_FLOATS = 8 << 20,
-    WORKING_SLABS = 12, /* activations and temporaries take no more than this many times slab_floats */
+    MOST_SLAB_FLOATS = 64 << 20,
+    WORKING_SLABS = 12, /* temporaries take about no more than this many times slab_floats */
 };
 
 static bool start_backend(device *self, void *user) {
     (void)user;
-    size_t bytes = ggml_tensor_overhead() * DEVICE_GRAPH_NODES + ggml_graph_overhead_custom(DEVICE_GRAPH_NODES, false);
-    self->tensors = ggml_init((struct ggml_init_params){bytes, NULL, true});
+    size_t bytes = ggml_tensor_overhead() * MOST_TERMS + ggml_graph_overhead_custom(MOST_TERMS, false);
+    self->pending.terms = ggml_init((struct ggml_init_params){bytes, NULL, true});
     self->backend = ggml_backend_dev_init(self->handle, NULL);
-    return (self->tensors && self->backend) ||
-           fail(self->context, "llama.cpp cannot start device %s; --device cpu works without it", self->name);
+    if (!self->pending.terms || !self->backend)
+        return fail(self->context, "llama.cpp cannot start device %s; --device cpu works without it", self->name);
+    pending_reset(self);
+    return true;
 }
 
 static void stop_backend(void *user) {
@@ -34,7 +36,8 @@ static void stop_backend(void *user) {
 static void close_device(device *self) {
     if (!self->is_lost)
         engine_guard_device(stop_backend, self);
-    ggml_free(self->tensors);
+    ggml_free(self->pending.terms);
+    pool_free(&self->pending.memory);
     free(self->slabs);
     free(self);
 }
@@ -61,9 +64,10 @@ static bool open_device(snug_context *context, const engine_gpu *gpu) {
                      ggml_backend_dev_name(gpu->handle),
                      .capacity = MIN(gpu->total_bytes, cap),
                      .is_software = is_software(ggml_backend_dev_description(gpu->handle)),
-                     .lock = PTHREAD_MUTEX_INITIALIZER};
-    for (int i = 0; i < DEVICE_CHANNELS; i++)
-        self->channels[i] = (channel){PTHREAD_MUTEX_INITIALIZER, NULL};
+                     .lock = PTHREAD_MUTEX_INITIALIZER,
+                     .pending.memory.context = context};
+    const char *back_end = ggml_backend_reg_name(ggml_backend_dev_backend_reg(gpu->handle));
+    self->prefers_bf16 = strcmp(back_end, "CUDA") == 0;
     self->slab_floats = (int64_t)MIN(self->capacity / 256, MOST_SLAB_FLOATS);
     /* The rest is for ggml's own buffers. An integrated GPU's memory is the machine's. */
     self->budget = MIN(self->capacity, gpu->free_bytes / 8 * 7);
@@ -80,9 +84,9 @@ static bool open_device(snug_context *context, const engine_gpu *gpu) {
         return false;
     }
     /* Without its number, which two cards of one make differ in. */
-    snprintf(self->identity, sizeof self->identity, "%s, %.160s, %" PRIu64 " bytes, work %d%d%d",
-             ggml_backend_reg_name(ggml_backend_dev_backend_reg(gpu->handle)), gpu->description, self->capacity,
-             self->does[WORK_EXACT], self->does[WORK_APPROXIMATE], self->does[WORK_SUMS]);
+    snprintf(self->identity, sizeof self->identity, "%s, %.160s, %" PRIu64 " bytes, work %d%d%d", back_end,
+             gpu->description, self->capacity, self->does[WORK_EXACT], self->does[WORK_APPROXIMATE],
+             self->does[WORK_SUMS]);
     context_note(context, "Multiplying on %s (%s), within %s.", self->name, gpu->description,
                  size_describe(self->budget).text);
     return true;
@@ -140,8 +144,12 @@ const char *device_identity(const snug_context *context) {
     return context->device ? context->device->identity : "";
 }
 
-bool device_calibrates(const snug_context *context) {
-    return context->device && context->device->does[WORK_APPROXIMATE];
+bool device_multiplies(const snug_context *context, bool approximate) {
+    return context->device && context->device->does[approximate ? WORK_APPROXIMATE : WORK_EXACT];
+}
+
+const char *device_calibrates(const snug_context *context) {
+    return !device_multiplies(context, true) ? NULL : context->device->prefers_bf16 ? "bf16" : "f16";
 }
 
 uint64_t device_room(const snug_context *context) {
@@ -150,14 +158,15 @@ uint64_t device_room(const snug_context *context) {
 }
 
 static json_t *describe(const device *self) {
-    return json_pack("{s:o, s:I, s:{s:b, s:b, s:b}, s:o, s:I, s:f, s:{s:I, s:I, s:I}, s:I}", "description",
+    return json_pack("{s:o, s:I, s:{s:b, s:b, s:b}, s:o, s:I, s:I, s:f, s:{s:I, s:I, s:I, s:I}, s:I}", "description",
                      result_text(ggml_backend_dev_description(self->handle)), "memory_bytes",
                      (json_int_t)self->capacity, "does", "exact", self->does[WORK_EXACT], "approximate",
                      self->does[WORK_APPROXIMATE], "sums", self->does[WORK_SUMS], "probe_error",
-                     result_real(self->probe_error), "trips", (json_int_t)self->done.trips, "operations",
-                     self->done.operations, "moved_bytes", "weights", (json_int_t)self->done.weight_bytes, "sums",
-                     (json_int_t)self->done.sum_bytes, "activations", (json_int_t)self->done.activation_bytes,
-                     "peak_bytes", (json_int_t)self->done.peak_bytes);
+                     result_real(self->probe_error), "trips", (json_int_t)self->done.trips, "ops_on_cpu",
+                     (json_int_t)self->done.ops_on_cpu, "operations", self->done.operations, "moved_bytes", "weights",
+                     (json_int_t)self->done.moved[TRAFFIC_WEIGHTS], "sums", (json_int_t)self->done.moved[TRAFFIC_SUMS],
+                     "activations", (json_int_t)self->done.moved[TRAFFIC_ACTIVATIONS], "products",
+                     (json_int_t)self->done.moved[TRAFFIC_PRODUCTS], "peak_bytes", (json_int_t)self->done.peak_bytes);
 }
 
 bool device_record(snug_context *context, json_t *result) {

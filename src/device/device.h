@@ -1,5 +1,5 @@
-/* The large products, on a GPU of ggml's. Weights and running sums stay on it for as long as it has room; activations
- * go up and come back for each product, and every other op runs on the CPU. What the device is given depends only on
+/* A GPU of ggml's. Weights and running sums stay on it for as long as it has room. This header serves code whose
+ * vectors lie on the host; terms.h serves code that keeps them on the device. What the device is given depends only on
  * shapes and on its whole memory, so the bits depend neither on threads nor on how much of it is free. */
 #pragma once
 
@@ -10,16 +10,18 @@
 bool device_start(snug_context *context);
 /* What sets its arithmetic apart, for the names of stored work. Empty on the CPU. */
 const char *device_identity(const snug_context *context);
-bool device_calibrates(const snug_context *context);
+bool device_multiplies(const snug_context *context, bool approximate);
+/* The number format of calibration's products, or NULL if the CPU does them. */
+const char *device_calibrates(const snug_context *context);
 /* Ends a command: adds `settings.device` and what the device did to the result, and empties the device. */
 bool device_record(snug_context *context, json_t *result);
-/* Bytes for weights and sums. UINT64_MAX on the CPU. */
+/* Bytes for weights, sums and the values of a stage. UINT64_MAX on the CPU. */
 uint64_t device_room(const snug_context *context);
 
 typedef struct {
     const model_tensor *tensor;
     uint64_t key;     /* from device_new_key: one key, one set of values. 0 keeps it on the CPU */
-    bool approximate; /* 11 bits in place of f32's 24: see dense.h */
+    bool approximate; /* 8 or 11 bits in place of f32's 24 */
 } device_weight;
 
 uint64_t device_new_key(snug_context *context);
@@ -33,12 +35,11 @@ void device_empty(snug_context *context);
 
 enum { DEVICE_ROW_STEP = 32 };
 
-/* out = x Wᵀ, or backwards x W, for each of some matrices that follow one another in a weight. */
+/* out = x Wᵀ, or backwards x W, for some rows of a weight. */
 typedef struct {
     device_weight weight;
-    int64_t first_row, rows; /* of the first matrix, which starts at a multiple of DEVICE_ROW_STEP */
-    int64_t matrices;
-    const int64_t *counts; /* of the vectors that each takes in turn */
+    int64_t first_row, rows; /* the first is a multiple of DEVICE_ROW_STEP */
+    int64_t vectors;
     const float *x;
     int64_t x_stride;
     float *out;
@@ -49,6 +50,8 @@ typedef struct {
 /* Any thread may call it, for a weight whose device_weight_bytes is not 0. */
 bool device_multiply(snug_context *context, const device_product *work);
 
+/* Whether the sums of so many matrices of this size may lie on the device together. */
+bool device_holds_sums(const snug_context *context, int64_t size, int64_t matrices);
 /* As an approximate dense_add_gram, but gram[size × size] may move to the device, and is then out of date until
  * device_collect_sums. A traversal calls that before its observer's `end` and its keeper's `save`. */
 bool device_add_gram(snug_context *context, const float *x, int64_t count, int64_t size, float *gram);

@@ -1,82 +1,75 @@
-/* Small ggml graphs over the device's buffers. */
-#include "base/size.h"
+/* The pending graph: ops join it one by one, and it runs when it is long or its results are wanted. */
 #include "device/state.h"
 
-#include <math.h>
-#include <string.h>
+enum { LONG_GRAPH_NODES = 2048 };
 
-float unit_for_f16(const float *values, int64_t count) {
-    enum { TOP_EXPONENT = 15, LEAST_EXPONENT = -100 };
-    /* As integers, which order magnitudes alike and put a NaN above them all. */
-    int32_t top = 0;
-#pragma omp simd reduction(max : top)
-    for (int64_t i = 0; i < count; i++) {
-        int32_t bits;
-        memcpy(&bits, values + i, sizeof bits);
-        top = MAX(top, bits & INT32_MAX);
+struct ggml_context *device_terms(device *self) {
+    return self->pending.terms;
+}
+
+void device_note_op_on_cpu(device *self) {
+    self->done.ops_on_cpu++;
+}
+
+void pending_reset(device *self) {
+    pending_graph *pending = &self->pending;
+    if (!pending->terms)
+        return;
+    pool_free(&pending->memory);
+    ggml_reset(pending->terms);
+    *pending = (pending_graph){pending->terms, ggml_new_graph_custom(pending->terms, MOST_TERMS, false),
+                               .memory = {.context = self->context}, .given = pending->given,
+                               .given_room = pending->given_room};
+    self->pinned_after = self->committed_at;
+}
+
+void term_effect(device *self, term *result) {
+    pending_graph *pending = &self->pending;
+    term **longer = pool_grow(&pending->memory, pending->results, pending->result_count, sizeof(term *));
+    if (longer)
+        (pending->results = longer)[pending->result_count++] = result;
+}
+
+/* Gives a term that the device lacks, or NULL. */
+static const term *take_in_op(device *self) {
+    pending_graph *pending = &self->pending;
+    const term *lacking = NULL;
+    double operations = 0;
+    term *node = pending->accepted ? ggml_get_next_tensor(pending->terms, pending->accepted)
+                                   : ggml_get_first_tensor(pending->terms);
+    for (; node; node = ggml_get_next_tensor(pending->terms, node)) {
+        pending->accepted = node;
+        if (node->op != GGML_OP_NONE && !ggml_backend_supports_op(self->backend, node))
+            lacking = node;
+        if (node->op == GGML_OP_MUL_MAT)
+            operations += 2.0 * (double)node->src[0]->ne[0] * (double)ggml_nelements(node);
     }
-    float largest;
-    memcpy(&largest, &top, sizeof largest);
-    if (!isfinite(largest))
-        return NAN;
-    int exponent = 0;
-    frexpf(largest, &exponent);
-    return ldexpf(1, MAX(exponent, LEAST_EXPONENT) - TOP_EXPONENT);
+    for (int i = 0; !lacking && i < pending->result_count; i++)
+        ggml_build_forward_expand(pending->graph, pending->results[i]);
+    self->done.operations += lacking ? 0 : operations;
+    pending->result_count = 0;
+    pending->crossings_accepted = pending->crossing_count =
+        lacking ? pending->crossings_accepted : pending->crossing_count;
+    return lacking;
 }
 
-void device_graph_begin(device *self) {
-    ggml_reset(self->tensors);
-    self->graph = ggml_new_graph_custom(self->tensors, DEVICE_GRAPH_NODES, false);
+bool device_accepts(device *self) {
+    return !take_in_op(self);
 }
 
-struct ggml_tensor *matrix_in(device *self, ggml_backend_buffer_t buffer, int64_t skipped, enum ggml_type type,
-                              int64_t rows, int64_t columns) {
-    struct ggml_tensor *matrix = ggml_new_tensor_2d(self->tensors, type, columns, rows);
-    ggml_backend_tensor_alloc(buffer, matrix,
-                              (char *)ggml_backend_buffer_get_base(buffer) + skipped * ggml_type_size(type));
-    return matrix;
+static bool require_op(device *self) {
+    const term *lacking = take_in_op(self);
+    return !lacking || fail(self->context, "device %s lacks ggml's %s; --device cpu works without it", self->name,
+                            ggml_op_desc(lacking));
 }
 
-struct ggml_tensor *device_graph_product(device *self, struct ggml_tensor *a, struct ggml_tensor *b) {
-    struct ggml_tensor *product = ggml_mul_mat(self->tensors, a, b);
-    ggml_mul_mat_set_prec(product, GGML_PREC_F32);
-    self->done.operations += 2.0 * (double)a->ne[0] * (double)ggml_nelements(product);
-    return product;
-}
-
-struct ggml_tensor *device_graph_low_part(device *self, struct ggml_tensor *whole, struct ggml_tensor *high) {
-    return ggml_scale_inplace(self->tensors, ggml_sub_inplace(self->tensors, whole, high), LOW_PART_SCALE);
-}
-
-void device_graph_add(device *self, struct ggml_tensor *result) {
-    ggml_build_forward_expand(self->graph, result);
-}
-
-static uint64_t temporary_bytes(const device *self, struct ggml_tensor *tensor) {
-    if (tensor->buffer || tensor->view_src)
-        return 0;
-    ggml_backend_buffer_type_t kind = ggml_backend_get_default_buffer_type(self->backend);
-    return round_up((int64_t)ggml_backend_buft_get_alloc_size(kind, tensor),
-                    (int64_t)ggml_backend_buft_get_alignment(kind));
-}
-
-static bool place_temporaries(device *self) {
-    struct ggml_tensor *first = ggml_get_first_tensor(self->tensors);
-    uint64_t bytes = 0, used = 0;
-    for (struct ggml_tensor *tensor = first; tensor; tensor = ggml_get_next_tensor(self->tensors, tensor))
-        bytes += temporary_bytes(self, tensor);
-    if (bytes && !device_reserve(self, &self->temporaries, bytes))
-        return false;
-    for (struct ggml_tensor *tensor = first; tensor; tensor = ggml_get_next_tensor(self->tensors, tensor)) {
-        uint64_t size = temporary_bytes(self, tensor);
-        if (size)
-            ggml_backend_tensor_alloc(self->temporaries, tensor,
-                                      (char *)ggml_backend_buffer_get_base(self->temporaries) + used);
-        else if (!tensor->buffer)
-            ggml_backend_view_init(tensor);
-        used += size;
-    }
-    return true;
+/* Where room is short, a graph of several ops would keep all their slabs from making way. */
+bool device_commit(device *self) {
+    self->committed_at = self->clock;
+    bool is_due = ggml_used_mem(self->pending.terms) >
+                      ggml_graph_overhead_custom(MOST_TERMS, false) + LONG_GRAPH_NODES * ggml_tensor_overhead() ||
+                  self->held > device_room(self->context);
+    return require_op(self) && (!is_due || device_flush(self));
 }
 
 /* ggml leaves freed buffers in bindings that it does not use, and lavapipe 22 reads them all the same. */
@@ -92,15 +85,20 @@ static bool clear_bindings(device *self) {
     return true;
 }
 
-bool device_graph_finish(device *self) {
-    if (!place_temporaries(self) || !clear_bindings(self))
+static bool run_graph(device *self) {
+    if (!pending_place(self) || !clear_bindings(self))
         return false;
-    for (int i = 0; i < ggml_graph_n_nodes(self->graph); i++) {
-        const struct ggml_tensor *node = ggml_graph_node(self->graph, i);
-        if (!ggml_backend_supports_op(self->backend, node))
-            return fail(self->context, "device %s lacks ggml's %s", self->name, ggml_op_desc(node));
-    }
-    enum ggml_status status = ggml_backend_graph_compute(self->backend, self->graph);
-    return status == GGML_STATUS_SUCCESS || fail(self->context, "device %s failed (%s); --device cpu works without it",
-                                                 self->name, ggml_status_to_string(status));
+    crossings_send(self);
+    self->done.trips++;
+    enum ggml_status status = ggml_backend_graph_compute(self->backend, self->pending.graph);
+    return status == GGML_STATUS_SUCCESS ? crossings_receive(self)
+                                         : fail(self->context, "device %s failed (%s); --device cpu works without it",
+                                                self->name, ggml_status_to_string(status));
+}
+
+bool device_flush(device *self) {
+    bool ok = require_op(self) && !self->pending.memory.failed &&
+              (ggml_graph_n_nodes(self->pending.graph) == 0 || run_graph(self));
+    pending_reset(self);
+    return ok;
 }

@@ -2,7 +2,6 @@
 #include "base/size.h"
 #include "device/state.h"
 
-#include <omp.h>
 #include <stdlib.h>
 #include <string.h>
 
@@ -20,32 +19,12 @@ static void remove_slab(device *self, slab *gone) {
     *gone = self->slabs[--self->slab_count];
 }
 
-/* Apart from the graph's tensors, since room may have to be made while one is being built. */
-static struct ggml_tensor start_of(ggml_backend_buffer_t buffer, int64_t count) {
-    size_t bytes = count * sizeof(float);
-    struct ggml_tensor vector = {GGML_TYPE_F32, .ne = {count, 1, 1, 1}, .nb = {sizeof(float), bytes, bytes, bytes}};
-    ggml_backend_tensor_alloc(buffer, &vector, ggml_backend_buffer_get_base(buffer));
-    return vector;
-}
-
-void device_write(ggml_backend_buffer_t buffer, const float *values, int64_t count, uint64_t *counter) {
-    struct ggml_tensor vector = start_of(buffer, count);
-    ggml_backend_tensor_set(&vector, values, 0, count * sizeof *values);
-    *counter += count * sizeof *values;
-}
-
-void device_read(ggml_backend_buffer_t buffer, int64_t skipped, float *values, int64_t count, uint64_t *counter) {
-    struct ggml_tensor vector = start_of(buffer, skipped + count);
-    ggml_backend_tensor_get(&vector, values, skipped * sizeof *values, count * sizeof *values);
-    *counter += count * sizeof *values;
-}
-
 static bool slab_send_home(device *self, const slab *sums) {
     int64_t length = slab_row_length(sums);
-    float *staged = device_reserve_staging(self, &self->staging, sums->rows * length);
+    float *staged = device_reserve_staging(self, sums->rows * length * sizeof *staged);
     if (!staged)
         return false;
-    device_read(sums->buffer, 0, staged, sums->rows * length, &self->done.sum_bytes);
+    device_read(self, sums->buffer, 0, staged, sums->rows * length * sizeof *staged, TRAFFIC_SUMS);
     for (int64_t row = 0; row < sums->rows; row++)
         memcpy(slab_home_row(sums, row), staged + row * length, length * sizeof *staged);
     return true;
@@ -54,7 +33,7 @@ static bool slab_send_home(device *self, const slab *sums) {
 static slab *oldest_slab(const device *self) {
     slab *oldest = NULL;
     for (size_t i = 0; i < self->slab_count; i++)
-        if (self->slabs[i].used_at < (oldest ? oldest->used_at : self->clock))
+        if (self->slabs[i].used_at < (oldest ? oldest->used_at : self->pinned_after + 1))
             oldest = &self->slabs[i];
     return oldest;
 }
@@ -91,37 +70,30 @@ bool device_reserve(device *self, ggml_backend_buffer_t *buffer, uint64_t bytes)
     return (*buffer = allocate(self, bytes));
 }
 
-float *device_reserve_staging(device *self, ggml_backend_buffer_t *buffer, int64_t floats) {
-    size_t bytes = floats * sizeof(float);
-    if (!*buffer || ggml_backend_buffer_get_size(*buffer) < bytes) {
+void *device_reserve_staging(device *self, uint64_t bytes) {
+    if (!self->staging || ggml_backend_buffer_get_size(self->staging) < bytes) {
         ggml_backend_buffer_type_t pinned = ggml_backend_dev_host_buffer_type(self->handle);
-        ggml_backend_buffer_free(*buffer);
-        *buffer = NULL;
-        *buffer = ggml_backend_buft_alloc_buffer(pinned ? pinned : ggml_backend_cpu_buffer_type(), bytes);
+        ggml_backend_buffer_free(self->staging);
+        self->staging = NULL;
+        self->staging = ggml_backend_buft_alloc_buffer(pinned ? pinned : ggml_backend_cpu_buffer_type(), bytes);
     }
-    return *buffer ? ggml_backend_buffer_get_base(*buffer) : fail_null_out_of_memory(self->context);
+    return self->staging ? ggml_backend_buffer_get_base(self->staging) : fail_null_out_of_memory(self->context);
 }
 
-static channel *own_channel(device *self) {
-    return &self->channels[omp_get_thread_num() % DEVICE_CHANNELS];
+ggml_backend_buffer_t device_arena(device *self, uint64_t bytes) {
+    return device_reserve(self, &self->arena, bytes) ? self->arena : NULL;
 }
 
-static bool enlarge_channel(device *self, void *floats) {
-    return device_reserve_staging(self, &own_channel(self)->staging, *(int64_t *)floats);
+uint64_t device_largest_arena(const device *self) {
+    return ggml_backend_buft_get_max_size(ggml_backend_dev_buffer_type(self->handle));
 }
 
-float *channel_enter(device *self, int64_t floats) {
-    channel *own = own_channel(self);
-    pthread_mutex_lock(&own->lock);
-    if ((own->staging && ggml_backend_buffer_get_size(own->staging) >= floats * sizeof(float)) ||
-        device_run(self, enlarge_channel, &floats))
-        return ggml_backend_buffer_get_base(own->staging);
-    channel_leave(self);
-    return NULL;
+uint64_t device_capacity(const device *self) {
+    return self->capacity;
 }
 
-void channel_leave(device *self) {
-    pthread_mutex_unlock(&own_channel(self)->lock);
+int64_t device_working_floats(const device *self) {
+    return self->slab_floats;
 }
 
 bool device_suits(const device *self, uint64_t bytes) {
@@ -141,7 +113,6 @@ bool slab_find(device *self, slab *wanted) {
             return true;
         }
     }
-    self->clock++;
     return false;
 }
 
@@ -166,14 +137,13 @@ void slab_drop_newest(device *self) {
 void device_free_buffers(device *self) {
     while (self->slab_count > 0)
         remove_slab(self, self->slabs);
-    release(self, &self->activations);
-    release(self, &self->incoming);
+    release(self, &self->arena);
     release(self, &self->temporaries);
-    for (int i = 0; i <= DEVICE_CHANNELS; i++) {
-        ggml_backend_buffer_t *staging = i < DEVICE_CHANNELS ? &self->channels[i].staging : &self->staging;
-        ggml_backend_buffer_free(*staging);
-        *staging = NULL;
-    }
+    ggml_backend_buffer_free(self->staging);
+    self->staging = NULL;
+    free(self->pending.given);
+    self->pending.given = NULL;
+    self->pending.given_room = 0;
 }
 
 /* Without a key, it frees everything. */

@@ -6,22 +6,23 @@
 #include <math.h>
 #include <string.h>
 
-enum { SIDE = 128, MATRICES = 2, VECTORS = 64, FEW_VECTORS = 16 };
+enum { SIDE = 128, VECTORS = 64 };
 
-/* Of an error, over the root of the summed squares of the terms. A product through f16 or tf32 errs by about 1e-3. */
-static const double TOLERANCES[WORK_KINDS] = {3e-5, 1e-2, 5e-2};
+/* Of an error, over the root of the summed squares of the terms. A product through f16 or tf32 errs by about 1e-3,
+ * and one through bf16 by 1e-2. */
+static const double TOLERANCES[WORK_KINDS] = {3e-5, 3e-2, 1e-1};
 static const char *const NAMES[WORK_KINDS] = {"exact products", "calibration's products", "calibration's sums"};
 
 typedef struct {
-    float weights[MATRICES * SIDE][SIDE], x[VECTORS][SIDE], out[SIDE][SIDE];
+    float weights[SIDE][SIDE], x[VECTORS][SIDE], out[SIDE][SIDE];
 } trial;
 
 static void fill(trial *numbers, bool with_extremes) {
     static const float sizes[] = {1, 1e5F, 1e-12F};
     uint64_t seed = 1;
-    for (int i = 0; i < MATRICES * SIDE; i++)
+    for (int i = 0; i < SIDE; i++)
         for (int j = 0; j < SIDE; j++)
-            numbers->weights[i][j] = (float)(random_uniform(&seed) - 0.5) * (i % SIDE && j ? 1e-3F : 1e-7F);
+            numbers->weights[i][j] = (float)(random_uniform(&seed) - 0.5) * (i && j ? 1e-3F : 1e-7F);
     for (int i = 0; i < VECTORS; i++)
         for (int j = 0; j < SIDE; j++)
             numbers->x[i][j] = (float)(random_uniform(&seed) - 0.5) * (j ? 1 : 1e4F) * sizes[with_extremes ? i % 3 : 1];
@@ -31,26 +32,24 @@ static void fill(trial *numbers, bool with_extremes) {
 static void note_error(double *worst, float value, const float *a, const float *b, int a_step, int b_step, int count) {
     double sum = 0, squares = 0;
     for (int k = 0; k < count; k++) {
-        double term = (double)a[k * a_step] * b[k * b_step];
-        sum += term;
-        squares += term * term;
+        double part = (double)a[k * a_step] * b[k * b_step];
+        sum += part;
+        squares += part * part;
     }
     double error = fabs(value - sum) / sqrt(squares);
     *worst = isnan(error) ? INFINITY : fmax(*worst, error);
 }
 
 static bool try_products(snug_context *context, trial *numbers, bool approximate, double *worst) {
-    static const int64_t counts[MATRICES] = {FEW_VECTORS, VECTORS - FEW_VECTORS};
     model_tensor tensor = {"probe",
                            tensor_type_of(GGML_TYPE_F32),
-                           3,
-                           {SIDE, SIDE, MATRICES, 1},
+                           2,
+                           {SIDE, SIDE, 1, 1},
                            sizeof numbers->weights,
                            (const uint8_t *)numbers->weights};
     device_product work = {{&tensor, device_new_key(context), approximate},
                            .rows = SIDE,
-                           .matrices = MATRICES,
-                           .counts = counts,
+                           .vectors = VECTORS,
                            .x = (const float *)numbers->x,
                            .x_stride = SIDE,
                            .out = (float *)numbers->out,
@@ -61,7 +60,7 @@ static bool try_products(snug_context *context, trial *numbers, bool approximate
         if (!device_multiply(context, &work))
             return false;
         for (int i = 0; i < VECTORS; i++) {
-            const float *matrix = (const float *)numbers->weights + (i < FEW_VECTORS ? 0 : SIDE * SIDE);
+            const float *matrix = (const float *)numbers->weights;
             for (int j = 1; j < SIDE; j++)
                 note_error(worst, numbers->out[i][j], numbers->x[i], matrix + j * (backwards ? 1 : SIDE), 1,
                            backwards ? SIDE : 1, SIDE);
@@ -73,7 +72,7 @@ static bool try_products(snug_context *context, trial *numbers, bool approximate
 static bool try_sums(snug_context *context, trial *numbers, double *worst) {
     const float *x = (const float *)numbers->x;
     /* Or the CPU would pass the test in its place. */
-    if (!device_suits(context->device, sizeof numbers->out))
+    if (!device_holds_sums(context, SIDE, 1))
         return fail_as(context, ERROR_OUT_OF_MEMORY, "device %s has no room for any; raise --device-memory",
                        context->device->name);
     fill(numbers, false);

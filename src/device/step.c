@@ -11,7 +11,10 @@ typedef struct {
 
 static void take_step(void *user) {
     guarded_step *call = user;
-    call->ok = call->step(call->self, call->user);
+    call->self->traffic = TRAFFIC_ACTIVATIONS;
+    call->ok = call->step(call->self, call->user) && device_flush(call->self);
+    if (!call->ok)
+        pending_reset(call->self);
 }
 
 bool device_run(device *self, device_step *step, void *user) {

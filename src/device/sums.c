@@ -1,106 +1,85 @@
-/* Running sums of xᵀx. Each goes up once and comes back once, unless it must make way in between; it then returns as it
- * left, so that the bits are the same. */
-#include "base/size.h"
+/* Running sums of xᵀx, in panels that end at the diagonal. Each comes back once, unless it must make way in between; it
+ * then returns as it left, so that the bits are the same. */
 #include "device/state.h"
 #include "kernel/packed.h"
-#include "kernel/rows.h"
 
-#include <math.h>
 #include <string.h>
 
-enum { LEAST_SIZE = 64 };
-/* Its square must be a normal number. */
-static const float LEAST_UNIT = 0x1p-60F;
+enum { LEAST_SIZE = 64, MOST_PANEL_ROWS = 2048 };
 
-typedef struct {
-    const float *staged;
-    int64_t tokens, size;
-    float unit;
-    float *gram;
-} addition;
+/* A sum of squares with nothing on its diagonal has nothing beside it. */
+static bool is_blank(const slab *sums) {
+    for (int64_t row = 0; row < sums->rows; row++)
+        if (slab_home_row(sums, row)[sums->first_row + row] != 0)
+            return false;
+    return true;
+}
 
 static bool fetch_sums(device *self, slab *sums) {
-    int64_t length = slab_row_length(sums), count = sums->rows * length;
+    int64_t length = slab_row_length(sums);
+    uint64_t bytes = sums->rows * length * sizeof(float);
     if (slab_find(self, sums))
         return true;
-    if (!slab_add(self, sums, count * sizeof(float)))
+    if (!slab_add(self, sums, bytes))
         return false;
-    float *staged = device_reserve_staging(self, &self->staging, count);
+    if (is_blank(sums)) {
+        ggml_backend_buffer_clear(sums->buffer, 0);
+        return true;
+    }
+    float *staged = device_reserve_staging(self, bytes);
     if (!staged) {
         slab_drop_newest(self);
         return false;
     }
     for (int64_t row = 0; row < sums->rows; row++)
         memcpy(staged + row * length, slab_home_row(sums, row), length * sizeof *staged);
-    device_write(sums->buffer, staged, count, &self->done.sum_bytes);
+    device_write(self, sums->buffer, 0, staged, bytes, TRAFFIC_SUMS);
     return true;
 }
 
-/* A row for each of x's columns. The f16 copy lies behind the f32 one. */
-static struct ggml_tensor *features(device *self, const addition *job, enum ggml_type type, int64_t first,
-                                    int64_t end) {
-    int64_t start = type == GGML_TYPE_F16 ? 2 * job->size * job->tokens : 0;
-    return matrix_in(self, self->activations, start + first * job->tokens, type, end - first, job->tokens);
-}
-
-/* Both operands are rounded alike, which keeps the sum positive semidefinite. */
-static bool turn_over(device *self, const addition *job) {
-    struct ggml_context *all = self->tensors;
-    device_graph_begin(self);
-    struct ggml_tensor *x = matrix_in(self, self->activations, 0, GGML_TYPE_F32, job->tokens, job->size);
-    struct ggml_tensor *rounded =
-        ggml_cpy(all, ggml_cont(all, ggml_transpose(all, x)), features(self, job, GGML_TYPE_F16, 0, job->size));
-    device_graph_add(self, ggml_cpy(all, rounded, features(self, job, GGML_TYPE_F32, 0, job->size)));
-    return device_graph_finish(self);
-}
-
-static bool add_to_slab(device *self, const addition *job, const slab *sums) {
-    int64_t end = slab_row_length(sums);
-    device_graph_begin(self);
-    struct ggml_tensor *product = device_graph_product(self, features(self, job, GGML_TYPE_F16, 0, end),
-                                                       features(self, job, GGML_TYPE_F32, sums->first_row, end));
-    device_graph_add(self,
-                     ggml_add_inplace(self->tensors, matrix_in(self, sums->buffer, 0, GGML_TYPE_F32, sums->rows, end),
-                                      ggml_scale_inplace(self->tensors, product, job->unit * job->unit)));
-    return device_graph_finish(self);
-}
-
-static bool add_tokens(device *self, void *user) {
-    const addition *job = user;
-    int64_t count = job->tokens * job->size, step = slab_rows(self, job->size);
-    if (!device_reserve(self, &self->activations, count * (sizeof(float) + sizeof(ggml_fp16_t))))
-        return false;
-    device_write(self->activations, job->staged, count, &self->done.activation_bytes);
-    self->done.trips++;
-    bool ok = turn_over(self, job);
-    for (int64_t row = 0; ok && row < job->size; row += step) {
-        slab sums = {WORK_SUMS,         (uintptr_t)job->gram, row, MIN(step, job->size - row),
-                     .home = job->gram, .size = job->size};
-        ok = fetch_sums(self, &sums) && add_to_slab(self, job, &sums);
+/* Both operands are rounded alike, which keeps the sum positive semidefinite. Beside bf16, ggml rounds the right one.
+ */
+bool term_add_gram(device *self, term *vectors, float *gram) {
+    int64_t size = vectors->ne[0], step = MIN(slab_rows(self, size), MOST_PANEL_ROWS);
+    term *features = term_turned(self, vectors);
+    split left = split_matrices(self, features, device_parts(self, true)), right = left;
+    right.high = left.unit ? ggml_cast(device_terms(self), left.high, GGML_TYPE_F32) : features;
+    for (int64_t row = 0; row < size; row += step) {
+        slab sums = {WORK_SUMS, (uintptr_t)gram, row, MIN(step, size - row), .home = gram, .size = size};
+        int64_t end = slab_row_length(&sums);
+        if (!fetch_sums(self, &sums))
+            return false;
+        term_add_to(self,
+                    term_product(self, split_part(self, left, 1, 0, end), split_part(self, right, 1, row, sums.rows)),
+                    matrix_in(self, sums.buffer, 0, GGML_TYPE_F32, sums.rows, end));
     }
-    return ok;
+    return true;
 }
 
-static bool add_in_one_trip(device *self, const float *x, int64_t count, int64_t size, float *gram) {
-    float unit = unit_for_f16(x, count * size);
-    addition job = {NULL, round_up(count, DEVICE_ROW_STEP), size, isnan(unit) ? unit : fmaxf(unit, LEAST_UNIT), gram};
-    float *staged = channel_enter(self, job.tokens * size);
-    if (!(job.staged = staged))
-        return false;
-    KERNELS(row_kernels, self->context->cpu)->scale(staged, x, 1 / job.unit, 0, count * size);
-    memset(staged + count * size, 0, (job.tokens - count) * size * sizeof *staged);
-    bool ok = device_run(self, add_tokens, &job);
-    channel_leave(self);
-    return ok;
+bool device_holds_sums(const snug_context *context, int64_t size, int64_t matrices) {
+    const device *self = context->device;
+    return self && self->does[WORK_SUMS] && device_suits(self, matrices * size * size / 2 * sizeof(float));
+}
+
+typedef struct {
+    const float *x;
+    int64_t count, size;
+    float *gram;
+} addition;
+
+static bool add_in_one_trip(device *self, void *user) {
+    const addition *job = user;
+    device_count_as(self, TRAFFIC_PRODUCTS);
+    term *x = term_given_rows(self, job->size, job->count, round_up(job->count, DEVICE_ROW_STEP), job->x, job->size);
+    return term_add_gram(self, x, job->gram) && device_commit(self);
 }
 
 bool device_add_gram(snug_context *context, const float *x, int64_t count, int64_t size, float *gram) {
-    device *self = context->device;
-    if (!self || !self->does[WORK_SUMS] || size < LEAST_SIZE || size % DEVICE_ROW_STEP ||
-        !device_suits(self, size * size / 2 * sizeof *gram))
+    if (size < LEAST_SIZE || !device_holds_sums(context, size, 1))
         return add_rough_gram(context, x, NULL, count, size, gram);
-    for (int64_t done = 0, most = slab_rows(self, size); done < count; done += most)
-        if (!add_in_one_trip(self, x + done * size, MIN(most, count - done), size, gram))
+    for (int64_t done = 0, most = trip_vectors(context->device, size); done < count; done += most)
+        if (!device_run(context->device, add_in_one_trip,
+                        &(addition){x + done * size, MIN(most, count - done), size, gram}))
             return false;
     return true;
 }

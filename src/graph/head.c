@@ -91,7 +91,7 @@ static bool multiply(pool *memory, const model_head *head, int block, int64_t fi
     }
     if (uses_device)
         return device_multiply(context,
-                               &(device_product){on_device(head), first, work.columns, 1, &work.rows, work.a.values,
+                               &(device_product){on_device(head), first, work.columns, work.rows, work.a.values,
                                                  work.depth, work.c, .out_stride = work.columns});
     return head->expanded.data && first % PACKED_VECTOR_STEP == 0
                ? multiply_by_weight(context, &head->expanded, 0, first, true, work)

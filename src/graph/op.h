@@ -2,7 +2,6 @@
  * exactly like its value; so views need no rules. */
 #pragma once
 
-#include "device/device.h"
 #include "graph/expand.h"
 #include "kernel/rows.h"
 
@@ -44,8 +43,7 @@ typedef struct {
     bool table_is_mapped;      /* so its pages may be let go */
     int activation_block;      /* see tensor_type.h */
     const expanded_weight
-        *weight;             /* of a product with one, in place of the first input's data. Streamed, it has none */
-    device_weight on_device; /* if it has a tensor, that stands in for the first input's data */
+        *weight; /* of a product with one, in place of the first input's data. Streamed, it has none */
 } op_call;
 
 typedef bool op_step(const op_call *call);

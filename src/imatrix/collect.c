@@ -183,7 +183,7 @@ bool imatrix_collect(const model_file *model, const token_row *rows, size_t coun
                      imatrix_setback *setback) {
     snug_context *context = matrix->memory.context;
     collector state = {matrix, KERNELS(row_kernels, context->cpu), .with_head = with_head};
-    observer watch = {site_bytes, begin_site, observe, end_site, &state};
+    observer watch = {site_bytes, begin_site, observe, end_site, .user = &state};
     replay_job job = {.rows = rows, .count = count, .watch = &watch, .phase = "importance", .bad_row = &state.bad_row};
     *setback = (imatrix_setback){0};
     replay *run = open_within_memory(context, model, &job);

@@ -2,9 +2,8 @@
 
 enum { FLOATS_AT_ONCE = 1 << 15 };
 
-/* Only activations: masks, positions and indices stay exact. */
 static bool is_narrowed(const graph_node *root, bool narrows) {
-    return narrows && root->matters && root->is.tensor.type == GGML_TYPE_F32;
+    return narrows && carry_is_narrowed(root);
 }
 
 static uint64_t stored_bytes(const graph_node *root, bool narrows) {
@@ -62,12 +61,16 @@ static bool starts_a_block(const stage *part, int node) {
     return false;
 }
 
+bool lane_rounds_carry(const lane *self, int boundary) {
+    return self->narrows_carries && starts_a_block(self->part, boundary);
+}
+
 void lane_round_carry(const lane *self, int boundary, view (*part_of)(const lane *, int)) {
-    if (!self->narrows_carries || !starts_a_block(self->part, boundary))
+    if (!lane_rounds_carry(self, boundary))
         return;
     for (int i = 0; i < boundary; i++) {
         const graph_node *root = &self->part->built->nodes[i];
-        char *data = node_crosses(root, boundary) && is_narrowed(root, true) ? part_of(self, i).data : NULL;
+        char *data = node_crosses(root, boundary) && carry_is_narrowed(root) ? part_of(self, i).data : NULL;
         if (data)
             move_narrowed(self, root, (float *)data, false, NULL);
     }

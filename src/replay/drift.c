@@ -2,6 +2,7 @@
 
 #include "base/parallel.h"
 #include "graph/graph.h"
+#include "replay/card/card.h"
 #include "replay/carry.h"
 
 #include <math.h>
@@ -36,6 +37,7 @@ struct drift {
     stage part;
     const graph_join *join; /* NULL while the block is being left */
     lane_pair *lanes;
+    card *cards[SIDES]; /* NULL on the CPU */
     size_t first_row;
 };
 
@@ -109,8 +111,13 @@ bool drift_start(drift *self, uint64_t memory, bool makes_room, const char *work
     spare -= (self->most_lanes - 1) * self->lane_bytes;
     bool streams = self->expert_bytes > spare / 2;
     spare -= streams ? 0 : self->expert_bytes;
-    for (int side = 0; side < SIDES; side++)
+    int card_rows = 0;
+    if (!card_count_rows(&self->built, STAGE_TAPPED, true, &card_rows))
+        return false;
+    for (int side = 0; side < SIDES; side++) {
         self->weights[side].streams_experts = streams;
+        self->weights[side].serves_a_card = card_rows > 0;
+    }
     self->block = self->joins_passed = 0;
     self->original_is_ahead = false;
     return spill_open(context, carried_bytes(self), makes_room ? 0 : spare / 2, work_folder, &self->carries);
@@ -153,13 +160,15 @@ const model_tensor *drift_next_join(drift *self) {
     return has_another_join(self) ? self->joins[self->joins_passed++].weight : NULL;
 }
 
-static bool run_nodes(lane *runner, int first, int end) {
+static bool run_nodes(const drift *self, lane *runner, int side, int first, int end) {
     const stage *whole = runner->part;
     stage stretch = *whole;
     stretch.first_node = first;
     stretch.end_node = end;
     runner->part = &stretch;
-    bool ok = lane_forward(runner);
+    bool shows_input = self->join && side == COPY && first <= self->join->product && self->join->product < end;
+    int input = shows_input ? self->built.nodes[self->join->product].is.sources[1] : -1;
+    bool ok = self->cards[side] ? card_forward_alone(self->cards[side], runner, input) : lane_forward(runner);
     runner->part = whole;
     return ok;
 }
@@ -171,7 +180,7 @@ static carry_slot slot_of(drift *self, size_t row, int side) {
 static bool run_up_to(drift *self, lane *runner, size_t row, int side, int end) {
     lane_take_row(runner, row, self->rows[row]);
     return lane_move_carry(runner, LOAD_VALUES, self->part.first_node, slot_of(self, row, side)) &&
-           run_nodes(runner, self->part.first_node, end);
+           run_nodes(self, runner, side, self->part.first_node, end);
 }
 
 static bool is_last_block(const drift *self) {
@@ -180,7 +189,7 @@ static bool is_last_block(const drift *self) {
 
 static bool run_on_from(drift *self, lane *runner, int side, int first) {
     return is_last_block(self) ||
-           (run_nodes(runner, first, self->part.end_node) &&
+           (run_nodes(self, runner, side, first, self->part.end_node) &&
             lane_move_carry(runner, SAVE_VALUES, self->part.end_node, slot_of(self, runner->row, side)));
 }
 
@@ -235,6 +244,8 @@ static bool prepare_pass(drift *self, pool *memory) {
                                                 i,
                                                 pool_alloc(memory, part->arena_bytes, 1),
                                                 .tokens = POOL_ARRAY(memory, int32_t, built->row_length)};
+        if (ok && self->weights[side].serves_a_card)
+            ok = (self->cards[side] = card_open(memory, &self->lanes->sides[side], 1, 1, NULL));
     }
     for (int i = 0; ok && self->join && i < self->most_lanes; i++) {
         self->lanes[i].lack = POOL_ARRAY(memory, float, built->row_length * self->join->weight->shape[1]);
@@ -261,6 +272,10 @@ static bool run_pass(drift *self, drift_observer *observe, void *user) {
     for (int i = 0; self->lanes && i < self->most_lanes; i++)
         for (int side = 0; side < SIDES; side++)
             workspace_free(&self->lanes[i].sides[side].space);
+    for (int side = 0; side < SIDES; side++) {
+        card_close(self->cards[side]);
+        self->cards[side] = NULL;
+    }
     pool_free(&memory);
     return ok;
 }

@@ -1,6 +1,5 @@
 #include "replay/lane.h"
 
-#include "base/random.h"
 #include "graph/ops/ops.h"
 #include "replay/carry.h"
 
@@ -37,7 +36,6 @@ op_call lane_call(lane *self, int index) {
     if (node->use) {
         const weight_slot *slot = weights_slot(self->weights, nodes[node->is.sources[0]].is.weight);
         const model_tensor *weight = slot->source;
-        call.on_device = (device_weight){slot->is_on_device ? weight : NULL, slot->key, self->approximate};
         call.table = node->use == USE_LOOKUP || slot->is_streamed ? weight : NULL;
         call.table_is_mapped = !slot->is_borrowed;
         call.activation_block = self->activations == ACTIVATIONS_Q8 ? tensor_type_activation_block(weight->type.id) : 0;
@@ -53,16 +51,18 @@ void lane_take_row(lane *self, size_t number, token_row row) {
         self->tokens[i] = row.tokens[MIN(i, row.length - 1)];
 }
 
-/* A sum, since the order of the experts does not matter. */
-static void record_routes(const lane *self, const graph_node *node, const view *experts) {
-    const model_tensor *stack = self->part->built->nodes[node->is.sources[0]].is.weight;
-    int layer = stack->shape[2] > 1 ? model_tensor_role(stack->name).layer : -1;
-    for (int64_t token = 0; layer >= 0 && token < MIN(self->length, experts->ne[1]); token++) {
-        uint64_t set = 0;
-        for (int64_t i = 0; i < experts->ne[0]; i++)
-            set += random_stream(0, view_index(experts, i, token, 0));
-        self->routes[layer * self->length + token] = set | 1;
-    }
+bool lane_compute(lane *self, int index) {
+    const graph *built = self->part->built;
+    /* The table of rotations is known by where its positions lie, which proves nothing about positions in the arena. */
+    const captured_node *node = &built->nodes[index].is;
+    if ((node->tensor.op == GGML_OP_ROPE || node->tensor.op == GGML_OP_ROPE_BACK) &&
+        node_lives_in_arena(&built->nodes[graph_touched_root(built, index, 1)]))
+        self->space.rope_key.positions = NULL;
+    op_call call = lane_call(self, index);
+    bool ok = context_running(self->context) && built->nodes[index].rule.forward(&call);
+    if (built->nodes[index].use == USE_LOOKUP && call.table_is_mapped)
+        file_release_pages(call.table->data, call.table->bytes);
+    return ok;
 }
 
 static bool step_forward(lane *self, int index) {
@@ -72,21 +72,11 @@ static bool step_forward(lane *self, int index) {
         if (root >= 0 && built->nodes[root].is.kind == NODE_STATE && built->nodes[root].first_touch == index)
             memset(self->arena + self->part->value_at[root], 0, node_bytes(&built->nodes[root]));
     }
-    /* The table of rotations is known by where its positions lie, which proves nothing about positions in the arena. */
-    const captured_node *node = &built->nodes[index].is;
-    if ((node->tensor.op == GGML_OP_ROPE || node->tensor.op == GGML_OP_ROPE_BACK) &&
-        node_lives_in_arena(&built->nodes[graph_touched_root(built, index, 1)]))
-        self->space.rope_key.positions = NULL;
+    if (!lane_compute(self, index))
+        return false;
     op_call call = lane_call(self, index);
-    if (self->routes && node->tensor.op == GGML_OP_MUL_MAT_ID && built->nodes[index].use)
-        record_routes(self, &built->nodes[index], &call.in[2]);
-    bool ok = context_running(self->context) && built->nodes[index].rule.forward(&call);
-    if (built->nodes[index].use == USE_LOOKUP && call.table_is_mapped)
-        file_release_pages(call.table->data, call.table->bytes);
-    return ok && (built->nodes[index].use != USE_PRODUCT || lane_watch_product(self, index, &call));
+    return built->nodes[index].use != USE_PRODUCT || lane_watch_product(self, index, &call, NULL);
 }
-
-typedef bool node_step(lane *self, int index);
 
 static bool step_through(lane *self, int first, int end, node_step *step) {
     for (int i = first; i < end; i++)
@@ -106,21 +96,25 @@ static bool step_in_strips(lane *self, int first, int end, node_step *step) {
     return ok;
 }
 
-static bool step_through_stage(lane *self, node_step *step) {
+bool lane_walk(lane *self, node_step *step, node_step *cross) {
     self->space.rope_key.positions = NULL;
     for (int i = self->part->first_node, end; i < self->part->end_node; i = end) {
         const graph_node *node = &self->part->built->nodes[i];
         bool in_strips = stage_takes_strips(self->part, node);
         end = in_strips ? node->chain_end : i + 1;
-        if (!(in_strips ? step_in_strips : step_through)(self, i, end, step))
+        if (!(in_strips ? step_in_strips : step_through)(self, i, end, step) || !cross(self, end))
             return false;
-        lane_round_carry(self, end, lane_value);
     }
     return true;
 }
 
+static bool round_values(lane *self, int boundary) {
+    lane_round_carry(self, boundary, lane_value);
+    return true;
+}
+
 bool lane_forward(lane *self) {
-    return step_through_stage(self, step_forward);
+    return lane_walk(self, step_forward, round_values);
 }
 
 bool lane_reverse(lane *self) {
@@ -202,7 +196,7 @@ static bool step_and_check(lane *self, int index) {
 
 bool lane_explain_overflow(lane *self) {
     row_number number;
-    return step_through_stage(self, step_and_check) &&
+    return lane_walk(self, step_and_check, round_values) &&
            fail_as(self->context, ERROR_NOT_FINITE, "the hidden states of row %s are not finite",
                    lane_row_name(self, &number));
 }

@@ -23,12 +23,19 @@ typedef struct {
     const char *const *row_names;      /* for messages; NULL numbers them */
     bool imitates_f16_weights;         /* whether products with them overflow as the CPU's do */
     bool narrows_carries;              /* see replay_job */
+    resident_tap *resident;            /* for the taps that it shows */
+    bool lacks_inputs;                 /* of those */
     workspace space;
 } lane;
 
 void lane_take_row(lane *self, size_t number, token_row row);
 /* What crosses the stage's first boundary must be in the arena. */
 bool lane_forward(lane *self);
+/* The walk of lane_forward: `step` gets each node that runs, for each strip, and `cross` each boundary after one. */
+typedef bool node_step(lane *self, int index);
+bool lane_walk(lane *self, node_step *step, node_step *cross);
+/* One node forwards, and nothing else. */
+bool lane_compute(lane *self, int index);
 /* The gradients of what crosses the last boundary must be in the arena. */
 bool lane_reverse(lane *self);
 /* Whether what crosses the last boundary holds no NaN, nor the hidden states an infinity. */
@@ -36,8 +43,16 @@ bool lane_ends_finite(const lane *self);
 /* Runs forwards again, to fail with the place where the first bad value arises. */
 bool lane_explain_overflow(lane *self);
 
-/* After a product with a weight: records its peaks, and fails if the CPU's kernel would have overflowed. */
-bool lane_watch_product(const lane *self, int index, const op_call *call);
+/* For each vector of a product that ran on a device. */
+typedef struct {
+    const float *inputs, *block_sums, *outputs;
+} noted_peaks;
+
+/* After a product with a weight: records its routes and peaks, and fails if the CPU's kernel would have overflowed.
+ * Without `noted`, it finds the peaks in the arena. */
+bool lane_watch_product(const lane *self, int index, const op_call *call, const noted_peaks *noted);
+/* Whether that needs the peaks of the inputs. */
+bool lane_watches_inputs(const lane *self, int index);
 
 typedef struct {
     char text[24];

@@ -45,6 +45,16 @@ const tap_site *replay_site(const replay *run, int index);
 /* By site: the slots that a row has there, where the longest row is of this length. */
 int64_t *replay_row_slots(pool *memory, replay *run, int64_t longest);
 
+/* Where an observer wants a site's vectors, when the stage runs on a device. */
+typedef enum {
+    TAP_ON_HOST,
+    TAP_ON_DEVICE, /* the tap has neither inputs nor gradients: see card/resident.h */
+    TAP_SAMPLED,   /* the same, but it has its inputs, rounded to bf16 */
+    TAP_UNWANTED
+} tap_place;
+
+typedef struct resident_tap resident_tap;
+
 /* What one row sent through one matrix of a site. Vectors are contiguous, and padding is left out. */
 typedef struct {
     const tap_site *site;
@@ -60,6 +70,7 @@ typedef struct {
     /* [count]: each vector's own place among all that the row sends through the site. An expert's is its token's place
      * times `experts_used`, plus that of the choice. NULL: they count up from 0. */
     const int32_t *slots;
+    resident_tap *resident; /* NULL for TAP_ON_HOST */
 } tap;
 
 /* A site's taps arrive in row order, one at a time; different sites' may arrive on different threads at once. `begin`
@@ -70,6 +81,7 @@ typedef struct {
     bool (*observe)(void *user, const tap *seen);
     bool (*end)(void *user, const tap_site *site);
     void *user;
+    tap_place (*place)(void *user, const tap_site *site);
 } observer;
 
 /* Fills gradient[length × width], which arrives zeroed, from a row's final hidden states. It runs on several threads at

@@ -4,6 +4,7 @@
 #include "base/size.h"
 #include "format/model_layout.h"
 #include "os/host.h"
+#include "replay/card/card.h"
 #include "replay/carry.h"
 
 /* Where most blocks must run twice anyway, short stages cost no time and keep the checkpoints small. */
@@ -42,7 +43,7 @@ static bool cost_block(const traversal_request *request, int block, const schedu
         uint64_t bytes = watch->bytes(watch->user, site);
         cost->observed += bytes;
         cost->stored += request->job->stored_bytes ? request->job->stored_bytes(watch->user, site) : 0;
-        cost->on_device += site->matrices == 1 && plan->mode == STAGE_REVERSE ? bytes : 0;
+        cost->on_device += plan->mode == STAGE_REVERSE ? bytes : 0;
         /* The seed multiplies by the head. */
         if (site->use == USE_HEAD && plan->mode == STAGE_REVERSE)
             cost->on_device += device_weight_bytes(
@@ -106,7 +107,7 @@ static void group_blocks(const traversal_request *request, const block_cost *cos
         for (block_cost total = costs[block]; block > first && !singly; block--) {
             total = joined(total, costs[block - 1], out->mode);
             if (bytes_with(request, total, out->lanes) > budget || total.observed > most_observed ||
-                total.on_device > device_room(request->context))
+                (out->card_rows && !card_has_room(request->context, total.arena * out->card_rows, total.on_device)))
                 break;
         }
         *--start = block;
@@ -195,7 +196,7 @@ bool schedule_make(pool *memory, const traversal_request *request, schedule *out
     *out = (schedule){.starts = POOL_ARRAY(memory, int, built->block_count + 1),
                       .lanes = (int)MIN((size_t)parallel_workers(request->context), request->count)};
     block_cost *costs = cost_blocks(memory, request, out, &least);
-    if (!out->starts || !costs)
+    if (!out->starts || !costs || !card_count_rows(built, out->mode, job->precision != PRECISION_FULL, &out->card_rows))
         return false;
     if (job->keeper && built->block_count > REPLAY_MAX_STAGES)
         return fail(request->context, "this model has more than %d layers", REPLAY_MAX_STAGES);

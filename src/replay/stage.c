@@ -1,16 +1,11 @@
 #include "replay/stage.h"
 
+#include "base/lifetimes.h"
 #include "graph/ops/ops.h"
 
 #include <limits.h>
-#include <stdlib.h>
 
 /* Time runs over the nodes forwards, then over them again backwards. */
-typedef struct {
-    int birth, death;
-    uint64_t bytes, *offset;
-} lifetime;
-
 typedef struct {
     lifetime *values, *gradients; /* by root */
 } lifetimes;
@@ -65,35 +60,6 @@ static void trace_carries(const stage *part, int root, lifetimes all) {
     }
 }
 
-static int compare_births(const void *a, const void *b) {
-    const lifetime *first = a, *second = b;
-    if (first->birth != second->birth)
-        return first->birth < second->birth ? -1 : 1;
-    return first->offset < second->offset ? -1 : 1;
-}
-
-/* First fit, in order of birth. `alive` is kept in order of offset. */
-static uint64_t place(lifetime *lives, int count, const lifetime **alive) {
-    uint64_t total = 0;
-    int alive_count = 0;
-    qsort(lives, count, sizeof *lives, compare_births);
-    for (lifetime *life = lives; life < lives + count && life->birth <= life->death; life++) {
-        int kept = 0, gap = 0;
-        for (int i = 0; i < alive_count; i++)
-            if (alive[i]->death >= life->birth)
-                alive[kept++] = alive[i];
-        uint64_t offset = 0;
-        for (; gap < kept && *alive[gap]->offset - offset < life->bytes; gap++)
-            offset = *alive[gap]->offset + alive[gap]->bytes;
-        memmove(alive + gap + 1, alive + gap, (kept - gap) * sizeof(const lifetime *));
-        alive[gap] = life;
-        alive_count = kept + 1;
-        *life->offset = offset;
-        total = MAX(total, offset + life->bytes);
-    }
-    return total;
-}
-
 bool stage_lay_out(pool *memory, const graph *built, int first_block, int end_block, stage_mode mode, stage *out) {
     pool temporary = {.context = memory->context};
     int count = built->count;
@@ -119,7 +85,7 @@ bool stage_lay_out(pool *memory, const graph *built, int first_block, int end_bl
             if (i >= out->first_node && built->nodes[i].runs)
                 trace_node(out, i, all);
         }
-        out->arena_bytes = place(lives, 2 * count, alive);
+        out->arena_bytes = lifetimes_place(lives, 2 * count, alive);
     }
     pool_free(&temporary);
     return ok;

@@ -35,8 +35,8 @@ static bool show_products(lane *self, const graph_site *entry, tap seen, const o
         seen.count = product_places(&call, seen.matrix, self->length, self->part->built->row_length, places);
         for (int64_t i = 0; i < seen.count; i++)
             slots[i] = places[i].i2 * (int32_t)call.out.ne[1] + places[i].i1;
-        seen.inputs = contiguous(&call.in[1], in_order, places, seen.count, &free_room);
-        for (int i = 0; i < seen.site->weight_count; i++) {
+        seen.inputs = self->lacks_inputs ? NULL : contiguous(&call.in[1], in_order, places, seen.count, &free_room);
+        for (int i = 0; !seen.resident && i < seen.site->weight_count; i++) {
             view gradient = lane_gradient(self, entry->nodes[i]);
             seen.gradients[i] = contiguous(&gradient, in_order, places, seen.count, &free_room);
         }
@@ -47,7 +47,7 @@ static bool show_products(lane *self, const graph_site *entry, tap seen, const o
 }
 
 bool lane_show_site(lane *self, const graph_site *entry, const tap_site *site, const observer *watch, scratch *room) {
-    tap seen = {.site = site, .row = self->row, .lane = self->index, .count = self->length};
+    tap seen = {.site = site, .row = self->row, .lane = self->index, .count = self->length, .resident = self->resident};
     if (site->use == USE_PRODUCT)
         return show_products(self, entry, seen, watch, room);
     if (site->use == USE_HEAD) {

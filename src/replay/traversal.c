@@ -3,6 +3,7 @@
 #include "base/parallel.h"
 #include "format/model_layout.h"
 #include "os/host.h"
+#include "replay/card/card.h"
 #include "replay/carry.h"
 
 typedef struct {
@@ -18,6 +19,7 @@ typedef struct {
 
     /* The stage and the wave of rows under way. */
     stage part;
+    card *on_card; /* NULL on the CPU */
     int stage_index;
     size_t first_member;
     int wave_size;
@@ -61,36 +63,56 @@ static bool finish_row(const replay_job *job, lane *self) {
                      (float *)lane_gradient(self, built->hidden).data);
 }
 
-static bool run_row(void *user, int64_t index, int worker) {
-    (void)worker;
-    traversal *run = user;
-    const stage *part = &run->part;
+static bool take_row(void *user, lane *self, int place) {
+    const traversal *run = user;
     const replay_job *job = run->request->job;
-    size_t member = run->first_member + index;
-    lane *self = &run->lanes[index];
-    size_t row = run->request->members[member];
+    size_t row = run->request->members[run->first_member + place];
     lane_take_row(self, row, job->rows[row]);
     self->routes = route_log_row(run->request->settings.routes, job->rows[row]);
     self->peaks = job->peaks ? job->peaks[row] : NULL;
+    return true;
+}
 
-    carry_slot entering = value_slot(run, run->stage_index, member);
-    if (!lane_move_carry(self, LOAD_VALUES, part->first_node, entering) || !lane_forward(self))
+static bool enter_stage(void *user, lane *self, int place) {
+    traversal *run = user;
+    return lane_move_carry(self, LOAD_VALUES, run->part.first_node,
+                           value_slot(run, run->stage_index, run->first_member + place));
+}
+
+static bool turn_at_end(void *user, lane *self, int place) {
+    traversal *run = user;
+    const stage *part = &run->part;
+    size_t member = run->first_member + place;
+    if (part->end_node == part->built->count)
+        return finish_row(run->request->job, self);
+    return part->mode == STAGE_REVERSE
+               ? lane_move_carry(self, LOAD_GRADIENTS, part->end_node, gradient_slot(run, run->stage_index + 1, member))
+               : lane_move_carry(self, SAVE_VALUES, part->end_node, value_slot(run, run->stage_index + 1, member));
+}
+
+static bool leave_backwards(void *user, lane *self, int place) {
+    traversal *run = user;
+    return lane_move_carry(self, SAVE_GRADIENTS, run->part.first_node,
+                           gradient_slot(run, run->stage_index, run->first_member + place));
+}
+
+static bool explain_bad_row(traversal *run, lane *self, int place) {
+    if (run->request->job->bad_row)
+        atomic_store(run->request->job->bad_row, self->row);
+    return enter_stage(run, self, place) && lane_explain_overflow(self);
+}
+
+static bool run_row(void *user, int64_t index, int worker) {
+    (void)worker;
+    traversal *run = user;
+    int place = (int)index;
+    lane *self = &run->lanes[place];
+    if (!take_row(run, self, place) || !enter_stage(run, self, place) || !lane_forward(self))
         return false;
-    if (!lane_ends_finite(self)) {
-        if (job->bad_row)
-            atomic_store(job->bad_row, row);
-        return lane_move_carry(self, LOAD_VALUES, part->first_node, entering) && lane_explain_overflow(self);
-    }
-    bool is_last = part->end_node == part->built->count;
-    if (is_last && !finish_row(job, self))
-        return false;
-    if (part->mode != STAGE_REVERSE)
-        return is_last ||
-               lane_move_carry(self, SAVE_VALUES, part->end_node, value_slot(run, run->stage_index + 1, member));
-    return (is_last ||
-            lane_move_carry(self, LOAD_GRADIENTS, part->end_node, gradient_slot(run, run->stage_index + 1, member))) &&
-           lane_reverse(self) &&
-           lane_move_carry(self, SAVE_GRADIENTS, part->first_node, gradient_slot(run, run->stage_index, member));
+    if (!lane_ends_finite(self))
+        return explain_bad_row(run, self, place);
+    return turn_at_end(run, self, place) &&
+           (run->part.mode != STAGE_REVERSE || (lane_reverse(self) && leave_backwards(run, self, place)));
 }
 
 static const tap_site *public_site(const traversal *run, const graph_site *entry) {
@@ -115,6 +137,36 @@ static bool show_wave(traversal *run, int site_count) {
         if (!show_site(run, i, 0))
             return false;
     return true;
+}
+
+static bool load_weights(const traversal *run, bool for_card) {
+    weight_cache *weights = run->request->weights;
+    product_needs products = run->plan.products;
+    products.reverses = run->part.mode == STAGE_REVERSE;
+    weights->streams_experts = run->plan.needs.streams_experts;
+    weights->serves_a_card = for_card;
+    return weights_load(weights, run->part.built, run->part.first_node, run->part.end_node, products,
+                        run->plan.weights_all_fit);
+}
+
+static bool show_head(void *user, lane *self, int place) {
+    (void)place;
+    traversal *run = user;
+    return lane_show_site(self, run->sites[0], public_site(run, run->sites[0]), run->request->job->watch,
+                          run->tap_rooms);
+}
+
+/* The head is the last site, and so the first of its stage's. Only the CPU can say where a bad value arises. */
+static bool run_wave_on_card(traversal *run, int site_count) {
+    bool has_head = site_count > 0 && run->sites[0]->site.use == USE_HEAD;
+    row_steps steps = {take_row, enter_stage, turn_at_end, leave_backwards, has_head ? show_head : NULL, run};
+    int bad = -1;
+    bool ok = card_pass_rows(run->on_card, run->wave_size, &steps, &bad);
+    if (ok && bad >= 0)
+        return load_weights(run, false) && take_row(run, run->lanes, bad) && explain_bad_row(run, run->lanes, bad);
+    for (int i = has_head; ok && i < site_count; i++)
+        ok = card_show_site(run->on_card, run->sites[i], public_site(run, run->sites[i]), run->tap_rooms);
+    return ok;
 }
 
 static bool tell_observer(traversal *run, int site_count, bool beginning) {
@@ -142,8 +194,11 @@ static bool run_waves(traversal *run, int site_count) {
     const replay_keeper *keeper = request->job->keeper;
     for (run->first_member = run->place.rows_done; run->first_member < request->count;
          run->first_member += run->wave_size) {
-        run->wave_size = (int)MIN((size_t)run->plan.lanes, request->count - run->first_member);
-        if (!parallel_for(request->context, run->wave_size, run_row, run) || !show_wave(run, site_count))
+        run->wave_size = (int)MIN((size_t)(run->on_card ? run->plan.card_rows : run->plan.lanes),
+                                  request->count - run->first_member);
+        if (!(run->on_card
+                  ? run_wave_on_card(run, site_count)
+                  : parallel_for(request->context, run->wave_size, run_row, run) && show_wave(run, site_count)))
             return false;
         run->place.rows_done += run->wave_size;
         if (keeper && keeper->is_due(request->job->watch->user) && !save_place(run))
@@ -173,21 +228,21 @@ static bool run_stage(traversal *run, int index, stage_mode mode) {
     stage *part = &run->part;
     pool memory = {.context = request->context};
     run->stage_index = index;
-    product_needs products = run->plan.products;
-    products.reverses = mode == STAGE_REVERSE;
-    request->weights->streams_experts = run->plan.needs.streams_experts;
-    bool ok =
-        stage_lay_out(&memory, built, run->plan.starts[index], run->plan.starts[index + 1], mode, part) &&
-        weights_load(request->weights, built, part->first_node, part->end_node, products, run->plan.weights_all_fit);
+    bool ok = stage_lay_out(&memory, built, run->plan.starts[index], run->plan.starts[index + 1], mode, part) &&
+              load_weights(run, run->plan.card_rows > 0);
     if (run->plan.stage_count > 1 && request->context->settings.memory)
         host_trim_memory();
     for (int i = 0; ok && i < run->plan.lanes; i++)
         ok = (run->lanes[i].arena = pool_alloc(&memory, part->arena_bytes, 1));
+    if (ok && run->plan.card_rows)
+        ok = (run->on_card = card_open(&memory, run->lanes, run->plan.lanes, run->plan.card_rows, request->job));
     int site_count = 0;
     for (int i = built->site_count - 1; ok && mode != STAGE_FORWARD && i >= 0; i--)
         if (stage_holds_site(part, &built->sites[i]))
             run->sites[site_count++] = &built->sites[i];
     ok = device_end_sums(request->context, ok && tell_observer(run, site_count, true) && run_waves(run, site_count));
+    card_close(run->on_card);
+    run->on_card = NULL;
     pool_free(&memory);
     /* Page faults also map the tensors beside those that were streamed. */
     for (size_t i = 0; run->plan.needs.streams_experts && i < built->model->part_count; i++)

@@ -30,6 +30,7 @@ typedef struct {
     int *starts; /* the first block of each stage, and then the block count */
     int stage_count;
     int lanes;
+    int card_rows; /* that pass the device together; 0 on the CPU */
     stage_mode mode;
     bool weights_all_fit;
     uint64_t carry_allowance; /* what may wait in memory between stages */

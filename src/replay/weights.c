@@ -78,7 +78,7 @@ streaming_bytes weights_streaming_bytes(const graph *built, int first, int end, 
     return bytes;
 }
 
-/* A batch of small matrices, one for each head, is quicker on the CPU than in a trip each. */
+/* A batch of small matrices, one for each head, is a plain constant there. */
 static uint64_t bytes_on_device(const weight_cache *cache, const graph *built, const graph_node *node,
                                 product_needs needs) {
     const model_tensor *weight = node->is.weight;
@@ -132,7 +132,7 @@ bool weights_load(weight_cache *cache, const graph *built, int first, int end, p
         if (!is_needed(built, &built->nodes[i], first, end))
             continue;
         weight_slot *slot = weights_slot(cache, weight);
-        bool on_device = bytes_on_device(cache, built, &built->nodes[i], needs) > 0;
+        bool on_device = cache->serves_a_card && bytes_on_device(cache, built, &built->nodes[i], needs) > 0;
         expanded_weight shape = shape_of(built, &built->nodes[i], slot->source, needs);
         if (cache->streams_experts && !on_device && may_be_streamed(built, &built->nodes[i])) {
             unload(slot);

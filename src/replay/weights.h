@@ -2,6 +2,7 @@
  * Private to this folder. */
 #pragma once
 
+#include "device/device.h"
 #include "graph/graph.h"
 #include "replay/replay.h"
 
@@ -19,6 +20,7 @@ typedef struct {
     const model_file *model;
     weight_slot *slots;   /* one for each of the model's tensors */
     bool streams_experts; /* from the next load on */
+    bool serves_a_card;   /* the same: only then do weights go to the device */
 } weight_cache;
 
 bool weights_start(pool *memory, const model_file *model, weight_cache *cache);

@@ -4,6 +4,7 @@
 
 #include <dlfcn.h>
 #include <ggml-backend.h>
+#include <math.h>
 #include <stdlib.h>
 #include <string.h>
 #include <sys/wait.h>
@@ -26,8 +27,8 @@ int __lsan_is_turned_off(void) { // NOLINT(bugprone-reserved-identifier)
 
 #define REAL(function) ((__typeof__(function) *)dlsym(RTLD_NEXT, #function))
 
-struct ggml_tensor *ggml_sub_inplace(struct ggml_context *ctx, struct ggml_tensor *a, struct ggml_tensor *b) {
-    return REAL(ggml_sub_inplace)(ctx, a, stage.fault == DROPS_LOW_PARTS ? a : b);
+struct ggml_tensor *ggml_sub(struct ggml_context *ctx, struct ggml_tensor *a, struct ggml_tensor *b) {
+    return REAL(ggml_sub)(ctx, a, stage.fault == DROPS_LOW_PARTS ? a : b);
 }
 
 bool ggml_backend_supports_op(ggml_backend_t backend, const struct ggml_tensor *op) {
@@ -84,8 +85,8 @@ static device_weight weight_of_ones(fixture *test, bool approximate) {
 
 static bool multiplies(fixture *test) {
     float out[SIDE] = {0};
-    device_product work = {weight_of_ones(test, false), 0, SIDE, 1, &(int64_t){1}, ones, SIDE, out, .out_stride = SIDE};
-    return device_multiply(test->context, &work) && out[SIDE - 1] == SIDE;
+    device_product work = {weight_of_ones(test, false), 0, SIDE, 1, ones, SIDE, out, .out_stride = SIDE};
+    return device_multiply(test->context, &work) && fabsf(out[SIDE - 1] - SIDE) < 1e-3F;
 }
 
 static void only_a_real_free_and_sound_gpu_is_the_default(void **state) {

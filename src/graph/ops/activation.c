@@ -14,7 +14,7 @@ static tangent swish(float x, float sharpness) {
 }
 
 static tangent gelu_by_tanh(float x) {
-    const float root = 0.7978845608F, cubic = 0.044715F;
+    const float root = GELU_ROOT, cubic = GELU_CUBIC;
     float t = tanhf(root * x * (1 + cubic * x * x));
     return (tangent){x * (1 + t) / 2, (1 + t + x * (1 - t * t) * root * (1 + 3 * cubic * x * x)) / 2};
 }
@@ -42,7 +42,7 @@ static tangent unary_at(enum ggml_unary_op function, float x) {
     case GGML_UNARY_OP_SILU:
         return swish(x, 1);
     case GGML_UNARY_OP_GELU_QUICK:
-        return swish(x, 1.702F);
+        return swish(x, GELU_QUICK_SHARPNESS);
     case GGML_UNARY_OP_GELU:
         return gelu_by_tanh(x);
     case GGML_UNARY_OP_GELU_ERF:
@@ -115,15 +115,20 @@ bool glu_forward(const op_call *call) {
     return true;
 }
 
-static void glu_tangents(const op_call *call, float x, float y, tangent *gate, tangent *up) {
+enum ggml_unary_op glu_gate(const struct ggml_tensor *tensor) {
     static const enum ggml_unary_op gates[GGML_GLU_OP_COUNT] = {
+        [GGML_GLU_OP_SWIGLU] = GGML_UNARY_OP_SILU,
         [GGML_GLU_OP_REGLU] = GGML_UNARY_OP_RELU,
         [GGML_GLU_OP_GEGLU] = GGML_UNARY_OP_GELU,
         [GGML_GLU_OP_GEGLU_ERF] = GGML_UNARY_OP_GELU_ERF,
         [GGML_GLU_OP_GEGLU_QUICK] = GGML_UNARY_OP_GELU_QUICK,
     };
+    return gates[ggml_get_glu_op(tensor)];
+}
+
+static void glu_tangents(const op_call *call, float x, float y, tangent *gate, tangent *up) {
     if (call->tensor->op_params[0] != GGML_GLU_OP_SWIGLU_OAI) {
-        *gate = unary_at(gates[call->tensor->op_params[0]], x);
+        *gate = unary_at(glu_gate(call->tensor), x);
         *up = (tangent){y, 1};
         return;
     }

@@ -35,18 +35,12 @@ static bool takes_dense_products(const op_call *call) {
 
 /* Packing rounds the activations by itself. */
 static bool must_round(const op_call *call) {
-    return call->activation_block && (call->on_device.tensor || !weight_is_packed(call->weight));
+    return call->activation_block && !weight_is_packed(call->weight);
 }
 
 /* `work` lacks its right operand: the matrix that meets this batch, transposed forwards. */
 static bool meet_matrix(const op_call *call, int64_t batch, bool forwards, matrix_product work) {
     const view *matrix = &call->in[MATRIX], *out = &call->out;
-    if (call->on_device.tensor) {
-        int64_t rows = matrix->ne[1], first_row = batch / (out->ne[2] / matrix->ne[2]) * rows;
-        return device_multiply(call->context,
-                               &(device_product){call->on_device, first_row, rows, 1, &work.rows, work.a.values,
-                                                 work.a.stride, work.c, work.c_stride, !forwards, work.accumulate});
-    }
     if (call->weight)
         return multiply_by_weight(call->context, call->weight, batch / (out->ne[2] / matrix->ne[2]), 0, forwards, work);
     work.b = (forwards ? transposed : plain)(matrix_of(matrix, out, batch), view_stride(matrix));
@@ -141,27 +135,6 @@ static void scatter_results(const op_call *call, const float *results, const vec
     }
 }
 
-static bool through_experts_on_device(const op_call *call, const view *from, const view *to, bool forwards) {
-    const view *stack = &call->in[MATRIX];
-    int64_t most = view_rows(&call->out), tokens = call->out.ne[2], depth = from->ne[0], width = to->ne[0], count = 0;
-    float *room = scratch_floats(call->context, &call->space->general, 2 * stack->ne[2] + most * (depth + width + 2));
-    if (!room)
-        return false;
-    int64_t *counts = (void *)room;
-    float *gathered = room + 2 * stack->ne[2], *results = gathered + most * depth;
-    vector_place *places = (void *)(results + most * width);
-    for (int64_t expert = 0; expert < stack->ne[2]; expert++)
-        count += counts[expert] = product_places(call, expert, tokens, tokens, places + count);
-    gather_vectors(from, places, count, gathered);
-    if (forwards && call->activation_block)
-        call->kernels->round_to_8_bits(gathered, gathered, call->activation_block, count * depth);
-    if (!device_multiply(call->context, &(device_product){call->on_device, 0, stack->ne[1], stack->ne[2], counts,
-                                                          gathered, depth, results, width, .backwards = !forwards}))
-        return false;
-    scatter_results(call, results, places, count, to, forwards);
-    return true;
-}
-
 /* A streamed expert gets the very values that expanding its stack would give it. */
 static bool meet_expert(const op_call *call, int64_t expert, bool forwards, matrix_product work) {
     if (!call->weight) {
@@ -189,8 +162,6 @@ static void release_experts(const op_call *call) {
 
 /* Forwards, out = x Wᵀ for each expert. Backwards, the input's gradient gains g W. */
 static bool through_experts(const op_call *call, const view *from, const view *to, bool forwards) {
-    if (call->on_device.tensor)
-        return through_experts_on_device(call, from, to, forwards);
     int64_t most = round_up(view_rows(&call->out), TOKEN_STEP), tokens = call->out.ne[2], depth = from->ne[0],
             width = to->ne[0];
     float *gathered = scratch_floats(call->context, &call->space->general, most * (depth + width + 2));

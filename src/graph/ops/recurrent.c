@@ -34,8 +34,6 @@ static float *gradient_row(const op_call *call, int input, int64_t i1, int64_t i
     return call->in_gradient[input].data ? view_row(&call->in_gradient[input], i1, i2, 0) : past->discarded;
 }
 
-enum { SCAN_STATE, SCAN_X, SCAN_STEP, SCAN_A, SCAN_B, SCAN_C, SCAN_SLOT };
-
 /* s ← s · exp(step A) + step · x B, and y = s·C, where step = softplus(its input). */
 static void scan_row_reverse(const op_call *call, const history *past, int64_t head, int64_t feature) {
     const row_kernels *kernels = call->kernels;
@@ -92,8 +90,6 @@ bool state_space_reverse(const op_call *call) {
     }
     return true;
 }
-
-enum { DELTA_QUERY, DELTA_KEY, DELTA_VALUE, DELTA_GATE, DELTA_RATE, DELTA_STATE };
 
 /* Leaves the decayed state before token `t` in `work`, and gives how far its recall of the key is from the value. */
 static float delta_surprise(const op_call *call, const history *past, int64_t head, int64_t feature, int64_t t) {

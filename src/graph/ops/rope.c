@@ -2,22 +2,19 @@
  * blocks with equal parameters then share that table. ROPE_BACK turns by the same angles, the other way. */
 #include "graph/ops/ops.h"
 
-typedef struct {
-    int64_t pairs, step, partner; /* pair i is elements i·step and i·step + partner */
-} pairing;
-
-static pairing pairing_of(const op_call *call) {
+rope_pairing rope_pairing_of(const op_call *call) {
     int64_t pairs = call->tensor->op_params[1] / 2;
-    return call->tensor->op_params[2] == GGML_ROPE_TYPE_NORMAL ? (pairing){pairs, 2, 1} : (pairing){pairs, 1, pairs};
+    return call->tensor->op_params[2] == GGML_ROPE_TYPE_NORMAL ? (rope_pairing){pairs, 2, 1}
+                                                               : (rope_pairing){pairs, 1, pairs};
 }
 
-static const float *rotation_table(const op_call *call) {
+const float *rope_rotations(const op_call *call) {
     workspace *space = call->space;
     const int32_t *parameters = call->tensor->op_params;
     if (space->rope_key.positions == call->in[1].data && space->rope_key.factors == call->in[2].data &&
         memcmp(space->rope_key.parameters, parameters, sizeof space->rope_key.parameters) == 0)
         return space->rope.values;
-    pairing pair = pairing_of(call);
+    rope_pairing pair = rope_pairing_of(call);
     int64_t width = 2 * pair.pairs, tokens = call->out.ne[2];
     float *table = scratch_floats(call->context, &space->rope, width * tokens);
     if (!table)
@@ -43,7 +40,7 @@ static const float *rotation_table(const op_call *call) {
     return table;
 }
 
-static inline void rotate_row(float *to, const float *from, const float *table, pairing pair, float direction) {
+static inline void rotate_row(float *to, const float *from, const float *table, rope_pairing pair, float direction) {
 #pragma omp simd
     for (int64_t i = 0; i < pair.pairs; i++) {
         int64_t first = i * pair.step, second = first + pair.partner;
@@ -56,8 +53,8 @@ static inline void rotate_row(float *to, const float *from, const float *table, 
 /* Forwards, `to` becomes the rotation of `from`. Backwards, it gains the opposite rotation. */
 static bool rotate(const op_call *call, const view *to, const view *from, bool forwards) {
     float direction = forwards == (call->tensor->op == GGML_OP_ROPE) ? 1 : -1;
-    const float *table = rotation_table(call);
-    pairing pair = pairing_of(call);
+    const float *table = rope_rotations(call);
+    rope_pairing pair = rope_pairing_of(call);
     int64_t width = 2 * pair.pairs;
     for (int64_t row = 0; table && row < view_rows(to); row++) {
         float *out = view_row_like(to, to, row);
@@ -66,9 +63,9 @@ static bool rotate(const op_call *call, const view *to, const view *from, bool f
             memset(out, 0, to->ne[0] * sizeof *out);
         /* With the step a constant, the loop vectorises. */
         if (pair.step == 1)
-            rotate_row(out, in, angles, (pairing){pair.pairs, 1, pair.pairs}, direction);
+            rotate_row(out, in, angles, (rope_pairing){pair.pairs, 1, pair.pairs}, direction);
         else
-            rotate_row(out, in, angles, (pairing){pair.pairs, 2, 1}, direction);
+            rotate_row(out, in, angles, (rope_pairing){pair.pairs, 2, 1}, direction);
         call->kernels->add_scaled(out + width, in + width, 1, to->ne[0] - width);
     }
     return table;
