@@ -101,8 +101,8 @@ static bool add_output(const addition *job, int index) {
     float *sum = moment_part(output, job->seen->matrix);
     for (int64_t t = 0; t < job->seen->count; t++) {
         const float *gradient = job->seen->resident ? NULL : job->seen->gradients[index] + t * output->size;
-        float square = gradient ? job->kernels->dot(gradient, gradient, output->size)
-                                : resident_gradient_square(job->seen, index, t);
+        float square =
+            gradient ? job->kernels->dot(gradient, gradient, output->size) : resident_square(job->seen, index, t);
         float counts = t >= job->sinks;
         float scale = !output->is_full ? counts : square > 0 ? counts * powf(square, -0.375F) : 0;
         job->weights[t] += square;
@@ -182,8 +182,8 @@ static double add_traces(const addition *job) {
     int64_t columns = job->sums->input.columns;
     double mean = 0, tempered = 0, exact = 0;
     for (int64_t t = job->sinks; t < seen->count; t++) {
-        const float *x = seen->inputs + t * columns;
-        job->lengths[t] = sqrtf(job->kernels->dot(x, x, columns));
+        const float *x = seen->resident ? NULL : seen->inputs + t * columns;
+        job->lengths[t] = sqrtf(x ? job->kernels->dot(x, x, columns) : resident_square(seen, OF_INPUTS, t));
         mean += job->lengths[t] / (double)(seen->count - job->sinks);
     }
     for (int64_t t = job->sinks; t < seen->count; t++) {

@@ -15,6 +15,9 @@ enum {
     WORKING_SLABS = 12, /* temporaries take about no more than this many times slab_floats */
 };
 
+/* A stage reaches less of a device's peak than of the CPU's, since its other ops pass through memory one by one. */
+static const double LEAST_GAIN = 2;
+
 static bool start_backend(device *self, void *user) {
     (void)user;
     size_t bytes = ggml_tensor_overhead() * MOST_TERMS + ggml_graph_overhead_custom(MOST_TERMS, false);
@@ -54,7 +57,18 @@ static bool is_software(const char *description) {
     return false;
 }
 
-static bool open_device(snug_context *context, const engine_gpu *gpu) {
+/* Work of a kind that it does not do takes the CPU's time. */
+static bool outruns_the_cpu(snug_context *context) {
+    product_speeds cpu, own;
+    if (!cpu_speeds(context, &cpu) || !device_speeds(context, &own))
+        return false;
+    double gain =
+        (1 / cpu.exact + 1 / cpu.approximate) /
+        (1 / (own.exact > 0 ? own.exact : cpu.exact) + 1 / (own.approximate > 0 ? own.approximate : cpu.approximate));
+    return gain >= LEAST_GAIN || fail(context, "it multiplies only %.2g times as fast as the CPU", gain);
+}
+
+static bool open_device(snug_context *context, const engine_gpu *gpu, bool must_be_faster) {
     device *self = malloc(sizeof *self);
     if (!self)
         return fail_out_of_memory(context);
@@ -79,7 +93,8 @@ static bool open_device(snug_context *context, const engine_gpu *gpu) {
     context->device = self;
     context->close_device = close_device;
     if (!device_run(self, start_backend, NULL) || !device_probe(self) ||
-        !(does_any_work(self) || fail(context, "device %s can do none of the work; use --device cpu", self->name))) {
+        !(does_any_work(self) || fail(context, "device %s can do none of the work; use --device cpu", self->name)) ||
+        (must_be_faster && !outruns_the_cpu(context))) {
         context_close_device(context);
         return false;
     }
@@ -92,7 +107,7 @@ static bool open_device(snug_context *context, const engine_gpu *gpu) {
     return true;
 }
 
-/* Nobody asked for it, so a GPU that is busy or will not work is no reason to stop. */
+/* Nobody asked for it, so a GPU that is busy, is slow or will not work is no reason to stop. */
 static bool open_default(snug_context *context) {
     engine_gpu gpus[MAX_GPUS];
     int count = engine_find_gpus(gpus, false);
@@ -104,7 +119,7 @@ static bool open_default(snug_context *context) {
                          gpu->name, size_describe(gpu->free_bytes).text);
             continue;
         }
-        if (open_device(context, gpu))
+        if (open_device(context, gpu, true))
             return true;
         if (!context_running(context))
             return false;
@@ -120,7 +135,7 @@ static bool open_named(snug_context *context, const char *name) {
     int count = engine_find_gpus(gpus, true), length = (int)strcspn(name, ",");
     for (const engine_gpu *gpu = gpus; gpu < gpus + count; gpu++)
         if (strncasecmp(gpu->name, name, length) == 0 && !gpu->name[length])
-            return open_device(context, gpu);
+            return open_device(context, gpu, false);
     text names = {0};
     text_printf(&names, "cpu");
     for (const engine_gpu *gpu = gpus; gpu < gpus + count; gpu++)

@@ -18,6 +18,16 @@ bool device_record(snug_context *context, json_t *result);
 /* Bytes for weights, sums and the values of a stage. UINT64_MAX on the CPU. */
 uint64_t device_room(const snug_context *context);
 
+/* Operations in a second, on large products. */
+typedef struct {
+    double exact, approximate;
+} product_speeds;
+
+/* On all of the context's threads. */
+bool cpu_speeds(snug_context *context, product_speeds *out);
+/* Zero for products that no device does. */
+bool device_speeds(snug_context *context, product_speeds *out);
+
 typedef struct {
     const model_tensor *tensor;
     uint64_t key;     /* from device_new_key: one key, one set of values. 0 keeps it on the CPU */

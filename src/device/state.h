@@ -58,6 +58,11 @@ typedef struct {
     uint64_t given_room, given_bytes, taken_bytes;
 } pending_graph;
 
+typedef struct {
+    uint64_t trips, ops_on_cpu, moved[TRAFFIC_KINDS], peak_bytes;
+    double operations;
+} device_counts;
+
 struct device {
     snug_context *context;
     ggml_backend_dev_t handle;
@@ -69,6 +74,8 @@ struct device {
     bool does[WORK_KINDS];
     double probe_error; /* of its exact products */
     bool prefers_bf16;  /* for approximate ones */
+    product_speeds speeds;
+    bool is_timed;
 
     pthread_mutex_t lock; /* over all that follows */
     bool is_lost;
@@ -82,10 +89,7 @@ struct device {
     size_t slab_count;
     uint64_t budget, held;
     uint64_t clock, committed_at, pinned_after; /* slabs that were used since then are in the pending graph */
-    struct {
-        uint64_t trips, ops_on_cpu, moved[TRAFFIC_KINDS], peak_bytes;
-        double operations;
-    } done;
+    device_counts done;
 };
 
 /* Fills `does`. What fails or errs is left to the CPU, with a note. False if the device is lost. */

@@ -3,16 +3,17 @@
 #include "fit/estimate.h"
 
 #include "base/team.h"
+#include "device/device.h"
 #include "format/model_layout.h"
 #include "format/tensor_use.h"
-#include "kernel/packed.h"
-#include "os/host.h"
 
 #include <math.h>
 
 /* The shares of the probe's speed that these reach. */
 static const double PRODUCT_SHARE = 0.62, GRAM_SHARE = 0.48, POLISHING_SHARE = 0.3, FACTORING_SHARE = 0.38;
 static const double LIBLLAMA_SHARE = 0.035;
+/* With all of a stage's other ops. An assumption: no real GPU has been timed. */
+static const double DEVICE_SHARE = 0.3;
 /* What other steps cost, in the probe's f32 operations. */
 static const double SEARCHING_A_WEIGHT = 3000, PRICING_A_WEIGHT = 4000;
 static const double DECODING_A_WEIGHT = 130;    /* from the file to floats */
@@ -25,9 +26,16 @@ static const double HASHING_A_BYTE = 130, STORING_A_BYTE = 250;
 enum { TYPES_IN_A_SEARCH = 3 };
 enum { PRICED_ROWS = 64, LEAST_PRICED_ROWS = 16, CHECKED_TOKENS = 1024, CONFIRMED_TOKENS = 130 };
 
+/* The operations that a replay reaches in a second, where it runs. */
+typedef struct {
+    double products, sums;
+    bool is_on_device;
+} pace;
+
 /* The probe's operations in a second, on all threads and ranks, each as quick as this one. */
 typedef struct {
-    double exact, approximate;
+    double exact, approximate; /* on the CPU */
+    pace of_figures, of_calibration;
 } speeds;
 
 /* Operations, unless they say otherwise. */
@@ -40,25 +48,19 @@ typedef struct {
     double factoring_tables, pricing_tables; /* the parts that lean curvature leaves until after calibration */
 } workload;
 
-static bool probe_speed(snug_context *context, product_precision precision, double *per_second) {
-    enum { SIDE = 384, TRIES = 8 };
-    pool memory = {.context = context};
-    float *values = POOL_ARRAY(&memory, float, 2 * SIDE * SIDE);
-    bool ok = values;
-    for (int i = 0; ok && i < SIDE * SIDE; i++)
-        values[i] = 1;
-    double least = INFINITY;
-    for (int i = 0; ok && i < TRIES; i++) {
-        double started = host_seconds();
-        ok = multiply_at(context, precision,
-                         (matrix_product){SIDE, SIDE, SIDE, plain(values, SIDE), transposed(values, SIDE),
-                                          values + SIDE * SIDE, .c_stride = SIDE});
-        least = fmin(least, host_seconds() - started);
-    }
-    *per_second =
-        2.0 * SIDE * SIDE * SIDE / fmax(least, 1e-6) * MIN(context->threads, host_cores()) * team_size(context);
-    pool_free(&memory);
-    return ok;
+static pace pace_of(double on_cpu, double on_device, double ranks) {
+    return on_device > 0 ? (pace){DEVICE_SHARE * on_device * ranks, DEVICE_SHARE * on_device * ranks, true}
+                         : (pace){PRODUCT_SHARE * on_cpu, GRAM_SHARE * on_cpu, false};
+}
+
+static bool probe_speeds(snug_context *context, speeds *out) {
+    product_speeds cpu, device;
+    if (!cpu_speeds(context, &cpu) || !device_speeds(context, &device))
+        return false;
+    double ranks = team_size(context);
+    *out = (speeds){cpu.exact * ranks, cpu.approximate * ranks, pace_of(cpu.exact * ranks, device.exact, ranks),
+                    pace_of(cpu.approximate * ranks, device.approximate, ranks)};
+    return true;
 }
 
 static double calibration_tokens(const curvature_provider *provider) {
@@ -119,27 +121,29 @@ static void count_group(const fit_forecast *self, const curvature_group *group, 
 }
 
 /* One pass of the blocks over so many tokens, in either direction. */
-static double pass_seconds(const workload *work, double speed, double exact, double tokens, double rows, bool streams) {
+static double pass_seconds(const workload *work, pace speed, double exact, double tokens, double rows, bool streams) {
+    if (speed.is_on_device)
+        return tokens * work->forward / speed.products + work->block_weights * DECODING_A_WEIGHT / exact;
     double reading = rows * work->experts_met * (streams ? DECODING_A_WEIGHT : READING_A_WEIGHT);
     double loading = (work->block_weights - (streams ? work->experts_met : 0)) * DECODING_A_WEIGHT;
-    return tokens * work->forward / (PRODUCT_SHARE * speed) +
+    return tokens * work->forward / speed.products +
            (tokens * work->values * PASSING_A_VALUE + reading + loading) / exact;
 }
 
-static double head_seconds(const fit_forecast *self, const workload *work, double speed, double exact, double tokens) {
+static double head_seconds(const fit_forecast *self, const workload *work, pace speed, double exact, double tokens) {
     double logits = (double)model_vocabulary_rows(&self->inputs->model);
-    return tokens * (work->head / (PRODUCT_SHARE * speed) + logits * SCORING_A_LOGIT / exact);
+    return tokens * (work->head / speed.products + logits * SCORING_A_LOGIT / exact);
 }
 
 static double proof_seconds(const fit_forecast *self, const workload *work, speeds speed, double files) {
     const panel *rows = &self->inputs->held_out;
     bool streams = self->proof.streams_experts;
     double checked = self->provider->run ? CHECKED_TOKENS : 0, tokens = (double)rows->tokens, exact = speed.exact;
-    double passes = pass_seconds(work, exact, exact, tokens, (double)rows->count, streams) +
-                    (checked > 0 ? pass_seconds(work, exact, exact, checked, checked / 256, streams) : 0) +
-                    pass_seconds(work, exact, exact, AGREEMENT_TOKENS, 1, streams);
+    double passes = pass_seconds(work, speed.of_figures, exact, tokens, (double)rows->count, streams) +
+                    (checked > 0 ? pass_seconds(work, speed.of_figures, exact, checked, checked / 256, streams) : 0) +
+                    pass_seconds(work, speed.of_figures, exact, AGREEMENT_TOKENS, 1, streams);
     double in_libllama = (files * CONFIRMED_TOKENS + (files + 1) * AGREEMENT_TOKENS) * (work->forward + work->head);
-    return (files + 1) * passes + head_seconds(self, work, exact, exact, 2 * files * (tokens + checked)) +
+    return (files + 1) * passes + head_seconds(self, work, speed.of_figures, exact, 2 * files * (tokens + checked)) +
            in_libllama / (LIBLLAMA_SHARE * exact);
 }
 
@@ -153,25 +157,24 @@ bool estimate_time(fit_forecast *self) {
     const fit_inputs *inputs = self->inputs;
     const curvature_provider *provider = self->provider;
     speeds speed;
-    if (!probe_speed(inputs->context, PRECISION_FULL, &speed.exact) ||
-        !probe_speed(inputs->context, PRECISION_ROUGH, &speed.approximate))
+    if (!probe_speeds(inputs->context, &speed))
         return false;
     workload work = {0};
     for (size_t i = 0; i < provider->curvature.group_count; i++)
         count_group(self, &provider->curvature.groups[i], &work);
-    double *seconds = self->seconds, exact = speed.exact, gram_speed = GRAM_SHARE * speed.approximate;
+    double *seconds = self->seconds, exact = speed.exact, gram_speed = speed.of_calibration.sums;
     double tokens = calibration_tokens(provider), files = estimate_roundings(inputs);
-    double pass = pass_seconds(&work, speed.approximate, exact, tokens, (double)provider->row_count, false);
-    double factoring = work.factoring / exact + work.sums_on_reading / gram_speed;
+    double pass = pass_seconds(&work, speed.of_calibration, exact, tokens, (double)provider->row_count, false);
+    double factoring = work.factoring / exact + work.sums_on_reading / (GRAM_SHARE * speed.approximate);
     bool is_lean = provider->curvature.is_lean;
 
     seconds[PHASE_PREPARING] = (double)inputs->model.bytes * HASHING_A_BYTE / exact;
     seconds[PHASE_PRICING] = factoring + work.pricing / exact;
     if (provider->run) {
         seconds[PHASE_PREPARING] += AGREEMENT_TOKENS * (work.forward + work.head) / (LIBLLAMA_SHARE * exact) +
-                                    pass_seconds(&work, exact, exact, AGREEMENT_TOKENS, 1, false);
+                                    pass_seconds(&work, speed.of_figures, exact, AGREEMENT_TOKENS, 1, false);
         seconds[PHASE_CALIBRATING] = (2 + self->calibration.repeated) * pass +
-                                     head_seconds(self, &work, speed.approximate, exact, tokens) +
+                                     head_seconds(self, &work, speed.of_calibration, exact, tokens) +
                                      tokens * (work.sums_of_inputs + work.sums_of_outputs) / gram_speed;
     }
     self->measuring_seconds = seconds[PHASE_CALIBRATING];

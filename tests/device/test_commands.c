@@ -76,13 +76,14 @@ static void stop_halfway(void *context, const char *phase, double fraction) {
 static void a_fit_is_as_good_and_resumes_to_the_same_bytes(void **state) {
     fixture *test = *state;
     write_files(test, "granitemoe");
-    json_t *on_cpu = printed_json(test, run_ok(test, FIT "-o cpu.gguf --work work --device cpu"));
+    run_ok(test, FIT "-o cpu.gguf --work work --device cpu");
     json_t *result = printed_json(test, run_ok(test, FIT "-o gpu.gguf --work work --device Vulkan0"));
     assert_ran_on(result, "Vulkan0");
     assert_true(snug_result_number(result, "device.moved_bytes.sums") > 0);
     assert_string_equal(run_ok(test, "ls work | wc -l").out, "2\n");
-    double expected = snug_result_number(on_cpu, "held_out.kld.mean");
-    assert_near(snug_result_number(result, "held_out.kld.mean"), expected, 0.2 * expected);
+    /* On a fit's own few tokens, one changed route would decide. */
+    double expected = measured_kld(test, "m.gguf cpu.gguf --device cpu -c 64 --tokens 4096");
+    assert_near(measured_kld(test, "m.gguf gpu.gguf --device cpu -c 64 --tokens 4096"), expected, 0.2 * expected);
 
     snug_settings settings = {.threads = 1, .progress = stop_halfway, .user = test->context, .device = "Vulkan0"};
     snug_fit_options options = {"m.gguf", "again.gguf", .bits_per_weight = "7",
@@ -141,7 +142,8 @@ static void a_large_head_scores_as_on_the_cpu(void **state) {
         side_close(reference);
         side_close(candidate);
     }
-    assert_near(snug_result_number(device_report(test), "device.trips"), 4, 0);
+    /* Each side's head goes up in one, and is multiplied in two. */
+    assert_near(snug_result_number(device_report(test), "device.trips"), 6, 0);
     for (int i = 0; i < LENGTH - 1; i++) {
         const position_score *expected = &scored[0].rows->positions[i], *got = &scored[1].rows->positions[i];
         assert_near(got->kld, expected->kld, 2e-5);

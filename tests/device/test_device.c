@@ -30,7 +30,8 @@ static void check_product(const device_product *work, double tolerance) {
         for (int64_t j = 0; j < width; j++) {
             double sum = work->accumulate, squares = work->accumulate;
             for (int64_t k = 0; k < depth; k++) {
-                double part = (double)work->x[vector * work->x_stride + k] * w[work->backwards ? k * columns + j : j * columns + k];
+                double part = (double)work->x[vector * work->x_stride + k] *
+                              w[work->backwards ? k * columns + j : j * columns + k];
                 sum += part;
                 squares += part * part;
             }
@@ -45,7 +46,10 @@ static void products_are_as_good_as_f32_at_any_size(void **state) {
     static const double TOLERANCES[] = {5e-6, 5e-3, 4e-2}; /* exact, f16 and bf16 */
     fixture *test = *state;
     use_vulkan(test, SMALL_DEVICE);
-    model_tensor matrix = {"matrix", tensor_type_of(GGML_TYPE_F32), 2, {COLUMNS, ROWS, 1, 1},
+    model_tensor matrix = {"matrix",
+                           tensor_type_of(GGML_TYPE_F32),
+                           2,
+                           {COLUMNS, ROWS, 1, 1},
                            .data = (uint8_t *)random_floats(test, COLUMNS * ROWS, 3e5F, 1)};
     float *x = random_floats(test, VECTORS * STRIDE, 1, 2), *out = random_floats(test, VECTORS * STRIDE, 1, 3);
     for (int i = 0; i < VECTORS * STRIDE; i++)

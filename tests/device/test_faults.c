@@ -10,7 +10,7 @@
 #include <sys/wait.h>
 #include <unistd.h>
 
-typedef enum { SOUND, DROPS_LOW_PARTS, LACKS_COPIES, FULL, FAILS, ABORTS, THROWS, EXITS } fault;
+typedef enum { SOUND, SLOW, DROPS_LOW_PARTS, LACKS_COPIES, FULL, FAILS, ABORTS, THROWS, EXITS } fault;
 
 static struct {
     fault fault;
@@ -41,6 +41,9 @@ ggml_backend_buffer_t ggml_backend_alloc_buffer(ggml_backend_t backend, size_t s
 }
 
 enum ggml_status ggml_backend_graph_compute(ggml_backend_t backend, struct ggml_cgraph *cgraph) {
+    /* The products that are timed start from a fill. A fast card is done with them at once. */
+    if (ggml_graph_node(cgraph, 0)->op == GGML_OP_FILL && stage.fault != FAILS)
+        return stage.fault == SLOW && usleep(50000) ? GGML_STATUS_FAILED : GGML_STATUS_SUCCESS;
     if (stage.fault == ABORTS)
         ggml_abort("src/device.cu", 1, "fell off the bus");
     if (stage.fault == THROWS) /* std::__throw_bad_alloc */
@@ -89,7 +92,7 @@ static bool multiplies(fixture *test) {
     return device_multiply(test->context, &work) && fabsf(out[SIDE - 1] - SIDE) < 1e-3F;
 }
 
-static void only_a_real_free_and_sound_gpu_is_the_default(void **state) {
+static void only_a_real_free_fast_and_sound_gpu_is_the_default(void **state) {
     fixture *test = *state;
     use_vulkan(test, 0);
     assert_ok(test, start(test, NULL, SOUND) && !*device_identity(test->context) && !*stage.notes);
@@ -98,6 +101,9 @@ static void only_a_real_free_and_sound_gpu_is_the_default(void **state) {
     assert_ok(test, start(test, NULL, SOUND));
     assert_contains(stage.notes, "Multiplying on Vulkan0 (A Card)");
     assert_contains(device_identity(test->context), "Vulkan, A Card");
+    assert_ok(test, start(test, NULL, SLOW) && !*device_identity(test->context));
+    assert_contains(stage.notes, "Passing over Vulkan0: it multiplies only");
+    assert_ok(test, start(test, "Vulkan0", SLOW) && *device_identity(test->context));
     assert_ok(test, start(test, NULL, FAILS) && !*device_identity(test->context));
     assert_contains(stage.notes, "Passing over Vulkan0");
     stage.is_busy = true;
@@ -162,7 +168,7 @@ static void a_lost_device_is_an_error(void **state) {
 int main(void) {
     show_vulkan();
     const struct CMUnitTest tests[] = {
-        TEST(only_a_real_free_and_sound_gpu_is_the_default),
+        TEST(only_a_real_free_fast_and_sound_gpu_is_the_default),
         TEST(work_that_the_device_gets_wrong_or_lacks_stays_on_the_cpu),
         TEST(a_failed_allocation_makes_room_or_is_an_error),
         TEST(a_lost_device_is_an_error),

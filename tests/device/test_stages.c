@@ -8,14 +8,21 @@
 #include <math.h>
 #include <string.h>
 
-#define SOFT(x) if (!(x)) print_message("   FAILS %s\n", #x)
-enum { ROW_COUNT = 3, LENGTH = 30, LONG_ROW = 1100, MOST_SITES = 64 };
+enum { ROW_COUNT = 3, LENGTH = 31, LONG_ROW = 1100, MOST_SITES = 64 };
+
+static bool lacks_softmax;
+
+bool ggml_backend_supports_op(ggml_backend_t backend, const struct ggml_tensor *op) {
+    ggml_backend_dev_t handle = ggml_backend_get_device(backend);
+    bool is_cpu = ggml_backend_dev_type(handle) == GGML_BACKEND_DEVICE_TYPE_CPU;
+    return (is_cpu || !lacks_softmax || op->op != GGML_OP_SOFT_MAX) && ggml_backend_dev_supports_op(handle, op);
+}
 
 typedef struct {
     int64_t rows, length;
     int width;
-    bool calibrates;    /* with all the sums of a real calibration; on the device, with its arithmetic too */
-    bool only_forwards; /* with 8-bit activations */
+    bool calibrates; /* with all the sums of a real calibration; on the device, with its arithmetic too */
+    bool only_forwards;
 
     /* What comes of it. */
     fixture *test;
@@ -59,7 +66,8 @@ static tap_place place_of_site(void *user, const tap_site *site) {
 static bool observe(void *user, const tap *seen) {
     passage *self = user;
     if (seen->site->index == 0)
-        memcpy(self->gradients + seen->row * self->length * self->width, seen->gradients[0], self->length * self->width * sizeof(float));
+        memcpy(self->gradients + seen->row * self->length * self->width, seen->gradients[0],
+               self->length * self->width * sizeof(float));
     return !is_summed(self, seen->site) || site_sums_add(&self->sums[seen->site->index], seen, NULL);
 }
 
@@ -70,8 +78,8 @@ static passage *pass_through(fixture *test, const model_file *model, passage pla
     token_row *rows = POOL_ARRAY(&test->memory, token_row, plan.rows);
     float *hidden[ROW_COUNT], *peaks[ROW_COUNT];
     self->test = test;
-    self->hidden = POOL_ARRAY(&test->memory, float, tokens * plan.width);
-    self->gradients = POOL_ARRAY(&test->memory, float, tokens * plan.width);
+    self->hidden = POOL_ARRAY(&test->memory, float, tokens *plan.width);
+    self->gradients = POOL_ARRAY(&test->memory, float, tokens *plan.width);
     self->peaks = POOL_ARRAY(&test->memory, float, tokens);
     uint64_t seed = 7;
     for (int64_t i = 0; i < tokens; i++)
@@ -82,12 +90,17 @@ static passage *pass_through(fixture *test, const model_file *model, passage pla
         peaks[row] = self->peaks + row * plan.length;
     }
     assert_ok(test, route_log_start(&test->memory, model, rows, plan.rows, &self->routes));
-    replay_settings settings = {plan.only_forwards ? ACTIVATIONS_Q8 : ACTIVATIONS_FLOAT, .routes = &self->routes};
+    replay_settings settings = {ACTIVATIONS_FLOAT, .routes = &self->routes};
     replay *run = replay_sketch(test->context, model, &settings);
     assert_ok(test, run && (self->row_slots = replay_row_slots(&test->memory, run, plan.length)));
     assert_true((self->site_count = replay_site_count(run)) <= MOST_SITES);
     observer watch = {NULL, begin_site, observe, NULL, self, place_of_site};
-    replay_job job = {rows, plan.rows, hidden, plan.only_forwards ? NULL : &watch, plan.only_forwards ? NULL : seed_with_hidden, .peaks = peaks};
+    replay_job job = {rows,
+                      plan.rows,
+                      hidden,
+                      plan.only_forwards ? NULL : &watch,
+                      plan.only_forwards ? NULL : seed_with_hidden,
+                      .peaks = peaks};
     job.narrows_carries = plan.calibrates && test->context->device;
     job.precision = job.narrows_carries ? PRECISION_ROUGH : PRECISION_FULL;
     assert_ok(test, replay_run(run, &job));
@@ -138,10 +151,11 @@ static double moment_error(const moment *got, const moment *expected, int64_t ma
 
 /* Of each sampled matrix's H. The slots themselves may differ, since a near-tie changes the order of a token's experts.
  */
-static const float *sampled_diagonals(fixture *test, const input_sums *input) {
-    float *diagonals = POOL_ARRAY(&test->memory, float, (input->site->matrices + 1) * input->columns), *sample = diagonals;
+static const float *sampled_diagonals(fixture *test, const input_sums *input, int64_t matrices) {
+    float *diagonals = POOL_ARRAY(&test->memory, float, (matrices + 1) * input->columns), *sample = diagonals;
     for (int64_t slot = 0; input->sample_count && slot < input->slots; slot++) {
-        widen_bf16(sample, input->samples + slot / (input->slots / input->sample_count) * input->columns, input->columns);
+        widen_bf16(sample, input->samples + slot / (input->slots / input->sample_count) * input->columns,
+                   input->columns);
         for (int64_t i = 0; input->routes[slot] && i < input->columns; i++)
             diagonals[input->routes[slot] * input->columns + i] += powf(input->scales[slot] * sample[i], 2);
     }
@@ -159,8 +173,11 @@ static double sums_error(const passage *got, const passage *expected) {
         worst = fmax(worst, moment_error(&a->input.gram, &b->input.gram, matrices));
         for (int k = 2; k < FIXED_MOMENTS + a->site->weight_count; k++)
             worst = fmax(worst, moment_error(site_moment(&a->moments, k), site_moment(&b->moments, k), matrices));
-        worst = fmax(worst, relative_error(a->moments.tokens.values + PEAK_INPUT, b->moments.tokens.values + PEAK_INPUT, TOTAL_COUNT - PEAK_INPUT, 0));
-        worst = fmax(worst, relative_error(sampled_diagonals(got->test, &a->input), sampled_diagonals(got->test, &b->input), matrices * a->input.columns, 0));
+        worst = fmax(worst, relative_error(a->moments.tokens.values + PEAK_INPUT, b->moments.tokens.values + PEAK_INPUT,
+                                           TOTAL_COUNT - PEAK_INPUT, 0));
+        worst = fmax(worst,
+                     relative_error(sampled_diagonals(got->test, &a->input, matrices),
+                                    sampled_diagonals(got->test, &b->input, matrices), matrices * a->input.columns, 0));
         double noise[2] = {0};
         for (int64_t k = 0; k < a->moments.noise.size * matrices; k++)
             noise[0] += a->moments.noise.values[k], noise[1] += b->moments.noise.values[k];
@@ -197,16 +214,21 @@ static void every_architecture_matches_the_cpu_both_ways(void **state) {
         passage plan = {2, LENGTH, .width = 64};
         const passage *expected = pass_through(&on_cpu, &model, plan), *got = pass_through(test, &model, plan);
         double forwards = hidden_error(got, expected), backwards = gradient_error(got, expected);
-        print_message("%s: %.1e %.1e, %.0f ops on the CPU\n", TINY_ARCHITECTURES[i], forwards, backwards, reported(got, "ops_on_cpu"));
+        print_message("%s: %.1e %.1e, %.0f ops on the CPU\n", TINY_ARCHITECTURES[i], forwards, backwards,
+                      reported(got, "ops_on_cpu"));
         /* On the CPU, ggml's GELU goes through a table of f16. */
         double tolerance = strcmp(TINY_ARCHITECTURES[i], "gemma3") ? 2e-5 : 1e-3;
-        SOFT(forwards > 0 && fmax(forwards, backwards) < tolerance);
-        SOFT(relative_error(got->peaks, expected->peaks, plan.rows * LENGTH, 0) < tolerance);
-        SOFT(!(route_log_changed(&got->routes, &expected->routes) > 0));
+        assert_true(forwards > 0 && fmax(forwards, backwards) < tolerance);
+        assert_true(relative_error(got->peaks, expected->peaks, plan.rows * LENGTH, 0) < tolerance);
+        assert_true(!(route_log_changed(&got->routes, &expected->routes) > 0));
+        assert_true(reported(got, "ops_on_cpu") == 0);
         model_close(&model);
     }
     free_cpu(&on_cpu);
 }
+
+/* A software device is slow, so it takes only the architecture that sends most, unless the program is given `all`. */
+static bool calibrates_all;
 
 static void calibration_stays_on_the_device(void **state) {
     enum { BLOCKS = 4 };
@@ -214,15 +236,19 @@ static void calibration_stays_on_the_device(void **state) {
     use_vulkan(test, 0);
     fixture on_cpu = cpu_beside(test);
     for (int i = 0; TINY_ARCHITECTURES[i]; i++) {
+        if (test->context->device->is_software && !calibrates_all && strcmp(TINY_ARCHITECTURES[i], "deepseek2") != 0)
+            continue;
         model_file model;
         /* All experts are used, so that no rounding changes a route. */
-        open_tiny(test, (tiny_model_options){TINY_ARCHITECTURES[i], .layers = BLOCKS, .width = 128, .experts = 2}, &model);
+        open_tiny(test, (tiny_model_options){TINY_ARCHITECTURES[i], .layers = BLOCKS, .width = 128, .experts = 2},
+                  &model);
         passage plan = {2, LENGTH, 128, .calibrates = true};
         passage *expected = pass_through(&on_cpu, &model, plan), *got = pass_through(test, &model, plan);
         double error = sums_error(got, expected), vectors = traffic(got, "moved_bytes.activations", BLOCKS);
-        print_message("%s: sums within %.1e; %.2f vectors for each token and block\n", TINY_ARCHITECTURES[i], error, vectors);
-        SOFT(error < 0.05);
-        SOFT(vectors <= 3);
+        print_message("%s: sums within %.1e; %.2f vectors for each token and block\n", TINY_ARCHITECTURES[i], error,
+                      vectors);
+        assert_true(error < 0.05);
+        assert_true(vectors <= 3);
         free_sums(got);
         free_sums(expected);
         model_close(&model);
@@ -230,18 +256,53 @@ static void calibration_stays_on_the_device(void **state) {
     free_cpu(&on_cpu);
 }
 
+static void an_op_that_the_device_lacks_runs_on_the_cpu(void **state) {
+    fixture *test = *state;
+    use_vulkan(test, 0);
+    fixture on_cpu = cpu_beside(test);
+    model_file model;
+    open_tiny(test, (tiny_model_options){"qwen3moe", .layers = 1, .width = 64}, &model);
+    passage plan = {ROW_COUNT, LENGTH, .width = 64};
+    const passage *expected = pass_through(&on_cpu, &model, plan);
+    test->context->threads = 2;
+    lacks_softmax = true;
+    const passage *got = pass_through(test, &model, plan);
+    lacks_softmax = false;
+    /* Attention both ways, and the router forwards. */
+    assert_near(reported(got, "ops_on_cpu"), 3, 0);
+    assert_true(fmax(hidden_error(got, expected), gradient_error(got, expected)) < 2e-5);
+    model_close(&model);
+    free_cpu(&on_cpu);
+}
+
+static void a_nan_is_explained_as_on_the_cpu(void **state) {
+    fixture *test = *state;
+    use_vulkan(test, 0);
+    model_file model;
+    open_tiny(test, (tiny_model_options){"llama", .layers = 1, .width = 64}, &model);
+    replay *run = replay_sketch(test->context, &model, &(replay_settings){.activations = ACTIVATIONS_FLOAT});
+    const model_tensor *table = model_find_tensor(&model, "token_embd.weight");
+    model_tensor damaged = *table;
+    float *values = pool_copy(&test->memory, table->data, table->bytes);
+    values[7 * 64] = 1e30F;
+    damaged.data = (const uint8_t *)values;
+    replay_substitute(run, table, &damaged);
+    token_row rows[] = {{(int32_t[]){4, 5, 6}, 3}, {(int32_t[]){4, 5, 7}, 3}};
+    assert_fails(test, replay_run(run, &(replay_job){.rows = rows, .count = 2}), "at row 1, position 2");
+    replay_close(run);
+    model_close(&model);
+}
+
 static void a_long_row_passes_in_strips(void **state) {
     fixture *test = *state;
     use_vulkan(test, 0);
     fixture on_cpu = cpu_beside(test);
     model_file model;
-    open_tiny(test, (tiny_model_options){"llama", .layers = 1, .width = 64, .type = GGML_TYPE_Q8_0}, &model);
-    passage plan = {1, LONG_ROW, 64, .only_forwards = true};
+    open_tiny(test, (tiny_model_options){"llama", .layers = 1, .width = 32, .head_size = 16}, &model);
+    passage plan = {1, LONG_ROW, 32, .only_forwards = true};
     const passage *expected = pass_through(&on_cpu, &model, plan), *got = pass_through(test, &model, plan);
-    print_message("%.1e\n", hidden_error(got, expected));
-    /* Rounding to 8 bits turns a last bit into a whole step now and then. */
-    SOFT(hidden_error(got, expected) < 2e-3);
-    SOFT(relative_error(got->peaks, expected->peaks, LONG_ROW, 0) < 2e-3);
+    assert_true(hidden_error(got, expected) < 2e-5);
+    assert_true(relative_error(got->peaks, expected->peaks, LONG_ROW, 0) < 2e-5);
     model_close(&model);
     free_cpu(&on_cpu);
 }
@@ -251,7 +312,7 @@ static void assert_same_bits(const passage *a, const passage *b) {
 }
 
 static void weights_go_up_once_and_room_changes_no_bit(void **state) {
-    enum { BLOCKS = 3, SMALL_DEVICE = 8 << 20 };
+    enum { BLOCKS = 2, SMALL_DEVICE = 8 << 20 };
     fixture *test = *state;
     use_vulkan(test, SMALL_DEVICE);
     model_file model;
@@ -261,26 +322,28 @@ static void weights_go_up_once_and_room_changes_no_bit(void **state) {
         weights += model_tensor_role(tensor->name).layer >= 0 ? (double)tensor->bytes : 0;
     passage plan = {ROW_COUNT, LENGTH, 64, .calibrates = true};
     passage *roomy = pass_through(test, &model, plan);
-    print_message("%f %f\n", reported(roomy, "moved_bytes.weights")/weights,  reported(roomy, "peak_bytes"));
+    assert_near(reported(roomy, "moved_bytes.weights"), weights, 0.1 * weights);
 
     /* With no room to spare, each block is a stage, and all that can make way does. */
     test->context->threads = 3;
     test->context->device->budget = 1;
     passage *tight = pass_through(test, &model, plan);
     assert_same_bits(tight, roomy);
-    print_message("%f %f %f\n", reported(tight, "moved_bytes.weights")/weights,  reported(tight, "peak_bytes"), traffic(tight, "moved_bytes.activations", BLOCKS));
-    assert_true(reported(tight, "moved_bytes.weights") > 2 * weights && reported(tight, "peak_bytes") < reported(roomy, "peak_bytes"));
+    assert_true(reported(tight, "moved_bytes.weights") > 2 * weights &&
+                reported(tight, "peak_bytes") < reported(roomy, "peak_bytes"));
     free_sums(tight);
     free_sums(roomy);
     model_close(&model);
 }
 
-int main(int argc, char **argv) {
-    if (argc > 1) cmocka_set_test_filter(argv[1]);
+int main(int count, char **words) {
+    calibrates_all = count > 1 && strcmp(words[1], "all") == 0;
     show_vulkan();
     const struct CMUnitTest tests[] = {
         TEST(every_architecture_matches_the_cpu_both_ways),
         TEST(calibration_stays_on_the_device),
+        TEST(an_op_that_the_device_lacks_runs_on_the_cpu),
+        TEST(a_nan_is_explained_as_on_the_cpu),
         TEST(a_long_row_passes_in_strips),
         TEST(weights_go_up_once_and_room_changes_no_bit),
     };

@@ -13,9 +13,9 @@ enum { LONGEST_ROW = 1024 };
 typedef struct {
     const emit_call *call;
     int64_t tokens, heads;
-    term *queries, *keys; /* [size, t, head] */
-    term *rows, *columns; /* t and s, as [s, t] */
-    term *up_to, *before; /* 1 where s ≤ t; where s < t */
+    term *queries, *keys;   /* [size, t, head] */
+    term *rows, *columns;   /* t and s, as [s, t] */
+    term *up_to, *before;   /* 1 where s ≤ t; where s < t */
     term *decays, *weights; /* D, and D ∘ Q Kᵀ */
 } unrolled;
 
@@ -83,7 +83,8 @@ static unrolled_gradients reverse_unrolled(const unrolled *self, term *updates, 
 }
 
 static term *gate_gradients(const unrolled *self, term *to_exponents) {
-    return summed_rows(self->call->all, turned_times(self, for_each_head(self, self->up_to), to_exponents), self->before);
+    return summed_rows(self->call->all, turned_times(self, for_each_head(self, self->up_to), to_exponents),
+                       self->before);
 }
 
 /* The outputs come first, and then the last state, which nothing reads. */
@@ -101,7 +102,8 @@ static bool goes_as_it_is(emit_call *call) {
 static term *from_groups(const emit_call *call, int slot) {
     term *groups = swapped(call, call->in[slot]);
     const int64_t *ne = groups->ne, heads = call->in[SCAN_X]->ne[1];
-    term *runs = ggml_repeat_4d(call->all, term_shaped(call->card, groups, ne[0], ne[1], 1, ne[2]), ne[0], ne[1], heads / ne[2], ne[2]);
+    term *runs = ggml_repeat_4d(call->all, term_shaped(call->card, groups, ne[0], ne[1], 1, ne[2]), ne[0], ne[1],
+                                heads / ne[2], ne[2]);
     return term_shaped(call->card, runs, ne[0], ne[1], heads, 1);
 }
 
@@ -119,10 +121,12 @@ typedef struct {
 static scan unroll_scan(const emit_call *call) {
     term *raw = term_turned(call->card, call->in[SCAN_STEP]);
     scan self = {.raw_steps = term_shaped(call->card, raw, 1, raw->ne[0], raw->ne[1], 1),
-                 .rates = term_shaped(call->card, call->in[SCAN_A], 1, 1, raw->ne[1], 1), .x = swapped(call, call->in[SCAN_X])};
+                 .rates = term_shaped(call->card, call->in[SCAN_A], 1, 1, raw->ne[1], 1),
+                 .x = swapped(call, call->in[SCAN_X])};
     self.steps = ggml_softplus(call->all, self.raw_steps);
     self.updates = ggml_mul(call->all, self.x, self.steps);
-    self.all = unroll(call, from_groups(call, SCAN_C), from_groups(call, SCAN_B), ggml_mul(call->all, self.steps, self.rates));
+    self.all =
+        unroll(call, from_groups(call, SCAN_C), from_groups(call, SCAN_B), ggml_mul(call->all, self.steps, self.rates));
     return self;
 }
 
@@ -132,7 +136,8 @@ bool emit_state_space(emit_call *call) {
     if (!may_unroll(call, call->in[SCAN_X], call->in[SCAN_A]))
         return false;
     scan self = unroll_scan(call);
-    term_store(call->card, swapped(call, times(&self.all, self.all.weights, self.updates)), outputs_in(call, call->out, call->in[SCAN_X]));
+    term_store(call->card, swapped(call, times(&self.all, self.all.weights, self.updates)),
+               outputs_in(call, call->out, call->in[SCAN_X]));
     return true;
 }
 
@@ -141,8 +146,10 @@ bool emit_state_space_reverse(emit_call *call) {
     if (!may_unroll(call, call->in[SCAN_X], call->in[SCAN_A]))
         return false;
     scan self = unroll_scan(call);
-    unrolled_gradients to = reverse_unrolled(&self.all, self.updates, swapped(call, outputs_in(call, call->out_gradient, call->in[SCAN_X])));
-    term *to_steps = ggml_add(all, summed_rows(all, to.updates, self.x), ggml_mul(all, gate_gradients(&self.all, to.exponents), self.rates));
+    unrolled_gradients to = reverse_unrolled(&self.all, self.updates,
+                                             swapped(call, outputs_in(call, call->out_gradient, call->in[SCAN_X])));
+    term *to_steps = ggml_add(all, summed_rows(all, to.updates, self.x),
+                              ggml_mul(all, gate_gradients(&self.all, to.exponents), self.rates));
     to_steps = swapped(call, ggml_mul(all, to_steps, ggml_sigmoid(all, self.raw_steps)));
     emit_gradient(call, SCAN_STEP, term_shaped_like(call->card, to_steps, call->in[SCAN_STEP]));
     emit_gradient(call, SCAN_X, swapped(call, ggml_mul(all, to.updates, self.steps)));
@@ -174,7 +181,9 @@ typedef struct {
 
 static delta_net unroll_delta_net(const emit_call *call) {
     struct ggml_context *all = call->all;
-    delta_net self = {.scale = 1 / sqrtf((float)call->in[DELTA_VALUE]->ne[0]), .values = swapped(call, call->in[DELTA_VALUE]), .rates = swapped(call, call->in[DELTA_RATE])};
+    delta_net self = {.scale = 1 / sqrtf((float)call->in[DELTA_VALUE]->ne[0]),
+                      .values = swapped(call, call->in[DELTA_VALUE]),
+                      .rates = swapped(call, call->in[DELTA_RATE])};
     term *queries = ggml_scale(all, ggml_repeat(all, swapped(call, call->in[DELTA_QUERY]), self.values), self.scale);
     term *keys = ggml_repeat(all, swapped(call, call->in[DELTA_KEY]), self.values);
     self.all = unroll(call, queries, keys, swapped(call, call->in[DELTA_GATE]));
@@ -190,7 +199,8 @@ bool emit_delta_net(emit_call *call) {
     if (!may_unroll(call, call->in[DELTA_VALUE], call->in[DELTA_GATE]))
         return false;
     delta_net self = unroll_delta_net(call);
-    term_store(call->card, swapped(call, times(&self.all, self.all.weights, self.updates)), outputs_in(call, call->out, call->in[DELTA_VALUE]));
+    term_store(call->card, swapped(call, times(&self.all, self.all.weights, self.updates)),
+               outputs_in(call, call->out, call->in[DELTA_VALUE]));
     return true;
 }
 
@@ -200,16 +210,21 @@ bool emit_delta_net_reverse(emit_call *call) {
         return false;
     delta_net self = unroll_delta_net(call);
     const unrolled *net = &self.all;
-    unrolled_gradients to = reverse_unrolled(net, self.updates, swapped(call, outputs_in(call, call->out_gradient, call->in[DELTA_VALUE])));
+    unrolled_gradients to =
+        reverse_unrolled(net, self.updates, swapped(call, outputs_in(call, call->out_gradient, call->in[DELTA_VALUE])));
     term *to_right = turned_times(net, self.inverse, to.updates);
-    term *to_a = ggml_scale(all, times_turned(net, to_right, self.updates), -1), *to_overlaps = ggml_mul(all, to_a, self.rates);
+    term *to_a = ggml_scale(all, times_turned(net, to_right, self.updates), -1),
+         *to_overlaps = ggml_mul(all, to_a, self.rates);
     term *to_scores = ggml_mul(all, ggml_mul(all, to_overlaps, net->decays), net->before);
-    to.keys = ggml_add(all, to.keys, times(net, ggml_add(all, to_scores, term_turned(call->card, to_scores)), net->keys));
+    to.keys =
+        ggml_add(all, to.keys, times(net, ggml_add(all, to_scores, term_turned(call->card, to_scores)), net->keys));
     to.exponents = ggml_add(all, to.exponents, ggml_mul(all, to_overlaps, self.overlaps));
     emit_gradient(call, DELTA_QUERY, swapped(call, ggml_scale(all, to.queries, self.scale)));
     emit_gradient(call, DELTA_KEY, swapped(call, to.keys));
     emit_gradient(call, DELTA_VALUE, swapped(call, ggml_mul(all, to_right, self.rates)));
     emit_gradient(call, DELTA_GATE, swapped(call, gate_gradients(net, to.exponents)));
-    emit_gradient(call, DELTA_RATE, swapped(call, ggml_add(all, summed_rows(all, to_right, self.values), summed_rows(all, to_a, self.overlaps))));
+    emit_gradient(
+        call, DELTA_RATE,
+        swapped(call, ggml_add(all, summed_rows(all, to_right, self.values), summed_rows(all, to_a, self.overlaps))));
     return true;
 }

@@ -8,6 +8,9 @@ enum { TOKENS_AT_ONCE = 4096, MOST_ROWS = 32 };
 /* Of the device's memory: what a block's arena may take with several rows, and with one. */
 enum { ROOMY_PART = 8, TIGHT_PART = 3 };
 
+/* ggml calls 1 GB the largest buffer under Vulkan, whose drivers mostly allow 4 GB. */
+enum { LARGEST_OVER_USUAL = 4 };
+
 static bool largest_block_arena(const graph *built, stage_mode mode, uint64_t *bytes) {
     bool ok = true;
     *bytes = 1;
@@ -33,7 +36,7 @@ bool card_count_rows(const graph *built, stage_mode mode, bool approximate, int 
         return false;
     uint64_t fitting = MIN(device_capacity(gpu) / ROOMY_PART, device_largest_arena(gpu)) / bytes;
     uint64_t wanted = is_long ? 1 : MIN(TOKENS_AT_ONCE / built->row_length, MOST_ROWS);
-    if (bytes <= device_capacity(gpu) / TIGHT_PART)
+    if (bytes <= device_capacity(gpu) / TIGHT_PART && bytes / LARGEST_OVER_USUAL < device_largest_arena(gpu))
         *rows = (int)MAX(MIN(fitting, wanted), 1);
     return true;
 }

@@ -30,6 +30,8 @@ static void prepare_product(card *self, pool *memory, int index) {
         own->input_peaks = own->shares_inputs ? first->input_peaks : POOL_ARRAY(memory, float, inputs);
         own->block_sums = own->shares_inputs ? first->block_sums : POOL_ARRAY(memory, float, inputs);
     }
+    if (reverses)
+        own->input_squares = own->shares_inputs ? first->input_squares : POOL_ARRAY(memory, float, inputs);
     if (self->guide.output_peaks && self->guide.part->mode != STAGE_FORWARD)
         own->output_peaks = POOL_ARRAY(memory, float, outputs);
     if (reverses && node->has_gradient)
@@ -74,6 +76,12 @@ bool card_fetch_routes(card *self, int index) {
     return self->notes[self->notes[index].router].has_routes = true;
 }
 
+static void take_squares(device *gpu, term *vectors, float *to) {
+    struct ggml_context *all = device_terms(gpu);
+    if (to)
+        term_take(gpu, ggml_sum_rows(all, ggml_sqr(all, term_plain(gpu, vectors))), to, 1, false);
+}
+
 bool card_note_product(card *self, int index) {
     const product_notes *own = &self->notes[index];
     bool of_inputs = own->input_peaks && !own->shares_inputs;
@@ -88,6 +96,7 @@ bool card_note_product(card *self, int index) {
             return false;
         term_take(gpu, term_peaks(gpu, inputs), own->input_peaks + first, 1, false);
         term_take(gpu, term_block_sum_peaks(gpu, inputs), own->block_sums + first, 1, false);
+        take_squares(gpu, inputs, own->input_squares);
     }
     if (own->output_peaks)
         term_take(gpu, term_peaks(gpu, for_each_row(self, index, &call.out)), own->output_peaks + first, 1, false);
@@ -100,12 +109,7 @@ bool card_note_gradient(card *self, int index) {
         return true;
     if (!card_fill_blank(self, index))
         return false;
-    struct ggml_context *all = device_terms(self->gpu);
-    float *squares = self->notes[index].gradient_squares;
-    if (squares)
-        term_take(self->gpu,
-                  ggml_sum_rows(all, ggml_sqr(all, term_plain(self->gpu, card_whole_term(self, index, true)))), squares,
-                  1, false);
+    take_squares(self->gpu, card_whole_term(self, index, true), self->notes[index].gradient_squares);
     return device_commit(self->gpu);
 }
 

@@ -36,9 +36,9 @@ static int64_t place_of(const tap *seen, int which, int64_t vector) {
     return site->row * ggml_nrows(own) + slot / across * own->ne[1] + slot % across % own->ne[1];
 }
 
-float resident_gradient_square(const tap *seen, int weight, int64_t vector) {
-    return seen->resident->self->notes[node_of(seen->resident, weight)]
-        .gradient_squares[place_of(seen, weight, vector)];
+float resident_square(const tap *seen, int which, int64_t vector) {
+    const product_notes *notes = &seen->resident->self->notes[seen->resident->entry->nodes[MAX(which, 0)]];
+    return (which == OF_INPUTS ? notes->input_squares : notes->gradient_squares)[place_of(seen, which, vector)];
 }
 
 void resident_raise_peaks(const tap *seen, activation_peaks *peaks) {
@@ -79,7 +79,8 @@ void resident_add(const tap *seen, int which, int64_t vector, resident_sum kind,
         append(&seen->resident->memory, to, (int32_t)place_of(seen, which, vector), scale);
 }
 
-/* Where one sum takes most of the vectors, a scale of zero for the others is less to send than a list, and spares a copy.
+/* Where one sum takes most of the vectors, a scale of zero for the others is less to send than a list, and spares a
+ * copy.
  */
 static void list_all_if_most(resident_tap *site, request *asked) {
     int64_t total = site->self->rows * ggml_nrows(&card_node(site->self, node_of(site, asked->which))->is.tensor);
@@ -95,11 +96,16 @@ static term *gathered(resident_tap *site, const request *asked) {
     device *gpu = site->self->gpu;
     term *all = card_whole_term(site->self, node_of(site, asked->which), asked->which != OF_INPUTS);
     all = term_shaped(gpu, all, all->ne[0], ggml_nrows(all), 1, 1);
-    return asked->vectors ? ggml_get_rows(device_terms(gpu), all, term_given(gpu, GGML_TYPE_I32, asked->count, 1, asked->vectors)) : all;
+    return asked->vectors
+               ? ggml_get_rows(device_terms(gpu), all, term_given(gpu, GGML_TYPE_I32, asked->count, 1, asked->vectors))
+               : all;
 }
 
 static term *scaled(device *gpu, term *vectors, const request *asked) {
-    return ggml_mul(device_terms(gpu), vectors, term_given(gpu, GGML_TYPE_F32, 1, asked->count, asked->scales));
+    for (int64_t i = 0; i < asked->count; i++)
+        if (asked->scales[i] != 1)
+            return ggml_mul(device_terms(gpu), vectors, term_given(gpu, GGML_TYPE_F32, 1, asked->count, asked->scales));
+    return vectors;
 }
 
 static bool add_products(resident_tap *site, request *asked) {

@@ -4,8 +4,11 @@
 #include "kernel/rows.h"
 #include "replay/replay.h"
 
-/* `vector` is below the tap's count. These two need a job with gradients. */
-float resident_gradient_square(const tap *seen, int weight, int64_t vector);
+/* `which` is this, or the weight whose gradients are meant. `vector` is below the tap's count. */
+enum { OF_INPUTS = -1 };
+
+/* These two need a job with gradients. The first gives |v|². */
+float resident_square(const tap *seen, int which, int64_t vector);
 void resident_raise_peaks(const tap *seen, activation_peaks *peaks);
 
 typedef enum {
@@ -17,8 +20,5 @@ typedef enum {
     SUM_KINDS
 } resident_sum;
 
-enum { OF_INPUTS = -1 };
-
-/* Adds a vector to `sum`, once all the rows that passed together have been shown. `which` is OF_INPUTS, or the weight
- * whose gradients are meant. A failure ends the job then. */
+/* Adds a vector to `sum`, once all the rows that passed together have been shown. A failure ends the job then. */
 void resident_add(const tap *seen, int which, int64_t vector, resident_sum kind, float scale, float *sum);

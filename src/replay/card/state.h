@@ -6,7 +6,7 @@
 
 /* What the host learns of a product with a weight: a number for each vector, row after row. NULL where unwanted. */
 typedef struct {
-    float *input_peaks, *block_sums, *output_peaks, *gradient_squares;
+    float *input_peaks, *block_sums, *input_squares, *output_peaks, *gradient_squares;
     bool shares_inputs; /* with an earlier product, which notes them */
     int32_t *routes;    /* of experts */
     int router;         /* the first product with these routes */
