@@ -10,11 +10,7 @@
 #include <stdlib.h>
 #include <string.h>
 
-enum {
-    MOST_SLAB_FLOATS = 64 << 20,
-    WORKING_SLABS = 12, /* temporaries take about no more than this many times slab_floats */
-};
-
+enum { MOST_SLAB_FLOATS = 64 << 20 };
 /* A stage reaches less of a device's peak than of the CPU's, since its other ops pass through memory one by one. */
 static const double LEAST_GAIN = 2;
 
@@ -165,11 +161,6 @@ bool device_multiplies(const snug_context *context, bool approximate) {
 
 const char *device_calibrates(const snug_context *context) {
     return !device_multiplies(context, true) ? NULL : context->device->prefers_bf16 ? "bf16" : "f16";
-}
-
-uint64_t device_room(const snug_context *context) {
-    const device *self = context->device;
-    return self ? self->budget - MIN(self->budget, WORKING_SLABS * self->slab_floats * sizeof(float)) : UINT64_MAX;
 }
 
 static json_t *describe(const device *self) {

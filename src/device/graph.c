@@ -3,10 +3,6 @@
 
 enum { LONG_GRAPH_NODES = 2048 };
 
-struct ggml_context *device_terms(device *self) {
-    return self->pending.terms;
-}
-
 void device_note_op_on_cpu(device *self) {
     self->done.ops_on_cpu++;
 }
@@ -21,13 +17,6 @@ void pending_reset(device *self) {
                                .memory = {.context = self->context}, .given = pending->given,
                                .given_room = pending->given_room};
     self->pinned_after = self->committed_at;
-}
-
-void term_effect(device *self, term *result) {
-    pending_graph *pending = &self->pending;
-    term **longer = pool_grow(&pending->memory, pending->results, pending->result_count, sizeof(term *));
-    if (longer)
-        (pending->results = longer)[pending->result_count++] = result;
 }
 
 /* Gives a term that the device lacks, or NULL. */

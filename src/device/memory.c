@@ -5,6 +5,9 @@
 #include <stdlib.h>
 #include <string.h>
 
+/* Temporaries take about this many times slab_floats. */
+enum { WORKING_SLABS = 12 };
+
 static void release(device *self, ggml_backend_buffer_t *buffer) {
     if (!*buffer)
         return;
@@ -14,12 +17,12 @@ static void release(device *self, ggml_backend_buffer_t *buffer) {
     *buffer = NULL;
 }
 
-static void remove_slab(device *self, slab *gone) {
+void slab_remove(device *self, slab *gone) {
     release(self, &gone->buffer);
     *gone = self->slabs[--self->slab_count];
 }
 
-static bool slab_send_home(device *self, const slab *sums) {
+bool slab_send_home(device *self, const slab *sums) {
     int64_t length = slab_row_length(sums);
     float *staged = device_reserve_staging(self, sums->rows * length * sizeof *staged);
     if (!staged)
@@ -59,7 +62,7 @@ static ggml_backend_buffer_t allocate(device *self, uint64_t bytes) {
                                                                     : "free some of its memory");
         if (oldest->kind == WORK_SUMS && !slab_send_home(self, oldest))
             return NULL;
-        remove_slab(self, oldest);
+        slab_remove(self, oldest);
     }
 }
 
@@ -94,6 +97,11 @@ uint64_t device_capacity(const device *self) {
 
 int64_t device_working_floats(const device *self) {
     return self->slab_floats;
+}
+
+uint64_t device_room(const snug_context *context) {
+    const device *self = context->device;
+    return self ? self->budget - MIN(self->budget, WORKING_SLABS * self->slab_floats * sizeof(float)) : UINT64_MAX;
 }
 
 bool device_suits(const device *self, uint64_t bytes) {
@@ -131,12 +139,12 @@ bool slab_add(device *self, slab *fresh, uint64_t bytes) {
 void slab_drop_newest(device *self) {
     for (size_t i = 0; i < self->slab_count; i++)
         if (self->slabs[i].used_at == self->clock)
-            remove_slab(self, &self->slabs[i]);
+            slab_remove(self, &self->slabs[i]);
 }
 
 void device_free_buffers(device *self) {
     while (self->slab_count > 0)
-        remove_slab(self, self->slabs);
+        slab_remove(self, self->slabs);
     release(self, &self->arena);
     release(self, &self->temporaries);
     ggml_backend_buffer_free(self->staging);
@@ -144,47 +152,4 @@ void device_free_buffers(device *self) {
     free(self->pending.given);
     self->pending.given = NULL;
     self->pending.given_room = 0;
-}
-
-/* Without a key, it frees everything. */
-static bool forget(device *self, void *key) {
-    if (!key)
-        device_free_buffers(self);
-    for (size_t i = self->slab_count; key && i-- > 0;)
-        if (self->slabs[i].kind != WORK_SUMS && self->slabs[i].key == *(uint64_t *)key)
-            remove_slab(self, &self->slabs[i]);
-    return true;
-}
-
-void device_forget(snug_context *context, uint64_t key) {
-    if (context->device && !context->device->is_lost)
-        device_run(context->device, forget, &key);
-}
-
-void device_empty(snug_context *context) {
-    if (context->device && !context->device->is_lost)
-        device_run(context->device, forget, NULL);
-}
-
-static bool collect_sums(device *self, void *user) {
-    (void)user;
-    for (size_t i = self->slab_count; i-- > 0;) {
-        if (self->slabs[i].kind != WORK_SUMS)
-            continue;
-        if (!slab_send_home(self, &self->slabs[i]))
-            return false;
-        remove_slab(self, &self->slabs[i]);
-    }
-    return true;
-}
-
-bool device_collect_sums(snug_context *context) {
-    return !context->device || device_run(context->device, collect_sums, NULL);
-}
-
-bool device_end_sums(snug_context *context, bool passed) {
-    if (passed && device_collect_sums(context))
-        return true;
-    device_empty(context);
-    return false;
 }

@@ -3,10 +3,6 @@
 #include "base/lifetimes.h"
 #include "device/state.h"
 
-uint64_t device_aligned(const device *self, uint64_t bytes) {
-    return round_up((int64_t)bytes, (int64_t)ggml_backend_get_alignment(self->backend));
-}
-
 typedef struct {
     term **owners;
     lifetime *lives;

@@ -110,6 +110,8 @@ void *device_reserve_staging(device *self, uint64_t bytes);
 /* The slab of that kind, key and first row. One that is found or added stays until its graph has run. */
 bool slab_find(device *self, slab *wanted);
 bool slab_add(device *self, slab *fresh, uint64_t bytes);
+bool slab_send_home(device *self, const slab *sums);
+void slab_remove(device *self, slab *gone);
 /* For one that could not be filled. */
 void slab_drop_newest(device *self);
 void device_free_buffers(device *self);

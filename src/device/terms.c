@@ -3,6 +3,21 @@
 
 #include <string.h>
 
+struct ggml_context *device_terms(device *self) {
+    return self->pending.terms;
+}
+
+void term_effect(device *self, term *result) {
+    pending_graph *pending = &self->pending;
+    term **longer = pool_grow(&pending->memory, pending->results, pending->result_count, sizeof(term *));
+    if (longer)
+        (pending->results = longer)[pending->result_count++] = result;
+}
+
+uint64_t device_aligned(const device *self, uint64_t bytes) {
+    return round_up((int64_t)bytes, (int64_t)ggml_backend_get_alignment(self->backend));
+}
+
 term *term_in(device *self, ggml_backend_buffer_t buffer, uint64_t offset, enum ggml_type type, const int64_t *ne,
               const size_t *nb) {
     term *leaf = ggml_new_tensor(device_terms(self), type, GGML_MAX_DIMS, ne);
