@@ -97,12 +97,8 @@ def run_steps(options: argparse.Namespace, bench: Bench) -> bool:
         elif not bench.gpu:
             done[name] = {"status": NOT_RUN, "reason": "there is no GPU"}
         elif name == "tests":
-            # Only the tests are not timed, so the models are written beside them.
-            for case in (cases[later] for later in names if later in cases):
-                bench.writer(case.shape, end)
-            done[name] = steps.timed_step(steps.run_tests, bench, deadline)
-            for writer in bench.models.values():
-                writer.wait()
+            shapes = [cases[later].shape for later in names if later in cases]
+            done[name] = steps.timed_step(steps.run_tests, bench, deadline, shapes, end)
         else:
             done[name] = steps.timed_step(steps.fit_on_gpu, bench, deadline, cases[name])
         print(summary.describe(name, done[name]), flush=True)

@@ -41,6 +41,7 @@ class Bench:
     environment: dict[str, str] = field(default_factory=dict)
     gpu: Record = field(default_factory=dict)
     models: dict[str, Command] = field(default_factory=dict)
+    counts: dict[str, Command] = field(default_factory=dict)
     commands: list[Command] = field(default_factory=list)
 
     def __post_init__(self) -> None:
@@ -62,6 +63,13 @@ class Bench:
             script = KIT / "scripts/random_model.py"
             self.models[shape] = self.start(deadline, sys.executable, script, shape, self.model_path(shape))
         return self.models[shape]
+
+    def counter(self, shape: str, deadline: float) -> Command:
+        """Of the operations that calibrating the model needs. It waits for the model, and reads all of it."""
+        if shape not in self.counts:
+            self.writer(shape, deadline).wait()
+            self.counts[shape] = self.start(deadline, KIT / "bin/bench/products", self.model_path(shape), 4)
+        return self.counts[shape]
 
 
 def worst(records: list[Record]) -> str:
@@ -112,11 +120,15 @@ def test_record(command: Command) -> Record:
     return record | ({"status": FAILED} if has_fault else {})
 
 
-def run_tests(bench: Bench, deadline: float) -> Record:
-    """They take the first Vulkan device, and run side by side."""
+def run_tests(bench: Bench, deadline: float, shapes: list[str], end: float) -> Record:
+    """They take the first Vulkan device. Nothing is timed meanwhile, so the later steps' models are made ready."""
     environment = bench.environment | {"OMP_WAIT_POLICY": "passive", "KMP_BLOCKTIME": "0"}
     programs = sorted(KIT.glob("bin/tests/device_*"))
     running = [bench.start(deadline, program, environment=environment) for program in programs]
+    for shape in shapes:
+        bench.writer(shape, end)
+    for counter in [bench.counter(shape, end) for shape in shapes]:
+        counter.wait()
     records = {program.name: test_record(command.wait()) for program, command in zip(programs, running, strict=True)}
     return {"status": worst(list(records.values())), "programs": records}
 
@@ -154,9 +166,7 @@ def run_fit(bench: Bench, deadline: float, case: Case, *flags: object) -> Record
 
 def fit_on_gpu(bench: Bench, deadline: float, case: Case) -> Record:
     """Calibration's rate counts only the operations that no method could avoid."""
-    if (written := bench.writer(case.shape, deadline).wait()).status != DONE:
-        return written.record()
-    counted = bench.start(deadline, KIT / "bin/bench/products", bench.model_path(case.shape), 1).wait()
+    counted = bench.counter(case.shape, deadline).wait()
     record = run_fit(bench, deadline, case, "--device", bench.gpu["name"])
     if counted.status != DONE:
         return record | {"status": worst([record, counted.record()]), "counting": counted.record()}
