@@ -52,10 +52,11 @@ static void every_entry_is_whole(void **state) {
             continue;
         found++;
         assert_true(tensor_type_is_decodable(id));
-        assert_true(entry->kernels.are_known && (type_is_timed(id) || !type.standard));
+        assert_true(type_kernels_of(id).are_known && (type_is_timed(id) || !type.standard));
         assert_int_equal(type.block,
                          entry->encoder->grid.scales == SCALE_MULTIPLE ? SUPER_BLOCK_COLUMNS : BLOCK_COLUMNS);
-        assert_int_equal(tensor_type_activation_block(id), type.block);
+        bool is_trellis = entry->format && entry->format->scheme->codes >= CODES_TRELLIS;
+        assert_int_equal(tensor_type_activation_block(id), is_trellis ? BLOCK_COLUMNS : type.block);
     }
     assert_int_equal(found, listed);
 }

@@ -27,7 +27,7 @@ static void put_table_codes(const ik_scheme *scheme, const rounded_block *block,
     for (int code = 0; code < 1 << scheme->code_bits; code++)
         code_of[(uint8_t)scheme->levels[code]] = code;
     for (int span = 0, j = 0; j < IK_BLOCK; span++)
-        for (int end = j + scheme->span, shift = block->shifts[span]; j < end; j++)
+        for (int end = j + scheme->span, shift = (uint8_t)block->shifts[span]; j < end; j++)
             codes[j] = code_of[(uint8_t)(block->levels[j] - shift)];
 }
 

@@ -67,7 +67,7 @@ static void grow_tree(ik_book *book, entry *entries, int count, entry *spare) {
     int group = book->scheme->group;
     code_tree *tree = &book->tree;
     *tree = (code_tree){
-        .roots = 1 + book->scheme->shift, .cuts = book->cuts, .levels = book->leaves, .radius = SEARCH_RADIUS};
+        .roots = book->scheme->shift ? 2 : 1, .cuts = book->cuts, .levels = book->leaves, .radius = SEARCH_RADIUS};
     for (int nodes = tree->roots; count / nodes > LEAF_ENTRIES; nodes *= 2, tree->depth++)
         for (int node = 0, size = count / nodes, place = tree->depth % group; node < nodes; node++) {
             const entry *middle = entries + node * size + size / 2;

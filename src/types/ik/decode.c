@@ -43,7 +43,7 @@ static void find_levels(const ik_scheme *scheme, const ik_fields *fields, int8_t
 static void decode_block(const ik_scheme *scheme, const float *cubic, const ik_fields *fields, float unit,
                          float *restrict values, int count) {
     enum { RUN = 16 };
-    int8_t levels[IK_BLOCK];
+    int8_t levels[IK_BLOCK] = {0};
     find_levels(scheme, fields, levels);
     for (int first = 0; first < count; first += RUN) {
         int span = first / scheme->span;
