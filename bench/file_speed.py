@@ -1,4 +1,4 @@
-"""The rates of `snug fit`'s files over those of llama-quantize's preset of the same size: as predicted, and by llama-bench.
+"""Predicted and measured rates of `snug fit`'s files, over those of llama-quantize's preset of the same size.
 
 --tools names a native build of llama.cpp without BLAS. The files take turns, and each rate is the best of all rounds.
 The KLD is judged as in fidelity.py, whose presets and logits in --work are used again.
