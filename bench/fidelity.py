@@ -3,6 +3,9 @@
 --tools names a native build of llama.cpp without BLAS. Each fitted file also answers a question in llama-completion.
 The default judge's text needs Debian's fortunes, fortunes-de, fortunes-es and dict-jargon. Neither side calibrates on
 any of its sources. Baselines are kept in --work, and made again only if they are missing.
+
+With --ik-tools, the presets, the judge and the answers are ik_llama.cpp's, and snug fits with --runtime ik. --bits then
+adds rows that set such a file against snug's standard file of the same size. --tools still makes the importance matrix.
 """
 
 import argparse
@@ -76,26 +79,35 @@ def untied_copy(options: argparse.Namespace, checkpoint: Path) -> str:
 
 
 class Bench:
+    flavour = ""  # in the names of files that differ between runtimes
+
     def __init__(self, options: argparse.Namespace, model: Path) -> None:
         self.options, self.model = options, model
         self.text: Path = options.judge or judge_text(options)
 
     def path(self, suffix: str) -> Path:
-        return Path(self.options.work, f"{self.model.stem}{suffix}")
+        return Path(self.options.work, f"{self.model.stem}{self.flavour}{suffix}")
+
+    def program(self, tool: str) -> Path:
+        return Path(self.options.tools, tool)
 
     def stock(self, tool: str, model: Path, *words: object) -> Ran:
-        return run(self.options.tools / tool, "-m", model, "-c", 512, "-t", self.options.threads, *words)
+        return run(self.program(tool), "-m", model, "-c", 512, "-t", self.options.threads, *words)
+
+    def matrix(self) -> Path:
+        path = self.path(".imatrix.gguf")
+        if not path.exists():
+            rows = ["-f", baseline_calibration(self.options), "--chunks", 64, "--no-ppl", "-ofreq", 64]
+            self.stock("llama-imatrix", self.model, *rows, "-o", path)
+        return path
 
     def baseline(self, preset: str) -> Path:
         """A preset may carry an embedding type, as in Q4_K_S+Q4_K."""
-        matrix, path = self.path(".imatrix.gguf"), self.path(f"-{preset}.gguf")
-        if not matrix.exists():
-            rows = ["-f", baseline_calibration(self.options), "--chunks", 64, "--no-ppl", "-ofreq", 64]
-            self.stock("llama-imatrix", self.model, *rows, "-o", matrix)
+        path = self.path(f"-{preset}.gguf")
         if not path.exists():
             name, _, embedding = preset.partition("+")
-            flags = ["--imatrix", matrix, *(["--token-embedding-type", embedding] if embedding else [])]
-            run(self.options.tools / "llama-quantize", *flags, self.model, path, name, self.options.threads)
+            flags = ["--imatrix", self.matrix(), *(["--token-embedding-type", embedding] if embedding else [])]
+            run(self.program("llama-quantize"), *flags, self.model, path, name, self.options.threads)
         return path
 
     def logits(self) -> Path:
@@ -107,7 +119,7 @@ class Bench:
         return path
 
     def kld(self, file: Path) -> float:
-        note = Path(f"{file}.{self.text.stem}-{self.options.chunks}.judged")
+        note = Path(f"{file}.{self.text.stem}-{self.options.chunks}{self.flavour}.judged")
         if not note.exists() or note.stat().st_mtime < file.stat().st_mtime:
             flags = ["--kl-divergence-base", self.logits(), "--kl-divergence"]
             ran = self.stock("llama-perplexity", file, *flags)
@@ -121,16 +133,51 @@ class Bench:
         flags = ["--jinja", "--single-turn", "--no-display-prompt", "--temp", 0, "-n", 48, "-p", QUESTION]
         return " ".join(self.stock("llama-completion", file, *flags).out.replace("|", "/").split())
 
-    def fit(self, preset: str) -> Path:
+    def fit(self, label: str, *target: object) -> Path:
         """Its result is kept beside it."""
         extra = shlex.split(self.options.fit)
-        path = self.path("-".join(["-snug", preset, *(Path(word).name.lstrip("-") for word in extra)]) + ".gguf")
+        path = self.path("-".join(["-snug", label, *(Path(word).name.lstrip("-") for word in extra)]) + ".gguf")
         if self.options.keep_fits and path.exists():
             return path
-        flags = ["--like", self.baseline(preset), "--work", self.options.work / "fit", "-t", self.options.threads]
+        flags = [*target, "--work", self.options.work / "fit", "-t", self.options.threads]
         ran = run(self.options.snug, "fit", self.model, *flags, *extra, "-o", path, "--force", "--json")
         path.with_suffix(".json").write_text(ran.out)
         return path
+
+    def print_row(self, label: str, rival: Path) -> None:
+        theirs = self.kld(rival)
+        cells = [self.model.stem, label, f"{rival.stat().st_size / 1e6:.1f}", f"{theirs:.4f}"]
+        if not self.options.baselines_only:
+            fitted = self.fit(label.replace(" ", "-"), "--like", rival)
+            ours = self.kld(fitted)
+            cells += [f"{ours:.4f}", f"{ours / theirs:.2f}", self.answer(fitted)]
+        print("| " + " | ".join(cells) + " |", flush=True)
+
+
+class IkBench(Bench):
+    flavour = "-ik"
+
+    def program(self, tool: str) -> Path:
+        return Path(self.options.ik_tools, tool)
+
+    def stock(self, tool: str, model: Path, *words: object) -> Ran:
+        return super().stock(tool, model, *words, "--log-disable")
+
+    def matrix(self) -> Path:
+        path = self.path(".imatrix.dat")
+        if not path.exists():
+            run(self.options.snug, "imatrix", "convert", Bench(self.options, self.model).matrix(), "-o", path)
+        return path
+
+    def fit(self, label: str, *target: object) -> Path:
+        return super().fit(label, *target, "--runtime", "ik", "--runtime-tools", self.options.ik_tools)
+
+    def answer(self, file: Path) -> str:
+        """The fit has asked llama-cli, and has had llama-perplexity confirm its own figure."""
+        result = json.loads(file.with_suffix(".json").read_text())
+        said = " / ".join(each["candidate"]["text"] for each in result["grade"]["answers"]).replace("|", "/")
+        confirmed = result["held_out"]["confirmed"]
+        return f"{' '.join(said.split())} (ik over replay: {confirmed['engine_kld'] / confirmed['replay_kld']:.3f})"
 
 
 def main() -> None:
@@ -140,26 +187,25 @@ def main() -> None:
     )
     flags.add_argument("--untied", type=Path, help="a checkpoint folder, of which an untied copy is measured too")
     flags.add_argument("--presets", default="IQ4_XS,Q4_K_M")
+    flags.add_argument("--ik-tools", type=Path, help="folder of ik_llama.cpp's tools")
+    flags.add_argument("--bits", default="", help="with --ik-tools: bits per weight of snug's standard files")
     flags.add_argument("--judge", type=Path, help="other text for the judge")
     flags.add_argument("--chunks", type=int, default=16, help="rows of 512 tokens that the judge reads")
     flags.add_argument("--fit", default="", help="more flags for snug fit")
     flags.add_argument("--keep-fits", action="store_true", help="judge the files of an earlier run again")
     flags.add_argument("--baselines-only", action="store_true")
     options = flags.parse_args()
+    if options.bits and not options.ik_tools:
+        flags.error("--bits needs --ik-tools")
     require_native_tools(options)
 
-    print(f"{machine()}\n\n| model | size of | MB | preset | snug | ratio | snug's answer |\n" + "|---" * 7 + "|")
+    print(f"{machine()}\n\n| model | size of | MB | rival | snug | ratio | snug's answer |\n" + "|---" * 7 + "|")
     for source in options.models + ([untied_copy(options, options.untied)] if options.untied else []):
-        bench = Bench(options, as_gguf(options, source))
-        for preset in options.presets.split(","):
-            baseline = bench.baseline(preset)
-            theirs = bench.kld(baseline)
-            cells = [bench.model.stem, preset, f"{baseline.stat().st_size / 1e6:.1f}", f"{theirs:.4f}"]
-            if not options.baselines_only:
-                fitted = bench.fit(preset)
-                ours = bench.kld(fitted)
-                cells += [f"{ours:.4f}", f"{ours / theirs:.2f}", bench.answer(fitted)]
-            print("| " + " | ".join(cells) + " |", flush=True)
+        bench = (IkBench if options.ik_tools else Bench)(options, as_gguf(options, source))
+        for preset in filter(None, options.presets.split(",")):
+            bench.print_row(preset, bench.baseline(preset))
+        for bits in filter(None, options.bits.split(",")):
+            bench.print_row(f"{bits} bits", Bench(options, bench.model).fit(f"{bits}bpw", "--bpw", bits))
 
 
 if __name__ == "__main__":
