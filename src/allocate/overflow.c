@@ -95,10 +95,10 @@ static bool refuse(snug_context *context, const model_tensor *tensor, const tens
     others.types[0] = GGML_TYPE_BF16;
     others.count = 1;
     size_t count = 0;
-    const int *known = rounding_types(&count);
+    const int *known = runtime_rounding_types(menu->runtime, &count);
     for (size_t i = 0; i < count; i++) {
         tensor_type type = tensor_type_of(known[i]);
-        if (model_tensor_takes(tensor, &type) && (type.standard || menu->runtime == RUNTIME_IK))
+        if (model_tensor_takes(tensor, &type))
             others.types[others.count++] = type.id;
     }
     keep_safest_types(&others);

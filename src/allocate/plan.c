@@ -30,10 +30,9 @@ static void add_type(type_list *list, int id) {
 static type_list encodable_types(runtime_kind runtime) {
     type_list list = {{GGML_TYPE_F32, GGML_TYPE_F16, GGML_TYPE_BF16}, 3};
     size_t count = 0;
-    const int *quantized = rounding_types(&count);
+    const int *quantized = runtime_rounding_types(runtime, &count);
     for (size_t i = 0; i < count; i++)
-        if (runtime == RUNTIME_IK || tensor_type_of(quantized[i]).standard)
-            add_type(&list, quantized[i]);
+        add_type(&list, quantized[i]);
     return list;
 }
 

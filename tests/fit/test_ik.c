@@ -19,12 +19,13 @@ static void make_file(fixture *test, const char *architecture) {
 /* Its llama-perplexity keeps the base file, and prints the KLD that the file `kld` holds. */
 static void write_mock_tools(fixture *test) {
     run_ok(test, "mkdir ik");
-    write_string("ik/llama-perplexity", "#!/bin/sh\n"
-                                        "[ $1 = --help ] && echo '-rtr, --run-time-repack' && exit 1\n"
-                                        "[ -z \"$LLAMA_ARG_MODEL\" ] && cp $3 seen.kld || exit 1\n"
-                                        "for chunk in $(seq 16); do\n"
-                                        "    echo \"  $chunk   9.5 ±  1.5   0.1 ±  0.2   $(cat kld) ±  0.3   1 ± 2 %\"\n"
-                                        "done\n");
+    write_string("ik/llama-perplexity",
+                 "#!/bin/sh\n"
+                 "[ $1 = --help ] && echo '-rtr, --run-time-repack' && exit 1\n"
+                 "[ -z \"$LLAMA_ARG_MODEL\" ] && cp $3 seen.kld || exit 1\n"
+                 "for chunk in $(seq 16); do\n"
+                 "    echo \"  $chunk   9.5 ±  1.5   0.1 ±  0.2   $(cat kld) ±  0.3   1 ± 2 %\"\n"
+                 "done\n");
     write_string("ik/llama-cli", "#!/bin/sh\ncp $2 prompt.txt\necho noise >&2\nprintf 'Rome<|im_start|>.<|im_end|>'\n");
     run_ok(test, "chmod +x ik/*");
 }
@@ -33,7 +34,8 @@ static void a_fit_says_that_it_needs_ik(void **state) {
     fixture *test = *state;
     tiny_model_write(test, "m.gguf", (tiny_model_options){.layers = 1});
     json_t *result = printed_json(
-        test, run_ok(test, "snug fit m.gguf --runtime ik --types iq3_ks,iq4_ks,q6_0 --bpw 4.3 --card -o out --json " SHORT));
+        test,
+        run_ok(test, "snug fit m.gguf --runtime ik --types iq3_ks,iq4_ks,q6_0 --bpw 4.3 --card -o out --json " SHORT));
     assert_string_equal(snug_result_string(result, "output.path"), "out/m-snug-ik-IQ4_KS.gguf");
     assert_string_equal(snug_result_string(result, "output.runtime"), "ik_llama.cpp");
     assert_string_equal(snug_result_string(result, "recipe.format"), "custom-q");
@@ -44,10 +46,12 @@ static void a_fit_says_that_it_needs_ik(void **state) {
     assert_contains(card, "are unconfirmed");
     assert_null(strstr(card, "ollama run"));
 
-    json_t *ledger = printed_json(test, run_ok(test, "snug ledger out/m-snug-ik-IQ4_KS.gguf --ram 64GB -dev none --json"));
-    assert_string_equal(snug_result_string(ledger, "command"),
-                        "llama-server -m out/m-snug-ik-IQ4_KS.gguf -c 4096 --parallel 1 -b 2048 -ub 512 -ctk f16 -ctv f16 "
-                        "-fa auto -ngl 0 --cache-ram 8192 --ctx-checkpoints 32");
+    json_t *ledger =
+        printed_json(test, run_ok(test, "snug ledger out/m-snug-ik-IQ4_KS.gguf --ram 64GB -dev none --json"));
+    assert_string_equal(
+        snug_result_string(ledger, "command"),
+        "llama-server -m out/m-snug-ik-IQ4_KS.gguf -c 4096 --parallel 1 -b 2048 -ub 512 -ctk f16 -ctv f16 "
+        "-fa auto -ngl 0 --cache-ram 8192 --ctx-checkpoints 32");
 }
 
 static void only_the_flag_adds_ik_types(void **state) {
@@ -64,8 +68,10 @@ static void only_the_flag_adds_ik_types(void **state) {
 static void scores_are_those_of_the_decoded_weights(void **state) {
     fixture *test = *state;
     make_file(test, "qwen3moe");
-    run_ok(test, "snug fit ik.gguf --runtime ik --recipe '.*=f32' -o floats.gguf --tokens 64 --row-length 64 --held-out-tokens 128");
-    json_t *result = printed_json(test, run_ok(test, "snug compare m.gguf ik.gguf floats.gguf --activations float --json " ROWS));
+    run_ok(test, "snug fit ik.gguf --runtime ik --recipe '.*=f32' -o floats.gguf --tokens 64 --row-length 64 "
+                 "--held-out-tokens 128");
+    json_t *result =
+        printed_json(test, run_ok(test, "snug compare m.gguf ik.gguf floats.gguf --activations float --json " ROWS));
     double kld = snug_result_number(result, "candidates.1.kld.mean");
     assert_true(json_is_true(result_get(result, "candidates.1.confirmed.agrees")) && kld > 1e-3);
     assert_near(snug_result_number(result, "candidates.0.kld.mean"), kld, 1e-4 * kld);
@@ -79,7 +85,9 @@ static void the_tools_confirm_or_contradict(void **state) {
     make_file(test, "llama");
     write_mock_tools(test);
     write_string("kld", "-nan");
-    json_t *result = printed_json(test, run_ok(test, "LLAMA_ARG_MODEL=other snug compare m.gguf ik.gguf --runtime-tools ik --answers 1 --json " ROWS));
+    json_t *result = printed_json(
+        test,
+        run_ok(test, "LLAMA_ARG_MODEL=other snug compare m.gguf ik.gguf --runtime-tools ik --answers 1 --json " ROWS));
     const json_t *found = result_get(result, "candidates.0");
     assert_true(json_is_false(result_get(found, "confirmed.agrees")));
     assert_string_equal(snug_result_string(found, "grade.answers.0.candidate.text"), "Rome<|im_start|>.");
@@ -95,9 +103,11 @@ static void the_tools_confirm_or_contradict(void **state) {
     write_string("rule.json", "{\"bounds\": {\"kld.mean\": 0.5}, \"intervals\": false}");
     assert_check(run_for_verdict(test, "PASS", "gate m.gguf ik.gguf --rule rule.json " ROWS), "engine", "SKIPPED");
     run_for_verdict(test, "INCONCLUSIVE", "gate m.gguf ik.gguf --rule rule.json --runtime-tools ik " ROWS);
-    assert_refused(run(test, "snug fit m.gguf " RECIPE SHORT " --runtime-tools ik -o no.gguf"), "ik_llama.cpp gives NaN");
+    assert_refused(run(test, "snug fit m.gguf " RECIPE SHORT " --runtime-tools ik -o no.gguf"),
+                   "ik_llama.cpp gives NaN");
     run_ok(test, "echo %.5f > kld", replayed);
-    assert_check(run_for_verdict(test, "PASS", "gate m.gguf ik.gguf --rule rule.json --runtime-tools ik " ROWS), "engine", "PASS");
+    assert_check(run_for_verdict(test, "PASS", "gate m.gguf ik.gguf --rule rule.json --runtime-tools ik " ROWS),
+                 "engine", "PASS");
 }
 
 static void bisect_repairs_a_file_with_ik_types(void **state) {
@@ -105,7 +115,8 @@ static void bisect_repairs_a_file_with_ik_types(void **state) {
     make_file(test, "llama");
     damage_rows(test, "ik.gguf", "blk.0.attn_output.weight", 0, 0);
     write_string("rule.json", "{\"bounds\": {\"kld.mean\": 0.2}, \"intervals\": false}");
-    json_t *result = run_for_verdict(test, "PASS", "bisect m.gguf ik.gguf --rule rule.json -o fixed.gguf --base-type iq5_k -c 16 --tokens 256");
+    json_t *result = run_for_verdict(
+        test, "PASS", "bisect m.gguf ik.gguf --rule rule.json -o fixed.gguf --base-type iq5_k -c 16 --tokens 256");
     assert_string_equal(snug_result_string(result, "chosen.tensors.0"), "blk.0.attn_output.weight");
     assert_non_null(result_get(result, "held_out.confirmed.unconfirmed"));
     assert_contains(run_ok(test, "cat fixed.recipe.txt").out, "=iq4_ks,");
@@ -119,7 +130,8 @@ static void what_cannot_work_is_refused(void **state) {
         {"fit m.gguf --runtime ik --recipe '.*=iq4_k_r4'",
          "token_embd.weight cannot be IQ4_K_R4, which interleaves each 4 rows: tokens are looked up in it a row at a "
          "time; the nearest that works is IQ4_K"},
-        {"fit narrow.gguf --runtime ik --recipe '.*=iq6_k'", "not whole blocks of IQ6_K; the nearest that works is Q6_0"},
+        {"fit narrow.gguf --runtime ik --recipe '.*=iq6_k'",
+         "not whole blocks of IQ6_K; the nearest that works is Q6_0"},
         {"fit narrow.gguf --runtime ik --types iq4_k --bpw 5", "blocks of IQ4_K; the nearest that works is"},
         {"fit m.gguf --runtime ollama", "llama or ik"},
         {"fit m.gguf --runtime ik --modelfile", "Ollama does not run"},
@@ -142,7 +154,8 @@ static void a_pasted_script_gives_the_type_of_the_rest(void **state) {
     tiny_model_write(test, "m.gguf", (tiny_model_options){.layers = 1});
     write_string("make.sh", "custom=\"\nffn_up=iq4_k\n\"\nllama-quantize --custom-q \"$custom\" \\\r\n"
                             "  --imatrix i.gguf \"in.gguf\" out.gguf \\\n  Q5_0 16\n");
-    json_t *result = printed_json(test, run_ok(test, "snug fit m.gguf --runtime ik --recipe make.sh --dry-run --json " SHORT));
+    json_t *result =
+        printed_json(test, run_ok(test, "snug fit m.gguf --runtime ik --recipe make.sh --dry-run --json " SHORT));
     assert_near(snug_result_number(result, "kinds.ffn_up.types.IQ4_K"), 1, 0);
     assert_near(snug_result_number(result, "kinds.attn_q.types.Q5_0"), 1, 0);
 }
@@ -160,11 +173,14 @@ static void a_published_recipe_gives_the_types_that_it_names(void **state) {
     require_deepseek4();
     const char *recipe = shared_path(test, "seeds/dsv4-128gb-recipe.txt");
     tiny_model_write(test, "m.gguf", (tiny_model_options){"deepseek4", .experts = 2, .type = GGML_TYPE_BF16});
-    run_ok(test, "snug fit m.gguf --runtime ik --recipe %s -o ik.gguf --tokens 256 --row-length 256 --held-out-tokens 256", recipe);
+    run_ok(test,
+           "snug fit m.gguf --runtime ik --recipe %s -o ik.gguf --tokens 256 --row-length 256 --held-out-tokens 256",
+           recipe);
     model_file model;
     assert_ok(test, model_open(test->context, "ik.gguf", MODEL_WITH_DATA, &model));
     for (size_t i = 0; i < COUNT_OF(TYPES); i++)
-        assert_string_equal(model_find_tensor(&model, pool_format(&test->memory, "%s.weight", TYPES[i][0]))->type.name, TYPES[i][1]);
+        assert_string_equal(model_find_tensor(&model, pool_format(&test->memory, "%s.weight", TYPES[i][0]))->type.name,
+                            TYPES[i][1]);
     model_close(&model);
     json_t *compared = printed_json(test, run_ok(test, "snug recipe diff %s ik.gguf --json", recipe));
     assert_true(snug_result_number(compared, "same") > 0);
@@ -179,7 +195,8 @@ static void the_real_tools_agree(void **state) {
         skip();
     }
     make_file(test, "llama");
-    json_t *result = printed_json(test, run_ok(test, "snug compare m.gguf ik.gguf --runtime-tools %s --answers 1 --json " ROWS, tools));
+    json_t *result = printed_json(
+        test, run_ok(test, "snug compare m.gguf ik.gguf --runtime-tools %s --answers 1 --json " ROWS, tools));
     double replayed = snug_result_number(result, "candidates.0.confirmed.replay_kld");
     assert_near(snug_result_number(result, "candidates.0.confirmed.engine_kld"), replayed, 0.05 * replayed);
     assert_true(snug_result_number(result, "candidates.0.grade.answers.0.candidate.tokens") > 0);
