@@ -156,8 +156,11 @@ bool target_read(pool *memory, snug_fit_options *options, const model_file *mode
         return fail(context, "%s has ik_llama.cpp's types, which the new file may keep; add --runtime ik",
                     options->model);
     const machine_budget *machine = self->kind == TARGET_MACHINE ? &self->machine : NULL;
-    return check_source(context, options, model, self->kind) && read_by_kind(memory, options, model, self) &&
-           (self->speed = speed_goal_make(memory, model, machine, options->speed, options->speed_on));
+    if (!check_source(context, options, model, self->kind) || !read_by_kind(memory, options, model, self) ||
+        !(self->speed = speed_goal_make(memory, model, machine, options->speed, options->speed_on)))
+        return false;
+    self->speed->pace.runtime = self->runtime;
+    return true;
 }
 
 static bool refuse_size(snug_context *context, const plan *choices, const char *target) {

@@ -16,7 +16,7 @@ expanded_weight weight_as_floats(const model_tensor *tensor, int64_t rows) {
 expanded_weight weight_for_products(const snug_context *context, const model_tensor *tensor, int64_t rows,
                                     product_needs needs) {
     expanded_weight shape = weight_as_floats(tensor, rows);
-    int block = needs.activations == ACTIVATIONS_Q8 ? tensor_type_activation_block(tensor->type.id) : 0;
+    int block = needs.activations == ACTIVATIONS_Q8 ? runtime_activation_block(needs.runtime, tensor->type.id) : 0;
     if (block && !needs.reverses)
         shape.integers = integers_for_activations(context, block);
     else if (!block && !tensor_protection(tensor))

@@ -14,6 +14,7 @@ typedef struct {
     product_precision precision;
     activation_mode activations;
     bool reverses;
+    runtime_kind runtime; /* whose rounding of activations they follow */
 } product_needs;
 
 /* One matrix, or a stack of them. */

@@ -31,7 +31,7 @@ static device_weight on_device(const model_head *head) {
 
 static expanded_weight expanded_shape(const snug_context *context, const model_head *head) {
     return weight_for_products(context, &head->weight, head->weight.shape[1],
-                               (product_needs){head->precision, head->activations, false});
+                               (product_needs){head->precision, head->activations, false, head->runtime});
 }
 
 uint64_t head_expanded_bytes(const snug_context *context, const model_head *head) {
@@ -111,7 +111,7 @@ bool head_logits(snug_context *context, const model_head *head, const float *hid
                  int64_t count, float *logits) {
     const row_kernels *kernels = KERNELS(row_kernels, context->cpu);
     pool memory = {.context = context};
-    int block = head->activations == ACTIVATIONS_Q8 ? tensor_type_activation_block(head->weight.type.id) : 0;
+    int block = head->activations == ACTIVATIONS_Q8 ? runtime_activation_block(head->runtime, head->weight.type.id) : 0;
     if (block) {
         activation_peaks peaks = {0};
         kernels->raise_peaks(&peaks, hidden, positions * head->weight.shape[0]);

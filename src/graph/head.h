@@ -21,6 +21,7 @@ typedef struct {
     expanded_weight expanded; /* by head_expand; without data, the weight is decoded at each call */
     uint64_t device_key;      /* see device.h */
     bool comes_in_strips;     /* it lies in a mapped file, whose pages are let go once they are read */
+    runtime_kind runtime;     /* whose rounding of activations it follows */
 } model_head;
 
 /* Makes head_logits quicker, if that takes no more than `allowance` bytes. */

@@ -45,8 +45,9 @@ bool hidden_side_start(hidden_side *self, model_head head) {
     base->hurry = expand_head;
     base->seek = gather_tile;
     base->logits = multiply_by_head;
-    base->arithmetic = head.activations == ACTIVATIONS_Q8 ? "graph replay in f32, 8-bit activations"
-                                                          : "graph replay in f32, float activations";
+    base->arithmetic = head.activations != ACTIVATIONS_Q8 ? "graph replay in f32, float activations"
+                       : head.runtime == RUNTIME_IK       ? "graph replay in f32, ik_llama.cpp's 8-bit activations"
+                                                          : "graph replay in f32, 8-bit activations";
     return !base->memory.failed && device_start(base->memory.context);
 }
 

@@ -68,7 +68,9 @@ bool pace_model_make(pool *memory, const model_file *model, const machine_budget
 token_time pace_of_tensor(const pace_model *self, processor cpu, size_t tensor, int type) {
     const tensor_work *work = &self->work[tensor];
     tensor_type layout = tensor_type_of(type);
-    kernel_time kernel = type_kernel_time(type, cpu.family, self->model->tensors[tensor].shape[0], work->may_repack);
+    kernel_time kernel = self->runtime == RUNTIME_IK ? type_kernel_time_in_ik(type) : (kernel_time){0};
+    if (kernel.single == 0)
+        kernel = type_kernel_time(type, cpu.family, self->model->tensors[tensor].shape[0], work->may_repack);
     double arithmetic = kernel.single / cpu.cores,
            reading = 1e12 * tensor_type_bits(&layout) / 8 / cpu.bytes_per_second;
     double in_prompt = work->prompt_share * (work->is_batched ? kernel.batch / cpu.cores : arithmetic);

@@ -35,8 +35,9 @@ typedef struct {
 
 typedef struct {
     const model_file *model;
-    tensor_work *work; /* by tensor */
-    token_time rest;   /* of one core */
+    tensor_work *work;    /* by tensor */
+    token_time rest;      /* of one core */
+    runtime_kind runtime; /* whose kernels are timed: llama.cpp's, unless the caller sets it */
 } pace_model;
 
 /* With a machine, which may be NULL, only what stays on its CPU counts. A GPU reads the prompts, so they take no time.

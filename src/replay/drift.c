@@ -41,7 +41,7 @@ struct drift {
     size_t first_row;
 };
 
-static const product_needs PRODUCTS = {PRECISION_FINE, ACTIVATIONS_FLOAT, false};
+static const product_needs PRODUCTS = {PRECISION_FINE, ACTIVATIONS_FLOAT, .reverses = false};
 
 static bool count_block(drift *self, int block) {
     const graph *built = &self->built;

@@ -38,7 +38,9 @@ op_call lane_call(lane *self, int index) {
         const model_tensor *weight = slot->source;
         call.table = node->use == USE_LOOKUP || slot->is_streamed ? weight : NULL;
         call.table_is_mapped = !slot->is_borrowed;
-        call.activation_block = self->activations == ACTIVATIONS_Q8 ? tensor_type_activation_block(weight->type.id) : 0;
+        call.activation_block = self->activations == ACTIVATIONS_Q8
+                                    ? runtime_activation_block(self->weights->model->runtime, weight->type.id)
+                                    : 0;
         call.weight = slot->expanded.rows == call.in[0].ne[1] ? &slot->expanded : NULL;
     }
     return call;

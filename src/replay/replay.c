@@ -120,7 +120,8 @@ model_head replay_head(const replay *run) {
                         built->head_scale,
                         built->head_softcap,
                         .activations = run->settings.activations,
-                        .device_key = slot->key};
+                        .device_key = slot->key,
+                        .runtime = run->model->runtime};
 }
 
 int replay_tensor_uses(const replay *run, const model_tensor *tensor) {

@@ -169,7 +169,8 @@ static bool refuse_block(snug_context *context, uint64_t needed, uint64_t allowe
 static block_cost *cost_blocks(pool *memory, const traversal_request *request, schedule *plan, uint64_t *least) {
     const replay_job *job = request->job;
     plan->mode = job->seed ? STAGE_REVERSE : job->watch ? STAGE_TAPPED : STAGE_FORWARD;
-    plan->products = (product_needs){job->precision, request->settings.activations, plan->mode == STAGE_REVERSE};
+    plan->products = (product_needs){job->precision, request->settings.activations, plan->mode == STAGE_REVERSE,
+                                     request->weights->model->runtime};
     block_cost *costs = POOL_ARRAY(memory, block_cost, request->built->block_count);
     *least = 0;
     for (int block = 0; costs && block < request->built->block_count; block++) {

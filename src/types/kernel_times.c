@@ -56,6 +56,39 @@ static const type_times TIMES[] = {
     /* clang-format on */
 };
 
+/* From bench/ik_kernel_times.py, with ik_llama.cpp 8337e4cd3 built natively on a busy AVX-512 core. They stand for
+ * every family. */
+static const struct {
+    int type;
+    kernel_time time;
+} IK_TIMES[] = {
+    /* clang-format off */
+    {GGML_TYPE_F32, {59, 19.2F}},         {GGML_TYPE_F16, {36, 12.6F}},         {GGML_TYPE_Q4_0, {39, 9.1F}},
+    {GGML_TYPE_Q4_1, {36, 6.4F}},         {GGML_TYPE_Q5_0, {50, 7.3F}},         {GGML_TYPE_Q5_1, {48, 7.0F}},
+    {GGML_TYPE_Q8_0, {33, 7.5F}},         {GGML_TYPE_Q2_K, {18, 6.6F}},         {GGML_TYPE_Q3_K, {30, 7.5F}},
+    {GGML_TYPE_Q4_K, {32, 8.3F}},         {GGML_TYPE_Q5_K, {38, 6.6F}},         {GGML_TYPE_Q6_K, {40, 9.2F}},
+    {GGML_TYPE_IQ2_XXS, {58, 7.5F}},      {GGML_TYPE_IQ2_XS, {66, 8.1F}},       {GGML_TYPE_IQ3_XXS, {82, 6.8F}},
+    {GGML_TYPE_IQ1_S, {87, 6.5F}},        {GGML_TYPE_IQ4_NL, {34, 7.8F}},       {GGML_TYPE_IQ3_S, {105, 6.9F}},
+    {GGML_TYPE_IQ2_S, {63, 6.2F}},        {GGML_TYPE_IQ4_XS, {23, 6.0F}},       {GGML_TYPE_IQ1_M, {84, 6.7F}},
+    {GGML_TYPE_BF16, {30, 7.9F}},         {GGML_TYPE_MXFP4, {91, 7.1F}},        {133 /* Q6_0 */, {47, 6.9F}},
+    {137 /* IQ2_K */, {19, 6.1F}},        {138 /* IQ3_K */, {28, 6.1F}},        {139 /* IQ4_K */, {26, 6.7F}},
+    {140 /* IQ5_K */, {43, 8.9F}},        {141 /* IQ6_K */, {46, 8.7F}},        {144 /* IQ4_KS */, {26, 8.2F}},
+    {145 /* IQ2_KS */, {27, 5.9F}},       {146 /* IQ4_KSS */, {30, 6.0F}},      {152 /* IQ5_KS */, {29, 6.2F}},
+    {153 /* IQ2_KT */, {91, 7.4F}},       {154 /* IQ3_KT */, {95, 7.5F}},       {155 /* IQ4_KT */, {122, 9.4F}},
+    {156 /* IQ3_KS */, {24, 6.0F}},       {157 /* IQ2_KL */, {29, 5.9F}},       {158 /* IQ1_KT */, {106, 7.9F}},
+    {233 /* Q6_0_R4 */, {24, 7.5F}},      {337 /* IQ2_K_R4 */, {28, 11.4F}},    {338 /* IQ3_K_R4 */, {33, 13.8F}},
+    {339 /* IQ4_K_R4 */, {28, 13.9F}},    {340 /* IQ5_K_R4 */, {35, 14.9F}},    {344 /* IQ4_KS_R4 */, {21, 10.9F}},
+    {352 /* IQ5_KS_R4 */, {34, 13.9F}},
+    /* clang-format on */
+};
+
+kernel_time type_kernel_time_in_ik(int type) {
+    for (size_t i = 0; i < COUNT_OF(IK_TIMES); i++)
+        if (IK_TIMES[i].type == type)
+            return IK_TIMES[i].time;
+    return (kernel_time){0};
+}
+
 static const type_times *listed(int type) {
     for (size_t i = 0; i < COUNT_OF(TIMES); i++)
         if (TIMES[i].type == type)
@@ -72,7 +105,7 @@ static layout_times times_on(cpu_family cpu, const type_times *row) {
 }
 
 bool type_is_timed(int type) {
-    return listed(type);
+    return listed(type) || type_kernel_time_in_ik(type).single > 0;
 }
 
 bool type_may_be_repacked(int type) {
@@ -81,7 +114,7 @@ bool type_may_be_repacked(int type) {
 }
 
 kernel_time type_kernel_time(int type, cpu_family cpu, int64_t columns, bool may_repack) {
-    layout_times times = times_on(cpu, listed(type_is_timed(type) ? type : GGML_TYPE_IQ3_S));
+    layout_times times = times_on(cpu, listed(listed(type) ? type : GGML_TYPE_IQ3_S));
     if (may_repack && times.repacked.single > 0)
         return times.repacked;
     float ending = ROW_TIME / (float)MAX(columns, 1) - ROW_TIME / TIMED_COLUMNS;

@@ -12,6 +12,8 @@ typedef struct {
 
 /* In rows of `columns` weights. A type that has not been timed counts as the slowest that has. */
 kernel_time type_kernel_time(int type, cpu_family cpu, int64_t columns, bool may_repack);
+/* In ik_llama.cpp. Zeros for a type that has not been timed there. */
+kernel_time type_kernel_time_in_ik(int type);
 bool type_is_timed(int type);
 /* By some build for a CPU, into a second copy. */
 bool type_may_be_repacked(int type);

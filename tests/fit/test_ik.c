@@ -61,6 +61,7 @@ static void only_the_flag_adds_ik_types(void **state) {
     json_t *ik = printed_json(test, run_ok(test, "snug fit m.gguf --bpw 5.4 --dry-run --json --runtime ik " SHORT));
     assert_null(result_get(plain, "output.runtime"));
     assert_non_null(result_get(ik, "output.runtime"));
+    assert_non_null(result_get(ik, "speed"));
     assert_true(snug_result_number(ik, "predicted_kld") < 0.9 * snug_result_number(plain, "predicted_kld"));
 }
 
@@ -78,6 +79,7 @@ static void scores_are_those_of_the_decoded_weights(void **state) {
     outcome ran = run_ok(test, "snug compare m.gguf ik.gguf --answers 1 " ROWS);
     assert_contains(ran.out, "UNCONFIRMED only ik_llama.cpp runs this file");
     assert_contains(ran.out, "llama-cli");
+    assert_contains(ran.out, "ik_llama.cpp's 8-bit activations");
 }
 
 static void the_tools_confirm_or_contradict(void **state) {

@@ -125,9 +125,9 @@ static void add_speed(text *out, const json_t *file, const char *prefix) {
         text_printf(out, "%sFor a faster file that is less faithful, add --speed 0.9.\n", prefix);
     if (!here)
         return;
-    text_printf(out, "%sOn this machine at -t %.0f, a native llama.cpp should generate %s %.1f tokens a second", prefix,
-                snug_result_number(here, "threads"), has_gpu ? "at most" : "about",
-                snug_result_number(here, "generation"));
+    text_printf(out, "%sOn this machine at -t %.0f, a native %s should generate %s %.1f tokens a second", prefix,
+                snug_result_number(here, "threads"), result_get(file, "output.runtime") ? "ik_llama.cpp" : "llama.cpp",
+                has_gpu ? "at most" : "about", snug_result_number(here, "generation"));
     if (!has_gpu)
         text_printf(out, ", and read about %.0f", snug_result_number(here, "prompt"));
     text_printf(out, ".\n");
