@@ -182,7 +182,7 @@ static double add_traces(const addition *job) {
     int64_t columns = job->sums->input.columns;
     double mean = 0, tempered = 0, exact = 0;
     for (int64_t t = job->sinks; t < seen->count; t++) {
-        const float *x = seen->resident ? NULL : seen->inputs + t * columns;
+        const float *x = seen->inputs ? seen->inputs + t * columns : NULL;
         job->lengths[t] = sqrtf(x ? job->kernels->dot(x, x, columns) : resident_square(seen, OF_INPUTS, t));
         mean += job->lengths[t] / (double)(seen->count - job->sinks);
     }

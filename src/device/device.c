@@ -155,10 +155,6 @@ const char *device_identity(const snug_context *context) {
     return context->device ? context->device->identity : "";
 }
 
-bool device_multiplies(const snug_context *context, bool approximate) {
-    return context->device && context->device->does[approximate ? WORK_APPROXIMATE : WORK_EXACT];
-}
-
 const char *device_calibrates(const snug_context *context) {
     return !device_multiplies(context, true) ? NULL : context->device->prefers_bf16 ? "bf16" : "f16";
 }

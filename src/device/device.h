@@ -28,6 +28,15 @@ bool cpu_speeds(snug_context *context, product_speeds *out);
 /* Zero for products that no device does. */
 bool device_speeds(snug_context *context, product_speeds *out);
 
+/* A tensor without data must be the start of one of these. `read` fills out[rows × columns], under the device's lock,
+ * whenever those rows must go up. */
+typedef struct made_tensor made_tensor;
+typedef void tensor_maker(const made_tensor *self, int64_t first_row, int64_t rows, float *out);
+struct made_tensor {
+    model_tensor shape;
+    tensor_maker *read;
+};
+
 typedef struct {
     const model_tensor *tensor;
     uint64_t key;     /* from device_new_key: one key, one set of values. 0 keeps it on the CPU */
@@ -55,10 +64,17 @@ typedef struct {
     float *out;
     int64_t out_stride;
     bool backwards, accumulate;
+    bool turns_in, turns_out; /* a vector is a column there, and their number a multiple of 16 */
+    /* Forwards, weights with the same rows, whose columns follow the first one's. */
+    const device_weight *beside;
+    int64_t beside_count;
 } device_product;
 
 /* Any thread may call it, for a weight whose device_weight_bytes is not 0. */
 bool device_multiply(snug_context *context, const device_product *work);
+
+/* For a triangular factor of this size: the columns that are worth a trip together. 0 if it belongs on the CPU. */
+int64_t device_span(const snug_context *context, int64_t size, bool approximate);
 
 /* Whether the sums of so many matrices of this size may lie on the device together. */
 bool device_holds_sums(const snug_context *context, int64_t size, int64_t matrices);

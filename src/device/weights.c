@@ -15,6 +15,10 @@ static device_work work_of(device_weight weight) {
     return weight.approximate ? WORK_APPROXIMATE : WORK_EXACT;
 }
 
+bool device_multiplies(const snug_context *context, bool approximate) {
+    return context->device && context->device->does[approximate ? WORK_APPROXIMATE : WORK_EXACT];
+}
+
 uint64_t device_weight_bytes(const snug_context *context, device_weight weight) {
     const device *self = context->device;
     const model_tensor *tensor = weight.tensor;
@@ -106,7 +110,10 @@ static bool send_slab(device *self, const model_tensor *tensor, slab *out) {
         return true;
     }
     float *values = device_reserve_staging(self, count * sizeof *values);
-    return values && model_read_rows(self->context, tensor, out->first_row, out->rows, values) &&
+    const made_tensor *made = tensor->data ? NULL : (const made_tensor *)tensor;
+    if (values && made)
+        made->read(made, out->first_row, out->rows, values);
+    return values && (made || model_read_rows(self->context, tensor, out->first_row, out->rows, values)) &&
            narrow_into_slab(self, out, values, columns);
 }
 

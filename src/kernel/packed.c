@@ -49,6 +49,11 @@ static panel_block *block_at(packed_matrix matrix, int64_t vector, int64_t place
                     place / matrix.form.block * panel_block_bytes(matrix.form));
 }
 
+packed_matrix packed_from(packed_matrix whole, int64_t place) {
+    whole.bytes = (char *)block_at(whole, 0, place);
+    return whole;
+}
+
 packed_matrix packed_vectors(packed_matrix whole, int64_t first, int64_t count) {
     return (packed_matrix){whole.form, count, whole.depth, (char *)block_at(whole, first, 0), whole.side};
 }

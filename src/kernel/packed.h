@@ -43,6 +43,8 @@ packed_matrix packed_vectors(packed_matrix whole, int64_t first, int64_t count);
 /* Fills `count` places of all vectors on the calling thread, from the start of a block on. `from` has a row for each
  * vector, and begins at that place. */
 void pack_part(const snug_context *context, packed_matrix into, int64_t first, int64_t count, operand from);
+/* The same vectors from a place on, which starts a block. It keeps the depth of the whole. */
+packed_matrix packed_from(packed_matrix whole, int64_t place);
 /* Swaps `count` vectors from `a` on with those from `b` on, in the blocks that lie wholly within that depth. */
 void packed_swap(packed_matrix matrix, int64_t a, int64_t b, int64_t count, int64_t depth);
 

@@ -33,12 +33,21 @@ void quick_swap(const quick_matrix *matrix, int64_t a, int64_t b, int64_t count,
 }
 
 bool quick_multiply(snug_context *context, quick_product work) {
+    return quick_multiply_from(context, 0, work);
+}
+
+bool quick_multiply_from(snug_context *context, int64_t from, quick_product work) {
+    int64_t depth = work.depth - from;
+    if (from && depth == 0)
+        return true;
     if (work.left->packed.bytes)
-        return multiply_packed(context,
-                               (packed_product){packed_vectors(work.left->packed, work.rows.first, work.rows.count),
-                                                packed_vectors(work.right->packed, 0, work.columns), work.depth, work.c,
-                                                work.c_stride, false});
-    return dense_product(context, (matrix_product){work.rows.count, work.columns, work.depth,
-                                                   operand_from(work.left->floats, work.rows.first, 0),
-                                                   turned(work.right->floats), work.c, .c_stride = work.c_stride});
+        return multiply_packed(
+            context,
+            (packed_product){packed_from(packed_vectors(work.left->packed, work.rows.first, work.rows.count), from),
+                             packed_from(packed_vectors(work.right->packed, 0, work.columns), from), depth, work.c,
+                             work.c_stride, from > 0});
+    return dense_product(context, (matrix_product){work.rows.count, work.columns, depth,
+                                                   operand_from(work.left->floats, work.rows.first, from),
+                                                   turned(operand_from(work.right->floats, 0, from)), work.c,
+                                                   work.c_stride, .accumulate = from > 0});
 }

@@ -40,3 +40,5 @@ typedef struct {
 } quick_product;
 
 bool quick_multiply(snug_context *context, quick_product work);
+/* The same, where `c` holds the products up to the depth `from` already. */
+bool quick_multiply_from(snug_context *context, int64_t from, quick_product work);

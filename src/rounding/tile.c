@@ -3,6 +3,7 @@
 #include "base/parallel.h"
 #include "base/size.h"
 #include "kernel/dense.h"
+#include "rounding/far.h"
 #include "rounding/packing.h"
 #include "rounding/strip.h"
 
@@ -20,6 +21,7 @@ typedef struct {
     matrix_packer packer;
     block_units *row_units; /* [strip]; only where rows have a header */
     workspace *workspaces;
+    far_sums far;
     quick_matrix curvature;     /* only where there is polishing */
     float *shifted_errors;      /* X: [band, or worker where rows pass nothing on][column][TILE_ROWS] */
     quick_matrix *quick_errors; /* the same, by rows, for each band or worker */
@@ -93,17 +95,23 @@ typedef struct {
 } tile;
 
 /* What all earlier tiles pass on to this one. */
-static bool gather_feedback(const matrix_rounding *job, tile at, workspace *space) {
+static bool gather_feedback(const tiling *all, tile at, workspace *space) {
+    const matrix_rounding *job = all->job;
     const feedback *columns = job->over_columns, *rows = job->over_rows;
+    int64_t settled = far_settled(&all->far, at.first_column);
+    if (settled && !far_feedback(&all->far, at.quick_errors - all->quick_errors, at.shifted_errors,
+                                 (extent){at.first_column, at.columns}, space->from_columns[0]))
+        return false;
     if (!columns->passed || !at.first_column)
         memset(space->from_columns, 0, sizeof space->from_columns);
-    else if (!quick_multiply(job->context, (quick_product){&columns->received,
-                                                           at.quick_errors,
-                                                           {at.first_column, at.columns},
-                                                           at.rows,
-                                                           at.first_column,
-                                                           space->from_columns[0],
-                                                           TILE_ROWS}))
+    else if (!quick_multiply_from(job->context, settled,
+                                  (quick_product){&columns->received,
+                                                  at.quick_errors,
+                                                  {at.first_column, at.columns},
+                                                  at.rows,
+                                                  at.first_column,
+                                                  space->from_columns[0],
+                                                  TILE_ROWS}))
         return false;
     if (!rows || !at.first_row) {
         memset(space->from_rows, 0, sizeof space->from_rows);
@@ -201,7 +209,7 @@ static bool round_tile(const tiling *all, int64_t band, int64_t panel, int worke
     space->strip.over_columns = job->over_columns;
     space->strip.first = at.first_column;
     space->strip.width = at.columns;
-    if (!gather_feedback(job, at, space))
+    if (!gather_feedback(all, at, space))
         return false;
     for (int64_t within = 0; within < at.rows; within += STRIP_ROWS) {
         if (all->row_units && panel == 0)
@@ -276,7 +284,7 @@ static bool make_room_for_errors(pool *memory, int64_t bands, tiling *all) {
         quick_start(memory, all->job->over_columns->precision, RIGHT_OPERAND,
                     transposed(all->shifted_errors + band * columns * TILE_ROWS, TILE_ROWS), TILE_ROWS, columns,
                     &all->quick_errors[band]);
-    return !memory->failed;
+    return !memory->failed && far_feedback_open(memory, all->job->over_columns, all->job->rows, bands, &all->far);
 }
 
 bool round_tiles(const matrix_rounding *job) {
@@ -295,6 +303,7 @@ bool round_tiles(const matrix_rounding *job) {
               packer_prepare(&memory, &all.packer) &&
               (!needs_polish(job) || restore_curvature(&memory, job->over_columns, &all.curvature)) &&
               (job->over_rows ? round_waves(&all) : parallel_for(job->context, all.bands, round_band, &all));
+    far_close(&all.far);
     pool_free(&memory);
     return ok;
 }

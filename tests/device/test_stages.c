@@ -2,6 +2,7 @@
 #include "base/random.h"
 #include "curvature/sums.h"
 #include "device/state.h"
+#include "replay/drift.h"
 #include "support/tiny_model.h"
 #include "support/vulkan.h"
 
@@ -293,6 +294,47 @@ static void a_nan_is_explained_as_on_the_cpu(void **state) {
     model_close(&model);
 }
 
+static bool keep_drift(void *user, const drift_tap *seen) {
+    passage *self = user;
+    int64_t floats = seen->count * self->width;
+    memcpy(self->hidden + seen->row * floats, seen->inputs, floats * sizeof(float));
+    memcpy(self->gradients + seen->row * floats, seen->lack, floats * sizeof(float));
+    return true;
+}
+
+/* At the last join, from a copy whose first block has its values in the place of its keys. */
+static passage drift_of(fixture *test, const model_file *model) {
+    passage self = {2, 4, 64, .hidden = POOL_ARRAY(&test->memory, float, 2 * 4 * 64),
+                    .gradients = POOL_ARRAY(&test->memory, float, 2 * 4 * 64)};
+    token_row rows[] = {{(int32_t[]){4, 5, 6, 7}, 4}, {(int32_t[]){9, 8, 7, 6}, 4}};
+    drift *streams = drift_open(test->context, model, rows, COUNT_OF(rows));
+    assert_ok(test, streams && drift_start(streams, 1 << 30, false, NULL));
+    drift_substitute(streams, model_find_tensor(model, "blk.0.attn_k.weight"),
+                     model_find_tensor(model, "blk.0.attn_v.weight"));
+    for (int block = 0; block < drift_forecast(streams).blocks; block++) {
+        while (drift_next_join(streams))
+            assert_ok(test, drift_measure(streams, keep_drift, &self));
+        assert_ok(test, drift_leave_block(streams));
+    }
+    drift_stop(streams);
+    drift_close(streams);
+    self.report = device_report(test);
+    return self;
+}
+
+static void a_copy_drifts_as_on_the_cpu(void **state) {
+    fixture *test = *state;
+    use_vulkan(test, 0);
+    fixture on_cpu = cpu_beside(test);
+    model_file model;
+    open_tiny(test, (tiny_model_options){"llama", .width = 64}, &model);
+    passage expected = drift_of(&on_cpu, &model), got = drift_of(test, &model);
+    assert_true(reported(&got, "operations") > 1e6);
+    assert_true(fmax(hidden_error(&got, &expected), gradient_error(&got, &expected)) < 0.02);
+    model_close(&model);
+    free_cpu(&on_cpu);
+}
+
 static void a_long_row_passes_in_strips(void **state) {
     fixture *test = *state;
     use_vulkan(test, 0);
@@ -344,6 +386,7 @@ int main(int count, char **words) {
         TEST(calibration_stays_on_the_device),
         TEST(an_op_that_the_device_lacks_runs_on_the_cpu),
         TEST(a_nan_is_explained_as_on_the_cpu),
+        TEST(a_copy_drifts_as_on_the_cpu),
         TEST(a_long_row_passes_in_strips),
         TEST(weights_go_up_once_and_room_changes_no_bit),
     };
