@@ -5,7 +5,8 @@ The default judge's text needs Debian's fortunes, fortunes-de, fortunes-es and d
 any of its sources. Baselines are kept in --work, and made again only if they are missing.
 
 With --ik-tools, the presets, the judge and the answers are ik_llama.cpp's, and snug fits with --runtime ik. --bits then
-adds rows that set such a file against snug's standard file of the same size. --tools still makes the importance matrix.
+adds rows that set such a file against snug's standard file of the same size. That file counts by the lower of
+its KLDs in the two runtimes, since ik_llama.cpp runs some standard types badly. --tools still makes the imatrix.
 """
 
 import argparse
@@ -144,8 +145,7 @@ class Bench:
         path.with_suffix(".json").write_text(ran.out)
         return path
 
-    def print_row(self, label: str, rival: Path) -> None:
-        theirs = self.kld(rival)
+    def print_row(self, label: str, rival: Path, theirs: float) -> None:
         cells = [self.model.stem, label, f"{rival.stat().st_size / 1e6:.1f}", f"{theirs:.4f}"]
         if not self.options.baselines_only:
             fitted = self.fit(label.replace(" ", "-"), "--like", rival)
@@ -203,9 +203,12 @@ def main() -> None:
     for source in options.models + ([untied_copy(options, options.untied)] if options.untied else []):
         bench = (IkBench if options.ik_tools else Bench)(options, as_gguf(options, source))
         for preset in filter(None, options.presets.split(",")):
-            bench.print_row(preset, bench.baseline(preset))
+            baseline = bench.baseline(preset)
+            bench.print_row(preset, baseline, bench.kld(baseline))
+        stock = Bench(options, bench.model)
         for bits in filter(None, options.bits.split(",")):
-            bench.print_row(f"{bits} bits", Bench(options, bench.model).fit(f"{bits}bpw", "--bpw", bits))
+            standard = stock.fit(f"{bits}bpw", "--bpw", bits)
+            bench.print_row(f"{bits} bits", standard, min(bench.kld(standard), stock.kld(standard)))
 
 
 if __name__ == "__main__":

@@ -114,10 +114,11 @@ static bool apply_rule(snug_context *context, runtime_kind runtime, const recipe
 }
 
 /* Nothing as wide as the source beats it; and F16 overflows where BF16 does not. An interleaved type holds the values
- * of its plain form, which more back ends run. */
+ * of its plain form, which more back ends run. ik_llama.cpp mishandles large activations before the fragile types, and
+ * has better ones of their sizes. */
 static bool is_worth_pricing(const plan_limits *limits, const model_tensor *tensor, const tensor_type *type) {
     return type->id != GGML_TYPE_F16 && tensor_type_bits(type) < tensor_type_bits(&tensor->type) &&
-           type->row_group == 1 && !(limits->is_unconfirmed && type_is_fragile(limits->runtime, type->id));
+           type->row_group == 1 && !(limits->runtime == RUNTIME_IK && type_is_fragile(limits->runtime, type->id));
 }
 
 static bool fill_menu(snug_context *context, const plan_limits *limits, const type_list *allowed, size_t index,

@@ -57,7 +57,6 @@ typedef struct {
     activation_mode activations;
     uint64_t header_bytes;
     runtime_kind runtime;
-    bool is_unconfirmed; /* no runtime will try the file, so only `types` and `rules` can give it fragile types */
 } plan_limits;
 
 /* `curvature` may be NULL for a first look from names alone. Costs start at zero. */

@@ -6,7 +6,6 @@
 #include "base/team.h"
 #include "compare/grade/interview.h"
 #include "device/device.h"
-#include "engine/ik/tools.h"
 #include "fit/baselines.h"
 #include "fit/estimate.h"
 #include "fit/files.h"
@@ -24,8 +23,7 @@ static bool make_plan(pool *memory, const fit_inputs *inputs, const model_writer
                           target->kind == TARGET_RECIPE,
                           target->kind == TARGET_MACHINE ? &target->machine : NULL,
                           .activations = target->activations,
-                          .runtime = target->runtime,
-                          .is_unconfirmed = target->runtime == RUNTIME_IK && !ik_has_tools(inputs->context)};
+                          .runtime = target->runtime};
     bool ok = fit_header_bytes(inputs, header, &limits.header_bytes) &&
               plan_make(memory, &inputs->model, curvature, &limits, out);
     for (size_t i = 0; ok && i < target->file_count; i++)

@@ -7,14 +7,12 @@
 #include <stdlib.h>
 #include <string.h>
 
-#define SHORT "--tokens 256 --row-length 64 --held-out-tokens 256 --work work"
-#define ROWS "--text " SOURCE_FOLDER "/data/held-out/prose -c 32 --tokens 256"
+#define TEXT SOURCE_FOLDER "/data/held-out/prose"
+#define SHORT                                                                                                          \
+    "--calibration " SOURCE_FOLDER "/data/calibration/prose --tokens 64 --row-length 32 --held-out " TEXT              \
+    " --held-out-tokens 128 --work work"
+#define ROWS "--text " TEXT " -c 32 --tokens 256"
 #define RECIPE "--runtime ik --recipe 'token_embd=iq5_k ffn_up=iq4_ks_r4 ffn_down=iq4_ks attn_q=q4_k .*=q6_0' "
-
-static void make_file(fixture *test, const char *architecture) {
-    tiny_model_write(test, "m.gguf", (tiny_model_options){architecture, .layers = 1, .experts = 2});
-    run_ok(test, "snug fit m.gguf " RECIPE SHORT " -o ik.gguf");
-}
 
 /* Its llama-perplexity keeps the base file, and prints the KLD that the file `kld` holds. */
 static void write_mock_tools(fixture *test) {
@@ -66,11 +64,8 @@ static void only_the_flag_adds_ik_types(void **state) {
 }
 
 /* The oracle is the same weights as floats, which libllama runs. */
-static void scores_are_those_of_the_decoded_weights(void **state) {
-    fixture *test = *state;
-    make_file(test, "qwen3moe");
-    run_ok(test, "snug fit ik.gguf --runtime ik --recipe '.*=f32' -o floats.gguf --tokens 64 --row-length 64 "
-                 "--held-out-tokens 128");
+static void scores_are_those_of_the_decoded_weights(fixture *test) {
+    run_ok(test, "snug fit ik.gguf --runtime ik --recipe '.*=f32' -o floats.gguf " SHORT);
     json_t *result =
         printed_json(test, run_ok(test, "snug compare m.gguf ik.gguf floats.gguf --activations float --json " ROWS));
     double kld = snug_result_number(result, "candidates.1.kld.mean");
@@ -82,9 +77,7 @@ static void scores_are_those_of_the_decoded_weights(void **state) {
     assert_contains(ran.out, "ik_llama.cpp's 8-bit activations");
 }
 
-static void the_tools_confirm_or_contradict(void **state) {
-    fixture *test = *state;
-    make_file(test, "llama");
+static void the_tools_confirm_or_contradict(fixture *test) {
     write_mock_tools(test);
     write_string("kld", "-nan");
     json_t *result = printed_json(
@@ -112,9 +105,7 @@ static void the_tools_confirm_or_contradict(void **state) {
                  "engine", "PASS");
 }
 
-static void bisect_repairs_a_file_with_ik_types(void **state) {
-    fixture *test = *state;
-    make_file(test, "llama");
+static void bisect_repairs_a_file_with_ik_types(fixture *test) {
     damage_rows(test, "ik.gguf", "blk.0.attn_output.weight", 0, 0);
     write_string("rule.json", "{\"bounds\": {\"kld.mean\": 0.2}, \"intervals\": false}");
     json_t *result = run_for_verdict(
@@ -124,7 +115,7 @@ static void bisect_repairs_a_file_with_ik_types(void **state) {
     assert_contains(run_ok(test, "cat fixed.recipe.txt").out, "=iq4_ks,");
 }
 
-static void what_cannot_work_is_refused(void **state) {
+static void what_cannot_work_is_refused(fixture *test) {
     static const struct {
         const char *command, *cause;
     } cases[] = {
@@ -144,11 +135,19 @@ static void what_cannot_work_is_refused(void **state) {
         {"bench ik.gguf", "libllama cannot time it"},
         {"ledger ik.gguf --verify", "only ik_llama.cpp serves"},
     };
-    fixture *test = *state;
-    make_file(test, "llama");
     tiny_model_write(test, "narrow.gguf", (tiny_model_options){.layers = 1, .width = 64});
     for (size_t i = 0; i < COUNT_OF(cases); i++)
         assert_refused(run(test, "snug %s", cases[i].command), cases[i].cause);
+}
+
+static void one_file_serves_every_command(void **state) {
+    fixture *test = *state;
+    tiny_model_write(test, "m.gguf", (tiny_model_options){"qwen3moe", .layers = 1, .experts = 2});
+    run_ok(test, "snug fit m.gguf " RECIPE SHORT " -o ik.gguf");
+    scores_are_those_of_the_decoded_weights(test);
+    the_tools_confirm_or_contradict(test);
+    what_cannot_work_is_refused(test);
+    bisect_repairs_a_file_with_ik_types(test);
 }
 
 static void a_pasted_script_gives_the_type_of_the_rest(void **state) {
@@ -196,7 +195,10 @@ static void the_real_tools_agree(void **state) {
         print_message("skipped: IK_TOOLS names no folder of ik_llama.cpp's programs\n");
         skip();
     }
-    make_file(test, "llama");
+    tiny_model_write(test, "m.gguf", (tiny_model_options){.layers = 1});
+    run_ok(test,
+           "snug fit m.gguf --runtime ik -o ik.gguf " SHORT " --recipe 'attn_q=iq2_kt attn_k=iq3_ks attn_v=iq2_kt "
+           "attn_output=iq3_kt ffn_gate=iq1_kt ffn_up=iq3_k_r4 ffn_down=iq4_kt .*=iq4_kss'");
     json_t *result = printed_json(
         test, run_ok(test, "snug compare m.gguf ik.gguf --runtime-tools %s --answers 1 --json " ROWS, tools));
     double replayed = snug_result_number(result, "candidates.0.confirmed.replay_kld");
@@ -208,10 +210,7 @@ int main(void) {
     const struct CMUnitTest tests[] = {
         TEST(a_fit_says_that_it_needs_ik),
         TEST(only_the_flag_adds_ik_types),
-        TEST(scores_are_those_of_the_decoded_weights),
-        TEST(the_tools_confirm_or_contradict),
-        TEST(bisect_repairs_a_file_with_ik_types),
-        TEST(what_cannot_work_is_refused),
+        TEST(one_file_serves_every_command),
         TEST(a_pasted_script_gives_the_type_of_the_rest),
         TEST(a_published_recipe_gives_the_types_that_it_names),
         TEST(the_real_tools_agree),
