@@ -1,7 +1,8 @@
 """Sets what `snug fit --estimate` says beside the time, disk and memory that the fit then takes.
 
 A model is a GGUF, a hub name, or SHAPE:LAYERS[:EXPERTS[:VOCABULARY]] for random weights with a large model's widths.
-A SHAPE alone is the whole model without weights, which is only estimated. Flags after `--` go to `fit`.
+A SHAPE alone is the whole model without weights, which is only estimated. Without a model, it takes one and two
+layers of the 70B, 235B and 671B widths. Flags after `--` go to `fit`; shapes with layers get few tokens by default.
 """
 
 import argparse
@@ -20,6 +21,9 @@ import common
 import random_model
 
 TOLERANCE = 0.25
+# A true vocabulary would outweigh two layers. The widest H and its factor take as much with few tokens as with many.
+SMALL_VOCABULARY = 4096
+FEW_TOKENS = ["--tokens", "1024", "--held-out-tokens", "256", "--answers", "0"]
 
 
 @dataclasses.dataclass
@@ -35,15 +39,16 @@ def model_path(options: argparse.Namespace, name: str, folder: Path) -> Path:
     if kind not in random_model.SHAPES:
         return common.as_gguf(options, name)
     path = folder / "model.gguf"
-    random_model.write(path, random_model.shape_named(name), with_weights=bool(counts))
+    random_model.write(path, random_model.shape_named(name), with_weights=bool(counts) and not options.plan)
     return path
 
 
 def disk_bytes(folder: Path, process: int) -> int:
     """Of the files in it, and of those without a name that the process has open there."""
-    paths = list(folder.rglob("*"))
-    with contextlib.suppress(OSError):
-        paths += [path for path in Path(f"/proc/{process}/fd").iterdir() if path.readlink().is_relative_to(folder)]
+    paths = [Path(parent, name) for parent, _, names in os.walk(folder) for name in names]
+    for link in Path(f"/proc/{process}/fd").glob("*"):
+        with contextlib.suppress(OSError):
+            paths += [link] if link.readlink().is_relative_to(folder) else []
     sizes = {}
     for path in paths:
         with contextlib.suppress(OSError):
@@ -71,7 +76,8 @@ def measure(words: list[object], folder: Path, threads: int) -> Measured:
 
 def run_case(options: argparse.Namespace, name: str, model: Path, keep: str, folder: Path) -> bool:
     """Prints a row, and says whether the estimate held."""
-    words = [options.snug, "fit", model, "--bpw", options.bpw, "-t", options.threads, "--json", *options.fit_flags]
+    words = [options.snug, "fit", model, "--bpw", options.bpw, "-t", options.threads, "--json", "-q"]
+    words += options.fit_flags or (FEW_TOKENS if name.split(":")[0] in random_model.SHAPES and ":" in name else [])
     words += ["--work", folder / "work", "-o", folder / "out.gguf", *(["--keep", keep] if keep != "auto" else [])]
     if options.memory:
         least = common.run(*words, "--estimate").json()["estimate"]["least_memory_bytes"]
@@ -79,8 +85,8 @@ def run_case(options: argparse.Namespace, name: str, model: Path, keep: str, fol
     said = common.run(*words, "--estimate").json()["estimate"]
     stated = [said["seconds"], said["work_bytes"] / 1e9, said["memory_bytes"] / 1e9]
     lead = f"| {name} | {said['keep']} | {said['least_memory_bytes'] / 1e9:.2f} | "
-    if name in random_model.SHAPES:
-        print(lead + " | ".join(f"{figure:,.1f}" for figure in stated) + " | |", flush=True)
+    if options.plan or name in random_model.SHAPES:
+        print(lead + " | ".join(f"{figure:,.2f}" for figure in stated) + " | |", flush=True)
         return True
     ran = measure(words, folder, options.threads)
     pairs = list(zip(stated, (ran.seconds, ran.disk / 1e9, ran.memory / 1e9), strict=True))
@@ -88,18 +94,25 @@ def run_case(options: argparse.Namespace, name: str, model: Path, keep: str, fol
     print(lead + " | ".join(cells) + f" | {ran.result['output']['sha256'][:8]} |", flush=True)
     for phase, seconds in said["phases"].items():
         print(f"{phase}: {seconds:.1f} s estimated, {ran.result['seconds'][phase]:.1f} s by the clock", file=sys.stderr)
-    return all(abs(real / ours - 1) <= TOLERANCE for ours, real in pairs)
+    return all(abs(ours / real - 1) <= TOLERANCE for ours, real in pairs)
 
 
 def main() -> None:
     flags = common.parser(__doc__)
-    flags.add_argument("models", nargs="+", help=f"the shapes are {', '.join(random_model.SHAPES)}")
+    flags.add_argument("models", nargs="*", help=f"the shapes are {', '.join(random_model.SHAPES)}")
+    flags.add_argument("--experts", type=int, default=8, help="in a layer, where no model is named")
+    flags.add_argument("--plan", action="store_true", help="only estimate, to see what the runs would take")
     flags.add_argument("--bpw", default="4.5")
     flags.add_argument("--keep", nargs="+", default=["auto"], choices=["auto", "all", "little"])
     flags.add_argument("--memory", help="a cap, or `least` for the one that the estimate gives")
     own = sys.argv.index("--") if "--" in sys.argv else len(sys.argv)
     options = flags.parse_args(sys.argv[1:own])
     options.fit_flags = sys.argv[own + 1 :]
+    options.models = options.models or [
+        f"{shape}:{layers}:{experts}:{SMALL_VOCABULARY}"
+        for shape, experts in (("235b", options.experts), ("671b", options.experts), ("70b", 0))
+        for layers in (1, 2)
+    ]
     options.work.mkdir(parents=True, exist_ok=True)
     print(f"Estimated / measured, on {options.threads} of {common.machine()}:\n")
     print(
