@@ -117,7 +117,7 @@ static bool add_lookup_input(pool *memory, const model_curvature *curvature, con
                     &lookup))
         return false;
     side->diagonal = blend(memory, 1, side->diagonal, tied.ratio, lookup.diagonal, side->size);
-    side->matrix = blend(memory, 1, side->matrix, tied.ratio, lookup.matrix, side->size * side->size);
+    side->matrix = blend(memory, 1, side->matrix, tied.ratio, lookup.matrix, side->size * (side->size + 1) / 2);
     return !memory->failed;
 }
 

@@ -3,6 +3,7 @@
 #include "base/seal.h"
 #include "format/model_writer.h"
 #include "format/protected_tensor.h"
+#include "kernel/cholesky.h"
 
 #include <string.h>
 
@@ -78,20 +79,22 @@ bool curvature_file_write(snug_context *context, const char *path, const stored_
     return ok;
 }
 
-static bool unpack(pool *memory, const float *stored, int64_t count, int64_t size, curvature_side *out) {
+static bool unpack(pool *memory, const float *stored, int64_t count, int64_t size, bool stays_packed,
+                   curvature_side *out) {
     *out = (curvature_side){.size = size};
     if (count == size) {
         out->diagonal = pool_copy(memory, stored, size * sizeof *stored);
         return out->diagonal;
     }
-    float *diagonal = POOL_ARRAY(memory, float, size), *matrix = POOL_ARRAY(memory, float, size *size);
+    float *diagonal = POOL_ARRAY(memory, float, size),
+          *matrix = POOL_ARRAY(memory, float, triangle_row(size, stays_packed, size));
     if (!diagonal || !matrix)
         return false;
     for (int64_t row = 0; row < size; stored += ++row) {
-        memcpy(matrix + row * size, stored, (row + 1) * sizeof *stored);
+        memcpy(matrix + triangle_row(size, stays_packed, row), stored, (row + 1) * sizeof *stored);
         diagonal[row] = stored[row];
     }
-    *out = (curvature_side){size, diagonal, .matrix = matrix};
+    *out = (curvature_side){size, diagonal, matrix, .is_packed = stays_packed};
     return true;
 }
 
@@ -105,7 +108,9 @@ bool curvature_file_side(pool *memory, const model_file *file, const char *name,
     if (!stored || stored->type.id != GGML_TYPE_F32 || matrix >= stored->shape[1] ||
         (stored->shape[0] != size && stored->shape[0] != size * (size + 1) / 2))
         return curvature_file_refuse(file);
-    return unpack(memory, (const float *)stored->data + matrix * stored->shape[0], stored->shape[0], size, out);
+    /* H is the largest thing that rounding holds beside its factor, and is only read. */
+    return unpack(memory, (const float *)stored->data + matrix * stored->shape[0], stored->shape[0], size,
+                  strcmp(name, "input") == 0, out);
 }
 
 bool curvature_file_read(pool *memory, const char *folder, int site, const char *name, int64_t matrix, int64_t size,

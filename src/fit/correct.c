@@ -16,7 +16,8 @@ static void mark_group(corrector *self, size_t index, plan *choices) {
     choices->menus[tensor].is_corrected = true;
     self->groups[tensor] = (int)index;
     uint64_t rows = weight->shape[1], columns = weight->shape[0];
-    uint64_t rounding = matrix_pass_bytes(group, self->rounder->effort) + rows * columns * sizeof(float);
+    uint64_t rounding =
+        matrix_pass_bytes(self->rounder->context, group, self->rounder->effort) + rows * columns * sizeof(float);
     self->own_bytes = MAX(self->own_bytes, MAX(correction_bytes(weight), rounding));
     self->operations += (double)(columns * (columns + 2 * rows));
 }

@@ -10,7 +10,7 @@
 
 #include <math.h>
 
-enum { TRIAL_BITS = 9 };
+enum { TRIAL_BITS = 9, PAGE_FLOATS = 1024 };
 /* What the process will have gained by the time of the proof: libraries' pages, and oneDNN's kernels. */
 enum { GROWTH_BYTES = 48 << 20, GROWTH_BYTES_PER_THREAD = 4 << 20 };
 /* What the texts will hold, where only the header has been read. */
@@ -22,8 +22,13 @@ typedef struct {
     uint64_t least, most;
 } memory_range;
 
+static void include_pass(memory_range *all, uint64_t least, uint64_t most, uint64_t unwritten) {
+    most = MAX(least, most);
+    *all = (memory_range){MAX(all->least, least), MAX(all->most, most - MIN(unwritten, most))};
+}
+
 static void include(memory_range *all, uint64_t least, uint64_t most) {
-    *all = (memory_range){MAX(all->least, least), MAX(all->most, MAX(least, most))};
+    include_pass(all, least, most, 0);
 }
 
 static uint64_t hidden_state_bytes(const fit_inputs *inputs) {
@@ -33,6 +38,20 @@ static uint64_t hidden_state_bytes(const fit_inputs *inputs) {
 /* From the second file or trial on, the original's hidden states are held beside everything. */
 static uint64_t remembered_bytes(const fit_inputs *inputs) {
     return estimate_roundings(inputs) > 1 ? hidden_state_bytes(inputs) : 0;
+}
+
+/* Of a block's H, the half above the diagonal is reserved and not written until the weights have gone. It takes no
+ * memory where pages are small, as under a cap. */
+static uint64_t unwritten_bytes(const fit_forecast *self) {
+    const model_curvature *curvature = &self->provider->curvature;
+    uint64_t bytes = 0;
+    for (size_t i = 0; self->inputs->context->settings.memory && curvature->is_lean && i < curvature->group_count;
+         i++) {
+        const model_tensor *weight = curvature->groups[i].weights[0];
+        if (curvature->groups[i].may_be_remade && weight->shape[2] == 1 && model_tensor_role(weight->name).layer == 0)
+            bytes += weight->shape[0] * MAX(weight->shape[0] - PAGE_FLOATS, 0) / 2 * sizeof(float);
+    }
+    return bytes;
 }
 
 static bool count_calibration(fit_forecast *self, uint64_t left, memory_range *range) {
@@ -47,9 +66,9 @@ static bool count_calibration(fit_forecast *self, uint64_t left, memory_range *r
         (provider->curvature.is_lean && !curvature_remake_needs(provider, left, &self->remaking)))
         return false;
     include(range, lent + check.least_memory, check.memory);
-    include(range, self->calibration.least_memory, self->calibration.memory);
-    include(range, CURVATURE_LIBRARY_BYTES + self->remaking.least_memory + remembered_bytes(self->inputs),
-            self->remaking.memory);
+    include_pass(range, self->calibration.least_memory, self->calibration.memory, unwritten_bytes(self));
+    include_pass(range, CURVATURE_LIBRARY_BYTES + self->remaking.least_memory + remembered_bytes(self->inputs),
+                 self->remaking.memory, unwritten_bytes(self));
     return true;
 }
 
@@ -59,7 +78,7 @@ static bool count_rounding(fit_forecast *self, pool *memory, plan *choices, uint
     uint64_t threads = inputs->context->threads, remembered = remembered_bytes(inputs);
     for (size_t i = 0; i < curvature->group_count; i++) {
         const curvature_group *group = &curvature->groups[i];
-        uint64_t bytes = matrix_pass_bytes(group, inputs->effort->rounding);
+        uint64_t bytes = matrix_pass_bytes(inputs->context, group, inputs->effort->rounding);
         /* A block's dense matrices come one at a time where only that block's are at hand. */
         bool is_alone = bytes * threads > left || (curvature->is_lean && group->weights[0]->shape[2] == 1);
         include(range, bytes + remembered, is_alone ? 0 : bytes * threads);
@@ -114,8 +133,8 @@ static bool count_memory(fit_forecast *self, pool *memory, plan *choices) {
     uint64_t least = grown + range.least;
     self->least_beside = range.least;
     self->least_memory = least + least / (RESERVED_PART - 1);
-    self->memory =
-        MAX(MIN(grown + range.most, context->memory + (context->settings.memory ? 0 : held)), self->least_memory);
+    self->memory = MAX(MIN(grown + range.most, context->memory + (context->settings.memory ? 0 : held)),
+                       self->least_memory - unwritten_bytes(self));
     return true;
 }
 

@@ -59,10 +59,14 @@ static void choose_block(elimination *job, int64_t first) {
         bring_forward(job, first, position, end, out->run);
 }
 
+static const float *lower_row(const block_factors *a, int64_t row) {
+    return a->matrix + triangle_row(a->size, a->is_packed, row);
+}
+
 static float entry(const block_factors *a, int64_t i, int64_t j) {
     if (i >= a->size || j >= a->size)
         return i == j;
-    return i == j ? a->diagonal[i] : (float)a->scale * a->matrix[MAX(i, j) * a->size + MIN(i, j)];
+    return i == j ? a->diagonal[i] : (float)a->scale * lower_row(a, MAX(i, j))[MIN(i, j)];
 }
 
 /* The panel becomes A's columns of the block, less `explained`. */
@@ -71,22 +75,29 @@ static void gather_panel(const elimination *job, int64_t first) {
     const block_factors *a = job->out;
     const int64_t *columns = a->order + first, block = a->block;
     int64_t highest = 0, lowest = a->padded;
-    for (int64_t j = 0; j < block; j++)
+    const float *lines[CHOLESKY_LARGEST_BLOCK];
+    for (int64_t j = 0; j < block; j++) {
         highest = MAX(highest, columns[j]), lowest = MIN(lowest, columns[j]);
+        lines[j] = lower_row(a, MIN(columns[j], a->size - 1));
+    }
     float scale = (float)a->scale;
     for (int64_t i = 0; i < a->padded - first; i++) {
         int64_t row = columns[i], ahead = columns[MIN(i + ROWS_AHEAD, a->padded - first - 1)];
         for (int64_t j = 0; ahead > highest && ahead < a->size && j < block; j += a->run > 1 ? 15 : 1)
-            __builtin_prefetch(a->matrix + ahead * a->size + columns[j]);
+            __builtin_prefetch(lower_row(a, ahead) + columns[j]);
         float *out = job->panel + i * block;
         const float *explained = job->explained + i * block;
-        bool is_beside = MAX(row, highest) < a->size && (row > highest || row < lowest);
-        const float *line = a->matrix + (!is_beside ? 0 : row > highest ? row * a->size : row);
-        int64_t step = row > highest ? 1 : a->size;
-        for (int64_t j = 0; is_beside && j < block; j++)
-            out[j] = scale * line[columns[j] * step] - explained[j];
-        for (int64_t j = 0; !is_beside && j < block; j++)
-            out[j] = entry(a, row, columns[j]) - explained[j];
+        if (row > highest && row < a->size) {
+            const float *line = lower_row(a, row);
+            for (int64_t j = 0; j < block; j++)
+                out[j] = scale * line[columns[j]] - explained[j];
+        } else if (row < lowest && highest < a->size) {
+            for (int64_t j = 0; j < block; j++)
+                out[j] = scale * lines[j][row] - explained[j];
+        } else {
+            for (int64_t j = 0; j < block; j++)
+                out[j] = entry(a, row, columns[j]) - explained[j];
+        }
     }
 }
 

@@ -10,9 +10,15 @@
 
 enum { CHOLESKY_LARGEST_BLOCK = 32 };
 
+/* Where a row of a matrix's lower triangle starts. A packed matrix holds nothing else. */
+static inline int64_t triangle_row(int64_t size, bool is_packed, int64_t row) {
+    return is_packed ? row * (row + 1) / 2 : row * size;
+}
+
 typedef struct {
     /* A has `diagonal` on its diagonal and scale · matrix off it. Only the lower triangle is read. */
     const float *matrix, *diagonal;
+    bool is_packed;
     double scale;
     int64_t size;
     int64_t padded; /* a multiple of `block`; the indices from `size` on stand alone, and come last */

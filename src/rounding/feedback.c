@@ -30,7 +30,9 @@ static int by_value(const void *a, const void *b) {
 }
 
 static float diagonal_entry(curvature_side side, int64_t i) {
-    return side.matrix ? side.matrix[i * side.size + i] : side.diagonal ? side.diagonal[i] : 1;
+    return side.matrix     ? side.matrix[triangle_row(side.size, side.is_packed, i) + i]
+           : side.diagonal ? side.diagonal[i]
+                           : 1;
 }
 
 /* Scales the diagonal to a mean of one, and finds the median of its live entries. */
@@ -184,6 +186,7 @@ static bool factor_matrix(feedback *factor, pool *scratch, curvature_side side, 
     factor->stride = padded + STRIDE_PADDING;
     factor->passed = POOL_ARRAY(&factor->memory, float, padded * factor->stride);
     block_factors factors = {.matrix = side.matrix,
+                             .is_packed = side.is_packed,
                              .diagonal = factor->weights,
                              .size = factor->size,
                              .padded = padded,

@@ -2,6 +2,7 @@
 
 #include "base/parallel.h"
 #include "curvature/sharing.h"
+#include "kernel/quick.h"
 #include "os/host.h"
 
 #include <stdlib.h>
@@ -140,19 +141,28 @@ static unit *list_units(pool *memory, pass *self, size_t *count) {
     return units;
 }
 
-/* First H and its factor. Then the factor, and a piece: its weights mapped, as floats and rounded. A full G adds
- * itself, its factor and two sets of errors; without one, polishing makes H again. */
-uint64_t matrix_pass_bytes(const curvature_group *group, rounding_effort effort) {
+/* In whole numbers. Only a triangle is written, but a large page is resident whole; wide factors are the rough ones. */
+static uint64_t factor_copy_bytes(const snug_context *context, int64_t columns) {
+    return MAX(quick_bytes(context, PRECISION_ROUGH, columns, columns),
+               quick_bytes(context, PRECISION_FINE, columns, columns) / 2);
+}
+
+/* First H and its factor. H takes half as much, unless it is summed from samples or blended from two. Then the factor,
+ * and a piece: its weights mapped, as floats and rounded. A full G adds itself, its factor and two sets of errors;
+ * without one, polishing makes H again. */
+uint64_t matrix_pass_bytes(const snug_context *context, const curvature_group *group, rounding_effort effort) {
     uint64_t columns = group->weights[0]->shape[0];
     uint64_t factor = group->site < 0 ? 0 : columns * columns;
-    uint64_t floats = factor * (group->lookup_site < 0 ? 2 : 3) + 2 * SUMMED_TOKENS * columns;
+    uint64_t halves = group->lookup_site >= 0 ? 3 : group->weights[0]->shape[2] > 1 ? 2 : 1;
+    uint64_t floats = factor + halves * factor / 2 + 2 * SUMMED_TOKENS * columns;
     uint64_t polishing = rounding_may_polish((int64_t)columns, effort) ? 2 * factor : 0;
     for (int i = 0; i < group->weight_count; i++) {
         uint64_t rows = group->weights[i]->shape[1], piece = matrix_piece_rows(group->weights[i]) * columns;
         floats = MAX(floats, group->has_full_output[i] ? factor + 4 * rows * columns + 2 * rows * rows
                                                        : factor + polishing + 2 * piece);
     }
-    return floats * sizeof(float) + WORKSPACE_BYTES + HOST_HEAP_SLACK;
+    return floats * sizeof(float) + (factor ? factor_copy_bytes(context, (int64_t)columns) : 0) + WORKSPACE_BYTES +
+           HOST_HEAP_SLACK;
 }
 
 /* Small units go one to a thread. One that is large among those `at_hand`, or that memory cannot hold many of, gets all
@@ -160,7 +170,9 @@ uint64_t matrix_pass_bytes(const curvature_group *group, rounding_effort effort)
 static bool needs_all_threads(const pass *self, const unit *work, uint64_t at_hand, uint64_t memory) {
     uint64_t threads = self->context->threads;
     return work->weights * threads * 4 > at_hand ||
-           matrix_pass_bytes(&self->rounder->curvature->groups[work->group], self->rounder->effort) * threads > memory;
+           matrix_pass_bytes(self->context, &self->rounder->curvature->groups[work->group], self->rounder->effort) *
+                   threads >
+               memory;
 }
 
 typedef struct {

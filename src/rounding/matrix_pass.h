@@ -49,4 +49,4 @@ model_tensor *matrix_retyped(pool *memory, const model_tensor *tensor, int type)
 /* The rows in a piece, unless G is full. */
 int64_t matrix_piece_rows(const model_tensor *tensor);
 /* The most memory that one thread holds for a matrix of this group. */
-uint64_t matrix_pass_bytes(const curvature_group *group, rounding_effort effort);
+uint64_t matrix_pass_bytes(const snug_context *context, const curvature_group *group, rounding_effort effort);

@@ -44,7 +44,7 @@ static void samples_give_what_sums_give(void **state) {
                 assert_true(summed.diagonal[i] > 0.03);
                 assert_near(sampled.diagonal[i], summed.diagonal[i], 1e-3);
                 for (int j = 0; j <= i; j++)
-                    assert_near(sampled.matrix[i * COLUMNS + j], summed.matrix[i * COLUMNS + j], 1e-3);
+                    assert_near(sampled.matrix[i * COLUMNS + j], summed.matrix[i * (i + 1) / 2 + j], 1e-3);
             }
         }
     }

@@ -76,7 +76,7 @@ static feedback *feedback_from(sample *made, knowledge known, feedback_direction
     for (int64_t i = 0; i < size * size; i++)
         lower[i] = i % size <= i / size ? matrix[i] : NAN;
     curvature_side side = {size, known == IDENTITY ? NULL : diagonal_of(made, matrix, size),
-                           known == FULL ? lower : NULL, 0};
+                           .matrix = known == FULL ? lower : NULL};
     feedback *factor = feedback_new(made->test->context, side, direction);
     assert_ok(made->test, factor);
     return factor;
