@@ -3,32 +3,41 @@
 #include "fit/estimate.h"
 
 #include "base/team.h"
+#include "compare/grade/interview.h"
 #include "device/device.h"
 #include "format/model_layout.h"
 #include "format/tensor_use.h"
+#include "os/cpu_back_end.h"
 
 #include <math.h>
+#include <string.h>
 
-/* The shares of the probe's speed that these reach. */
-static const double PRODUCT_SHARE = 0.62, GRAM_SHARE = 0.48, POLISHING_SHARE = 0.3, FACTORING_SHARE = 0.38;
-static const double LIBLLAMA_SHARE = 0.035;
+/* The shares of the probe's speed that these reach. Rounding's products are narrow. */
+static const double EXACT_SHARE = 0.85, ROUGH_SHARE = 1.05, NARROW_SHARE = 0.9, ATTENTION_SHARE = 0.75;
+static const double NATIVE_LIBLLAMA_SHARE = 0.22, PLAIN_LIBLLAMA_SHARE = 0.035;
+/* Of a quantized file's products, where they are in 16 bits. */
+static const double PAIRS_GAIN = 1.7;
 /* With all of a stage's other ops. An assumption: no real GPU has been timed. */
 static const double DEVICE_SHARE = 0.3;
 /* What other steps cost, in the probe's f32 operations. */
-static const double SEARCHING_A_WEIGHT = 3000, PRICING_A_WEIGHT = 4000;
-static const double DECODING_A_WEIGHT = 130;    /* from the file to floats */
+static const double SEARCHING_A_WEIGHT = 4500, PRICING_A_WEIGHT = 7000;
+static const double DECODING_A_WEIGHT = 200;    /* from the file to the form that products take */
+static const double HOLDING_A_WEIGHT = 250;     /* in fresh memory */
 static const double READING_A_WEIGHT = 20;      /* for a product with few tokens */
-static const double SETTING_UP_AN_ENTRY = 1500; /* of an H: reading, ordering and testing its factor */
-static const double PASSING_A_VALUE = 150; /* that enters or leaves a product, through norms, gates and attention */
+static const double SETTING_UP_AN_ENTRY = 2000; /* of an H: reading, ordering and testing its factor */
+static const double STORING_AN_ENTRY = 1500;    /* of a sum: holding, writing and sealing it */
+static const double PASSING_A_VALUE = 200;      /* that enters or leaves a product, through norms and gates */
 static const double SCORING_A_LOGIT = 200;
-static const double HASHING_A_BYTE = 130, STORING_A_BYTE = 250;
+static const double HASHING_A_BYTE = 200, STORING_A_BYTE = 300;
+/* Attention's reverse rule, over its forward one. */
+static const double ATTENDING_BACKWARDS = 2.5;
 
 enum { TYPES_IN_A_SEARCH = 3 };
-enum { PRICED_ROWS = 64, LEAST_PRICED_ROWS = 16, CHECKED_TOKENS = 1024, CONFIRMED_TOKENS = 130 };
+enum { PRICED_ROWS = 64, LEAST_PRICED_ROWS = 16, CHECKED_TOKENS = 1024, CONFIRMED_TOKENS = 130, ANSWER_TOKENS = 45 };
 
 /* The operations that a replay reaches in a second, where it runs. */
 typedef struct {
-    double products, sums;
+    double products;
     bool is_on_device;
 } pace;
 
@@ -40,17 +49,19 @@ typedef struct {
 
 /* Operations, unless they say otherwise. */
 typedef struct {
+    double rough_cost;                      /* of a rough operation in rounding, in f32 ones */
     double forward, head, values;           /* for each token; the last are counted */
+    double attention;                       /* for each token, and each token of its row */
+    double entries;                         /* of the sums, counted */
     double block_weights, experts_met;      /* counted; the second by a row */
     double sums_of_inputs, sums_of_outputs; /* for each token */
     double sums_on_reading;                 /* of the experts' H, from their samples */
-    double factoring, pricing, rounding, polishing;
+    double factoring, pricing, rounding;
     double factoring_tables, pricing_tables; /* the parts that lean curvature leaves until after calibration */
 } workload;
 
 static pace pace_of(double on_cpu, double on_device, double ranks) {
-    return on_device > 0 ? (pace){DEVICE_SHARE * on_device * ranks, DEVICE_SHARE * on_device * ranks, true}
-                         : (pace){PRODUCT_SHARE * on_cpu, GRAM_SHARE * on_cpu, false};
+    return on_device > 0 ? (pace){DEVICE_SHARE * on_device * ranks, true} : (pace){on_cpu, false};
 }
 
 static bool probe_speeds(snug_context *context, speeds *out) {
@@ -58,8 +69,9 @@ static bool probe_speeds(snug_context *context, speeds *out) {
     if (!cpu_speeds(context, &cpu) || !device_speeds(context, &device))
         return false;
     double ranks = team_size(context);
-    *out = (speeds){cpu.exact * ranks, cpu.approximate * ranks, pace_of(cpu.exact * ranks, device.exact, ranks),
-                    pace_of(cpu.approximate * ranks, device.approximate, ranks)};
+    *out = (speeds){cpu.exact * ranks, cpu.approximate * ranks,
+                    pace_of(EXACT_SHARE * cpu.exact * ranks, device.exact, ranks),
+                    pace_of(ROUGH_SHARE * cpu.approximate * ranks, device.approximate, ranks)};
     return true;
 }
 
@@ -68,6 +80,10 @@ static double calibration_tokens(const curvature_provider *provider) {
     for (size_t i = 0; i < provider->row_count; i++)
         tokens += (double)provider->rows[i].length;
     return tokens;
+}
+
+static double factoring_operations(const workload *work, double size) {
+    return size * size * (size / 3 * work->rough_cost + SETTING_UP_AN_ENTRY);
 }
 
 static void count_weight(const fit_forecast *self, const curvature_group *group, int index, workload *work) {
@@ -82,22 +98,27 @@ static void count_weight(const fit_forecast *self, const curvature_group *group,
     } else {
         work->forward += 2 * met * rows * columns;
         work->values += met * (rows + (index == 0 ? columns : 0));
+        work->attention += strcmp(model_tensor_role(tensor->name).kind, "attn_output") == 0 ? 2 * columns : 0;
         work->block_weights += weights;
         work->experts_met += model_tensor_is_expert_stack(tensor) ? weights : 0;
     }
     work->sums_of_outputs += fed_rows * fed_rows;
-    work->factoring += fed_rows * fed_rows * (fed_rows / 3 / FACTORING_SHARE + SETTING_UP_AN_ENTRY);
+    work->entries += fed_rows * fed_rows;
+    work->factoring += factoring_operations(work, fed_rows);
     const tensor_menu *menu = &self->choices->menus[tensor - model->tensors];
     double pieces = group->has_full_output[index] ? 1 : ceil(rows / (double)matrix_piece_rows(tensor));
     double sampled = matrices * pieces * fmin(rows, fmax(PRICED_ROWS / matrices, LEAST_PRICED_ROWS));
-    double pricing = sampled * columns * menu->count * (PRICING_A_WEIGHT + fed) + 2 * weights * DECODING_A_WEIGHT;
+    double pricing = sampled * columns * menu->count * (PRICING_A_WEIGHT + fed * work->rough_cost) +
+                     weights * (DECODING_A_WEIGHT + HOLDING_A_WEIGHT);
     work->pricing += pricing;
     work->pricing_tables += is_table ? pricing : 0;
-    work->rounding += weights * (SEARCHING_A_WEIGHT + (fed + fed_rows) / PRODUCT_SHARE);
+    work->rounding += weights * (SEARCHING_A_WEIGHT + DECODING_A_WEIGHT + HOLDING_A_WEIGHT + fed * work->rough_cost +
+                                 fed_rows / EXACT_SHARE);
     double polishes =
         fed > 0 && fed_rows == 0 ? rounding_usual_polishes(tensor->shape[0], self->inputs->effort->rounding) : 0;
-    work->polishing +=
-        polishes > 0 ? polishes * weights * 2 * columns + matrices * pieces * columns * columns * columns : 0;
+    if (polishes > 0)
+        work->rounding += polishes * weights * 2 * columns * work->rough_cost +
+                          matrices * pieces * columns * columns * (columns * work->rough_cost + SETTING_UP_AN_ENTRY);
 }
 
 static void count_group(const fit_forecast *self, const curvature_group *group, workload *work) {
@@ -114,20 +135,31 @@ static void count_group(const fit_forecast *self, const curvature_group *group, 
         work->sums_of_inputs += site->shares_inputs ? square : 0;
     } else {
         work->sums_of_inputs += met * square;
+        work->entries += (double)first->shape[2] * square;
     }
-    double factoring = (double)first->shape[2] * square * (columns / 3 / FACTORING_SHARE + SETTING_UP_AN_ENTRY);
+    double factoring = (double)first->shape[2] * factoring_operations(work, columns);
     work->factoring += factoring;
     work->factoring_tables += group->may_be_remade ? 0 : factoring;
 }
 
-/* One pass of the blocks over so many tokens, in either direction. */
-static double pass_seconds(const workload *work, pace speed, double exact, double tokens, double rows, bool streams) {
+typedef struct {
+    double tokens, rows;
+    bool streams_experts, goes_backwards;
+} passage;
+
+/* One pass of the blocks. */
+static double pass_seconds(const workload *work, pace speed, double exact, passage run) {
+    if (run.tokens == 0)
+        return 0;
     if (speed.is_on_device)
-        return tokens * work->forward / speed.products + work->block_weights * DECODING_A_WEIGHT / exact;
-    double reading = rows * work->experts_met * (streams ? DECODING_A_WEIGHT : READING_A_WEIGHT);
-    double loading = (work->block_weights - (streams ? work->experts_met : 0)) * DECODING_A_WEIGHT;
-    return tokens * work->forward / speed.products +
-           (tokens * work->values * PASSING_A_VALUE + reading + loading) / exact;
+        return run.tokens * work->forward / speed.products + work->block_weights * DECODING_A_WEIGHT / exact;
+    double reading = run.rows * work->experts_met * (run.streams_experts ? DECODING_A_WEIGHT : READING_A_WEIGHT);
+    double held = work->block_weights - (run.streams_experts ? work->experts_met : 0);
+    double attending = work->attention * run.tokens / run.rows * (run.goes_backwards ? ATTENDING_BACKWARDS : 1);
+    return run.tokens * work->forward / speed.products +
+           (run.tokens * (work->values * PASSING_A_VALUE + attending / ATTENTION_SHARE) + reading +
+            held * (DECODING_A_WEIGHT + HOLDING_A_WEIGHT)) /
+               exact;
 }
 
 static double head_seconds(const fit_forecast *self, const workload *work, pace speed, double exact, double tokens) {
@@ -135,16 +167,36 @@ static double head_seconds(const fit_forecast *self, const workload *work, pace 
     return tokens * (work->head / speed.products + logits * SCORING_A_LOGIT / exact);
 }
 
+static double libllama_seconds(const workload *work, speeds speed, double tokens) {
+    double share = cpu_back_end_find()->has_vector_kernels ? NATIVE_LIBLLAMA_SHARE : PLAIN_LIBLLAMA_SHARE;
+    return tokens * (work->forward + work->head) / (share * speed.exact);
+}
+
+/* A short row through libllama, and through a replay. */
+static double agreement_seconds(const workload *work, speeds speed, bool streams) {
+    return libllama_seconds(work, speed, AGREEMENT_TOKENS) +
+           pass_seconds(work, speed.of_figures, speed.exact, (passage){AGREEMENT_TOKENS, 1, streams, false});
+}
+
 static double proof_seconds(const fit_forecast *self, const workload *work, speeds speed, double files) {
-    const panel *rows = &self->inputs->held_out;
+    const fit_inputs *inputs = self->inputs;
     bool streams = self->proof.streams_experts;
-    double checked = self->provider->run ? CHECKED_TOKENS : 0, tokens = (double)rows->tokens, exact = speed.exact;
-    double passes = pass_seconds(work, speed.of_figures, exact, tokens, (double)rows->count, streams) +
-                    (checked > 0 ? pass_seconds(work, speed.of_figures, exact, checked, checked / 256, streams) : 0) +
-                    pass_seconds(work, speed.of_figures, exact, AGREEMENT_TOKENS, 1, streams);
-    double in_libllama = (files * CONFIRMED_TOKENS + (files + 1) * AGREEMENT_TOKENS) * (work->forward + work->head);
-    return (files + 1) * passes + head_seconds(self, work, speed.of_figures, exact, 2 * files * (tokens + checked)) +
-           in_libllama / (LIBLLAMA_SHARE * exact);
+    double checked = self->provider->run ? fmin(CHECKED_TOKENS, calibration_tokens(self->provider)) : 0;
+    passage held_out = {(double)inputs->held_out.tokens, (double)inputs->held_out.count, streams, false};
+    pace of_file = speed.of_figures;
+    if (!of_file.is_on_device && inputs->target.activations == ACTIVATIONS_Q8 &&
+        integers_for_activations(inputs->context, tensor_type_activation_block(GGML_TYPE_Q8_0)).left.block)
+        of_file.products *= PAIRS_GAIN;
+    double answers = (double)interview_count(&(interview){.wanted = inputs->options->answers});
+    double of_each_model =
+        pass_seconds(work, speed.of_figures, speed.exact, (passage){checked, checked / 256, streams, false}) +
+        agreement_seconds(work, speed, streams) + libllama_seconds(work, speed, answers * ANSWER_TOKENS);
+    double of_each_file = pass_seconds(work, of_file, speed.exact, held_out) +
+                          head_seconds(self, work, of_file, speed.exact, held_out.tokens) +
+                          head_seconds(self, work, speed.of_figures, speed.exact, held_out.tokens + 2 * checked) +
+                          libllama_seconds(work, speed, CONFIRMED_TOKENS);
+    return pass_seconds(work, speed.of_figures, speed.exact, held_out) + (files + 1) * of_each_model +
+           files * of_each_file;
 }
 
 int estimate_roundings(const fit_inputs *inputs) {
@@ -159,23 +211,26 @@ bool estimate_time(fit_forecast *self) {
     speeds speed;
     if (!probe_speeds(inputs->context, &speed))
         return false;
-    workload work = {0};
+    workload work = {.rough_cost = speed.exact / (NARROW_SHARE * speed.approximate)};
     for (size_t i = 0; i < provider->curvature.group_count; i++)
         count_group(self, &provider->curvature.groups[i], &work);
-    double *seconds = self->seconds, exact = speed.exact, gram_speed = speed.of_calibration.sums;
+    double *seconds = self->seconds, exact = speed.exact, rough = speed.of_calibration.products;
     double tokens = calibration_tokens(provider), files = estimate_roundings(inputs);
-    double pass = pass_seconds(&work, speed.of_calibration, exact, tokens, (double)provider->row_count, false);
-    double factoring = work.factoring / exact + work.sums_on_reading / (GRAM_SHARE * speed.approximate);
+    passage run = {tokens, (double)provider->row_count, self->calibration.streams_experts, false};
+    double pass = pass_seconds(&work, speed.of_calibration, exact, run);
+    double factoring = (work.factoring + work.sums_on_reading * work.rough_cost) / exact;
+    double summing_inputs = tokens * work.sums_of_inputs / rough + work.entries * STORING_AN_ENTRY / exact;
     bool is_lean = provider->curvature.is_lean;
 
     seconds[PHASE_PREPARING] = (double)inputs->model.bytes * HASHING_A_BYTE / exact;
     seconds[PHASE_PRICING] = factoring + work.pricing / exact;
     if (provider->run) {
-        seconds[PHASE_PREPARING] += AGREEMENT_TOKENS * (work.forward + work.head) / (LIBLLAMA_SHARE * exact) +
-                                    pass_seconds(&work, speed.of_figures, exact, AGREEMENT_TOKENS, 1, false);
-        seconds[PHASE_CALIBRATING] = (2 + self->calibration.repeated) * pass +
-                                     head_seconds(self, &work, speed.of_calibration, exact, tokens) +
-                                     tokens * (work.sums_of_inputs + work.sums_of_outputs) / gram_speed;
+        run.goes_backwards = true;
+        seconds[PHASE_PREPARING] += agreement_seconds(&work, speed, false);
+        seconds[PHASE_CALIBRATING] = (1 + self->calibration.repeated) * pass +
+                                     pass_seconds(&work, speed.of_calibration, exact, run) +
+                                     head_seconds(self, &work, speed.of_calibration, exact, tokens) + summing_inputs +
+                                     tokens * work.sums_of_outputs / rough;
     }
     self->measuring_seconds = seconds[PHASE_CALIBRATING];
     if (is_lean) {
@@ -185,13 +240,14 @@ bool estimate_time(fit_forecast *self) {
     }
     if (files == 0)
         return true;
-    double remaking = is_lean ? pass + tokens * work.sums_of_inputs / gram_speed : 0;
-    double correcting =
-        self->correction.operations > 0 ? 3 * pass + tokens * self->correction.operations / gram_speed + remaking : 0;
+    double remaking = is_lean ? pass + summing_inputs : 0;
+    /* Its three passes are in 16 bits. */
+    double correcting = self->correction.operations > 0
+                            ? PAIRS_GAIN * (3 * pass + tokens * self->correction.operations / rough) + remaking
+                            : 0;
     double passes = inputs->target.kind == TARGET_RULE ? files : 1;
-    seconds[PHASE_ROUNDING_AND_PROOF] =
-        passes * (remaking + factoring) +
-        files * (work.rounding / exact + work.polishing / (POLISHING_SHARE * speed.approximate) + correcting) +
-        (double)self->outputs * 2 * STORING_A_BYTE / exact + proof_seconds(self, &work, speed, files);
+    seconds[PHASE_ROUNDING_AND_PROOF] = passes * (remaking + factoring) + files * (work.rounding / exact + correcting) +
+                                        (double)self->outputs * 2 * STORING_A_BYTE / exact +
+                                        proof_seconds(self, &work, speed, files);
     return true;
 }

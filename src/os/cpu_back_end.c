@@ -17,6 +17,11 @@ static void *load_modules(void) {
     return ggml_backend_reg_by_name("CPU");
 }
 
+static bool says_yes(void *library, const char *question) {
+    int (*ask)(void) = dlsym(library, question);
+    return ask && ask();
+}
+
 static void find_once(void) {
     Dl_info place;
     /* Any other build's libggml links its back ends, and dlsym looks through those too. */
@@ -24,7 +29,8 @@ static void find_once(void) {
     void *library = within && dladdr(within, &place) ? dlopen(place.dli_fname, RTLD_LAZY | RTLD_NOLOAD) : NULL;
     if (library)
         found = (cpu_back_end){dlsym(library, "ggml_cpu_init"), dlsym(library, "ggml_get_type_traits_cpu"),
-                               dlsym(library, "ggml_graph_plan"), dlsym(library, "ggml_graph_compute")};
+                               dlsym(library, "ggml_graph_plan"), dlsym(library, "ggml_graph_compute"),
+                               says_yes(library, "ggml_cpu_has_avx2") || says_yes(library, "ggml_cpu_has_neon")};
 }
 
 const cpu_back_end *cpu_back_end_find(void) {

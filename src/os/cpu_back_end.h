@@ -10,6 +10,7 @@ typedef struct {
     __typeof__(ggml_get_type_traits_cpu) *traits;
     __typeof__(ggml_graph_plan) *plan;
     __typeof__(ggml_graph_compute) *compute;
+    bool has_vector_kernels; /* it was built for AVX2 or NEON */
 } cpu_back_end;
 /* NOLINTEND(readability-redundant-parentheses) */
 
