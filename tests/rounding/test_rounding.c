@@ -288,7 +288,7 @@ static void more_effort_lowers_the_cost_of_every_type(void **state) {
         double costs[3];
         for (problem.effort = EFFORT_FAST; problem.effort <= EFFORT_MAX; problem.effort++)
             costs[problem.effort - EFFORT_FAST] = cost_of(&made, &problem, type_list()[i]);
-        bool polished_by_default = type_list()[i] != GGML_TYPE_Q6_K;
+        bool polished_by_default = type_entry_of(type_list()[i])->encoder->spared_polishes < 2;
         assert_ratio(type_list()[i], costs[polished_by_default ? 1 : 2] / costs[0], 0.7, 0.97);
         assert_ratio(type_list()[i], costs[1] / costs[0], 0.7, 0.999);
         assert_ratio(type_list()[i], costs[2] / costs[1], 0.8, 0.999);
@@ -449,8 +449,6 @@ static void every_ik_type_beats_its_own_encoder_without_feedback(void **state) {
     made.weights = (float *)cases.source;
     rounding_problem problem = problem_of(&made, IDENTITY, IDENTITY);
     for (const ik_case *item = cases.items; item < cases.items + cases.count; item++) {
-        if (!type_entry_of(item->type.id)->encoder)
-            continue;
         const float *values = decoded(&made, item->type.id, rounded(&made, &problem, item->type.id));
         double error = 0, energy = 0;
         for (int64_t i = 0; i < made.rows * made.columns; i++) {

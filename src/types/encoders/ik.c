@@ -30,7 +30,7 @@ static const level_curve CURVE_6 = {
 /* The searches were tuned on granite-4.0-350m. */
 /* clang-format off */
 const block_encoder
-    q6_0_encoder    = {{.span = 32, .lowest = -32, .highest = 31, SEARCH(12, 0.93F, 1.18F, 1)}, .headroom = 1},
+    q6_0_encoder    = {{.span = 32, .lowest = -32, .highest = 31, SEARCH(16, 0.93F, 1.18F, 1)}, .spared_polishes = 2},
     iq2_k_encoder   = {{BITS_2, SPANS(16, ANY, -8, 7),     SEARCH(16, 0.55F, 1.05F, 2)}, .headroom = 0.93F},
     iq3_k_encoder   = {{BITS_3, SPANS(16, ODD, -31, 31),   SEARCH(16, 0.74F, 1.18F, 2)}, .headroom = 1.02F},
     iq4_k_encoder   = {{BITS_4, SPANS(16, ANY, -32, 31),   SEARCH(24, 0.86F, 1.28F, 1)}, .headroom = 1.13F},
