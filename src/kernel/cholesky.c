@@ -19,6 +19,7 @@ typedef struct {
     float *inverses;     /* of L's diagonal blocks */
     quick_matrix lower;  /* L, packed in whole steps of depth */
     quick_matrix pivots; /* its rows of the block at hand */
+    settled_columns far;
 } elimination;
 
 #define SWAP(type, a, b)                                                                                               \
@@ -105,11 +106,14 @@ static void gather_panel(const elimination *job, int64_t first) {
 static bool explain_panel(elimination *job, int64_t first) {
     const block_factors *out = job->out;
     int64_t block = out->block, rows = out->padded - first, packed = first / QUICK_DEPTH_STEP * QUICK_DEPTH_STEP;
-    if (packed) {
+    int64_t settled = job->far.span ? first / job->far.span * job->far.span : 0;
+    if (settled && !job->far.explain(job->far.user, first, job->explained))
+        return false;
+    if (packed > settled) {
         job->pivots.floats = operand_from(job->lower.floats, first, 0);
-        quick_refresh(job->context, &job->pivots, (extent){0, block}, (extent){0, packed});
-        if (!quick_multiply(
-                job->context,
+        quick_refresh(job->context, &job->pivots, (extent){0, block}, (extent){settled, packed - settled});
+        if (!quick_multiply_from(
+                job->context, settled,
                 (quick_product){&job->lower, &job->pivots, {first, rows}, block, packed, job->explained, block}))
             return false;
     }
@@ -197,7 +201,7 @@ static bool turn_into_feedback(elimination *job) {
     return true;
 }
 
-bool cholesky_by_blocks(snug_context *context, block_factors *factors) {
+bool cholesky_by_blocks(snug_context *context, block_factors *factors, settled_columns far) {
     pool memory = {.context = context};
     int64_t padded = factors->padded, block = factors->block;
     elimination job = {context,
@@ -205,7 +209,8 @@ bool cholesky_by_blocks(snug_context *context, block_factors *factors) {
                        POOL_ARRAY(&memory, double, padded),
                        POOL_ARRAY(&memory, float, (padded * block)),
                        POOL_ARRAY(&memory, float, (padded * block)),
-                       .inverses = POOL_ARRAY(&memory, float, (padded * block))};
+                       .inverses = POOL_ARRAY(&memory, float, (padded * block)),
+                       .far = far};
     operand lower = plain(factors->feedback, factors->stride);
     bool ok = quick_start(&memory, factors->precision, LEFT_OPERAND, lower, padded, padded, &job.lower) &&
               quick_start(&memory, factors->precision, RIGHT_OPERAND, lower, block, padded, &job.pivots) &&

@@ -34,6 +34,14 @@ typedef struct {
     bool definite;   /* when false, the other results mean nothing */
 } block_factors;
 
-bool cholesky_by_blocks(snug_context *context, block_factors *factors);
+/* Lets something else multiply the columns of L that lie in whole spans. It fills explained[(padded - first) × block]
+ * with the products of the rows from `first` on, as `feedback` holds them meanwhile, and the first `block` of those. */
+typedef struct {
+    int64_t span; /* a multiple of 128; 0 for none */
+    bool (*explain)(void *user, int64_t first, float *explained);
+    void *user;
+} settled_columns;
+
+bool cholesky_by_blocks(snug_context *context, block_factors *factors, settled_columns far);
 /* Replaces rows[count × size] by their product with the inverse of A, from its definite factors. */
 bool cholesky_solve(snug_context *context, const block_factors *factors, float *rows, int64_t count);

@@ -5,6 +5,7 @@
 #include "device/device.h"
 #include "kernel/cholesky.h"
 #include "kernel/rows.h"
+#include "rounding/far.h"
 
 #include <math.h>
 #include <string.h>
@@ -75,7 +76,7 @@ static bool factor_with_ridge(correction *sums, float *ridge, block_factors *out
         ridge[i] = (float)(sums->gram[i * (size + 1)] + least);
         diagonal[i] = sums->gram[i * (size + 1)] + ridge[i];
     }
-    return cholesky_by_blocks(memory->context, out);
+    return far_cholesky(memory->context, out);
 }
 
 /* Σ row_weightsᵢ aᵢⱼ bᵢⱼ */

@@ -35,6 +35,67 @@ void far_close(far_sums *self) {
         device_forget(self->context, self->weights[i].key);
 }
 
+typedef struct {
+    far_sums sums;
+    const block_factors *factors;
+    int64_t *places; /* by index */
+    float *products; /* [index][block] */
+} far_factoring;
+
+/* A span of L's columns, with a row for each index, so that it stays as it is while the order changes. */
+static void read_lower(const made_tensor *tensor, int64_t first_row, int64_t rows, float *out) {
+    const far_part *part = (const far_part *)tensor;
+    const far_factoring *job = part->owner;
+    int64_t span = job->sums.span;
+    for (const int64_t *place = job->places + first_row; place < job->places + first_row + rows; place++, out += span) {
+        if (*place < part->first + span)
+            memset(out, 0, span * sizeof *out);
+        else
+            memcpy(out, job->factors->feedback + *place * job->factors->stride + part->first, span * sizeof *out);
+    }
+}
+
+static bool explain_by_settled(void *user, int64_t first, float *explained) {
+    far_factoring *job = user;
+    const block_factors *a = job->factors;
+    for (int64_t place = 0; place < a->padded; place++)
+        job->places[a->order[place]] = place;
+    device_product work = {job->sums.weights[0],
+                           0,
+                           a->padded,
+                           a->block,
+                           a->feedback + first * a->stride,
+                           a->stride,
+                           job->products,
+                           a->block,
+                           .turns_out = true,
+                           .beside = job->sums.weights + 1,
+                           .beside_count = first / job->sums.span - 1};
+    if (!device_multiply(job->sums.context, &work))
+        return false;
+    for (int64_t place = first; place < a->padded; place++)
+        memcpy(explained + (place - first) * a->block, job->products + a->order[place] * a->block,
+               a->block * sizeof(float));
+    return true;
+}
+
+bool far_cholesky(snug_context *context, block_factors *factors) {
+    pool memory = {.context = context};
+    far_factoring job = {.factors = factors};
+    bool ok = start(&memory, factors->padded, factors->precision, read_lower, &job, &job.sums);
+    for (int64_t i = 0; i < job.sums.count; i++) {
+        job.sums.parts[i].tensor.shape.shape[0] = job.sums.span;
+        job.sums.parts[i].tensor.shape.shape[1] = factors->padded;
+    }
+    int64_t indices = job.sums.span ? factors->padded : 0;
+    ok = ok && (job.places = POOL_ARRAY(&memory, int64_t, indices)) &&
+         (job.products = POOL_ARRAY(&memory, float, indices * factors->block)) &&
+         cholesky_by_blocks(context, factors, (settled_columns){job.sums.span, explain_by_settled, &job});
+    far_close(&job.sums);
+    pool_free(&memory);
+    return ok;
+}
+
 /* A row for each column of a span, of what it receives from all earlier spans. In squares, to stay in the cache. */
 static void read_passed(const made_tensor *tensor, int64_t first_row, int64_t rows, float *out) {
     const far_part *part = (const far_part *)tensor;

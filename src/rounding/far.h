@@ -1,10 +1,14 @@
-/* The long sums of feedback, on a device. Columns are settled a span at a time. What all earlier spans
+/* The long sums of factoring and feedback, on a device. Columns are settled a span at a time. What all earlier spans
  * contribute is one large product there, and the CPU keeps only the span at hand. Only wide matrices repay the trips.
  */
 #pragma once
 
 #include "device/device.h"
+#include "kernel/cholesky.h"
 #include "rounding/feedback.h"
+
+/* As cholesky_by_blocks. */
+bool far_cholesky(snug_context *context, block_factors *factors);
 
 /* Part of a factor, as a weight of the device's. */
 typedef struct far_part far_part;

@@ -6,6 +6,7 @@
 #include "base/size.h"
 #include "kernel/cholesky.h"
 #include "kernel/rows.h"
+#include "rounding/far.h"
 
 #include <math.h>
 #include <stdlib.h>
@@ -208,7 +209,7 @@ static bool factor_matrix(feedback *factor, pool *scratch, curvature_side side, 
         damp(factor, least, damping);
         factors.scale = 1 / (factor->scale * (1 + damping));
         factors.precision = precision_for_damping(damping, ROUGH_FACTORING);
-        if (!cholesky_by_blocks(scratch->context, &factors))
+        if (!far_cholesky(scratch->context, &factors))
             return false;
         if (!factors.definite) {
             damping *= 4;

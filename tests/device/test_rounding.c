@@ -1,4 +1,4 @@
-/* Feedback with its long sums on the software Vulkan device, against the CPU alone. */
+/* Factoring and feedback with their long sums on the software Vulkan device, against the CPU alone. */
 #include "base/random.h"
 #include "kernel/dense.h"
 #include "rounding/far.h"
@@ -29,6 +29,7 @@ static double cost_of_rounding(fixture *test, bool on_device) {
         feedback_new(test->context, (curvature_side){COLUMNS, .matrix = h, .damping = 0.01F}, OVER_COLUMNS);
     feedback *rows = feedback_new(test->context, (curvature_side){.size = ROWS}, OVER_ROWS);
     assert_ok(test, columns && rows);
+    assert_true(!on_device || operations(test) > (double)COLUMNS * COLUMNS * COLUMNS / 3);
     model_tensor tensor = {"w",
                            tensor_type_of(GGML_TYPE_Q4_0),
                            2,
