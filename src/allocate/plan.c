@@ -166,7 +166,7 @@ static bool make_menu(snug_context *context, const plan_limits *limits, const ty
     const recipe_rule *rule = NULL;
     if (limits->rules && !recipe_match_in_model(limits->rules, model_is_tied(out->model), tensor->name, &rule))
         return false;
-    if (!rule && limits->rules_decide_all && limits->rules->base.line && reason != NEVER_QUANTIZED)
+    if (!rule && limits->rules && limits->rules_decide_all && limits->rules->base.line && reason != NEVER_QUANTIZED)
         rule = &limits->rules->base;
     if (rule)
         return apply_rule(context, limits->runtime, rule, tensor, reason != NEVER_QUANTIZED, menu) ||

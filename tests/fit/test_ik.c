@@ -143,7 +143,8 @@ static void what_cannot_work_is_refused(fixture *test) {
 static void one_file_serves_every_command(void **state) {
     fixture *test = *state;
     tiny_model_write(test, "m.gguf", (tiny_model_options){"qwen3moe", .layers = 1, .experts = 2});
-    run_ok(test, "snug fit m.gguf " RECIPE SHORT " -o ik.gguf");
+    assert_contains(run_ok(test, "snug fit m.gguf " RECIPE SHORT " --ram 4GB -o ik.gguf").out,
+                    "The command is for ik_llama.cpp's llama-server");
     scores_are_those_of_the_decoded_weights(test);
     the_tools_confirm_or_contradict(test);
     what_cannot_work_is_refused(test);
