@@ -167,7 +167,7 @@ static void add_squares(const addition *job) {
     const moment *squares = &job->sums->moments.squares;
     float *sum = moment_part(squares, job->seen->matrix);
     for (int64_t t = 0; t < job->seen->count; t++) {
-        const float *x = job->seen->resident ? NULL : job->seen->inputs + t * squares->size;
+        const float *x = job->seen->inputs ? job->seen->inputs + t * squares->size : NULL;
         if (x)
             job->kernels->add_product(sum, x, x, 1, squares->size);
         else
