@@ -76,8 +76,11 @@ def measure(words: list[object], folder: Path, threads: int) -> Measured:
 
 def run_case(options: argparse.Namespace, name: str, model: Path, keep: str, folder: Path) -> bool:
     """Prints a row, and says whether the estimate held."""
+    is_cut_short = ":" in name and name.split(":")[0] in random_model.SHAPES
     words = [options.snug, "fit", model, "--bpw", options.bpw, "-t", options.threads, "--json", "-q"]
-    words += options.fit_flags or (FEW_TOKENS if name.split(":")[0] in random_model.SHAPES and ":" in name else [])
+    # As in a long run, checkpoints are saved. By default a short one saves them only on a busy machine.
+    words += ["--checkpoint-every", "0.1"] if is_cut_short else []
+    words += options.fit_flags or (FEW_TOKENS if is_cut_short else [])
     words += ["--work", folder / "work", "-o", folder / "out.gguf", *(["--keep", keep] if keep != "auto" else [])]
     if options.memory:
         least = common.run(*words, "--estimate").json()["estimate"]["least_memory_bytes"]
