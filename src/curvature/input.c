@@ -95,16 +95,15 @@ bool input_add(snug_context *context, input_sums *self, const tap *seen, const f
         resident_add(seen, OF_INPUTS, i, SUM_OF_PRODUCTS, *input_scale(context, self, seen, i), gram);
     if (!vectors)
         return true;
-    /* Not from a pool, which would zero it at every tap. */
-    float *scaled = malloc(seen->count * columns * sizeof *scaled);
-    if (!scaled)
+    float *scales = calloc(seen->count, sizeof *scales);
+    if (!scales)
         return fail_out_of_memory(context);
     for (int64_t i = 0; i < seen->count; i++)
-        kernels->scale(scaled + i * columns, vectors + i * columns, *input_scale(context, self, seen, i), 0, columns);
+        scales[i] = *input_scale(context, self, seen, i);
     /* An expert's few tokens are not worth a trip to the device. */
-    bool ok = self->site->matrices == 1 ? device_add_gram(context, scaled, seen->count, columns, gram)
-                                        : add_rough_gram(context, scaled, NULL, seen->count, columns, gram);
-    free(scaled);
+    bool ok = (self->site->matrices == 1 ? device_add_gram : add_rough_gram)(context, vectors, scales, seen->count,
+                                                                             columns, gram);
+    free(scales);
     return ok;
 }
 

@@ -13,6 +13,7 @@
 #include "curvature/sums.h"
 
 #include "base/file.h"
+#include "curvature/survey.h"
 #include "device/device.h"
 #include "kernel/rows.h"
 #include "replay/card/resident.h"
@@ -72,8 +73,9 @@ typedef struct {
     float *totals;
     int64_t sinks;  /* 1 if the first token is a row's first */
     float *weights; /* each token's w */
-    float *lengths; /* each token's |x| */
-    float *scaled;  /* room for one input, or for all gradients under a full G */
+    float *squares; /* each token's |x|² */
+    float *factors; /* room for one more number of each token */
+    float *lost;    /* room for one input */
 } addition;
 
 static void set_scale(const addition *job, int64_t index, float scale) {
@@ -97,25 +99,24 @@ static bool add_lookup(const addition *job) {
 
 /* Also adds each token's |g|² to the weights. */
 static bool add_output(const addition *job, int index) {
+    snug_context *context = job->sums->memory.context;
+    const tap *seen = job->seen;
     const moment *output = &job->sums->moments.outputs[index];
-    float *sum = moment_part(output, job->seen->matrix);
-    for (int64_t t = 0; t < job->seen->count; t++) {
-        const float *gradient = job->seen->resident ? NULL : job->seen->gradients[index] + t * output->size;
-        float square =
-            gradient ? job->kernels->dot(gradient, gradient, output->size) : resident_square(job->seen, index, t);
-        float counts = t >= job->sinks;
-        float scale = !output->is_full ? counts : square > 0 ? counts * powf(square, -0.375F) : 0;
+    float *sum = moment_part(output, seen->matrix);
+    if (!seen->resident &&
+        !survey_vectors(context, &(survey){seen->gradients[index], seen->count, output->size, job->factors,
+                                           output->is_full ? NULL : sum, job->sinks, NULL}))
+        return false;
+    for (int64_t t = 0; t < seen->count; t++) {
+        float square = seen->resident ? resident_square(seen, index, t) : job->factors[t], counts = t >= job->sinks;
+        job->factors[t] = !output->is_full ? counts : square > 0 ? counts * powf(square, -0.375F) : 0;
         job->weights[t] += square;
         job->totals[TOTAL_GRADIENTS + index] += counts * square;
-        if (!gradient)
-            resident_add(job->seen, index, t, output->is_full ? SUM_OF_PRODUCTS : SUM_OF_SQUARES, scale, sum);
-        else if (output->is_full)
-            job->kernels->scale(job->scaled + t * output->size, gradient, scale, 0, output->size);
-        else
-            job->kernels->add_product(sum, gradient, gradient, scale, output->size);
+        if (seen->resident)
+            resident_add(seen, index, t, output->is_full ? SUM_OF_PRODUCTS : SUM_OF_SQUARES, job->factors[t], sum);
     }
-    return !output->is_full || job->seen->resident ||
-           device_add_gram(job->sums->memory.context, job->scaled, job->seen->count, output->size, sum);
+    return !output->is_full || seen->resident ||
+           device_add_gram(context, seen->gradients[index], job->factors, seen->count, output->size, sum);
 }
 
 /* From a systematic sample of the tokens, drawn by their weights: only sums over many columns are ever used. */
@@ -123,7 +124,7 @@ static void add_noise(const addition *job) {
     static const int blocks[] = {32, 256};
     const tap *seen = job->seen;
     int64_t columns = job->sums->input.columns;
-    float step = 0, *lost = job->scaled;
+    float step = 0, *lost = job->lost;
     for (int64_t t = job->sinks; t < seen->count; t++)
         step += job->weights[t];
     step *= NOISE_THINNING / (float)MAX(seen->count, NOISE_THINNING);
@@ -147,49 +148,41 @@ static void add_noise(const addition *job) {
     }
 }
 
-static void raise_peaks(const addition *job) {
+/* Their peaks and lengths, and each column's squares, which spare a release's importance matrix a pass of its own. */
+static bool survey_inputs(const addition *job) {
     const tap *seen = job->seen;
-    int64_t columns = job->sums->input.columns;
-    float *totals = job->sums->moments.tokens.values;
+    const site_moments *all = &job->sums->moments;
+    float *totals = all->tokens.values;
+    float *by_column = seen->site->use == USE_PRODUCT ? moment_part(&all->squares, seen->matrix) : NULL;
     activation_peaks peaks = {totals[PEAK_INPUT], totals[PEAK_BLOCK_SUM]};
     if (seen->resident)
         resident_raise_peaks(seen, &peaks);
-    for (int64_t t = 0; !seen->resident && t < seen->count; t++)
-        job->kernels->raise_peaks(&peaks, seen->inputs + t * columns, columns);
+    for (int64_t t = 0; !seen->inputs && t < seen->count; t++) {
+        job->squares[t] = resident_square(seen, OF_INPUTS, t);
+        resident_add(seen, OF_INPUTS, t, SUM_OF_SQUARES, 1, by_column);
+    }
+    if (seen->inputs && !survey_vectors(job->sums->memory.context,
+                                        &(survey){seen->inputs, seen->count, seen->site->weights[0]->shape[0],
+                                                  job->squares, by_column, 0, seen->resident ? NULL : &peaks}))
+        return false;
     totals[PEAK_INPUT] = peaks.value;
     totals[PEAK_BLOCK_SUM] = peaks.block_sum;
     for (int i = 0; i < seen->site->weight_count; i++)
         totals[PEAK_OUTPUTS + i] = fmaxf(totals[PEAK_OUTPUTS + i], seen->output_peaks[i]);
-}
-
-/* They cost almost nothing here, and spare a release's importance matrix a pass of its own. */
-static void add_squares(const addition *job) {
-    const moment *squares = &job->sums->moments.squares;
-    float *sum = moment_part(squares, job->seen->matrix);
-    for (int64_t t = 0; t < job->seen->count; t++) {
-        const float *x = job->seen->inputs ? job->seen->inputs + t * squares->size : NULL;
-        if (x)
-            job->kernels->add_product(sum, x, x, 1, squares->size);
-        else
-            resident_add(job->seen, OF_INPUTS, t, SUM_OF_SQUARES, 1, sum);
-    }
+    return true;
 }
 
 /* Σ √w |x|² over Σ w |x|², for this tap. An input counts as at most LOUDEST_INPUT times the mean length, since rounding
  * steers clear of a few giants. */
 static double add_traces(const addition *job) {
     const tap *seen = job->seen;
-    int64_t columns = job->sums->input.columns;
     double mean = 0, tempered = 0, exact = 0;
+    for (int64_t t = job->sinks; t < seen->count; t++)
+        mean += sqrtf(job->squares[t]) / (double)(seen->count - job->sinks);
     for (int64_t t = job->sinks; t < seen->count; t++) {
-        const float *x = seen->inputs ? seen->inputs + t * columns : NULL;
-        job->lengths[t] = sqrtf(x ? job->kernels->dot(x, x, columns) : resident_square(seen, OF_INPUTS, t));
-        mean += job->lengths[t] / (double)(seen->count - job->sinks);
-    }
-    for (int64_t t = job->sinks; t < seen->count; t++) {
-        double length = fmin(job->lengths[t], LOUDEST_INPUT * mean);
-        tempered += sqrtf(job->weights[t]) * length * length;
-        exact += job->weights[t] * length * length;
+        double square = fmin(job->squares[t], LOUDEST_INPUT * LOUDEST_INPUT * mean * mean);
+        tempered += sqrtf(job->weights[t]) * square;
+        exact += job->weights[t] * square;
     }
     job->totals[TOTAL_TEMPERED_TRACE] += (float)tempered;
     job->totals[TOTAL_EXACT_TRACE] += (float)exact;
@@ -200,7 +193,6 @@ static bool add_inputs(const addition *job) {
     site_sums *sums = job->sums;
     const tap *seen = job->seen;
     int64_t count = seen->count;
-    raise_peaks(job);
     add_noise(job);
     double tempering = add_traces(job), tempered = 0, plain_sum = 0;
     for (int64_t t = job->sinks; t < count; t++) {
@@ -225,13 +217,14 @@ static bool add_tap(const addition *job, const seed_room *head) {
     job->totals[TOTAL_TOKENS] += (float)seen->count;
     if (seen->site->use == USE_LOOKUP)
         return add_lookup(job);
+    if (!survey_inputs(job))
+        return false;
     if (seen->site->use == USE_HEAD) {
         job->kernels->add_scaled(outputs[0].values, head->row_weights, 1, outputs[0].size);
         for (int64_t t = 0; t < seen->count; t++)
             job->weights[t] = head->token_weights[t];
         return add_inputs(job);
     }
-    add_squares(job);
     if (is_bare(&job->sums->input))
         return true;
     for (int i = 0; i < seen->site->weight_count; i++)
@@ -241,22 +234,21 @@ static bool add_tap(const addition *job, const seed_room *head) {
 }
 
 bool site_sums_add(site_sums *sums, const tap *seen, const seed_room *head) {
-    int64_t room = seen->site->weights[0]->shape[0];
-    for (int i = 0; i < seen->site->weight_count; i++)
-        room = MAX(room, sums->moments.outputs[i].is_full ? seen->count * sums->moments.outputs[i].size : 0);
-    /* Not from a pool, which would zero it at every tap. */
+    int64_t count = seen->count;
+    float *room = calloc(3 * count + seen->site->weights[0]->shape[0], sizeof *room);
+    if (!room)
+        return fail_out_of_memory(sums->memory.context);
     addition job = {sums,
                     KERNELS(row_kernels, sums->memory.context->cpu),
                     seen,
                     moment_part(&sums->moments.tokens, seen->matrix),
-                    seen->site->use == USE_PRODUCT && seen->site->matrices == 1 && seen->count > 1,
-                    calloc(seen->count, sizeof(float)),
-                    calloc(seen->count, sizeof(float)),
-                    malloc(room * sizeof(float))};
-    bool ok = job.weights && job.lengths && job.scaled ? add_tap(&job, head) : fail_out_of_memory(sums->memory.context);
-    free(job.weights);
-    free(job.lengths);
-    free(job.scaled);
+                    seen->site->use == USE_PRODUCT && seen->site->matrices == 1 && count > 1,
+                    room,
+                    room + count,
+                    room + 2 * count,
+                    room + 3 * count};
+    bool ok = add_tap(&job, head);
+    free(room);
     return ok;
 }
 

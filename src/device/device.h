@@ -80,7 +80,8 @@ int64_t device_span(const snug_context *context, int64_t size, bool approximate)
 bool device_holds_sums(const snug_context *context, int64_t size, int64_t matrices);
 /* As an approximate dense_add_gram, but gram[size × size] may move to the device, and is then out of date until
  * device_collect_sums. A traversal calls that before its observer's `end` and its keeper's `save`. */
-bool device_add_gram(snug_context *context, const float *x, int64_t count, int64_t size, float *gram);
+bool device_add_gram(snug_context *context, const float *x, const float *factors, int64_t count, int64_t size,
+                     float *gram);
 bool device_collect_sums(snug_context *context);
 /* Ends a pass. Sums must not outlive their place in memory, so those of one that failed are dropped. */
 bool device_end_sums(snug_context *context, bool passed);

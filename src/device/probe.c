@@ -77,7 +77,7 @@ static bool try_sums(snug_context *context, trial *numbers, double *worst) {
                        context->device->name);
     fill(numbers, false);
     for (int half = 0; half < 2; half++)
-        if (!device_add_gram(context, x + half * VECTORS / 2 * SIDE, VECTORS / 2, SIDE, (float *)numbers->out))
+        if (!device_add_gram(context, x + half * VECTORS / 2 * SIDE, NULL, VECTORS / 2, SIDE, (float *)numbers->out))
             return false;
     if (!device_collect_sums(context))
         return false;

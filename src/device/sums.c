@@ -74,12 +74,17 @@ static bool add_in_one_trip(device *self, void *user) {
     return term_add_gram(self, x, job->gram) && device_commit(self);
 }
 
-bool device_add_gram(snug_context *context, const float *x, int64_t count, int64_t size, float *gram) {
-    if (size < LEAST_SIZE || !device_holds_sums(context, size, 1))
-        return add_rough_gram(context, x, NULL, count, size, gram);
+static bool add_in_trips(snug_context *context, const float *x, int64_t count, int64_t size, float *gram) {
     for (int64_t done = 0, most = trip_vectors(context->device, size); done < count; done += most)
         if (!device_run(context->device, add_in_one_trip,
                         &(addition){x + done * size, MIN(most, count - done), size, gram}))
             return false;
     return true;
+}
+
+bool device_add_gram(snug_context *context, const float *x, const float *factors, int64_t count, int64_t size,
+                     float *gram) {
+    return size < LEAST_SIZE || !device_holds_sums(context, size, 1)
+               ? add_rough_gram(context, x, factors, count, size, gram)
+               : add_scaled_gram(context, add_in_trips, x, factors, count, size, gram);
 }

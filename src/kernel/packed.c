@@ -9,7 +9,7 @@
 #include <stdlib.h>
 
 /* A task's share of the right operand, for one step of depth, stays in the second cache. */
-enum { TASK_ROWS = 512, TASK_COLUMNS = 384, STEP_BYTES = 1024 };
+enum { TASK_ROWS = 512, TASK_COLUMNS = 384, STEP_BYTES = 1024, PANELS_IN_A_RUN = 32 };
 enum { USUAL_BLOCK = 128, FINE_LEVELS = 4095 };
 
 /* NEON multiplies 16-bit numbers no faster than floats. */
@@ -84,17 +84,21 @@ static int64_t panels_to_fill(const packing *job) {
     return round_up(job->into.vectors, in_runs ? PACKED_VECTOR_STEP : PANEL_VECTORS) / PANEL_VECTORS;
 }
 
-/* A step takes floats that lie together: a panel's rows, or one block of all the columns. */
+/* A step takes floats that lie together: a panel's rows, or one block of a run of the columns. */
 static int64_t packing_steps(const packing *job) {
-    return job->from.transposed ? divide_up(job->count, job->into.form.block) : panels_to_fill(job);
+    return job->from.transposed
+               ? divide_up(job->count, job->into.form.block) * divide_up(panels_to_fill(job), PANELS_IN_A_RUN)
+               : panels_to_fill(job);
 }
 
 static bool pack_step(void *user, int64_t step, int worker) {
     (void)worker;
     const packing *job = user;
     int64_t block = job->into.form.block;
-    for (int64_t panel = 0; job->from.transposed && panel < panels_to_fill(job); panel++)
-        pack_block(job, panel * PANEL_VECTORS, step * block);
+    int64_t runs = divide_up(panels_to_fill(job), PANELS_IN_A_RUN), first = step % runs * PANELS_IN_A_RUN;
+    for (int64_t panel = first; job->from.transposed && panel < MIN(first + PANELS_IN_A_RUN, panels_to_fill(job));
+         panel++)
+        pack_block(job, panel * PANEL_VECTORS, step / runs * block);
     for (int64_t along = 0; !job->from.transposed && along < job->count; along += block)
         pack_block(job, step * PANEL_VECTORS, along);
     return true;
@@ -191,14 +195,14 @@ bool multiply_at(snug_context *context, product_precision precision, matrix_prod
     return ok;
 }
 
-static bool add_float_gram(snug_context *context, const float *x, const float *factors, int64_t count, int64_t size,
-                           float *gram) {
+bool add_scaled_gram(snug_context *context, gram_adder *add, const float *x, const float *factors, int64_t count,
+                     int64_t size, float *gram) {
     float *scaled = factors ? malloc(count * size * sizeof *scaled) : NULL;
     if (factors && !scaled)
         return fail_out_of_memory(context);
     for (int64_t i = 0; factors && i < count; i++)
         KERNELS(row_kernels, context->cpu)->scale(scaled + i * size, x + i * size, factors[i], 0, size);
-    bool ok = dense_add_gram(context, factors ? scaled : x, count, size, gram);
+    bool ok = add(context, factors ? scaled : x, count, size, gram);
     free(scaled);
     return ok;
 }
@@ -240,7 +244,7 @@ bool add_rough_gram(snug_context *context, const float *x, const float *factors,
     if (count == 0)
         return true;
     if (!integers_for(context, PRECISION_ROUGH).left.block)
-        return add_float_gram(context, x, factors, count, size, gram);
+        return add_scaled_gram(context, dense_add_gram, x, factors, count, size, gram);
     int64_t apart = first_drowns_others(context, x, factors, count, size);
     return (!apart || add_packed_gram(context, x, factors, 1, size, gram)) &&
            add_packed_gram(context, x + apart * size, factors ? factors + apart : NULL, count - apart, size, gram);

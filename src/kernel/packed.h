@@ -69,6 +69,11 @@ bool multiply_at(snug_context *context, product_precision precision, matrix_prod
 bool add_rough_gram(snug_context *context, const float *x, const float *factors, int64_t count, int64_t size,
                     float *gram);
 
+/* Gives `add` a copy of x with the factors applied. */
+typedef bool gram_adder(snug_context *context, const float *x, int64_t count, int64_t size, float *gram);
+bool add_scaled_gram(snug_context *context, gram_adder *add, const float *x, const float *factors, int64_t count,
+                     int64_t size, float *gram);
+
 /* The two do not overlap. */
 static inline void swap_bytes(void *a, void *b, size_t count) {
     char held[256];

@@ -39,7 +39,7 @@ bool correction_add(correction *sums, const drift_tap *seen, int half) {
         kernels->scale(seen->inputs + t * columns, seen->inputs + t * columns, scale, 0, columns);
         kernels->scale(seen->lack + t * rows, seen->lack + t * rows, scale, 0, rows);
     }
-    return device_add_gram(context, seen->inputs, seen->count, columns, sums->gram) &&
+    return device_add_gram(context, seen->inputs, NULL, seen->count, columns, sums->gram) &&
            multiply_at(context, PRECISION_FINE,
                        (matrix_product){rows, columns, seen->count, transposed(seen->lack, rows),
                                         plain(seen->inputs, columns), sums->cross[half], columns, .accumulate = true});

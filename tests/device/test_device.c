@@ -82,7 +82,7 @@ static void sums_cross_once_or_make_way_without_changing(void **state) {
         grams[crowded] = random_floats(test, SUMS * FLOATS, 1e10F, 5);
         test->context->device->budget = crowded ? 180000 : SMALL_DEVICE;
         for (int i = 0; i < 2 * SUMS; i++)
-            assert_ok(test, device_add_gram(test->context, x, TOKENS, SIZE, grams[crowded] + i % SUMS * FLOATS));
+            assert_ok(test, device_add_gram(test->context, x, NULL, TOKENS, SIZE, grams[crowded] + i % SUMS * FLOATS));
         assert_ok(test, device_collect_sums(test->context));
         moved[crowded] = reported(device_report(test), "moved_bytes.sums");
     }
