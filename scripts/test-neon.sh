@@ -15,7 +15,7 @@ done
 for source in $families src/types/table.c src/types/ik/formats.c src/types/encoders/*.c src/os/host.c src/os/control_groups.c tests/support/twins_*.c tests/kernel/test_twins.c \
     tests/kernel/ggml_stand_ins.c; do
     printf '%s\0-o\0%s\0' "$source" "$out/$(echo "$source" | tr / _).o"
-done | xargs -0 -n 3 -P "$2" $compiler -c -std=c11 -O2 -D_GNU_SOURCE -fno-math-errno -ffunction-sections \
+done | xargs -0 -n 3 -P "$2" $compiler -c -std=c11 -O2 -D_GNU_SOURCE -fno-math-errno -fopenmp-simd -ffunction-sections \
     -Wall -Wextra -Werror -Iinclude -Isrc -Itests -idirafter "$1/ggml-headers"
 $compiler -static -Wl,--gc-sections "$out"/*.o -lm -o "$out/twins"
 qemu-aarch64 "$out/twins"

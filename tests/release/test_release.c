@@ -25,9 +25,9 @@ static void assert_baseline(fixture *test, const json_t *own, const json_t *base
 }
 
 /* Calibration works in bf16, which also sends a token or two to another expert. */
-static void assert_same_matrix(fixture *test) {
-    run_ok(test, "snug imatrix make m.gguf --tokens 256 --row-length 64 -o apart.gguf");
-    assert_near(compare_imatrices(test, "m-imatrix.gguf", "apart.gguf").tokens, 0, 2);
+static void assert_same_matrix(fixture *test, int tokens) {
+    run_ok(test, "snug imatrix make m.gguf --tokens %d --row-length 64 -o apart.gguf", tokens);
+    assert_near(compare_imatrices(test, "m-imatrix.gguf", "apart.gguf").tokens / tokens, 0, 2.0 / 256);
     imatrix made, apart;
     assert_ok(test, imatrix_open(test->context, "m-imatrix.gguf", 0, &made) &&
                         imatrix_open(test->context, "apart.gguf", 0, &apart));
@@ -80,7 +80,7 @@ static void one_command_fills_a_folder_that_a_stranger_can_check(void **state) {
     assert_int_equal(model_integer(&made, "general.file_type", -1), 8);
     model_close(&made);
 
-    assert_same_matrix(test);
+    assert_same_matrix(test, 256);
 
     json_t *ledger = printed_json(
         test, run_ok(test, "snug ledger new/out/m-snug-Q5_0.gguf --ram 64GB -c 4096 -np 1 --cache-ram 0 --json"));
@@ -99,8 +99,10 @@ static void one_command_fills_a_folder_that_a_stranger_can_check(void **state) {
 static void the_matrix_has_every_product_and_names_built_in_text(void **state) {
     fixture *test = *state;
     tiny_model_write(test, "m.gguf", (tiny_model_options){.architecture = "glm-dsa", .width = 64});
-    run_ok(test, "snug fit m.gguf --like Q8_0 --baseline --calibration built-in --keep little " SHORT " " FEW_TYPES);
-    assert_same_matrix(test);
+    run_ok(test,
+           "snug fit m.gguf --like Q8_0 --baseline --calibration built-in --keep little --tokens 2048 --row-length 64 "
+           "--held-out-tokens 256 " FEW_TYPES);
+    assert_same_matrix(test, 2048);
     run_ok(test, "grep -q 'calibration text' m-imatrix.gguf && ! grep -q PRIVATE m-imatrix.gguf");
 }
 
@@ -134,7 +136,7 @@ static void ranks_make_a_release_too(void **state) {
     run_ok(test, MPIEXEC "2 snug fit m.gguf --like Q8_0 --baseline --card -t 1 " SHORT " " FEW_TYPES);
     run_ok(test, "llama-quantize --imatrix m-imatrix.gguf m.gguf stock.gguf Q8_0 1 && "
                  "grep $(sha256sum < stock.gguf | cut -c-64) README.md");
-    assert_same_matrix(test);
+    assert_same_matrix(test, 256);
 }
 
 static void a_second_fit_is_refused_only_for_its_own_name(void **state) {

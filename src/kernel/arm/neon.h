@@ -68,6 +68,10 @@ static inline ints lanes_dot_pairs(ints sums, ints a, ints b) {
 }
 
 static inline ints lanes_dot_bytes(ints sums, ints a, ints b) {
-    __asm__(".arch_extension dotprod\n\tsdot %0.4s, %1.16b, %2.16b" : "+w"(sums) : "w"(a), "w"(b));
+#if defined(__ARM_FEATURE_DOTPROD)
+    return (ints)vdotq_s32((int32x4_t)sums, (int8x16_t)a, (int8x16_t)b);
+#else
+    __asm__(".arch armv8.2-a+dotprod\n\tsdot %0.4s, %1.16b, %2.16b" : "+w"(sums) : "w"(a), "w"(b));
     return sums;
+#endif
 }
