@@ -185,14 +185,16 @@ void folder_remove(const char *path) {
     fts_close(walk);
 }
 
-char *folder_in_cache(pool *memory, const char *name) {
+char *path_in_cache(pool *memory, const char *name) {
     const char *cache = getenv("XDG_CACHE_HOME"), *home = getenv("HOME");
-    char *path = NULL;
     if (cache && *cache)
-        path = pool_format(memory, "%s/snug/%s", cache, name);
-    else if (home && *home)
-        path = pool_format(memory, "%s/.cache/snug/%s", home, name);
-    else
+        return pool_format(memory, "%s/snug/%s", cache, name);
+    return home && *home ? pool_format(memory, "%s/.cache/snug/%s", home, name) : NULL;
+}
+
+char *folder_in_cache(pool *memory, const char *name) {
+    char *path = path_in_cache(memory, name);
+    if (!path && !memory->failed)
         return fail_null(memory->context, "no folder for the cache: set HOME or XDG_CACHE_HOME");
     return path && folder_create(memory->context, path) ? path : NULL;
 }

@@ -51,6 +51,8 @@ snug_strings list_entries(pool *memory, const char *folder, const char *prefix);
 bool folder_create(snug_context *context, const char *path);
 /* With all that is in it. Links are not followed. */
 void folder_remove(const char *path);
-/* snug/NAME under XDG_CACHE_HOME or ~/.cache, created. */
+/* snug/NAME under XDG_CACHE_HOME or ~/.cache. NULL, without an error, if neither is set. */
+char *path_in_cache(pool *memory, const char *name);
+/* The same, created. */
 char *folder_in_cache(pool *memory, const char *name);
 bool folder_require_space(snug_context *context, const char *folder, uint64_t bytes);

@@ -11,17 +11,23 @@
 enum { KEY_DIGITS = 16 };
 /* Beside a link to a GGUF, with that file's status. */
 static const char STAMP_ENDING[] = ".stamp";
+static const char CONVERTED[] = "converted";
 
 typedef struct {
     int64_t facts[4];
 } file_stamp;
+
+bool conversion_cache_is_in_use(pool *memory) {
+    const char *folder = path_in_cache(memory, CONVERTED);
+    return folder && file_is_folder(folder);
+}
 
 bool conversion_slot_open(pool *memory, const conversion_key *key, model_extent extent, const char *work,
                           conversion_slot *slot) {
     *slot = (conversion_slot){memory, .extent = extent};
     digest place;
     if (!hash_bytes(memory->context, key->place, strlen(key->place), &place) ||
-        !cache_folder_open(memory, extent == MODEL_WITH_DATA ? "converted" : "headers", work, &slot->cache))
+        !cache_folder_open(memory, extent == MODEL_WITH_DATA ? CONVERTED : "headers", work, &slot->cache))
         return false;
     slot->place = pool_format(memory, "%s/%.*s", slot->cache.writable, KEY_DIGITS, place.hex);
     slot->ending = pool_format(memory, "%.*s/%s.gguf", KEY_DIGITS, key->state.hex, key->name);

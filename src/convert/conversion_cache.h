@@ -22,6 +22,8 @@ typedef struct {
     cache_lock lock;
 } conversion_slot;
 
+/* Creates nothing. */
+bool conversion_cache_is_in_use(pool *memory);
 /* `work` may stand in for a read-only cache. */
 bool conversion_slot_open(pool *memory, const conversion_key *key, model_extent extent, const char *work,
                           conversion_slot *slot);

@@ -59,9 +59,11 @@ static bool estimate_from_header(snug_context *context, const snug_fit_options *
               provider.sketch(&provider) && make_plan(&memory, &inputs, &header, &provider.curvature, &choices) &&
               estimate_make(&memory, &inputs, &provider, &choices, &estimate);
     context->settings.note = settings.note;
-    if (ok && announces)
-        estimate_announce(&estimate);
+    bool is_made = ok;
     ok = ok && (result ? estimate_describe(&estimate, result) : estimate_require_memory(&estimate));
+    /* A refused fit ends here, so it has no later chance to state its estimate. */
+    if (is_made && !result && (announces || !ok))
+        estimate_announce(&estimate);
     model_writer_free(&header);
     provider_close(&provider, false);
     fit_close_inputs(&inputs);

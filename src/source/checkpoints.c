@@ -296,6 +296,8 @@ bool named_checkpoint_replace_with(named_checkpoint *self, const char *gguf) {
 
 bool named_checkpoint_drop_copy(named_checkpoint *self, const char *gguf) {
     conversion_slot *slot = &self->slot;
+    if (!slot->place && !conversion_cache_is_in_use(self->memory))
+        return !self->memory->failed;
     if (!slot->place && !conversion_slot_open(self->memory, &self->key, MODEL_WITH_DATA, self->work, slot))
         return false;
     if (!conversion_slot_idle_copy(slot))

@@ -89,7 +89,7 @@ static void random_items(pool *memory, uint64_t *random, knapsack_item *items, s
         int budget = (int)random_below(random, in_use);
         *item = (knapsack_item){POOL_ARRAY(memory, knapsack_option, 12), .count = 1 + (int)random_below(random, 12)};
         for (int i = 0; i < item->count; i++) {
-            item->options[i].bytes[budget] = unit * (2 + i);
+            item->options[i].takes[budget] = unit * (2 + i);
             item->options[i].cost = i && !random_below(random, 10) ? INFINITY : exp(random_normal(random) - i);
         }
         budgets[budget] += (uint64_t)((double)unit * (2 + share * (item->count - 1)));
@@ -101,7 +101,7 @@ static void assert_no_single_change_helps(const knapsack_item *item, const uint6
     for (const knapsack_option *other = item->options; other < item->options + item->count; other++) {
         bool fits = true;
         for (int budget = 0; budget < KNAPSACK_BUDGETS; budget++)
-            fits &= other->bytes[budget] <= chosen->bytes[budget] + spare[budget];
+            fits &= other->takes[budget] <= chosen->takes[budget] + spare[budget];
         assert_false(other->cost < chosen->cost && fits);
     }
 }
@@ -120,7 +120,7 @@ static void any_allocation_fits_and_cannot_be_improved_by_one_change(void **stat
         assert_true(isfinite(cost));
         for (size_t i = 0; i < count * KNAPSACK_BUDGETS; i++) {
             const knapsack_option *chosen = &items[i % count].options[items[i % count].chosen];
-            assert_false(__builtin_sub_overflow(spare[i / count], chosen->bytes[i / count], &spare[i / count]));
+            assert_false(__builtin_sub_overflow(spare[i / count], chosen->takes[i / count], &spare[i / count]));
             summed += i < count ? chosen->cost : 0;
         }
         assert_near(cost, summed, 1e-9 * summed);
