@@ -225,9 +225,8 @@ static bool first_drowns_others(const snug_context *context, const float *x, con
 
 /* The sum is the exact Gram matrix of the rounded x, so it stays positive semi-definite. Rounding adds less than a
  * thousandth to the diagonal, which damping raises by far more. */
-static bool add_packed_gram(snug_context *context, const float *x, const float *factors, int64_t count, int64_t size,
-                            float *gram) {
-    integer_form form = integers_for(context, PRECISION_ROUGH).left;
+static bool add_packed_gram(snug_context *context, integer_form form, const float *x, const float *factors,
+                            int64_t count, int64_t size, float *gram) {
     packed_matrix left = {form, size, count, NULL, LEFT_OPERAND};
     if (!(left.bytes = aligned_alloc(64, 2 * packed_bytes(left))))
         return fail_out_of_memory(context);
@@ -243,9 +242,11 @@ bool add_rough_gram(snug_context *context, const float *x, const float *factors,
                     float *gram) {
     if (count == 0)
         return true;
-    if (!integers_for(context, PRECISION_ROUGH).left.block)
+    integer_form form = integers_for(context, PRECISION_ROUGH).left;
+    if (!form.block)
         return add_scaled_gram(context, dense_add_gram, x, factors, count, size, gram);
     int64_t apart = first_drowns_others(context, x, factors, count, size);
-    return (!apart || add_packed_gram(context, x, factors, 1, size, gram)) &&
-           add_packed_gram(context, x + apart * size, factors ? factors + apart : NULL, count - apart, size, gram);
+    return (!apart || add_packed_gram(context, form, x, factors, 1, size, gram)) &&
+           add_packed_gram(context, form, x + apart * size, factors ? factors + apart : NULL, count - apart, size,
+                           gram);
 }

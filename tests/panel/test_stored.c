@@ -65,7 +65,8 @@ static void a_chat_that_is_cut_to_its_reply_keeps_its_bos(void **state) {
     run_ok(test, "snug panel build model.gguf chat.jsonl -o whole.panel && "
                  "snug panel build model.gguf whole.panel --equal --tokens 24 -o cut.panel");
     panel whole, cut;
-    assert_ok(test, panel_load(test->context, "whole.panel", &whole) && panel_load(test->context, "cut.panel", &cut));
+    assert_ok(test, panel_load(test->context, "whole.panel", &whole));
+    assert_ok(test, panel_load(test->context, "cut.panel", &cut));
     assert_true(cut.tokens == 24 && whole.tokens > 48 && cut.labels->replies.length);
     assert_int_equal(cut.rows->tokens[0], TINY_BOS);
     panel_free(&whole);

@@ -29,8 +29,8 @@ static void assert_same_matrix(fixture *test, int tokens) {
     run_ok(test, "snug imatrix make m.gguf --tokens %d --row-length 64 -o apart.gguf", tokens);
     assert_near(compare_imatrices(test, "m-imatrix.gguf", "apart.gguf").tokens / tokens, 0, 2.0 / 256);
     imatrix made, apart;
-    assert_ok(test, imatrix_open(test->context, "m-imatrix.gguf", 0, &made) &&
-                        imatrix_open(test->context, "apart.gguf", 0, &apart));
+    assert_ok(test, imatrix_open(test->context, "m-imatrix.gguf", 0, &made));
+    assert_ok(test, imatrix_open(test->context, "apart.gguf", 0, &apart));
     for (size_t i = 0; i < made.count; i++) {
         double gap = 0, sum = 0;
         for (int64_t k = 0; k < made.entries[i].columns * made.entries[i].matrices; k++) {
