@@ -3,7 +3,8 @@
 #include "support/measured.h"
 #include "support/real_model.h"
 
-#define TEXT SOURCE_FOLDER "/data/held-out/prose/piano-movers.txt"
+#define PROSE SOURCE_FOLDER "/data/held-out/prose"
+#define TEXT PROSE "/piano-movers.txt"
 
 static void a_capture_is_small_and_exact(void **state) {
     fixture *test = *state;
@@ -19,7 +20,9 @@ static void a_capture_is_small_and_exact(void **state) {
 static void the_stock_tool_gives_the_same_figures(void **state) {
     fixture *test = *state;
     const char *preset = real_model_preset(test, "Q4_K_M");
-    run_ok(test, "llama-perplexity -m '%s' -f '" TEXT "' -c 128 --chunks 3 --kl-divergence-base base",
+    /* Which way each activation rounds is chance, and on 200 positions that alone moves the KLD by 3%. */
+    run_ok(test, "cat '" PROSE "'/* > prose.txt");
+    run_ok(test, "llama-perplexity -m '%s' -f prose.txt -c 128 --chunks 16 --kl-divergence-base base",
            real_model_path(test));
     stock_figures stock =
         measured_by_stock_tool(test, pool_format(&test->memory, "-m '%s' -c 128 --kl-divergence-base base", preset));
