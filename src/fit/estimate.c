@@ -134,7 +134,7 @@ static bool count_memory(fit_forecast *self, pool *memory, plan *choices) {
     self->least_beside = range.least;
     self->least_memory = least + least / (RESERVED_PART - 1);
     self->memory = MAX(MIN(grown + range.most, context->memory + (context->settings.memory ? 0 : held)),
-                       self->least_memory - unwritten_bytes(self));
+                       least - unwritten_bytes(self));
     return true;
 }
 
