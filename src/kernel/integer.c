@@ -28,6 +28,21 @@ static int number_at(const panel_block *block, int size, int64_t vector, int64_t
     return number;
 }
 
+static int half_of(int place) {
+    return place / 2 % 2;
+}
+
+/* The magnitude that becomes the form's levels, if the longer half is to be LONGEST_HALF long at most. */
+static float reach_for_short_sums(const block_packing *job, int vector, float largest) {
+    float unit = largest > 1e-30F ? 1 / largest : 0, squares[4] = {0};
+    for (int place = 0; place < job->form.block; place++) {
+        float value = value_at(job, vector, place) * unit;
+        squares[place % 4] = fmaf(value, value, squares[place % 4]);
+    }
+    float length = sqrtf(fmaxf(squares[0] + squares[1], squares[2] + squares[3]));
+    return largest * fmaxf(1, length * ((float)job->form.levels / LONGEST_HALF));
+}
+
 static void pack_vector(const block_packing *job, int vector, panel_block *out, int offset) {
     integer_form form = job->form;
     float largest = 0, poison = 0;
@@ -35,20 +50,24 @@ static void pack_vector(const block_packing *job, int vector, panel_block *out, 
         largest = fmaxf(largest, fabsf(value_at(job, vector, place)));
         poison += 0 * value_at(job, vector, place);
     }
+    if (form.short_sums)
+        largest = reach_for_short_sums(job, vector, largest);
     float inverse = largest > 1e-30F ? (float)form.levels / largest : 0, scale = largest / (float)form.levels;
     out->scales[vector] = poison + (form.half_scale ? ggml_fp16_to_fp32(ggml_fp32_to_fp16(scale)) : scale);
-    out->offsets[vector] = 0;
+    int32_t undoing[2] = {0};
     for (int place = 0; place < form.block; place++) {
         int number = poison == 0 ? (int)nearbyintf(value_at(job, vector, place) * inverse) : 0;
         put_number(out, form.size, vector, place, number + offset);
-        out->offsets[vector] -= form.size == 1 ? LEFT_BYTE_OFFSET * number : 0;
+        undoing[half_of(place)] -= left_offset(form) * number;
     }
+    out->offsets[vector] =
+        form.short_sums ? (int32_t)((uint16_t)undoing[0] | (uint32_t)undoing[1] << 16) : undoing[0] + undoing[1];
 }
 
 static void pack(const block_packing *job) {
     for (int vector = 0; vector < PANEL_VECTORS; vector++) {
         if (job->left)
-            pack_vector(job, vector, job->left, job->form.size == 1 ? LEFT_BYTE_OFFSET : 0);
+            pack_vector(job, vector, job->left, left_offset(job->form));
         if (job->right)
             pack_vector(job, vector, job->right, 0);
     }
@@ -63,9 +82,9 @@ static float dot_product(const panel_product *job, int64_t row, int64_t column) 
     for (int64_t index = 0; index * form.block < job->depth; index++) {
         const panel_block *a = (const void *)(left + index * panel_block_bytes(form));
         const panel_block *b = (const void *)(right + index * panel_block_bytes(form));
-        int32_t sum = b->offsets[column];
+        int32_t sum = 0;
         for (int place = 0; place < form.block; place++)
-            sum += number_at(a, form.size, row, place, LEFT_BYTE_OFFSET > 0) *
+            sum += (number_at(a, form.size, row, place, left_offset(form) > 0) - left_offset(form)) *
                    number_at(b, form.size, column, place, false);
         total = fmaf((float)sum * a->scales[row], b->scales[column], total);
     }

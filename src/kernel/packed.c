@@ -21,19 +21,20 @@ integer_arithmetic integers_for(const snug_context *context, product_precision p
     bool takes_bytes = precision == PRECISION_ROUGH && host_has_dot_products(context->cpu);
     if (precision == PRECISION_FULL || !(takes_bytes || has_quick_pairs(context)))
         return (integer_arithmetic){0};
-    if (precision == PRECISION_FINE)
-        return (integer_arithmetic){{USUAL_BLOCK, 2, FINE_LEVELS, false}, {USUAL_BLOCK, 2, FINE_LEVELS, false}};
-    integer_form form = {USUAL_BLOCK, takes_bytes ? 1 : 2, INT8_MAX, false};
+    integer_form form = precision == PRECISION_FINE ? (integer_form){USUAL_BLOCK, 2, .levels = FINE_LEVELS}
+                        : takes_bytes ? (integer_form){USUAL_BLOCK, 1, .levels = INT8_MAX}
+                                      : (integer_form){USUAL_BLOCK, 1, SHORT_SUM_LEVELS, .short_sums = true};
     return (integer_arithmetic){form, form};
 }
 
 integer_arithmetic integers_for_activations(const snug_context *context, int block) {
     block = has_quick_pairs(context) ? block : 0;
-    return (integer_arithmetic){{block, 2, INT8_MAX, block == 32}, {block, 2, INT16_MAX, false}};
+    return (integer_arithmetic){{block, 2, INT8_MAX, .half_scale = block == 32}, {block, 2, .levels = INT16_MAX}};
 }
 
 const char *rough_products_name(const snug_context *context) {
-    return integers_for(context, PRECISION_ROUGH).left.block ? "int8" : "f32";
+    integer_form form = integers_for(context, PRECISION_ROUGH).left;
+    return form.short_sums ? "int7" : form.block ? "int8" : "f32";
 }
 
 static int64_t panel_bytes(packed_matrix shape) {

@@ -15,7 +15,7 @@ typedef struct {
 typedef enum {
     PRECISION_FULL, /* f32, as every reported figure needs */
     PRECISION_FINE, /* 12 bits or more: good for the difference between two models */
-    PRECISION_ROUGH /* 8 bits: good for curvature */
+    PRECISION_ROUGH /* 8 bits, or 7 with short sums: good for curvature */
 } product_precision;
 
 integer_arithmetic integers_for(const snug_context *context, product_precision precision);

@@ -1,10 +1,11 @@
 #include "kernel/quick.h"
 
-/* Fine numbers err 32 times less than rough ones. */
+/* Fine numbers err 32 times less than those of 8 bits. */
 enum { FINE_GAIN = 16 };
 
-product_precision precision_for_damping(double damping, double least_for_rough) {
-    return damping >= least_for_rough               ? PRECISION_ROUGH
+product_precision precision_for_damping(const snug_context *context, double damping, double least_for_rough) {
+    double coarseness = integers_for(context, PRECISION_ROUGH).left.short_sums ? 2 : 1;
+    return damping >= coarseness * least_for_rough  ? PRECISION_ROUGH
            : damping * FINE_GAIN >= least_for_rough ? PRECISION_FINE
                                                     : PRECISION_FULL;
 }

@@ -19,7 +19,7 @@ typedef struct {
 } quick_matrix;
 
 /* For a matrix whose diagonal is raised by this share. That bounds its condition, and so how far errors can grow. */
-product_precision precision_for_damping(double damping, double least_for_rough);
+product_precision precision_for_damping(const snug_context *context, double damping, double least_for_rough);
 
 uint64_t quick_bytes(const snug_context *context, product_precision precision, int64_t vectors, int64_t depth);
 /* The copy starts empty. */

@@ -174,7 +174,7 @@ static bool pack_super_block(void *user, int64_t index, int worker) {
 }
 
 static bool pack_received(feedback *factor) {
-    factor->precision = precision_for_damping(factor->damping, ROUGH_FEEDBACK);
+    factor->precision = precision_for_damping(factor->memory.context, factor->damping, ROUGH_FEEDBACK);
     return quick_start(&factor->memory, factor->precision, LEFT_OPERAND, transposed(factor->passed, factor->stride),
                        factor->size, factor->size, &factor->received) &&
            parallel_for(factor->memory.context, divide_up(factor->size, SUPER_BLOCK_COLUMNS), pack_super_block, factor);
@@ -208,7 +208,7 @@ static bool factor_matrix(feedback *factor, pool *scratch, curvature_side side, 
                            "its curvature is not finite, or far from positive semi-definite");
         damp(factor, least, damping);
         factors.scale = 1 / (factor->scale * (1 + damping));
-        factors.precision = precision_for_damping(damping, ROUGH_FACTORING);
+        factors.precision = precision_for_damping(scratch->context, damping, ROUGH_FACTORING);
         if (!far_cholesky(scratch->context, &factors))
             return false;
         if (!factors.definite) {

@@ -47,7 +47,7 @@ static void products_match_plain_sums(void **state) {
 }
 
 static void rough_products_match_plain_sums(void **state) {
-    check_products(*state, PRECISION_ROUGH, 0.08);
+    check_products(*state, PRECISION_ROUGH, 0.08 * rough_step(*state));
 }
 
 static void a_gram_matrix_is_the_same_on_any_threads(void **state) {
@@ -86,7 +86,7 @@ static void deep_products_and_grams_are_summed_in_parts(void **state) {
                 for (int k = 0; k < COUNT; k++)
                     expected += (double)x[k * SIZE + i] * x[k * SIZE + j];
                 assert_near(gram[i * SIZE + j], expected, 1e-3);
-                assert_near(c[i * SIZE + j], expected, approximate ? 0.3 : 1e-3);
+                assert_near(c[i * SIZE + j], expected, approximate ? 0.3 * rough_step(test) : 1e-3);
             }
         }
     }

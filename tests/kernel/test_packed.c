@@ -55,7 +55,8 @@ static void each_precision_errs_as_its_levels_say(void **state) {
         integer_arithmetic integers = integers_for(test->context, variant < 2 ? PRECISION_ROUGH : PRECISION_FINE);
         skip_without(integers);
         double error = relative_error(multiplied(test, integers, a, w, variant % 2), a, w, variant % 2);
-        assert_near(error * (variant < 2 ? 127 : 4095), sqrt(0.5), 0.07);
+        double levels = variant < 2 ? 127 / rough_step(test) : 4095;
+        assert_near(error * levels, sqrt(0.5), 0.07);
     }
 }
 
@@ -81,7 +82,29 @@ static void the_largest_sums_do_not_overflow(void **state) {
                                         integers_for_activations(test->context, 256)};
     for (size_t i = 0; i < COUNT_OF(kinds); i++) {
         skip_without(kinds[i]);
-        assert_near(multiplied(test, kinds[i], ones, ones, true)[0], DEPTH, 0.01);
+        /* With short sums each 1 becomes 22, at a scale of 8 / 177. */
+        double one = kinds[i].left.short_sums ? 22 * 8.0 / LONGEST_HALF : 1;
+        assert_near(multiplied(test, kinds[i], ones, ones, true)[0], DEPTH * one * one, 0.01);
+    }
+}
+
+static const integer_form SHORT_SUMS = {128, 1, SHORT_SUM_LEVELS, .short_sums = true};
+
+/* Each row has another number of equal values, so some round up, and the rows with few reach the levels. */
+static void short_sums_neither_overflow_nor_saturate(void **state) {
+    fixture *test = *state;
+    float *a = POOL_ARRAY(&test->memory, float, (ROWS * DEPTH)), *w = POOL_ARRAY(&test->memory, float, (ROWS * DEPTH));
+    for (int row = 0; row < COLUMNS; row++) {
+        for (int place = 0; place <= row % SHORT_SUMS.block; place++) {
+            a[row * DEPTH + place] = row < 2 * SHORT_SUMS.block ? 1 : -1;
+            w[row * DEPTH + place] = row / SHORT_SUMS.block % 2 ? 1 : -1;
+        }
+    }
+    const float *c = multiplied(test, (integer_arithmetic){SHORT_SUMS, SHORT_SUMS}, a, w, true);
+    for (int i = 0; i < COLUMNS * COLUMNS; i++) {
+        int row = i / COLUMNS, column = i % COLUMNS,
+            shared = 1 + MIN(row % SHORT_SUMS.block, column % SHORT_SUMS.block);
+        assert_near(c[i] / (float)shared, a[row * DEPTH] * w[column * DEPTH], 0.05);
     }
 }
 
@@ -129,15 +152,19 @@ static void a_giant_first_row_drowns_no_other(void **state) {
         double expected = 0;
         for (int k = 0; k < COUNT; k++)
             expected += (double)x[k * SIZE + i] * x[k * SIZE];
-        assert_near(gram[i * SIZE], expected, 0.1);
+        assert_near(gram[i * SIZE], expected, 0.1 * rough_step(test));
     }
 }
 
 int main(void) {
     const struct CMUnitTest tests[] = {
-        TEST(each_precision_errs_as_its_levels_say), TEST(activations_round_as_ggml_rounds_them),
-        TEST(the_largest_sums_do_not_overflow),      TEST(a_giant_first_row_drowns_no_other),
-        TEST(a_bad_value_spoils_its_own_row_alone),  TEST(a_rough_gram_is_near_and_the_same_on_any_threads),
+        TEST(each_precision_errs_as_its_levels_say),
+        TEST(activations_round_as_ggml_rounds_them),
+        TEST(the_largest_sums_do_not_overflow),
+        TEST(a_giant_first_row_drowns_no_other),
+        TEST(short_sums_neither_overflow_nor_saturate),
+        TEST(a_bad_value_spoils_its_own_row_alone),
+        TEST(a_rough_gram_is_near_and_the_same_on_any_threads),
     };
     return cmocka_run_group_tests(tests, NULL, NULL);
 }

@@ -24,7 +24,7 @@ static void assert_baseline(fixture *test, const json_t *own, const json_t *base
     assert_true(json_is_true(result_get(baseline, "held_out.confirmed.agrees")));
 }
 
-/* Calibration works in bf16, which also sends a token or two to another expert. */
+/* Calibration works in 8 bits or 7, which also sends a token or two to another expert. */
 static void assert_same_matrix(fixture *test, int tokens) {
     run_ok(test, "snug imatrix make m.gguf --tokens %d --row-length 64 -o apart.gguf", tokens);
     assert_near(compare_imatrices(test, "m-imatrix.gguf", "apart.gguf").tokens / tokens, 0, 2.0 / 256);
@@ -37,7 +37,7 @@ static void assert_same_matrix(fixture *test, int tokens) {
             gap += fabsf(made.entries[i].means[k] - apart.entries[i].means[k]);
             sum += apart.entries[i].means[k];
         }
-        assert_near(gap / sum, 0, 0.02);
+        assert_near(gap / sum, 0, rough_step(test) > 1 ? 0.03 : 0.02);
     }
     imatrix_free(&made);
     imatrix_free(&apart);

@@ -2,6 +2,7 @@
 
 #include "base/file.h"
 #include "base/text.h"
+#include "kernel/packed.h"
 
 #include <math.h>
 #include <spawn.h>
@@ -116,6 +117,11 @@ void assert_fails(fixture *test, bool ok, const char *cause) {
 void assert_near(double value, double expected, double tolerance) {
     if (!(fabs(value - expected) <= tolerance))
         fail_msg("%.9g is not within %.3g of %.9g", value, tolerance, expected);
+}
+
+/* With short sums, the longer of two halves of 64 sets the step. It is about 4.77 times the largest number. */
+double rough_step(const fixture *test) {
+    return integers_for(test->context, PRECISION_ROUGH).left.short_sums ? INT8_MAX * 4.77 / LONGEST_HALF : 1;
 }
 
 double children_peak_bytes(void) {

@@ -44,6 +44,8 @@ void assert_fails(fixture *test, bool ok, const char *cause);
 void assert_contains(const char *whole, const char *part);
 /* A NaN is never near. */
 void assert_near(double value, double expected, double tolerance);
+/* The step of rough products on uniform numbers, over that of 8 bits. */
+double rough_step(const fixture *test);
 
 /* The resident memory of the largest command that has run so far. */
 double children_peak_bytes(void);

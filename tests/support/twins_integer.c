@@ -13,10 +13,13 @@ static const struct {
     const char *name;
     integer_form left, right;
     bool across;
-} CASES[] = {{"bytes", {48, 1, 127, false}, {48, 1, 127, false}, false},
-             {"bytes, across", {64, 1, 127, false}, {64, 1, 127, false}, true},
-             {"pairs", {32, 2, 127, true}, {32, 2, 32767, false}, false},
-             {"pairs, across", {256, 2, 127, false}, {256, 2, 32767, false}, true}};
+} CASES[] = {
+    {"bytes", {48, 1, 127, false, false}, {48, 1, 127, false, false}, false},
+    {"bytes, across", {64, 1, 127, false, false}, {64, 1, 127, false, false}, true},
+    {"short sums", {128, 1, SHORT_SUM_LEVELS, false, true}, {128, 1, SHORT_SUM_LEVELS, false, true}, false},
+    {"short sums, across", {48, 1, SHORT_SUM_LEVELS, false, true}, {48, 1, SHORT_SUM_LEVELS, false, true}, true},
+    {"pairs", {32, 2, 127, true, false}, {32, 2, 32767, false, false}, false},
+    {"pairs, across", {256, 2, 127, false, false}, {256, 2, 32767, false, false}, true}};
 
 static bool describe(int which, twin_case *out) {
     if (which >= (int)COUNT_OF(CASES))
@@ -63,7 +66,7 @@ static void run(int which, cpu_level level, twin_data *data) {
     }
     bool dots = host_has_dot_products(level) && (job.form.size == 1 || depth % 2);
     /* Without dot products only the packing has a twin. */
-    (job.form.size == 1 && !dots ? &integer_kernels_scalar : kernels)
+    (job.form.size == 1 && !job.form.short_sums && !dots ? &integer_kernels_scalar : kernels)
         ->multiply(&(panel_product){job.form, (void *)panels[0], (void *)panels[1], PANEL_BYTES, rows, columns, depth,
                                     data->arrays[0], MOST_COLUMNS + 3, depth % 4 > 1, dots});
 }

@@ -17,6 +17,10 @@ static inline floats lanes_min(floats a, floats b) {
     return (floats)vminq_f32((float32x4_t)a, (float32x4_t)b);
 }
 
+static inline floats lanes_sqrt(floats a) {
+    return (floats)vsqrtq_f32((float32x4_t)a);
+}
+
 static inline floats lanes_max(floats a, floats b) {
     return (floats)vmaxq_f32((float32x4_t)a, (float32x4_t)b);
 }
@@ -61,6 +65,12 @@ static inline void lanes_zip(floats a, floats b, floats *first, floats *second) 
 static inline ints lanes_add_pairs(ints sums, ints a, ints b) {
     int16x8_t left = (int16x8_t)a, right = (int16x8_t)b;
     return sums + (ints)vpaddq_s32(vmull_s16(vget_low_s16(left), vget_low_s16(right)), vmull_high_s16(left, right));
+}
+
+static inline ints lanes_add_short_sums(ints sums, ints a, ints b) {
+    int8x16_t left = (int8x16_t)a, right = (int8x16_t)b;
+    return (ints)vaddq_s16((int16x8_t)sums,
+                           vpaddq_s16(vmull_s8(vget_low_s8(left), vget_low_s8(right)), vmull_high_s8(left, right)));
 }
 
 static inline ints lanes_dot_pairs(ints sums, ints a, ints b) {

@@ -9,6 +9,7 @@
 enum { TILE_ROWS = LANES == 16 ? 8 : 4, TILE_VECTORS = LANES == 4 ? 4 : 2, TILE_COLUMNS = TILE_VECTORS * LANES };
 
 typedef uint32_t words __attribute__((vector_size(sizeof(floats))));
+typedef uint8_t word_bytes __attribute__((vector_size(sizeof(floats))));
 
 static inline ints load_ints(const int32_t *values) {
     ints loaded;
@@ -64,6 +65,17 @@ static void gather_columns(const block_packing *job, int first, floats *out) {
         out[place] = (floats){0};
 }
 
+static floats reach_for_short_sums(const floats *values, integer_form form, floats largest) {
+    floats unit = lanes_select(largest > 1e-30F, 1 / largest, (floats){0}), squares[4] = {{0}};
+    for (int place = 0; place < form.block; place += 4) {
+#pragma GCC unroll 4
+        for (int i = 0; i < 4; i++)
+            squares[i] = lanes_fma(values[place + i] * unit, values[place + i] * unit, squares[i]);
+    }
+    floats length = lanes_sqrt(lanes_max(squares[0] + squares[1], squares[2] + squares[3]));
+    return largest * lanes_max(1 + (floats){0}, length * ((float)form.levels / LONGEST_HALF));
+}
+
 static floats choose_scales(const floats *values, integer_form form, floats *inverse) {
     floats tops[4] = {{0}}, poisons[4] = {{0}};
     for (int place = 0; place < form.block; place += 4) {
@@ -74,6 +86,8 @@ static floats choose_scales(const floats *values, integer_form form, floats *inv
         }
     }
     floats largest = lanes_max(lanes_max(tops[0], tops[1]), lanes_max(tops[2], tops[3]));
+    if (form.short_sums)
+        largest = reach_for_short_sums(values, form, largest);
     floats scales = largest / (float)form.levels;
     *inverse = lanes_select(largest > 1e-30F, (float)form.levels / largest, (floats){0});
     return (form.half_scale ? lanes_round_to_half(scales) : scales) + poisons[0] + poisons[1] + poisons[2] + poisons[3];
@@ -82,24 +96,26 @@ static floats choose_scales(const floats *values, integer_form form, floats *inv
 ALWAYS_INLINE void store_numbers(const block_packing *job, int first, const floats *values, floats inverse, int size) {
     const int per_word = 4 / size, count = job->form.block / per_word;
     panel_block *left = job->left, *right = job->right;
-    words sums = {0};
+    const uint32_t offset = left_offset(job->form);
+    words sums[2] = {{0}};
     for (int index = 0; index < count; index++) {
         words word = {0};
 #pragma GCC unroll 4
         for (int i = 0; i < per_word; i++) {
             words number = (words)lanes_round_to_ints(values[index * per_word + i] * inverse);
-            sums += number;
+            sums[i / 2] += number;
             word |= (number & (size == 1 ? 0xffU : 0xffffU)) << 8 * size * i;
         }
-        words shifted = word ^ (size == 1 ? LEFT_BYTE_OFFSET * 0x01010101U : 0);
+        words shifted = size == 1 ? (words)((word_bytes)word + (uint8_t)offset) : word;
         if (left)
             memcpy(&left->words[index][first], &shifted, sizeof shifted);
         if (right)
             memcpy(&right->words[index][first], &word, sizeof word);
     }
-    sums *= size == 1 ? -(uint32_t)LEFT_BYTE_OFFSET : 0;
+    words undoing =
+        job->form.short_sums ? (sums[0] * -offset & 0xffffU) | sums[1] * -offset << 16 : (sums[0] + sums[1]) * -offset;
     if (right)
-        memcpy(&right->offsets[first], &sums, sizeof sums);
+        memcpy(&right->offsets[first], &undoing, sizeof undoing);
 }
 
 static void pack(const block_packing *job) {
@@ -149,7 +165,9 @@ ALWAYS_INLINE void add_block(tile_blocks at, int64_t word_count, dot_step *step,
 #pragma GCC unroll 32
     for (int i = 0; i < TILE_ROWS * TILE_VECTORS; i++) {
         int r = i / TILE_VECTORS, v = i % TILE_VECTORS;
-        totals[r][v] = lanes_fma(__builtin_convertvector(sums[r][v], floats) * at.left->scales[at.row + r],
+        ints sum =
+            step == lanes_add_short_sums ? lanes_add_pairs((ints){0}, sums[r][v], 0x10001 + (ints){0}) : sums[r][v];
+        totals[r][v] = lanes_fma(__builtin_convertvector(sum, floats) * at.left->scales[at.row + r],
                                  lanes_load(at.right[v]->scales + at.lanes[v]), totals[r][v]);
     }
 }
@@ -214,7 +232,9 @@ ALWAYS_INLINE void multiply_with(const panel_product *job, dot_step *step) {
 }
 
 static void multiply(const panel_product *job) {
-    if (!job->has_dot_products)
+    if (job->form.short_sums)
+        multiply_with(job, lanes_add_short_sums);
+    else if (!job->has_dot_products)
         multiply_with(job, lanes_add_pairs);
     else if (job->form.size == 2)
         multiply_with(job, lanes_dot_pairs);

@@ -2,7 +2,8 @@
  * comparison gives a mask of ints. Rounding is to nearest, ties to even. lanes_min and lanes_max give NaN when their
  * second argument is NaN. lanes_zip deals two vectors' lanes out in turn. In each lane, lanes_add_pairs adds the
  * products of two pairs of 16-bit numbers to a sum. So does lanes_dot_pairs, and lanes_dot_bytes those of four pairs of
- * bytes; these two need host_has_dot_products, and are in assembly so that no other code comes to need it. */
+ * bytes; these two need host_has_dot_products, and are in assembly so that no other code comes to need it.
+ * lanes_add_short_sums adds the products of two pairs of bytes to each half of a lane, which may wrap around. */
 #pragma once
 
 #include <stdint.h>

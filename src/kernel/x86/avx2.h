@@ -16,6 +16,10 @@ static inline floats lanes_min(floats a, floats b) {
     return _mm256_min_ps(a, b);
 }
 
+static inline floats lanes_sqrt(floats a) {
+    return _mm256_sqrt_ps(a);
+}
+
 static inline floats lanes_max(floats a, floats b) {
     return _mm256_max_ps(a, b);
 }
@@ -61,6 +65,13 @@ static inline void lanes_zip(floats a, floats b, floats *first, floats *second) 
 
 static inline ints lanes_add_pairs(ints sums, ints a, ints b) {
     return sums + (ints)_mm256_madd_epi16((__m256i)a, (__m256i)b);
+}
+
+/* From intrinsics, GCC copies every sum at every step. */
+static inline ints lanes_add_short_sums(ints sums, ints a, ints b) {
+    __asm__("vpmaddubsw %2, %1, %0" : "=x"(a) : "x"(a), "x"(b));
+    __asm__("vpaddw %1, %0, %0" : "+x"(sums) : "x"(a));
+    return sums;
 }
 
 static inline ints lanes_dot_pairs(ints sums, ints a, ints b) {
