@@ -4,24 +4,23 @@ Build the CMake target bench_render_chats first. Each template is written into a
 """
 
 import json
-import socket
 import struct
 import subprocess
 import sys
 import time
 import urllib.error
-import urllib.request
 from collections import Counter
 from collections.abc import Iterator
-from contextlib import contextmanager
 from datetime import date
 from pathlib import Path
 from typing import Any
 
 from common import ROOT, parser
+from server import Server, serving
 
 Chat = dict[str, Any]
 FIXED_DAY = date(2026, 1, 1)
+SERVER_FLAGS = ("-t", 1, "-c", 256, "-dev", "none", "--no-warmup", "--no-prefill-assistant")
 DATE_FORMS = ("%Y-%m-%d", "%d %b %Y", "%b %d %Y", "%B %d, %Y")
 
 
@@ -57,27 +56,11 @@ def with_template(model: bytes, template: bytes) -> bytes:
     return model[:16] + struct.pack("<Q", keys + 2) + added + rest
 
 
-def ask(url: str, body: Chat | None = None) -> Any:
-    request = urllib.request.Request(url, json.dumps(body).encode() if body else None)
+def prompt_of(server: Server, chat: Chat) -> str | None:
     try:
-        with urllib.request.build_opener(urllib.request.ProxyHandler({})).open(request, timeout=60) as reply:
-            return json.load(reply)
+        return str(server.ask("/apply-template", chat)["prompt"])
     except (urllib.error.URLError, ConnectionError):
         return None
-
-
-@contextmanager
-def serving(server: Path, model: Path) -> Iterator[str]:
-    with socket.create_server(("127.0.0.1", 0)) as probe:
-        port = probe.getsockname()[1]
-    flags = f"--host 127.0.0.1 --port {port} -t 1 -c 256 -dev none --no-warmup --no-prefill-assistant".split()
-    with subprocess.Popen([server, "-m", model, *flags], stdout=subprocess.DEVNULL, stderr=subprocess.DEVNULL) as child:
-        try:
-            while child.poll() is None and not ask(f"http://127.0.0.1:{port}/health"):
-                time.sleep(0.02)
-            yield f"http://127.0.0.1:{port}"
-        finally:
-            child.kill()
 
 
 def replies_are_right(chat: Chat, ours: Chat) -> bool:
@@ -90,14 +73,13 @@ def replies_are_right(chat: Chat, ours: Chat) -> bool:
     return True
 
 
-def outcome(url: str, chat: Chat, ours: Chat) -> str:
-    theirs = ask(f"{url}/apply-template", chat)
-    if not theirs or "error" in ours:
-        return "refused by both" if not theirs and "error" in ours else "different"
-    prompt = theirs["prompt"]
+def outcome(server: Server, chat: Chat, ours: Chat) -> str:
+    prompt = prompt_of(server, chat)
+    if prompt is None or "error" in ours:
+        return "refused by both" if prompt is None and "error" in ours else "different"
     for form in DATE_FORMS:
         prompt = prompt.replace(time.strftime(form), FIXED_DAY.strftime(form))
-    tokens = ask(f"{url}/tokenize", {"content": prompt, "add_special": True})["tokens"]
+    tokens = server.ask("/tokenize", {"content": prompt, "add_special": True})["tokens"]
     if (prompt, tokens) != (ours["prompt"], ours["tokens"]):
         return "different"
     return "equal" if chat["add_generation_prompt"] or replies_are_right(chat, ours) else "wrong replies"
@@ -116,8 +98,8 @@ def main() -> None:
         copy.write_bytes(with_template(model, template.read_bytes()))
         lines = "\n".join(map(json.dumps, cases)).encode()
         rendered = subprocess.check_output([options.snug.parent / "bench/render_chats", copy], input=lines).splitlines()
-        with serving(options.server, copy) as url:
-            found = Counter(outcome(url, chat, json.loads(ours)) for chat, ours in zip(cases, rendered, strict=True))
+        with serving(options.server, "-m", copy, *SERVER_FLAGS, may_exit=True) as server:
+            found = Counter(outcome(server, chat, json.loads(ours)) for chat, ours in zip(cases, rendered, strict=True))
         print(f"{template.stem:56} {dict(found)}", flush=True)
         total += found
     copy.unlink(missing_ok=True)

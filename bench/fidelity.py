@@ -18,6 +18,7 @@ import shlex
 import statistics
 import struct
 import tarfile
+from dataclasses import dataclass
 from pathlib import Path
 from pydoc_data.topics import topics
 
@@ -37,6 +38,27 @@ FORTUNES = Path("/usr/share/games/fortunes")
 QUESTION = "What is the capital of France, and which river runs through it?"
 
 
+@dataclass
+class Reading:
+    """What the judge reads. It scores the second half of each row."""
+
+    text: Path
+    row_length: int
+    rows: int
+
+    @property
+    def name(self) -> str:
+        return f"{self.text.stem}-{self.rows}x{self.row_length}"
+
+
+def lexicon() -> str:
+    return " ".join(gzip.decompress(Path("/usr/share/dictd/jargon.dict.dz").read_bytes()).decode().split())[200000:]
+
+
+def manual() -> str:
+    return "\n".join(topics[name] for name in sorted(topics))
+
+
 def judge_text(options: argparse.Namespace) -> Path:
     """Literature, science, a lexicon, a manual, code, chat prompts, German and Spanish."""
 
@@ -48,15 +70,24 @@ def judge_text(options: argparse.Namespace) -> Path:
         fortunes("literature"),
         inspect.getsource(statistics)[20000:] + inspect.getsource(tarfile)[20000:],
         "\n\n".join(turn for row in prompts for turn in row["turns"]),
-        " ".join(gzip.decompress(Path("/usr/share/dictd/jargon.dict.dz").read_bytes()).decode().split())[200000:],
+        lexicon(),
         fortunes("de/zitate"),
-        "\n".join(topics[name] for name in sorted(topics)),
+        manual(),
         fortunes("science"),
         fortunes("es/ciencia.fortunes"),
     ]
     path: Path = options.work / "mixed.txt"
     path.write_text(interleave(sources, piece=1100, rounds=12))
     return path
+
+
+def add_reading_flags(flags: argparse.ArgumentParser) -> None:
+    flags.add_argument("--judge", type=Path, help="other text for the judge")
+    flags.add_argument("--chunks", type=int, default=16, help="rows of 512 tokens that the judge reads")
+
+
+def usual_reading(options: argparse.Namespace) -> Reading:
+    return Reading(options.judge or judge_text(options), 512, options.chunks)
 
 
 def untied_copy(options: argparse.Namespace, checkpoint: Path) -> str:
@@ -82,9 +113,8 @@ def untied_copy(options: argparse.Namespace, checkpoint: Path) -> str:
 class Bench:
     flavour = ""  # in the names of files that differ between runtimes
 
-    def __init__(self, options: argparse.Namespace, model: Path) -> None:
-        self.options, self.model = options, model
-        self.text: Path = options.judge or judge_text(options)
+    def __init__(self, options: argparse.Namespace, model: Path, reading: Reading) -> None:
+        self.options, self.model, self.reading = options, model, reading
 
     def path(self, suffix: str) -> Path:
         return Path(self.options.work, f"{self.model.stem}{self.flavour}{suffix}")
@@ -92,8 +122,8 @@ class Bench:
     def program(self, tool: str) -> Path:
         return Path(self.options.tools, tool)
 
-    def stock(self, tool: str, model: Path, *words: object) -> Ran:
-        return run(self.program(tool), "-m", model, "-c", 512, "-t", self.options.threads, *words)
+    def stock(self, tool: str, model: Path, *words: object, context: int = 512) -> Ran:
+        return run(self.program(tool), "-m", model, "-c", context, "-t", self.options.threads, *words)
 
     def matrix(self) -> Path:
         path = self.path(".imatrix.gguf")
@@ -111,22 +141,25 @@ class Bench:
             run(self.program("llama-quantize"), *flags, self.model, path, name, self.options.threads)
         return path
 
+    def judge(self, file: Path, *words: object) -> Ran:
+        return self.stock("llama-perplexity", file, *words, context=self.reading.row_length)
+
     def logits(self) -> Path:
-        path = self.path(f".{self.text.stem}-{self.options.chunks}.kld")
+        path = self.path(f".{self.reading.name}.kld")
         if not path.exists():
-            flags = ["-f", self.text, "--chunks", self.options.chunks, "--kl-divergence-base", f"{path}.partial"]
-            self.stock("llama-perplexity", self.model, *flags)
+            flags = ["-f", self.reading.text, "--chunks", self.reading.rows, "--kl-divergence-base", f"{path}.partial"]
+            self.judge(self.model, *flags)
             os.rename(f"{path}.partial", path)
         return path
 
     def kld(self, file: Path) -> float:
-        note = Path(f"{file}.{self.text.stem}-{self.options.chunks}{self.flavour}.judged")
+        note = Path(f"{file}.{self.reading.name}{self.flavour}.judged")
         if not note.exists() or note.stat().st_mtime < file.stat().st_mtime:
             flags = ["--kl-divergence-base", self.logits(), "--kl-divergence"]
-            ran = self.stock("llama-perplexity", file, *flags)
+            ran = self.judge(file, *flags)
             # On a busy machine the tool may exit before its logger has printed the summary.
             if "Mean    KLD:" not in ran.out + ran.err:
-                ran = self.stock("llama-perplexity", file, *flags)
+                ran = self.judge(file, *flags)
             note.write_text(str(ran.number("Mean    KLD:")))
         return float(note.read_text())
 
@@ -160,13 +193,14 @@ class IkBench(Bench):
     def program(self, tool: str) -> Path:
         return Path(self.options.ik_tools, tool)
 
-    def stock(self, tool: str, model: Path, *words: object) -> Ran:
-        return super().stock(tool, model, *words, "--log-disable")
+    def stock(self, tool: str, model: Path, *words: object, context: int = 512) -> Ran:
+        return super().stock(tool, model, *words, "--log-disable", context=context)
 
     def matrix(self) -> Path:
         path = self.path(".imatrix.dat")
         if not path.exists():
-            run(self.options.snug, "imatrix", "convert", Bench(self.options, self.model).matrix(), "-o", path)
+            stock = Bench(self.options, self.model, self.reading)
+            run(self.options.snug, "imatrix", "convert", stock.matrix(), "-o", path)
         return path
 
     def fit(self, label: str, *target: object) -> Path:
@@ -180,6 +214,11 @@ class IkBench(Bench):
         return f"{' '.join(said.split())} (ik over replay: {confirmed['engine_kld'] / confirmed['replay_kld']:.3f})"
 
 
+def add_fit_flags(flags: argparse.ArgumentParser) -> None:
+    flags.add_argument("--fit", default="", help="more flags for snug fit")
+    flags.add_argument("--keep-fits", action="store_true", help="judge the files of an earlier run again")
+
+
 def main() -> None:
     flags = parser(__doc__)
     flags.add_argument(
@@ -189,10 +228,8 @@ def main() -> None:
     flags.add_argument("--presets", default="IQ4_XS,Q4_K_M")
     flags.add_argument("--ik-tools", type=Path, help="folder of ik_llama.cpp's tools")
     flags.add_argument("--bits", default="", help="with --ik-tools: bits per weight of snug's standard files")
-    flags.add_argument("--judge", type=Path, help="other text for the judge")
-    flags.add_argument("--chunks", type=int, default=16, help="rows of 512 tokens that the judge reads")
-    flags.add_argument("--fit", default="", help="more flags for snug fit")
-    flags.add_argument("--keep-fits", action="store_true", help="judge the files of an earlier run again")
+    add_reading_flags(flags)
+    add_fit_flags(flags)
     flags.add_argument("--baselines-only", action="store_true")
     options = flags.parse_args()
     if options.bits and not options.ik_tools:
@@ -201,11 +238,12 @@ def main() -> None:
 
     print(f"{machine()}\n\n| model | size of | MB | rival | snug | ratio | snug's answer |\n" + "|---" * 7 + "|")
     for source in options.models + ([untied_copy(options, options.untied)] if options.untied else []):
-        bench = (IkBench if options.ik_tools else Bench)(options, as_gguf(options, source))
+        model, reading = as_gguf(options, source), usual_reading(options)
+        bench = (IkBench if options.ik_tools else Bench)(options, model, reading)
         for preset in filter(None, options.presets.split(",")):
             baseline = bench.baseline(preset)
             bench.print_row(preset, baseline, bench.kld(baseline))
-        stock = Bench(options, bench.model)
+        stock = Bench(options, model, reading)
         for bits in filter(None, options.bits.split(",")):
             standard = stock.fit(f"{bits}bpw", "--bpw", bits)
             bench.print_row(f"{bits} bits", standard, min(bench.kld(standard), stock.kld(standard)))

@@ -9,7 +9,7 @@ import json
 from pathlib import Path
 
 from common import as_gguf, machine, parser, require_native_tools, run
-from fidelity import Bench
+from fidelity import Bench, add_fit_flags, add_reading_flags, usual_reading
 
 MEASURES = ("prompt", "generation")
 
@@ -27,7 +27,7 @@ def best_rates(options: argparse.Namespace, files: list[Path]) -> list[dict[str,
 
 
 def show_model(options: argparse.Namespace, source: str) -> None:
-    bench = Bench(options, as_gguf(options, source))
+    bench = Bench(options, as_gguf(options, source), usual_reading(options))
     preset, shares, files = bench.baseline(options.preset), options.shares.split(","), []
     given = options.fit
     for share in shares:
@@ -51,10 +51,8 @@ def main() -> None:
     flags.add_argument("--prompt", type=int, default=512, help="its tokens")
     flags.add_argument("--rounds", type=int, default=2)
     flags.add_argument("--bench-threads", type=int, default=1)
-    flags.add_argument("--judge", type=Path, help="other text for the judge")
-    flags.add_argument("--chunks", type=int, default=16, help="rows of 512 tokens that the judge reads")
-    flags.add_argument("--fit", default="", help="more flags for snug fit")
-    flags.add_argument("--keep-fits", action="store_true", help="measure the files of an earlier run again")
+    add_reading_flags(flags)
+    add_fit_flags(flags)
     options = flags.parse_args()
     require_native_tools(options)
     print(f"{machine()}\n\n| model | over | --speed | prompts: predicted, measured | generation | KLD |")

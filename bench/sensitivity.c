@@ -2,6 +2,7 @@
  *
  *     sensitivity tensors MODEL WORK [TOKENS]     40 tensors drawn at random, one at a time, on the held-out text.
  *                                                 WORK keeps the curvature. Target: Spearman 0.9.
+ *     sensitivity prices MODEL WORK [TOKENS]      the same for a whole kind at a time. The last column should be level.
  *     sensitivity kinds MODEL IMATRIX [TOKENS]    a kind at a time, rounded as `fit --imatrix` does, on the calibration
  *                                                 text. The last column is the kind's entry in curvature/guess.c. */
 #include "allocate/plan.h"
@@ -29,6 +30,7 @@ typedef struct {
     float **original, **changed; /* final hidden states, by row */
     model_head original_head;
     side *reference;
+    bool is_guessed; /* the prices hold curvature/guess.c's weights, which are to be measured */
 } bench;
 
 static float **room_for_states(bench *self) {
@@ -155,7 +157,8 @@ static bool measure_kind(bench *self, size_t first) {
     bool ok = true;
     for (size_t i = first; ok && i < self->model.tensor_count; i++) {
         if (is_of_kind(self, i, role.kind)) {
-            error += self->choices.menus[i].sensitivity / guess_kind_weight(&self->model, tensor);
+            error +=
+                self->choices.menus[i].sensitivity / (self->is_guessed ? guess_kind_weight(&self->model, tensor) : 1);
             ok = substitute(self, &memory, i);
         }
     }
@@ -168,7 +171,7 @@ static bool measure_kind(bench *self, size_t first) {
 }
 
 static bool measure_kinds(bench *self) {
-    printf("%-20s %10s %10s\n", "kind", "KLD", "weight");
+    printf("%-20s %10s %10s\n", "kind", "KLD", self->is_guessed ? "weight" : "over price");
     for (size_t i = 0; i < self->model.tensor_count; i++) {
         tensor_role role = model_tensor_role(self->model.tensors[i].name);
         size_t first = 0;
@@ -180,7 +183,7 @@ static bool measure_kinds(bench *self) {
     return true;
 }
 
-static bool run_tensors(bench *self, const char *work, int64_t tokens) {
+static bool run_calibrated(bench *self, const char *work, int64_t tokens, bool (*measure)(bench *)) {
     snug_context *context = self->memory.context;
     curvature_provider *provider = &self->provider;
     json_t *result = result_new(context, "snug.sensitivity/1");
@@ -189,7 +192,7 @@ static bool run_tensors(bench *self, const char *work, int64_t tokens) {
         hashes &&
         provider_from_text(context, &self->model, &(snug_calibration){.work = work}, CALIBRATION_TOKENS, provider) &&
         provider->start(provider) && provider->plan(provider, hashes, result) && provider->finish(provider) &&
-        prepare(self, BUILT_IN_HELD_OUT, tokens) && measure_tensors(self);
+        prepare(self, BUILT_IN_HELD_OUT, tokens) && measure(self);
     provider_close(provider, ok);
     json_decref(result);
     return ok;
@@ -197,6 +200,7 @@ static bool run_tensors(bench *self, const char *work, int64_t tokens) {
 
 static bool run_kinds(bench *self, const char *path, int64_t tokens) {
     snug_context *context = self->memory.context;
+    self->is_guessed = true;
     bool ok = provider_from_imatrix(context, &self->model, path, NULL, &self->provider) &&
               self->provider.start(&self->provider) && prepare(self, BUILT_IN_CALIBRATION, tokens) &&
               measure_kinds(self);
@@ -205,17 +209,20 @@ static bool run_kinds(bench *self, const char *path, int64_t tokens) {
 }
 
 int main(int count, char **arguments) {
-    bool by_kind = count > 3 && strcmp(arguments[1], "kinds") == 0;
-    snug_context *context = by_kind || (count > 3 && strcmp(arguments[1], "tensors") == 0) ? snug_context_new() : NULL;
+    const char *mode = count > 3 ? arguments[1] : "";
+    bool by_kind = strcmp(mode, "kinds") == 0, by_tensor = strcmp(mode, "tensors") == 0;
+    snug_context *context = by_kind || by_tensor || strcmp(mode, "prices") == 0 ? snug_context_new() : NULL;
     if (!context) {
-        fputs("usage: sensitivity tensors MODEL WORK [TOKENS]\n       sensitivity kinds MODEL IMATRIX [TOKENS]\n",
-              stderr);
+        fputs(
+            "usage: sensitivity tensors|prices MODEL WORK [TOKENS]\n       sensitivity kinds MODEL IMATRIX [TOKENS]\n",
+            stderr);
         return 2;
     }
     int64_t tokens = count > 4 ? strtol(arguments[4], NULL, 10) : USUAL_TOKENS;
     bench self = {.memory = {.context = context}};
     bool ok = model_open(context, arguments[2], MODEL_WITH_DATA, &self.model) &&
-              (by_kind ? run_kinds : run_tensors)(&self, arguments[3], tokens);
+              (by_kind ? run_kinds(&self, arguments[3], tokens)
+                       : run_calibrated(&self, arguments[3], tokens, by_tensor ? measure_tensors : measure_kinds));
     if (!ok)
         fprintf(stderr, "sensitivity: %s\n", snug_error(context));
     side_close(self.reference);

@@ -1,57 +1,29 @@
 """Fits a model to an amount of RAM, starts the printed command, and reads its peak resident memory after 50 distinct
 prompts and one that fills the context."""
 
-import json
 import shlex
-import socket
-import subprocess
 import sys
-import time
-import urllib.error
-import urllib.request
 from pathlib import Path
-from typing import Any
 
 import common
+from server import serving
 
 PROMPTS = 50
 
 
-def post(port: int, path: str, body: dict[str, Any]) -> Any:
-    request = urllib.request.Request(f"http://127.0.0.1:{port}{path}", json.dumps(body).encode())
-    with urllib.request.build_opener(urllib.request.ProxyHandler({})).open(request, timeout=3600) as reply:
-        return json.load(reply)
-
-
-def tokenize_once_ready(server: subprocess.Popen[bytes], port: int, text: str) -> list[int]:
-    while server.poll() is None:
-        try:
-            return list(post(port, "/tokenize", {"content": text})["tokens"])
-        except urllib.error.URLError:
-            time.sleep(0.1)
-    sys.exit(f"llama-server exited with {server.returncode}")
-
-
 def peak_bytes(words: list[str], context: int, prompt_tokens: int) -> int:
-    with socket.create_server(("127.0.0.1", 0)) as probe:
-        port = probe.getsockname()[1]
     text = "\n".join(path.read_text() for path in sorted((common.ROOT / "data/held-out").glob("*/*.txt")))
-    with subprocess.Popen(
-        [*words, "--port", str(port)], stdout=subprocess.DEVNULL, stderr=subprocess.DEVNULL
-    ) as server:
-        try:
-            tokens = tokenize_once_ready(server, port, text)
-            tokens *= 1 + (context + PROMPTS * prompt_tokens) // len(tokens)
-            distinct = [tokens[i * prompt_tokens :][:prompt_tokens] for i in range(PROMPTS)]
-            full = tokens[-(context - 4) :]
-            # The full one comes in the middle, so that it meets a used cache, and later prompts make the server save it.
-            for prompt in [*distinct[: PROMPTS // 2], full, *distinct[PROMPTS // 2 :]]:
-                reply = post(port, "/completion", {"prompt": prompt, "n_predict": 2, "grammar": "root ::= [a-z ]+"})
-                if reply["tokens_evaluated"] != len(prompt):
-                    sys.exit(f"the server read {reply['tokens_evaluated']} of {len(prompt)} tokens")
-            return 1024 * int(Path(f"/proc/{server.pid}/status").read_text().split("VmHWM:")[1].split()[0])
-        finally:
-            server.kill()
+    with serving(*words) as server:
+        tokens = server.ask("/tokenize", {"content": text})["tokens"]
+        tokens *= 1 + (context + PROMPTS * prompt_tokens) // len(tokens)
+        distinct = [tokens[i * prompt_tokens :][:prompt_tokens] for i in range(PROMPTS)]
+        full = tokens[-(context - 4) :]
+        # The full one comes in the middle, so that it meets a used cache, and later prompts make the server save it.
+        for prompt in [*distinct[: PROMPTS // 2], full, *distinct[PROMPTS // 2 :]]:
+            reply = server.ask("/completion", {"prompt": prompt, "n_predict": 2, "grammar": "root ::= [a-z ]+"})
+            if reply["tokens_evaluated"] != len(prompt):
+                sys.exit(f"the server read {reply['tokens_evaluated']} of {len(prompt)} tokens")
+        return 1024 * int(Path(f"/proc/{server.process.pid}/status").read_text().split("VmHWM:")[1].split()[0])
 
 
 def main() -> None:
