@@ -73,6 +73,13 @@ static void pack(const block_packing *job) {
     }
 }
 
+/* Short sums wrap, as those of the vector twins do. */
+static int32_t without_offset(integer_form form, const int32_t halves[2], int32_t offset) {
+    if (!form.short_sums)
+        return halves[0] + halves[1] + offset;
+    return (int16_t)(halves[0] + (int16_t)offset) + (int16_t)(halves[1] + (offset >> 16));
+}
+
 static float dot_product(const panel_product *job, int64_t row, int64_t column) {
     integer_form form = job->form;
     const char *left = (const char *)job->left;
@@ -82,10 +89,11 @@ static float dot_product(const panel_product *job, int64_t row, int64_t column) 
     for (int64_t index = 0; index * form.block < job->depth; index++) {
         const panel_block *a = (const void *)(left + index * panel_block_bytes(form));
         const panel_block *b = (const void *)(right + index * panel_block_bytes(form));
-        int32_t sum = 0;
+        int32_t halves[2] = {0};
         for (int place = 0; place < form.block; place++)
-            sum += (number_at(a, form.size, row, place, left_offset(form) > 0) - left_offset(form)) *
-                   number_at(b, form.size, column, place, false);
+            halves[half_of(place)] += number_at(a, form.size, row, place, left_offset(form) > 0) *
+                                      number_at(b, form.size, column, place, false);
+        int32_t sum = without_offset(form, halves, b->offsets[column]);
         total = fmaf((float)sum * a->scales[row], b->scales[column], total);
     }
     return total;

@@ -57,12 +57,11 @@ static void ranks_that_share_no_disk_make_as_good_a_file(void **state) {
                         "host0/out.gguf\n");
 }
 
-/* With the same curvature, nothing that is split may change a bit. On so few tokens a verdict may be INCONCLUSIVE. */
+/* With the same curvature, nothing that is split may change a bit. */
 static void pricing_rounding_and_proof_are_exact(void **state) {
-    static const char *const JOBS[] = {
-        SHORT "--work work --bpw 5.5,7 --memory 1GB",
-        "--work work --tokens 640 --row-length 64 --held-out-tokens 1k --max-kld 0.03 || [ $? = 3 ]",
-        "--imatrix m.imatrix --held-out-tokens 128 --bpw 6 --split-max-size 100kB"};
+    static const char *const JOBS[] = {SHORT "--work work --bpw 5.5,7 --memory 1GB",
+                                       "--work work --tokens 640 --row-length 64 --held-out-tokens 2k --max-kld 0.03",
+                                       "--imatrix m.imatrix --held-out-tokens 128 --bpw 6 --split-max-size 100kB"};
     static const char *const KEYS[] = {"output", "tensors", "held_out", "other_files", "search", "verdict"};
     fixture *test = *state;
     write_model(test, (tiny_model_options){.width = 64});

@@ -37,7 +37,7 @@ static void assert_same_matrix(fixture *test, int tokens) {
             gap += fabsf(made.entries[i].means[k] - apart.entries[i].means[k]);
             sum += apart.entries[i].means[k];
         }
-        assert_near(gap / sum, 0, rough_step(test) > 1 ? 0.03 : 0.02);
+        assert_near(gap / sum, 0, 0.02);
     }
     imatrix_free(&made);
     imatrix_free(&apart);
@@ -95,10 +95,11 @@ static void one_command_fills_a_folder_that_a_stranger_can_check(void **state) {
     assert_contains(card, "\nsnug fit m.gguf --like q5_0,Q8_0 --baseline --card --repo me/m-GGUF -o ./ ");
 }
 
-/* Of GLM, the indexer has no gradient, and some tensors hold a matrix for each head. */
+/* Of GLM, the indexer has no gradient, and some tensors hold a matrix for each head. Every token takes all
+ * experts: with random weights, a frequent token may lie between two, and would then move however long the text. */
 static void the_matrix_has_every_product_and_names_built_in_text(void **state) {
     fixture *test = *state;
-    tiny_model_write(test, "m.gguf", (tiny_model_options){.architecture = "glm-dsa", .width = 64});
+    tiny_model_write(test, "m.gguf", (tiny_model_options){.architecture = "glm-dsa", .width = 64, .experts_used = 4});
     run_ok(test,
            "snug fit m.gguf --like Q8_0 --baseline --calibration built-in --keep little --tokens 2048 --row-length 64 "
            "--held-out-tokens 256 " FEW_TYPES);
