@@ -29,10 +29,14 @@ CHATS, REPLY_TOKENS, SLOTS = 40, 192, 8
 Z95 = 1.96
 
 
-def prose(options: argparse.Namespace, row_length: int) -> Reading:
+def write_prose(options: argparse.Namespace) -> Path:
     path: Path = options.work / "prose.txt"
     path.write_text(f"{lexicon()[:PROSE_CHARACTERS]}\n\n{manual()}")
-    return Reading(path, row_length, PROSE_TOKENS // row_length)
+    return path
+
+
+def in_rows(text: Path, row_length: int) -> Reading:
+    return Reading(text, row_length, PROSE_TOKENS // row_length)
 
 
 def own_chats(bench: Bench) -> Path:
@@ -57,7 +61,7 @@ def own_chats(bench: Bench) -> Path:
 def klds(bench: Bench, row: str, files: list[Path]) -> list[float]:
     options = bench.options
     if row != "chats":
-        reading = prose(options, LONG_ROW if row == "long" else 512)
+        reading = in_rows(bench.reading.text, LONG_ROW if row == "long" else 512)
         return [Bench(options, bench.model, reading).kld(file) for file in files]
     flags = ("--text", own_chats(bench), "-c", 1024, "--engine", "--answers", 0, "-t", options.threads, "--json")
     result = run(options.snug, "compare", bench.model, *files, *flags).json()
@@ -82,9 +86,9 @@ def packed_questions(options: argparse.Namespace) -> Path:
     return path
 
 
-def marks(bench: Bench, file: Path) -> list[int]:
+def marks(bench: Bench, questions: Path, file: Path) -> list[int]:
     """1 for each right answer, and 0 for each wrong one. The tool prints the share so far after each question."""
-    flags = ("--multiple-choice", "-bf", packed_questions(bench.options), "-np", 32, "--kv-unified")
+    flags = ("--multiple-choice", "-bf", questions, "-np", 32, "--kv-unified")
     shares = re.findall(r"^(\d+)\t([0-9.]+)$", bench.stock("llama-perplexity", file, *flags).out, re.MULTILINE)
     totals = [0, *(round(int(done) * float(percent) / 100) for done, percent in shares)]
     return [after - before for before, after in pairwise(totals)]
@@ -97,10 +101,11 @@ def in_percent(values: list[int]) -> str:
 
 def print_accuracy(bench: Bench, files: dict[str, Path]) -> None:
     print("\n| file | questions | right, % | change from the original, paired |\n" + "|---" * 4 + "|")
-    original = marks(bench, bench.model)
+    questions = packed_questions(bench.options)
+    original = marks(bench, questions, bench.model)
     print(f"| original | {len(original)} | {in_percent(original)} | |", flush=True)
     for name, file in files.items():
-        own = marks(bench, file)
+        own = marks(bench, questions, file)
         changes = [after - before for before, after in zip(original, own, strict=True)]
         print(f"| {name} | {len(own)} | {in_percent(own)} | {in_percent(changes)} |", flush=True)
 
@@ -116,7 +121,7 @@ def main() -> None:
     options = flags.parse_args()
     require_native_tools(options)
 
-    bench = Bench(options, as_gguf(options, options.model), prose(options, 512))
+    bench = Bench(options, as_gguf(options, options.model), in_rows(write_prose(options), 512))
     preset = bench.baseline(options.preset)
     fitted = bench.fit(options.preset, "--like", preset)
     print(f"{machine()}\n\n| text | {options.preset} | snug | ratio |\n" + "|---" * 4 + "|")
