@@ -65,8 +65,8 @@ static bool score(bench *self, model_head head, float **hidden, double *kld) {
     pool memory = {.context = self->memory.context};
     side *candidate = side_from_hidden(memory.context, "rounded", head, hidden, &self->text);
     scores scored;
-    bool ok = candidate &&
-              score_sides(&memory, &(score_request){.rows = &self->text}, self->reference, &candidate, 1, &scored);
+    bool ok = candidate && score_sides(&memory, &(score_request){.rows = &self->text, .from = FIRST_USEFUL_POSITION},
+                                       self->reference, &candidate, 1, &scored);
     *kld = 0;
     for (size_t i = 0; ok && i < scored.row_count; i++)
         *kld += row_scores_kld(&scored.rows[i]) * (double)scored.rows[i].count / (double)scored.positions;

@@ -10,7 +10,7 @@
     {"-c --row-length", "N", FLAG_COUNT, offsetof(type, rows.row_length), "tokens in a row of text (default: 512)"}, \
     {"--tokens", "N", FLAG_COUNT, offsetof(type, rows.tokens), "use at most this many tokens (default: all)"}, \
     {"--score-from", "N", FLAG_OPTIONAL, offsetof(type, rows.score_from), \
-     "the first scored position of each row (default: 0)"}
+     "the first scored position of each row (default: 1)"}
 
 #define ARITHMETIC_FLAGS(type) HEADING("How models run"), \
     {"--activations", "KIND", FLAG_STRING, offsetof(type, arithmetic.activations), \

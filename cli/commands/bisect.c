@@ -15,7 +15,7 @@ static const flag FLAGS[] = {
     {"--held-out", "FILE", FLAG_STRINGS, AT(held_out), "rows that never choose (default: 40% of the documents)"},
     {"-c --row-length", "N", FLAG_COUNT, AT(rows.row_length), "tokens in a row of text (default: 64)"},
     {"--tokens", "N", FLAG_COUNT, AT(rows.tokens), "use at most this many tokens of text (default: 12288)"},
-    {"--score-from", "N", FLAG_OPTIONAL, AT(rows.score_from), "the first scored position of each row (default: 0)"},
+    {"--score-from", "N", FLAG_OPTIONAL, AT(rows.score_from), "the first scored position of each row (default: 1)"},
     HEADING("The search"),
     {"--target", "R", FLAG_STRING, AT(target), "a stricter rule for the search alone (default: the rule)"},
     {"--max-share", "X", FLAG_REAL, AT(max_share), "restore at most this share of the blocks' weights (default: 0.25)"},

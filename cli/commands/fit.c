@@ -32,7 +32,7 @@ static const flag FLAGS[] = {
     {"--speed-on", "avx2|avx512|arm", FLAG_STRING, AT(speed_on), "that CPU (default: one like this machine's)"},
     {"--recipe", "FILE", FLAG_STRING, AT(recipe), "regex=type rules that pin their tensors"},
     {"--dry-run", NULL, FLAG_SWITCH, AT(dry_run), "stop once the types are chosen, and print the recipe"},
-    CALIBRATION_FLAGS(snug_fit_options, "by --effort"),
+    CALIBRATION_FLAGS(snug_fit_options, "by --effort; more for a wide model"),
     {"--imatrix", "FILE", FLAG_STRING, AT(imatrix), "use this in place of calibration: quick, and less faithful"},
     HEADING("Proof"),
     {"--held-out", "FILE", FLAG_STRINGS, AT(held_out), "text for the proof; may repeat (default: built in)"},

@@ -14,7 +14,7 @@ static const flag FLAGS[] = {
     {"--hash", NULL, FLAG_SWITCH, AT(listing.hash), "read the whole model, for its SHA-256"},
     {"--sensitivity", NULL, FLAG_SWITCH, AT(sensitivity),
      "calibrate, and predict KLD by layer and kind; each flag of calibration implies it"},
-    CALIBRATION_FLAGS(inspect_options, "32k"),
+    CALIBRATION_FLAGS(inspect_options, "32k; more for a wide model"),
     {0},
 };
 

@@ -8,7 +8,7 @@
 /* What a model's curvature is measured on. */
 typedef struct {
     snug_strings text;     /* files, folders or panels; none: the built-in calibration text */
-    int64_t tokens;        /* 32768 */
+    int64_t tokens;        /* 32768, and up to twice that for a model wider than 4096 */
     int64_t row_length;    /* 512 */
     bool vocabulary_sweep; /* add rows that hold every token */
     const char *work; /* a folder that keeps the curvature for later runs; NULL: the cache, until this run is done */

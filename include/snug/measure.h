@@ -10,7 +10,7 @@ typedef struct {
     snug_strings text;        /* [DOMAIN=]FILE, in place of a panel */
     int64_t row_length;       /* 0: 512 */
     int64_t tokens;           /* at most this many of the text; 0: all, or 8,192 of the built-in text */
-    snug_optional score_from; /* the first scored position of each row */
+    snug_optional score_from; /* the first scored position of each row; 1 */
 } snug_rows_options;
 
 /* How models run. The last four need `engine`. */

@@ -63,8 +63,8 @@ bool prober_measure(prober *self, const char *name, int first_layer, double *kld
     pool memory = {.context = self->memory.context};
     side *candidate = run_from(self, name, first_layer, self->changed);
     scores scored;
-    bool ok = candidate &&
-              score_sides(&memory, &(score_request){.rows = &self->rows}, self->reference, &candidate, 1, &scored);
+    score_request request = {.rows = &self->rows, .from = FIRST_USEFUL_POSITION};
+    bool ok = candidate && score_sides(&memory, &request, self->reference, &candidate, 1, &scored);
     *kld = ok ? scores_kld(&scored) : 0;
     side_close(candidate);
     pool_free(&memory);

@@ -161,7 +161,7 @@ bool bisect_read_rows(bisection *state) {
     eval_set set = {&state->memory, .model = &state->reference, .of_text = !options->decisions.path};
     if (!arithmetic_parse(state->context, &(snug_arithmetic_options){.activations = options->activations}, &set.how))
         return false;
-    set.from = options->rows.score_from.given ? options->rows.score_from.value : 0;
+    set.from = set.of_text ? first_scored_position(&options->rows) : 0;
     set.how.memory = state->context->memory / 3; /* two models may be open beside a gate's own */
     state->choosing = state->held_out = set;
     return (set.of_text ? read_text(state) : read_decisions(state)) &&

@@ -72,10 +72,8 @@ static bool prepare(capturing *job) {
         return false;
     if (!rows_make(context, &options->rows, &job->model, job->as_base_file, &job->rows))
         return false;
-    job->request = (score_request){.rows = &job->rows,
-                                   .from = options->rows.score_from.given ? options->rows.score_from.value : 0,
-                                   .phase = "capturing",
-                                   .is_split = true};
+    job->request = (score_request){
+        .rows = &job->rows, .from = first_scored_position(&options->rows), .phase = "capturing", .is_split = true};
     if (job->as_base_file && !base_capture_check(context, &job->model, options->rows.score_from.given, &job->request))
         return false;
     return request_check(context, &job->request) && (!team_leads(context) || check_output(job, 0)) && open_live(job);

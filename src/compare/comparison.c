@@ -120,8 +120,10 @@ static side *side_of_dump(comparison *open, compared *one) {
                : NULL;
 }
 
-static bool open_stored_sides(comparison *open, snug_optional score_from) {
+static bool open_stored_sides(comparison *open, const snug_rows_options *options) {
     snug_context *context = open->memory.context;
+    snug_optional score_from = options->score_from;
+    bool has_capture = false;
     for (compared *one = open->sides; one < open->sides + open->count; one++) {
         if (one->kind == STORED_MODEL)
             continue;
@@ -131,11 +133,14 @@ static bool open_stored_sides(comparison *open, snug_optional score_from) {
         if (!one->logits)
             return false;
         open->from = MAX(open->from, one->logits->first_position);
+        has_capture |= one->kind == STORED_CAPTURE;
         if (score_from.given && score_from.value >= 0 && score_from.value < one->logits->first_position)
             return fail(context, "%s holds no position before %" PRId64 "; raise --score-from, or leave it out",
                         one->path, one->logits->first_position);
     }
-    open->from = score_from.given ? score_from.value : open->from;
+    /* A capture's maker has chosen its positions. */
+    if (score_from.given || (!has_capture && open->from == 0))
+        open->from = first_scored_position(options);
     return request_check(context, &(score_request){.rows = &open->rows, .from = open->from});
 }
 
@@ -225,7 +230,7 @@ bool comparison_open(snug_context *context, const snug_compare_options *options,
     return (rows_are_given(&options->rows) ? rows_make(context, &options->rows, out->vocabulary, pack, &out->rows)
                                            : rows_of_sides(out, &options->rows)) &&
            check_tokenizers(out) && read_calibration(out, options->calibration) &&
-           open_stored_sides(out, options->rows.score_from) && open_models(out) && complete_dumped_heads(out);
+           open_stored_sides(out, &options->rows) && open_models(out) && complete_dumped_heads(out);
 }
 
 void comparison_close(comparison *open) {

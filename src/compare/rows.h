@@ -10,3 +10,7 @@ bool rows_make(snug_context *context, const snug_rows_options *options, const mo
 bool rows_built_in(snug_context *context, const snug_rows_options *options, const model_file *model, panel *out);
 /* Keeps whole rows, evenly spaced, that have at most so many tokens together. 0 keeps them all. */
 bool rows_thin(panel *rows, int64_t tokens);
+
+static inline int64_t first_scored_position(const snug_rows_options *options) {
+    return options->score_from.given ? options->score_from.value : FIRST_USEFUL_POSITION;
+}

@@ -14,7 +14,7 @@
 #include <inttypes.h>
 #include <string.h>
 
-enum { LEAST_TOKENS = 2048, SHORTEST_ROW = 16 };
+enum { LEAST_TOKENS = 2048, SHORTEST_ROW = 16, USUAL_WIDTH = 4096, MOST_BUILT_IN_TOKENS = 65536 };
 /* Where the blocks' H would take more of each rank's disk, they are made again when needed. */
 static const uint64_t MOST_KEPT_BYTES = UINT64_C(8) << 30;
 
@@ -118,6 +118,13 @@ static bool finish(curvature_provider *self) {
     return work_folder_clear_other_jobs(&self->work, self->memory.context);
 }
 
+/* H has an entry for each pair of columns, so a wide model needs more tokens to tell its correlations from chance. */
+static int64_t tokens_for_width(const model_file *model, snug_strings text, int64_t usual) {
+    int64_t width = MIN(MAX(model_width(model), USUAL_WIDTH), 2 * USUAL_WIDTH);
+    int64_t tokens = usual * width / USUAL_WIDTH / PANEL_DEFAULT_ROW_LENGTH * PANEL_DEFAULT_ROW_LENGTH;
+    return built_in_is_all_of(text) ? MIN(tokens, MOST_BUILT_IN_TOKENS) : tokens;
+}
+
 static bool settle(snug_context *context, const model_file *model, const snug_calibration *settings,
                    int64_t usual_tokens, curvature_provider *out) {
     *out = (curvature_provider){
@@ -125,7 +132,7 @@ static bool settle(snug_context *context, const model_file *model, const snug_ca
     snug_calibration *own = &out->settings;
     if (own->keep && strcmp(own->keep, "all") != 0 && strcmp(own->keep, "little") != 0)
         return fail(context, "--keep is all or little, not '%s'", own->keep);
-    own->tokens = own->tokens ? own->tokens : usual_tokens;
+    own->tokens = own->tokens ? own->tokens : tokens_for_width(model, own->text, usual_tokens);
     own->row_length = own->row_length ? own->row_length : MIN(PANEL_DEFAULT_ROW_LENGTH, own->tokens);
     if (own->row_length < SHORTEST_ROW || own->row_length > MIN(own->tokens, MAX_ROW_LENGTH))
         return fail(context, "a calibration row holds from %d to %d tokens, and no more than --tokens", SHORTEST_ROW,

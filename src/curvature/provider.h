@@ -55,7 +55,7 @@ struct curvature_provider {
     model_curvature curvature;
 };
 
-/* `usual_tokens` applies where the settings name no number. */
+/* `usual_tokens` applies where the settings name no number, and up to twice as many for a wide model. */
 bool provider_from_text(snug_context *context, const model_file *model, const snug_calibration *settings,
                         int64_t usual_tokens, curvature_provider *out);
 /* For an estimate: its rows have lengths and no tokens, so it goes no further than `sketch`. */

@@ -122,10 +122,11 @@ bool seed_gradients(snug_context *context, const model_head *head, const float *
         if (position % tile == 0 &&
             !head_logits(context, head, hidden + position * width, MIN(tile, length - position), 0, vocabulary, logits))
             return false;
-        if (!seed_position(context, head, logits, &seed, room, gradient + position * width))
+        bool counts = position >= FIRST_USEFUL_POSITION;
+        if (counts && !seed_position(context, head, logits, &seed, room, gradient + position * width))
             return false;
         head_release(head);
-        room->token_weights[position] = fmaxf(1 - kernels->dot(logits, logits, vocabulary), 0);
+        room->token_weights[position] = counts ? fmaxf(1 - kernels->dot(logits, logits, vocabulary), 0) : 0;
     }
     return true;
 }

@@ -14,7 +14,8 @@ typedef struct {
 
 uint64_t seed_room_bytes(const model_head *head, int64_t longest_row);
 bool seed_room_make(pool *memory, const model_head *head, int64_t longest_row, seed_room *room);
-/* Adds to gradient[length × width] random vectors whose covariance is the Fisher information of the hidden states. */
+/* Adds to gradient[length × width], from FIRST_USEFUL_POSITION on, random vectors whose covariance is the Fisher
+ * information of the hidden states. */
 bool seed_gradients(snug_context *context, const model_head *head, const float *hidden, int64_t length, uint64_t seed,
                     seed_room *room, float *gradient);
 

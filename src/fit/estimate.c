@@ -100,8 +100,8 @@ static bool count_proof(fit_forecast *self, uint64_t left, memory_range *range) 
     const model_file *model = &inputs->model;
     if (inputs->options->dry_run)
         return true;
-    memory_needs needs = {&(score_request){.rows = &inputs->held_out}, &model, 1, .candidates = 1,
-                          .other_bytes = hidden_state_bytes(inputs)};
+    score_request all = held_out_request(inputs, NULL);
+    memory_needs needs = {&all, &model, 1, .candidates = 1, .other_bytes = hidden_state_bytes(inputs)};
     uint64_t beside = memory_of_scoring(context, &needs, 0);
     replay_job job = {inputs->held_out.rows, inputs->held_out.count, .memory = MAX(left - MIN(beside, left), 1)};
     replay *run = self->provider->run ? self->provider->run : replay_sketch(context, model, &(replay_settings){0});

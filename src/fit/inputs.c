@@ -4,6 +4,7 @@
 #include "base/text.h"
 #include "curvature/sharing.h"
 #include "format/model_layout.h"
+#include "measure/walk.h"
 #include "release/importance.h"
 #include "source/source.h"
 
@@ -43,8 +44,10 @@ static bool read_held_out(fit_inputs *self) {
     panel_request request = {options->held_out, BUILT_IN_HELD_OUT, options->calibration.row_length,
                              .max_tokens = held_out_tokens(self)};
     request.min_tokens = MIN(LEAST_HELD_OUT_TOKENS, request.max_tokens);
-    return panel_make(self->context, &self->model, &request, &self->held_out) ||
-           fail_within(self->context, "held-out text");
+    if (!panel_make(self->context, &self->model, &request, &self->held_out))
+        return fail_within(self->context, "held-out text");
+    return scored_positions((token_row){.length = longest_row(&self->held_out)}, FIRST_USEFUL_POSITION) > 0 ||
+           fail(self->context, "held-out text: no document has over two tokens, so there is nothing to score");
 }
 
 static bool choose_provider(const fit_inputs *self, model_extent extent, curvature_provider *out) {

@@ -3,6 +3,7 @@
 
 #include "curvature/provider.h"
 #include "fit/target.h"
+#include "measure/score.h"
 
 typedef struct {
     const char *name;
@@ -24,6 +25,10 @@ typedef struct {
     panel held_out;     /* empty in a dry run */
     snug_strings paths; /* which no output may replace */
 } fit_inputs;
+
+static inline score_request held_out_request(const fit_inputs *inputs, const char *phase) {
+    return (score_request){&inputs->held_out, .from = FIRST_USEFUL_POSITION, .phase = phase};
+}
 
 /* Only the rank that `leads` looks at the machine. Call fit_close_inputs and provider_close whatever the outcome. */
 bool fit_read_inputs(snug_context *context, const snug_fit_options *options, bool leads, fit_inputs *out,

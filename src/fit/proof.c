@@ -60,7 +60,7 @@ static journal_key key_of(const fit_inputs *inputs, const digest *hash) {
 }
 
 static score_request request_of(const fit_inputs *inputs) {
-    return (score_request){&inputs->held_out, .phase = "scoring held-out text"};
+    return held_out_request(inputs, "scoring held-out text");
 }
 
 /* From the scores of the file that was scored last. */

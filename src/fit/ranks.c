@@ -83,7 +83,7 @@ bool crew_follow(const fit_crew *self, plan *choices) {
         if (heard == ORDER_TO_END)
             return true;
         pool memory = {.context = self->inputs->context};
-        score_request request = {&self->inputs->held_out, .phase = "scoring held-out text"};
+        score_request request = held_out_request(self->inputs, "scoring held-out text");
         bool ok = heard == ORDER_TO_ROUND     ? crew_round_ahead(self, NULL, 0)
                   : heard == ORDER_TO_CORRECT ? correct(self, choices)
                                               : crew_score(self, &memory, NULL, request, &(scores){0});

@@ -16,9 +16,14 @@ uint64_t scorer_hidden_state_bytes(const scorer *self) {
 /* The original stands in for a file that may not be written yet. */
 bool scorer_arithmetic(scorer *self, model_arithmetic *how) {
     const model_file *model = &self->inputs->model;
-    memory_needs needs = {
-        &(score_request){.rows = &self->inputs->held_out},    &model, 1, &self->reference, self->reference ? 1 : 0, 1,
-        self->reference ? 0 : scorer_hidden_state_bytes(self)};
+    score_request all = held_out_request(self->inputs, NULL);
+    memory_needs needs = {&all,
+                          &model,
+                          1,
+                          &self->reference,
+                          self->reference ? 1 : 0,
+                          1,
+                          self->reference ? 0 : scorer_hidden_state_bytes(self)};
     /* For what the ops borrow, and what the heap keeps. */
     needs.other_bytes += self->memory.context->memory / 20;
     *how = (model_arithmetic){.activations = self->inputs->target.activations,
@@ -28,7 +33,7 @@ bool scorer_arithmetic(scorer *self, model_arithmetic *how) {
 }
 
 static bool remember_reference(scorer *self, const score_request *own) {
-    score_request wanted = self->shares_rows ? *own : (score_request){.rows = &self->inputs->held_out};
+    score_request wanted = self->shares_rows ? *own : held_out_request(self->inputs, NULL);
     digest name;
     if (!hash_bytes(self->memory.context, wanted.selection, wanted.selected * sizeof *wanted.selection, &name))
         return false;
@@ -87,7 +92,8 @@ bool scorer_score(scorer *self, pool *memory, const char *path, const score_requ
 
 bool scorer_count_room(scorer *self, size_t *count) {
     model_arithmetic how;
-    if (!remember_reference(self, &(score_request){.rows = &self->inputs->held_out}) || !scorer_arithmetic(self, &how))
+    score_request all = held_out_request(self->inputs, NULL);
+    if (!remember_reference(self, &all) || !scorer_arithmetic(self, &how))
         return false;
     /* Each keeps its head mapped. A quarter of what a replay may take leaves it nearly as quick. */
     *count = how.memory / 4 / (scorer_hidden_state_bytes(self) + self->reference->head->weight.bytes);

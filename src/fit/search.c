@@ -55,8 +55,8 @@ static bool split_documents(search *self, pool *memory, const panel *rows, const
         }
         halves[half_of[first] - 1][counts[half_of[first] - 1]++] = first;
     }
-    self->steering = (score_request){rows, halves[1], counts[1], .phase = "scoring a trial"};
-    self->confirming = (score_request){rows, halves[0], counts[0], .phase = "confirming"};
+    self->steering = (score_request){rows, halves[1], counts[1], FIRST_USEFUL_POSITION, .phase = "scoring a trial"};
+    self->confirming = (score_request){rows, halves[0], counts[0], FIRST_USEFUL_POSITION, .phase = "confirming"};
     return counts[0] > 0 ||
            fail(memory->context, "a search needs two held-out documents or more, and %d for intervals%s",
                 2 * BOOTSTRAP_MIN_CLUSTERS,
@@ -161,11 +161,11 @@ static bool judge_on_tasks(search *self, judgement *out, fit_proof *proof) {
     scores scored;
     bool ok = answer_tasks(self, &memory, &self->tasks[proof != NULL], &seen) &&
               rule_judge(memory.context, &self->inputs->target.rule, &seen, JUDGE_FULLY, out) &&
-              (!proof || (crew_score(self->tool->crew, &memory, file,
-                                     (score_request){&self->inputs->held_out, .phase = "confirming"}, &scored) &&
-                          (proof->statistics = summary_json(memory.context, &scored,
-                                                            &(summary_request){BOOTSTRAP_DEFAULT_SEED, true, true})) &&
-                          proof_confirm(self->tool->crew, file, &scored, proof)));
+              (!proof ||
+               (crew_score(self->tool->crew, &memory, file, held_out_request(self->inputs, "confirming"), &scored) &&
+                (proof->statistics =
+                     summary_json(memory.context, &scored, &(summary_request){BOOTSTRAP_DEFAULT_SEED, true, true})) &&
+                proof_confirm(self->tool->crew, file, &scored, proof)));
     pool_free(&memory);
     return ok;
 }

@@ -5,6 +5,9 @@
 #include <stdint.h>
 
 enum { MAX_ROW_LENGTH = 1 << 16 };
+/* Nobody uses what a model predicts from one token. That token is also the sink of attention, with huge activations
+ * which the last layers cancel, so its prediction can be thousands of times as sensitive as any other. */
+enum { FIRST_USEFUL_POSITION = 1 };
 
 typedef struct {
     const int32_t *tokens;

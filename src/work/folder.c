@@ -16,7 +16,7 @@
 #include <unistd.h>
 
 /* Part of every work folder's name. Change it with the meaning of what is stored there. */
-static const char WORK_FORMAT[] = "snug.curvature/6";
+static const char WORK_FORMAT[] = "snug.curvature/7";
 
 static const char RESERVATION_PREFIX[] = "unfinished-fit-";
 

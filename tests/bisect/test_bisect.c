@@ -214,7 +214,8 @@ static void resumes_to_the_same_result(void **state) {
     assert_null(bisect_watched(*state, &stopped));
     run_ok(*state, "cp fixed.gguf.bisect.json kept; sed -i s/outcomes/lost/ fixed.gguf.bisect.json");
     assert_refused(
-        run(*state, "snug bisect exact.gguf q8.gguf --rule rule.json -o fixed.gguf --force -c 16 --tokens 512"),
+        run(*state,
+            "snug bisect exact.gguf q8.gguf --rule rule.json -o fixed.gguf --force -c 16 --tokens 512 --score-from 0"),
         "is damaged; delete it");
 
     /* Another rule starts afresh. */

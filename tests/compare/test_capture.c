@@ -176,10 +176,29 @@ static void tokens_scores_a_part_of_stored_rows(void **state) {
     for (size_t i = 0; i < COUNT_OF(FORMATS); i++) {
         run_ok(test, "snug capture model.gguf --panel panel.json --format %s -o stored --force", FORMATS[i]);
         json_t *part = measured_compare(test, "stored model.gguf --tokens 100");
-        assert_near(snug_result_number(part, "positions"), i ? 3 * 15 : 3 * 31, 0);
+        assert_near(snug_result_number(part, "positions"), i ? 3 * 15 : 3 * 30, 0);
         assert_near(snug_result_number(part, "candidates.0.kld.mean"), 0, 5e-5);
     }
     assert_refused(run(test, "snug compare stored model.gguf --tokens 31"), "raise --tokens");
+}
+
+static void position_0_is_scored_only_on_request(void **state) {
+    fixture *test = *state;
+    measured_write_files(test, 4);
+    run_ok(test, "snug panel build model.gguf text.jsonl -c 32 --pack --tokens 96 -o panel.json && "
+                 "snug capture model.gguf --panel panel.json --score-from 0 -o all.ref");
+    static const struct {
+        const char *words;
+        int positions;
+    } CASES[] = {{"model.gguf small.gguf --panel panel.json", 30},
+                 {"model.gguf small.gguf --panel panel.json --score-from 0", 31},
+                 {"all.ref small.gguf", 31},
+                 {"all.ref small.gguf --score-from 1", 30}};
+    for (size_t i = 0; i < COUNT_OF(CASES); i++)
+        assert_near(snug_result_number(measured_compare(test, CASES[i].words), "positions"), 3 * CASES[i].positions, 0);
+
+    run_ok(test, "for i in $(seq 200); do echo \"[5, $i]\"; done > pairs.jsonl");
+    assert_refused(run(test, "snug fit model.gguf --bpw 6 --held-out pairs.jsonl"), "no document has over two tokens");
 }
 
 static void a_panel_serves_a_model_that_pads_its_vocabulary_otherwise(void **state) {
@@ -209,6 +228,7 @@ int main(void) {
         TEST(an_interrupted_capture_resumes_but_not_for_another_model),
         TEST(base_files_go_both_ways),
         TEST(tokens_scores_a_part_of_stored_rows),
+        TEST(position_0_is_scored_only_on_request),
         TEST(a_panel_serves_a_model_that_pads_its_vocabulary_otherwise),
     };
     return cmocka_run_group_tests(tests, NULL, NULL);

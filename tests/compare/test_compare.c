@@ -19,7 +19,7 @@ static void candidates_are_ranked_and_a_model_is_its_own_equal(void **state) {
     assert_near(snug_result_number(result, "candidates.0.bits_per_weight"), 4.8, 0.3);
     assert_near(snug_result_number(result, "candidates.1.kld.max"), 0, 0);
     assert_near(snug_result_number(result, "candidates.1.top5"), 1, 0);
-    assert_near(snug_result_number(result, "positions"), snug_result_number(result, "panel.tokens") - 12, 0);
+    assert_near(snug_result_number(result, "positions"), snug_result_number(result, "panel.tokens") - 2 * 12, 0);
     assert_near(snug_result_number(result, "pairs.0.winner"), 1, 0);
     assert_true(json_is_null(result_get(result, "pairs.1.winner")));
     assert_near(snug_result_number(result, "pairs.2.winner"), 1, 0);

@@ -23,6 +23,9 @@ static void check_head(fixture *test, float sharpness, float softcap) {
     assert_ok(test, seed_room_make(&test->memory, &head, DRAWS, &room) &&
                         seed_gradients(test->context, &head, hidden, DRAWS, 1, &room, gradients));
 
+    assert_memory_equal(gradients, (float[WIDTH]){0}, WIDTH * sizeof(float));
+    assert_true(room.token_weights[0] == 0 && room.token_weights[1] > 0 && gradients[WIDTH] != 0);
+
     float logits[VOCABULARY];
     assert_ok(test, head_logits(test->context, &head, hidden, 1, 0, VOCABULARY, logits));
     double total = 0, mean[WIDTH] = {0}, fisher[WIDTH][WIDTH] = {{0}}, trace = 0;
@@ -37,7 +40,7 @@ static void check_head(fixture *test, float sharpness, float softcap) {
             for (int j = 0; j < WIDTH; j++)
                 fisher[i][j] += p * slope * slope * row[i] * row[j];
         }
-        assert_near(room.row_weights[token] / DRAWS, head.scale * head.scale * p * (1 - p), 1e-4);
+        assert_near(room.row_weights[token] / (DRAWS - 1), head.scale * head.scale * p * (1 - p), 1e-4);
     }
     for (int i = 0; i < WIDTH; i++)
         trace += fisher[i][i] - mean[i] * mean[i];

@@ -70,6 +70,30 @@ static void an_estimate_needs_only_the_header(void **state) {
     assert_string_equal(run_ok(test, "find * -type f").out, "m.gguf\n");
 }
 
+static void a_wide_model_calibrates_on_more_tokens(void **state) {
+    static const struct {
+        int width;
+        const char *words, *tokens;
+    } CASES[] = {{2048, "", "32k"},
+                 {6144, "", "48k"},
+                 {6144, "--effort fast", "12k"},
+                 {16384, "", "64k"},
+                 {8192, "--effort max", "64k"},
+                 {8192, "--effort max --calibration own.txt", "128k"}};
+    fixture *test = *state;
+    run_ok(test, "echo text > own.txt");
+    for (size_t i = 0; i < COUNT_OF(CASES); i++) {
+        tiny_model_write(test, "m.gguf", (tiny_model_options){.width = CASES[i].width, .header_only = true});
+        const char *tokens[] = {"", pool_format(&test->memory, "--tokens %s", CASES[i].tokens), "--tokens 40k"};
+        double bytes[COUNT_OF(tokens)];
+        for (size_t k = 0; k < COUNT_OF(tokens); k++) {
+            const char *words = pool_format(&test->memory, "--bpw 4.5 --memory 1GB %s %s", CASES[i].words, tokens[k]);
+            bytes[k] = snug_result_number(estimate(test, words), "work_bytes");
+        }
+        assert_true(bytes[0] == bytes[1] && bytes[0] != bytes[2]);
+    }
+}
+
 /* The experts of its one block take more than the cap. */
 static void the_least_memory_will_do_and_changes_no_byte(void **state) {
     skip_under_sanitizer();
@@ -97,6 +121,7 @@ int main(void) {
         TEST(ranks_make_the_same_curvature_again),
         TEST(either_way_takes_up_the_other_ways_folder),
         TEST(an_estimate_needs_only_the_header),
+        TEST(a_wide_model_calibrates_on_more_tokens),
         TEST(the_least_memory_will_do_and_changes_no_byte),
     };
     return cmocka_run_group_tests(tests, NULL, NULL);
