@@ -67,7 +67,8 @@ static const float *lower_row(const block_factors *a, int64_t row) {
 static float entry(const block_factors *a, int64_t i, int64_t j) {
     if (i >= a->size || j >= a->size)
         return i == j;
-    return i == j ? a->diagonal[i] : (float)a->scale * lower_row(a, MAX(i, j))[MIN(i, j)];
+    float coupling = a->couplings ? a->couplings[i] * a->couplings[j] : 1;
+    return i == j ? a->diagonal[i] : (float)a->scale * coupling * lower_row(a, MAX(i, j))[MIN(i, j)];
 }
 
 /* The panel becomes A's columns of the block, less `explained`. */
@@ -88,11 +89,11 @@ static void gather_panel(const elimination *job, int64_t first) {
             __builtin_prefetch(lower_row(a, ahead) + columns[j]);
         float *out = job->panel + i * block;
         const float *explained = job->explained + i * block;
-        if (row > highest && row < a->size) {
+        if (!a->couplings && row > highest && row < a->size) {
             const float *line = lower_row(a, row);
             for (int64_t j = 0; j < block; j++)
                 out[j] = scale * line[columns[j]] - explained[j];
-        } else if (row < lowest && highest < a->size) {
+        } else if (!a->couplings && row < lowest && highest < a->size) {
             for (int64_t j = 0; j < block; j++)
                 out[j] = scale * lines[j][row] - explained[j];
         } else {

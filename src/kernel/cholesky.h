@@ -20,6 +20,7 @@ typedef struct {
     const float *matrix, *diagonal;
     bool is_packed;
     double scale;
+    const float *couplings; /* [size]: more factors off the diagonal, of an entry's row and column; may be NULL */
     int64_t size;
     int64_t padded; /* a multiple of `block`; the indices from `size` on stand alone, and come last */
     int64_t block;

@@ -19,6 +19,8 @@ static const float FLOOR = 0.1F, SAMPLE_FLOOR = 1.5F;
 static const float LEAST_TYPICAL_SHARE = 1.0F / 32;
 /* Feedback may multiply the squared error of plain rounding by this much: on average, and at any one place. */
 static const double MOST_MEAN_GROWTH = 4, MOST_GROWTH = 32;
+/* A giant has so many times the median on the diagonal. Loosening its ties must divide the growth by this much. */
+static const float GIANT = 128, LEAST_HELP = 2;
 static const int SHORTEST_RUNS[] = {[SPANS_OF_32] = 32, [SPANS_OF_16] = 16, [GROUPS] = 4};
 /* Keeps the rows of a wide matrix out of each other's cache sets. */
 enum { STRIDE_PADDING = 16 };
@@ -180,6 +182,39 @@ static bool pack_received(feedback *factor) {
            parallel_for(factor->memory.context, divide_up(factor->size, SUPER_BLOCK_COLUMNS), pack_super_block, factor);
 }
 
+/* The search for a factor whose errors grow no more than they may. */
+typedef struct {
+    float median, least;  /* of the diagonal, and its floor */
+    float loudest;        /* a place above it on the diagonal is tied to the others as if it were this high */
+    double excess_before; /* from before `loudest` was last lowered, while that is on trial; else 0 */
+    float loudest_before;
+    bool may_lower;
+    float *couplings;
+} restraint;
+
+/* A few giant places make all the others seem free, and a floor high enough to stop that would drown the others' true
+ * curvature. So the giants' ties are loosened first, for as long as that helps. Then the floor rises, which reins in
+ * the light places and leaves the heavy ones as they were. */
+static void restrain(restraint *self, const feedback *factor, double excess) {
+    if (self->excess_before > 0 && excess > self->excess_before / LEAST_HELP) {
+        self->loudest = self->loudest_before;
+        self->may_lower = false;
+        excess = self->excess_before;
+    }
+    float top = 0;
+    for (int64_t i = 0; i < factor->size; i++)
+        top = fmaxf(top, fminf(factor->diagonal[i], self->loudest));
+    bool lowers = self->may_lower && top > GIANT * self->median;
+    self->excess_before = lowers ? excess : 0;
+    self->loudest_before = self->loudest;
+    if (lowers)
+        self->loudest = fmaxf(top / (float)fmax(2 * excess, 4), (float)MOST_GROWTH * self->median);
+    else
+        self->least *= (float)fmin(fmax(excess, 3), 100);
+    for (int64_t i = 0; i < factor->size; i++)
+        self->couplings[i] = factor->diagonal[i] > self->loudest ? sqrtf(self->loudest / factor->diagonal[i]) : 1;
+}
+
 static bool factor_matrix(feedback *factor, pool *scratch, curvature_side side, float median,
                           feedback_direction direction) {
     bool columns = direction == OVER_COLUMNS;
@@ -201,12 +236,16 @@ static bool factor_matrix(feedback *factor, pool *scratch, curvature_side side, 
     if (!factor->passed || !factors.blocks)
         return false;
     float damping = side.damping > 0 ? side.damping : DAMPING[direction];
-    float least = median * (side.damping > 0 ? SAMPLE_FLOOR : FLOOR);
+    restraint held = {median, median * (side.damping > 0 ? SAMPLE_FLOOR : FLOOR), INFINITY, .may_lower = true,
+                      .couplings = POOL_ARRAY(scratch, float, factor->size)};
+    if (!held.couplings)
+        return false;
     for (;;) {
-        if (damping > MOST_DAMPING || !isfinite(least))
+        if (damping > MOST_DAMPING || !isfinite(held.least))
             return fail_as(scratch->context, ERROR_NOT_FINITE,
                            "its curvature is not finite, or far from positive semi-definite");
-        damp(factor, least, damping);
+        damp(factor, held.least, damping);
+        factors.couplings = isfinite(held.loudest) ? held.couplings : NULL;
         factors.scale = 1 / (factor->scale * (1 + damping));
         factors.precision = precision_for_damping(scratch->context, damping, ROUGH_FACTORING);
         if (!far_cholesky(scratch->context, &factors))
@@ -220,8 +259,7 @@ static bool factor_matrix(feedback *factor, pool *scratch, curvature_side side, 
         double excess = !columns || make_metrics(factor, factors.blocks) ? excess_growth(factor, block, padded) : -1;
         if (excess <= 1)
             return excess >= 0 && (!columns || pack_received(factor));
-        /* A higher floor reins in the light places, and leaves the heavy ones as they were. */
-        least *= (float)fmin(fmax(excess, 3), 100);
+        restrain(&held, factor, excess);
     }
 }
 

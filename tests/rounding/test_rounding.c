@@ -377,6 +377,28 @@ static void dead_rows_and_columns_take_on_bounded_errors(void **state) {
     }
 }
 
+/* As after a neuron that makes a sink of attention. Its weights are zero, which Q4_0 holds exactly. */
+static void a_giant_column_costs_the_others_nothing(void **state) {
+    enum { GIANT = 37 };
+    int type = GGML_TYPE_Q4_0;
+    double costs[2], estimates[2];
+    for (int is_giant = 0; is_giant < 2; is_giant++) {
+        sample made = random_sample(state, 64, 256);
+        for (int64_t row = 0; row < made.rows; row++)
+            made.weights[row * made.columns + GIANT] = 0;
+        for (int64_t j = 0; is_giant && j < made.columns; j++) {
+            made.h[GIANT * made.columns + j] *= 1000;
+            made.h[j * made.columns + GIANT] *= 1000;
+        }
+        rounding_problem problem = problem_of(&made, FULL, DIAGONAL);
+        assert_ok(made.test, rounding_costs(made.test->context, &problem, &type, 1, 64, &estimates[is_giant]));
+        costs[is_giant] = cost_of(&made, &problem, type);
+        problem_free(problem);
+    }
+    assert_ratio(type, estimates[1] / estimates[0], 0.9, 1.2);
+    assert_ratio(type, costs[1] / costs[0], 0.9, 1.2);
+}
+
 static void weights_already_in_a_type_stay_exact(void **state) {
     const int types[] = {GGML_TYPE_MXFP4, GGML_TYPE_F32, GGML_TYPE_F16, GGML_TYPE_BF16};
     for (size_t i = 0; i < COUNT_OF(types); i++) {
@@ -491,6 +513,7 @@ int main(void) {
         TEST(heavy_rows_get_a_step_more_effort_and_light_ones_a_step_less),
         TEST(odd_weights_and_dead_channels_give_finite_blocks),
         TEST(dead_rows_and_columns_take_on_bounded_errors),
+        TEST(a_giant_column_costs_the_others_nothing),
         TEST(weights_already_in_a_type_stay_exact),
         TEST(curvature_of_any_scale_or_none_is_usable),
         TEST(an_interleaved_type_holds_the_values_of_its_base),
