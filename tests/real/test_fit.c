@@ -25,7 +25,7 @@ static void from_a_name_to_a_file_that_beats_the_preset(void **state) {
 }
 
 /* The tracked figure. A change that moves it, for better or worse, records the new one here. */
-static const double TRACKED_KLD = 0.0304;
+static const double TRACKED_KLD = 0.0289;
 
 static void fidelity_in_the_real_kernels_stays_within_five_percent(void **state) {
     fixture *test = *state;
