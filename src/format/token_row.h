@@ -6,7 +6,7 @@
 
 enum { MAX_ROW_LENGTH = 1 << 16 };
 /* Nobody uses what a model predicts from one token. That token is also the sink of attention, with huge activations
- * which the last layers cancel, so its prediction can be thousands of times as sensitive as any other. */
+ * which the last layers cancel, so its prediction can lose a hundred times as much as the others do. */
 enum { FIRST_USEFUL_POSITION = 1 };
 
 typedef struct {
